@@ -1,0 +1,53 @@
+"""The `sidecar` command. Each subcommand is the `command` of one file here, imported only when it is used."""
+
+import importlib
+from typing import Any
+
+import click
+
+from sidecar import __version__
+from sidecar.errors import SidecarError
+from sidecar.text import printable
+
+COMMANDS = ("serve", "run", "check", "test", "suggest", "top", "drain", "dead-letters", "archive")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"sidecar.cli.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SidecarError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+def _print_version(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
+    if not wanted:
+        return
+    try:
+        from sidecar import kernel
+    except SidecarError as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"sidecar {__version__} ({kernel.NAME} kernel)")
+    ctx.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Print the version and the kernel in use.",
+)
+def main() -> None:
+    """Deduplicate, aggregate and fingerprint logs, per tenant and in bounded memory."""

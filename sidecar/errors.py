@@ -1,0 +1,17 @@
+"""The faults that are somebody else's. Any other exception is a bug of ours."""
+
+
+class SidecarError(Exception):
+    """A fault that the user can mend. Commands print its message as one line and exit non-zero."""
+
+
+class ConfigError(SidecarError):
+    """The configuration is wrong. It stops start-up, or leaves the old configuration running."""
+
+
+class PeerError(SidecarError):
+    """A peer sent something unusable. It rejects one request or one connection."""
+
+
+class LimitError(PeerError):
+    """A peer sent something past a configured limit, which the message names."""
