@@ -1,0 +1,48 @@
+"""The per-record loops, written twice: `python` defines the behaviour and `_native` is the fast one.
+
+`SIDECAR_KERNEL=python|native` forces one. Otherwise the native one is used if it was built.
+"""
+
+# ruff: noqa: F403, F405
+
+import importlib
+import importlib.util
+import os
+from typing import TYPE_CHECKING
+
+from sidecar.errors import ConfigError
+
+__all__ = [
+    "NAME",
+    "Chunk",
+    "Keyer",
+    "Masks",
+    "Pattern",
+    "Splitter",
+    "Table",
+    "pack_entries",
+    "read_entries",
+    "read_lines",
+    "read_messages",
+    "read_otlp",
+    "read_vector",
+    "skip",
+]
+
+
+def _choose() -> str:
+    built = importlib.util.find_spec("sidecar.kernel._native") is not None
+    wanted = os.environ.get("SIDECAR_KERNEL") or ("native" if built else "python")
+    if wanted not in ("python", "native"):
+        raise ConfigError(f'SIDECAR_KERNEL is "{wanted}"; it must be "python" or "native"')
+    if wanted == "native" and not built:
+        raise ConfigError("SIDECAR_KERNEL is native, but that kernel was not built; install Rust, then reinstall")
+    return wanted
+
+
+NAME = _choose()
+
+if TYPE_CHECKING or NAME == "python":
+    from sidecar.kernel.python import *
+else:
+    from sidecar.kernel._native import *

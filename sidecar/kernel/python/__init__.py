@@ -1,0 +1,26 @@
+"""The plain kernel. It defines what the native one must do."""
+
+from sidecar.kernel.python.chunk import Chunk
+from sidecar.kernel.python.entries import pack_entries, read_entries, read_messages
+from sidecar.kernel.python.keys import Keyer
+from sidecar.kernel.python.lines import read_lines
+from sidecar.kernel.python.masks import Masks, Pattern
+from sidecar.kernel.python.protobufs import read_otlp, read_vector
+from sidecar.kernel.python.table import Table
+from sidecar.kernel.python.walk import Splitter, skip
+
+__all__ = [
+    "Chunk",
+    "Keyer",
+    "Masks",
+    "Pattern",
+    "Splitter",
+    "Table",
+    "pack_entries",
+    "read_entries",
+    "read_lines",
+    "read_messages",
+    "read_otlp",
+    "read_vector",
+    "skip",
+]

@@ -1,0 +1,50 @@
+"""The one spelling of a value that keys are compared by. Stored and shared digests depend on it: it must not change."""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+
+from sidecar.kernel.python import walk
+from sidecar.kernel.types import Path
+
+ABSENT, NULL = b"a", b"n"
+
+
+def sized(mark: bytes, raw: bytes) -> bytes:
+    return mark + struct.pack("<I", len(raw)) + raw
+
+
+def _below(ignore: Sequence[Path], step: bytes | int | None) -> list[Path]:
+    return [path[1:] for path in ignore if path[0] == step and step is not None]
+
+
+def canonical(value: bytes, ignore: Sequence[Path] = (), mask: Callable[[bytes], bytes] | None = None) -> bytes:
+    """Widths and key order do not count, 1 is 1.0, and of repeated keys the last stands. `mask` rewrites strings."""
+    match walk.kind_of(value):
+        case walk.NIL:
+            return NULL
+        case walk.BOOL:
+            return b"t" if value == b"\xc3" else b"f"
+        case walk.INT | walk.FLOAT:
+            amount = walk.number(value)
+            if -(2**63) <= amount < 2**64 and amount == int(amount):
+                return b"i" + int(amount).to_bytes(16, "little", signed=True)
+            return b"?" if math.isnan(amount) else b"d" + struct.pack("<d", amount)
+        case walk.STR:
+            return sized(b"s", mask(walk.payload(value)) if mask else walk.payload(value))
+        case walk.BIN:
+            return sized(b"b", walk.payload(value))
+        case walk.EXT:
+            return sized(b"e", walk.payload(value))
+        case walk.ARRAY:
+            parts = [
+                ABSENT if () in (below := _below(ignore, index)) else canonical(item, below, mask)
+                for index, item in enumerate(walk.items(value))
+            ]
+            return b"[" + b"".join(parts) + b"]"
+    members = {
+        canonical(key): canonical(item, below, mask)
+        for key, item in walk.pairs(value)
+        if () not in (below := _below(ignore, walk.text(key)))
+    }
+    return b"{" + b"".join(key + members[key] for key in sorted(members)) + b"}"

@@ -1,0 +1,131 @@
+"""Fluent's entries: `[time, record]`, `[[time, metadata], record]`, and the markers around a group of them."""
+
+import struct
+
+from sidecar.errors import LimitError, PeerError
+from sidecar.kernel.python import walk
+from sidecar.kernel.python.chunk import Chunk
+from sidecar.kernel.python.times import SECOND, entry_time, ext_time
+from sidecar.kernel.types import EDITED, RELEASED, Bounds, Origin, Record, Shape
+
+_GROUP_START, _GROUP_END = b"\x00\xff\xff\xff\xff\0\0\0\0", b"\x00\xff\xff\xff\xfe\0\0\0\0"
+_END_MARKER = b"\x92\x92\xd7" + _GROUP_END + b"\xdf\0\0\0\0" * 2  # as Fluent Bit writes it
+
+
+def check_count(count: int, bounds: Bounds) -> None:
+    """Call before taking one record more than `count`."""
+    if count >= bounds.records:
+        raise LimitError(f"more records than limits.chunk_records ({bounds.records})")
+
+
+def _time(data: bytes, at: int) -> tuple[bytes, int]:
+    kind, length, start = walk.head(data, at)
+    value = data[at : start + length] if kind < walk.ARRAY else b""
+    if kind not in (walk.NIL, walk.INT, walk.FLOAT) and (kind != walk.EXT or ext_time(value) is None):
+        raise PeerError(f"offset {at}: expected a time")
+    return value, start + length
+
+
+def _map(data: bytes, at: int, what: str, bounds: Bounds) -> int:
+    if walk.head(data, at)[0] != walk.MAP:
+        raise PeerError(f"offset {at}: {what} is not a map")
+    return walk.skip_within(data, at, bounds.depth)
+
+
+def _entry_head(data: bytes, at: int, bounds: Bounds) -> tuple[bytes, int]:
+    """The entry's time, and where its record starts."""
+    kind, length, start = walk.head(data, at)
+    if (kind, length) != (walk.ARRAY, 2):
+        raise PeerError(f"offset {at}: expected an entry, [time, record]")
+    kind, length, inner = walk.head(data, start)
+    if (kind, length) != (walk.ARRAY, 2):
+        return _time(data, start)
+    time, at = _time(data, inner)
+    return time, _map(data, at, "the metadata", bounds)
+
+
+def read_entries(
+    data: bytes, start: int, count: int | None, tag: bytes, bounds: Bounds, bare: bool = False
+) -> tuple[Chunk, int]:
+    """Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry."""
+    records: list[Record] = []
+    origin = ungrouped = Origin(tag)
+    at, seen = start, 0
+    while at < len(data) if count is None else seen < count:
+        check_count(seen, bounds)
+        seen += 1
+        entry = at
+        time, body = (b"\xc0", at) if bare and walk.head(data, at)[0] == walk.MAP else _entry_head(data, at, bounds)
+        at = _map(data, body, "the record", bounds)
+        marker = walk.payload(time) if walk.kind_of(time) == walk.EXT else b""
+        if marker == _GROUP_START:
+            origin = Origin(tag, data[body:at], data[entry:body])
+        elif marker == _GROUP_END:
+            origin = ungrouped
+        else:
+            records.append(Record(data[body:at], entry_time(time), data[entry:at], origin, len(records)))
+    return Chunk(records), at
+
+
+def read_messages(data: bytes, start: int, bounds: Bounds) -> tuple[Chunk, int]:
+    """Read a run of `[tag, time, record]` frames as entries. It stops, and says where, at anything else or amiss."""
+    records: list[Record] = []
+    while data[start : start + 1] == b"\x93" and len(records) < bounds.records:
+        try:
+            kind, length, tag = walk.head(data, start + 1)
+            if kind != walk.STR or length > bounds.tag_bytes:
+                break
+            time, body = _time(data, tag + length)
+            end = _map(data, body, "the record", bounds)
+        except PeerError:
+            break
+        if end - start > bounds.size_bytes:
+            break
+        source, origin = b"\x92" + data[tag + length : end], Origin(data[tag : tag + length])
+        records.append(Record(data[body:end], entry_time(time), source, origin, len(records)))
+        start = end
+    return Chunk(records), start
+
+
+def _event_time(time_ns: int | None) -> bytes:
+    seconds, nanos = divmod(time_ns or 0, SECOND)
+    return struct.pack(">BBII", 0xD7, 0, min(max(seconds, 0), 0xFFFFFFFD), nanos)
+
+
+def _entry(record: Record, shape: Shape) -> bytes:
+    source, released = record.source, record.flags & RELEASED
+    if not source or walk.kind_of(source) == walk.MAP:
+        timed = shape == "plain" or (shape == "entries" and released)
+        return b"\x92" + _event_time(record.time_ns) + record.body if timed else record.body
+    if shape == "bare" and released:
+        return record.body
+    first = walk.head(source, 0)[2]
+    if shape == "plain":
+        kind, _, inner = walk.head(source, first)
+        at = inner if kind == walk.ARRAY else first
+        time = source[at : walk.skip(source, at)]
+        return (
+            b"\x92"
+            + (time if walk.kind_of(time) in (walk.INT, walk.EXT) else _event_time(record.time_ns))
+            + record.body
+        )
+    return source[: walk.skip(source, first)] + record.body if record.flags & EDITED else source
+
+
+def pack_entries(chunk: Chunk, shape: Shape) -> tuple[bytes, int]:
+    """The records end to end, and how many values that makes, markers included.
+
+    Under "entries" and "bare" a record keeps the shape it came in, but a released one takes the shape named.
+    "plain" writes `[time, record]` with a time that is never a float. Only "entries" writes groups.
+    """
+    out: list[bytes] = []
+    opened = b""
+    for record in chunk.records():
+        marker = record.origin.group + record.origin.context if shape == "entries" and record.origin.group else b""
+        if marker != opened:
+            out += filter(None, [opened and _END_MARKER, marker])
+            opened = marker
+        out.append(_entry(record, shape))
+    if opened:
+        out.append(_END_MARKER)
+    return b"".join(out), len(out)

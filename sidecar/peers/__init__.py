@@ -1,0 +1,1 @@
+"""The messages of other programs, generated from `protos/sidecar/peers` by `make protos`."""

@@ -1,0 +1,1 @@
+"""The messages of the gRPC API, generated from `protos/sidecar/v1` by `make protos`."""
