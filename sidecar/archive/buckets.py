@@ -1,0 +1,108 @@
+"""Sorting rows into their windows in bounded memory."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from sidecar.archive.faults import blame
+from sidecar.archive.format import Rows, times_of
+
+MAX_HELD_BYTES = 64 << 20
+_TABLE_OVERHEAD_BYTES = 2048
+_SPILL_FILE = "scratch file"
+
+
+def split(rows: Rows, window_ns: int) -> Iterator[tuple[int, Rows]]:
+    """The rows of each window, in their old order. No part keeps the memory of another alive."""
+    times = times_of(rows)
+    first = int(times.min()) // window_ns
+    if first == int(times.max()) // window_ns:
+        yield first, rows
+        return
+    windows = times // window_ns
+    order = np.argsort(windows, kind="stable")
+    for positions in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1):
+        yield int(windows[positions[0]]), rows.take(positions)
+
+
+@dataclass(slots=True)
+class _Part:
+    rank: int
+    group: int
+    rows: Rows | None  # None once spilled
+    offset: int = 0
+    size_bytes: int = 0
+
+
+class Buckets:
+    """Rows waiting for their window's turn. Past `MAX_HELD_BYTES` they wait in a file."""
+
+    def __init__(self, spill: IO[bytes]) -> None:
+        self._spill_file = spill
+        self._parts: dict[int, list[_Part]] = defaultdict(list)
+        self._held_bytes = 0
+
+    def add(self, window: int, group: int, rows: Rows, rank: int = 0) -> None:
+        self._parts[window].append(_Part(rank, group, rows))
+        self._held_bytes += _weight(rows)
+        if self._held_bytes > MAX_HELD_BYTES:
+            self._spill()
+
+    def windows(self) -> list[int]:
+        return sorted(self._parts)
+
+    def pop(self, window: int) -> dict[int, Rows]:
+        """A window's rows by group, in order of rank and then of arrival."""
+        tables = defaultdict(list)
+        for part in sorted(self._parts.pop(window), key=lambda part: (part.group, part.rank)):
+            if part.rows is None:
+                tables[part.group].append(self._load(part))
+            else:
+                tables[part.group].append(part.rows)
+                self._held_bytes -= _weight(part.rows)
+        return {group: pa.concat_tables(parts) for group, parts in tables.items()}
+
+    def _spill(self) -> None:
+        with blame(_SPILL_FILE):
+            self._spill_file.seek(0, 2)
+            for part in (part for parts in self._parts.values() for part in parts if part.rows is not None):
+                part.offset = self._spill_file.tell()
+                _write_stream(self._spill_file, part.rows)
+                part.rows, part.size_bytes = None, self._spill_file.tell() - part.offset
+            self._spill_file.flush()
+        self._held_bytes = 0
+
+    def _load(self, part: _Part) -> Rows:
+        with blame(_SPILL_FILE):
+            self._spill_file.seek(part.offset)
+            options = pa.ipc.IpcReadOptions(use_threads=False)
+            return pa.ipc.open_stream(self._spill_file.read(part.size_bytes), options=options).read_all()
+
+
+@contextmanager
+def buckets_in(scratch: Path) -> Iterator[Buckets]:
+    """Buckets that spill to a nameless file in `scratch`, which not even a kill leaves behind."""
+    with tempfile.TemporaryFile(dir=scratch, buffering=0) as spill:
+        yield Buckets(spill)
+
+
+def _weight(rows: Rows) -> int:
+    return int(rows.get_total_buffer_size()) + _TABLE_OVERHEAD_BYTES
+
+
+def _write_stream(file: IO[bytes], rows: Rows) -> None:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(
+        sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    ) as out:
+        out.write_table(rows)
+    unwritten = memoryview(sink.getvalue())
+    while unwritten:
+        unwritten = unwritten[file.write(unwritten) :]

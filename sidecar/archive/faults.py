@@ -1,0 +1,48 @@
+"""The two ways in which work on one folder ends early. Neither stops the run."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyarrow import ArrowException
+
+from sidecar.archive.outcome import Status
+from sidecar.errors import SidecarError
+
+
+class FolderError(SidecarError):
+    """The folder cannot be rewritten, and that counts as a failure."""
+
+
+class LeftAlone(Exception):
+    """The folder is not ready to be rewritten, which is no failure."""
+
+    def __init__(self, reason: str, status: Status = Status.SKIPPED) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+@contextmanager
+def blame(subject: str | None) -> Iterator[None]:
+    """Turn a fault of the disk, or of a file's content, into an error that names `subject` or the file at fault."""
+    try:
+        yield
+    except (FolderError, OSError, EOFError, MemoryError, UnicodeDecodeError, zlib.error, ArrowException) as error:
+        subject = subject or os.path.basename(str(getattr(error, "filename", None) or ""))
+        raise FolderError(f"{subject}: {_cause(error)}" if subject else _cause(error)) from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FolderError):
+        return str(error)
+    if isinstance(error, UnicodeDecodeError):
+        return "it holds text that is not UTF-8"
+    if isinstance(error, gzip.BadGzipFile):  # Its own message quotes the file.
+        return "it is damaged, or not gzip"
+    if isinstance(error, MemoryError):
+        return "out of memory; lower --jobs or, for logs, --rotate-secs"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    return " ".join(str(error).split())

@@ -1,0 +1,81 @@
+"""Listing the folders of an archive, with those that a crash has left under another name."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from sidecar.archive.options import Options
+from sidecar.archive.siblings import OLD, STAGING, owner_of, visible
+from sidecar.errors import SidecarError
+
+_SAMPLE_GLOB = ("asset*", "*", "ch*")
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str  # relative to the root
+    path: Path
+    file_pattern: str = "*"
+    error: str | None = None  # why it could not be listed
+
+
+def find_folders(options: Options) -> list[Folder]:
+    """The folders of this run's shard, in path order."""
+    root, logs = options.root, options.logs
+    if not visible(root).is_dir():
+        raise SidecarError(f"{root} is not a folder")
+    found: dict[Path, Folder] = {}
+    for path, pattern, error in _walk(root, logs.glob if logs else _SAMPLE_GLOB, match_files=logs is not None):
+        found.setdefault(path, Folder(path.relative_to(root).as_posix(), path, pattern, error))
+    if not found and logs:
+        raise SidecarError(f"nothing in {root} matches {'/'.join(logs.glob)}")
+    if not found:
+        raise SidecarError(f"{root} has no asset<NNN>/<date>/ch<NN> folders; for logs, give --glob and --time-field")
+    return [found[path] for path in sorted(found) if options.shard.owns(found[path].name)]
+
+
+def _walk(folder: Path, glob: tuple[str, ...], match_files: bool) -> Iterator[tuple[Path, str, str | None]]:
+    try:
+        folders, files = _entries(folder)
+    except OSError as error:
+        yield folder, "*", f"cannot be listed: {error.strerror}"
+        return
+    if not glob:
+        if files or not folders or not match_files:  # A folder of nothing but folders is only the way to others.
+            yield folder, "*", None
+        return
+    pattern, rest = glob[0], glob[1:]
+    if pattern == "**":
+        yield from _walk(folder, rest, match_files)
+        for name in _matching(folders, "*"):
+            if not (folder / name).is_symlink():
+                yield from _walk(folder / name, glob, match_files)
+        return
+    if match_files and not rest and _matching(files, pattern):
+        yield folder, pattern, None
+    for name in _matching(folders, pattern):
+        yield from _walk(folder / name, rest, match_files)
+
+
+def _matching(names: set[str], pattern: str) -> list[str]:
+    """As in a shell, a wildcard does not match a leading dot."""
+    shown = (name for name in names if pattern.startswith(".") or not name.startswith("."))
+    return [name for name in shown if name != "lost+found" and fnmatchcase(name, pattern)]
+
+
+def _entries(folder: Path) -> tuple[set[str], set[str]]:
+    """The names of the folders and of the files in `folder`."""
+    folders: set[str] = set()
+    files: set[str] = set()
+    try:
+        with os.scandir(visible(folder)) as entries:
+            for entry in entries:
+                if (owner := owner_of(entry.name)) is None:
+                    (folders if entry.is_dir() else files).add(entry.name)
+                elif entry.name.endswith((OLD, STAGING)):
+                    folders.add(owner)
+    except FileNotFoundError:
+        pass  # Another run is swapping it, or only its staging is left.
+    return folders, files

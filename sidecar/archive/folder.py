@@ -1,0 +1,114 @@
+"""One folder, from its lock to its swap."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from sidecar.archive import rewrite, swap
+from sidecar.archive.faults import FolderError, LeftAlone, blame
+from sidecar.archive.find import Folder
+from sidecar.archive.layout import layout_of, require_eligible
+from sidecar.archive.lock import locked, require_unlocked
+from sidecar.archive.options import Options
+from sidecar.archive.outcome import Outcome, Status
+from sidecar.archive.siblings import STAGING, sibling, visible
+from sidecar.archive.times import NS_PER_SECOND
+from sidecar.archive.verify import verify
+
+OnProgress = Callable[[float], None]  # called with the share of the folder that is done
+
+
+def process(folder: Folder, options: Options, on_progress: OnProgress = lambda _: None) -> Outcome:
+    """Deduplicate one folder. A fault of its files or of the disk is an outcome, not an exception."""
+    if folder.error:
+        return Outcome(folder.name, Status.FAILED, folder.error)
+    interrupted = False
+    try:
+        with blame(None), ExitStack() as held:
+            _screen(folder, options)
+            if options.dry_run:
+                require_unlocked(folder.path)
+            else:
+                held.enter_context(locked(folder.path))
+            interrupted = swap.was_interrupted(folder.path)
+            if not options.dry_run:
+                swap.settle(folder.path)
+            outcome = _deduplicate(folder, options, on_progress)
+    except LeftAlone as reason:
+        outcome = Outcome(folder.name, reason.status, str(reason))
+    except FolderError as error:
+        outcome = Outcome(folder.name, Status.FAILED, str(error))
+    return replace(outcome, interrupted_before=interrupted)
+
+
+def _screen(folder: Folder, options: Options) -> None:
+    """Turn away, without creating even a lock file, a folder that is not to be rewritten."""
+    require_eligible(folder, options)
+    if swap.was_interrupted(folder.path):
+        return
+    with suppress(FileNotFoundError):  # Another run has begun to swap it, as the lock will tell.
+        layout_of(folder, folder.path, os.listdir(folder.path), options.logs)
+        if folder.path.is_mount():
+            raise FolderError("it is a mount point, which cannot be swapped; mount the folder above it")
+        if not options.dry_run and folder.path.samefile("."):
+            raise FolderError("it is the current directory, which a swap would delete; run from the folder above it")
+
+
+def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> Outcome:
+    source = visible(folder.path)
+    before = swap.listing(source)
+    layout = layout_of(folder, source, before, options.logs)
+    originals = [rewrite.survey(layout.format, source / name) for name in layout.files]
+    rows_to_read, rows_read = 2 * sum(original.rows for original in originals), 0
+    if not rows_to_read:
+        raise LeftAlone("it has only empty files")
+    if options.logs:
+        _require_old(originals, options.recent_from)
+
+    def on_rows_read(rows: int) -> None:
+        nonlocal rows_read
+        rows_read += rows
+        on_progress(rows_read / rows_to_read)
+
+    job = rewrite.Job(layout.format, originals, options.window_ns, on_rows_read)
+    if counts := rewrite.count_if_clean(job):
+        return Outcome(folder.name, Status.CLEAN, "no duplicates, and one file for each window and group", counts)
+    with _staging(folder.path, options.dry_run) as staging:
+        staged, counts = rewrite.stage(job, staging, layout.name_of)
+        verify(job, staged, staging)
+        for name in layout.markers:
+            with blame(name):
+                shutil.copyfile(source / name, staging / name)
+        if not options.dry_run:
+            swap.swap(folder.path, before)
+    return Outcome(folder.name, Status.REWRITTEN, counts=counts)
+
+
+def _require_old(originals: list[rewrite.Original], recent_from: date) -> None:
+    """A log folder need not have a date in its name, so its records are asked too."""
+    recent_ns = (recent_from - date(1970, 1, 1)).days * 86_400 * NS_PER_SECOND
+    for original in originals:
+        if any(piece.last_ns >= recent_ns for piece in original.pieces):
+            raise LeftAlone(f"{original.path.name} has records from yesterday (UTC) or later", Status.RECENT)
+
+
+@contextmanager
+def _staging(folder: Path, dry_run: bool) -> Iterator[Path]:
+    if dry_run:
+        with tempfile.TemporaryDirectory(prefix="sidecar-archive-") as scratch:
+            yield Path(scratch)
+        return
+    if not os.access(folder, os.W_OK):
+        raise FolderError("it is read-only, so its files could not be deleted")
+    staging = sibling(folder, STAGING)
+    try:
+        with blame(staging.name):
+            staging.mkdir(mode=folder.stat().st_mode & 0o777 | 0o700)
+        yield staging
+    finally:
+        swap.settle(folder)

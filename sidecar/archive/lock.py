@@ -1,0 +1,56 @@
+"""Keeping two runs out of one folder.
+
+The lock is on a file and not on the folder, because NFS shares only the locks of files between machines. The kernel
+releases it when its holder dies, so the file that a killed run leaves behind blocks nobody.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sidecar.archive.faults import LeftAlone, blame
+from sidecar.archive.siblings import LOCK, sibling
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    path = sibling(folder, LOCK)
+    with blame(path.name):
+        descriptor = _acquire(path)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        os.close(descriptor)
+
+
+def require_unlocked(folder: Path) -> None:
+    """For a dry run, which may not create so much as a lock file."""
+    path = sibling(folder, LOCK)
+    with blame(path.name), suppress(FileNotFoundError), path.open("rb") as file:
+        _try_lock(file.fileno(), fcntl.LOCK_SH)
+
+
+def _acquire(path: Path) -> int:
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            _try_lock(descriptor, fcntl.LOCK_EX)
+            # The last holder may have unlinked this file since it was opened, and then the lock guards nothing.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(descriptor), path.stat()):
+                    return descriptor
+        except BaseException:
+            os.close(descriptor)
+            raise
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, mode: int) -> None:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise LeftAlone("another run is working on it") from None

@@ -1,0 +1,47 @@
+"""What a run was asked to do."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from sidecar.archive.fields import Field
+from sidecar.archive.times import NS_PER_SECOND, TimeReader
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int = 0
+    count: int = 1
+
+    def owns(self, folder: str) -> bool:
+        """Decided by the name alone, so machines agree even when they list the archive at different moments."""
+        digest = hashlib.blake2b(os.fsencode(folder), digest_size=8).digest()
+        return int.from_bytes(digest) % self.count == self.index
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    glob: tuple[str, ...]
+    time_field: Field
+    fields: tuple[Field, ...] = ()
+    time_reader: TimeReader = field(default_factory=TimeReader)
+
+
+def _yesterday() -> date:
+    return datetime.now(UTC).date() - timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Options:
+    root: Path
+    logs: LogOptions | None = None  # None means the sample layout
+    rotate_secs: int = 300
+    dry_run: bool = False
+    shard: Shard = Shard()
+    recent_from: date = field(default_factory=_yesterday)
+
+    @property
+    def window_ns(self) -> int:
+        return max(self.rotate_secs, 1) * NS_PER_SECOND

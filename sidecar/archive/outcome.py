@@ -1,0 +1,40 @@
+"""What became of a folder."""
+
+from dataclasses import astuple, dataclass, field
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    REWRITTEN = "rewritten"
+    CLEAN = "clean"
+    RECENT = "recent"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Always `rows_before = rows_after + duplicates + identity_copies`. Conflicts and keyless rows are kept rows."""
+
+    files_before: int = 0
+    files_after: int = 0
+    rows_before: int = 0
+    rows_after: int = 0
+    bytes_before: int = 0
+    bytes_after: int = 0
+    duplicates: int = 0
+    identity_copies: int = 0
+    conflicts: int = 0
+    keyless: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: str
+    status: Status
+    reason: str | None = None
+    counts: Counts = field(default_factory=Counts)
+    interrupted_before: bool = False

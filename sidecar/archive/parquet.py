@@ -1,0 +1,99 @@
+"""Reading and writing Parquet files, whatever their schema."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sidecar.archive.faults import FolderError
+from sidecar.archive.format import Ints, Piece
+
+Footer: TypeAlias = tuple[tuple[bytes, bytes], ...]
+
+ROW_GROUP_ROWS = 1_048_576
+
+
+@contextmanager
+def opened(path: Path, **options: Any) -> Iterator[Any]:
+    with pa.OSFile(os.fsencode(path)) as file:
+        yield pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True, **options)
+
+
+def footer_of(path: Path, file: Any) -> Footer:
+    """The pairs in their stored order, which pyarrow loses. So each key is looked for in the footer's bytes."""
+    pairs = (file.metadata.metadata or {}).items()
+    if len(pairs) < 2:
+        return tuple(pairs)
+    with path.open("rb") as raw:
+        raw.seek(-8 - file.metadata.serialized_size, os.SEEK_END)
+        stored = raw.read()
+    return tuple(sorted(pairs, key=lambda pair: (stored.rfind(_as_first_thrift_field(pair[0])), pair)))
+
+
+def _as_first_thrift_field(text: bytes) -> bytes:
+    header, size = bytearray(b"\x18"), len(text)
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size]) + text
+
+
+def write(file: BinaryIO, table: Any, footer: Footer, **options: Any) -> None:
+    """Write `table` with exactly the pairs of `footer`. Left to itself, pyarrow adds a pair or drops them all."""
+    with pq.ParquetWriter(file, table.schema, store_schema=False, write_page_checksum=True, **options) as writer:
+        writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
+        if footer:
+            writer.add_key_value_metadata(dict(footer))
+
+
+def _read_metadata(path: Path) -> Any:
+    with opened(path) as file:
+        return file.metadata
+
+
+class Reader:
+    """Reads the files of one folder, `batch_rows` at a time and on the calling thread."""
+
+    def __init__(self, batch_rows: int) -> None:
+        self._batch_rows = batch_rows
+        # A large file of small row groups has a footer too long to parse anew for every piece.
+        self._metadata = lru_cache(maxsize=4)(_read_metadata)
+
+    def batches(
+        self, path: Path, row_groups: range | None, columns: list[str] | None = None, **options: Any
+    ) -> Iterator[Any]:
+        with opened(path, metadata=None if row_groups is None else self._metadata(path), **options) as file:
+            for run in self._runs(file.metadata) if row_groups is None else [row_groups]:
+                # Unlike a single row group, several cannot be read at once when nested columns hold dictionaries.
+                flat = all(field.type.num_fields == 0 for field in file.schema_arrow)
+                for numbers in [run] if flat else [[number] for number in run]:
+                    unread = sum(file.metadata.row_group(number).num_rows for number in numbers)
+                    for batch in file.iter_batches(self._batch_rows, numbers, columns, use_threads=False):
+                        unread -= len(batch)
+                        yield batch
+                    if unread:
+                        raise FolderError("a row group does not have the rows that the footer counts")
+
+    def survey(self, path: Path, time_column: str, read_times: Callable[[Any], Ints]) -> list[Piece]:
+        metadata = self._metadata(path)
+        spans = (
+            Piece.spanning(run, map(read_times, self.batches(path, run, [time_column]))) for run in self._runs(metadata)
+        )
+        pieces = [piece for piece in spans if piece]
+        if (rows := sum(piece.rows for piece in pieces)) != metadata.num_rows:
+            raise FolderError(f"the footer counts {metadata.num_rows} rows, but {rows} can be read")
+        return pieces
+
+    def _runs(self, metadata: Any) -> Iterator[range]:
+        """Neighbouring row groups, joined until they fill a batch."""
+        start = rows = 0
+        for number in range(metadata.num_row_groups):
+            rows += metadata.row_group(number).num_rows
+            if rows >= self._batch_rows or number + 1 == metadata.num_row_groups:
+                yield range(start, number + 1)
+                start, rows = number + 1, 0

@@ -1,0 +1,50 @@
+"""What log files of every kind share: which records are duplicates, and which copy stays."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sidecar.archive.format import Format, Ints, Mask, Rows, times_of
+from sidecar.archive.options import LogOptions
+from sidecar.archive.outcome import Counts
+
+
+def record_rows(times: Ints, keys: Any, keyless: Any, records: Any) -> Rows:
+    """`keys` spell out the time and the key fields in full or, for a keyless record, the whole record."""
+    return pa.table({"time": times, "key": keys, "keyless": keyless, "record": records})
+
+
+class Records(Format):
+    def __init__(self, options: LogOptions) -> None:
+        self.options = options
+
+    @abstractmethod
+    def content(self, rows: Rows) -> Any:
+        """For each record, a value that changes if any part of it does."""
+
+    def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], Counts]:
+        kept, counts = {}, Counts()
+        for group, rows in window.items():
+            codes = rows["key"].combine_chunks().dictionary_encode().indices.to_numpy()
+            keep = self.keyless(rows).copy()
+            counts += Counts(keyless=int(np.count_nonzero(keep)))
+            keep[np.unique(codes, return_index=True)[1]] = True
+            positions = np.flatnonzero(keep)
+            kept[group] = rows.take(positions[np.argsort(times_of(rows)[positions], kind="stable")])
+            counts += Counts(duplicates=len(rows) - len(positions))
+        return kept, counts
+
+    def locate(self, rows: Rows, kept: Rows) -> Ints:
+        positions: Ints = pc.index_in(rows["key"], kept["key"]).fill_null(-1).to_numpy().astype(np.int64)
+        return positions
+
+    def identical(self, left: Rows, right: Rows) -> Mask:
+        same: Mask = pc.equal(self.content(left), self.content(right)).to_numpy(zero_copy_only=False)
+        return same
+
+    def keyless(self, rows: Rows) -> Mask:
+        keyless: Mask = rows["keyless"].to_numpy()
+        return keyless

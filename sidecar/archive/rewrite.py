@@ -1,0 +1,134 @@
+"""Deciding whether a folder needs rewriting, and writing its new files."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sidecar.archive.buckets import buckets_in, split
+from sidecar.archive.faults import FolderError, blame
+from sidecar.archive.format import Format, Piece, Rows
+from sidecar.archive.outcome import Counts
+
+
+@dataclass(frozen=True)
+class Original:
+    path: Path
+    size_bytes: int
+    group: int
+    pieces: list[Piece]
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+
+@dataclass(frozen=True)
+class Staged:
+    path: Path
+    window: int
+    group: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Job:
+    """One folder's files, and how to treat them."""
+
+    format: Format
+    originals: list[Original]
+    window_ns: int
+    on_rows_read: Callable[[int], None]
+
+    def read(self, original: Original, row_groups: range | None = None) -> Iterator[Rows]:
+        with blame(original.path.name):
+            for rows in filter(len, self.format.read(original.path, row_groups)):
+                self.on_rows_read(len(rows))
+                yield rows
+
+    def counts_before(self) -> Counts:
+        return Counts(
+            files_before=len(self.originals),
+            rows_before=sum(original.rows for original in self.originals),
+            bytes_before=sum(original.size_bytes for original in self.originals),
+        )
+
+
+def survey(kind: Format, path: Path) -> Original:
+    with blame(path.name):
+        return Original(path, path.stat().st_size, kind.group(path), kind.survey(path))
+
+
+def count_if_clean(job: Job) -> Counts | None:
+    """The folder's counts if a rewrite would leave the same rows in as many files, else None."""
+    files: dict[int, dict[int, Original]] = {}
+    for original in job.originals:
+        windows = {time // job.window_ns for piece in original.pieces for time in (piece.first_ns, piece.last_ns)}
+        if len(windows) != 1 or files.setdefault(windows.pop(), {}).setdefault(original.group, original) != original:
+            return None
+    counts = job.counts_before()
+    for window in files.values():
+        rows = {}
+        for group, original in window.items():
+            with blame(original.path.name):
+                rows[group] = job.format.read_whole(original.path)
+        counts += job.format.merge(rows)[1]
+        if counts.duplicates or counts.identity_copies:
+            return None
+    return counts + Counts(
+        files_after=counts.files_before, rows_after=counts.rows_before, bytes_after=counts.bytes_before
+    )
+
+
+def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[Staged], Counts]:
+    """Write a file for each window and group into `staging`, and read each back."""
+    staged: list[Staged] = []
+    counts = job.counts_before()
+    for window, rows_by_group in _sweep(job, staging):
+        kept, dropped = job.format.merge(rows_by_group)
+        counts += dropped
+        for group, rows in kept.items():
+            if not len(rows):
+                continue
+            file = Staged(staging / name_of(len(staged) + 1), window, group, len(rows))
+            with blame(f"new file {file.path.name}"):
+                _write(job.format, file, rows)
+                if not job.format.identical(read_staged(job.format, file), rows).all():
+                    raise FolderError("its rows read back differently")
+                counts += Counts(files_after=1, rows_after=len(rows), bytes_after=file.path.stat().st_size)
+            staged.append(file)
+    return staged, counts
+
+
+def read_staged(kind: Format, file: Staged) -> Rows:
+    if kind.group(file.path) != file.group:
+        raise FolderError("its schema or footer reads back differently")
+    rows = kind.read_whole(file.path)
+    if rows is None or len(rows) != file.rows:
+        raise FolderError(f"{file.rows} rows were written, but {0 if rows is None else len(rows)} read back")
+    return rows
+
+
+def _sweep(job: Job, scratch: Path) -> Iterator[tuple[int, dict[int, Rows]]]:
+    """Each window's rows, earliest window first, handed over as soon as no unread piece can add to them."""
+    pieces = [(original, piece) for original in job.originals for piece in original.pieces]
+    with buckets_in(scratch) as buckets:
+        for rank, (original, piece) in sorted(enumerate(pieces), key=lambda ranked: ranked[1][1].first_ns):
+            for window in buckets.windows():
+                if window >= piece.first_ns // job.window_ns:
+                    break
+                yield window, buckets.pop(window)
+            for batch in job.read(original, piece.row_groups):
+                for window, rows in split(batch, job.window_ns):
+                    buckets.add(window, original.group, rows, rank)
+        for window in buckets.windows():
+            yield window, buckets.pop(window)
+
+
+def _write(kind: Format, staged: Staged, rows: Rows) -> None:
+    with staged.path.open("xb") as file:
+        kind.write(file, staged.group, rows)
+        file.flush()
+        os.fsync(file.fileno())
+        if hasattr(os, "posix_fadvise"):  # Have the read-back come from the disk, and not from the page cache.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,21 @@
+"""The names that a rewrite uses beside its folder."""
+
+from pathlib import Path
+
+STAGING, OLD, JOURNAL, LOCK = SUFFIXES = (".dedupe-tmp", ".dedupe-old", ".dedupe-journal", ".dedupe-lock")
+
+
+def sibling(folder: Path, suffix: str) -> Path:
+    return folder.with_name(folder.name + suffix)
+
+
+def owner_of(name: str) -> str | None:
+    """The name of the folder that `name` stands beside, if it is one of these names."""
+    owner, dot, ending = name.rpartition(".")
+    return owner if owner and dot + ending in SUFFIXES else None
+
+
+def visible(folder: Path) -> Path:
+    """Where the folder's files are: under the old name, if a run died between its two renames."""
+    old = sibling(folder, OLD)
+    return old if not folder.exists() and old.exists() else folder

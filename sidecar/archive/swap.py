@@ -1,0 +1,139 @@
+"""Putting staged files in the place of the originals, so that a crash at any step loses nothing.
+
+1. Write a journal that lists the originals and the staged files.
+2. Rename the folder to its old name. If it is no longer as listed, rename it back and stop.
+3. Rename staging to the folder.
+4. Delete the listed originals, the old folder and the journal.
+
+An original is deleted only if the journal lists it as it is and the folder has every staged file. Whatever else is
+found under the old name goes back into the folder. Step 4 and recovery are the same code.
+"""
+
+import filecmp
+import itertools
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+
+from sidecar.archive.faults import FolderError, blame
+from sidecar.archive.siblings import JOURNAL, OLD, STAGING, sibling
+
+Listing: TypeAlias = dict[str, tuple[int, int, int]]  # size, modification time and inode, by name
+
+
+class _Journal(msgspec.Struct, frozen=True):
+    originals: dict[bytes, tuple[int, int, int]] = {}
+    staged: dict[bytes, tuple[int, int, int]] = {}
+
+
+def listing(folder: Path) -> Listing:
+    with os.scandir(folder) as entries:
+        stats = {entry.name: entry.stat(follow_symlinks=False) for entry in entries}
+    return {name: (info.st_size, info.st_mtime_ns, info.st_ino) for name, info in sorted(stats.items())}
+
+
+def require_unchanged(folder: Path, before: Listing) -> None:
+    now = listing(folder)
+    for name in sorted(before.keys() | now.keys()):
+        if before.get(name) != now.get(name):
+            event = "appeared" if name not in before else "changed" if name in now else "vanished"
+            raise FolderError(f"{name} {event} during the run, so the folder was not swapped")
+
+
+def was_interrupted(folder: Path) -> bool:
+    return any(sibling(folder, suffix).exists() for suffix in (STAGING, OLD, JOURNAL))
+
+
+def swap(folder: Path, originals: Listing) -> None:
+    """Steps 1 to 3. The caller must `settle` the folder afterwards, whether or not this succeeds."""
+    staging, old, journal = (sibling(folder, suffix) for suffix in (STAGING, OLD, JOURNAL))
+    require_unchanged(folder, originals)
+    with blame(staging.name):
+        _copy_access(folder, staging)
+        _sync(staging)
+    with blame(journal.name), journal.open("xb") as file:
+        file.write(msgspec.msgpack.encode(_Journal(_encoded(originals), _encoded(listing(staging)))))
+        file.flush()
+        os.fsync(file.fileno())
+    with blame(f"renaming {folder.name}"):
+        folder.rename(old)
+    require_unchanged(old, originals)
+    with blame(f"renaming {staging.name}"):
+        staging.rename(folder)
+
+
+def settle(folder: Path) -> None:
+    """Finish or undo whatever a rewrite has begun, and leave nothing beside the folder."""
+    staging, old, journal = (sibling(folder, suffix) for suffix in (STAGING, OLD, JOURNAL))
+    if not was_interrupted(folder):
+        return
+    with blame(old.name):
+        if old.exists():
+            _sync(folder.parent)  # The renames must reach the disk before any deletion does.
+            if folder.exists():
+                _retire(old, folder, _read_journal(journal))
+            else:
+                old.rename(folder)
+            _sync(folder.parent)
+    with blame(staging.name):
+        if staging.exists():
+            if not folder.exists():
+                raise FolderError(
+                    f"it is all that is left of {folder.name}, and may be incomplete; rename or delete it"
+                )
+            shutil.rmtree(staging)
+    with blame(journal.name):
+        journal.unlink(missing_ok=True)
+
+
+def _retire(old: Path, folder: Path, journal: _Journal) -> None:
+    swapped = journal.staged.items() <= _encoded(listing(folder)).items()
+    for name, state in listing(old).items():
+        path, namesake = old / name, folder / name
+        replaced = swapped and journal.originals.get(os.fsencode(name)) == state
+        if replaced or (namesake.is_file() and filecmp.cmp(path, namesake, shallow=False)):
+            path.unlink()
+        else:
+            path.rename(_free_name(namesake))
+    _sync(folder)
+    old.rmdir()
+
+
+def _free_name(wanted: Path) -> Path:
+    others = (wanted.with_name(f"part-{number:04}{''.join(wanted.suffixes)}") for number in itertools.count(1))
+    return next(path for path in itertools.chain([wanted], others) if not os.path.lexists(path))
+
+
+def _read_journal(path: Path) -> _Journal:
+    try:
+        return msgspec.msgpack.decode(path.read_bytes(), type=_Journal)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return _Journal()
+
+
+def _encoded(files: Listing) -> dict[bytes, tuple[int, int, int]]:
+    return {os.fsencode(name): state for name, state in files.items()}
+
+
+def _copy_access(folder: Path, staging: Path) -> None:
+    """Give the new folder and files the owner and mode of the old, or the archiver could be locked out of them."""
+    model = max((path.stat() for path in folder.iterdir()), key=lambda info: info.st_size)
+    for path, like in [*((path, model) for path in staging.iterdir()), (staging, folder.stat())]:
+        for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
+            with suppress(PermissionError):
+                os.chown(path, owner, group)
+        with suppress(PermissionError):
+            path.chmod(stat.S_IMODE(like.st_mode))
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

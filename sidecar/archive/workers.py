@@ -1,0 +1,93 @@
+"""Sharing folders out among processes.
+
+Each worker has a pipe of its own. So one that is killed, say for memory, fails only the folder in its hands, where a
+`concurrent.futures` pool would break as a whole, and a worker whose parent is killed stops at its next report.
+"""
+
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, wait
+
+from sidecar.archive.find import Folder
+from sidecar.archive.folder import process
+from sidecar.archive.options import Options
+from sidecar.archive.outcome import Outcome, Status
+
+
+def process_all(
+    folders: list[Folder], options: Options, jobs: int, on_progress: Callable[[str, float], None]
+) -> Generator[Outcome]:
+    """The outcome of each folder, as it ends. Closing the generator stops the workers."""
+    if jobs == 1 or len(folders) == 1:
+        for folder in folders:
+            yield process(folder, options, partial(on_progress, folder.name))
+        return
+    waiting = deque(folders)
+    workers: list[_Worker] = []
+    try:
+        while waiting or workers:
+            while waiting and len(workers) < jobs:
+                workers.append(_Worker(options, waiting.popleft()))
+            ready = wait([worker.pipe for worker in workers])
+            for worker in [worker for worker in workers if worker.pipe in ready]:
+                report = worker.receive()
+                if not isinstance(report, Outcome):
+                    on_progress(worker.folder.name, report)
+                    continue
+                yield report
+                if waiting and worker.process.is_alive():
+                    worker.assign(waiting.popleft())
+                else:
+                    workers.remove(worker)
+                    worker.close()
+    finally:
+        for worker in workers:
+            worker.process.terminate()
+        for worker in workers:
+            worker.close()
+
+
+class _Worker:
+    def __init__(self, options: Options, folder: Folder) -> None:
+        context = multiprocessing.get_context("spawn")  # Forking is not safe once pyarrow has threads.
+        self.pipe, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(far_end, options))
+        # Ctrl-C reaches every process of the terminal. The worker inherits this, and waits to be told by its parent.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            self.process.start()
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        far_end.close()
+        self.assign(folder)
+
+    def assign(self, folder: Folder) -> None:
+        self.folder = folder
+        with suppress(ConnectionError):  # `receive` reports the death.
+            self.pipe.send(folder)
+
+    def receive(self) -> Outcome | float:
+        try:
+            report: Outcome | float = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            code = self.process.exitcode or 0
+            end = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            return Outcome(self.folder.name, Status.FAILED, f"its worker {end}; the next run recovers the folder")
+        return report
+
+    def close(self) -> None:
+        self.pipe.close()
+        self.process.join()
+
+
+def _serve(pipe: Connection, options: Options) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that staging is cleared away.
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            pipe.send(process(pipe.recv(), options, pipe.send))
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,124 @@
+"""`sidecar archive`: remove duplicates from stored files."""
+
+import importlib.util
+import os
+import re
+import signal
+from contextlib import closing, suppress
+from pathlib import Path, PurePosixPath
+
+import click
+
+from sidecar.archive.fields import parse_fields
+from sidecar.archive.find import find_folders
+from sidecar.archive.options import LogOptions, Options, Shard
+from sidecar.archive.outcome import Outcome, Status
+from sidecar.archive.times import LATEST_NS, NS_PER_SECOND, UNIT_NS, TimeReader
+from sidecar.errors import SidecarError
+from sidecar.text import printable
+
+
+def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Shard:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise click.BadParameter(f'"{printable(text)}" is not I/N with I from 0 to N-1, such as 0/4')
+    return Shard(int(match[1]), int(match[2]))
+
+
+@click.command(short_help="Remove duplicates from stored Parquet or JSON Lines files.")
+@click.argument("root", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--dry-run", is_flag=True, help="Rewrite and check in a temporary folder, and change nothing in ROOT.")
+@click.option(
+    "--rotate-secs",
+    type=click.IntRange(0, LATEST_NS // NS_PER_SECOND),
+    default=300,
+    metavar="N",
+    help="Seconds that one file covers, 300 by default. Use the archiver's value.",
+)
+@click.option("--glob", metavar="PATTERN", help="Treat ROOT as logs: the folders or files that match, as '**/*.jsonl'.")
+@click.option("--time-field", metavar="PATH", help="Logs: the field with a record's time.")
+@click.option(
+    "--fields",
+    "--key",
+    multiple=True,
+    metavar="PATH,...",
+    help="Logs: the fields that, with the time, identify a record. By default, all of them.",
+)
+@click.option("--time-unit", type=click.Choice(list(UNIT_NS)), help="Logs: the unit of numeric times, if not plain.")
+@click.option("--time-format", metavar="PATTERN", help="Logs: a strptime pattern, for times that are not ISO 8601.")
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Folders to work on at once, 1 by default."
+)
+@click.option(
+    "--shard",
+    default="0/1",
+    callback=_parse_shard,
+    metavar="I/N",
+    help="Take share I of N of the folders. I counts from 0, as an indexed Kubernetes Job does.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def command(
+    root: Path,
+    dry_run: bool,
+    rotate_secs: int,
+    glob: str | None,
+    time_field: str | None,
+    fields: tuple[str, ...],
+    time_unit: str | None,
+    time_format: str | None,
+    jobs: int,
+    shard: Shard,
+    as_json: bool,
+) -> None:
+    """Remove duplicate rows from the archive in ROOT, one folder at a time.
+
+    Without --glob, ROOT holds samples as asset<NNN>/<YYYY-MM-DD>/ch<NN>/part-<NNNN>.parquet. A folder is replaced
+    only once every one of its rows has been found in the new files. Today and yesterday (UTC) are left alone.
+
+    The exit status is 1 if any folder failed.
+    """
+    root = Path(os.path.realpath(root))
+    logs = None
+    if glob is not None:
+        logs = _log_options(root, glob, time_field, fields, TimeReader(time_unit, time_format))
+    elif time_field or fields or time_unit or time_format:
+        raise click.UsageError("--fields and the --time options are for logs, and need --glob")
+    if not all(map(importlib.util.find_spec, ("pyarrow", "numpy"))):
+        raise SidecarError("this command needs the archive extra: pip install 'dedup-sidecar[archive]'")
+    raise click.exceptions.Exit(_run(Options(root, logs, rotate_secs, dry_run, shard), jobs, as_json))
+
+
+def _log_options(
+    root: Path, glob: str, time_field: str | None, fields: tuple[str, ...], time_reader: TimeReader
+) -> LogOptions:
+    if time_field is None or len(time_fields := parse_fields(time_field)) != 1:
+        raise click.UsageError("--glob needs one --time-field")
+    pattern = PurePosixPath(glob)
+    if not glob or pattern.is_absolute() or ".." in pattern.parts:
+        raise click.UsageError(f"--glob must be a pattern relative to {printable(str(root))}, and stay inside it")
+    key = tuple(field for text in fields for field in parse_fields(text))
+    return LogOptions(pattern.parts, time_fields[0], key, time_reader)
+
+
+def _run(options: Options, jobs: int, as_json: bool) -> int:
+    from sidecar.archive.report import ProgressBar, Report
+    from sidecar.archive.workers import process_all
+
+    folders = find_folders(options)
+    bar = ProgressBar(len(folders))
+    outcomes: list[Outcome] = []
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # A pod's deletion is as orderly as Ctrl-C.
+    try:
+        with suppress(KeyboardInterrupt), bar.display, closing(process_all(folders, options, jobs, bar.advance)) as run:
+            for outcome in run:
+                outcomes.append(outcome)
+                bar.finish(outcome.folder)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    outcomes.sort(key=lambda outcome: outcome.folder.split("/"))
+    report = Report(outcomes, options.dry_run, unfinished=len(folders) - len(outcomes))
+    if as_json:
+        click.echo(report.as_json())
+    else:
+        report.show()
+    return 130 if report.unfinished else int(any(outcome.status is Status.FAILED for outcome in outcomes))
