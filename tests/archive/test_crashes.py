@@ -1,0 +1,148 @@
+"""A run can die at any moment."""
+
+import json
+import os
+
+import pytest
+
+from sidecar.archive import swap
+from tests.archive.archives import (
+    CHANNEL,
+    IDENTITY,
+    LINEAR,
+    LOGS,
+    bits,
+    fingerprint,
+    invoke,
+    lines_in,
+    names_in,
+    refusal,
+    rows_in,
+    run,
+    run_one,
+    samples_in,
+    start,
+    write_lines,
+    write_replayed,
+    write_samples,
+)
+
+LATE = (1, bits(99.0))
+
+
+def kill_at_every_step(tmp_path, *flags):
+    """The trees that the kills of a run over `tmp_path/template` leave, and the steps of a whole run."""
+    killer = start("-m", "tests.archive.killer", tmp_path / "template", tmp_path, *flags)
+    output, errors = killer.communicate()
+    assert killer.returncode == 0, errors
+    steps = json.loads(output)
+    return [tmp_path / str(number) for number in range(len(steps) + 1)], steps
+
+
+def current(folder):
+    """Outside the moment between the two renames, it is the folder itself that must be whole."""
+    return folder if folder.exists() else folder.with_name(folder.name + ".dedupe-old")
+
+
+def test_a_kill_at_any_step_loses_no_row_and_a_rerun_finishes(tmp_path):
+    rows = write_replayed(tmp_path / "template" / CHANNEL)
+    write_samples(tmp_path / "template" / CHANNEL, 3, [rows[0], LATE], IDENTITY)
+    trees, steps = kill_at_every_step(tmp_path)
+
+    assert [step for step in steps if step.split()[0] in ("fsync", "rename", "remove", "rmdir")] == [
+        *(f"fsync part-000{number}.parquet" for number in (1, 2, 3)),
+        "fsync ch01.dedupe-tmp",
+        "fsync ch01.dedupe-journal",
+        "rename ch01",
+        "rename ch01.dedupe-tmp",
+        "fsync 2024-01-02",
+        *(f"remove part-000{number}.parquet" for number in (1, 2, 3)),
+        "fsync ch01",
+        "rmdir ch01.dedupe-old",
+        "fsync 2024-01-02",
+        "remove ch01.dedupe-journal",
+        "remove ch01.dedupe-lock",
+    ]
+    assert sum(not (tree / CHANNEL).exists() for tree in trees) == 1
+    for tree in trees:
+        folder = tree / CHANNEL
+        assert set(rows_in(current(folder))) == {*rows, LATE}
+        before = fingerprint(tree)
+        assert run(tree, "--dry-run")[CHANNEL]["rows_after"] == len(rows) + 1
+        assert fingerprint(tree) == before
+        assert run(tree)[CHANNEL]["status"] in ("rewritten", "clean")
+        assert samples_in(folder) == [(LINEAR, rows[:15]), (IDENTITY, [LATE]), (LINEAR, rows[15:])]
+        assert names_in(folder.parent) == ["ch01"]
+
+
+def test_a_kill_neither_loses_nor_repeats_a_log_record(tmp_path):
+    keyed, keyless = '{"ts":1700000000,"id":1}', '{"ts":1700000900}'
+    for name in ("a.jsonl", "b.jsonl.gz"):
+        write_lines(tmp_path / "template/app" / name, [keyed, keyless])
+    flags = ("--glob", "*/*.jsonl*", "--time-field", "ts", "--fields", "id")
+    trees, steps = kill_at_every_step(tmp_path, *flags)
+    assert "rename app.dedupe-tmp" in steps
+    for tree in trees:
+        assert set(lines_in(current(tree / "app"))) == {keyed, keyless}
+        assert run(tree, *flags)["app"]["status"] in ("rewritten", "clean")
+        assert lines_in(tree / "app") == [keyed, keyless, keyless]
+        assert names_in(tree) == ["app"]
+
+
+def test_a_kill_during_recovery_loses_no_row(tmp_path):
+    folder = tmp_path / "template" / CHANNEL
+    rows = write_replayed(folder.with_name("ch01.dedupe-old"))
+    write_samples(folder.with_name("ch01.dedupe-tmp"), 1, rows[:15])
+    write_samples(folder, 1, [LATE])
+    trees, steps = kill_at_every_step(tmp_path)
+    for tree in trees[: steps.index("mkdir ch01.dedupe-tmp") + 1]:
+        run_one(tree)
+        assert rows_in(tree / CHANNEL) == sorted([*rows, LATE])
+        assert names_in((tree / CHANNEL).parent) == ["ch01"]
+
+
+def die_in_rename(monkeypatch, root, *flags):
+    """Leave `root` as a run does that dies between its two renames."""
+    rename = os.rename
+
+    def fatal(source, target):
+        rename(source, target)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", fatal)
+        patch.setattr(swap, "settle", lambda _: None)
+        assert invoke(root, *flags).exit_code == 130
+
+
+def test_originals_survive_when_the_archiver_makes_the_missing_folder_anew(tmp_path, channel, monkeypatch):
+    rows = write_replayed(channel)
+    die_in_rename(monkeypatch, tmp_path)
+    assert not channel.exists()
+    write_samples(channel, 1, [LATE])
+    assert run_one(tmp_path)["interrupted_before"]
+    assert rows_in(channel) == sorted([*rows, LATE])
+
+
+def test_a_root_that_is_itself_the_folder_is_recovered(tmp_path, monkeypatch):
+    write_lines(tmp_path / "app/a.jsonl", ['{"ts":1700000000}'] * 2)
+    die_in_rename(monkeypatch, tmp_path / "app", *LOGS)
+    assert not (tmp_path / "app").exists()
+    run_one(tmp_path / "app", *LOGS)
+    assert lines_in(tmp_path / "app") == ['{"ts":1700000000}']
+
+
+@pytest.mark.parametrize("journal", [None, b"", b"\x82\xa9orig"])
+def test_old_files_that_no_journal_vouches_for_are_merged_back(tmp_path, channel, journal):
+    rows = write_replayed(channel)
+    write_samples(channel.with_name("ch01.dedupe-old"), 1, [LATE])
+    if journal is not None:
+        channel.with_name("ch01.dedupe-journal").write_bytes(journal)
+    run_one(tmp_path)
+    assert rows_in(channel) == sorted([*rows, LATE])
+    assert names_in(channel.parent) == ["ch01"]
+
+
+def test_staging_is_not_deleted_when_nothing_else_is_left(tmp_path, channel):
+    write_replayed(channel.with_name("ch01.dedupe-tmp"))
+    assert refusal(tmp_path).startswith("ch01.dedupe-tmp: it is all that is left of ch01")
