@@ -20,7 +20,25 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(constant)
 
 
-_DECODER = json.JSONDecoder(parse_int=_integer, parse_constant=_refuse)
+class _Repeating(dict[str, Any]):
+    """An object with a repeated key, which msgpack then packs with all its members."""
+
+    def __init__(self, members: list[tuple[str, Any]]) -> None:
+        self._members = members
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def items(self) -> Any:
+        return self._members
+
+
+def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    unique = dict(members)
+    return unique if len(unique) == len(members) else _Repeating(members)
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer, parse_constant=_refuse, object_pairs_hook=_object)
 
 
 def _from_json(line: bytes, depth: int) -> bytes:

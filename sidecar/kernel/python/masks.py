@@ -5,8 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-import re2
-
+from sidecar.kernel.syntax import compile_re2
 from sidecar.kernel.types import MAX_MATCHES, NUMBER_MARK, PATTERN_MARK, MaskSpec
 
 _NUMBER = bytes([NUMBER_MARK])
@@ -18,13 +17,7 @@ class Pattern:
     """A user's regular expression, in RE2's syntax. Raises ValueError, with the cause, if it is not one."""
 
     def __init__(self, pattern: str) -> None:
-        options = re2.Options()
-        options.log_errors = False
-        options.never_capture = True
-        try:
-            self._regex = re2.compile(pattern.encode(), options)
-        except re2.error as error:
-            raise ValueError(error.args[0].decode(errors="replace")) from None
+        self._regex = compile_re2(pattern)
 
     def found_in(self, text: bytes) -> bool:
         return self._regex.search(text) is not None

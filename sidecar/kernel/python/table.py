@@ -93,7 +93,7 @@ class Table:
             entry.copies += 1
             entry.last_time, entry.last_position, entry.touched = time_ns, self._position, now_ns
             verdicts.append(self._judge(entry, record, owed, out))
-            while len(self) > (spec.max_count or len(self)) or self.size_bytes > max_bytes:
+            while len(self) > (spec.max_count or len(self)) or self.size_bytes > max(max_bytes, 0):
                 self._evict(out, record.position)
         return Chunk(out), bytes(verdicts)
 
@@ -126,7 +126,7 @@ class Table:
 
     def shrink(self, max_bytes: int) -> Chunk:
         out: list[Record] = []
-        while self.size_bytes > max_bytes:
+        while self.size_bytes > max(max_bytes, 0):
             self._evict(out)
         return Chunk(out)
 
@@ -158,6 +158,8 @@ class Table:
         return bytes(saved)
 
     def load(self, saved: bytes, now_ns: int) -> None:
+        if len(saved) % _SAVED.size:
+            raise ValueError("the saved keys are cut short")
         for digest, opened, last_time, gap, copies in _SAVED.iter_unpack(saved):
             if digest not in self._live and digest not in self._owing and not self._spec.interval_ns:
                 self._insert(digest, _Entry(copies, opened, now_ns, last_time, self._position - gap, now_ns))
@@ -221,6 +223,7 @@ class Table:
         self._by_age.pop(digest, None)
         if not len(self):  # an emptied dict keeps its slots until it is cleared
             self._live.clear()
+            self._owing.clear()
             self._by_age.clear()
         if (record := entry.held) is None:
             return

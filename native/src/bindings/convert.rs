@@ -1,0 +1,139 @@
+//! To and from the values of `sidecar.kernel.types` and the errors of `sidecar.errors`.
+
+use std::sync::Arc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyType};
+
+use crate::chunk::{Builder, Chunk};
+use crate::error::Error;
+use crate::types::{Missing, Origin, Record, Shape, Step};
+
+pyo3::import_exception!(sidecar.errors, PeerError);
+pyo3::import_exception!(sidecar.errors, LimitError);
+
+const TYPES: &str = "sidecar.kernel.types";
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        if error.is_limit() { LimitError::new_err(error.to_string()) } else { PeerError::new_err(error.to_string()) }
+    }
+}
+
+impl FromPyObject<'_, '_> for Step {
+    type Error = PyErr;
+
+    fn extract(step: Borrowed<PyAny>) -> PyResult<Self> {
+        match step.cast::<PyBytes>() {
+            Ok(key) => Ok(Self::Key(key.as_bytes().to_vec())),
+            Err(_) if step.is_none() => Ok(Self::Tag),
+            Err(_) => Ok(Self::Index(step.extract::<Size>()?.exact()?)),
+        }
+    }
+}
+
+fn choice<T: Copy>(name: Borrowed<PyAny>, choices: [(&str, T); 3]) -> PyResult<T> {
+    let name: &str = name.extract()?;
+    let found = choices.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
+    found.ok_or_else(|| PyValueError::new_err(format!("{name:?} is not one of {:?}", choices.map(|(known, _)| known))))
+}
+
+impl FromPyObject<'_, '_> for Shape {
+    type Error = PyErr;
+
+    fn extract(name: Borrowed<PyAny>) -> PyResult<Self> {
+        choice(name, [("entries", Self::Entries), ("bare", Self::Bare), ("plain", Self::Plain)])
+    }
+}
+
+impl FromPyObject<'_, '_> for Missing {
+    type Error = PyErr;
+
+    fn extract(name: Borrowed<PyAny>) -> PyResult<Self> {
+        choice(name, [("pass", Self::Pass), ("null", Self::Null), ("distinct", Self::Distinct)])
+    }
+}
+
+/// A Python integer of any size, saturated.
+#[derive(Clone, Copy)]
+pub struct Size(isize);
+
+impl Size {
+    /// As a limit, where less than nothing is nothing.
+    pub fn limit(self) -> usize {
+        self.0.max(0).unsigned_abs()
+    }
+
+    /// As an end of a slice, where a negative one counts from the back.
+    pub fn within(self, length: usize) -> usize {
+        if self.0 < 0 { length.saturating_add_signed(self.0) } else { self.limit().min(length) }
+    }
+
+    fn exact(self) -> PyResult<usize> {
+        usize::try_from(self.0).map_err(|_| PyValueError::new_err("an index in a path cannot be negative"))
+    }
+}
+
+impl FromPyObject<'_, '_> for Size {
+    type Error = PyErr;
+
+    fn extract(number: Borrowed<PyAny>) -> PyResult<Self> {
+        match number.extract() {
+            Ok(size) => Ok(Self(size)),
+            Err(_) => Ok(Self(if number.lt(0)? { isize::MIN } else { isize::MAX })),
+        }
+    }
+}
+
+/// Check that an argument has one item for each record.
+pub fn one_each(chunk: &Chunk, items: usize) -> PyResult<()> {
+    if items == chunk.len() {
+        return Ok(());
+    }
+    Err(PyValueError::new_err(format!("expected an item for each of {} records, not {items}", chunk.len())))
+}
+
+/// The pieces that `write` hands over, end to end. It is called twice, first to measure them, so they are copied once.
+pub fn joined<'py, T>(
+    py: Python<'py>,
+    write: impl Fn(&mut dyn FnMut(&[u8])) -> T,
+) -> PyResult<(Bound<'py, PyBytes>, T)> {
+    let mut length = 0;
+    let result = write(&mut |piece| length += piece.len());
+    let bytes = PyBytes::new_with(py, length, |buffer| {
+        let mut at = 0;
+        write(&mut |piece| {
+            buffer[at..at + piece.len()].copy_from_slice(piece);
+            at += piece.len();
+        });
+        Ok(())
+    })?;
+    Ok((bytes, result))
+}
+
+pub fn origin_to_python<'py>(py: Python<'py>, origin: &Origin) -> PyResult<Bound<'py, PyAny>> {
+    static ORIGIN: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let [tag, context, group, subgroup] = origin.parts();
+    ORIGIN.import(py, TYPES, "Origin")?.call1((tag, context, group, subgroup))
+}
+
+pub fn record_to_python<'py>(record: &Record, origin: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    static RECORD: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let fields = (record.body, record.time_ns, record.source, origin, record.position, record.flags);
+    RECORD.import(origin.py(), TYPES, "Record")?.call1(fields)
+}
+
+pub fn chunk_from_python(records: &[Bound<PyAny>]) -> PyResult<Chunk> {
+    let (mut out, mut origin) = (Builder::default(), Arc::new(Origin::default()));
+    for record in records {
+        let (body, time_ns, source, parts, position, flags) = record.extract()?;
+        let (tag, context, group, subgroup) = parts;
+        if origin.parts() != [tag, context, group, subgroup] {
+            origin = Arc::new(Origin::from_parts([tag, context, group, subgroup]));
+        }
+        out.push(Record { body, time_ns, source, origin: &origin, position, flags });
+    }
+    Ok(out.finish())
+}

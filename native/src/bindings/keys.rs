@@ -1,0 +1,67 @@
+use std::sync::Arc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use super::chunk::PyChunk;
+use super::run;
+use crate::keys::Keyer;
+use crate::masks::{Masks, Scratch};
+use crate::pattern::Pattern;
+use crate::types::{KeySpec, MaskSpec};
+
+/// Let RE2 judge a pattern, so that both kernels refuse the same ones in the same words.
+fn check_syntax(py: Python, pattern: &str) -> PyResult<()> {
+    py.import("sidecar.kernel.syntax")?.call_method1("compile_re2", (pattern,)).map(drop)
+}
+
+/// A user's regular expression, in RE2's syntax. Raises ValueError, with the cause, if it is not one.
+#[pyclass(name = "Pattern", module = "sidecar.kernel._native", frozen)]
+pub struct PyPattern(pub Pattern);
+
+#[pymethods]
+impl PyPattern {
+    #[new]
+    fn new(py: Python, pattern: &str) -> PyResult<Self> {
+        check_syntax(py, pattern)?;
+        Pattern::new(pattern).map(Self).map_err(PyValueError::new_err)
+    }
+
+    fn found_in(&self, text: &[u8]) -> bool {
+        self.0.found_in(text)
+    }
+}
+
+#[pyclass(name = "Masks", module = "sidecar.kernel._native", frozen)]
+pub struct PyMasks(Arc<Masks>);
+
+#[pymethods]
+impl PyMasks {
+    #[new]
+    fn new(py: Python, spec: MaskSpec) -> PyResult<Self> {
+        spec.keep.iter().chain(&spec.pattern).try_for_each(|pattern| check_syntax(py, pattern))?;
+        py.detach(|| Masks::new(&spec)).map(|masks| Self(masks.into())).map_err(PyValueError::new_err)
+    }
+
+    fn apply<'py>(&self, py: Python<'py>, text: &[u8]) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, self.0.apply(text, &mut Scratch::default()))
+    }
+}
+
+#[pyclass(name = "Keyer", module = "sidecar.kernel._native", frozen)]
+pub struct PyKeyer(Keyer);
+
+#[pymethods]
+impl PyKeyer {
+    #[new]
+    #[pyo3(signature = (spec, masks = None))]
+    fn new(spec: KeySpec, masks: Option<&PyMasks>) -> Self {
+        Self(Keyer::new(spec, masks.map(|masks| masks.0.clone())))
+    }
+
+    fn digest(&self, py: Python, chunk: &PyChunk, seed: u64) -> (Vec<u8>, usize) {
+        let (digests, missing) = run(py, chunk.0.len(), || self.0.digest(&chunk.0, seed));
+        (digests.into_flattened(), missing)
+    }
+}

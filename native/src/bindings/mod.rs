@@ -1,0 +1,32 @@
+//! The module `sidecar.kernel._native`. It converts arguments and results, and lets go of the GIL around long loops.
+
+mod chunk;
+mod convert;
+mod keys;
+mod streams;
+mod table;
+
+use pyo3::marker::Ungil;
+use pyo3::prelude::*;
+
+/// About how many bytes of input make as much work as one record.
+const RECORD_BYTES: usize = 256;
+
+/// Do the work for this many records, without the GIL unless getting it back could take longer than the work.
+fn run<T: Ungil>(py: Python, records: usize, work: impl Ungil + FnOnce() -> T) -> T {
+    if records < 512 { work() } else { py.detach(work) }
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::chunk::PyChunk;
+    #[pymodule_export]
+    use super::keys::{PyKeyer, PyMasks, PyPattern};
+    #[pymodule_export]
+    use super::streams::{
+        PySplitter, pack_entries, read_entries, read_lines, read_messages, read_otlp, read_vector, skip,
+    };
+    #[pymodule_export]
+    use super::table::PyTable;
+}

@@ -1,0 +1,97 @@
+//! From bytes to chunks, and back.
+
+use bytes::Bytes;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+
+use super::chunk::PyChunk;
+use super::convert::joined;
+use super::{RECORD_BYTES, run};
+use crate::types::{Bounds, Shape};
+use crate::{entries, lines, protobufs, walk};
+
+/// Finds where values end in a stream. It reads each byte once, however the stream is cut.
+#[pyclass(name = "Splitter", module = "sidecar.kernel._native")]
+pub struct PySplitter(walk::Splitter);
+
+#[pymethods]
+impl PySplitter {
+    #[new]
+    fn new() -> Self {
+        Self(walk::Splitter::default())
+    }
+
+    fn feed(&mut self, py: Python, data: PyBackedBytes) -> usize {
+        run(py, data.len() / RECORD_BYTES, || self.0.feed(&data))
+    }
+
+    #[getter]
+    fn broken(&self) -> bool {
+        self.0.broken
+    }
+
+    #[getter]
+    fn owed(&self) -> u64 {
+        self.0.owed()
+    }
+}
+
+/// Where the value at `at` ends.
+#[pyfunction]
+pub fn skip(data: PyBackedBytes, at: usize) -> PyResult<usize> {
+    Ok(walk::skip(&data, at)?)
+}
+
+/// Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry.
+#[pyfunction]
+#[pyo3(signature = (data, start, count, tag, bounds, bare = false))]
+pub fn read_entries(
+    py: Python,
+    data: PyBackedBytes,
+    start: usize,
+    count: Option<usize>,
+    tag: &[u8],
+    bounds: Bounds,
+    bare: bool,
+) -> PyResult<(PyChunk, usize)> {
+    let data = Bytes::from_owner(data);
+    let records = count.unwrap_or(data.len().saturating_sub(start) / RECORD_BYTES);
+    let (chunk, end) = run(py, records, || entries::read_entries(&data, start, count, tag, &bounds, bare))?;
+    Ok((PyChunk(chunk), end))
+}
+
+/// Read a run of `[tag, time, record]` frames as entries. It stops, and says where, at anything else or amiss.
+#[pyfunction]
+pub fn read_messages(py: Python, data: PyBackedBytes, start: usize, bounds: Bounds) -> (PyChunk, usize) {
+    let records = data.len().saturating_sub(start) / RECORD_BYTES;
+    let (chunk, end) = run(py, records, || entries::read_messages(&data, start, &bounds));
+    (PyChunk(chunk), end)
+}
+
+/// A record for each line of text or of JSON.
+#[pyfunction]
+pub fn read_lines(py: Python, data: PyBackedBytes, as_json: bool, tag: &[u8], bounds: Bounds) -> PyChunk {
+    let data = Bytes::from_owner(data);
+    PyChunk(run(py, data.len() / RECORD_BYTES, || lines::read_lines(&data, as_json, tag, &bounds)))
+}
+
+/// A record for each of a batch of Vector's events.
+#[pyfunction]
+pub fn read_vector(py: Python, data: PyBackedBytes, bounds: Bounds) -> PyResult<PyChunk> {
+    let data = Bytes::from_owner(data);
+    Ok(PyChunk(run(py, data.len() / RECORD_BYTES, || protobufs::read_vector(&data, &bounds))?))
+}
+
+/// A record for each log of an OTLP export.
+#[pyfunction]
+pub fn read_otlp(py: Python, data: PyBackedBytes, tag: &[u8], bounds: Bounds) -> PyResult<PyChunk> {
+    let data = Bytes::from_owner(data);
+    Ok(PyChunk(run(py, data.len() / RECORD_BYTES, || protobufs::read_otlp(&data, tag, &bounds))?))
+}
+
+/// The records end to end, and how many values that makes, markers included.
+#[pyfunction]
+pub fn pack_entries<'py>(py: Python<'py>, chunk: &PyChunk, shape: Shape) -> PyResult<(Bound<'py, PyBytes>, usize)> {
+    joined(py, |put| entries::pack_entries(&chunk.0, shape, put))
+}

@@ -1,0 +1,139 @@
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashMap;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::sync::MutexExt;
+use pyo3::types::PyMapping;
+
+use super::chunk::PyChunk;
+use super::convert::{Size, one_each};
+use super::run;
+use crate::table::{SAVED_BYTES, Table};
+use crate::types::{Digest, TableSpec};
+
+/// The keys that a `deduplicate` rule has seen. Another thread that asks while it works without the GIL waits its turn.
+#[pyclass(name = "Table", module = "sidecar.kernel._native", frozen)]
+pub struct PyTable(Mutex<Table>);
+
+impl PyTable {
+    fn lock(&self, py: Python) -> MutexGuard<'_, Table> {
+        self.0.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Do work that may touch up to `most` entries.
+    fn sweep<T: Send>(&self, py: Python, most: usize, work: impl Send + FnOnce(&mut Table) -> T) -> T {
+        let table = &mut *self.lock(py);
+        run(py, most.min(table.len()), || work(table))
+    }
+}
+
+fn whole_items<'a, const N: usize>(bytes: &'a [u8], what: &str) -> PyResult<&'a [[u8; N]]> {
+    match bytes.as_chunks() {
+        (items, []) => Ok(items),
+        _ => Err(PyValueError::new_err(format!("the {what} are cut short"))),
+    }
+}
+
+fn digests_of<'a>(chunk: &PyChunk, digests: &'a [u8]) -> PyResult<&'a [Digest]> {
+    let digests = whole_items(digests, "digests")?;
+    one_each(&chunk.0, digests.len())?;
+    Ok(digests)
+}
+
+#[pymethods]
+impl PyTable {
+    #[new]
+    fn new(spec: TableSpec) -> Self {
+        Self(Mutex::new(Table::new(spec)))
+    }
+
+    fn __len__(&self, py: Python) -> usize {
+        self.lock(py).len()
+    }
+
+    #[getter]
+    fn size_bytes(&self, py: Python) -> usize {
+        self.lock(py).size_bytes()
+    }
+
+    #[getter]
+    fn held(&self, py: Python) -> usize {
+        self.lock(py).held
+    }
+
+    #[getter]
+    fn evictions(&self, py: Python) -> u64 {
+        self.lock(py).evictions
+    }
+
+    #[getter]
+    fn errors(&self, py: Python) -> u64 {
+        self.lock(py).errors
+    }
+
+    #[pyo3(signature = (chunk, digests, now_ns, max_bytes, known = None))]
+    fn admit(
+        &self,
+        py: Python,
+        chunk: &PyChunk,
+        digests: PyBackedBytes,
+        now_ns: i64,
+        max_bytes: Size,
+        known: Option<Bound<PyMapping>>,
+    ) -> PyResult<(PyChunk, Vec<u8>)> {
+        let digests = digests_of(chunk, &digests)?;
+        let known: HashMap<Digest, i64> = match known {
+            Some(known) => known.items()?.iter().map(|item| item.extract()).collect::<PyResult<_>>()?,
+            None => HashMap::default(),
+        };
+        let table = &mut *self.lock(py);
+        let (out, verdicts) =
+            run(py, digests.len(), || table.admit(&chunk.0, digests, now_ns, max_bytes.limit(), &known));
+        Ok((PyChunk(out), verdicts))
+    }
+
+    fn unknown(&self, py: Python, chunk: &PyChunk, digests: PyBackedBytes, now_ns: i64) -> PyResult<Vec<Digest>> {
+        let (digests, table) = (digests_of(chunk, &digests)?, &*self.lock(py));
+        Ok(run(py, digests.len(), || table.unknown(&chunk.0, digests, now_ns)))
+    }
+
+    fn next_due(&self, py: Python) -> Option<i128> {
+        self.lock(py).next_due()
+    }
+
+    fn expire(&self, py: Python, now_ns: i64, most: Size) -> PyChunk {
+        let has_work = self.next_due(py).is_some_and(|due| due <= now_ns.into());
+        PyChunk(self.sweep(py, if has_work { most.limit() } else { 0 }, |table| table.expire(now_ns, most.limit())))
+    }
+
+    fn shrink(&self, py: Python, max_bytes: Size) -> PyChunk {
+        let excess = self.size_bytes(py).saturating_sub(max_bytes.limit());
+        PyChunk(self.sweep(py, excess / super::RECORD_BYTES, |table| table.shrink(max_bytes.limit())))
+    }
+
+    fn drain(&self, py: Python) -> PyChunk {
+        PyChunk(self.sweep(py, self.held(py), Table::drain))
+    }
+
+    fn oldest(&self, py: Python) -> Option<i64> {
+        self.lock(py).oldest()
+    }
+
+    fn top(&self, py: Python, count: Size) -> Vec<(u64, Vec<u8>)> {
+        self.sweep(py, usize::MAX, |table| {
+            table.top(count.limit()).into_iter().map(|(copies, body)| (copies, body.to_vec())).collect()
+        })
+    }
+
+    fn dump(&self, py: Python, most: Size) -> Vec<u8> {
+        self.sweep(py, most.limit(), |table| table.dump(most.limit()))
+    }
+
+    fn load(&self, py: Python, saved: PyBackedBytes, now_ns: i64) -> PyResult<()> {
+        let (saved, table) = (whole_items::<SAVED_BYTES>(&saved, "saved keys")?, &mut *self.lock(py));
+        run(py, saved.len(), || table.load(saved, now_ns));
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! The one spelling of a value that keys are compared by. Stored and shared digests depend on it: it must not change.
+
+use crate::masks::{Masks, Scratch};
+use crate::types::{MAX_RECURSION, Path, Step};
+use crate::walk::{self, Kind, Number};
+
+pub const ABSENT: u8 = b'a';
+pub const NULL: u8 = b'n';
+/// Leads the bytes of a value that cannot be walked, which then equals only itself.
+const UNREADABLE: u8 = b'!';
+
+#[inline]
+pub fn put_sized(out: &mut Vec<u8>, mark: u8, raw: &[u8]) {
+    let [a, b, c, d] = (raw.len() as u32).to_le_bytes();
+    out.extend_from_slice(&[mark, a, b, c, d]);
+    out.extend_from_slice(raw);
+}
+
+fn put_number(out: &mut Vec<u8>, amount: Number) {
+    const WHOLE: std::ops::Range<f64> = i64::MIN as f64..u64::MAX as f64;
+    match amount {
+        Number::Int(whole) => {
+            out.push(b'i');
+            out.extend_from_slice(&whole.to_le_bytes());
+        }
+        Number::Float(amount) if WHOLE.contains(&amount) && amount.fract() == 0.0 => {
+            put_number(out, Number::Int(amount as i128));
+        }
+        Number::Float(amount) if amount.is_nan() => out.push(b'?'),
+        Number::Float(amount) => {
+            out.push(b'd');
+            out.extend_from_slice(&amount.to_le_bytes());
+        }
+    }
+}
+
+/// Paths to leave out, as a tree.
+#[derive(Debug, Default)]
+pub struct Ignore {
+    ends_here: bool,
+    below: Vec<(Step, Ignore)>,
+}
+
+pub static NOTHING: Ignore = Ignore { ends_here: false, below: Vec::new() };
+
+impl Ignore {
+    pub fn new(paths: &[Path]) -> Self {
+        let mut root = Self::default();
+        for path in paths.iter().filter(|path| path.len() <= MAX_RECURSION) {
+            let leaf = path.iter().fold(&mut root, |node, step| {
+                let index = node.below.iter().position(|(known, _)| known == step).unwrap_or_else(|| {
+                    node.below.push((step.clone(), Self::default()));
+                    node.below.len() - 1
+                });
+                &mut node.below[index].1
+            });
+            leaf.ends_here = true;
+        }
+        root
+    }
+
+    #[inline]
+    fn under(&self, wanted: impl Fn(&Step) -> bool) -> &Self {
+        self.below.iter().find(|(step, _)| wanted(step)).map_or(&NOTHING, |(_, node)| node)
+    }
+}
+
+/// Where one member of a map lies in the output.
+#[derive(Clone, Copy)]
+struct Member {
+    /// The first bytes of its key, which nearly always decide the order.
+    rank: u64,
+    start: usize,
+    value: usize,
+    end: usize,
+}
+
+/// Writes canonical forms, reusing its buffers.
+#[derive(Default)]
+pub struct Speller {
+    pub out: Vec<u8>,
+    members: Vec<Member>,
+    masking: Scratch,
+}
+
+impl Speller {
+    pub fn spell(&mut self, value: &[u8]) -> &[u8] {
+        self.out.clear();
+        self.put(value, &NOTHING, None);
+        &self.out
+    }
+
+    /// Widths and key order do not count, 1 is 1.0, and of repeated keys the last stands. `masks` rewrite strings.
+    #[inline]
+    pub fn put(&mut self, value: &[u8], ignore: &Ignore, masks: Option<&Masks>) {
+        let start = self.out.len();
+        if self.put_at(value, 0, ignore, masks, MAX_RECURSION).is_none() {
+            self.members.clear();
+            self.out.truncate(start);
+            put_sized(&mut self.out, UNREADABLE, value);
+        }
+    }
+
+    /// Returns where the value ends.
+    #[inline(always)]
+    fn put_at(&mut self, data: &[u8], at: usize, ignore: &Ignore, masks: Option<&Masks>, room: usize) -> Option<usize> {
+        let head = walk::head(data, at).ok()?;
+        let (out, payload) = (&mut self.out, &data[head.start..head.next()]);
+        match head.kind {
+            Kind::Str => put_sized(out, b's', masks.map_or(payload, |masks| masks.apply(payload, &mut self.masking))),
+            Kind::Nil => out.push(NULL),
+            Kind::Bool => out.push(if data[at] == 0xc3 { b't' } else { b'f' }),
+            Kind::Int | Kind::Float => put_number(out, walk::number(&data[at..])?),
+            Kind::Bin => put_sized(out, b'b', payload),
+            Kind::Ext => put_sized(out, b'e', payload),
+            Kind::Array => return self.put_array(data, head, ignore, masks, room.checked_sub(1)?),
+            Kind::Map => return self.put_map(data, head, ignore, masks, room.checked_sub(1)?),
+        }
+        Some(head.next())
+    }
+
+    fn put_array(
+        &mut self,
+        data: &[u8],
+        head: walk::Head,
+        ignore: &Ignore,
+        masks: Option<&Masks>,
+        room: usize,
+    ) -> Option<usize> {
+        let mut at = head.start;
+        self.out.push(b'[');
+        for index in 0..head.length {
+            let below = ignore.under(|step| *step == Step::Index(index));
+            at = if below.ends_here {
+                self.out.push(ABSENT);
+                walk::skip(data, at).ok()?
+            } else {
+                self.put_at(data, at, below, masks, room)?
+            };
+        }
+        self.out.push(b']');
+        Some(at)
+    }
+
+    fn put_map(
+        &mut self,
+        data: &[u8],
+        head: walk::Head,
+        ignore: &Ignore,
+        masks: Option<&Masks>,
+        room: usize,
+    ) -> Option<usize> {
+        let (mut at, first) = (head.start, self.members.len());
+        self.out.push(b'{');
+        for _ in 0..head.length {
+            let below = ignore.under(|step| matches!(step, Step::Key(key) if walk::text(&data[at..]) == Some(key)));
+            if below.ends_here {
+                at = walk::skip(data, walk::skip(data, at).ok()?).ok()?;
+                continue;
+            }
+            let start = self.out.len();
+            at = self.put_at(data, at, &NOTHING, None, room)?;
+            let value = self.out.len();
+            at = self.put_at(data, at, below, masks, room)?;
+            let key = &self.out[start..value];
+            let rank = key
+                .first_chunk()
+                .map_or_else(|| walk::big_endian(key) << (64 - 8 * key.len()), |&bytes| u64::from_be_bytes(bytes));
+            self.members.push(Member { rank, start, value, end: self.out.len() });
+        }
+        self.sort_members(first);
+        self.out.push(b'}');
+        Some(at)
+    }
+
+    /// Put the members from `first` on, which end the output, in the order of their keys, and forget them.
+    fn sort_members(&mut self, first: usize) {
+        let (out, members) = (&mut self.out, &mut self.members[first..]);
+        let order = |out: &[u8], a: &Member, b: &Member| {
+            a.rank.cmp(&b.rank).then_with(|| out[a.start..a.value].cmp(&out[b.start..b.value]))
+        };
+        if !members.is_sorted_by(|a, b| order(out, a, b).is_lt()) {
+            let unsorted = members[0].start..out.len();
+            members.sort_by(|a, b| order(out, a, b));
+            for (index, member) in members.iter().enumerate() {
+                if members.get(index + 1).is_none_or(|next| order(out, member, next).is_ne()) {
+                    out.extend_from_within(member.start..member.end);
+                }
+            }
+            out.drain(unsorted);
+        }
+        self.members.truncate(first);
+    }
+}

@@ -1,0 +1,345 @@
+//! A run of records, and what can be done to all of them at once. A mask has a byte for each record, 0 or 1.
+//!
+//! A chunk is rows that point into shared, immutable stores, so choosing among records copies none of their bytes.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+
+use crate::canonical::Speller;
+use crate::paths::{self, Editor};
+use crate::pattern::Pattern;
+use crate::times::field_time;
+use crate::types::{EDITED, Origin, Record, Step};
+use crate::walk::{self, Number};
+
+/// A stretch of a store: of its input or, counting on from the end of that, of its arena.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Span {
+    start: usize,
+    end: usize,
+}
+
+impl Span {
+    pub fn of_input(range: Range<usize>) -> Self {
+        Self { start: range.start, end: range.end }
+    }
+
+    pub fn len(self) -> usize {
+        self.end - self.start
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn tail(self, length: usize) -> Self {
+        Self { start: self.end - length, ..self }
+    }
+}
+
+#[derive(Default)]
+struct Store {
+    input: Bytes,
+    arena: Vec<u8>,
+    origins: Vec<Arc<Origin>>,
+}
+
+impl Store {
+    #[inline(always)]
+    fn get(&self, span: Span) -> &[u8] {
+        match span.start.checked_sub(self.input.len()) {
+            None => &self.input[span.start..span.end],
+            Some(start) => &self.arena[start..start + span.len()],
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    body: Span,
+    source: Span,
+    pub time_ns: Option<i64>,
+    pub position: i64,
+    origin: u32,
+    store: u32,
+    pub flags: u8,
+}
+
+#[derive(Clone, Default)]
+pub struct Chunk {
+    stores: Arc<[Arc<Store>]>,
+    rows: Vec<Row>,
+}
+
+/// Makes a chunk out of the rows of a parent, spans of an input, and new bytes.
+#[derive(Default)]
+pub struct Builder {
+    inherited: Arc<[Arc<Store>]>,
+    store: Store,
+    rows: Vec<Row>,
+}
+
+impl Builder {
+    pub fn reading(input: &Bytes) -> Self {
+        Self { store: Store { input: input.clone(), ..Store::default() }, ..Self::default() }
+    }
+
+    pub fn from_parent(parent: &Chunk) -> Self {
+        Self { inherited: parent.stores.clone(), store: Store::default(), rows: Vec::with_capacity(parent.len()) }
+    }
+
+    pub fn count(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn reserve(&mut self, arena_bytes: usize) {
+        self.store.arena.reserve(arena_bytes);
+    }
+
+    /// Take over a row of the parent.
+    #[inline]
+    pub fn keep(&mut self, row: &Row) {
+        self.rows.push(*row);
+    }
+
+    /// Let `write` append to the arena. If it fails, what it wrote is taken back.
+    #[inline]
+    pub fn try_write<T, E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<T, E>) -> Result<(Span, T), E> {
+        let Store { input, arena, .. } = &mut self.store;
+        let start = arena.len();
+        let result = write(arena).inspect_err(|_| arena.truncate(start))?;
+        Ok((Span { start: input.len() + start, end: input.len() + arena.len() }, result))
+    }
+
+    #[inline]
+    pub fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
+        let Ok((span, ())) = self.try_write(|arena| {
+            write(arena);
+            Ok::<_, std::convert::Infallible>(())
+        });
+        span
+    }
+
+    pub fn concat(&mut self, pieces: &[&[u8]]) -> Span {
+        self.write(|arena| pieces.iter().for_each(|piece| arena.extend_from_slice(piece)))
+    }
+
+    /// Add a record whose bytes are in the input or the arena.
+    #[inline]
+    pub fn add(
+        &mut self,
+        body: Span,
+        time_ns: Option<i64>,
+        source: Span,
+        origin: &Arc<Origin>,
+        position: i64,
+        flags: u8,
+    ) {
+        let origins = &mut self.store.origins;
+        if !origins.last().is_some_and(|last| Arc::ptr_eq(last, origin)) {
+            origins.push(origin.clone());
+        }
+        let (origin, store) = (origins.len() as u32 - 1, self.inherited.len() as u32);
+        self.rows.push(Row { body, source, time_ns, position, origin, store, flags });
+    }
+
+    /// Add a copy of a record.
+    pub fn push(&mut self, record: Record) {
+        let source = self.concat(&[record.source]);
+        let shared = record.source.ends_with(record.body);
+        let body = if shared { source.tail(record.body.len()) } else { self.concat(&[record.body]) };
+        self.add(body, record.time_ns, source, record.origin, record.position, record.flags);
+    }
+
+    pub fn finish(self) -> Chunk {
+        let stores = if self.store.origins.is_empty() {
+            self.inherited
+        } else {
+            self.inherited.iter().cloned().chain([Arc::new(self.store)]).collect()
+        };
+        Chunk { stores, rows: self.rows }
+    }
+}
+
+fn name(value: Option<Cow<[u8]>>) -> Cow<[u8]> {
+    let found = match &value {
+        Some(Cow::Borrowed(value)) => walk::text(value).map(Cow::Borrowed),
+        Some(Cow::Owned(value)) => walk::text(value).map(|text| text.to_vec().into()),
+        None => None,
+    };
+    found.unwrap_or_else(|| match value.and_then(|value| walk::number(&value)) {
+        Some(Number::Int(whole)) => whole.to_string().into_bytes().into(),
+        _ => Cow::default(),
+    })
+}
+
+impl Chunk {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    /// The record in one of this chunk's rows.
+    #[inline(always)]
+    pub fn record(&self, row: &Row) -> Record<'_> {
+        let store = &*self.stores[row.store as usize];
+        Record {
+            body: store.get(row.body),
+            time_ns: row.time_ns,
+            source: store.get(row.source),
+            origin: &store.origins[row.origin as usize],
+            position: row.position,
+            flags: row.flags,
+        }
+    }
+
+    #[inline]
+    pub fn records(&self) -> impl ExactSizeIterator<Item = Record<'_>> + Clone {
+        self.rows.iter().map(|row| self.record(row))
+    }
+
+    fn with_rows(&self, rows: Vec<Row>) -> Self {
+        Self { stores: self.stores.clone(), rows }
+    }
+
+    /// All their records, by position. Equal positions stay in the order given.
+    pub fn merge(chunks: &[&Self]) -> Self {
+        let (mut stores, mut numbers) = (Vec::new(), HashMap::default());
+        let mut rows = Vec::with_capacity(chunks.iter().map(|chunk| chunk.len()).sum());
+        for chunk in chunks {
+            for run in chunk.rows.chunk_by(|a, b| a.store == b.store) {
+                let shared = &chunk.stores[run[0].store as usize];
+                let store = *numbers.entry(Arc::as_ptr(shared)).or_insert_with(|| {
+                    stores.push(shared.clone());
+                    stores.len() as u32 - 1
+                });
+                rows.extend(run.iter().map(|row| Row { store, ..*row }));
+            }
+        }
+        if !rows.is_sorted_by_key(|row| row.position) {
+            rows.sort_by_cached_key(|row| row.position);
+        }
+        Self { stores: stores.into(), rows }
+    }
+
+    fn chosen<'a>(&'a self, mask: &'a [u8]) -> impl Iterator<Item = &'a Row> {
+        self.rows.iter().zip(mask).filter(|(_, wanted)| **wanted != 0).map(|(row, _)| row)
+    }
+
+    /// The bytes that the records took on arrival; for an edited one, the bytes of its body.
+    pub fn size(&self, mask: Option<&[u8]>) -> usize {
+        let size = |row: &Row| if row.flags & EDITED == 0 { row.source.len() } else { row.body.len() };
+        mask.map_or_else(|| self.rows.iter().map(size).sum(), |mask| self.chosen(mask).map(size).sum())
+    }
+
+    pub fn take(&self, mask: &[u8]) -> Self {
+        let mut rows = Vec::with_capacity(mask.iter().filter(|&&wanted| wanted != 0).count());
+        rows.extend(self.chosen(mask));
+        self.with_rows(rows)
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        self.with_rows(self.rows.get(range).unwrap_or_default().to_vec())
+    }
+
+    /// The records by the string or integer at `path`, in the order first seen. Any other value has an empty name.
+    pub fn split(&self, path: &[Step]) -> Vec<(Cow<'_, [u8]>, Self)> {
+        let (mut counts, mut numbers) = (Vec::new(), HashMap::default());
+        let number_of = |value| {
+            let number = *numbers.entry(name(value)).or_insert_with_key(|name| {
+                counts.push((name.clone(), 0));
+                counts.len() - 1
+            });
+            counts[number].1 += 1;
+            number
+        };
+        let places: Vec<usize> = self.read(path).map(number_of).collect();
+        let mut parts: Vec<_> =
+            counts.into_iter().map(|(name, count)| (name, self.with_rows(Vec::with_capacity(count)))).collect();
+        for (row, place) in self.rows.iter().zip(places) {
+            parts[place].1.rows.push(*row);
+        }
+        parts
+    }
+
+    /// Each run of records with equal origins.
+    pub fn runs(&self) -> impl Iterator<Item = &[Row]> {
+        self.rows.chunk_by(|a, b| self.record(a).origin == self.record(b).origin)
+    }
+
+    pub fn flagged(&self, flags: u8) -> Vec<u8> {
+        self.rows.iter().map(|row| u8::from(row.flags & flags != 0)).collect()
+    }
+
+    /// Each record's value at `path`, as msgpack.
+    #[inline]
+    pub fn read(&self, path: &[Step]) -> impl ExactSizeIterator<Item = Option<Cow<'_, [u8]>>> {
+        self.records().map(move |record| paths::read(&record, path))
+    }
+
+    fn mask_where(&self, path: &[Step], mut test: impl FnMut(&[u8]) -> bool) -> Vec<u8> {
+        self.read(path).map(|value| u8::from(value.is_some_and(|value| test(&value)))).collect()
+    }
+
+    pub fn present(&self, path: &[Step]) -> Vec<u8> {
+        self.mask_where(path, |_| true)
+    }
+
+    pub fn among(&self, path: &[Step], values: &[impl AsRef<[u8]>]) -> Vec<u8> {
+        let mut speller = Speller::default();
+        let wanted: HashSet<Vec<u8>> = values.iter().map(|value| speller.spell(value.as_ref()).to_vec()).collect();
+        self.mask_where(path, |value| wanted.contains(speller.spell(value)))
+    }
+
+    pub fn matching(&self, path: &[Step], pattern: &Pattern) -> Vec<u8> {
+        self.mask_where(path, |value| walk::text(value).is_some_and(|text| pattern.found_in(text)))
+    }
+
+    /// Set `path` in each record that has a value. Also counts those left as they were for want of a way.
+    pub fn write(&self, path: &[Step], values: &[Option<impl AsRef<[u8]>>]) -> (Self, usize) {
+        let (mut out, mut editor, mut failed) = (Builder::from_parent(self), Editor::default(), 0);
+        for (row, value) in self.rows.iter().zip(values) {
+            match value.as_ref().and_then(|value| editor.edit(self.record(row), path, Some(value.as_ref()))) {
+                Some(edited) => out.push(edited),
+                None => {
+                    failed += usize::from(value.is_some());
+                    out.keep(row);
+                }
+            }
+        }
+        (out.finish(), failed)
+    }
+
+    pub fn remove(&self, path: &[Step]) -> Self {
+        let (mut out, mut editor) = (Builder::from_parent(self), Editor::default());
+        for row in &self.rows {
+            match editor.edit(self.record(row), path, None) {
+                Some(edited) => out.push(edited),
+                None => out.keep(row),
+            }
+        }
+        out.finish()
+    }
+
+    /// Take each record's time from `path`. Also counts the logs that keep their old time for want of one.
+    pub fn timed(&self, path: &[Step]) -> (Self, usize) {
+        let mut untimed = 0;
+        let rows = self.rows.iter().zip(self.read(path)).map(|(row, value)| {
+            let time_ns = value.and_then(|value| field_time(&value));
+            untimed += usize::from(time_ns.is_none() && !row.body.is_empty());
+            Row { time_ns: time_ns.or(row.time_ns), ..*row }
+        });
+        (self.with_rows(rows.collect()), untimed)
+    }
+}

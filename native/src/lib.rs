@@ -1,0 +1,22 @@
+//! The compiled kernel. Each module is the twin of the file of that name in `sidecar/kernel/python`, which defines
+//! what it must do. Only `bindings` knows about Python.
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "python")]
+mod bindings;
+pub mod canonical;
+pub mod chunk;
+pub mod entries;
+pub mod error;
+pub mod keys;
+pub mod lines;
+pub mod masks;
+pub mod paths;
+pub mod pattern;
+mod prose;
+pub mod protobufs;
+pub mod table;
+pub mod times;
+pub mod types;
+pub mod walk;

@@ -1,0 +1,196 @@
+//! A user's regular expression, which is in RE2's syntax and must mean what it means there.
+//!
+//! It is rewritten for the regex crate with every literal spelled as a number, so that nothing which is plain text to
+//! RE2 (`{`, `\<`, or `[` and `&&` in a class) is an operator. The bindings first let RE2 refuse what it would refuse.
+
+use regex_automata::Input;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
+
+/// Each search is linear, and this many of them keep the sum linear.
+const MAX_MATCHES: usize = 256;
+
+pub struct Pattern(Regex);
+
+/// A stretch of a text that a pattern has cut up.
+pub enum Piece<'a> {
+    Gap(&'a [u8]),
+    Match(&'a [u8]),
+    Unsearched(&'a [u8]),
+}
+
+impl Pattern {
+    pub fn new(pattern: &str) -> Result<Self, String> {
+        let unsupported = || format!("the native kernel cannot run this pattern: {pattern}");
+        Regex::builder()
+            .configure(Regex::config().utf8_empty(false).nfa_size_limit(Some(64 << 20)))
+            .syntax(syntax::Config::new().utf8(false))
+            .build(&Source(pattern).translate().ok_or_else(unsupported)?)
+            .map(Self)
+            .map_err(|_| unsupported())
+    }
+
+    pub fn found_in(&self, text: &[u8]) -> bool {
+        self.0.is_match(text)
+    }
+
+    /// Hand over all of `text`, in order. Empty matches cut nothing.
+    pub fn cut<'a>(&self, text: &'a [u8], mut take: impl FnMut(Piece<'a>)) {
+        let (mut done, mut at) = (0, 0);
+        for _ in 0..MAX_MATCHES {
+            let found = if at <= text.len() { self.0.search(&Input::new(text).range(at..)) } else { None };
+            let Some(found) = found else { return take(Piece::Gap(&text[done..])) };
+            at = found.end() + usize::from(found.is_empty());
+            if !found.is_empty() {
+                take(Piece::Gap(&text[done..found.start()]));
+                take(Piece::Match(&text[found.range()]));
+                done = found.end();
+            }
+        }
+        take(Piece::Unsearched(&text[done..]));
+    }
+}
+
+fn literal(character: char) -> String {
+    format!(r"\x{{{:x}}}", u32::from(character))
+}
+
+/// What is left of a pattern that is being translated. Each method returns None for what it cannot translate.
+struct Source<'a>(&'a str);
+
+impl<'a> Source<'a> {
+    fn eat(&mut self, prefix: &str) -> bool {
+        self.0.strip_prefix(prefix).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn take(&mut self, length: usize) -> Option<&'a str> {
+        let (taken, rest) = self.0.split_at_checked(length)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    fn until(&mut self, end: &str) -> Option<&'a str> {
+        let (taken, rest) = self.0.split_once(end)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    fn character(&mut self) -> Option<char> {
+        let first = self.0.chars().next()?;
+        self.take(first.len_utf8());
+        Some(first)
+    }
+
+    fn translate(mut self) -> Option<String> {
+        const SAME_MEANING: [(&str, &str); 5] =
+            [(r"\b", r"(?-u:\b)"), (r"\B", r"(?-u:\B)"), (r"\A", r"\A"), (r"\z", r"\z"), (r"\C", "(?s-u:.)")];
+        let mut out = String::new();
+        while let Some(first) = self.0.chars().next() {
+            if let Some((_, meaning)) = SAME_MEANING.iter().find(|(escape, _)| self.eat(escape)) {
+                out += meaning;
+            } else if self.eat(r"\Q") {
+                let quoted = self.until(r"\E").or_else(|| self.take(self.0.len()))?;
+                out.extend(quoted.chars().map(literal));
+            } else if self.eat("(") {
+                out += &self.group()?;
+            } else if self.eat("[") {
+                out += &self.class()?;
+            } else if ")|*+?.^$".contains(first) {
+                out += self.take(1)?;
+            } else if let Some(counts) = self.repetition() {
+                out += counts;
+            } else {
+                out += &self.named_class().or_else(|| self.single().map(literal))?;
+            }
+        }
+        Some(out)
+    }
+
+    /// What follows `(`. Nothing is captured, and of flags that repeat the last stands.
+    fn group(&mut self) -> Option<String> {
+        if self.eat("?P<") || self.eat("?<") {
+            self.until(">")?;
+        } else if self.eat("?") {
+            let flags = self.take(self.0.find([':', ')'])?)?;
+            let (on, off) = flags.split_once('-').unwrap_or((flags, ""));
+            let on: String = "imsU".chars().filter(|&flag| on.contains(flag) && !off.contains(flag)).collect();
+            let off: String = "imsUx".chars().filter(|&flag| off.contains(flag) || flag == 'x').collect();
+            return Some(format!("(?{on}-{off}{}", self.character()?));
+        }
+        Some("(?:".into())
+    }
+
+    /// `{2}`, `{2,}` or `{2,3}`, if one is next. Any other brace is text.
+    fn repetition(&mut self) -> Option<&'a str> {
+        let is_count =
+            |text: &str| text.parse::<u32>().is_ok_and(|count| count < 1_000_000_000 && count.to_string() == text);
+        let (counts, _) = self.0.strip_prefix('{')?.split_once('}')?;
+        let (least, most) = counts.split_once(',').unwrap_or((counts, ""));
+        if is_count(least) && (most.is_empty() || is_count(most)) { self.take(counts.len() + 2) } else { None }
+    }
+
+    /// What follows `[`.
+    fn class(&mut self) -> Option<String> {
+        let mut out = String::from(if self.eat("^") { "[^" } else { "[" });
+        loop {
+            if self.0.starts_with("[:") && self.0[2..].contains(":]") {
+                self.take(2);
+                out += &format!("[:{}:]", self.until(":]")?);
+            } else if let Some(class) = self.named_class() {
+                out += &class;
+            } else {
+                out += &literal(self.single()?);
+                if !self.0.starts_with("-]") && self.eat("-") {
+                    out += &format!("-{}", literal(self.single()?));
+                }
+            }
+            if self.eat("]") {
+                return Some(out + "]");
+            }
+        }
+    }
+
+    /// `\d`, `\s` or `\w`, which are ASCII, or a Unicode class, if one is next.
+    fn named_class(&mut self) -> Option<String> {
+        let letter = self.0.strip_prefix('\\')?.chars().next().filter(|letter| "dDsSwWpP".contains(*letter))?;
+        self.take(2);
+        let mut negated = letter.is_ascii_uppercase();
+        let members = match letter.to_ascii_lowercase() {
+            'd' => "0-9".into(),
+            's' => r"\t\n\f\r\x20".into(),
+            'w' => "0-9A-Za-z_".into(),
+            _ => {
+                let braced = self.eat("{");
+                negated ^= braced && self.eat("^");
+                match if braced { self.until("}")? } else { self.take(1)? } {
+                    "C" => r"\p{Cc}\p{Cf}\p{Co}".into(), // RE2 leaves out what is unassigned
+                    name => format!(r"\p{{{name}}}"),
+                }
+            }
+        };
+        Some(format!("[{}{members}]", if negated { "^" } else { "" }))
+    }
+
+    /// One character, plain or escaped.
+    fn single(&mut self) -> Option<char> {
+        if !self.eat("\\") {
+            return self.character();
+        }
+        let number = |digits, radix| char::from_u32(u32::from_str_radix(digits, radix).ok()?);
+        let octal = self.0.bytes().take(3).take_while(|digit| matches!(digit, b'0'..=b'7')).count();
+        if octal > 0 {
+            return number(self.take(octal)?, 8);
+        }
+        match self.character()? {
+            'x' if self.eat("{") => number(self.until("}")?, 16),
+            'x' => number(self.take(2)?, 16),
+            'a' => Some('\x07'),
+            'f' => Some('\x0c'),
+            'n' => Some('\n'),
+            'r' => Some('\r'),
+            't' => Some('\t'),
+            'v' => Some('\x0b'),
+            other => (!other.is_alphanumeric()).then_some(other),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Vector's events and OTLP's logs, transcoded from the wire to msgpack. A record's source is its whole field.
+//!
+//! The field numbers are those of `protos/sidecar/peers`.
+
+mod otlp;
+mod values;
+mod vector;
+mod wire;
+
+pub use otlp::read_otlp;
+pub use vector::read_vector;

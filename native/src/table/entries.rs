@@ -1,0 +1,194 @@
+//! Entries by digest and by when they were last seen.
+//!
+//! They lie in dense slots. The index is linear hashing with chains: it splits or merges one bucket as an entry comes
+//! or goes, so it never pauses to rehash and leaves no tombstones.
+
+use std::hash::BuildHasher;
+use std::hint::black_box;
+
+use foldhash::fast::RandomState;
+
+use super::list::{Linked, Links, List, NONE, UNLINKED};
+use super::paged::Paged;
+use crate::types::Digest;
+
+/// How many digests are worth warming at once.
+pub const BLOCK: usize = 64;
+
+pub struct Entry {
+    pub digest: Digest,
+    /// On the rule's clock.
+    pub opened: i64,
+    /// By arrival.
+    pub touched: i64,
+    pub copies: u64,
+    recency: Links,
+    next_in_bucket: u32,
+    /// It has expired, but has a count for the next copy to carry.
+    owing: bool,
+}
+
+impl Entry {
+    pub fn is_owing(&self) -> bool {
+        self.owing
+    }
+}
+
+impl Linked for Entry {
+    fn links(&mut self) -> &mut Links {
+        &mut self.recency
+    }
+}
+
+#[derive(Default)]
+pub struct Entries {
+    pub slots: Paged<Entry>,
+    buckets: Paged<u32>,
+    /// Whoever knows a digest's seed still cannot fill one bucket.
+    hasher: RandomState,
+    /// The live entries and the owing ones, each least recently seen first.
+    lists: [List; 2],
+}
+
+impl Entries {
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        self.slots.size_bytes() + self.buckets.size_bytes()
+    }
+
+    pub fn oldest_live(&self) -> Option<u32> {
+        self.lists[0].oldest()
+    }
+
+    /// The entry that is least missed.
+    pub fn first_to_go(&self) -> Option<u32> {
+        self.lists[1].oldest().or(self.oldest_live())
+    }
+
+    #[inline(always)]
+    fn bucket(&self, digest: &Digest) -> u32 {
+        let count = self.buckets.len();
+        let mask = u32::MAX >> (count | 1).leading_zeros();
+        let wide = self.hasher.hash_one(u128::from_ne_bytes(*digest)) as u32 & mask;
+        if wide < count { wide } else { wide & (mask >> 1) }
+    }
+
+    #[inline(always)]
+    fn first_in_bucket(&self, digest: &Digest) -> u32 {
+        self.buckets.get(self.bucket(digest)).copied().unwrap_or(NONE)
+    }
+
+    #[inline]
+    pub fn find(&self, digest: &Digest) -> Option<u32> {
+        let mut slot = self.first_in_bucket(digest);
+        loop {
+            let entry = self.slots.get(slot)?;
+            if entry.digest == *digest {
+                return Some(slot);
+            }
+            slot = entry.next_in_bucket;
+        }
+    }
+
+    /// Read what admitting these digests will need. Each round's reads are independent, so their cache misses overlap.
+    pub fn warm(&self, digests: &[Digest]) {
+        const FITS_THE_CACHE: u32 = 4096;
+        if self.slots.len() < FITS_THE_CACHE {
+            return;
+        }
+        let mut slots = [NONE; BLOCK];
+        for (slot, digest) in slots.iter_mut().zip(digests) {
+            *slot = self.first_in_bucket(digest);
+        }
+        let last = self.slots.len() - 1;
+        for _ in 0..3 {
+            for (slot, digest) in slots.iter_mut().zip(digests) {
+                let entry = &self.slots[last.min(*slot)];
+                *slot = std::hint::select_unpredictable(entry.digest == *digest, *slot, entry.next_in_bucket);
+            }
+        }
+        for slot in &slots[..digests.len().min(BLOCK)] {
+            let Links { older, newer } = self.slots[last.min(*slot)].recency;
+            black_box(self.slots[last.min(older)].recency.newer ^ self.slots[last.min(newer)].recency.older);
+        }
+    }
+
+    /// Add an entry, as the most recently seen. It takes the last slot.
+    pub fn insert(&mut self, digest: Digest) -> u32 {
+        let slot = self.slots.len();
+        if self.buckets.len() <= slot {
+            self.split_bucket();
+        }
+        let entry =
+            Entry { digest, opened: 0, touched: 0, copies: 0, recency: UNLINKED, next_in_bucket: NONE, owing: false };
+        self.slots.push(entry);
+        self.chain(slot);
+        self.lists[0].push(&mut self.slots, slot);
+        slot
+    }
+
+    /// Make an entry the most recent of the live ones, or of the owing ones.
+    #[inline]
+    pub fn requeue(&mut self, slot: u32, owing: bool) {
+        let was_owing = std::mem::replace(&mut self.slots[slot].owing, owing);
+        self.lists[usize::from(was_owing)].unlink(&mut self.slots, slot);
+        self.lists[usize::from(owing)].push(&mut self.slots, slot);
+    }
+
+    /// Remove an entry. The one in the last slot moves to its place.
+    pub fn swap_remove(&mut self, slot: u32) {
+        let (last, Entry { next_in_bucket, owing, .. }) = (self.slots.len() - 1, &self.slots[slot]);
+        let (next, list) = (*next_in_bucket, usize::from(*owing));
+        *self.link_to(slot) = next;
+        self.lists[list].unlink(&mut self.slots, slot);
+        if slot != last {
+            *self.link_to(last) = slot;
+        }
+        self.slots.swap_remove(slot);
+        if slot != last {
+            self.lists[usize::from(self.slots[slot].owing)].moved(&mut self.slots, slot);
+        }
+        // One bucket to spare saves a full table from splitting and merging it for every new key.
+        if last == 0 {
+            self.buckets = Paged::default();
+        } else if self.buckets.len() > last + 1 {
+            let orphans = self.buckets.pop().unwrap_or(NONE);
+            self.rechain(orphans);
+        }
+    }
+
+    /// The link, in a bucket or an entry, that leads to `slot`.
+    fn link_to(&mut self, slot: u32) -> &mut u32 {
+        let bucket = self.bucket(&self.slots[slot].digest);
+        let mut before = self.buckets[bucket];
+        if before == slot {
+            return &mut self.buckets[bucket];
+        }
+        while self.slots[before].next_in_bucket != slot {
+            before = self.slots[before].next_in_bucket;
+        }
+        &mut self.slots[before].next_in_bucket
+    }
+
+    fn split_bucket(&mut self) {
+        let new = self.buckets.len();
+        self.buckets.push(NONE);
+        if let Some(top_bit) = new.checked_ilog2() {
+            let orphans = std::mem::replace(&mut self.buckets[new ^ (1 << top_bit)], NONE);
+            self.rechain(orphans);
+        }
+    }
+
+    fn rechain(&mut self, mut slot: u32) {
+        while slot != NONE {
+            slot = self.chain(slot);
+        }
+    }
+
+    /// Put an entry first in its bucket. Returns the one that followed it before.
+    fn chain(&mut self, slot: u32) -> u32 {
+        let bucket = self.bucket(&self.slots[slot].digest);
+        let first = std::mem::replace(&mut self.buckets[bucket], slot);
+        std::mem::replace(&mut self.slots[slot].next_in_bucket, first)
+    }
+}

@@ -1,0 +1,464 @@
+//! The table of keys that a `deduplicate` rule has seen.
+
+mod entries;
+mod held;
+mod list;
+mod paged;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use self::entries::{BLOCK, Entries};
+use self::held::Held;
+use self::list::{Linked, Links, List, NONE, UNLINKED};
+use self::paged::Paged;
+use crate::chunk::{Builder, Chunk, Row};
+use crate::paths::Editor;
+use crate::times::{SECOND, rfc3339};
+use crate::types::{DIGEST_BYTES, Digest, NO_DIGEST, Origin, RELEASED, Record, Step, TableSpec};
+use crate::walk::{self, Kind, packed};
+
+const KEPT: u8 = 0;
+const DROPPED: u8 = 1;
+const OPENED: u8 = 2;
+const HELD: u8 = 3;
+
+/// A saved key: its digest, then opened, last time, records since last seen, and copies.
+pub const SAVED_BYTES: usize = DIGEST_BYTES + 4 * 8;
+
+/// What an entry also has in a table that holds records.
+struct Holding {
+    /// By arrival.
+    born: i64,
+    age: Links,
+    held: Option<Held>,
+}
+
+impl Linked for Holding {
+    fn links(&mut self) -> &mut Links {
+        &mut self.age
+    }
+}
+
+/// The records that one call lets go.
+#[derive(Default)]
+struct Output {
+    chunk: Builder,
+    /// That of the record being admitted.
+    position: i64,
+    /// Made with the first stamp, as most calls have none. A record takes up to three stamps.
+    stamping: Option<([Editor; 3], Arc<Origin>)>,
+}
+
+/// Set a path, if there is one, and count a failure.
+fn stamp<'a>(
+    editor: &'a mut Editor,
+    record: Record<'a>,
+    path: Option<&[Step]>,
+    value: &[u8],
+    errors: &mut u64,
+) -> Record<'a> {
+    let stamped = path.map_or(Some(record), |path| editor.edit(record, path, Some(value)));
+    *errors += u64::from(stamped.is_none());
+    stamped.unwrap_or(record)
+}
+
+/// Under `summary` it holds each key's first dropped copy, under `interval` its first copy, until the entry ends.
+#[derive(Default)]
+pub struct Table {
+    spec: TableSpec,
+    entries: Entries,
+    // Columns beside the entries, slot for slot. Each stays empty unless the spec needs it.
+    last_times: Paged<i64>,
+    last_positions: Paged<u64>,
+    holdings: Paged<Holding>,
+    by_age: List,
+    position: u64,
+    held_bytes: usize,
+    /// Records held now.
+    pub held: usize,
+    /// Keys ever forgotten for want of room.
+    pub evictions: u64,
+    /// Counts or times that could never be written into their record.
+    pub errors: u64,
+}
+
+impl Table {
+    pub fn new(spec: TableSpec) -> Self {
+        Self { spec, ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.slots.len() as usize
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The memory it really takes. Zero when empty.
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        let columns = self.last_times.size_bytes() + self.last_positions.size_bytes() + self.holdings.size_bytes();
+        self.entries.size_bytes() + columns + self.held_bytes
+    }
+
+    /// What goes on, and a verdict for each record. `known` has the times of copies that others have delivered.
+    pub fn admit(
+        &mut self,
+        chunk: &Chunk,
+        digests: &[Digest],
+        now_ns: i64,
+        max_bytes: usize,
+        known: &HashMap<Digest, i64>,
+    ) -> (Chunk, Vec<u8>) {
+        let mut out = Output { chunk: Builder::from_parent(chunk), ..Output::default() };
+        let mut verdicts = Vec::with_capacity(chunk.len());
+        let max_count =
+            Some(self.spec.max_count).filter(|&count| count > 0).unwrap_or(usize::MAX).min(NONE as usize / 2);
+        // The size of the table when it last fitted, in entries and held records. Only more of those can overfill it.
+        let mut fitted = None;
+        for (rows, digests) in chunk.rows().chunks(BLOCK).zip(digests.chunks(BLOCK)) {
+            self.entries.warm(digests);
+            for (row, digest) in rows.iter().zip(digests) {
+                if *digest == NO_DIGEST {
+                    out.chunk.keep(row);
+                    verdicts.push(KEPT);
+                    continue;
+                }
+                out.position = row.position;
+                let time_ns = self.clock(row, now_ns);
+                let (slot, owed) = self.enter(digest, time_ns, now_ns, known, &mut out);
+                verdicts.push(self.judge(slot, chunk, row, time_ns, owed, &mut out));
+                if fitted != Some((self.len(), self.held_bytes)) {
+                    self.make_room(max_count, max_bytes, &mut out);
+                    fitted = Some((self.len(), self.held_bytes));
+                }
+            }
+        }
+        (out.chunk.finish(), verdicts)
+    }
+
+    /// The digests, each once, that have no entry whose window covers their record.
+    pub fn unknown(&self, chunk: &Chunk, digests: &[Digest], now_ns: i64) -> Vec<Digest> {
+        let mut listed = HashSet::default();
+        let unknown = chunk.rows().iter().zip(digests).filter(|&(row, digest)| {
+            let covered = self.entries.find(digest).is_some_and(|slot| !self.is_over(slot, self.clock(row, now_ns)));
+            *digest != NO_DIGEST && !covered && listed.insert(digest)
+        });
+        unknown.map(|(_, digest)| *digest).collect()
+    }
+
+    /// The earliest arrival time at which `expire` has work.
+    pub fn next_due(&self) -> Option<i128> {
+        self.due_by_age().into_iter().chain(self.due_by_rest()).map(|(due, _)| due).min()
+    }
+
+    /// End up to `most` entries whose time is up by arrival.
+    pub fn expire(&mut self, now_ns: i64, most: usize) -> Chunk {
+        let mut out = Output::default();
+        let is_due = |&(due, _): &(i128, u32)| due <= now_ns.into();
+        for _ in 0..most {
+            if let Some((_, slot)) = self.due_by_age().filter(is_due) {
+                self.end(slot, &mut out);
+            } else if let Some((_, slot)) = self.due_by_rest().filter(is_due) {
+                self.retire(slot, &mut out);
+            } else {
+                break;
+            }
+        }
+        out.chunk.finish()
+    }
+
+    pub fn shrink(&mut self, max_bytes: usize) -> Chunk {
+        let mut out = Output::default();
+        self.make_room(usize::MAX, max_bytes, &mut out);
+        out.chunk.finish()
+    }
+
+    /// End the entries that hold a record, oldest first.
+    pub fn drain(&mut self) -> Chunk {
+        let mut out = Output::default();
+        let mut slot = self.by_age.oldest().unwrap_or(NONE);
+        while self.held > 0 {
+            let mut next = self.holdings[slot].age.newer;
+            if self.holdings[slot].held.is_some() {
+                self.end(slot, &mut out);
+                if next == self.holdings.len() {
+                    next = slot; // it was in the last slot, and has moved
+                }
+            }
+            slot = next;
+        }
+        out.chunk.finish()
+    }
+
+    /// When the oldest entry arrived, in a table that holds records.
+    pub fn oldest(&self) -> Option<i64> {
+        self.by_age.oldest().map(|slot| self.holdings[slot].born)
+    }
+
+    /// The copies seen, and the body held, of the most repeated keys. Of equals, the older comes first.
+    pub fn top(&self, count: usize) -> Vec<(u64, &[u8])> {
+        let newer = |&slot: &u32| Some(self.holdings[slot].age.newer).filter(|&newer| newer != NONE);
+        let mut best: Vec<(u64, &Held)> = Vec::new();
+        let prune = |best: &mut Vec<(u64, &Held)>| {
+            best.sort_by_key(|&(copies, _)| Reverse(copies));
+            best.truncate(count);
+        };
+        for slot in std::iter::successors(self.by_age.oldest(), newer) {
+            best.extend(self.holdings[slot].held.as_ref().map(|held| (self.entries.slots[slot].copies, held)));
+            if best.len() > count.saturating_mul(2).max(256) {
+                prune(&mut best);
+            }
+        }
+        prune(&mut best);
+        best.into_iter().map(|(copies, held)| (copies, held.body())).collect()
+    }
+
+    /// Take out up to `most` keys, least recently seen first, for `load`. Call `drain` first.
+    pub fn dump(&mut self, most: usize) -> Vec<u8> {
+        let mut saved = Vec::with_capacity(most.min(self.len()) * SAVED_BYTES);
+        for _ in 0..most {
+            let Some(slot) = self.entries.first_to_go() else { break };
+            let entry = &self.entries.slots[slot];
+            let last_time = if self.spec.timeout_ns > 0 { self.last_times[slot] } else { entry.opened };
+            saved.extend_from_slice(&entry.digest);
+            for word in [entry.opened as u64, last_time as u64, self.gap(slot), entry.copies] {
+                saved.extend_from_slice(&word.to_le_bytes());
+            }
+            self.end(slot, &mut Output::default());
+        }
+        saved
+    }
+
+    pub fn load(&mut self, saved: &[[u8; SAVED_BYTES]], now_ns: i64) {
+        for key in saved {
+            let (digest, words) = (key.as_chunks().0[0], key[DIGEST_BYTES..].as_chunks().0);
+            let [opened, last_time, gap, copies] = std::array::from_fn(|index| u64::from_le_bytes(words[index]));
+            if self.spec.interval_ns == 0 && self.entries.find(&digest).is_none() {
+                let slot = self.insert(digest, now_ns);
+                let entry = &mut self.entries.slots[slot];
+                (entry.opened, entry.copies) = (opened as i64, copies);
+                self.note_seen(slot, last_time as i64, self.position.wrapping_sub(gap), now_ns);
+            }
+        }
+    }
+
+    #[inline]
+    fn holds(&self) -> bool {
+        self.spec.summary || self.spec.interval_ns > 0
+    }
+
+    #[inline]
+    fn keeps_last_times(&self) -> bool {
+        self.holds() || self.spec.timeout_ns > 0
+    }
+
+    #[inline]
+    fn clock(&self, row: &Row, now_ns: i64) -> i64 {
+        row.time_ns.filter(|_| self.spec.record_clock).unwrap_or(now_ns)
+    }
+
+    /// How many records ago the entry was last seen; 0 unless the spec has a distance.
+    fn gap(&self, slot: u32) -> u64 {
+        self.last_positions.get(slot).map_or(0, |&last| self.position.wrapping_sub(last))
+    }
+
+    fn interval_of(&self, time_ns: i64) -> i128 {
+        i128::from(time_ns).div_euclid(self.spec.interval_ns.into())
+    }
+
+    /// Whether a copy at this time starts a new entry.
+    #[inline]
+    fn is_over(&self, slot: u32, time_ns: i64) -> bool {
+        let (spec, entry) = (&self.spec, &self.entries.slots[slot]);
+        entry.is_owing()
+            || (spec.window_ns > 0 && time_ns.abs_diff(entry.opened) > spec.window_ns)
+            || (spec.timeout_ns > 0 && time_ns.abs_diff(self.last_times[slot]) > spec.timeout_ns)
+            || (spec.interval_ns > 0 && self.interval_of(time_ns) != self.interval_of(entry.opened))
+    }
+
+    /// Count a copy. Returns its entry's slot, and the copies that an entry which ends here had dropped.
+    #[inline]
+    fn enter(
+        &mut self,
+        digest: &Digest,
+        time_ns: i64,
+        now_ns: i64,
+        known: &HashMap<Digest, i64>,
+        out: &mut Output,
+    ) -> (u32, u64) {
+        self.position += 1;
+        if self.spec.distance > 0 {
+            while let Some(slot) = self.entries.oldest_live().filter(|&slot| self.gap(slot) > self.spec.distance) {
+                self.retire(slot, out);
+            }
+        }
+        let (slot, owed, is_new) = match self.entries.find(digest) {
+            None => (self.insert(*digest, now_ns), 0, true),
+            Some(slot) => {
+                let is_over = self.is_over(slot, time_ns);
+                self.entries.requeue(slot, false);
+                (slot, if is_over { self.reopen(slot, now_ns, out) } else { 0 }, is_over)
+            }
+        };
+        let entry = &mut self.entries.slots[slot];
+        if is_new {
+            (entry.opened, entry.copies) = match known.get(digest) {
+                Some(&other) if time_ns.abs_diff(other) <= self.spec.window_ns => {
+                    (other, self.spec.limit.saturating_add(owed))
+                }
+                _ => (time_ns, 0),
+            };
+        }
+        entry.copies = entry.copies.saturating_add(1);
+        self.note_seen(slot, time_ns, self.position, now_ns);
+        (slot, owed)
+    }
+
+    #[inline]
+    fn note_seen(&mut self, slot: u32, time_ns: i64, position: u64, now_ns: i64) {
+        self.entries.slots[slot].touched = now_ns;
+        if self.keeps_last_times() {
+            self.last_times[slot] = time_ns;
+        }
+        if self.spec.distance > 0 {
+            self.last_positions[slot] = position;
+        }
+    }
+
+    #[inline]
+    fn judge(&mut self, slot: u32, chunk: &Chunk, row: &Row, time_ns: i64, owed: u64, out: &mut Output) -> u8 {
+        let copies = self.entries.slots[slot].copies;
+        if self.spec.interval_ns == 0 && copies <= self.spec.limit {
+            match self.spec.count_path.as_deref() {
+                None => out.chunk.keep(row),
+                path => {
+                    let ([editor, ..], _) = out.stamping.get_or_insert_default();
+                    let count = packed(walk::put_int, owed.into());
+                    out.chunk.push(stamp(editor, chunk.record(row), path, &count, &mut self.errors));
+                }
+            }
+            return if copies == 1 { OPENED } else { KEPT };
+        }
+        if self.holds() && self.holdings[slot].held.is_none() {
+            let held = self.holdings[slot].held.insert(Held::new(&chunk.record(row), time_ns));
+            self.held += 1;
+            self.held_bytes += held.size_bytes();
+        }
+        if copies == 1 { HELD } else { DROPPED }
+    }
+
+    /// When the oldest entry is due, and its slot.
+    fn due_by_age(&self) -> Option<(i128, u32)> {
+        let (spec, slot) = (&self.spec, self.by_age.oldest()?);
+        let born = self.holdings[slot].born;
+        if spec.interval_ns > 0 {
+            return Some(((self.interval_of(born) + 1) * i128::from(spec.interval_ns), slot));
+        }
+        (spec.window_ns > 0).then(|| (i128::from(born) + i128::from(spec.window_ns) + 1, slot))
+    }
+
+    /// When the least recently seen live entry is due, and its slot.
+    fn due_by_rest(&self) -> Option<(i128, u32)> {
+        let (spec, slot) = (&self.spec, self.entries.oldest_live()?);
+        let touched = self.entries.slots[slot].touched;
+        if self.holds() {
+            return (spec.timeout_ns > 0).then(|| (i128::from(touched) + i128::from(spec.timeout_ns) + 1, slot));
+        }
+        let next_second = i128::from(touched.div_euclid(SECOND) + 1) * i128::from(SECOND);
+        (spec.retain_ns > 0).then(|| (next_second + i128::from(spec.retain_ns), slot))
+    }
+
+    fn insert(&mut self, digest: Digest, now_ns: i64) -> u32 {
+        let slot = self.entries.insert(digest);
+        if self.keeps_last_times() {
+            self.last_times.push(0);
+        }
+        if self.spec.distance > 0 {
+            self.last_positions.push(0);
+        }
+        if self.holds() {
+            self.holdings.push(Holding { born: now_ns, age: UNLINKED, held: None });
+            self.by_age.push(&mut self.holdings, slot);
+        }
+        slot
+    }
+
+    /// End an entry, leaving its slot to the next one of its key. Returns how many copies it dropped.
+    fn reopen(&mut self, slot: u32, now_ns: i64, out: &mut Output) -> u64 {
+        if self.holds() {
+            self.release(slot, out);
+            self.holdings[slot].born = now_ns;
+            self.by_age.push(&mut self.holdings, slot);
+        }
+        self.entries.slots[slot].copies.saturating_sub(self.spec.limit)
+    }
+
+    /// A live entry has expired.
+    fn retire(&mut self, slot: u32, out: &mut Output) {
+        if self.spec.count_path.is_some() && !self.holds() && self.entries.slots[slot].copies > self.spec.limit {
+            self.entries.requeue(slot, true);
+        } else {
+            self.end(slot, out);
+        }
+    }
+
+    fn make_room(&mut self, max_count: usize, max_bytes: usize, out: &mut Output) {
+        while self.len() > max_count || self.size_bytes() > max_bytes {
+            let Some(slot) = self.entries.first_to_go() else { break };
+            self.evictions += 1;
+            self.end(slot, out);
+        }
+    }
+
+    fn end(&mut self, slot: u32, out: &mut Output) {
+        if self.holds() {
+            self.release(slot, out);
+            self.holdings.swap_remove(slot);
+            if slot < self.holdings.len() {
+                self.by_age.moved(&mut self.holdings, slot);
+            }
+        }
+        self.entries.swap_remove(slot);
+        self.last_times.swap_remove(slot);
+        self.last_positions.swap_remove(slot);
+    }
+
+    /// Take an entry off the list by age, and let its record go, stamped with its counts.
+    fn release(&mut self, slot: u32, out: &mut Output) {
+        self.by_age.unlink(&mut self.holdings, slot);
+        let Some(held) = self.holdings[slot].held.take() else { return };
+        self.held -= 1;
+        self.held_bytes -= held.size_bytes();
+        let (spec, copies) = (&self.spec, i128::from(self.entries.slots[slot].copies));
+        let [first, last] = [held.held_ns(), self.last_times[slot]].map(|time_ns| rfc3339(time_ns, spec.summary));
+        let (editors, origin) = out.stamping.get_or_insert_default();
+        let mut record = held.record(origin, out.position);
+        if spec.summary {
+            let summary = summary(copies - i128::from(spec.limit), &first, &last);
+            record = stamp(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut self.errors);
+        } else {
+            let paths = [&spec.count_path, &spec.first_path, &spec.last_path];
+            let values = [packed(walk::put_int, copies), packed(walk::put_text, &first), packed(walk::put_text, &last)];
+            for ((editor, path), value) in editors.iter_mut().zip(paths).zip(values) {
+                record = stamp(editor, record, path.as_deref(), &value, &mut self.errors);
+            }
+        }
+        out.chunk.push(Record { flags: record.flags | RELEASED, ..record });
+    }
+}
+
+fn summary(count: i128, first: &[u8], last: &[u8]) -> Vec<u8> {
+    let mut map = Vec::with_capacity(80);
+    walk::put_header(&mut map, Kind::Map, 3);
+    walk::put_text(&mut map, b"count");
+    walk::put_int(&mut map, count);
+    for text in [b"first", first, b"last", last] {
+        walk::put_text(&mut map, text);
+    }
+    map
+}

@@ -1,0 +1,136 @@
+//! The plain values of `sidecar/kernel/types.py`, where their fields are described.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+
+pub const EDITED: u8 = 1;
+pub const REGROUPED: u8 = 2;
+pub const RELEASED: u8 = 4;
+pub const OPAQUE: u8 = 8;
+
+pub const DIGEST_BYTES: usize = 16;
+pub type Digest = [u8; DIGEST_BYTES];
+pub const NO_DIGEST: Digest = [0; DIGEST_BYTES];
+
+/// No function recurses further than this, whatever it is given. Python's stack ends at about the same depth.
+pub const MAX_RECURSION: usize = 500;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Key(Vec<u8>),
+    Index(usize),
+    Tag,
+}
+
+pub type Path = Vec<Step>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub tag: Bytes,
+    pub context: Bytes,
+    pub group: Bytes,
+    pub subgroup: Bytes,
+}
+
+impl Origin {
+    pub fn tagged(tag: &[u8]) -> Self {
+        Self { tag: Bytes::copy_from_slice(tag), ..Self::default() }
+    }
+
+    pub fn parts(&self) -> [&[u8]; 4] {
+        [&self.tag, &self.context, &self.group, &self.subgroup]
+    }
+
+    pub fn from_parts(parts: [&[u8]; 4]) -> Self {
+        let [tag, context, group, subgroup] = parts.map(Bytes::copy_from_slice);
+        Self { tag, context, group, subgroup }
+    }
+}
+
+/// A view of one record. Its `body` is a msgpack map unless a caller made it up, so nothing may rely on that.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub body: &'a [u8],
+    pub time_ns: Option<i64>,
+    pub source: &'a [u8],
+    pub origin: &'a Arc<Origin>,
+    pub position: i64,
+    pub flags: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct Bounds {
+    pub size_bytes: usize,
+    pub records: usize,
+    pub depth: usize,
+    pub tag_bytes: usize,
+}
+
+impl Bounds {
+    /// Call before taking one record more than `count`.
+    pub fn check_count(&self, count: usize) -> Result<()> {
+        if count < self.records { Ok(()) } else { Err(Error::TooManyRecords(self.records)) }
+    }
+
+    pub fn check_depth(&self, depth: usize) -> Result<()> {
+        if depth <= self.depth { Ok(()) } else { Err(Error::TooDeep(self.depth)) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Entries,
+    Bare,
+    Plain,
+}
+
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct MaskSpec {
+    pub keep: Option<String>,
+    pub pattern: Option<String>,
+    pub tokens: Vec<(String, u8)>,
+    pub numbers: bool,
+    pub case: bool,
+    pub words: Vec<String>,
+    pub punctuation: bool,
+    pub whitespace: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Missing {
+    #[default]
+    Pass,
+    Null,
+    Distinct,
+}
+
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct KeySpec {
+    pub fields: Vec<Path>,
+    pub ignore: Vec<Path>,
+    pub missing: Missing,
+    pub origin: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct TableSpec {
+    pub limit: u64,
+    pub distance: u64,
+    pub window_ns: u64,
+    pub timeout_ns: u64,
+    pub interval_ns: u64,
+    pub retain_ns: u64,
+    pub record_clock: bool,
+    pub max_count: usize,
+    pub summary: bool,
+    pub count_path: Option<Path>,
+    pub first_path: Option<Path>,
+    pub last_path: Option<Path>,
+}
