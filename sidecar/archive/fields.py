@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sidecar.errors import ConfigError
 
-_STEP = re.compile(r"""\[(?P<quote>["'])(?P<quoted>.*?)(?P=quote)\]|(?:^|\.)(?P<bare>[^.,\[\]"']+)""")
+_STEP = re.compile(r"""\$?\["([^"]*)"\]|\$?\['([^']*)'\]|\."([^"]*)"|(?:^\$?|\.) *([^.,\[\]"']*[^.,\[\]"' ]) *""")
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Field:
 
 
 def parse_fields(text: str) -> tuple[Field, ...]:
-    """Read a comma-separated list of paths such as `a.b` or `a["x.y"]`."""
+    """Read a comma-separated list of paths such as `a.b`, `a["x.y"]`, `$a['b']` or `.a."x.y"`."""
     rest, at = text.strip(), 0
     steps: list[str] = []
     while step := _STEP.match(rest, at):
-        steps.append(step["quoted"] if step["quote"] else step["bare"].strip())
+        steps.append("".join(step.groups("")))
         at = step.end()
     if not steps or rest[at : at + 1] not in ("", ","):
         raise ConfigError(f"""cannot read "{text}" as a field; write it like a.b or a["x.y"]""")

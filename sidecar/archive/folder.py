@@ -15,15 +15,15 @@ from sidecar.archive.find import Folder
 from sidecar.archive.layout import layout_of, require_eligible
 from sidecar.archive.lock import locked, require_unlocked
 from sidecar.archive.options import Options
-from sidecar.archive.outcome import Outcome, Status
+from sidecar.archive.outcome import Outcome, Progress, Status
 from sidecar.archive.siblings import STAGING, sibling, visible
 from sidecar.archive.times import NS_PER_SECOND
 from sidecar.archive.verify import verify
 
-OnProgress = Callable[[float], None]  # called with the share of the folder that is done
+OnProgress = Callable[[Progress], None]
 
 
-def process(folder: Folder, options: Options, on_progress: OnProgress = lambda _: None) -> Outcome:
+def process(folder: Folder, options: Options, on_progress: OnProgress) -> Outcome:
     """Deduplicate one folder. A fault of its files or of the disk is an outcome, not an exception."""
     if folder.error:
         return Outcome(folder.name, Status.FAILED, folder.error)
@@ -63,19 +63,22 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
     source = visible(folder.path)
     before = swap.listing(source)
     layout = layout_of(folder, source, before, options.logs)
-    originals = [rewrite.survey(layout.format, source / name) for name in layout.files]
+    originals = []
+    for name in layout.files:
+        on_progress(Progress(folder.name, 0, name))
+        originals.append(rewrite.survey(layout.format, source / name))
     rows_to_read, rows_read = 2 * sum(original.rows for original in originals), 0
     if not rows_to_read:
         raise LeftAlone("it has only empty files")
     if options.logs:
         _require_old(originals, options.recent_from)
 
-    def on_rows_read(rows: int) -> None:
+    def on_read(name: str, rows: int) -> None:
         nonlocal rows_read
         rows_read += rows
-        on_progress(rows_read / rows_to_read)
+        on_progress(Progress(folder.name, min(rows_read / rows_to_read, 1), name))
 
-    job = rewrite.Job(layout.format, originals, options.window_ns, on_rows_read)
+    job = rewrite.Job(layout.format, originals, options.window_ns, on_read)
     if counts := rewrite.count_if_clean(job):
         return Outcome(folder.name, Status.CLEAN, "no duplicates, and one file for each window and group", counts)
     with _staging(folder.path, options.dry_run) as staging:

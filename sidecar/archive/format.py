@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from sidecar.archive.outcome import Counts
@@ -77,7 +76,3 @@ class Format(ABC):
     def keyless(self, rows: Rows) -> Mask:
         """Which rows are kept however often they occur."""
         return np.zeros(len(rows), dtype=np.bool_)
-
-    def read_whole(self, path: Path) -> Rows | None:
-        batches = list(self.read(path))
-        return pa.concat_tables(batches).combine_chunks() if batches else None

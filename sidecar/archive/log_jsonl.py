@@ -2,20 +2,24 @@
 
 import decimal
 import gzip
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sidecar.archive.faults import FolderError
-from sidecar.archive.format import Piece, Rows
+from sidecar.archive.format import Ints, Piece, Rows
 from sidecar.archive.options import LogOptions
 from sidecar.archive.records import Records, record_rows
+from sidecar.archive.time_columns import read_column
 from sidecar.archive.times import BadTime
+from sidecar.archive.value_bytes import joined, value_bytes
 
 _BATCH_CHARS = 4 << 20
 _WRITE_LINES = 4096
@@ -32,11 +36,14 @@ _decode = msgspec.json.Decoder(dict, float_hook=_exact_number).decode
 _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
-class _Line(NamedTuple):
-    time_ns: int
-    key: bytes
-    keyless: bool
-    text: str
+@dataclass
+class _Batch:
+    """Lines, and what was taken from them. Decoded records are not kept: so many would busy the garbage collector."""
+
+    numbers: list[int] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    times: list[object] = field(default_factory=list)
+    keys: list[bytes | None] = field(default_factory=list)
 
 
 def is_gzip(name: str) -> bool:
@@ -52,19 +59,15 @@ class JsonLines(Records):
         return 0
 
     def survey(self, path: Path) -> list[Piece]:
-        batches = (np.array([line.time_ns for line in lines], dtype=np.int64) for lines in self._batches(path))
-        piece = Piece.spanning(None, batches)
+        piece = Piece.spanning(None, map(self._times, self._batches(path, key_of=lambda _: None)))
         return [piece] if piece else []
 
     def read(self, path: Path, row_groups: range | None = None) -> Iterator[Rows]:
-        for lines in filter(None, self._batches(path)):
-            times, keys, keyless, texts = zip(*lines, strict=True)
-            yield record_rows(
-                np.array(times, dtype=np.int64),
-                pa.array(keys, pa.large_binary()),
-                pa.array(keyless, pa.bool_()),
-                pa.array(texts, pa.large_binary()),
-            )
+        for batch in self._batches(path, self._key_of if self.options.fields else _canonical):
+            times = self._times(batch)
+            keys, texts = pa.array(batch.keys, pa.large_binary()), pa.array(batch.texts, pa.large_binary())
+            full_keys = joined(value_bytes(pa.array(times)), value_bytes(keys.is_null()), pc.coalesce(keys, texts))
+            yield record_rows(times, full_keys, keys.is_null(), texts)
 
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None:
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if self._compress else nullcontext(file) as out:
@@ -74,29 +77,44 @@ class JsonLines(Records):
     def content(self, rows: Rows) -> Any:
         return rows["record"]
 
-    def _batches(self, path: Path) -> Iterator[list[_Line]]:
-        opener = gzip.open if is_gzip(path.name) else open
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            lines_read = 0
-            while texts := file.readlines(_BATCH_CHARS):
-                numbered = enumerate(texts, lines_read + 1)
-                yield [self._parse(number, text.removesuffix("\n")) for number, text in numbered if not text.isspace()]
-                lines_read += len(texts)
+    def _key_of(self, record: object) -> bytes | None:
+        values = [wanted.of(record) for wanted in self.options.fields]
+        return None if None in values else _canonical(values)
 
-    def _parse(self, number: int, text: str) -> _Line:
-        options = self.options
-        try:
-            record = _decode(text)
-            time_ns = options.time_reader.read(options.time_field.of(record))
-            if not options.fields:
-                return _Line(time_ns, _canonical(record), False, text)
-            values = [field.of(record) for field in options.fields]
-            if None in values:
-                return _Line(time_ns, text.encode(), True, text)
-            return _Line(time_ns, _canonical((time_ns, values)), False, text)
-        except BadTime as error:
-            raise FolderError(f'line {number}: the time field "{options.time_field}" {error}') from None
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise FolderError(f"line {number} is not one JSON object: {error}") from None
-        except ArithmeticError:
-            raise FolderError(f"line {number} has a number that is out of range") from None
+    def _batches(self, path: Path, key_of: Callable[[object], bytes | None]) -> Iterator[_Batch]:
+        opener, time_of = gzip.open if is_gzip(path.name) else open, self.options.time_field.of
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            number = 0
+            while texts := file.readlines(_BATCH_CHARS):
+                batch = _Batch()
+                for text in texts:
+                    number += 1
+                    if text.isspace():
+                        continue
+                    try:
+                        record = _decode(text)
+                        batch.keys.append(key_of(record))
+                    except (msgspec.DecodeError, RecursionError) as error:
+                        raise FolderError(f"line {number} is not one JSON object: {error}") from None
+                    except ArithmeticError:
+                        raise FolderError(f"line {number} has a number that is out of range") from None
+                    batch.numbers.append(number)
+                    batch.texts.append(text.removesuffix("\n"))
+                    batch.times.append(time_of(record))
+                if batch.texts:
+                    yield batch
+
+    def _times(self, batch: _Batch) -> Ints:
+        reader = self.options.time_reader
+        if set(map(type, batch.times)) in ({str}, {int}):
+            with suppress(OverflowError):
+                if (times := read_column(reader, pa.array(batch.times))) is not None:
+                    return times
+        times = np.empty(len(batch.times), dtype=np.int64)
+        for position, value in enumerate(batch.times):
+            try:
+                times[position] = reader.read(value)
+            except BadTime as error:
+                line = batch.numbers[position]
+                raise FolderError(f'line {line}: the time field "{self.options.time_field}" {error}') from None
+        return times

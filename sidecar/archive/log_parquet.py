@@ -17,6 +17,7 @@ from sidecar.archive.fields import Field
 from sidecar.archive.format import Ints, Piece, Rows
 from sidecar.archive.options import LogOptions
 from sidecar.archive.records import Records, record_rows
+from sidecar.archive.time_columns import read_column
 from sidecar.archive.times import OUT_OF_RANGE, BadTime
 from sidecar.archive.value_bytes import joined, value_bytes
 
@@ -90,28 +91,15 @@ class ParquetLogs(Records):
         return value_bytes(rows["record"])
 
     def _times(self, batch: Any) -> Ints:
+        column, reader = _column(batch, self.options.time_field), self.options.time_reader
         try:
-            return self._read_times(_column(batch, self.options.time_field))
+            if column.null_count:
+                raise BadTime("is null in some rows")
+            if (times := read_column(reader, column)) is not None:
+                return times
+            return np.array([reader.read(value) for value in column.to_pylist()], dtype=np.int64)
         except BadTime as error:
             raise FolderError(f'the time field "{self.options.time_field}" {error}') from None
-
-    def _read_times(self, column: Any) -> Ints:
-        reader, times = self.options.time_reader, None
-        if column.null_count:
-            raise BadTime("is null in some rows")
-        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            try:
-                times = column.cast(pa.timestamp("ns", getattr(column.type, "tz", None))).view(pa.int64()).to_numpy()
-            except pa.ArrowInvalid:
-                raise BadTime(OUT_OF_RANGE) from None
-        elif pa.types.is_integer(column.type) and len(column):
-            low, high = (end.as_py() for end in pc.min_max(column).values())
-            if reader.unit_ns(low) == reader.unit_ns(high):
-                reader.read(low), reader.read(high)  # If the ends are in range, all are.
-                times = column.to_numpy().astype(np.int64) * reader.unit_ns(low)
-        if times is None:
-            times = [reader.read(value) for value in column.to_pylist()]
-        return np.asarray(times, dtype=np.int64)
 
     def _require_int96_in_range(self, path: Path) -> None:
         """pyarrow wraps a far INT96 date around without a word, and would then write the wrong date back."""

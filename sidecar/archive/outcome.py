@@ -38,3 +38,10 @@ class Outcome:
     reason: str | None = None
     counts: Counts = field(default_factory=Counts)
     interrupted_before: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    folder: str
+    share: float  # of the folder's work that is done
+    file: str  # the original being read

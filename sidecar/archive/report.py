@@ -5,11 +5,12 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Display
 from rich.table import Column, Table
 from rich.text import Text
 
-from sidecar.archive.outcome import Counts, Outcome, Status
+from sidecar.archive.outcome import Counts, Outcome, Progress, Status
 from sidecar.text import human_size, printable
 
 
@@ -19,13 +20,13 @@ class ProgressBar:
     def __init__(self, folders: int) -> None:
         console = Console(stderr=True)
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-        self.display = Progress(*columns, console=console, transient=True, disable=not console.file.isatty())
+        self.display = Display(*columns, console=console, transient=True, disable=not console.file.isatty())
         self._task = self.display.add_task(f"0/{folders} folders", total=folders)
         self._folders, self._finished = folders, 0
         self._shares: dict[str, float] = {}
 
-    def advance(self, folder: str, share: float) -> None:
-        self._shares[folder] = share
+    def advance(self, progress: Progress) -> None:
+        self._shares[progress.folder] = progress.share
         self._update()
 
     def finish(self, folder: str) -> None:

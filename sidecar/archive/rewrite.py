@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
 from sidecar.archive.buckets import buckets_in, split
 from sidecar.archive.faults import FolderError, blame
 from sidecar.archive.format import Format, Piece, Rows
@@ -38,12 +40,13 @@ class Job:
     format: Format
     originals: list[Original]
     window_ns: int
-    on_rows_read: Callable[[int], None]
+    on_read: Callable[[str, int], None]  # a file, and the rows just read from it: none when it is opened
 
     def read(self, original: Original, row_groups: range | None = None) -> Iterator[Rows]:
+        self.on_read(original.path.name, 0)
         with blame(original.path.name):
             for rows in filter(len, self.format.read(original.path, row_groups)):
-                self.on_rows_read(len(rows))
+                self.on_read(original.path.name, len(rows))
                 yield rows
 
     def counts_before(self) -> Counts:
@@ -68,10 +71,7 @@ def count_if_clean(job: Job) -> Counts | None:
             return None
     counts = job.counts_before()
     for window in files.values():
-        rows = {}
-        for group, original in window.items():
-            with blame(original.path.name):
-                rows[group] = job.format.read_whole(original.path)
+        rows = {group: pa.concat_tables(job.read(original)) for group, original in window.items()}
         counts += job.format.merge(rows)[1]
         if counts.duplicates or counts.identity_copies:
             return None
@@ -103,10 +103,10 @@ def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[
 def read_staged(kind: Format, file: Staged) -> Rows:
     if kind.group(file.path) != file.group:
         raise FolderError("its schema or footer reads back differently")
-    rows = kind.read_whole(file.path)
-    if rows is None or len(rows) != file.rows:
-        raise FolderError(f"{file.rows} rows were written, but {0 if rows is None else len(rows)} read back")
-    return rows
+    batches = list(kind.read(file.path))
+    if (rows := sum(map(len, batches))) != file.rows:
+        raise FolderError(f"{file.rows} rows were written, but {rows} read back")
+    return pa.concat_tables(batches).combine_chunks()
 
 
 def _sweep(job: Job, scratch: Path) -> Iterator[tuple[int, dict[int, Rows]]]:

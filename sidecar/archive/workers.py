@@ -1,7 +1,8 @@
 """Sharing folders out among processes.
 
-Each worker has a pipe of its own. So one that is killed, say for memory, fails only the folder in its hands, where a
-`concurrent.futures` pool would break as a whole, and a worker whose parent is killed stops at its next report.
+Even a single job runs in a worker, because some damaged files make pyarrow abort. Each worker has a pipe of its own.
+So one that dies fails only the folder in its hands, where a `concurrent.futures` pool would break as a whole, and a
+worker whose parent is killed stops at its next report.
 """
 
 import multiprocessing
@@ -9,23 +10,17 @@ import signal
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from functools import partial
 from multiprocessing.connection import Connection, wait
 
 from sidecar.archive.find import Folder
-from sidecar.archive.folder import process
 from sidecar.archive.options import Options
-from sidecar.archive.outcome import Outcome, Status
+from sidecar.archive.outcome import Outcome, Progress, Status
 
 
 def process_all(
-    folders: list[Folder], options: Options, jobs: int, on_progress: Callable[[str, float], None]
+    folders: list[Folder], options: Options, jobs: int, on_progress: Callable[[Progress], None]
 ) -> Generator[Outcome]:
     """The outcome of each folder, as it ends. Closing the generator stops the workers."""
-    if jobs == 1 or len(folders) == 1:
-        for folder in folders:
-            yield process(folder, options, partial(on_progress, folder.name))
-        return
     waiting = deque(folders)
     workers: list[_Worker] = []
     try:
@@ -35,8 +30,8 @@ def process_all(
             ready = wait([worker.pipe for worker in workers])
             for worker in [worker for worker in workers if worker.pipe in ready]:
                 report = worker.receive()
-                if not isinstance(report, Outcome):
-                    on_progress(worker.folder.name, report)
+                if isinstance(report, Progress):
+                    on_progress(report)
                     continue
                 yield report
                 if waiting and worker.process.is_alive():
@@ -53,7 +48,7 @@ def process_all(
 
 class _Worker:
     def __init__(self, options: Options, folder: Folder) -> None:
-        context = multiprocessing.get_context("spawn")  # Forking is not safe once pyarrow has threads.
+        context = multiprocessing.get_context("spawn")  # The progress bar has a thread, so forking is not safe.
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end, options))
         # Ctrl-C reaches every process of the terminal. The worker inherits this, and waits to be told by its parent.
@@ -66,18 +61,20 @@ class _Worker:
         self.assign(folder)
 
     def assign(self, folder: Folder) -> None:
-        self.folder = folder
+        self._folder, self._activity = folder, ""
         with suppress(ConnectionError):  # `receive` reports the death.
             self.pipe.send(folder)
 
-    def receive(self) -> Outcome | float:
+    def receive(self) -> Outcome | Progress:
         try:
-            report: Outcome | float = self.pipe.recv()
+            report: Outcome | Progress = self.pipe.recv()
         except (EOFError, ConnectionError):
             self.process.join()
             code = self.process.exitcode or 0
-            end = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-            return Outcome(self.folder.name, Status.FAILED, f"its worker {end}; the next run recovers the folder")
+            end = f"died of signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+            return Outcome(self._folder.name, Status.FAILED, f"its worker {end}{self._activity}")
+        if isinstance(report, Progress):
+            self._activity = f" after opening {report.file}"
         return report
 
     def close(self) -> None:
@@ -86,6 +83,8 @@ class _Worker:
 
 
 def _serve(pipe: Connection, options: Options) -> None:
+    from sidecar.archive.folder import process  # The parent need not pay for pyarrow.
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that staging is cleared away.
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:

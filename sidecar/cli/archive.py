@@ -44,7 +44,11 @@ def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Sh
     metavar="PATH,...",
     help="Logs: the fields that, with the time, identify a record. By default, all of them.",
 )
-@click.option("--time-unit", type=click.Choice(list(UNIT_NS)), help="Logs: the unit of numeric times, if not plain.")
+@click.option(
+    "--time-unit",
+    type=click.Choice(list(UNIT_NS)),
+    help="Logs: the unit of numeric times. By default their size tells.",
+)
 @click.option("--time-format", metavar="PATTERN", help="Logs: a strptime pattern, for times that are not ISO 8601.")
 @click.option(
     "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Folders to work on at once, 1 by default."
@@ -72,10 +76,14 @@ def command(
 ) -> None:
     """Remove duplicate rows from the archive in ROOT, one folder at a time.
 
-    Without --glob, ROOT holds samples as asset<NNN>/<YYYY-MM-DD>/ch<NN>/part-<NNNN>.parquet. A folder is replaced
-    only once every one of its rows has been found in the new files. Today and yesterday (UTC) are left alone.
+    A folder is replaced only once every one of its rows has been found in the new files. Today and yesterday (UTC)
+    are left alone. The exit status is 1 if any folder failed.
 
-    The exit status is 1 if any folder failed.
+    \b
+    Samples, in ROOT/asset<NNN>/<YYYY-MM-DD>/ch<NN>/part-<NNNN>.parquet:
+      sidecar archive ROOT --dry-run
+    Logs, in Parquet or JSON Lines:
+      sidecar archive ROOT --glob '**/*.jsonl.gz' --time-field time --fields id
     """
     root = Path(os.path.realpath(root))
     logs = None

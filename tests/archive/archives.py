@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from click.testing import CliRunner
 
+from sidecar.archive.folder import process
 from sidecar.cli import main
 
 REPOSITORY = Path(__file__).parents[2]
@@ -93,6 +94,11 @@ def fingerprint(root):
         path: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()) if path.is_file() else None
         for path in root.rglob("*")
     }
+
+
+def process_all_here(folders, options, _jobs, on_progress):
+    """Stands in for the workers, so that a test can reach into a rewrite."""
+    return (process(folder, options, on_progress) for folder in folders)
 
 
 def invoke(root, *flags):

@@ -13,9 +13,10 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import sidecar.archive.report
-import sidecar.archive.workers  # noqa: F401 (imported once, and not by every fork)
+import sidecar.archive.report  # noqa: F401 (imported once, and not by every fork)
+from sidecar.archive import workers
 from sidecar.cli.archive import command
+from tests.archive.archives import process_all_here
 
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.chown", "fcntl.flock"}
 
@@ -48,6 +49,7 @@ def run_until(fatal_step, root, flags):
 
 def main(template, out, *flags):
     sys.dont_write_bytecode = True
+    workers.process_all = process_all_here
     for fatal_step in itertools.count():
         root = Path(shutil.copytree(template, Path(out, str(fatal_step))))
         if (child := os.fork()) == 0:

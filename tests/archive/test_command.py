@@ -45,6 +45,7 @@ from tests.archive.archives import (
         (["--glob", "/*", "--time-field", "ts"], "stay inside"),
         (["--glob", "*.csv", "--time-field", "ts"], "matches *.csv"),
         ([*LOGS, "--fields", "a..b"], 'cannot read "a..b" as a field'),
+        ([*LOGS, "--fields", "a[0]"], 'cannot read "a[0]" as a field'),
         ([*LOGS, "--fields", ""], 'cannot read "" as a field'),
     ],
 )
@@ -134,7 +135,7 @@ def test_shards_take_each_folder_exactly_once(tmp_path, channel):
     assert all(share.keys() <= run(tmp_path, "--shard", f"{index}/3").keys() for index, share in enumerate(shares))
 
 
-def test_jobs_give_the_same_report_as_one(tmp_path, channel):
+def test_jobs_give_the_same_report_as_one(tmp_path, channel, real_workers):
     for number in range(5):
         rows = write_replayed(channel.with_name(f"ch{number:02}"))
     (channel / "part-9.parquet").touch()
@@ -144,7 +145,7 @@ def test_jobs_give_the_same_report_as_one(tmp_path, channel):
 
 
 def write_slow(folder):
-    """With windows of a second, a rewrite that is still under way when its first progress report arrives."""
+    """With windows of a second, a rewrite that is still under way long after its first progress report."""
     return write_samples(folder, 1, [(second * SECOND, 0) for second in range(5000)])
 
 
@@ -159,12 +160,12 @@ def test_a_killed_worker_fails_only_its_folder(tmp_path, channel):
         write_replayed(channel.with_name(name))
     options, killed = Options(tmp_path, rotate_secs=1), []
 
-    def kill_once(name, _share):
-        if name == CHANNEL and not killed:
+    def kill_once(progress):
+        if progress.folder == CHANNEL and not killed:
             killed.append(worker_in(channel).kill())
 
     outcomes = {outcome.folder: outcome for outcome in process_all(find_folders(options), options, 2, kill_once)}
-    assert outcomes.pop(CHANNEL).reason.startswith("its worker was killed by signal 9")
+    assert outcomes.pop(CHANNEL).reason == "its worker died of signal 9 (Killed) after opening part-0001.parquet"
     assert [outcome.status for outcome in outcomes.values()] == ["rewritten"] * 2
 
 
@@ -173,9 +174,10 @@ def test_stopping_a_run_stops_its_workers_and_clears_their_staging(tmp_path, cha
         write_slow(channel.with_name(name))
     options, before, workers = Options(tmp_path, rotate_secs=1), fingerprint(tmp_path), []
 
-    def stop(name, _share):
-        workers.append(worker_in(tmp_path / name))
-        raise KeyboardInterrupt
+    def stop(progress):
+        if (tmp_path / f"{progress.folder}.dedupe-tmp").exists():
+            workers.append(worker_in(tmp_path / progress.folder))
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), closing(process_all(find_folders(options), options, 2, stop)) as outcomes:
         next(outcomes)

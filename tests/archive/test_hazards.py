@@ -1,6 +1,7 @@
 """Bad files, bad disks, and others at work in the same tree."""
 
 import errno
+import json
 import os
 import random
 import resource
@@ -146,6 +147,24 @@ def test_no_damaged_byte_ends_the_run(tmp_path, channel, as_logs):
     reasons = [report["reason"] for report in reports.values() if report["status"] == "failed"]
     assert len(reports) == 151 and len(reasons) > 20
     assert [reason for reason in reasons if "part-0001.parquet: " not in reason] == []
+
+
+def test_a_footer_that_aborts_pyarrow_fails_only_its_folder(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        pq.write_table(pa.table({"ts": [1700000000] * 2}), tmp_path / name / "x.parquet", compression="snappy")
+    path = tmp_path / "a/x.parquet"
+    path.write_bytes(path.read_bytes().replace(b"\x02ts\x15\x02", b"\x02ts\x15\x40"))  # the column's codec
+    before = fingerprint(path.parent)
+    command = start("-m", "sidecar", "archive", tmp_path, *LOGS, "--json", preexec_fn=no_core_dump)
+    bad, good = json.loads(command.communicate()[0])["folders"]
+    assert (command.returncode, bad["status"], good["status"]) == (1, "failed", "rewritten")
+    assert "x.parquet" in bad["reason"]
+    assert fingerprint(path.parent) == before
+
+
+def no_core_dump():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def test_a_write_that_the_system_refuses_fails_only_its_folder(tmp_path, channel):

@@ -61,7 +61,7 @@ def test_a_record_without_a_key_field_is_always_kept(tmp_path):
     assert run_one(tmp_path, *LOGS, "--fields", "id", expect="clean")["keyless"] == 4
 
 
-@pytest.mark.parametrize("flags", [("--fields", 'k.a, k["x,y.z"]'), ("--key", "k.a", "--key", "k['x,y.z']")])
+@pytest.mark.parametrize("flags", [("--fields", 'k.a, k["x,y.z"]'), ("--key", "$k['a']", "--key", '.k."x,y.z"')])
 def test_fields_may_be_nested_and_quoted(tmp_path, flags):
     pairs = [(1, 1), (1, 2), (2, 1), (1, 1)]
     lines = [json.dumps({"ts": T, "k": {"a": a, "x,y.z": b}, "n": n}) for n, (a, b) in enumerate(pairs)]

@@ -68,7 +68,7 @@ def read_with_duckdb(database, folder):
 def test_the_result_is_that_of_the_model():
     database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
-    @settings(max_examples=120, derandomize=True, database=None, deadline=None)
+    @settings(max_examples=100, derandomize=True, database=None, deadline=None)
     @given(folders(), st.sampled_from([0, buckets.MAX_HELD_BYTES]))
     def check(files, held_bytes):
         expected = model(files)

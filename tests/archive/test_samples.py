@@ -155,6 +155,7 @@ def test_today_and_yesterday_are_left_alone(tmp_path):
 def test_a_window_is_written_before_later_files_are_read(tmp_path, channel, monkeypatch):
     for number in range(4):
         write_samples(channel, 9 - number, [(number * WINDOW, 0)] * 2)
+    write_samples(channel, 1, [])  # With an empty file, it takes no reading to tell that the folder is not clean.
     events = []
     after(monkeypatch, rewrite.Job, "read", lambda *_: events.append("read"))
     after(monkeypatch, Samples, "write", lambda *_: events.append("write"))
