@@ -46,6 +46,7 @@ struct Store {
     input: Bytes,
     arena: Vec<u8>,
     origins: Vec<Arc<Origin>>,
+    key_offsets: Vec<u16>,
 }
 
 impl Store {
@@ -64,6 +65,8 @@ pub struct Row {
     source: Span,
     pub time_ns: Option<i64>,
     pub position: i64,
+    /// The start and the end of its stretch of the store's.
+    key_offsets: (u32, u32),
     origin: u32,
     store: u32,
     pub flags: u8,
@@ -81,6 +84,8 @@ pub struct Builder {
     inherited: Arc<[Arc<Store>]>,
     store: Store,
     rows: Vec<Row>,
+    /// How many of the store's key offsets belong to rows.
+    claimed: u32,
 }
 
 impl Builder {
@@ -89,7 +94,7 @@ impl Builder {
     }
 
     pub fn from_parent(parent: &Chunk) -> Self {
-        Self { inherited: parent.stores.clone(), store: Store::default(), rows: Vec::with_capacity(parent.len()) }
+        Self { inherited: parent.stores.clone(), rows: Vec::with_capacity(parent.len()), ..Self::default() }
     }
 
     pub fn count(&self) -> usize {
@@ -98,6 +103,13 @@ impl Builder {
 
     pub fn reserve(&mut self, arena_bytes: usize) {
         self.store.arena.reserve(arena_bytes);
+    }
+
+    /// An empty tail in which to note the key offsets of the next record.
+    #[inline]
+    pub fn key_offsets(&mut self) -> &mut Vec<u16> {
+        self.store.key_offsets.truncate(self.claimed as usize);
+        &mut self.store.key_offsets
     }
 
     /// Take over a row of the parent.
@@ -144,7 +156,9 @@ impl Builder {
             origins.push(origin.clone());
         }
         let (origin, store) = (origins.len() as u32 - 1, self.inherited.len() as u32);
-        self.rows.push(Row { body, source, time_ns, position, origin, store, flags });
+        let key_offsets = (self.claimed, u32::try_from(self.store.key_offsets.len()).unwrap_or(self.claimed));
+        self.claimed = key_offsets.1;
+        self.rows.push(Row { body, source, time_ns, position, key_offsets, origin, store, flags });
     }
 
     /// Add a copy of a record.
@@ -165,6 +179,7 @@ impl Builder {
     }
 }
 
+#[inline(always)]
 fn name(value: Option<Cow<[u8]>>) -> Cow<[u8]> {
     let found = match &value {
         Some(Cow::Borrowed(value)) => walk::text(value).map(Cow::Borrowed),
@@ -196,6 +211,10 @@ impl Chunk {
         let store = &*self.stores[row.store as usize];
         Record {
             body: store.get(row.body),
+            key_offsets: store
+                .key_offsets
+                .get(row.key_offsets.0 as usize..row.key_offsets.1 as usize)
+                .unwrap_or_default(),
             time_ns: row.time_ns,
             source: store.get(row.source),
             origin: &store.origins[row.origin as usize],
@@ -255,10 +274,12 @@ impl Chunk {
 
     /// The records by the string or integer at `path`, in the order first seen. Any other value has an empty name.
     pub fn split(&self, path: &[Step]) -> Vec<(Cow<'_, [u8]>, Self)> {
-        let (mut counts, mut numbers) = (Vec::new(), HashMap::default());
+        let (mut counts, mut numbers) = (Vec::new(), HashMap::<Cow<[u8]>, usize>::default());
         let number_of = |value| {
-            let number = *numbers.entry(name(value)).or_insert_with_key(|name| {
-                counts.push((name.clone(), 0));
+            let name = name(value);
+            let number = numbers.get(&name[..]).copied().unwrap_or_else(|| {
+                numbers.insert(name.clone(), counts.len());
+                counts.push((name, 0));
                 counts.len() - 1
             });
             counts[number].1 += 1;

@@ -44,9 +44,13 @@ fn is_map(data: &[u8], at: usize) -> Result<bool> {
     Ok(walk::head(data, at)?.kind == Kind::Map)
 }
 
+/// Where the record at `at` ends. It is to be the next that `out` takes.
 #[inline(always)]
-fn map_end(data: &[u8], at: usize, otherwise: fn(usize) -> Error, bounds: &Bounds) -> Result<usize> {
-    if is_map(data, at)? { walk::skip_within(data, at, bounds.depth) } else { Err(otherwise(at)) }
+fn record_end(data: &[u8], at: usize, bounds: &Bounds, out: &mut Builder) -> Result<usize> {
+    match walk::head(data, at)? {
+        map if map.kind == Kind::Map => walk::skip_noting_keys(data, at, map, bounds.depth, out.key_offsets()),
+        _ => Err(Error::RecordNotAMap(at)),
+    }
 }
 
 /// The entry's time, and where its record starts.
@@ -61,7 +65,10 @@ fn entry_head<'a>(data: &'a [u8], at: usize, bounds: &Bounds) -> Result<(Time<'a
         return time(data, entry.start);
     }
     let (time, metadata) = time(data, first.start)?;
-    Ok((time, map_end(data, metadata, Error::MetadataNotAMap, bounds)?))
+    if !is_map(data, metadata)? {
+        return Err(Error::MetadataNotAMap(metadata));
+    }
+    Ok((time, walk::skip_within(data, metadata, bounds.depth)?))
 }
 
 /// Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry.
@@ -82,7 +89,7 @@ pub fn read_entries(
         let entry = at;
         let (time, body) =
             if bare && is_map(data, at)? { (Time::default(), at) } else { entry_head(data, at, bounds)? };
-        at = map_end(data, body, Error::RecordNotAMap, bounds)?;
+        at = record_end(data, body, bounds, &mut out)?;
         if time.marker == GROUP_START {
             let (context, group) = (input.slice(body..at), input.slice(entry..body));
             origin = Arc::new(Origin { context, group, ..Origin::clone(&ungrouped) });
@@ -104,7 +111,7 @@ pub fn read_messages(data: &[u8], mut start: usize, bounds: &Bounds) -> (Chunk, 
             break;
         }
         let Ok((time, body)) = time(data, tag.next()) else { break };
-        let Ok(end) = map_end(data, body, Error::RecordNotAMap, bounds) else { break };
+        let Ok(end) = record_end(data, body, bounds, &mut out) else { break };
         if end - start > bounds.size_bytes {
             break;
         }

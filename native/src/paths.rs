@@ -43,7 +43,22 @@ fn child<'a>(value: &'a [u8], step: &Step) -> Option<&'a [u8]> {
     }
 }
 
-#[inline]
+/// As `child`, of a record's body.
+#[inline(always)]
+fn top_child<'a>(record: &Record<'a>, step: &Step) -> Option<&'a [u8]> {
+    let (Step::Key(wanted), [_, ..]) = (step, record.key_offsets) else { return child(record.body, step) };
+    let mut end = record.body.len();
+    for offset in record.key_offsets.iter().rev().map(|&offset| usize::from(offset)) {
+        let (key, start) = key_at(record.body, offset)?;
+        if key == Some(wanted) {
+            return record.body.get(start..end);
+        }
+        end = offset;
+    }
+    None
+}
+
+#[inline(always)]
 pub fn read<'a>(record: &Record<'a>, path: &[Step]) -> Option<Cow<'a, [u8]>> {
     let tag = &record.origin.tag[..];
     let text = |text| Cow::Owned(walk::packed(walk::put_text, text));
@@ -53,7 +68,7 @@ pub fn read<'a>(record: &Record<'a>, path: &[Step]) -> Option<Cow<'a, [u8]>> {
         _ if record.body.is_empty() => None,
         [] => Some(record.body.into()),
         [first, rest @ ..] => {
-            let top = child(record.body, first).or_else(|| child(&record.origin.context, first))?;
+            let top = top_child(record, first).or_else(|| child(&record.origin.context, first))?;
             rest.iter().try_fold(top, child).map(Cow::Borrowed)
         }
     }
@@ -122,9 +137,9 @@ impl Editor {
         let first = path.first().filter(|_| !record.body.is_empty() && path.len() <= MAX_RECURSION)?;
         let Origin { tag, context, group, subgroup } = &**record.origin;
         self.spliced.clear();
-        if child(context, first).is_none() || child(record.body, first).is_some() {
+        if child(context, first).is_none() || top_child(&record, first).is_some() {
             splice(record.body, path, new, &mut self.spliced)?;
-            return Some(Record { body: &self.spliced, flags: record.flags | EDITED, ..record });
+            return Some(Record { body: &self.spliced, key_offsets: &[], flags: record.flags | EDITED, ..record });
         }
         splice(context, path, new, &mut self.spliced)?;
         if self.origin.parts() != [tag, &self.spliced[..], group, subgroup] {

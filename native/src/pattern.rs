@@ -6,6 +6,7 @@
 use regex_automata::Input;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
+use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind};
 
 /// Each search is linear, and this many of them keep the sum linear.
 const MAX_MATCHES: usize = 256;
@@ -22,10 +23,11 @@ pub enum Piece<'a> {
 impl Pattern {
     pub fn new(pattern: &str) -> Result<Self, String> {
         let unsupported = || format!("the native kernel cannot run this pattern: {pattern}");
+        let translated = Source(pattern).translate().ok_or_else(unsupported)?;
+        let tree = syntax::parse_with(&translated, &syntax::Config::new().utf8(false)).map_err(|_| unsupported())?;
         Regex::builder()
             .configure(Regex::config().utf8_empty(false).nfa_size_limit(Some(64 << 20)))
-            .syntax(syntax::Config::new().utf8(false))
-            .build(&Source(pattern).translate().ok_or_else(unsupported)?)
+            .build_from_hir(&loosened(&tree))
             .map(Self)
             .map_err(|_| unsupported())
     }
@@ -48,6 +50,35 @@ impl Pattern {
             }
         }
         take(Piece::Unsearched(&text[done..]));
+    }
+}
+
+/// RE2 is lax about UTF-8. A class that spans the surrogates matches them, and one that has every character past ASCII,
+/// as `.` does, also matches sequences that are too long or too high.
+fn loosened(tree: &Hir) -> Hir {
+    const TAIL: (u8, u8) = (0x80, 0xbf);
+    let sequence = |bytes: &[(u8, u8)]| {
+        let one = |&(low, high)| Hir::class(Class::Bytes(ClassBytes::new([ClassBytesRange::new(low, high)])));
+        Hir::concat(bytes.iter().map(one).collect())
+    };
+    if let HirKind::Class(Class::Unicode(class)) = tree.kind() {
+        let has = |low, high| class.iter().any(|range| range.start() <= low && high <= range.end());
+        let mut choices = vec![tree.clone()];
+        if has('\u{d7ff}', '\u{e000}') {
+            choices.push(sequence(&[(0xed, 0xed), (0xa0, 0xbf), TAIL]));
+        }
+        if has('\u{80}', char::MAX) {
+            choices.push(sequence(&[(0xe0, 0xe0), (0x80, 0x9f), TAIL]));
+            choices.push(sequence(&[(0xf0, 0xf0), (0x80, 0x8f), TAIL, TAIL]));
+            choices.push(sequence(&[(0xf4, 0xf4), (0x90, 0xbf), TAIL, TAIL]));
+        }
+        return Hir::alternation(choices);
+    }
+    match tree.kind() {
+        HirKind::Concat(parts) => Hir::concat(parts.iter().map(loosened).collect()),
+        HirKind::Alternation(parts) => Hir::alternation(parts.iter().map(loosened).collect()),
+        HirKind::Repetition(repeated) => Hir::repetition(repeated.with(loosened(&repeated.sub))),
+        _ => tree.clone(),
     }
 }
 

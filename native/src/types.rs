@@ -54,6 +54,8 @@ impl Origin {
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub body: &'a [u8],
+    /// Where each of the body's keys starts, if a reader noted that on its way. It saves walking the body again.
+    pub key_offsets: &'a [u16],
     pub time_ns: Option<i64>,
     pub source: &'a [u8],
     pub origin: &'a Arc<Origin>,

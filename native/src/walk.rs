@@ -110,16 +110,30 @@ fn survey(data: &[u8], mut at: usize) -> Result<(usize, usize)> {
     let (mut pending, mut containers) = (1_u64, 0);
     while pending > 0 {
         pending -= 1;
-        if let Some(text) = short_text(data, at) {
-            at += 1 + text.len();
+        if let Some(end) = text_end(data, at) {
+            at = end;
             continue;
         }
-        let head = head(data, at)?;
+        let head = match data.get(at) {
+            Some(&first @ 0x80..=0x8f) => Head { kind: Kind::Map, length: (first & 0x0f).into(), start: at + 1 },
+            _ => head(data, at)?,
+        };
         at = head.next();
         pending = pending.saturating_add(head.children());
         containers += usize::from(head.is_container());
     }
     Ok((at, containers))
+}
+
+/// Where the string at `at` ends, if it is whole and in one of the two forms that most of a log is made of.
+#[inline(always)]
+fn text_end(data: &[u8], at: usize) -> Option<usize> {
+    let end = match *data.get(at)? {
+        first @ 0xa0..=0xbf => at + usize::from(first) - 0x9f,
+        0xd9 => at + 2 + usize::from(*data.get(at + 1)?),
+        _ => return None,
+    };
+    (end <= data.len()).then_some(end)
 }
 
 /// The string at `at`, if it is in the one-byte form.
@@ -132,7 +146,10 @@ pub fn short_text(data: &[u8], at: usize) -> Option<&[u8]> {
 /// Where the value at `at` ends.
 #[inline(always)]
 pub fn skip(data: &[u8], at: usize) -> Result<usize> {
-    Ok(survey(data, at)?.0)
+    match text_end(data, at) {
+        Some(end) => Ok(end),
+        None => Ok(survey(data, at)?.0),
+    }
 }
 
 /// As `skip`, refusing containers nested more than `depth` deep.
@@ -142,6 +159,31 @@ pub fn skip_within(data: &[u8], at: usize, depth: usize) -> Result<usize> {
         Ok((end, containers)) if containers <= depth => Ok(end),
         _ => skip_by_level(data, at, depth),
     }
+}
+
+/// As `skip_within`, for the map at `at`. If nothing about it is odd, where each key starts goes to `key_offsets`.
+#[inline(always)]
+pub fn skip_noting_keys(data: &[u8], at: usize, map: Head, depth: usize, key_offsets: &mut Vec<u16>) -> Result<usize> {
+    let noted = key_offsets.len();
+    let mut next = map.start;
+    'plain: {
+        for _ in 0..map.length {
+            let (Ok(offset), Some(value)) = (u16::try_from(next - at), text_end(data, next)) else { break 'plain };
+            key_offsets.push(offset);
+            next = match text_end(data, value) {
+                Some(end) => end,
+                None => match survey(data, value) {
+                    Ok((end, containers)) if containers < depth => end,
+                    _ => break 'plain,
+                },
+            };
+        }
+        if depth > 0 {
+            return Ok(next);
+        }
+    }
+    key_offsets.truncate(noted);
+    skip_within(data, at, depth)
 }
 
 #[cold]
@@ -319,6 +361,9 @@ pub struct Splitter {
 impl Splitter {
     /// How many bytes of `data` lead up to the end of the last top-level value that it completes; 0 if none.
     pub fn feed(&mut self, data: &[u8]) -> usize {
+        if self.broken {
+            return 0;
+        }
         let (mut at, mut pending) = (self.skipping, self.pending);
         if !self.cut.is_empty() {
             let carried = self.cut.len();
@@ -328,9 +373,9 @@ impl Splitter {
             self.cut.clear();
         }
         let mut complete = if pending == 0 && at <= data.len() { at } else { 0 };
-        while at < data.len() && !self.broken {
-            if let (2.., Some(text)) = (pending, short_text(data, at)) {
-                (at, pending) = (at + 1 + text.len(), pending - 1);
+        while at < data.len() {
+            if let (2.., Some(end)) = (pending, text_end(data, at)) {
+                (at, pending) = (end, pending - 1);
                 continue;
             }
             match header(data, at) {

@@ -133,7 +133,7 @@ pub fn chunk_from_python(records: &[Bound<PyAny>]) -> PyResult<Chunk> {
         if origin.parts() != [tag, context, group, subgroup] {
             origin = Arc::new(Origin::from_parts([tag, context, group, subgroup]));
         }
-        out.push(Record { body, time_ns, source, origin: &origin, position, flags });
+        out.push(Record { body, key_offsets: &[], time_ns, source, origin: &origin, position, flags });
     }
     Ok(out.finish())
 }

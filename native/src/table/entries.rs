@@ -4,7 +4,7 @@
 //! or goes, so it never pauses to rehash and leaves no tombstones.
 
 use std::hash::BuildHasher;
-use std::hint::black_box;
+use std::hint::select_unpredictable;
 
 use foldhash::fast::RandomState;
 
@@ -15,6 +15,8 @@ use crate::types::Digest;
 /// How many digests are worth warming at once.
 pub const BLOCK: usize = 64;
 
+/// An entry may straddle two cache lines. `warm` reads its first field and one of its last, and so fetches both.
+#[repr(C)]
 pub struct Entry {
     pub digest: Digest,
     /// On the rule's clock.
@@ -90,27 +92,23 @@ impl Entries {
         }
     }
 
-    /// Read what admitting these digests will need. Each round's reads are independent, so their cache misses overlap.
-    pub fn warm(&self, digests: &[Digest]) {
-        const FITS_THE_CACHE: u32 = 4096;
-        if self.slots.len() < FITS_THE_CACHE {
-            return;
-        }
-        let mut slots = [NONE; BLOCK];
-        for (slot, digest) in slots.iter_mut().zip(digests) {
-            *slot = self.first_in_bucket(digest);
-        }
-        let last = self.slots.len() - 1;
-        for _ in 0..3 {
-            for (slot, digest) in slots.iter_mut().zip(digests) {
-                let entry = &self.slots[last.min(*slot)];
-                *slot = std::hint::select_unpredictable(entry.digest == *digest, *slot, entry.next_in_bucket);
+    /// Fetch what admitting these digests will need, and return the slots that they are likely to be in.
+    ///
+    /// It goes in rounds whose reads do not depend on each other, so that their cache misses overlap.
+    pub fn warm(&self, digests: &[Digest; BLOCK]) -> [u32; BLOCK] {
+        const LINKS_FOLLOWED: usize = 3;
+        let buckets = digests.each_ref().map(|digest| self.bucket(digest));
+        let mut slots = self.buckets.gather(&buckets).map(|&slot| slot);
+        for _ in 0..LINKS_FOLLOWED {
+            let entries = self.slots.fetch(&slots, |entry| u32::from(entry.digest[0]) ^ entry.next_in_bucket);
+            for ((slot, entry), digest) in slots.iter_mut().zip(entries).zip(digests) {
+                *slot = select_unpredictable(entry.digest == *digest, *slot, entry.next_in_bucket);
             }
         }
-        for slot in &slots[..digests.len().min(BLOCK)] {
-            let Links { older, newer } = self.slots[last.min(*slot)].recency;
-            black_box(self.slots[last.min(older)].recency.newer ^ self.slots[last.min(newer)].recency.older);
-        }
+        let links = self.slots.gather(&slots).map(|entry| entry.recency);
+        self.slots.fetch(&links.map(|links| links.older), |entry| entry.recency.newer);
+        self.slots.fetch(&links.map(|links| links.newer), |entry| entry.recency.older);
+        slots
     }
 
     /// Add an entry, as the most recently seen. It takes the last slot.

@@ -81,6 +81,14 @@ impl Held {
         if origin.parts() != parts {
             *origin = Arc::new(Origin::from_parts(parts));
         }
-        Record { body: self.body(), time_ns: Some(header.time_ns), source, origin, position, flags: header.flags }
+        Record {
+            body: self.body(),
+            key_offsets: &[],
+            time_ns: Some(header.time_ns),
+            source,
+            origin,
+            position,
+            flags: header.flags,
+        }
     }
 }

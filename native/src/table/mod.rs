@@ -121,7 +121,7 @@ impl Table {
         // The size of the table when it last fitted, in entries and held records. Only more of those can overfill it.
         let mut fitted = None;
         for (rows, digests) in chunk.rows().chunks(BLOCK).zip(digests.chunks(BLOCK)) {
-            self.entries.warm(digests);
+            self.warm(digests);
             for (row, digest) in rows.iter().zip(digests) {
                 if *digest == NO_DIGEST {
                     out.chunk.keep(row);
@@ -244,6 +244,18 @@ impl Table {
                 (entry.opened, entry.copies) = (opened as i64, copies);
                 self.note_seen(slot, last_time as i64, self.position.wrapping_sub(gap), now_ns);
             }
+        }
+    }
+
+    /// Bring a block's entries into the cache, unless the table is small enough to be there already.
+    fn warm(&self, digests: &[Digest]) {
+        let (Ok(digests), 4096..) = (digests.try_into(), self.len()) else { return };
+        let slots = self.entries.warm(digests);
+        if self.keeps_last_times() {
+            self.last_times.fetch(&slots, |&time_ns| time_ns as u32);
+        }
+        if self.holds() {
+            self.holdings.fetch(&slots, |holding| holding.held.is_some().into());
         }
     }
 

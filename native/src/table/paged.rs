@@ -1,5 +1,6 @@
 //! A vector in pages, so that growing never copies much and shrinking gives memory back.
 
+use std::hint::black_box;
 use std::ops::{Index, IndexMut};
 
 const PAGE: usize = 256;
@@ -69,6 +70,20 @@ impl<T> Paged<T> {
         if let Some(last) = self.pop().filter(|_| index < self.len) {
             self[index] = last;
         }
+    }
+
+    /// The items at these indexes, or the last one for an index past the end. There must be one.
+    #[inline(always)]
+    pub fn gather<const N: usize>(&self, indexes: &[u32; N]) -> [&T; N] {
+        std::array::from_fn(|n| &self[indexes[n].min(self.len - 1)])
+    }
+
+    /// As `gather`, also bringing into the cache what `read` reads of each. The loop is bare, to keep many in flight.
+    #[inline(always)]
+    pub fn fetch<const N: usize>(&self, indexes: &[u32; N], read: impl Fn(&T) -> u32) -> [&T; N] {
+        let items = black_box(self.gather(indexes));
+        black_box(items.iter().fold(0, |sum, item| sum ^ read(item)));
+        items
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 """Lines of text, and lines of JSON."""
 
 import json
+import re
 from typing import Any, NoReturn
 
 import msgpack
@@ -10,10 +11,20 @@ from sidecar.kernel.python import walk
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.types import BIG_INTEGER, OPAQUE, Bounds, Origin, Record
 
+_ENDLESS_NUMBER = re.compile(r"-?\d{4301}")  # JSON lets a parser limit numbers, and the native kernel's stops here
+
 
 def _integer(digits: str) -> Any:
     value = int(digits) if len(digits) <= 20 else 2**64
-    return value if -(2**63) <= value < 2**64 else msgpack.ExtType(BIG_INTEGER, digits.encode())
+    return value if -(2**63) <= value < 2**64 else msgpack.ExtType(BIG_INTEGER, _bounded(digits).encode())
+
+
+def _real(digits: str) -> float:
+    return float(_bounded(digits))
+
+
+def _bounded(digits: str) -> str:
+    return _refuse(digits) if _ENDLESS_NUMBER.match(digits) else digits
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -38,7 +49,7 @@ def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique if len(unique) == len(members) else _Repeating(members)
 
 
-_DECODER = json.JSONDecoder(parse_int=_integer, parse_constant=_refuse, object_pairs_hook=_object)
+_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_real, parse_constant=_refuse, object_pairs_hook=_object)
 
 
 def _from_json(line: bytes, depth: int) -> bytes:

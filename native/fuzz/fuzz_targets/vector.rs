@@ -1,0 +1,11 @@
+#![no_main]
+
+use bytes::Bytes;
+use sidecar_kernel::protobufs::read_vector;
+use sidecar_kernel_fuzz::{BOUNDS, exercise};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    if let Ok(chunk) = read_vector(&Bytes::copy_from_slice(data), &BOUNDS) {
+        exercise(&chunk);
+    }
+});

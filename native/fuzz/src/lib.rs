@@ -1,0 +1,46 @@
+//! What the fuzz targets share.
+
+use sidecar_kernel::chunk::Chunk;
+use sidecar_kernel::keys::Keyer;
+use sidecar_kernel::table::Table;
+use sidecar_kernel::types::{Bounds, KeySpec, OPAQUE, Step, TableSpec};
+use sidecar_kernel::walk::{self, Kind};
+
+/// Low enough for a fuzzer to reach.
+pub const BOUNDS: Bounds = Bounds { size_bytes: 2048, records: 200, depth: 12, tag_bytes: 40 };
+
+fn check_bodies(chunk: &Chunk, depth: usize) {
+    for record in chunk.records().filter(|record| record.flags & OPAQUE == 0) {
+        assert_eq!(walk::head(record.body, 0).map(|head| head.kind), Ok(Kind::Map));
+        assert_eq!(walk::skip_within(record.body, 0, depth), Ok(record.body.len()));
+    }
+}
+
+/// Check that what a reader accepted is whole maps, and that edits and a table keep it so and lose nothing.
+pub fn exercise(chunk: &Chunk) {
+    check_bodies(chunk, BOUNDS.depth);
+    let path = [Step::Key(b"a".into()), Step::Key(b"b".into())];
+    assert_eq!(chunk.split(&path[..1]).iter().map(|(_, part)| part.len()).sum::<usize>(), chunk.len());
+
+    let (written, failed) = chunk.write(&path, &vec![Some([7]); chunk.len()]);
+    assert_eq!(written.among(&path, &[[7]]).iter().filter(|&&found| found == 0).count(), failed);
+    let removed = written.remove(&path);
+    assert!(!removed.present(&path).contains(&1));
+    check_bodies(&removed, BOUNDS.depth);
+
+    let (digests, _) = Keyer::new(KeySpec { ignore: vec![path.to_vec()], ..KeySpec::default() }, None).digest(chunk, 0);
+    let spec = TableSpec {
+        interval_ns: 1_000_000_000,
+        record_clock: true,
+        max_count: 5,
+        count_path: Some(path.to_vec()),
+        ..TableSpec::default()
+    };
+    let mut table = Table::new(spec);
+    let (out, verdicts) = table.admit(&chunk.timed(&path[..1]).0, &digests, 0, 4096, &Default::default());
+    let out = Chunk::merge(&[&out, &table.drain()]);
+    const DROPPED: u8 = 1;
+    assert_eq!(out.len(), verdicts.iter().filter(|&&verdict| verdict != DROPPED).count());
+    assert_eq!(table.size_bytes(), 0);
+    check_bodies(&out, BOUNDS.depth);
+}

@@ -1,0 +1,156 @@
+import itertools
+from random import Random
+
+import msgpack
+import pytest
+
+from sidecar.kernel import python
+from sidecar.kernel.types import DROPPED, HELD, KEPT, NO_DIGEST, OPENED, RELEASED, Origin, Record, TableSpec
+from tests.kernel.generate import SECOND, bodies_of, plain, randomly
+
+ROOMY = 1 << 40
+
+
+def digest(key):
+    return key.to_bytes(16)
+
+
+def admit(kernel, table, *copies, now=0, max_bytes=ROOMY, known=None):
+    """Each copy is a key and a time in seconds."""
+    records = [Record(msgpack.packb({"t": time}), time * SECOND) for _, time in copies]
+    digests = b"".join(digest(key) for key, _ in copies)
+    out, verdicts = table.admit(kernel.Chunk(records), digests, now * SECOND, max_bytes, known)
+    return bodies_of(out), list(verdicts)
+
+
+def test_a_repeat_passes_once_its_window_has_closed_and_carries_the_count(kernel):
+    table = kernel.Table(TableSpec(limit=2, window_ns=10 * SECOND, count_path=(b"n",)))
+    out, verdicts = admit(kernel, table, (1, 0), (1, 1), (1, 2), (0, 2), (1, 10), (1, 11))
+    assert verdicts == [OPENED, KEPT, DROPPED, KEPT, DROPPED, OPENED]
+    assert out == [{"t": 0, "n": 0}, {"t": 1, "n": 0}, {"t": 2}, {"t": 11, "n": 2}]
+
+
+def test_a_summary_leaves_on_time_with_no_further_input(kernel):
+    table = kernel.Table(TableSpec(window_ns=10 * SECOND, summary=True))
+    assert admit(kernel, table, (1, 0), (1, 1), (1, 2), now=100)[0] == [{"t": 0}]
+    assert (table.held, table.next_due(), len(table.expire(110 * SECOND, 9))) == (1, 110 * SECOND + 1, 0)
+    out = table.expire(110 * SECOND + 1, 9)
+    summary = {"count": 2, "first": "1970-01-01T00:00:01.000Z", "last": "1970-01-01T00:00:02.000Z"}
+    assert (bodies_of(out), out.flagged(RELEASED)) == ([{"t": 1, "dedup": summary}], b"\1")
+    assert (len(table), table.held, table.size_bytes, table.next_due()) == (0, 0, 0, None)
+
+
+def test_an_interval_holds_its_first_copy(kernel):
+    table = kernel.Table(TableSpec(interval_ns=10 * SECOND, count_path=(b"n",), last_path=(b"last",)))
+    assert admit(kernel, table, (1, 3), (1, 9), (1, 10)) == (
+        [{"t": 3, "n": 2, "last": "1970-01-01T00:00:09Z"}],
+        [HELD, DROPPED, HELD],
+    )
+
+
+def test_the_least_recently_seen_key_is_forgotten(kernel):
+    table = kernel.Table(TableSpec(max_count=2))
+    _, verdicts = admit(kernel, table, *((key, 0) for key in (1, 2, 1, 3, 1, 2)))
+    assert (verdicts, table.evictions) == ([OPENED, OPENED, DROPPED, OPENED, DROPPED, OPENED], 2)
+
+
+def test_a_copy_that_another_replica_delivered_covers_its_window(kernel):
+    table = kernel.Table(TableSpec(window_ns=10 * SECOND))
+    assert admit(kernel, table, (1, 5), (2, 11), known={digest(1): 0, digest(2): 0})[1] == [DROPPED, OPENED]
+
+
+@pytest.mark.parametrize("max_bytes", [-1, 0, 1000, 50_000])
+def test_a_full_table_stays_in_its_budget_and_counts_every_copy(kernel, max_bytes):
+    table = kernel.Table(TableSpec(window_ns=SECOND, summary=True))
+    out, _ = admit(kernel, table, *((1 + n // 3, 0) for n in range(3000)), max_bytes=max_bytes)
+    assert table.size_bytes <= max(max_bytes, 0) < table.size_bytes + 30_000
+    out += bodies_of(table.shrink(max_bytes // 2)) + bodies_of(table.drain())
+    assert sum(body["dedup"]["count"] if "dedup" in body else 1 for body in out) == 3000
+
+
+def some_spec(random):
+    def maybe(*values, otherwise=0):
+        return random.choice(values) if random.random() < 0.4 else otherwise
+
+    paths = {
+        name: maybe((b"n",), (b"x", b"y"), (b"t", b"y"), (b"r",), otherwise=None)
+        for name in ("count_path", "first_path", "last_path")
+    }
+    spans = {name: maybe(2 * SECOND, 7 * SECOND) for name in ("window_ns", "timeout_ns", "retain_ns")}
+    mode = random.choice([{}, {}, {"summary": True}, {"interval_ns": 5 * SECOND}])
+    return TableSpec(
+        random.choice([1, 1, 3]),
+        maybe(3, 400),
+        record_clock=random.random() < 0.7,
+        max_count=maybe(4, 300),
+        **paths,
+        **spans,
+        **mode,
+    )
+
+
+def some_copies(random, count, keys, now_ns):
+    origins = [Origin(b"a"), Origin(b"b", b"\x81\xa1r\x01", b"group", b"scope")]
+    records = []
+    for position in range(count):
+        body, time_ns = msgpack.packb({"t": random.getrandbits(16)}), now_ns + random.randint(-3 * SECOND, 3 * SECOND)
+        source = random.choice([b"\x92\0" + body, b"other"])
+        records.append(Record(body, random.choice([time_ns, time_ns, None]), source, random.choice(origins), position))
+    return records, b"".join(digest(random.randrange(keys)) for _ in range(count))
+
+
+def live(kernel, spec, random, keys):
+    """Yield all that a table does and says over a random life."""
+    table, now_ns = kernel.Table(spec), random.choice([-20, 0, 1_709_251_190]) * SECOND
+    for _ in range(12):
+        now_ns += random.randint(0, 3 * SECOND)
+        records, digests = some_copies(random, random.randrange(keys), keys, now_ns)
+        known = {digest(random.randrange(keys)): now_ns - random.randint(0, 4) * SECOND for _ in range(3)}
+        yield table.unknown(kernel.Chunk(records), digests, now_ns)
+        yield table.admit(kernel.Chunk(records), digests, now_ns, ROOMY, random.choice([None, known]))
+        match random.randrange(12):
+            case 0:
+                yield table.shrink(0), table.size_bytes
+            case 1:
+                yield table.drain()
+            case 2:
+                yield table.drain(), (saved := table.dump(random.randrange(keys)))
+                table = random.choice([table, kernel.Table(spec)])
+                table.load(saved * 2, now_ns)
+            case _:
+                yield table.expire(now_ns + SECOND, random.choice([1, keys]))
+        yield len(table), table.held, table.evictions, table.errors, table.next_due(), table.oldest(), table.top(3)
+    yield table.drain(), table.dump(keys), table.size_bytes
+
+
+@randomly(200)
+def test_kernels_keep_tables_alike(native, random):
+    spec, seed, keys = some_spec(random), random.random(), 700 if random.random() < 0.04 else 12
+    ours, theirs = (live(kernel, spec, Random(seed), keys) for kernel in (native, python))
+    for got, wanted in zip(ours, theirs, strict=True):
+        assert plain(got) == plain(wanted), spec
+
+
+def test_kernels_keep_a_large_table_alike(native):
+    spec, keys = TableSpec(max_count=6000), [1 + n * n % 20_011 for n in range(20_000)]
+    digests = b"".join(map(digest, keys)) + NO_DIGEST
+    ours, theirs = (
+        (table.admit(kernel.Chunk([Record(b"\x80")] * 20_001), digests, 0, ROOMY)[1], table.dump(9000))
+        for kernel, table in ((native, native.Table(spec)), (python, python.Table(spec)))
+    )
+    assert ours == theirs
+
+
+@randomly(60)
+def test_the_result_does_not_depend_on_where_chunks_are_cut(kernel, random):
+    spec, max_bytes = some_spec(random), random.choice([ROOMY, 2500])
+    records, digests = some_copies(random, 80, 12, 0)
+
+    def results(*cuts):
+        table, out, verdicts = kernel.Table(spec), [], b""
+        for start, stop in itertools.pairwise([0, *cuts, 80]):
+            chunk, more = table.admit(kernel.Chunk(records[start:stop]), digests[start * 16 : stop * 16], 0, max_bytes)
+            out, verdicts = out + chunk.records(), verdicts + more
+        return out, verdicts, table.drain().records()
+
+    assert results(*sorted(random.choices(range(80), k=6))) == results()
