@@ -23,11 +23,11 @@ def split(rows: Rows, window_ns: int) -> Iterator[tuple[int, Rows]]:
     """The rows of each window, in their old order. No part keeps the memory of another alive."""
     times = times_of(rows)
     first = int(times.min()) // window_ns
-    if first == int(times.max()) // window_ns:
+    if (span := int(times.max()) // window_ns - first) == 0:
         yield first, rows
         return
     windows = times // window_ns
-    order = np.argsort(windows, kind="stable")
+    order = np.argsort((windows - first).astype(np.min_scalar_type(span)), kind="stable")  # Small types sort by radix.
     for positions in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1):
         yield int(windows[positions[0]]), rows.take(positions)
 

@@ -44,4 +44,4 @@ class Outcome:
 class Progress:
     folder: str
     share: float  # of the folder's work that is done
-    file: str  # the original being read
+    file: str  # the one opened last

@@ -40,7 +40,7 @@ class Job:
     format: Format
     originals: list[Original]
     window_ns: int
-    on_read: Callable[[str, int], None]  # a file, and the rows just read from it: none when it is opened
+    on_read: Callable[[str, int], None]  # a file that is opened or read, and the original rows that this gave
 
     def read(self, original: Original, row_groups: range | None = None) -> Iterator[Rows]:
         self.on_read(original.path.name, 0)
@@ -91,6 +91,7 @@ def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[
             if not len(rows):
                 continue
             file = Staged(staging / name_of(len(staged) + 1), window, group, len(rows))
+            job.on_read(f"new file {file.path.name}", 0)
             with blame(f"new file {file.path.name}"):
                 _write(job.format, file, rows)
                 if not job.format.identical(read_staged(job.format, file), rows).all():

@@ -68,7 +68,7 @@ class Samples(Format):
     def locate(self, rows: Rows, kept: Rows) -> Ints:
         times, bits, kept_times, kept_bits = times_of(rows), _bits_of(rows), times_of(kept), _bits_of(kept)
         last = len(kept) - 1
-        at = np.minimum(np.searchsorted(kept_times, times), last)
+        at = np.minimum(_search(kept_times, times), last)
         # Where a timestamp has several values, bisect among them, for all such rows at once.
         tied = np.flatnonzero(kept_bits[at] != bits)
         low, high = at[tied], np.searchsorted(kept_times, times[tied], side="right")
@@ -108,6 +108,16 @@ def _bits_of(rows: Rows) -> Bits:
     return bits
 
 
+def _search(ordered: Ints, times: Ints) -> Ints:
+    """`np.searchsorted`, without the search if `times` is a stretch of `ordered`, and without cache misses if not."""
+    start = int(np.searchsorted(ordered, times[0]))
+    if np.array_equal(ordered[start : start + len(times)], times) and (times[1:] > times[:-1]).all():
+        return np.arange(start, start + len(times), dtype=np.int64)
+    order, positions = np.argsort(times), np.empty(len(times), dtype=np.int64)
+    positions[order] = np.searchsorted(ordered, times[order])
+    return positions
+
+
 def _starts(times: Ints, bits: Bits) -> Mask:
     """Which rows differ from the one before."""
     return np.concatenate(([True], (times[1:] != times[:-1]) | (bits[1:] != bits[:-1])))
@@ -115,8 +125,9 @@ def _starts(times: Ints, bits: Bits) -> Mask:
 
 def _distinct(times: Ints, bits: Bits) -> tuple[Ints, Bits]:
     """Each row once, ordered by time and then bits."""
-    # The stable sort merges runs that are already in order, as replays are. Only conflicts need the slow sort.
-    order = np.argsort(times, kind="stable")
+    # The stable sort is the faster on long runs that are already in order, as replays are. Only conflicts need more.
+    in_runs = np.count_nonzero(times[1:] < times[:-1]) <= len(times) // 100
+    order = np.argsort(times, kind="stable" if in_runs else "quicksort")
     times, bits = times[order], bits[order]
     starts = np.flatnonzero(_starts(times, bits))
     times, bits = times[starts], bits[starts]

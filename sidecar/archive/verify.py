@@ -80,6 +80,7 @@ class _Check:
 
     def _read(self, file: Staged) -> Rows:
         kind = self._job.format
+        self._job.on_read(f"new file {file.path.name}", 0)
         with blame(f"check failed: new file {file.path.name}"):
             kept = read_staged(kind, file)
             times = times_of(kept)

@@ -1,8 +1,8 @@
 """Sharing folders out among processes.
 
 Even a single job runs in a worker, because some damaged files make pyarrow abort. Each worker has a pipe of its own.
-So one that dies fails only the folder in its hands, where a `concurrent.futures` pool would break as a whole, and a
-worker whose parent is killed stops at its next report.
+So one that dies fails only the folder in its hands, where a `concurrent.futures` pool would break as a whole.
+Closing the pipe, as the parent's death does too, stops a worker: its next report fails, and it clears up and leaves.
 """
 
 import multiprocessing
@@ -41,7 +41,7 @@ def process_all(
                     worker.close()
     finally:
         for worker in workers:
-            worker.process.terminate()
+            worker.pipe.close()
         for worker in workers:
             worker.close()
 
@@ -51,12 +51,13 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # The progress bar has a thread, so forking is not safe.
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end, options))
-        # Ctrl-C reaches every process of the terminal. The worker inherits this, and waits to be told by its parent.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # These often go to a whole process group. The worker inherits deafness to them, and is stopped by its parent.
+        handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             self.process.start()
         finally:
-            signal.signal(signal.SIGINT, handler)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
         far_end.close()
         self.assign(folder)
 
@@ -85,8 +86,6 @@ class _Worker:
 def _serve(pipe: Connection, options: Options) -> None:
     from sidecar.archive.folder import process  # The parent need not pay for pyarrow.
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that staging is cleared away.
-    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+    with suppress(EOFError, ConnectionError):
         while True:
             pipe.send(process(pipe.recv(), options, pipe.send))
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)

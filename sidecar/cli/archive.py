@@ -14,7 +14,7 @@ from sidecar.archive.find import find_folders
 from sidecar.archive.options import LogOptions, Options, Shard
 from sidecar.archive.outcome import Outcome, Status
 from sidecar.archive.times import LATEST_NS, NS_PER_SECOND, UNIT_NS, TimeReader
-from sidecar.errors import SidecarError
+from sidecar.errors import ConfigError, SidecarError
 from sidecar.text import printable
 
 
@@ -99,12 +99,16 @@ def command(
 def _log_options(
     root: Path, glob: str, time_field: str | None, fields: tuple[str, ...], time_reader: TimeReader
 ) -> LogOptions:
-    if time_field is None or len(time_fields := parse_fields(time_field)) != 1:
+    try:
+        time_fields = () if time_field is None else parse_fields(time_field)
+        key = tuple(field for text in fields for field in parse_fields(text))
+    except ConfigError as error:
+        raise click.UsageError(printable(str(error))) from None
+    if len(time_fields) != 1:
         raise click.UsageError("--glob needs one --time-field")
     pattern = PurePosixPath(glob)
     if not glob or pattern.is_absolute() or ".." in pattern.parts:
         raise click.UsageError(f"--glob must be a pattern relative to {printable(str(root))}, and stay inside it")
-    key = tuple(field for text in fields for field in parse_fields(text))
     return LogOptions(pattern.parts, time_fields[0], key, time_reader)
 
 

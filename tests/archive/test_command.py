@@ -43,7 +43,6 @@ from tests.archive.archives import (
         (["--glob", "*"], "needs one --time-field"),
         (["--glob", "../*", "--time-field", "ts"], "stay inside"),
         (["--glob", "/*", "--time-field", "ts"], "stay inside"),
-        (["--glob", "*.csv", "--time-field", "ts"], "matches *.csv"),
         ([*LOGS, "--fields", "a..b"], 'cannot read "a..b" as a field'),
         ([*LOGS, "--fields", "a[0]"], 'cannot read "a[0]" as a field'),
         ([*LOGS, "--fields", ""], 'cannot read "" as a field'),
@@ -53,14 +52,21 @@ def test_a_bad_flag_is_an_error_and_nothing_is_rewritten(tmp_path, channel, flag
     write_replayed(channel)
     before = fingerprint(tmp_path)
     result = invoke(tmp_path, *flags)
-    assert result.exit_code != 0 and complaint in result.stderr
+    assert result.exit_code == 2 and complaint in result.stderr
     assert fingerprint(tmp_path) == before
 
 
-@pytest.mark.parametrize(("root", "complaint"), [("absent", "is not a folder"), ("asset001", "has no asset<NNN>")])
-def test_a_wrong_root_is_an_error(tmp_path, channel, root, complaint):
+@pytest.mark.parametrize(
+    ("root", "flags", "complaint"),
+    [
+        ("absent", (), "is not a folder"),
+        ("asset001", (), "has no asset<NNN>"),
+        (".", ("--glob", "*.csv", "--time-field", "ts"), "matches *.csv"),
+    ],
+)
+def test_finding_nothing_to_work_on_is_an_error(tmp_path, channel, root, flags, complaint):
     write_replayed(channel)
-    result = invoke(tmp_path / root)
+    result = invoke(tmp_path / root, *flags)
     assert result.exit_code == 1 and complaint in result.stderr
 
 
@@ -165,7 +171,7 @@ def test_a_killed_worker_fails_only_its_folder(tmp_path, channel):
             killed.append(worker_in(channel).kill())
 
     outcomes = {outcome.folder: outcome for outcome in process_all(find_folders(options), options, 2, kill_once)}
-    assert outcomes.pop(CHANNEL).reason == "its worker died of signal 9 (Killed) after opening part-0001.parquet"
+    assert outcomes.pop(CHANNEL).reason.startswith("its worker died of signal 9 (Killed) after opening ")
     assert [outcome.status for outcome in outcomes.values()] == ["rewritten"] * 2
 
 

@@ -11,6 +11,7 @@ from tests.archive.archives import (
     IDENTITY,
     LINEAR,
     LOGS,
+    WINDOW,
     bits,
     fingerprint,
     invoke,
@@ -91,13 +92,16 @@ def test_a_kill_neither_loses_nor_repeats_a_log_record(tmp_path):
 
 def test_a_kill_during_recovery_loses_no_row(tmp_path):
     folder = tmp_path / "template" / CHANNEL
-    rows = write_replayed(folder.with_name("ch01.dedupe-old"))
-    write_samples(folder.with_name("ch01.dedupe-tmp"), 1, rows[:15])
-    write_samples(folder, 1, [LATE])
+    rows = [(window * WINDOW, 0) for window in range(3)]
+    for number in (1, 2):
+        write_samples(folder.with_name("ch01.dedupe-old"), number, [rows[number]])
+    write_samples(folder.with_name("ch01.dedupe-tmp"), 1, [rows[1]])
+    write_samples(folder, 1, [rows[0]])
     trees, steps = kill_at_every_step(tmp_path)
-    for tree in trees[: steps.index("mkdir ch01.dedupe-tmp") + 1]:
-        run_one(tree)
-        assert rows_in(tree / CHANNEL) == sorted([*rows, LATE])
+    assert "rename part-0001.parquet" in steps
+    for tree in trees:
+        run_one(tree, expect="clean")
+        assert sorted(rows_in(tree / CHANNEL)) == rows
         assert names_in((tree / CHANNEL).parent) == ["ch01"]
 
 

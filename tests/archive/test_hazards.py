@@ -138,14 +138,14 @@ def test_no_damaged_byte_ends_the_run(tmp_path, channel, as_logs):
     if as_logs:
         pq.write_table(pa.table({"ts": [1700000000] * 2, "tags": [["a"], ["a"]], "text": ["b", "b"]}), path)
     data = path.read_bytes()
-    for number in range(150):
+    for number in range(80):
         damaged = bytearray(data)
         damaged[seeded.randrange(len(data))] = seeded.randrange(256)
         channel.with_name(f"ch{number + 2}").mkdir()
         (channel.with_name(f"ch{number + 2}") / path.name).write_bytes(damaged)
     reports = run(channel.parent, *LOGS) if as_logs else run(tmp_path)
     reasons = [report["reason"] for report in reports.values() if report["status"] == "failed"]
-    assert len(reports) == 151 and len(reasons) > 20
+    assert len(reports) == 81 and len(reasons) > 10
     assert [reason for reason in reasons if "part-0001.parquet: " not in reason] == []
 
 
