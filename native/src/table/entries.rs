@@ -3,6 +3,7 @@
 //! They lie in dense slots. The index is linear hashing with chains: it splits or merges one bucket as an entry comes
 //! or goes, so it never pauses to rehash and leaves no tombstones.
 
+use std::array::from_fn;
 use std::hash::BuildHasher;
 use std::hint::select_unpredictable;
 
@@ -14,8 +15,15 @@ use crate::types::Digest;
 
 /// How many digests are worth warming at once.
 pub const BLOCK: usize = 64;
+/// How far along a chain it is worth warming.
+const LINKS_FOLLOWED: usize = 3;
 
-/// An entry may straddle two cache lines. `warm` reads its first field and one of its last, and so fetches both.
+/// The bucket whose entries a new one shares out.
+fn split_by(new: u32) -> u32 {
+    new ^ (1 << new.ilog2())
+}
+
+/// An entry may straddle two cache lines. `fetch` reads its first field and one of its last, and so fetches both.
 #[repr(C)]
 pub struct Entry {
     pub digest: Digest,
@@ -96,11 +104,10 @@ impl Entries {
     ///
     /// It goes in rounds whose reads do not depend on each other, so that their cache misses overlap.
     pub fn warm(&self, digests: &[Digest; BLOCK]) -> [u32; BLOCK] {
-        const LINKS_FOLLOWED: usize = 3;
         let buckets = digests.each_ref().map(|digest| self.bucket(digest));
         let mut slots = self.buckets.gather(&buckets).map(|&slot| slot);
         for _ in 0..LINKS_FOLLOWED {
-            let entries = self.slots.fetch(&slots, |entry| u32::from(entry.digest[0]) ^ entry.next_in_bucket);
+            let entries = self.fetch(&slots);
             for ((slot, entry), digest) in slots.iter_mut().zip(entries).zip(digests) {
                 *slot = select_unpredictable(entry.digest == *digest, *slot, entry.next_in_bucket);
             }
@@ -109,6 +116,30 @@ impl Entries {
         self.slots.fetch(&links.map(|links| links.older), |entry| entry.recency.newer);
         self.slots.fetch(&links.map(|links| links.newer), |entry| entry.recency.older);
         slots
+    }
+
+    /// Fetch the chains that the next new entries will split.
+    pub fn warm_growth(&self) {
+        let count = self.buckets.len();
+        let mut slots = self.buckets.gather(&from_fn(|n| split_by(count + n as u32))).map(|&slot| slot);
+        for _ in 0..LINKS_FOLLOWED {
+            slots = self.fetch(&slots).map(|entry| entry.next_in_bucket);
+        }
+    }
+
+    /// The digests of the next live entries to go. There must be one.
+    pub fn next_to_go(&self) -> [Digest; BLOCK] {
+        let mut slot = self.oldest_live().unwrap_or(0);
+        from_fn(|_| {
+            let entry = &self.slots[slot];
+            slot = if entry.recency.newer == NONE { slot } else { entry.recency.newer };
+            entry.digest
+        })
+    }
+
+    #[inline(always)]
+    fn fetch(&self, slots: &[u32; BLOCK]) -> [&Entry; BLOCK] {
+        self.slots.fetch(slots, |entry| u32::from(entry.digest[0]) ^ entry.next_in_bucket)
     }
 
     /// Add an entry, as the most recently seen. It takes the last slot.
@@ -171,8 +202,8 @@ impl Entries {
     fn split_bucket(&mut self) {
         let new = self.buckets.len();
         self.buckets.push(NONE);
-        if let Some(top_bit) = new.checked_ilog2() {
-            let orphans = std::mem::replace(&mut self.buckets[new ^ (1 << top_bit)], NONE);
+        if new > 0 {
+            let orphans = std::mem::replace(&mut self.buckets[split_by(new)], NONE);
             self.rechain(orphans);
         }
     }

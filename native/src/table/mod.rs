@@ -120,8 +120,9 @@ impl Table {
             Some(self.spec.max_count).filter(|&count| count > 0).unwrap_or(usize::MAX).min(NONE as usize / 2);
         // The size of the table when it last fitted, in entries and held records. Only more of those can overfill it.
         let mut fitted = None;
+        let mut before_last_block = (self.len(), self.evictions);
         for (rows, digests) in chunk.rows().chunks(BLOCK).zip(digests.chunks(BLOCK)) {
-            self.warm(digests);
+            self.warm(digests, &mut before_last_block);
             for (row, digest) in rows.iter().zip(digests) {
                 if *digest == NO_DIGEST {
                     out.chunk.keep(row);
@@ -247,9 +248,21 @@ impl Table {
         }
     }
 
-    /// Bring a block's entries into the cache, unless the table is small enough to be there already.
-    fn warm(&self, digests: &[Digest]) {
-        let (Ok(digests), 4096..) = (digests.try_into(), self.len()) else { return };
+    /// Bring into the cache what a block will need, expecting it to add and evict about as the last one did.
+    fn warm(&self, digests: &[Digest], before_last: &mut (usize, u64)) {
+        const ALREADY_CACHED: usize = 4096;
+        let (len, evictions) = std::mem::replace(before_last, (self.len(), self.evictions));
+        let (Ok(digests), ALREADY_CACHED..) = (digests.try_into(), self.len()) else { return };
+        if self.len() > len + BLOCK / 4 {
+            self.entries.warm_growth();
+        }
+        if self.evictions - evictions > BLOCK as u64 / 4 {
+            self.warm_keys(&self.entries.next_to_go());
+        }
+        self.warm_keys(digests);
+    }
+
+    fn warm_keys(&self, digests: &[Digest; BLOCK]) {
         let slots = self.entries.warm(digests);
         if self.keeps_last_times() {
             self.last_times.fetch(&slots, |&time_ns| time_ns as u32);
