@@ -1,5 +1,7 @@
 """Showing other people's text, and sizes, to a person."""
 
+from collections.abc import Iterator
+
 
 def printable(text: str) -> str:
     """Spell out control characters and stray bytes, so that `text` cannot steer a terminal or forge a log line."""
@@ -12,3 +14,12 @@ def human_size(size_bytes: float) -> str:
             return f"{size_bytes:.0f} B" if unit == "B" else f"{size_bytes:.1f} {unit}"
         size_bytes /= 1024
     return f"{size_bytes:.1f} TiB"
+
+
+def table(rows: list[tuple[str, ...]], text_columns: int) -> Iterator[str]:
+    """The first columns go to the left and the rest to the right."""
+    rows = [tuple(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, widths, strict=True)
+        yield "  ".join(c.ljust(w) if i < text_columns else c.rjust(w) for i, (c, w) in enumerate(cells)).rstrip()

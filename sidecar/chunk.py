@@ -1,0 +1,147 @@
+"""`Chunk`, the one type that flows, and helpers for the Python code that must look at a single value in one."""
+
+import json
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple, Protocol
+
+import msgpack
+
+from sidecar.kernel import Chunk
+from sidecar.kernel.types import BIG_INTEGER, Bounds, Origin, Record
+
+__all__ = ["Chunk", "Origin", "Record"]
+
+SECOND = 10**9
+EMPTY = Chunk()
+UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError)  # what a value that Python cannot hold raises
+
+OURS = Bounds(size_bytes=2**40, records=2**31, depth=192)  # for reading back what we wrote ourselves
+
+_FLIP = bytes.maketrans(b"\0\1", b"\1\0")
+
+
+class Packed(NamedTuple):
+    """Records in a protocol's own form. Payloads with one tag can be joined end to end, unless one is `whole`."""
+
+    payload: bytes
+    records: int
+    whole: bool = False
+
+
+class Codec(Protocol):
+    """How a relay's output is packed. It reuses the original bytes of records that no rule has edited."""
+
+    def pack(self, chunk: Chunk) -> Packed: ...
+
+    def unpack(self, payload: bytes, tag: bytes) -> Chunk: ...
+
+
+def rewritten(chunk: Chunk, flags: int, rewrite: Callable[[Record], Record]) -> Chunk:
+    """Pass the records with any of these flags through `rewrite`."""
+    if 1 not in chunk.flagged(flags):
+        return chunk
+    return Chunk([rewrite(record) if record.flags & flags else record for record in chunk.records()])
+
+
+def sources(chunk: Chunk) -> bytes:
+    return b"".join(run for _, run in chunk.runs())
+
+
+def inverted(mask: bytes) -> bytes:
+    return mask.translate(_FLIP)
+
+
+def both(left: bytes, right: bytes) -> bytes:
+    return (int.from_bytes(left) & int.from_bytes(right)).to_bytes(len(left))
+
+
+def either(left: bytes, right: bytes) -> bytes:
+    return (int.from_bytes(left) | int.from_bytes(right)).to_bytes(len(left))
+
+
+def selector(*verdicts: int) -> bytes:
+    """A table for `bytes.translate` that turns verdicts into the mask of these."""
+    return bytes(code in verdicts for code in range(256))
+
+
+def unpack(value: bytes) -> Any:
+    """Stray bytes in a string survive as surrogates, which `pack` turns back."""
+    return msgpack.unpackb(value, strict_map_key=False, unicode_errors="surrogateescape")
+
+
+def pack(value: object) -> bytes:
+    return bytes(msgpack.packb(value, unicode_errors="surrogateescape"))
+
+
+def raw(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def pack_text(text: bytes) -> bytes:
+    return bytes(msgpack.packb(text, use_bin_type=False))
+
+
+def array_header(length: int) -> bytes:
+    return bytes(msgpack.Packer().pack_array_header(length))
+
+
+def map_header(length: int) -> bytes:
+    return bytes(msgpack.Packer().pack_map_header(length))
+
+
+def fields(record: Record) -> dict[Any, Any]:
+    """All that paths can see in a record: its body over its context."""
+    return {**(unpack(record.origin.context) if record.origin.context else {}), **unpack(record.body)}
+
+
+def instant_ns(value: object) -> int | None:
+    """The time in a decoded msgpack timestamp or Fluent EventTime."""
+    if isinstance(value, msgpack.Timestamp):
+        return int(value.to_unix_nano())
+    if isinstance(value, msgpack.ExtType) and value.code == 0 and len(value.data) == 8:
+        return int.from_bytes(value.data[:4]) * SECOND + int.from_bytes(value.data[4:])
+    return None
+
+
+def iso_time(time_ns: int) -> str:
+    """UTC, with 3, 6 or 9 decimals."""
+    seconds, nanos = divmod(time_ns, SECOND)
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
+    return f"{moment:%Y-%m-%dT%H:%M:%S}." + f"{nanos:09}".removesuffix("000").removesuffix("000") + "Z"
+
+
+def jsonable(value: Any) -> Any:
+    """A decoded value as JSON can hold it: bytes and times become strings, and NaN and the infinities null."""
+    match value:
+        case dict():
+            return {str(jsonable(key)): jsonable(item) for key, item in value.items()}
+        case list():
+            return [jsonable(item) for item in value]
+        case float() if not math.isfinite(value):
+            return None
+        case bytes():
+            return value.decode(errors="surrogateescape")
+        case msgpack.Timestamp() | msgpack.ExtType():
+            if (time_ns := instant_ns(value)) is not None:
+                return iso_time(time_ns)
+            return int(value.data) if value.code == BIG_INTEGER else jsonable(value.data)
+    return value
+
+
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
+
+def to_json(value: object) -> bytes:
+    """Compact JSON. Stray bytes stay as they are, so the result is valid UTF-8 only if the value was."""
+    return raw(_COMPACT.encode(jsonable(value)))
+
+
+def show(body: bytes, most: int = 400) -> str:
+    """A record, for a person."""
+    try:
+        text = to_json(unpack(body)).decode(errors="replace")
+    except UNREADABLE:
+        text = body.decode(errors="replace")
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,35 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def config_option(required: bool = False) -> Callable[[Command], Command]:
+    return click.option(
+        "-c",
+        "--config",
+        "config_path",
+        type=click.Path(path_type=Path),
+        required=required,
+        envvar="SIDECAR_CONFIG",
+        show_envvar=True,
+        help="A YAML file, or a folder of them.",
+    )
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A value spelled as in the configuration."""
+
+    def __init__(self, name: str, parse: Callable[[object], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)

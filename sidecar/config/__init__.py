@@ -1,0 +1,1 @@
+"""Typed options, and how they are read."""

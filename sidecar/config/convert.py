@@ -1,0 +1,127 @@
+"""From plain values to typed options, with errors that say where, what, and the near spelling."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import inspect as types
+
+from sidecar.config.documents import expand
+from sidecar.config.values import File
+
+T = TypeVar("T")
+Place = tuple[str | int, ...]
+
+_SWITCH = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_WORDS = {"`array`": "a list", "`object`": "a map", "`str`": "text", "`int`": "a whole number", "`float`": "a number"}
+_WORDS |= {"`bool`": "true or false", "`null`": "nothing"}
+
+
+class OptionError(ValueError):
+    def __init__(self, place: Place, problem: str) -> None:
+        super().__init__(problem)
+        self.place = place
+
+
+def _unknown(what: str, given: object, choices: Iterable[str]) -> str:
+    near = difflib.get_close_matches(str(given).lower()[:100], list(choices), n=1)
+    hint = f'did you mean "{near[0]}"?' if near else f"choose from {', '.join(choices)}"
+    return f'unknown {what} "{given}"; {hint}'
+
+
+def convert(value: object, kind: type[T], files: list[File] | None = None) -> T:
+    """Raises OptionError. The files that options name are added to `files`."""
+    result: T = _build(value, types.type_info(kind), (), [] if files is None else files)
+    return result
+
+
+def _build(value: Any, kind: types.Type, place: Place, files: list[File]) -> Any:
+    try:
+        return _dispatch(value, kind, place, files)
+    except OptionError:
+        raise
+    except (ValueError, msgspec.ValidationError) as error:
+        problem = re.sub(r"`\w+`", lambda word: _WORDS.get(word[0], word[0]), str(error))
+        raise OptionError(place, problem.replace("Expected", "expected")) from None
+
+
+def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> Any:
+    match kind:
+        case types.Metadata():
+            return _dispatch(value, kind.type, place, files)
+        case types.AnyType():
+            return value
+        case types.UnionType():
+            return None if value is None and kind.includes_none else _dispatch(value, _pick(value, kind), place, files)
+        case types.StructType():
+            return _struct(_mapping(value), kind, place, files)
+        case types.DictType():
+            return {key: _build(item, kind.value_type, (*place, key), files) for key, item in _mapping(value).items()}
+        case types.VarTupleType():
+            items = value if isinstance(value, list) else [] if value is None else [value]
+            return tuple(_build(item, kind.item_type, (*place, index), files) for index, item in enumerate(items))
+    if isinstance(value, str) and "tests" not in place[2:3]:
+        value = expand(value)
+        value.encode()  # a lone surrogate, from an escape or the environment, is no text
+    match kind:
+        case types.CustomType():
+            parsed = kind.cls.parse(value)  # type: ignore[attr-defined]
+            if isinstance(parsed, File):
+                files.append(parsed)
+            return parsed
+        case types.LiteralType():
+            word = "null" if value is None else str(value).lower()
+            if word not in kind.values:
+                raise ValueError(_unknown("value", value, [str(choice) for choice in kind.values]))
+            return word
+        case types.BoolType():
+            return msgspec.convert(_SWITCH.get(str(value).lower(), value), bool)
+        case types.StrType():
+            text = str(value) if type(value) is int else value
+            return msgspec.convert(text, _constrained(str, min_length=kind.min_length, pattern=kind.pattern))
+        case types.IntType() | types.FloatType():
+            base = int if isinstance(kind, types.IntType) else float
+            return msgspec.convert(value, _constrained(base, ge=kind.ge, le=kind.le), strict=False)
+    raise TypeError(kind)
+
+
+def _constrained(base: Any, **constraints: Any) -> Any:
+    return Annotated[base, msgspec.Meta(**constraints)]
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return msgspec.convert({} if value is None else value, dict[str, Any])
+
+
+def _pick(value: object, union: types.UnionType) -> types.Type:
+    """The member of a union that a value is meant for."""
+    members = [member.type if isinstance(member, types.Metadata) else member for member in union.types]
+    structs = [member for member in members if isinstance(member, types.StructType)]
+    others = [member for member in members if not isinstance(member, types.StructType | types.NoneType)]
+    if others and not (structs and isinstance(value, dict)):
+        return others[0]
+    tagged = {str(struct.tag): struct for struct in structs if struct.tag}
+    if not tagged:
+        return structs[0]
+    tag = _mapping(value).get("type")
+    if tag is None:
+        raise ValueError(f'"type" is missing; choose from {", ".join(tagged)}')
+    if str(tag).lower() not in tagged:
+        raise ValueError(_unknown("type", tag, tagged))
+    return tagged[str(tag).lower()]
+
+
+def _struct(value: dict[str, Any], kind: types.StructType, place: Place, files: list[File]) -> Any:
+    fields = {field.encode_name: field for field in kind.fields}
+    for name in value:
+        if name not in fields and name != kind.tag_field:
+            raise OptionError(place, _unknown("option", name, fields))
+    for name, field in fields.items():
+        if field.required and name not in value:
+            raise ValueError(f'"{name}" is missing')
+    given = {name: field for name, field in fields.items() if name in value}
+    return kind.cls(
+        **{field.name: _build(value[name], field.type, (*place, name), files) for name, field in given.items()}
+    )

@@ -1,0 +1,98 @@
+"""From YAML files to plain values."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sidecar.errors import ConfigError
+
+MAX_FILE_BYTES = 4 << 20
+MAX_VALUES = 500_000  # aliases can make a small file stand for any number
+_VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads scalars as YAML 1.2 does, so that `no`, `1:30`, `0123` and dates stay text, and refuses repeated keys."""
+
+    yaml_implicit_resolvers = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key must be text; quote it", problem_mark=key.start_mark)
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
+            seen.add(key.value)
+            key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "-?(0|[1-9][0-9]{0,30})",
+    "float": r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def config_files(path: Path) -> list[Path]:
+    """The file itself, or a folder's YAML and JSON files. Hidden ones are skipped: Kubernetes keeps copies in them."""
+    if not path.is_dir():
+        return [path]
+    suffixes = (".yaml", ".yml", ".json")
+    return sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes and not file.name.startswith("."))
+
+
+def read_document(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ConfigError(f"{file}: larger than {MAX_FILE_BYTES >> 20} MiB; split it into a folder of files")
+        documents = [document for document in yaml.load_all(content, _Loader) if document is not None]
+        _check_size(documents, file)
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        raise ConfigError(f"{file}: {line}{error.problem}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{file}: offset {error.position}: not UTF-8 text ({error.reason})") from None
+    except (RecursionError, ValueError):
+        raise ConfigError(f"{file}: nested too deeply, or holds a value that its tag cannot read") from None
+    if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
+        raise ConfigError(f"{file}: expected one map of options, such as `tenants:`")
+    return documents[0] if documents else {}
+
+
+def _check_size(value: object, file: Path) -> None:
+    level, count = [value], 0
+    for _ in range(64):
+        nested = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        count += sum(map(len, nested))
+        if count > MAX_VALUES:
+            raise ConfigError(f"{file}: more than {MAX_VALUES} values, counting what aliases stand for")
+        level = [item for items in nested for item in items]
+    if level:
+        raise RecursionError
+
+
+def expand(text: str) -> str:
+    """Put in `${VAR}` and `${VAR:-fallback}`. `$${VAR}` is the text `${VAR}`."""
+
+    def replacement(found: re.Match[str]) -> str:
+        escaped, name, fallback = found.groups()
+        if escaped:
+            return found[0][1:]
+        if fallback is None and name not in os.environ:
+            raise ValueError(f"the environment variable {name} is not set")
+        return os.environ.get(name) or fallback or ""
+
+    return _VARIABLE.sub(replacement, text)

@@ -1,0 +1,136 @@
+"""Loading a file, or a folder of files, as one configuration."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from sidecar.config.convert import OptionError, Place, convert
+from sidecar.config.documents import config_files, read_document
+from sidecar.config.listeners import ForwardInlet, Inlet, RelayInlet, VectorInlet
+from sidecar.config.options import Config
+from sidecar.config.values import File
+from sidecar.errors import ConfigError
+
+
+class Loaded(NamedTuple):
+    config: Config
+    named_files: list[Path]  # certificates and tokens
+
+
+def load(path: Path, *, rules_only: bool = False) -> Loaded:
+    """`rules_only` leaves out listeners, state and tokens, so that rules can be tried where the secrets are not."""
+    merged, sources = _merge(path)
+    if rules_only:
+        merged = {key: value for key, value in merged.items() if key not in ("listen", "state")}
+        for tenant in merged["tenants"].values():
+            for key in ("token", "token_file") if isinstance(tenant, dict) else ():
+                tenant.pop(key, None)
+    files: list[File] = []
+    try:
+        config = convert(merged, Config, files)
+        _check_names(config)
+        if not rules_only:
+            _check_serving(config)
+    except OptionError as error:
+        file = sources.get(error.place[:2]) or sources.get(error.place[:1], path)
+        raise ConfigError(": ".join(filter(None, [str(file), _describe(error.place, merged), str(error)]))) from None
+    return Loaded(config, [file.path for file in files])
+
+
+def fingerprint(path: Path, named_files: list[Path]) -> int:
+    """A number that changes when the content of any of the files does."""
+    digest = xxhash.xxh3_128()
+    try:
+        files = config_files(path)
+    except OSError:
+        files = []
+    for file in [*files, *named_files]:
+        try:
+            digest.update(repr((file, xxhash.xxh3_128_digest(file.read_bytes()))).encode())
+        except OSError:
+            digest.update(b"unreadable")
+    return digest.intdigest()
+
+
+def _merge(path: Path) -> tuple[dict[str, Any], dict[Place, Path]]:
+    """All the files' options, and the file that gave each tenant and each other top-level option."""
+    merged: dict[str, Any] = {"tenants": {}}
+    sources: dict[Place, Path] = {}
+    try:
+        files = config_files(path)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if not files:
+        raise ConfigError(f"{path}: the folder has no .yaml, .yml or .json file")
+    for file in files:
+        document = read_document(file)
+        tenants = document.pop("tenants", None) or {}
+        if not isinstance(tenants, dict):
+            raise ConfigError(f'{file}: "tenants" must be a map from names to their options')
+        places: list[Place] = [*((key,) for key in document), *(("tenants", name) for name in tenants)]
+        for place in places:
+            if sources.setdefault(place, file) != file:
+                raise ConfigError(f"{file}: {_describe(place, {})} is also given in {sources[place]}")
+        merged |= document
+        merged["tenants"] |= tenants
+    if unknown := next((key for key in merged if key not in Config.__struct_fields__), None):
+        sources[()] = sources[(unknown,)]  # an unknown option is reported as a fault of the top level
+    return merged, sources
+
+
+def _describe(place: Place, merged: dict[str, Any]) -> str:
+    parts = []
+    if place[:1] == ("tenants",) and len(place) > 1:
+        name, place = place[1], place[2:]
+        parts.append(f'tenant "{name}"')
+        if place[:1] == ("rules",) and len(place) > 1:
+            rules, index = merged["tenants"][name]["rules"], int(place[1])
+            rule = rules[index] if isinstance(rules, list) else rules
+            given = rule if isinstance(rule, dict) else {}
+            kind = f" ({given['type']})" if "type" in given else ""
+            parts.append(f'rule "{given["name"]}"' if "name" in given else f"rule {index + 1}{kind}")
+            place = place[2:]
+    if place:
+        option = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+        parts.append(f'option "{option[1:]}"')
+    return ", ".join(parts)
+
+
+def _check_names(config: Config) -> None:
+    owners = {name: name for name in config.tenants}
+    for name, tenant in config.tenants.items():
+        if not 0 < len(name.encode(errors="replace")) <= config.limits.tenant_length or not name.isprintable():
+            raise OptionError(("tenants", name), "a name must be printable, and within limits.tenant_length")
+        if "*" in name:
+            raise OptionError(("tenants", name), 'a name is not a pattern; give the tenant a name and use "match"')
+        for pattern in tenant.match:
+            if owners.setdefault(pattern, name) != name:
+                raise OptionError(("tenants", name, "match"), f'"{pattern}" already belongs to "{owners[pattern]}"')
+
+
+def _check_serving(config: Config) -> None:
+    tokens: dict[bytes, str] = {}
+    for name, tenant in config.tenants.items():
+        for token in tenant.tokens:
+            if tokens.setdefault(token, name) != name:
+                raise OptionError(("tenants", name), f'it has the same token as "{tokens[token]}"')
+        for index, rule in enumerate(tenant.rules):
+            if getattr(rule, "shared", False) and not config.state.shared:
+                raise OptionError(("tenants", name, "rules", index, "shared"), 'it needs "state.shared"')
+    if not config.listen.enabled():
+        raise OptionError(("listen",), "it names no listener")
+    for name, options in config.listen.enabled().items():
+        if isinstance(options, RelayInlet) and not isinstance(options.to, str):
+            if options.to.spool_after and not config.state.dir:
+                raise OptionError(("listen", name, "to", "spool_after"), 'it needs "state.dir"')
+            if options.to.address in options.addresses:
+                raise OptionError(("listen", name, "to", "address"), "the next hop is this very listener")
+        if not tokens or not isinstance(options, Inlet) or options.trusted:
+            continue
+        if isinstance(options, VectorInlet):
+            raise OptionError(("listen", name), 'tenants have tokens, but Vector cannot send one; set "trusted: true"')
+        if isinstance(options, ForwardInlet) and not options.shared_key:
+            raise OptionError(
+                ("listen", name), 'tenants have tokens; set "shared_key" to take them, or "trusted: true"'
+            )

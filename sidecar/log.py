@@ -1,0 +1,55 @@
+"""The server's log: one line for each event, as JSON or, on a terminal, as text. Never pass it a secret or a record."""
+
+import contextlib
+import json
+import sys
+import time
+from datetime import UTC, datetime
+
+from sidecar.text import printable
+
+_BURST, _PERIOD_SECONDS = 5, 30.0
+_recent: dict[str, tuple[float, int]] = {}  # message -> when its period began, and its events since
+silent = False  # commands that end with a report of their own set this
+
+
+def _emit(level: str, message: str, fields: dict[str, object]) -> None:
+    """`message` is a constant: each is limited to a burst per period, and the next line says how many were skipped."""
+    now = time.monotonic()
+    began, count = _recent.get(message, (now, 0))
+    if now - began > _PERIOD_SECONDS:
+        if count > _BURST:
+            fields["skipped"] = count - _BURST
+        began, count = now, 0
+    _recent[message] = began, count + 1
+    if count >= _BURST or silent:
+        return
+    stamp = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if sys.stderr.isatty():
+        pairs = (f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in fields.items())
+        line = printable(" ".join([stamp, level.upper(), message, *pairs]))
+    else:
+        line = json.dumps({"time": stamp, "level": level, "message": message, **fields}, default=str)
+    with contextlib.suppress(OSError):  # a closed log must not stop delivery
+        print(line, file=sys.stderr, flush=True)
+
+
+def info(message: str, **fields: object) -> None:
+    _emit("info", message, fields)
+
+
+def warning(message: str, **fields: object) -> None:
+    _emit("warning", message, fields)
+
+
+def error(message: str, **fields: object) -> None:
+    _emit("error", message, fields)
+
+
+def bug(message: str, cause: BaseException, **fields: object) -> None:
+    """Log a fault of our own by its type and place. Its text is left out, as it may quote a record."""
+    trace = cause.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f"{trace.tb_frame.f_globals.get('__name__')}:{trace.tb_lineno}" if trace else ""
+    _emit("error", message, {**fields, "exception": type(cause).__name__, "at": place})

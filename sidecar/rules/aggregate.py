@@ -1,0 +1,274 @@
+"""`aggregate`: turn many records into one."""
+
+import itertools
+import secrets
+from collections import OrderedDict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+from sidecar import kernel
+from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_text, raw, to_json, unpack
+from sidecar.config.paths import FieldPath, TargetPath
+from sidecar.config.values import Count, Duration, Positive, Size, doc
+from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, RELEASED, KeySpec, Path
+from sidecar.rules.base import Clock, Outcome, Rule, RuleOptions, Turn
+from sidecar.rules.merge import Merged, Strategy
+
+_GROUP_BYTES = 1100  # CPython's own overhead
+_EXPIRED_AT_ONCE = 1000
+
+
+class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
+    """Holds records in groups, and emits one for each batch: joined text, an array, a count or a merged record."""
+
+    fields: Annotated[tuple[FieldPath, ...], doc("The paths that make a group. Groups never span tags.")] = ()
+    value: Annotated[FieldPath | None, doc("The item to collect. By default, the whole record.")] = None
+    target: Annotated[TargetPath | None, doc("Receives the items.")] = None
+    separator: Annotated[str | None, doc("Join the items as text with this. By default they make an array.")] = None
+    count_field: Annotated[TargetPath | None, doc("Receives the number of items.")] = None
+    keep: Annotated[tuple[TargetPath, ...], doc("Paths copied from the first record.")] = ()
+    merge: Annotated[
+        dict[str, Strategy] | None, doc("Emit the merged record, with these strategies by path. `{}` is the defaults.")
+    ] = None
+    window: Annotated[Duration | None, doc("A batch's life from its first item. 10s if there is no `timeout`.")] = None
+    timeout: Annotated[Duration | None, doc("A batch's life from its latest item.")] = None
+    clock: Clock = "record"
+    max_count: Annotated[Count, doc("The most items in a batch. 0 is 1,000 with a `target`, else no limit.")] = 0
+    max_size: Annotated[Size | None, doc("The most bytes of items in a batch: 10KB, or 1MB under `merge`.")] = None
+    max_groups: Annotated[Positive, doc("The most open groups. Past it the oldest leaves early.")] = 10_000
+
+    def __post_init__(self) -> None:
+        if self.merge is not None and (self.target or self.value or self.keep):
+            raise ValueError('"merge" makes the whole record, so it does not go with target, value or keep')
+        if self.merge is None and not (self.target or self.count_field):
+            raise ValueError('give "target", "count_field" or "merge"')
+        if self.separator is not None and not self.target:
+            raise ValueError('"separator" needs "target"')
+        made = [path for path in (self.target, self.count_field) if path]
+        for path in [*made, *self.keep]:
+            if any(isinstance(step, int) for step in path.steps):
+                raise ValueError(f'"{path}" has an index, but the output is a new record with no arrays to index')
+            if other := next((other for other in made if other is not path and other.overlaps(path)), None):
+                raise ValueError(f'"{path}" and "{other}" would overwrite each other')
+        _ = self.strategies
+
+    @property
+    def holds(self) -> bool:
+        return True
+
+    @property
+    def timed(self) -> bool:
+        return True
+
+    @cached_property
+    def strategies(self) -> dict[Path, str]:
+        """The fields that make a group are the same in all its records, so they are never summed."""
+        chosen = {TargetPath.parse(path).steps: strategy for path, strategy in (self.merge or {}).items()}
+        if any(isinstance(step, int) for path in chosen for step in path):
+            raise ValueError('"merge" takes an array whole, so its paths have no index')
+        return {**{path.steps: "discard" for path in self.fields}, **chosen}
+
+    @cached_property
+    def keyer(self) -> kernel.Keyer:
+        # With no fields there is still a key to take: the tag, which is part of the origin anyway.
+        return kernel.Keyer(KeySpec(tuple(p.steps for p in self.fields) or ((None,),), missing="null", origin=True))
+
+    def start(self, owner: str) -> Rule:
+        return _Aggregator(self)
+
+
+@dataclass(slots=True)
+class _Batch:
+    first: Record
+    rank: int  # when its group was first seen
+    opened: int  # on the rule's clock, as `last` is
+    last: int
+    born: int  # by arrival, as `touched` is
+    touched: int
+    items: bytearray
+    merged: Merged | None
+    count: int = 0
+    item_bytes: int = 0
+    memory_bytes: int = 0
+
+
+class _Aggregator(Rule):
+    def __init__(self, options: Aggregate) -> None:
+        self._options = options
+        self._seed = secrets.randbits(64)
+        self._window_ns = options.window or (0 if options.timeout else Duration.parse("10s"))
+        self._max_count = options.max_count or (1000 if options.target else 2**62)
+        self._max_size = options.max_size or (10_000 if options.merge is None else 1_000_000)
+        self._separator = None if options.separator is None else options.separator.encode()
+        self._by_age: OrderedDict[bytes, _Batch] = OrderedDict()
+        self._by_rest: OrderedDict[bytes, _Batch] = OrderedDict()  # only under `timeout`
+        self._ranks = itertools.count()
+        self._done: list[tuple[_Batch, int]] = []  # closed, each with the position it leaves at
+        self._size_bytes = self._held = self._evictions = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self._size_bytes
+
+    @property
+    def keys(self) -> int:
+        return len(self._by_age)
+
+    @property
+    def held(self) -> int:
+        return self._held
+
+    @property
+    def evictions(self) -> int:
+        return self._evictions
+
+    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+        options = self._options
+        digests, _ = options.keyer.digest(chunk, self._seed)
+        records = chunk.records()
+        values = chunk.read(options.value.steps) if options.value else [record.body for record in records]
+        verdicts, passed = bytearray([HELD]) * len(records), []
+        missing = errors = 0
+        for index, (record, value) in enumerate(zip(records, values, strict=True)):
+            try:
+                item = None if value is None else self._item(value)
+            except UNREADABLE:
+                item, errors = None, errors + 1
+            if item is None:
+                missing += value is None
+                verdicts[index] = KEPT
+                passed.append(record)
+            else:
+                key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
+                errors += self._add(key, record, *item, turn)
+        return Outcome(Chunk.merge([self._emit(), Chunk(passed)]), bytes(verdicts), digests, missing, errors)
+
+    def _item(self, value: bytes) -> tuple[Any, int]:
+        """What a batch keeps of a value, and its size: a string's bytes, or else its compact JSON's."""
+        if self._options.merge is not None:
+            return unpack(value), 0
+        if self._options.target is None:
+            return b"", 0
+        decoded = unpack(value)
+        text = raw(decoded) if isinstance(decoded, str) else decoded if isinstance(decoded, bytes) else to_json(decoded)
+        return value if self._separator is None else text, len(text)
+
+    def _add(self, key: bytes, record: Record, item: Any, size: int, turn: Turn) -> int:
+        options, now_ns = self._options, turn.now_ns
+        time_ns = record.time_ns if options.clock == "record" and record.time_ns is not None else now_ns
+        batch = self._by_age.get(key)
+        if batch is None:
+            batch = self._open(key, record, next(self._ranks), time_ns, now_ns)
+        elif (
+            batch.item_bytes + size > self._max_size
+            or 0 < self._window_ns < abs(time_ns - batch.opened)
+            or 0 < (options.timeout or 0) < abs(time_ns - batch.last)
+        ):
+            self._close(key, record.position)
+            batch = self._open(key, record, batch.rank, time_ns, now_ns)
+        errors = 0
+        if batch.merged is not None:
+            errors = batch.merged.add(item)
+            size = grown = batch.merged.size_bytes - batch.item_bytes
+        else:
+            item = self._separator + item if self._separator and batch.count else item
+            batch.items += item
+            grown = len(item) + (len(item) >> 3)  # a bytearray grows by an eighth to spare
+        batch.count += 1
+        batch.item_bytes += size
+        batch.memory_bytes += grown
+        batch.last, batch.touched = time_ns, now_ns
+        self._size_bytes += grown
+        self._held += 1
+        if options.timeout:
+            self._by_rest.move_to_end(key)
+        if batch.count >= self._max_count or batch.item_bytes >= self._max_size:
+            self._close(key, record.position)
+        while len(self._by_age) > options.max_groups or self._size_bytes > turn.max_bytes:
+            self._evict(record.position)
+        return errors
+
+    def _open(self, key: bytes, record: Record, rank: int, time_ns: int, now_ns: int) -> _Batch:
+        merged = None if self._options.merge is None else Merged(self._options.strategies)
+        batch = self._by_age[key] = _Batch(record, rank, time_ns, time_ns, now_ns, now_ns, bytearray(), merged)
+        if self._options.timeout:
+            self._by_rest[key] = batch
+        batch.memory_bytes = _GROUP_BYTES + len(record.body) + len(record.source) + sum(map(len, record.origin))
+        self._size_bytes += batch.memory_bytes
+        return batch
+
+    def _close(self, key: bytes, position: int = 0) -> None:
+        batch = self._by_age.pop(key)
+        self._by_rest.pop(key, None)
+        self._size_bytes -= batch.memory_bytes
+        self._held -= batch.count
+        self._done.append((batch, position))
+
+    def _evict(self, position: int = 0) -> None:
+        self._evictions += 1
+        self._close(next(iter(self._by_age)), position)
+
+    def _emit(self) -> Chunk:
+        """The closed batches as records. Each keeps its first record's time and envelope."""
+        options, done, self._done = self._options, self._done, []
+        chunk = Chunk(
+            [
+                batch.first._replace(
+                    body=self._body(batch),
+                    time_ns=batch.opened if batch.first.time_ns is None else batch.first.time_ns,
+                    position=position,
+                    flags=batch.first.flags | EDITED | RELEASED,
+                )
+                for batch, position in done
+            ]
+        )
+        if done and options.keep:
+            firsts = Chunk([batch.first for batch, _ in done])
+            for path in options.keep:
+                chunk, _ = chunk.write(path.steps, firsts.read(path.steps))
+        if done and options.count_field:
+            chunk, _ = chunk.write(options.count_field.steps, [pack(batch.count) for batch, _ in done])
+        return chunk
+
+    def _body(self, batch: _Batch) -> bytes:
+        if batch.merged is not None:
+            return batch.merged.packed()
+        if self._options.target is None:
+            return pack({})
+        way = b"".join(b"\x81" + pack_text(step) for step in self._options.target.steps if isinstance(step, bytes))
+        items = bytes(batch.items)
+        return way + (array_header(batch.count) + items if self._separator is None else pack_text(items))
+
+    def _earliest(self) -> tuple[int, bytes] | None:
+        dues = []
+        for key, batch in itertools.islice(self._by_age.items(), 1 if self._window_ns else 0):
+            dues.append((batch.born + self._window_ns + 1, key))
+        for key, batch in itertools.islice(self._by_rest.items(), 1):
+            dues.append((batch.touched + (self._options.timeout or 0) + 1, key))
+        return min(dues, key=lambda due: due[0], default=None)
+
+    def next_due(self) -> int | None:
+        earliest = self._earliest()
+        return earliest[0] if earliest else None
+
+    def expire(self, now_ns: int) -> Chunk:
+        while len(self._done) < _EXPIRED_AT_ONCE and (earliest := self._earliest()) and earliest[0] <= now_ns:
+            self._close(earliest[1])
+        return self._emit()
+
+    def shrink(self, max_bytes: int) -> Chunk:
+        while self._size_bytes > max_bytes:
+            self._evict()
+        return self._emit()
+
+    def drain(self) -> Chunk:
+        for key in sorted(self._by_age, key=lambda key: self._by_age[key].rank):
+            self._close(key)
+        return self._emit()
+
+    def held_since(self) -> int | None:
+        return next((batch.born for batch in self._by_age.values()), None)
+
+    def top(self, count: int) -> list[tuple[int, bytes]]:
+        return sorted(((batch.count, batch.first.body) for batch in self._by_age.values()), reverse=True)[:count]

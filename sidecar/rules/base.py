@@ -1,0 +1,124 @@
+"""What every rule is. Rules touch no socket, file or clock: time is an argument."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+import xxhash
+
+from sidecar.chunk import EMPTY, Chunk, both, inverted
+from sidecar.config.values import Options, Text, doc
+from sidecar.rules.conditions import Condition
+
+Clock = Annotated[
+    Literal["record", "arrival"],
+    doc("Whose time the windows use. A record with no time of its own uses its arrival."),
+]
+
+
+class Turn(NamedTuple):
+    """The circumstances of one call."""
+
+    now_ns: int
+    max_bytes: int = 2**62  # the most that the tenant could ever be allowed
+    known: Mapping[bytes, int] | None = None  # digests, and times, of records that other replicas delivered
+
+
+class Outcome(NamedTuple):
+    chunk: Chunk  # what goes on now
+    verdicts: bytes = b""  # KEPT, DROPPED, OPENED or HELD for each record fed; empty if all were kept
+    digests: bytes = b""  # their keys, if it has any
+    missing: int = 0
+    errors: int = 0
+
+
+class Rule:
+    """One tenant's running rule. The defaults suit a rule with no state."""
+
+    suppresses = False  # it drops records, so it must not see a retry of a chunk that it has seen
+
+    @property
+    def size_bytes(self) -> int:
+        return 0
+
+    @property
+    def keys(self) -> int:
+        return 0
+
+    @property
+    def held(self) -> int:
+        return 0
+
+    @property
+    def evictions(self) -> int:
+        """How often it has forgotten a key, or released early, for want of room."""
+        return 0
+
+    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+        raise NotImplementedError
+
+    def next_due(self) -> int | None:
+        """When, by arrival, `expire` next has work."""
+        return None
+
+    def expire(self, now_ns: int) -> Chunk:
+        """Release what is due, or a bounded part of it."""
+        return EMPTY
+
+    def shrink(self, max_bytes: int) -> Chunk:
+        """Give way, by forgetting keys or releasing early."""
+        return EMPTY
+
+    def drain(self) -> Chunk:
+        """Release all that is held."""
+        return EMPTY
+
+    def held_since(self) -> int | None:
+        """Every record judged HELD before this arrival time has left. None if they all have."""
+        return None
+
+    def top(self, count: int) -> list[tuple[int, bytes]]:
+        """The count and a sample of the most repeated keys, if it holds samples."""
+        return []
+
+
+class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
+    """Options that every rule takes."""
+
+    name: Annotated[Text | None, doc("Its name in reports and metrics. By default, its type.")] = None
+    when: Annotated[Condition | None, doc("Apply it only to records that meet this.")] = None
+    unless: Annotated[Condition | None, doc("Exempt records that meet this.")] = None
+    dry_run: Annotated[bool, doc("Count and sample what it would do, and change nothing.")] = False
+
+    def start(self, owner: str) -> Rule:
+        """A fresh rule. `owner` names its tenant and listener."""
+        raise NotImplementedError
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def holds(self) -> bool:
+        """Whether a crash with no state folder could lose records that it has taken."""
+        return False
+
+    @property
+    def timed(self) -> bool:
+        """Whether the times of records change its result."""
+        return False
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for rules that do the same. State is kept by it over a reload or a restart, and shared by it."""
+        options = msgspec.to_builtins(self, enc_hook=str, order="sorted")
+        options.pop("name", None)
+        return xxhash.xxh3_64_hexdigest(msgspec.json.encode(options))
+
+    def selects(self, chunk: Chunk) -> bytes | None:
+        """The mask of records that the rule applies to; None for all."""
+        exempt = inverted(self.unless.test(chunk)) if self.unless else None
+        if self.when is None:
+            return exempt
+        return self.when.test(chunk) if exempt is None else both(self.when.test(chunk), exempt)

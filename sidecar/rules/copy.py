@@ -1,0 +1,29 @@
+"""`copy`: set one field from another."""
+
+from typing import Annotated
+
+import msgspec
+
+from sidecar.chunk import Chunk
+from sidecar.config.paths import FieldPath, TargetPath
+from sidecar.config.values import doc
+from sidecar.rules.base import Outcome, Rule, RuleOptions, Turn
+
+
+class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
+    """Copies a value. A record that lacks it is left alone."""
+
+    source: Annotated[FieldPath, doc("The path to read.")] = msgspec.field(name="from")
+    to: Annotated[TargetPath, doc("The path to set. An old value is overwritten.")]
+
+    def start(self, owner: str) -> Rule:
+        return _Copier(self)
+
+
+class _Copier(Rule):
+    def __init__(self, options: Copy) -> None:
+        self._options = options
+
+    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+        edited, errors = chunk.write(self._options.to.steps, chunk.read(self._options.source.steps))
+        return Outcome(edited, errors=errors)

@@ -1,0 +1,167 @@
+"""`deduplicate`: drop the repeats of a key."""
+
+import secrets
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Literal
+
+import xxhash
+
+from sidecar import kernel
+from sidecar.chunk import SECOND, Chunk
+from sidecar.config.paths import FieldPath, TargetPath
+from sidecar.config.values import Count, Duration, Positive, Size, doc
+from sidecar.kernel.types import KeySpec, TableSpec
+from sidecar.rules.base import Clock, Outcome, Rule, RuleOptions, Turn
+from sidecar.rules.normalize import Normalize, masks_for
+
+_LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
+_EXPIRED_AT_ONCE = 2000  # so that a mass expiry does not hold up chunks
+_SAVED_AT_ONCE = 20_000
+
+
+class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
+    """Keeps the first `limit` records of each key and drops the rest, until the key's entry expires."""
+
+    fields: Annotated[tuple[FieldPath, ...], doc("The paths that make the key. By default, the whole record.")] = ()
+    ignore: Annotated[tuple[TargetPath, ...], doc("Paths left out of a whole-record key.")] = ()
+    normalize: Normalize = ()
+    missing: Annotated[
+        Literal["pass", "null", "distinct", "error"],
+        doc(
+            "What a record that lacks one of `fields` does: pass, count the field as null, count it as one more "
+            "value, or pass as an error."
+        ),
+    ] = "pass"
+    limit: Annotated[Positive, doc("Records kept for each key, the first included.")] = 1
+    window: Annotated[Duration | None, doc("An entry's life from the record that opened it.")] = None
+    timeout: Annotated[Duration | None, doc("An entry's life from its latest record, kept or dropped.")] = None
+    distance: Annotated[Count, doc("The largest gap, in records, since the key was last seen. 0 is no limit.")] = 0
+    clock: Clock = "record"
+    max_count: Annotated[Count, doc("The most keys remembered. 0 is no limit.")] = 0
+    max_size: Annotated[Size | None, doc("The most memory taken.")] = None
+    summary: Annotated[
+        bool, doc("When an entry ends, emit its first dropped copy with `dedup: {count, first, last}`.")
+    ] = False
+    count_field: Annotated[
+        TargetPath | None,
+        doc("Receives the copies dropped since the key last passed; under `interval`, all the copies."),
+    ] = None
+    interval: Annotated[Duration | None, doc("Hold each key's first record, and emit it at the next tick.")] = None
+    first_field: Annotated[TargetPath | None, doc("Under `interval`, receives the first copy's time.")] = None
+    last_field: Annotated[TargetPath | None, doc("Under `interval`, receives the last copy's time.")] = None
+    shared: Annotated[bool, doc("Share keys with other replicas, through `state.shared`.")] = False
+
+    def __post_init__(self) -> None:
+        if self.fields and self.ignore:
+            raise ValueError('give "fields" or "ignore", not both')
+        if self.summary and self.count_field:
+            raise ValueError('"summary" and "count_field" would report the same copies twice; choose one')
+        if self.interval and (self.window or self.timeout or self.distance or self.summary or self.limit > 1):
+            raise ValueError('"interval" does not go with window, timeout, distance, limit or summary')
+        if (self.first_field or self.last_field) and not self.interval:
+            raise ValueError('"first_field" and "last_field" need "interval"')
+        if self.shared and (self.limit > 1 or not self.window or self.timeout or self.distance):
+            raise ValueError('"shared" needs a "window" and "limit" 1, with no timeout or distance')
+        _ = self.keyer
+
+    @property
+    def holds(self) -> bool:
+        return self.interval is not None
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.window or self.timeout or self.interval)
+
+    @cached_property
+    def keyer(self) -> kernel.Keyer:
+        fields, ignore = (tuple(path.steps for path in paths) for paths in (self.fields, self.ignore))
+        spec = KeySpec(fields, ignore, "pass" if self.missing == "error" else self.missing)
+        return kernel.Keyer(spec, masks_for(self.normalize))
+
+    @cached_property
+    def table_spec(self) -> TableSpec:
+        life_ns = min((life for life in (self.window, self.timeout) if life), default=0)
+        return TableSpec(
+            limit=self.limit,
+            distance=self.distance,
+            window_ns=int(self.window or 0),
+            timeout_ns=int(self.timeout or 0),
+            interval_ns=int(self.interval or 0),
+            retain_ns=life_ns and life_ns + _LATENESS_NS * (self.clock == "record"),
+            record_clock=self.clock == "record",
+            max_count=self.max_count,
+            summary=self.summary,
+            count_path=self.count_field.steps if self.count_field else None,
+            first_path=self.first_field.steps if self.first_field else None,
+            last_path=self.last_field.steps if self.last_field else None,
+        )
+
+    def start(self, owner: str) -> "Deduplicator":
+        return Deduplicator(self, owner)
+
+
+class Deduplicator(Rule):
+    suppresses = True
+
+    def __init__(self, options: Deduplicate, owner: str) -> None:
+        self.options = options
+        self.prefix = f"{owner}:{options.identity}"  # of its keys in the shared store
+        self._seed = xxhash.xxh3_64_intdigest(self.prefix.encode()) if options.shared else secrets.randbits(64)
+        self._table = kernel.Table(options.table_spec)
+        self._errors = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self._table.size_bytes
+
+    @property
+    def keys(self) -> int:
+        return len(self._table)
+
+    @property
+    def held(self) -> int:
+        return self._table.held
+
+    @property
+    def evictions(self) -> int:
+        return self._table.evictions
+
+    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+        options, table = self.options, self._table
+        digests, missing = options.keyer.digest(chunk, self._seed)
+        max_bytes = min(options.max_size or turn.max_bytes, turn.max_bytes)
+        kept, verdicts = table.admit(chunk, digests, turn.now_ns, max_bytes, turn.known if options.shared else None)
+        errors, self._errors = table.errors - self._errors, table.errors
+        return Outcome(kept, verdicts, digests, missing, errors + missing * (options.missing == "error"))
+
+    def next_due(self) -> int | None:
+        return self._table.next_due()
+
+    def expire(self, now_ns: int) -> Chunk:
+        return self._table.expire(now_ns, _EXPIRED_AT_ONCE)
+
+    def shrink(self, max_bytes: int) -> Chunk:
+        return self._table.shrink(max_bytes)
+
+    def drain(self) -> Chunk:
+        return self._table.drain()
+
+    def held_since(self) -> int | None:
+        return self._table.oldest() if self.options.interval else None
+
+    def top(self, count: int) -> list[tuple[int, bytes]]:
+        return self._table.top(count)
+
+    def unknown(self, chunk: Chunk, now_ns: int) -> list[bytes]:
+        """The digests worth asking other replicas about."""
+        return self._table.unknown(chunk, self.options.keyer.digest(chunk, self._seed)[0], now_ns)
+
+    def dump(self) -> Iterator[bytes]:
+        """Empty the table, a page at a time, for `load`."""
+        while page := self._table.dump(_SAVED_AT_ONCE):
+            yield self._seed.to_bytes(8) + page
+
+    def load(self, page: bytes, now_ns: int) -> None:
+        self._seed = int.from_bytes(page[:8])
+        self._table.load(page[8:], now_ns)

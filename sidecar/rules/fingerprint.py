@@ -1,0 +1,135 @@
+"""`fingerprint`: write a digest of some fields, equal to the one that Logstash's filter writes."""
+
+import base64
+import hashlib
+import hmac
+import ipaddress
+import unicodedata
+import uuid
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import mmh3
+
+from sidecar.chunk import UNREADABLE, Chunk, fields, jsonable, pack, raw, unpack
+from sidecar.config.paths import FieldPath, TargetPath
+from sidecar.config.values import doc
+from sidecar.rules.base import Outcome, Rule, RuleOptions, Turn
+from sidecar.rules.normalize import Normalize, masks_for
+
+Method = Literal[
+    "md5", "sha1", "sha256", "sha384", "sha512", "murmur3", "murmur3_128", "ipv4_network", "punctuation", "uuid"
+]
+
+
+class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
+    """Writes a digest of some fields into another."""
+
+    fields: Annotated[tuple[FieldPath, ...], doc("The paths to digest. By default, every top-level field.")] = ()
+    target: Annotated[TargetPath, doc("Where the digest goes.")] = TargetPath((b"fingerprint",))
+    method: Annotated[Method, doc("How to digest.")] = "sha256"
+    key: Annotated[str | None, doc("A secret that makes the digest an HMAC; for `ipv4_network`, the prefix.")] = None
+    base64: Annotated[bool, doc("Write base64 in place of hex.")] = False
+    concatenate: Annotated[
+        bool | None,
+        doc("Digest all the fields, with their names. Otherwise the last one present wins. On for several fields."),
+    ] = None
+    normalize: Normalize = ()
+
+    def __post_init__(self) -> None:
+        if self.method == "ipv4_network" and self.key not in [str(bits) for bits in range(129)]:
+            raise ValueError('ipv4_network needs the prefix length as its "key"')
+        if self.method in ("ipv4_network", "punctuation") and (self.concatenate or not self.fields):
+            raise ValueError(f'{self.method} needs "fields", and does not concatenate them')
+        masks_for(self.normalize)
+
+    def start(self, owner: str) -> Rule:
+        return _Fingerprinter(self)
+
+
+def _logstash_name(path: FieldPath) -> bytes:
+    steps = [step if isinstance(step, bytes) else b"$TAG" if step is None else b"%d" % step for step in path.steps]
+    return steps[0] if len(steps) == 1 else b"".join(b"[%b]" % step for step in steps)
+
+
+class _Fingerprinter(Rule):
+    def __init__(self, options: Fingerprint) -> None:
+        self._options = options
+        self._masks = masks_for(options.normalize)
+        several = len(options.fields) > 1 and options.method not in ("ipv4_network", "punctuation")
+        self._concatenate = several if options.concatenate is None else options.concatenate
+        by_name = self._concatenate or options.method == "punctuation"
+        self._paths = sorted(options.fields, key=_logstash_name) if by_name else options.fields
+        self._names = [_logstash_name(path) for path in self._paths]
+
+    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+        columns = [chunk.read(path.steps) for path in self._paths]
+        rows: Iterable[Any] = zip(*columns, strict=True) if columns else chunk.records()
+        results: list[bytes | None] = []
+        missing = errors = 0
+        for row in rows:
+            try:
+                result = self._of_values(row) if self._paths else self._of_all(fields(row))
+                missing += result is None
+            except UNREADABLE:
+                result, errors = None, errors + 1
+            results.append(None if result is None else pack(result))
+        edited, unwritten = chunk.write(self._options.target.steps, results)
+        return Outcome(edited, missing=missing, errors=errors + unwritten)
+
+    def _of_all(self, record: dict[Any, Any]) -> object:
+        return self._digest(b"|%b|" % self._text(record) if record else b"|")
+
+    def _of_values(self, values: tuple[bytes | None, ...]) -> object:
+        if self._concatenate or self._options.method == "uuid":
+            texts = (b"" if value is None else self._text(unpack(value)) for value in values)
+            return self._digest(b"".join(b"|%b|%b" % pair for pair in zip(self._names, texts, strict=True)) + b"|")
+        last = next((value for value in reversed(values) if value is not None), None)
+        if last is None:
+            return None
+        value = unpack(last)
+        if self._options.method == "punctuation":
+            if not isinstance(value, str):
+                raise TypeError("punctuation takes a string")
+            return "".join(char for char in value if unicodedata.category(char)[0] in "PS")
+        return [self._of_one(item) for item in value] if isinstance(value, list) else self._of_one(value)
+
+    def _of_one(self, value: object) -> object:
+        method = self._options.method
+        if type(value) is int and method.startswith("murmur3"):
+            width = 4 if method == "murmur3_128" and -(2**31) <= value < 2**31 else 8
+            return self._digest((value % 256**width).to_bytes(width, "little"))
+        return self._digest(self._text(value))
+
+    def _text(self, value: object) -> bytes:
+        match value:
+            case str():
+                return self._masks.apply(raw(value)) if self._masks else raw(value)
+            case None:
+                return b""
+            case bool():
+                return b"true" if value else b"false"
+            case int() | float():
+                return repr(value).encode()
+            case list():
+                return b"|".join(map(self._text, value))
+            case dict():
+                return b"|".join(b"%b|%b" % p for p in sorted((raw(str(k)), self._text(v)) for k, v in value.items()))
+        return raw(str(jsonable(value)))
+
+    def _digest(self, text: bytes) -> str | int:
+        options = self._options
+        match options.method:
+            case "uuid":
+                return str(uuid.uuid4())
+            case "ipv4_network":
+                return str(ipaddress.ip_network(f"{text.decode()}/{options.key}", strict=False).network_address)
+            case "murmur3":
+                return mmh3.hash(text, 0, signed=False)
+            case "murmur3_128":
+                digest = mmh3.mmh3_x64_128_digest(text, 2)
+            case method if options.key is not None:
+                digest = hmac.digest(options.key.encode(), text, method)
+            case method:
+                digest = hashlib.new(method, text, usedforsecurity=False).digest()
+        return base64.b64encode(digest).decode() if options.base64 else digest.hex()

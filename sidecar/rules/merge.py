@@ -1,0 +1,145 @@
+"""The `merge` strategies of `aggregate`. A field's state is packed bytes where it can be, so its size is known."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from sidecar.chunk import array_header, instant_ns, map_header, pack, pack_text, raw
+from sidecar.kernel.types import Path
+
+Strategy = Literal[
+    "discard",
+    "retain",
+    "sum",
+    "max",
+    "min",
+    "array",
+    "concat",
+    "concat_newline",
+    "concat_raw",
+    "shortest_array",
+    "longest_array",
+    "flat_unique",
+]
+_JOINERS = {"concat": b" ", "concat_newline": b"\n", "concat_raw": b""}
+_FIELD_BYTES, _UNIQUE_BYTES = 350, 120  # CPython's own overhead
+
+
+class _Field:
+    __slots__ = ("count", "data", "is_text", "other", "strategy")
+
+    def __init__(self, strategy: str) -> None:
+        self.strategy = strategy
+        self.data = bytearray()  # a packed value, packed elements or joined text
+        self.count = 0  # values taken, or elements in `data`
+        self.is_text = False
+        self.other: Any = None  # a running number, a length, a set, or a timestamp's last value
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.data) + (len(self.data) + self.count * _UNIQUE_BYTES) * (self.strategy == "flat_unique")
+
+    def add(self, value: Any) -> bool:
+        """False if the value is of the wrong type, and so was skipped."""
+        first = self.other is None
+        match self.strategy:
+            case "discard" | "retain":
+                if not self.data or (self.strategy == "retain" and value is not None):
+                    self.data = bytearray(pack(value))
+            case "timestamp" if instant_ns(value) is not None:
+                self.data = self.data or bytearray(pack(value))
+                self.other = None if not self.count else value
+                self.count += 1
+            case "sum" | "max" | "min" if type(value) in (int, float):
+                combine: Any = {"sum": sum, "max": max, "min": min}[self.strategy]
+                total = value if first else combine((self.other, value))
+                self.other = total if -(2**63) <= total < 2**64 else float(total)
+            case "shortest_array" | "longest_array" if isinstance(value, list):
+                if first or (len(value) < self.other if self.strategy == "shortest_array" else len(value) > self.other):
+                    self.data, self.other = bytearray(pack(value)), len(value)
+            case "array":
+                self._extend([value])
+            case "flat_unique":
+                self.other = self.other or set()
+                for item in (
+                    value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+                ):
+                    if (packed := pack(item)) not in self.other:
+                        self.other.add(packed)
+                        self._extend([item])
+            case "concat" if not self.is_text and (isinstance(value, list) or not first):
+                self.other = True
+                self._extend(value if isinstance(value, list) else [value])
+            case "concat" | "concat_newline" | "concat_raw" if isinstance(value, str):
+                self.data += _JOINERS[self.strategy] * (not first) + raw(value)
+                self.other = self.is_text = True
+            case _:
+                return False
+        return True
+
+    def _extend(self, items: list[Any]) -> None:
+        self.data += b"".join(map(pack, items))
+        self.count += len(items)
+
+    def packed(self) -> bytes:
+        if self.strategy in ("sum", "max", "min"):
+            return pack(self.other)
+        if self.is_text:
+            return pack_text(bytes(self.data))
+        listed = self.strategy in ("array", "flat_unique", "concat")
+        return (array_header(self.count) if listed else b"") + self.data
+
+
+_Tree = dict[Any, "_Field | _Tree"]
+
+
+class Merged:
+    """Records merged leaf by leaf. With no strategy, numbers are summed and anything else keeps its first value."""
+
+    __slots__ = ("_strategies", "_tree", "size_bytes")
+
+    def __init__(self, strategies: Mapping[Path, str]) -> None:
+        self._strategies = strategies
+        self._tree: _Tree = {}
+        self.size_bytes = 0
+
+    def add(self, record: dict[Any, Any]) -> int:
+        """Returns how many values were of the wrong type."""
+        return self._merge(self._tree, record, ())
+
+    def _merge(self, tree: _Tree, record: dict[Any, Any], path: Path) -> int:
+        errors = 0
+        for key, value in record.items():
+            here = (*path, raw(str(key)))
+            known = tree.get(key)
+            node = self._node(here, value) if known is None else known
+            if isinstance(node, dict):
+                taken = isinstance(value, dict)
+                errors += self._merge(node, value, here) if taken else 0
+            else:
+                before = node.size_bytes
+                taken = node.add(value)
+                self.size_bytes += node.size_bytes - before
+            errors += not taken
+            if taken and known is None:
+                tree[key] = node
+                self.size_bytes += _FIELD_BYTES + len(str(key))
+        return errors
+
+    def _node(self, path: Path, value: object) -> _Field | _Tree:
+        if strategy := self._strategies.get(path):
+            return _Field(strategy)
+        if isinstance(value, dict):
+            return {}
+        return _Field("sum" if type(value) in (int, float) else "discard" if instant_ns(value) is None else "timestamp")
+
+    def packed(self) -> bytes:
+        return _packed(self._tree)
+
+
+def _packed(tree: _Tree) -> bytes:
+    members = {}
+    for key, node in tree.items():
+        members[key] = _packed(node) if isinstance(node, dict) else node.packed()
+        if isinstance(node, _Field) and node.strategy == "timestamp" and node.other and f"{key}_end" not in tree:
+            members[f"{key}_end"] = pack(node.other)
+    return map_header(len(members)) + b"".join(pack(key) + value for key, value in members.items())

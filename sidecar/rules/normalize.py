@@ -1,0 +1,69 @@
+"""`normalize`: which masks a key passes through."""
+
+import functools
+import unicodedata
+from typing import Annotated, Literal
+
+from sidecar import kernel
+from sidecar.config.values import Options, Text, doc
+from sidecar.kernel.types import MaskSpec
+from sidecar.rules.tokens import TOKENS
+
+MaskName = Literal["timestamps", "uuids", "ips", "hex", "numbers", "case", "whitespace", "punctuation", "articles"]
+_ARTICLES = ("a", "an", "the")
+
+
+def compile_pattern(pattern: str) -> kernel.Pattern:
+    try:
+        return kernel.Pattern(pattern)
+    except ValueError as error:
+        raise ValueError(
+            f"not a pattern in RE2's syntax, which has no look-around or back-reference: {error}"
+        ) from None
+
+
+class OwnMask(Options, frozen=True, kw_only=True):
+    """A mask of your own. Give one of the three."""
+
+    words: Annotated[tuple[str, ...], doc("Words to leave out, in any case.")] = ()
+    pattern: Annotated[Text | None, doc("An RE2 pattern to mask.")] = None
+    keep: Annotated[Text | None, doc("An RE2 pattern to shield from all masks.")] = None
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.words, self.pattern, self.keep))) != 1:
+            raise ValueError("give one of words, pattern and keep")
+        if pattern := self.pattern or self.keep:
+            compile_pattern(pattern)
+        for word in self.words:
+            if not word or any(unicodedata.category(char)[0] not in "LMN" and char != "_" for char in word):
+                raise ValueError(f'"{word}" is not a single word; use a pattern for it')
+
+
+Normalize = Annotated[
+    tuple[MaskName | OwnMask, ...], doc("Masks for the strings in the key, in any order. The record is not changed.")
+]
+
+
+def masks_for(normalize: tuple[MaskName | OwnMask, ...]) -> kernel.Masks | None:
+    if not normalize:
+        return None
+    own = [mask for mask in normalize if isinstance(mask, OwnMask)]
+    words = [word.casefold() for mask in own for word in mask.words]
+    return _compiled(
+        MaskSpec(
+            keep="|".join(f"(?:{mask.keep})" for mask in own if mask.keep) or None,
+            pattern="|".join(f"(?:{mask.pattern})" for mask in own if mask.pattern) or None,
+            tokens=tuple(token for name, token in TOKENS.items() if ("hex" if name == "macs" else name) in normalize),
+            numbers="numbers" in normalize,
+            case="case" in normalize,
+            words=(*words, *(_ARTICLES if "articles" in normalize else ())),
+            punctuation="punctuation" in normalize,
+            whitespace="whitespace" in normalize,
+        )
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(spec: MaskSpec) -> kernel.Masks:
+    """Many tenants ask for the same masks, and compiling them takes time and memory."""
+    return kernel.Masks(spec)

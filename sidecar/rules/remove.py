@@ -1,0 +1,31 @@
+"""`remove`: delete fields."""
+
+from typing import Annotated
+
+from sidecar.chunk import Chunk
+from sidecar.config.paths import TargetPath
+from sidecar.config.values import doc
+from sidecar.rules.base import Outcome, Rule, RuleOptions, Turn
+
+
+class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
+    """Deletes fields."""
+
+    fields: Annotated[tuple[TargetPath, ...], doc("The paths to delete, in order.")]
+
+    def __post_init__(self) -> None:
+        if not self.fields:
+            raise ValueError('"fields" is empty')
+
+    def start(self, owner: str) -> Rule:
+        return _Remover(self)
+
+
+class _Remover(Rule):
+    def __init__(self, options: Remove) -> None:
+        self._options = options
+
+    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+        for path in self._options.fields:
+            chunk = chunk.remove(path.steps)
+        return Outcome(chunk)
