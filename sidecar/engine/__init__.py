@@ -1,0 +1,1 @@
+"""Tenants, budgets and delivery. Nothing here touches a socket or reads a clock."""

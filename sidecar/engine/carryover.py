@@ -1,0 +1,133 @@
+"""What one run of the server leaves in the state folder for the next."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from sidecar import log
+from sidecar.engine.desk import LISTENER, Desk
+from sidecar.engine.engine import Engine
+from sidecar.engine.flight import InFlight
+from sidecar.engine.lane import Lane
+from sidecar.engine.ledger import Ledger
+from sidecar.kernel.types import RELEASED
+from sidecar.rules.base import Turn
+from sidecar.rules.deduplicate import Deduplicator
+from sidecar.state.database import Item, Kind, StateError
+from sidecar.state.records import dump_records, load_records
+from sidecar.state.store import Store
+
+
+class Carryover:
+    def __init__(
+        self, store: Store, engine: Engine, flight: InFlight, ledgers: Mapping[str, Ledger], desk: Desk | None
+    ) -> None:
+        self._store, self._engine, self._flight, self._ledgers, self._desk = store, engine, flight, ledgers, desk
+        self._held: deque[Item] = deque()  # not yet back in their rules
+        self._resending: set[int] = set()
+
+    @property
+    def unrestored(self) -> int:
+        return sum(item.records for item in self._held)
+
+    def load(self, now_ns: int) -> None:
+        """Call before taking any chunk. Keys are deleted as they are loaded, so that a crash cannot bring them back."""
+        store = self._store
+        for item, page in self._readable(store.items(Kind.KEYS, Kind.IDS)):
+            if item.kind == Kind.IDS and self._desk:
+                self._desk.ids.load(page, now_ns)
+            elif item.kind == Kind.KEYS and item.listener in self._engine.outlets:
+                lane = self._engine.lane(item.listener, item.tenant, now_ns)
+                for label, rule in _tables(lane):
+                    if label == item.label:
+                        rule.load(page, now_ns)
+                lane.settle(now_ns)
+                self._engine.balance([lane], now_ns)
+        for item in store.items(Kind.KEYS, Kind.IDS):
+            store.delete(item)
+        if failure := store.commit():
+            raise StateError(f"cannot write to the state folder {store.folder}: {failure}")
+        for item in store.items(Kind.QUEUED, Kind.HELD):
+            if item.listener not in self._engine.outlets:
+                log.warning("stored records wait for a listener that is not configured", listener=item.listener)
+            elif item.kind == Kind.QUEUED:
+                self._ledgers[item.listener].restore(self._engine.lane(item.listener, item.tenant, now_ns), item)
+            else:
+                self._held.append(item)
+        self.restore(now_ns)
+
+    def restore(self, now_ns: int) -> None:
+        """Give held records back to their rules, as far as the budgets have room. Call it until they all are."""
+        for _ in range(len(self._held)):
+            item = self._held.popleft()
+            lane = self._engine.lane(item.listener, item.tenant, now_ns)
+            queue = self._ledgers[item.listener].queues.get(lane) if item.listener in self._ledgers else None
+            if self._flight.over_share(queue.size_bytes if queue else lane.parked_bytes):
+                self._held.append(item)
+                continue
+            for _, payload in self._readable([item]):
+                places = (i for i, stage in enumerate(lane.stages) if stage.options.identity.encode() == item.label)
+                start = next(places, len(lane.stages))
+                lane.emit(lane.feed(load_records(payload, RELEASED), start, Turn(now_ns, lane.max_bytes)))
+                lane.settle(now_ns)
+                lane.safe.then(partial(self._store.delete, item))
+                self._engine.balance([lane], now_ns)
+                if self._desk and item.listener == LISTENER:
+                    self._desk.adopt(lane.tenant)
+
+    def resend(self, now_ns: int) -> None:
+        """Queue the dead letters that were asked for again. Call it between commits."""
+        if asked := self._store.resends():
+            for item in asked:
+                if item.id not in self._resending and item.listener in self._ledgers:
+                    self._ledgers[item.listener].restore(self._engine.lane(item.listener, item.tenant, now_ns), item)
+            self._resending = {item.id for item in asked}
+
+    def save(self, now_ns: int) -> None:
+        """Call last, after a drain, with no sender or commit running."""
+        store = self._store
+        for ledger in self._ledgers.values():
+            ledger.spool(now_ns)
+        for lane, chunks, debts in self._desk.close(now_ns) if self._desk else ():
+            payloads = [(len(chunk), dump_records(chunk)) for chunk in chunks]
+            if store.has_room(sum(len(payload) for _, payload in payloads)):
+                for records, payload in payloads:
+                    store.put(Item(Kind.HELD, lane.listener, lane.tenant, b"", records), payload)
+                for debt in debts:
+                    store.then(partial(lane.safe.close, debt.safe))
+        failure = store.commit()
+        # A key stands for a record that is safe. With no ids, a retry after the restart would look like a repeat.
+        ids_saved = not self._desk or self._put_pages(
+            Item(Kind.IDS, LISTENER), iter(partial(self._desk.ids.dump, 20_000), b"")
+        )
+        for lane in self._engine.lanes():
+            if not (failure or lane.safe) and (ids_saved or lane.listener != LISTENER):
+                for label, rule in _tables(lane):
+                    self._put_pages(Item(Kind.KEYS, lane.listener, lane.tenant, label), rule.dump())
+        if failure := failure or store.commit():
+            log.error("cannot write to the state folder", cause=failure)
+
+    def _put_pages(self, item: Item, pages: Iterator[bytes]) -> bool:
+        for page in pages:
+            if not self._store.has_room(len(page)):
+                return False
+            self._store.put(item, page)
+            if self._store.pending_bytes > 4 << 20 and self._store.commit():
+                return False
+        return True
+
+    def _readable(self, items: list[Item]) -> Iterator[tuple[Item, bytes]]:
+        for item in items:
+            try:
+                yield item, self._store.read(item)
+            except StateError as error:
+                log.error("a stored item is skipped", cause=error, kind=item.kind, records=item.records)
+
+
+def _tables(lane: Lane) -> Iterator[tuple[bytes, Deduplicator]]:
+    """Each table with a label that tells it from an identical rule elsewhere in the lane."""
+    seen: list[str] = []
+    for stage in lane.stages:
+        if isinstance(stage.rule, Deduplicator):
+            yield f"{stage.options.identity}:{seen.count(stage.options.identity)}".encode(), stage.rule
+            seen.append(stage.options.identity)

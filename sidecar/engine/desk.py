@@ -1,0 +1,258 @@
+"""`Process`: answers kept for retries, and released records waiting for a caller."""
+
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import xxhash
+
+from sidecar import kernel, log
+from sidecar.chunk import Chunk, Record
+from sidecar.engine.engine import Engine, Parts
+from sidecar.engine.flight import InFlight
+from sidecar.engine.lane import Debt, Lane
+from sidecar.engine.tally import Counts
+from sidecar.kernel.types import RELEASED, TAG, Shape, TableSpec
+
+LISTENER = "grpc"
+_ANSWER_BYTES, _DEBT_BYTES, _RECORD_BYTES = 900, 400, 100  # overheads in memory
+_ID_BYTES = 4 << 20  # for the ids of answers that are gone
+_ONE_RECORD = Chunk([Record(b"\x80")])  # lets a table of keys serve as a bounded set of ids
+
+
+class Call(NamedTuple):
+    tenant: str  # as the caller or its token named it; may be empty
+    tag: bytes
+    chunk_id: str
+    will_confirm: bool
+    key: bytes  # equal for a retry, and only for a retry
+    repeatable: bool = True  # the caller chose the id, so it can ask again
+
+    @classmethod
+    def of(cls, tenant: str, tag: bytes, chunk_id: str, will_confirm: bool, chunk: bytes | None) -> "Call":
+        """`chunk` is None for a flush."""
+        if not chunk_id:
+            return cls(tenant, tag, secrets.token_hex(16) * will_confirm, will_confirm, secrets.token_bytes(16), False)
+        content = None if chunk is None else xxhash.xxh3_128_digest(chunk)
+        key = xxhash.xxh3_128_digest(repr((tenant, tag, chunk_id, content)).encode())
+        return cls(tenant, tag, chunk_id, will_confirm, key)
+
+    @classmethod
+    def push(cls, tenant: str, will_confirm: bool) -> "Call":
+        return cls(tenant, b"", secrets.token_hex(16), will_confirm, secrets.token_bytes(16), repeatable=False)
+
+
+@dataclass(slots=True, eq=False)
+class _Owed:
+    debts: list[Debt] = field(default_factory=list)
+    chunks: list[Chunk] = field(default_factory=list)  # the records among them that the caller never had
+    size_bytes: int = 0
+
+    def keep(self, chunk: Chunk) -> None:
+        self.chunks.append(Chunk(chunk.records()))  # a copy, so as not to keep a larger buffer alive
+        self.size_bytes += 2 * chunk.size() + _RECORD_BYTES * len(chunk) + _DEBT_BYTES
+
+    def absorb(self, other: "_Owed") -> None:
+        self.debts += other.debts
+        self.chunks += other.chunks
+        self.size_bytes += other.size_bytes
+
+
+@dataclass(slots=True, eq=False)
+class Answer:
+    call: Call
+    expires_ns: int
+    entries: bytes = b""  # what became of the request's chunk
+    count: int = 0  # of msgpack values in `entries`
+    released: list[tuple[str, bytes, bytes]] = field(default_factory=list)  # tenant, tag, entries
+    counts: Counts = field(default_factory=Counts)
+    lanes: list[Lane] = field(default_factory=list)
+    owed: dict[Lane, _Owed] = field(default_factory=dict)
+    size_bytes: int = 0
+
+
+class Desk:
+    def __init__(self, engine: Engine, flight: InFlight) -> None:
+        self._engine, self._flight = engine, flight
+        engine.outlets[LISTENER] = self._park
+        self._answers: OrderedDict[bytes, Answer] = OrderedDict()  # oldest first
+        self._by_tenant: dict[str, OrderedDict[bytes, Answer]] = {}
+        self._by_id: dict[tuple[str, str], list[Answer]] = {}
+        self._tenant_bytes: dict[str, int] = {}
+        self._parked: dict[Lane, _Owed] = {}
+        self._unnamed: set[str] = set()  # tenants fed by calls that named none
+        self.ids = kernel.Table(TableSpec())
+        self.on_parked: Callable[[str], None] = lambda tenant: None
+        self.replays = self.unconfirmed = 0
+
+    def recall(self, call: Call) -> Answer | None:
+        """The answer already given, if this is a retry."""
+        answer = self._answers.get(call.key)
+        self.replays += answer is not None
+        return answer
+
+    def process(
+        self, call: Call, parts: Parts, shape: Shape, now_ns: int, known: Mapping[bytes, int] | None = None
+    ) -> Answer:
+        if answer := self.recall(call):
+            return answer
+        answer, own = self._begin(call, now_ns), list[Chunk]()
+        answer.counts.received = sum(len(chunk) for _, chunk in parts)
+
+        def outlet(lane: Lane, chunk: Chunk) -> None:
+            owed = answer.owed.setdefault(lane, _Owed())
+            owed.debts.append(lane.owe())
+            if 1 not in (held := chunk.flagged(RELEASED)):
+                own.append(chunk)
+                return
+            owed.keep(chunk.take(held))
+            for tag, part in chunk.split(TAG):
+                if tag == call.tag:
+                    own.append(part)
+                else:
+                    answer.released.append((lane.tenant, tag, kernel.pack_entries(part, "entries")[0]))
+
+        retry = not self.ids.unknown(_ONE_RECORD, call.key, now_ns)
+        answer.lanes = self._engine.process(
+            LISTENER, parts, now_ns, outlet=outlet, counts=answer.counts, retry=retry, known=known
+        )
+        answer.entries, answer.count = kernel.pack_entries(own[0] if len(own) == 1 else Chunk.merge(own), shape)
+        if not call.tenant:
+            self._unnamed.update(lane.tenant for lane in answer.lanes)
+        return self._finish(answer, now_ns)
+
+    def flush(self, call: Call, now_ns: int) -> Answer:
+        if answer := self.recall(call):
+            return answer
+        names = {call.tenant} if call.tenant else self._unnamed
+        lanes = self._lanes(names)
+        for lane in lanes:
+            lane.drain(now_ns)
+        return self.collect(call, names, now_ns)
+
+    def collect(self, call: Call, names: Iterable[str], now_ns: int) -> Answer:
+        """An answer with whatever waits for these tenants."""
+        answer = self._begin(call, now_ns)
+        answer.lanes = self._lanes(names)
+        return self._finish(answer, now_ns)
+
+    def waiting(self, name: str) -> bool:
+        return any(lane in self._parked for lane in self._lanes([name]))
+
+    def adopt(self, name: str) -> None:
+        """Records restored for this tenant may have come from a call that named none."""
+        self._unnamed.add(name)
+
+    def sent(self, answer: Answer, now_ns: int) -> None:
+        if not answer.call.will_confirm:
+            self._pay(answer)
+            if not answer.call.repeatable:
+                self._drop(answer, now_ns)
+
+    def unsent(self, answer: Answer, now_ns: int) -> None:
+        """The caller went away. With an id it may ask again."""
+        if not answer.call.repeatable:
+            self._drop(answer, now_ns)
+
+    def confirm(self, tenant: str, chunk_ids: Iterable[str], now_ns: int) -> None:
+        for chunk_id in chunk_ids:
+            for answer in list(self._by_id.get((tenant, chunk_id), ())):
+                self._pay(answer)
+                self._drop(answer, now_ns)
+
+    def tick(self, now_ns: int) -> None:
+        while self._answers and (oldest := next(iter(self._answers.values()))).expires_ns < now_ns:
+            self._drop(oldest, now_ns)
+        if len(self._unnamed) > 2 * len(self._engine.accounts):
+            self._unnamed &= self._engine.accounts.keys()
+
+    def close(self, now_ns: int) -> Iterator[tuple[Lane, list[Chunk], list[Debt]]]:
+        """No caller will come again. Yields what is still owed."""
+        for answer in list(self._answers.values()):
+            self._drop(answer, now_ns)
+        for lane, owed in self._parked.items():
+            yield lane, owed.chunks, owed.debts
+
+    def unsafe_records(self, now_ns: int) -> int:
+        """At exit: the released records that no caller took and the state folder does not have."""
+        return sum(len(chunk) for lane, chunks, _ in self.close(now_ns) if lane.safe for chunk in chunks)
+
+    def _lanes(self, names: Iterable[str]) -> list[Lane]:
+        accounts = filter(None, map(self._engine.accounts.get, names))
+        return [account.lanes[LISTENER] for account in accounts if LISTENER in account.lanes]
+
+    def _park(self, lane: Lane, chunk: Chunk) -> None:
+        owed = _Owed([lane.owe()])
+        owed.keep(chunk)
+        self._return(lane, owed)
+
+    def _return(self, lane: Lane, owed: _Owed) -> None:
+        self._parked.setdefault(lane, _Owed()).absorb(owed)
+        lane.parked_bytes += owed.size_bytes
+        self.on_parked(lane.tenant)
+
+    def _begin(self, call: Call, now_ns: int) -> Answer:
+        return Answer(call, now_ns + self._engine.config.retry_window)
+
+    def _finish(self, answer: Answer, now_ns: int) -> Answer:
+        """Add what waits for the answer's tenants, as far as a message can hold it, and keep the answer."""
+        room = self._engine.config.limits.chunk_size * 8
+        for lane in answer.lanes:
+            if room > 0 and (owed := self._parked.pop(lane, None)):
+                room -= owed.size_bytes
+                lane.parked_bytes = 0
+                answer.owed.setdefault(lane, _Owed()).absorb(owed)
+                by_tag: dict[bytes, list[bytes]] = {}
+                for tag, part in (pair for chunk in owed.chunks for pair in chunk.split(TAG)):
+                    by_tag.setdefault(tag, []).append(kernel.pack_entries(part, "entries")[0])
+                answer.released += [(lane.tenant, tag, b"".join(entries)) for tag, entries in by_tag.items()]
+                self._engine.balance([lane], now_ns)
+        call = answer.call
+        answer.size_bytes = _ANSWER_BYTES + len(answer.entries) + sum(len(r[2]) for r in answer.released)
+        answer.size_bytes += sum(_DEBT_BYTES + owed.size_bytes for owed in answer.owed.values())
+        self._answers[call.key] = self._by_tenant.setdefault(call.tenant, OrderedDict())[call.key] = answer
+        self._by_id.setdefault((call.tenant, call.chunk_id), []).append(answer)
+        self._tenant_bytes[call.tenant] = self._tenant_bytes.get(call.tenant, 0) + answer.size_bytes
+        self._flight.answer_bytes += answer.size_bytes
+        # Answers take at most half of the budget. The tenant with the most gives way, though never the newest answer.
+        while self._flight.answer_bytes > self._flight.limit_bytes // 2:
+            greediest = max(self._tenant_bytes, key=self._tenant_bytes.__getitem__)
+            if (oldest := next(iter(self._by_tenant[greediest].values()))) is answer:
+                break
+            self._drop(oldest, now_ns)
+        return answer
+
+    def _pay(self, answer: Answer) -> None:
+        owed, answer.owed = answer.owed, {}
+        for lane, owing in owed.items():
+            for debt in owing.debts:
+                lane.pay(debt)
+
+    def _drop(self, answer: Answer, now_ns: int) -> None:
+        call = answer.call
+        if self._answers.get(call.key) is not answer:
+            return
+        del self._answers[call.key], self._by_tenant[call.tenant][call.key]
+        self._by_id[call.tenant, call.chunk_id].remove(answer)
+        if not self._by_id[call.tenant, call.chunk_id]:
+            del self._by_id[call.tenant, call.chunk_id]
+        self._tenant_bytes[call.tenant] -= answer.size_bytes
+        if not self._by_tenant[call.tenant]:
+            del self._by_tenant[call.tenant], self._tenant_bytes[call.tenant]
+        self._flight.answer_bytes -= answer.size_bytes
+        self._flight.on_change()
+        if call.repeatable:
+            self.ids.admit(_ONE_RECORD, call.key, now_ns, _ID_BYTES)
+        if answer.owed:
+            self.unconfirmed += 1
+            log.warning("an answer was never confirmed; its tenant forgets its keys", tenant=call.tenant)
+        for lane, owed in answer.owed.items():
+            if owed.chunks:
+                self._return(lane, owed)
+            lane.forget(now_ns)
+        for lane, owed in answer.owed.items():
+            for debt in () if owed.chunks else owed.debts:
+                lane.pay(debt)
+        answer.owed = {}

@@ -1,0 +1,307 @@
+"""A relay's output, from the rules to the next hop's acknowledgement: a queue for each tenant."""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import partial
+from typing import NamedTuple
+
+from sidecar import log
+from sidecar.chunk import SECOND, Chunk, Codec, Packed
+from sidecar.engine.flight import InFlight
+from sidecar.engine.lane import Debt, Lane
+from sidecar.errors import PeerError
+from sidecar.kernel.types import TAG
+from sidecar.state.database import Item, Kind, StateError
+from sidecar.state.store import Store
+
+_PARCEL_BYTES = 700  # CPython's own overhead
+_FRAME_BYTES = 128  # room for what a protocol wraps a payload in, apart from the tag
+_SUSPECT, _CONVICTED = 3, 3  # strikes before a parcel is split; strikes amid other successes before it is dead
+_SIT_OUT_NS = SECOND
+
+
+class Fault(Enum):
+    UNREACHABLE = "unreachable"  # transport, authentication or overload: not the frame's fault
+    DROPPED = "dropped"  # it took the frame and closed, or never answered: perhaps the frame's fault
+    REFUSED = "refused"  # it says that the content is wrong
+    PARTLY_REFUSED = "partly refused"  # it kept some records and refused others, without saying which
+
+
+@dataclass(slots=True, eq=False)
+class _Shipment:
+    """One payload as it was queued. It is done when all the parcels that it was split into are."""
+
+    debt: Debt
+    parcels: int = 1
+    item: Item | None = None  # its copy in the state folder
+
+
+@dataclass(slots=True, order=True)
+class _Parcel:
+    order: tuple[int, ...]
+    shipment: _Shipment = field(compare=False)
+    tag: bytes = field(compare=False)
+    packed: Packed = field(compare=False)  # its payload is empty while only the state folder has it
+    size: int = field(compare=False)
+    queued_ns: int = field(compare=False)
+    strikes: int = field(default=0, compare=False)
+    convictions: int = field(default=0, compare=False)
+    successes_before: int = field(default=0, compare=False)  # the ledger's, at its first strike
+    verdict: str = field(default="", compare=False)  # why it is a dead letter
+    done: bool = field(default=False, compare=False)
+
+
+@dataclass(slots=True, eq=False)
+class Queue:
+    lane: Lane
+    waiting: list[_Parcel] = field(default_factory=list)  # a heap
+    parcels: int = 0  # waiting, in flight or sitting out
+    size_bytes: int = 0
+    moved_ns: int = 0  # when it was last empty or acknowledged
+
+
+class Frame(NamedTuple):
+    queue: Queue
+    tag: bytes
+    packed: Packed
+    parcels: list[_Parcel]
+
+
+class Ledger:
+    def __init__(
+        self, codec: Codec, flight: InFlight, store: Store | None, clock: Callable[[], int], max_bytes: int
+    ) -> None:
+        self.codec, self._flight, self._store, self._clock = codec, flight, store, clock
+        self.max_bytes = max_bytes
+        self.spool_after_ns: int | None = None
+        self.queues: dict[Lane, Queue] = {}
+        self.on_work: Callable[[Queue], None] = lambda queue: None
+        self.successes = self.retries = self.dead_records = self.spooled = 0
+        self._orders = itertools.count()
+        self._unspooled: deque[tuple[Queue, _Parcel]] = deque()  # oldest first; only when there is a store
+        self._sitting_out: deque[tuple[int, Queue, _Parcel]] = deque()
+
+    def put(self, lane: Lane, chunk: Chunk) -> None:
+        """The lane's outlet."""
+        for tag, part in chunk.split(TAG):
+            for packed in self._fitted(part, self.max_bytes - _FRAME_BYTES - len(tag)):
+                self._enqueue(lane, _Shipment(lane.owe()), tag, packed, len(packed.payload))
+
+    def restore(self, lane: Lane, item: Item) -> None:
+        """Queue output that the state folder has."""
+        shipment = _Shipment(lane.owe(), item=item)
+        lane.safe.close(shipment.debt.safe)
+        self._enqueue(lane, shipment, item.label, Packed(b"", item.records, item.whole), item.size)
+
+    def take(self, queue: Queue) -> Frame | None:
+        """The queue's next frame. Adjacent output with one tag leaves as one, unless it has been failing."""
+        parcels: list[_Parcel] = []
+        payloads: list[bytes] = []
+        room = 0
+        while queue.waiting:
+            parcel = queue.waiting[0]
+            alone = parcel.packed.whole or parcel.strikes > 1
+            if parcels and (alone or parcel.tag != parcels[0].tag or parcel.size > room):
+                break
+            heapq.heappop(queue.waiting)
+            room = room if parcels else self.max_bytes - _FRAME_BYTES - len(parcel.tag)
+            if not (payload := self._payload(queue, parcel)):
+                continue
+            if parcel.size > room:
+                self._split_or_bury(queue, parcel, f"larger than to.max_size ({self.max_bytes})")
+                continue
+            parcels.append(parcel)
+            payloads.append(payload)
+            room -= parcel.size
+            if alone:
+                break
+        if not parcels:
+            return None
+        count = sum(parcel.packed.records for parcel in parcels)
+        return Frame(queue, parcels[0].tag, Packed(b"".join(payloads), count, parcels[0].packed.whole), parcels)
+
+    def acknowledged(self, frame: Frame) -> None:
+        self.successes += 1
+        frame.queue.moved_ns = self._clock()
+        for parcel in frame.parcels:
+            self._finish(frame.queue, parcel)
+
+    def failed(self, frame: Frame, fault: Fault, cause: str) -> None:
+        """Halving a frame that keeps failing finds the one record to blame, and lets the rest through."""
+        self.retries += 1
+        queue, alone = frame.queue, len(frame.parcels) == 1
+        for parcel in frame.parcels:
+            if fault is not Fault.UNREACHABLE:
+                parcel.successes_before = parcel.successes_before if parcel.strikes else self.successes
+                parcel.strikes += _SUSPECT if fault is Fault.REFUSED else 1
+            if fault is Fault.PARTLY_REFUSED:
+                self._bury(queue, parcel, cause)
+            elif fault is Fault.UNREACHABLE or not alone or parcel.strikes < _SUSPECT:
+                heapq.heappush(queue.waiting, parcel)
+            elif fault is Fault.REFUSED:
+                self._split_or_bury(queue, parcel, cause)
+            elif not self._split(queue, parcel):
+                parcel.convictions += self.successes > parcel.successes_before
+                if parcel.convictions >= _CONVICTED:
+                    self._bury(queue, parcel, f"{cause}, again and again while other output succeeded")
+                else:
+                    self._sit_out(queue, parcel)
+
+    def tick(self) -> None:
+        now_ns = self._clock()
+        for _ in range(len(self._sitting_out)):
+            if self._sitting_out[0][0] > now_ns:
+                break
+            _, queue, parcel = self._sitting_out.popleft()
+            if parcel.verdict:
+                self._bury(queue, parcel, parcel.verdict)
+            else:
+                heapq.heappush(queue.waiting, parcel)
+                self.on_work(queue)
+        if self.spool_after_ns is not None:
+            self.spool(now_ns - self.spool_after_ns)
+
+    def spool(self, queued_by_ns: int) -> None:
+        """Put what was queued by then in the state folder, as far as there is room. It stays queued."""
+        while self._store and self._unspooled and self._unspooled[0][1].queued_ns <= queued_by_ns:
+            queue, parcel = self._unspooled[0]
+            if not parcel.done:
+                if not self._store.has_room(parcel.size):
+                    log.warning("the state folder is full, so output is not spooled and senders are pushed back")
+                    return
+                shipment = parcel.shipment
+                shipment.item = self._store.put(self._item(Kind.QUEUED, queue, parcel), parcel.packed.payload)
+                self._store.then(partial(queue.lane.safe.close, shipment.debt.safe))
+                self._charge(queue, -parcel.size)
+                parcel.packed = parcel.packed._replace(payload=b"")
+                self.spooled += 1
+            self._unspooled.popleft()
+
+    def unstored_records(self) -> int:
+        """Of the output that is not in flight, what only memory has."""
+        parcels = [parcel for queue in self.queues.values() for parcel in queue.waiting]
+        parcels += [parcel for _, _, parcel in self._sitting_out]
+        return sum(parcel.packed.records for parcel in parcels if parcel.shipment.item is None)
+
+    def _fitted(self, chunk: Chunk, max_bytes: int) -> Iterator[Packed]:
+        packed = self.codec.pack(chunk)
+        if len(packed.payload) <= max_bytes or len(chunk) == 1:
+            yield packed
+            return
+        step = -(-len(chunk) // (len(packed.payload) // max(max_bytes, 1) + 1))
+        del packed
+        for start in range(0, len(chunk), step):
+            yield from self._fitted(chunk.slice(start, start + step), max_bytes)
+
+    def _enqueue(self, lane: Lane, shipment: _Shipment, tag: bytes, packed: Packed, size: int) -> None:
+        now_ns = self._clock()
+        queue = self.queues.get(lane) or self.queues.setdefault(lane, Queue(lane, moved_ns=now_ns))
+        self._add(queue, _Parcel((next(self._orders),), shipment, tag, packed, size, now_ns))
+        self.on_work(queue)
+
+    def _add(self, queue: Queue, parcel: _Parcel) -> None:
+        heapq.heappush(queue.waiting, parcel)
+        queue.parcels += 1
+        self._charge(queue, _PARCEL_BYTES + len(parcel.packed.payload))
+        if self._store and parcel.shipment.item is None:
+            self._unspooled.append((queue, parcel))
+
+    def _charge(self, queue: Queue, size_bytes: int) -> None:
+        queue.size_bytes += size_bytes
+        self._flight.queued_bytes += size_bytes
+        if size_bytes < 0:
+            self._flight.on_change()
+
+    def _payload(self, queue: Queue, parcel: _Parcel) -> bytes:
+        """Empty if the stored copy is damaged. That stays in the folder, for a person to look at."""
+        item = parcel.shipment.item
+        if parcel.packed.payload or not (self._store and item):
+            return parcel.packed.payload
+        try:
+            return self._store.read(item)
+        except StateError as error:
+            log.error("spooled output is lost", cause=error, tenant=queue.lane.tenant, records=item.records)
+            parcel.shipment.item = None
+            queue.lane.forget(self._clock())
+            self._finish(queue, parcel)
+            return b""
+
+    def _finish(self, queue: Queue, parcel: _Parcel) -> None:
+        shipment, parcel.done = parcel.shipment, True
+        self._charge(queue, -_PARCEL_BYTES - len(parcel.packed.payload))
+        parcel.packed = parcel.packed._replace(payload=b"")
+        while self._unspooled and self._unspooled[0][1].done:
+            self._unspooled.popleft()
+        if len(self._unspooled) > 1000 + 2 * self._flight.queued_bytes // _PARCEL_BYTES:  # a blocked one is in front
+            self._unspooled = deque(pair for pair in self._unspooled if not pair[1].done)
+        queue.parcels -= 1
+        if not queue.parcels:
+            del self.queues[queue.lane]
+        shipment.parcels -= 1
+        if not shipment.parcels:
+            if self._store and shipment.item:
+                self._store.delete(shipment.item)
+            queue.lane.pay(shipment.debt)
+
+    def _split(self, queue: Queue, parcel: _Parcel) -> bool:
+        """False if it is a single record."""
+        payload = b"" if parcel.packed.whole else self._payload(queue, parcel)
+        if parcel.done:
+            return True
+        try:
+            chunk = self.codec.unpack(payload, parcel.tag)
+        except PeerError:  # a rule made it deeper than any reader takes
+            return False
+        if len(chunk) < 2:
+            return False
+        halves = [
+            self.codec.pack(half)
+            for half in (chunk.slice(0, len(chunk) // 2), chunk.slice(len(chunk) // 2, len(chunk)))
+        ]
+        # Halves of stored output share its stored copy. Others get their own, each owed in the original's place.
+        parent = parcel.shipment
+        for index, packed in enumerate(halves):
+            half = _Parcel((*parcel.order, index), parent, parcel.tag, packed, len(packed.payload), parcel.queued_ns)
+            half.strikes, half.successes_before = min(parcel.strikes, _SUSPECT - 1), parcel.successes_before
+            if parent.item:
+                parent.parcels += 1
+            else:
+                half.shipment = _Shipment(queue.lane.share(parent.debt))
+            self._add(queue, half)
+        self._finish(queue, parcel)
+        return True
+
+    def _split_or_bury(self, queue: Queue, parcel: _Parcel, cause: str) -> None:
+        if not self._split(queue, parcel):
+            self._bury(queue, parcel, cause)
+
+    def _sit_out(self, queue: Queue, parcel: _Parcel) -> None:
+        """Later output goes ahead, though its senders still wait for this."""
+        self._sitting_out.append((self._clock() + _SIT_OUT_NS, queue, parcel))
+
+    def _bury(self, queue: Queue, parcel: _Parcel, cause: str) -> None:
+        lane, parcel.verdict = queue.lane, cause
+        if not (self._store and self._store.has_room(parcel.size)):
+            way_out = "raise state.max_size or clear dead letters" if self._store else "set state.dir"
+            log.error(
+                "a dead letter cannot be stored, so its tenant is pushed back",
+                tenant=lane.tenant,
+                cause=cause,
+                way_out=way_out,
+            )
+            self._sit_out(queue, parcel)
+        elif payload := self._payload(queue, parcel):
+            log.error("output became a dead letter", tenant=lane.tenant, listener=lane.listener, cause=cause)
+            self.dead_records += parcel.packed.records
+            self._store.put(self._item(Kind.DEAD, queue, parcel), payload)
+            lane.forget(self._clock())
+            self._store.then(partial(self._finish, queue, parcel))
+
+    @staticmethod
+    def _item(kind: Kind, queue: Queue, parcel: _Parcel) -> Item:
+        lane, packed = queue.lane, parcel.packed
+        return Item(kind, lane.listener, lane.tenant, parcel.tag, packed.records, packed.whole, parcel.verdict)

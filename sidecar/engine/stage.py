@@ -1,0 +1,79 @@
+"""A rule in its place: with its conditions, its dry run and its counters."""
+
+from collections import deque
+from collections.abc import Callable
+
+from sidecar import log
+from sidecar.chunk import EMPTY, Chunk, both, inverted, selector
+from sidecar.engine.tally import Counts, Tally
+from sidecar.kernel.types import DROPPED, HELD, RELEASED
+from sidecar.rules.base import Outcome, RuleOptions, Turn
+
+_DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
+
+
+class Stage:
+    __slots__ = ("_evictions", "name", "options", "owner", "rule", "tally", "waiting")
+
+    def __init__(self, options: RuleOptions, owner: str, name: str, tally: Tally) -> None:
+        self.options, self.owner, self.name, self.tally = options, owner, name, tally
+        self.rule = options.start(owner)
+        # What to do, given the time, once the records held by some arrival time have all left. Oldest first.
+        self.waiting: deque[tuple[int, Callable[[int], None]]] = deque()
+        self._evictions = 0
+
+    def apply(self, chunk: Chunk, turn: Turn, counts: Counts | None) -> tuple[Chunk, Chunk, Outcome]:
+        """Returns what goes on, the records that the rule was fed, and its own account of them."""
+        tally = self.tally
+        tally.received += len(chunk)
+        tally.received_bytes += chunk.size()
+        mask = self.options.selects(chunk)
+        fed = chunk if mask is None else chunk.take(mask)
+        try:
+            outcome = self.rule.apply(fed, turn)
+        except Exception as error:  # a fault of ours must cost no record
+            log.bug("a rule failed, and its records passed", error, owner=self.owner, rule=self.name)
+            outcome = Outcome(fed, errors=len(fed))
+        self._count(fed, outcome, None if self.options.dry_run else counts)
+        if self.options.dry_run:
+            tally.samples.note(fed, outcome)
+            return chunk, EMPTY, Outcome(EMPTY)
+        return outcome.chunk if mask is None else Chunk.merge([outcome.chunk, chunk.take(inverted(mask))]), fed, outcome
+
+    def released(self, chunk: Chunk) -> Chunk:
+        """Count what the rule let go outside `apply`, and return what goes on."""
+        self.tally.released += len(chunk)
+        self.tally.released_bytes += chunk.size()
+        self._count_evictions()
+        return EMPTY if self.options.dry_run else chunk
+
+    def _count(self, fed: Chunk, outcome: Outcome, counts: Counts | None) -> None:
+        tally, verdicts = self.tally, outcome.verdicts
+        suppressed, absorbed = verdicts.count(DROPPED), verdicts.count(HELD)
+        suppressed_bytes = fed.size(verdicts.translate(_DROPPED)) if suppressed else 0
+        absorbed_bytes = fed.size(verdicts.translate(HELD_MASK)) if absorbed else 0
+        tally.suppressed += suppressed
+        tally.suppressed_bytes += suppressed_bytes
+        tally.absorbed += absorbed
+        tally.absorbed_bytes += absorbed_bytes
+        if released := len(outcome.chunk) - (len(fed) - suppressed - absorbed):
+            tally.released += released
+            tally.released_bytes += max(outcome.chunk.size() - (fed.size() - suppressed_bytes - absorbed_bytes), 0)
+        if counts is not None and (suppressed or absorbed):
+            if 1 in (earlier := fed.flagged(RELEASED)):  # those came in another chunk, and were counted with it
+                suppressed -= both(earlier, verdicts.translate(_DROPPED)).count(1)
+                absorbed -= both(earlier, verdicts.translate(HELD_MASK)).count(1)
+            counts.suppressed += suppressed
+            counts.absorbed += absorbed
+        if outcome.missing:
+            tally.missing += outcome.missing
+            log.warning("records lack a field that a rule needs, and passed", owner=self.owner, rule=self.name)
+        if outcome.errors:
+            tally.errors += outcome.errors
+            log.warning("a rule could not handle some values", owner=self.owner, rule=self.name)
+        self._count_evictions()
+
+    def _count_evictions(self) -> None:
+        evictions = self.rule.evictions
+        self.tally.evictions += evictions - self._evictions
+        self._evictions = evictions

@@ -1,0 +1,1 @@
+"""What outlives a process: the state folder, and the keys that replicas share."""

@@ -1,0 +1,132 @@
+"""The keys that replicas share, in Valkey or Redis. Any fault here costs duplicates, never a record."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sidecar import log
+from sidecar.errors import ConfigError
+
+_REST_SECONDS = 1.0  # after a fault, chunks do not wait for the store for this long
+_SLOW_SECONDS = 5.0  # for connecting and writing, which no chunk waits for
+_MAX_UNWRITTEN = 100_000
+_WRITTEN_AT_ONCE = 1000
+
+
+class Question(NamedTuple):
+    prefix: str  # names the tenant, the listener and the rule
+    digests: Sequence[bytes]
+
+
+def _key(prefix: bytes, digest: bytes) -> bytes:
+    """The braces put a rule's keys in 16 slots of a cluster: enough to spread them, and few enough to ask in bulk."""
+    return b"dedup:{%x:%b}:%b" % (digest[0] >> 4, prefix, digest)
+
+
+class SharedKeys:
+    def __init__(self, url: str, ca: bytes | None, timeout_seconds: float) -> None:
+        try:
+            import valkey.asyncio
+        except ImportError:
+            raise ConfigError("state.shared needs the valkey extra: pip install 'dedup-sidecar[valkey]'") from None
+        self._library: Any = valkey.asyncio
+        self._url, self._timeout = url, timeout_seconds
+        self._options: dict[str, Any] = {"socket_timeout": _SLOW_SECONDS, "socket_connect_timeout": _SLOW_SECONDS}
+        if url.startswith(("rediss", "valkeys")):
+            self._options |= {"ssl_check_hostname": True, "ssl_ca_data": ca and ca.decode(errors="replace")}
+        try:
+            self._library.Valkey.from_url(url, **self._options)
+        except ValueError:
+            raise ConfigError("state.shared is not a URL such as redis://host:6379") from None
+        self._client: Any = None
+        self._resting_until = 0.0
+        self._unwritten: list[tuple[bytes, int, int]] = []
+        self._work = asyncio.Event()
+        self.hits = self.faults = 0
+
+    @property
+    def up(self) -> bool:
+        return self._client is not None and time.monotonic() >= self._resting_until
+
+    async def look_up(self, questions: Iterable[Question]) -> dict[bytes, int]:
+        """The times of the records delivered under these digests, in one round trip. Nothing, if the store is slow."""
+        slots: dict[tuple[str, int], list[bytes]] = {}
+        for prefix, digests in questions:
+            for digest in digests:
+                slots.setdefault((prefix, digest[0] >> 4), []).append(digest)
+        if not slots or not self.up:
+            return {}
+        try:
+            pipeline = self._client.pipeline(transaction=False)
+            for (prefix, _), digests in slots.items():
+                pipeline.execute_command("MGET", *(_key(prefix.encode(), digest) for digest in digests))
+            async with asyncio.timeout(self._timeout):
+                answers = await pipeline.execute()
+            known = {
+                digest: int.from_bytes(value, signed=True)
+                for digests, values in zip(slots.values(), answers, strict=True)
+                for digest, value in zip(digests, values, strict=True)
+                if value is not None and len(value) == 8
+            }
+        except Exception as error:  # the library's faults have no common base
+            self._fault(error)
+            return {}
+        self.hits += len(known)
+        return known
+
+    def publish(self, prefix: str, window_ns: int, keys: Iterable[tuple[bytes, int]]) -> None:
+        """Tell the others that records with these digests and times have been delivered."""
+        if self.up and len(self._unwritten) < _MAX_UNWRITTEN:
+            life_ms, name = max(window_ns // 10**6, 1), prefix.encode()
+            self._unwritten += [(_key(name, digest), time_ns, life_ms) for digest, time_ns in keys]
+            self._work.set()
+
+    async def run(self) -> None:
+        """Keep a connection, and write what is published, until cancelled."""
+        try:
+            while True:
+                try:
+                    self._client = self._client or await self._connect()
+                    await self._work.wait()
+                    self._work.clear()
+                    await self._write()
+                except Exception as error:
+                    self._fault(error)
+                    self._unwritten.clear()
+                    await self._disconnect()
+                    await asyncio.sleep(_REST_SECONDS)
+        finally:
+            await self._disconnect()
+
+    async def _connect(self) -> Any:
+        client = self._library.Valkey.from_url(self._url, **self._options)
+        try:
+            if (await client.info("cluster")).get("cluster_enabled"):
+                await client.aclose()
+                client = self._library.ValkeyCluster.from_url(self._url, require_full_coverage=False, **self._options)
+                await client.initialize()
+        except BaseException:
+            await client.aclose()
+            raise
+        log.info("connected to the shared store")
+        return client
+
+    async def _disconnect(self) -> None:
+        client, self._client = self._client, None
+        with contextlib.suppress(Exception):
+            await client.aclose()
+
+    async def _write(self) -> None:
+        while self._unwritten:
+            pipeline = self._client.pipeline(transaction=False)
+            for key, time_ns, life_ms in self._unwritten[:_WRITTEN_AT_ONCE]:
+                pipeline.execute_command("SET", key, time_ns.to_bytes(8, signed=True), "PX", life_ms)
+            del self._unwritten[:_WRITTEN_AT_ONCE]
+            await pipeline.execute()
+
+    def _fault(self, error: Exception) -> None:
+        self.faults += 1
+        self._resting_until = time.monotonic() + _REST_SECONDS
+        log.warning("the shared store is slow or down; carrying on alone", cause=type(error).__name__)

@@ -1,0 +1,158 @@
+"""A server's view of the state folder. Changes gather in memory, and are committed in groups."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sidecar.state import database
+from sidecar.state.database import Item, Kind, StateError
+
+_ROW_BYTES = 256
+
+
+@dataclass
+class Batch:
+    puts: dict[int, tuple[Item, bytes]] = field(default_factory=dict)
+    deletes: list[int] = field(default_factory=list)
+    then: list[Callable[[], None]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.puts or self.deletes or self.then)
+
+
+class Store:
+    """Only `write` may run on another thread. A commit is `begin`, `write`, then `finish`; one runs at a time."""
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder, self.max_bytes = folder, max_bytes
+        self._lock = database.lock(folder)
+        try:
+            self._writer = database.prepare(folder)
+        except StateError:
+            self._lock.close()
+            raise
+        self._reader = database.connect(folder)
+        self._next, self._writing = Batch(), Batch()
+        self._last_id: int = self._reader.execute("SELECT ifnull(max(id), 0) FROM items").fetchone()[0]
+        self._dead: dict[int, int] = {}  # the size of each dead letter, as `sidecar dead-letters` may delete them
+        self._version = -1
+        self.used_bytes: int = self._reader.execute(
+            "SELECT ifnull(sum(size + ?), 0) FROM items WHERE kind NOT IN (?, ?)", (_ROW_BYTES, Kind.DEAD, Kind.RESEND)
+        ).fetchone()[0]
+        self.pending_bytes = 0  # not yet committed, and so still in memory
+        self.failing = False
+        self.on_change: Callable[[], None] = lambda: None
+
+    def has_room(self, size_bytes: int) -> bool:
+        return not self.failing and self.used_bytes + size_bytes + _ROW_BYTES <= self.max_bytes
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._next)
+
+    @property
+    def dead_letters(self) -> int:
+        return len(self._dead)
+
+    def items(self, *kinds: Kind) -> list[Item]:
+        return database.select(self._reader, *kinds)
+
+    def read(self, item: Item) -> bytes:
+        """Raises StateError if the item is damaged."""
+        pending = self._next.puts.get(item.id) or self._writing.puts.get(item.id)
+        return pending[1] if pending else database.payload_of(self._reader, item.id)
+
+    def put(self, item: Item, payload: bytes) -> Item:
+        self._last_id += 1
+        item = item._replace(id=self._last_id, size=len(payload), stored_at=int(time.time()))
+        self._next.puts[item.id] = item, payload
+        self.used_bytes += item.size + _ROW_BYTES
+        self.pending_bytes += item.size
+        if item.kind == Kind.DEAD:
+            self._dead[item.id] = item.size + _ROW_BYTES
+        self.on_change()
+        return item
+
+    def delete(self, item: Item) -> None:
+        self.used_bytes -= self._dead.pop(item.id, 0) if item.kind == Kind.RESEND else item.size + _ROW_BYTES
+        if self._next.puts.pop(item.id, None):
+            self.pending_bytes -= item.size
+        else:
+            self._next.deletes.append(item.id)
+            self.on_change()
+
+    def then(self, callback: Callable[[], None]) -> None:
+        """Call back once all that has been put is committed."""
+        batch = self._next if self._next.puts else self._writing if self._writing.puts else None
+        if batch is None:
+            callback()
+        else:
+            batch.then.append(callback)
+
+    def begin(self) -> None:
+        self._writing, self._next = self._next, Batch()
+
+    def write(self) -> str | None:
+        """Blocks. Returns the cause if it fails."""
+        batch = self._writing
+        try:
+            # An item is deleted only when nothing depends on it, so on a full disk the deletions can go first, alone.
+            with self._writer:
+                self._writer.executemany("DELETE FROM items WHERE id = ?", [(i,) for i in batch.deletes])
+                if self.failing:
+                    self._writer.commit()
+                for item, payload in batch.puts.values():
+                    database.insert(self._writer, item, payload)
+        except sqlite3.Error as error:
+            return str(error)
+        return None
+
+    def finish(self, failure: str | None) -> None:
+        """A batch that failed joins the next one, and those who wait for it go on waiting."""
+        batch, self._writing, self.failing = self._writing, Batch(), failure is not None
+        if self.failing:
+            later, self._next = self._next, batch
+            batch.puts |= later.puts
+            batch.then += later.then
+            for item_id in later.deletes:
+                if withdrawn := batch.puts.pop(item_id, None):
+                    self.pending_bytes -= withdrawn[0].size
+                else:
+                    batch.deletes.append(item_id)
+            return
+        self.pending_bytes -= sum(item.size for item, _ in batch.puts.values())
+        for callback in batch.then:
+            callback()
+
+    def commit(self) -> str | None:
+        """Commit, on this thread, until nothing is left or a commit fails."""
+        failure = None
+        while self.dirty and failure is None:
+            self.begin()
+            self.finish(failure := self.write())
+        return failure
+
+    def resends(self) -> list[Item]:
+        """If another process has changed the file: recount the dead letters, and list those to be sent again.
+
+        Call it between commits.
+        """
+        (version,) = self._writer.execute("PRAGMA data_version").fetchone()
+        if version == self._version:
+            return []
+        self._version = version
+        gone = set(self._next.deletes)
+        items = [item for item in self.items(Kind.DEAD, Kind.RESEND) if item.id not in gone]
+        items += [item for item, _ in self._next.puts.values() if item.kind == Kind.DEAD]
+        self.used_bytes -= sum(self._dead.values())
+        self._dead = {item.id: item.size + _ROW_BYTES for item in items}
+        self.used_bytes += sum(self._dead.values())
+        return [item for item in items if item.kind == Kind.RESEND]
+
+    def close(self) -> None:
+        """What was not committed is dropped, as in a crash."""
+        self._reader.close()
+        self._writer.close()
+        self._lock.close()
