@@ -1,0 +1,78 @@
+"""Calling a running server's admin listener."""
+
+import http.client
+import json
+import socket
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sidecar.cli.options import Command, Parsed
+from sidecar.config.values import Address
+from sidecar.errors import SidecarError
+
+_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
+_OPTIONS: list[Callable[[Any], Any]] = [
+    click.option(
+        "--address",
+        type=Parsed("address", Address.parse),
+        default="127.0.0.1:9464",
+        show_default=True,
+        envvar="SIDECAR_ADMIN",
+        show_envvar=True,
+        help="The server's admin listener, on this machine.",
+    ),
+    click.option("--ca", type=_PEM, help="Speak TLS, and trust this authority."),
+    click.option("--cert", type=_PEM, help="Our certificate, for mutual TLS."),
+    click.option("--key", type=_PEM, help="Its key."),
+]
+
+
+def admin_options(command: Command) -> Command:
+    """The arguments of `Admin`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+class Admin:
+    def __init__(self, address: Address, ca: Path | None, cert: Path | None, key: Path | None) -> None:
+        self.address = address
+        self._tls = None
+        try:
+            if ca:
+                self._tls = ssl.create_default_context(cafile=ca)
+                self._tls.check_hostname = False  # its certificate names a service, and we call it on loopback
+            if self._tls and cert:
+                self._tls.load_cert_chain(cert, key, password="")
+        except OSError:
+            raise SidecarError("--ca, --cert and --key must be PEM files, and the key not encrypted") from None
+
+    def call(self, method: str, path: str, timeout_seconds: float = 10) -> Any:
+        connection = http.client.HTTPConnection("localhost", timeout=timeout_seconds)
+        try:
+            connection.sock = self._connect(timeout_seconds)
+            connection.request(method, path)
+            response = connection.getresponse()
+            if response.status != 200:
+                hint = "; it takes this only from loopback" * (response.status == 403)
+                raise SidecarError(f"{self.address} answered HTTP {response.status}{hint}")
+            return json.load(response)
+        except OSError as error:
+            raise SidecarError(f"cannot reach a server at {self.address}: {error.strerror or error}") from None
+        except (http.client.HTTPException, ValueError):
+            raise SidecarError(f"{self.address} is not a sidecar's admin listener, or it wants --ca") from None
+        finally:
+            connection.close()
+
+    def _connect(self, timeout_seconds: float) -> socket.socket:
+        if self.address.port is None:
+            plain = socket.socket(socket.AF_UNIX)
+            plain.settimeout(timeout_seconds)
+            plain.connect(self.address.host)
+        else:
+            plain = socket.create_connection((self.address.host, self.address.port), timeout_seconds)
+        return self._tls.wrap_socket(plain) if self._tls else plain

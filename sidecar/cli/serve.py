@@ -1,0 +1,31 @@
+"""`sidecar serve`."""
+
+import gc
+import os
+from pathlib import Path
+
+import click
+
+from sidecar.cli.options import config_option
+
+
+@click.command("serve")
+@config_option()
+def command(config_path: Path | None) -> None:
+    """Run the server. With no configuration it passes everything, on 127.0.0.1:50051."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own lines are neither structured nor limited
+
+    import uvloop
+
+    from sidecar.config.load import Loaded, load
+    from sidecar.config.options import Config
+    from sidecar.net.server import Server
+
+    loaded = load(config_path) if config_path else Loaded(Config(), [])
+
+    async def serve() -> None:
+        server = Server(loaded, config_path)
+        gc.freeze()  # what exists now lives for ever; a collection that walked it would delay a chunk
+        await server.run()
+
+    uvloop.run(serve())

@@ -1,0 +1,1 @@
+"""Listeners, senders and the server that runs them."""

@@ -1,0 +1,86 @@
+"""The admin listener: metrics and probes for anyone; status and drain for this machine only."""
+
+import asyncio
+import contextlib
+import re
+from typing import cast
+
+from aiohttp import web
+
+from sidecar import log
+from sidecar.config.listeners import Endpoint
+from sidecar.config.values import Address
+from sidecar.engine.receipt import Receipt
+from sidecar.net.http import HttpServer
+from sidecar.net.hub import Hub
+from sidecar.net.metrics import Metrics
+from sidecar.net.status import status
+
+NAME = "admin"
+
+
+class AdminListener:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._metrics = hub, Metrics(hub)
+        self._http = HttpServer(hub, NAME, self._handle)
+
+    async def start(self) -> None:
+        await self._http.start(cast(Endpoint, self._hub.config.listen.admin).address)
+
+    async def stop_accepting(self) -> None:
+        """It answers probes to the end."""
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        hub = self._hub
+        match request.path, "GET" if request.method == "HEAD" else request.method:
+            case "/metrics", "GET":
+                return web.Response(body=self._metrics.text(), headers={"Content-Type": "text/plain; version=0.0.4"})
+            case "/healthz", "GET":
+                return web.Response(text="ok\n")
+            case "/readyz", "GET":
+                return web.Response(text="ok\n") if hub.ready else web.Response(status=503, text="not ready\n")
+            case "/status" | "/drain", _ if not _from_this_machine(request):
+                return web.Response(status=403, text="from loopback only\n")
+            case "/status", "GET":
+                return web.json_response(status(hub))
+            case "/drain", "POST":
+                if not re.fullmatch(r"\d{1,5}(\.\d+)?", wait := request.query.get("wait", "10")):
+                    return web.Response(status=400, text="wait is a number of seconds\n")
+                return web.json_response(await self._drain(float(wait)))
+            case "/drain", "DELETE":
+                hub.engine.surroundings.holding = hub.ready
+                return web.json_response({})
+            case "/metrics" | "/healthz" | "/readyz" | "/status" | "/drain", _:
+                return web.Response(status=405, text="not with that method\n")
+        return web.Response(status=404, text="try /metrics, /healthz or /readyz\n")
+
+    async def _drain(self, wait_seconds: float) -> dict[str, object]:
+        """Release what is held, hold nothing more, and wait a while for the output to be safe."""
+        engine, safe = self._hub.engine, asyncio.Event()
+        held = sum(stage.rule.held for lane in engine.lanes() for stage in lane.stages if not stage.options.dry_run)
+        engine.surroundings.holding = False
+        engine.drain(self._hub.now_ns())
+        log.info("draining", released=held)
+        receipt = Receipt(list(engine.lanes()), safe.set)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait_seconds):
+                    await safe.wait()
+        finally:
+            receipt.cancel()
+        return {"released": held, "safe": safe.is_set()}
+
+
+def _from_this_machine(request: web.BaseRequest) -> bool:
+    """A web page that a local browser shows is not local: it sends an Origin, or a Host that names another site."""
+    if not request.remote:  # a Unix socket
+        return True
+    try:
+        host = request.url.host or ""
+    except ValueError:
+        return False
+    hosts = (request.remote.removeprefix("::ffff:"), host)
+    return "Origin" not in request.headers and all(Address(host, 0).is_local for host in hosts)

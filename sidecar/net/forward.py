@@ -1,0 +1,264 @@
+"""The Forward listener."""
+
+import asyncio
+import contextlib
+import socket
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from sidecar import kernel, log
+from sidecar.config.listeners import ForwardInlet
+from sidecar.engine.receipt import Receipt
+from sidecar.errors import LimitError, PeerError
+from sidecar.net import sockets
+from sidecar.net.forward_sender import ForwardSender
+from sidecar.net.gate import Reader
+from sidecar.net.hub import Hub, Unauthenticated
+from sidecar.net.relay import Relay
+from sidecar.wire import handshake
+from sidecar.wire.forward import ForwardCodec, Frame, Values, frames
+
+NAME = "forward"
+_SCRATCH = memoryview(bytearray(1 << 20))  # every connection reads into it, and copies out at once
+_SIP_BYTES = 4096  # what an idle connection may read while there is no room, to show that it has something
+_MAX_UNACKNOWLEDGED = 256
+_LINGER_SECONDS = 5  # for acknowledgements still owed to a sender that has finished
+
+
+class ForwardListener:
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        to = self.options.to
+        self.relay = Relay(hub, NAME, ForwardCodec(plain=to != "stdout" and to.entries == "plain"), ForwardSender)
+        self.connections: set[asyncio.Task[None]] = set()
+        self.warned = False
+        self._server: asyncio.Server | None = None
+
+    @property
+    def options(self) -> ForwardInlet:
+        return cast(ForwardInlet, self.hub.config.listen.forward)
+
+    async def start(self) -> None:
+        self._server = await sockets.listen(self.options.address, lambda: _Connection(self), lambda: self.options.tls)
+
+    async def stop_accepting(self) -> None:
+        if self._server:
+            self._server.close()
+
+    async def close(self) -> None:
+        await self.stop_accepting()
+        for task in self.connections:
+            task.cancel()
+        await asyncio.gather(*self.connections, return_exceptions=True)
+
+
+@dataclass(slots=True)
+class _Ack:
+    reply: bytes
+    safe: bool = False
+    receipt: Receipt | None = None
+
+
+class _Connection(asyncio.BufferedProtocol):
+    """Forward has no refusal, only a close."""
+
+    def __init__(self, listener: ForwardListener) -> None:
+        self._listener, self._hub = listener, listener.hub
+        self._reader = Reader(self._hub.gate, NAME)
+        self._values = Values(self._hub.config.limits.chunk_size)
+        self._unread: deque[bytes] = deque()
+        self._acks: deque[_Ack] = deque()
+        self._event = asyncio.Event()  # anything has happened
+        self._wanting = self._ended = self._clogged = False
+        self._patience = 0.0  # seconds that the sender still has for this frame
+        self._tenant: str | None = None
+        self._credentials: object = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._peer = sockets.peer_name(transport)
+        connections, most = self._listener.connections, self._hub.config.limits.connections
+        if len(connections) >= most:
+            self._hub.refused(NAME, self._peer, LimitError(f"more connections than limits.connections ({most})"))
+            self._transport.abort()
+            return
+        with contextlib.suppress(OSError):  # so that a sender whose machine has gone gives up its place
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        task = asyncio.get_running_loop().create_task(self._serve())
+        connections.add(task)
+        task.add_done_callback(connections.discard)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _SCRATCH if self._reader.may_read else _SCRATCH[:_SIP_BYTES]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._unread.append(bytes(_SCRATCH[:nbytes]))
+        self._reader.hold(self._reader.held_bytes + nbytes)
+        if not self._wanting:
+            self._transport.pause_reading()
+        self._wanting = False
+        self._event.set()
+
+    def eof_received(self) -> bool:
+        self._ended = True
+        self._event.set()
+        return self._transport.get_extra_info("sslcontext") is None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended = True
+        self._event.set()
+
+    def pause_writing(self) -> None:
+        self._clogged = True
+
+    def resume_writing(self) -> None:
+        self._clogged = False
+        self._event.set()
+
+    async def _serve(self) -> None:
+        try:
+            try:
+                await self._read_frames()
+            except PeerError as error:
+                self._hub.refused(NAME, self._peer, error)
+            except Exception as error:
+                log.bug("a connection failed", error, listener=NAME)
+            self._values = Values(0)
+            self._unread.clear()
+            self._reader.finish()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    while self._acks and not self._transport.is_closing():
+                        await self._happening()
+        finally:
+            for ack in self._acks:
+                if ack.receipt:
+                    ack.receipt.cancel()
+            self._transport.abort() if self._clogged else self._transport.close()
+            self._reader.finish()
+
+    async def _read_frames(self) -> None:
+        greeting = self._greet()
+        while data := await self._read(expecting=greeting is not None):
+            for values in self._values.feed(data):
+                start = 0
+                if greeting is not None:
+                    start = kernel.skip(values, 0)
+                    self._authenticate(greeting, values[:start])
+                    greeting = None
+                await self._take(frames(values, self._hub.config.limits.bounds, start))
+                self._reader.finish(sum(map(len, self._unread)))
+                self._patience = 0.0
+                del values
+            self._reader.hold(self._values.buffered + sum(map(len, self._unread)))
+            del data
+        if self._values.buffered:
+            raise PeerError("the connection ended inside a frame")
+
+    async def _read(self, expecting: bool) -> bytes:
+        """Empty at the end. Only the time spent waiting for the sender counts against it."""
+        limit = self._hub.config.limits.read_timeout
+        while not self._unread and not self._ended:
+            if self._values.buffered:
+                await self._reader.permit()
+                if self._unread or self._ended:
+                    break
+            self._wanting = True
+            self._transport.resume_reading()
+            if not (expecting or self._values.buffered):
+                await self._happening()
+                continue
+            loop = asyncio.get_running_loop()
+            deadline = loop.time() + (self._patience or limit.seconds)
+            timer = loop.call_at(deadline, self._event.set)
+            await self._happening()
+            timer.cancel()
+            self._patience = deadline - loop.time()
+            if self._patience <= 0.001:
+                raise LimitError(f"a frame took longer than limits.read_timeout ({limit})")
+        self._hub.active_ns = self._hub.now_ns()
+        return self._unread.popleft() if self._unread else b""
+
+    async def _happening(self) -> None:
+        self._event.clear()
+        await self._event.wait()
+
+    async def _take(self, decoded: Iterator[Frame]) -> None:
+        while True:
+            while (len(self._acks) >= _MAX_UNACKNOWLEDGED or self._clogged) and not self._transport.is_closing():
+                self._reader.yield_overdraft()
+                await self._happening()
+            await self._reader.permit()
+            if (frame := next(decoded, None)) is None:
+                return
+            self._check_credentials()
+            self._reader.hold(self._reader.held_bytes + frame.size_bytes)
+            await self._admit(frame)
+            self._reader.hold(self._reader.held_bytes - frame.size_bytes)
+
+    async def _admit(self, frame: Frame) -> None:
+        if frame.ack is None:
+            if not self._listener.warned:
+                self._listener.warned = True
+                log.warning(
+                    "a sender asks for no acknowledgements, so a crash or a full queue here can lose its records; "
+                    "set require_ack_response: true and retry_limit: no_limits in its output",
+                    peer=self._peer,
+                )
+            await self._listener.relay.admit(frame.chunk, self._tenant, None)
+            return
+        ack = _Ack(frame.ack)
+
+        def on_safe() -> None:
+            ack.safe = True
+            self._write_acks()
+
+        ack.receipt = await self._listener.relay.admit(frame.chunk, self._tenant, on_safe)
+        self._acks.append(ack)
+        self._write_acks()
+
+    def _write_acks(self) -> None:
+        """In the order of their frames, and each in one piece."""
+        while self._acks and self._acks[0].safe and not self._transport.is_closing():
+            self._transport.write(self._acks.popleft().reply)
+            if self._ended or not self._wanting:
+                self._event.set()
+
+    def _greet(self) -> handshake.ServerHandshake | None:
+        options = self._listener.options
+        self._credentials = self._current_credentials()
+        if not options.shared_key:
+            return None
+        greeting = handshake.ServerHandshake(
+            options.shared_key, bool(options.users or self._hub.engine.directory.tokens)
+        )
+        self._values.max_bytes = handshake.MAX_BYTES
+        self._transport.write(greeting.helo)
+        return greeting
+
+    def _authenticate(self, greeting: handshake.ServerHandshake, ping: bytes) -> None:
+        """A user is one of `users`, or a tenant whose password is its token."""
+        options, tokens = self._listener.options, self._hub.engine.directory.tokens
+        accounts = [(name, password.encode()) for name, password in options.users.items()]
+        accounts += [(name, token) for token, name in tokens if name not in options.users]
+        try:
+            user, pong = greeting.check(ping, accounts)
+            if user is None and (options.users or (tokens and not options.trusted)):
+                raise handshake.Refused("username/password mismatch")
+        except handshake.Refused as refusal:
+            self._transport.write(refusal.pong)
+            raise Unauthenticated(str(refusal)) from None
+        self._tenant = None if user in options.users else user
+        self._values.max_bytes = self._hub.config.limits.chunk_size
+        self._transport.write(pong)
+
+    def _current_credentials(self) -> object:
+        options = self._listener.options
+        return options.shared_key, options.users, options.trusted, self._hub.engine.directory.tokens
+
+    def _check_credentials(self) -> None:
+        """A withdrawn key or token must not live on in an open connection."""
+        if self._listener.options.shared_key and self._credentials != self._current_credentials():
+            raise Unauthenticated("credentials have been reloaded; it must connect again")

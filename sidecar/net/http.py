@@ -1,0 +1,64 @@
+"""Serving HTTP, for the admin and OTLP listeners."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+from aiohttp import web
+
+from sidecar import log
+from sidecar.config.values import Address
+from sidecar.errors import LimitError
+from sidecar.net import sockets
+from sidecar.net.hub import Hub
+
+_QUIET = logging.Logger("http", level=logging.CRITICAL + 1)  # its messages quote what the peer sent
+
+
+class _Refusal(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        cast(asyncio.Transport, transport).abort()
+
+
+class HttpServer:
+    def __init__(self, hub: Hub, name: str, handler: Callable[[web.BaseRequest], Awaitable[web.Response]]) -> None:
+        self._hub, self._name, self._handler = hub, name, handler
+        self._web = web.Server(
+            self._handle,
+            handler_cancellation=True,
+            access_log=None,
+            logger=_QUIET,
+            auto_decompress=False,
+            keepalive_timeout=120,
+            read_bufsize=1 << 15,
+        )
+        self._server: asyncio.Server | None = None
+
+    async def start(self, address: Address) -> None:
+        self._server = await sockets.listen(
+            address, self._accept, lambda: self._hub.config.listen.enabled()[self._name].tls
+        )
+
+    def _accept(self) -> asyncio.BaseProtocol:
+        most = self._hub.config.limits.connections
+        if len(self._web.connections) < most:
+            return self._web()
+        self._hub.refused(self._name, "", LimitError(f"more connections than limits.connections ({most})"))
+        return _Refusal()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            return await self._handler(request)
+        except Exception as error:
+            log.bug("a request failed", error, listener=self._name)
+            return web.Response(status=503, text="internal error\n")
+
+    async def stop_accepting(self) -> None:
+        if self._server:
+            self._server.close()
+
+    async def close(self) -> None:
+        await self.stop_accepting()
+        self._web.pre_shutdown()
+        await self._web.shutdown(0.1)

@@ -1,0 +1,114 @@
+"""What every listener works with."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from prometheus_client import Histogram
+
+from sidecar import log
+from sidecar.config.listeners import Inlet
+from sidecar.config.options import Config
+from sidecar.engine.engine import Engine, Parts
+from sidecar.engine.flight import InFlight
+from sidecar.engine.lane import Surroundings
+from sidecar.errors import LimitError, PeerError
+from sidecar.net.gate import Gate
+from sidecar.state.shared import SharedKeys
+from sidecar.state.store import Store
+
+if TYPE_CHECKING:
+    from sidecar.engine.desk import Desk
+    from sidecar.net.relay import Relay
+
+_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Unauthenticated(PeerError):
+    pass
+
+
+class Forbidden(PeerError):
+    pass
+
+
+class Busy(PeerError):
+    """Not now. The sender must be told in a way that makes it try again."""
+
+
+class Listener(Protocol):
+    """It reads its options from the hub each time it needs them, so that a reload reaches it."""
+
+    async def start(self) -> None: ...
+
+    async def stop_accepting(self) -> None:
+        """Take no new connection, but go on serving those that are open."""
+
+    async def close(self) -> None: ...
+
+
+class Hub:
+    def __init__(self, config: Config, store: Store | None, shared: SharedKeys | None) -> None:
+        self.store, self.shared = store, shared
+        self.engine = Engine(config, Surroundings(store, shared.publish if shared else None))
+        self.flight = InFlight(config.max_in_flight, store)
+        self.gate = Gate(self.flight)
+        self.relays: dict[str, Relay] = {}
+        self.desk: Desk | None = None
+        self.ready = False
+        self.reloads: Counter[str] = Counter(success=0, failure=0)
+        self.config_ok = True  # the files are the configuration that is running
+        self.refusals: Counter[tuple[str, str]] = Counter()  # by listener and reason
+        self.chunk_seconds = Histogram(
+            "sidecar_chunk_duration_seconds",
+            "Time from a chunk's admission until its output is queued or answered.",
+            ["listener"],
+            buckets=_BUCKETS,
+            registry=None,
+        )
+        self._offset_ns = time.time_ns() - time.monotonic_ns()
+        self.started_ns = self.active_ns = self.now_ns()  # the second: when input last came
+
+    @property
+    def config(self) -> Config:
+        return self.engine.config
+
+    def now_ns(self) -> int:
+        """The time of day, but never stepping back."""
+        return time.monotonic_ns() + self._offset_ns
+
+    def tenant_for(self, options: Inlet, authorization: str | bytes | None, named: str) -> str:
+        """The tenant that a request speaks for; empty if its records are to decide."""
+        longest, directory = self.config.limits.tenant_length, self.engine.directory
+        if len(named.encode(errors="replace")) > longest:
+            raise LimitError(f"the tenant is longer than limits.tenant_length ({longest} bytes)")
+        if not directory.tokens:
+            return named
+        shown = authorization.encode(errors="replace") if isinstance(authorization, str) else authorization or b""
+        scheme, _, token = shown.partition(b" ")
+        owner = directory.owner_of(token.strip()) if scheme.lower() == b"bearer" else None
+        if owner is None and (shown or not options.trusted):
+            raise Unauthenticated("a tenant's token is needed, as `authorization: Bearer TOKEN`")
+        if owner and named and named != owner:
+            raise Forbidden("the token belongs to another tenant")
+        return owner or named
+
+    async def known(self, listener: str, parts: Parts) -> Mapping[bytes, int] | None:
+        """What other replicas have delivered of these records."""
+        if self.shared is None or not self.shared.up:
+            return None
+        return await self.shared.look_up(list(self.engine.questions(listener, parts, self.now_ns())))
+
+    async def committed(self) -> None:
+        if self.store and self.store.pending_bytes:
+            done = asyncio.Event()
+            self.store.then(done.set)
+            await done.wait()
+
+    def refused(self, listener: str, peer: object, error: PeerError) -> None:
+        kinds = {LimitError: "limit", Busy: "busy", Unauthenticated: "authentication", Forbidden: "authentication"}
+        reason = kinds.get(type(error), "malformed")
+        self.refusals[listener, reason] += 1
+        log.warning(f"refused a sender: {reason}", listener=listener, peer=peer, cause=error)

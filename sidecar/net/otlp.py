@@ -1,0 +1,135 @@
+"""The OTLP logs listeners, for gRPC and for HTTP."""
+
+import asyncio
+import json
+from typing import cast
+
+import grpc
+from aiohttp import web
+
+from sidecar import kernel
+from sidecar.chunk import Chunk
+from sidecar.config.listeners import OtlpInlet
+from sidecar.errors import LimitError, PeerError
+from sidecar.net import sockets
+from sidecar.net.gate import Reader
+from sidecar.net.http import HttpServer
+from sidecar.net.hub import Busy, Forbidden, Hub, Unauthenticated
+from sidecar.net.otlp_sender import PROTOBUF, SERVICE, otlp_sender
+from sidecar.net.relay import Relay
+from sidecar.net.rpc import Context, RpcServer, header
+from sidecar.peers import otlp_pb2
+from sidecar.wire.compression import METHODS, inflate, too_large
+from sidecar.wire.otlp import OtlpCodec
+from sidecar.wire.otlp_json import json_to_protobuf
+
+NAME = "otlp"
+_JSON = "application/json"
+_STATUSES = {Busy: 503, Unauthenticated: 401, Forbidden: 403, LimitError: 413}  # only the first is retried
+
+
+class OtlpListener:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._relay = Relay(hub, NAME, OtlpCodec(), lambda to: otlp_sender(to, lambda: self._options.tenant_header))
+        self._rpc = RpcServer(hub, NAME, SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(self._export)})
+        self._http = HttpServer(hub, NAME, self._post)
+
+    @property
+    def _options(self) -> OtlpInlet:
+        return cast(OtlpInlet, self._hub.config.listen.otlp)
+
+    async def start(self) -> None:
+        if self._options.address:
+            await self._rpc.start(self._options.address)
+        if self._options.http_address:
+            await self._http.start(self._options.http_address)
+
+    async def stop_accepting(self) -> None:
+        await self._rpc.stop_accepting()
+        await self._http.stop_accepting()
+
+    async def close(self) -> None:
+        await asyncio.gather(self._rpc.close(), self._http.close())
+
+    def _tenant(self, authorization: str, named: str) -> str:
+        """It is also the tag, which is how it reaches the next hop's header."""
+        if not (named.isascii() and named.isprintable()):
+            raise PeerError(f"the {self._options.tenant_header} header is not printable ASCII")
+        return self._hub.tenant_for(self._options, authorization, named)
+
+    async def _export(self, _requests: object, context: Context) -> bytes:
+        async def read(reader: Reader) -> Chunk:
+            return kernel.read_otlp(
+                await self._rpc.read(context, reader), tenant.encode(), self._hub.config.limits.bounds
+            )
+
+        async with self._rpc.guarded(context):
+            tenant = self._tenant(
+                header(context, "authorization"), header(context, self._options.tenant_header.lower())
+            )
+            await self._relay.deliver(read, tenant)
+        return b""
+
+    async def _post(self, request: web.BaseRequest) -> web.Response:
+        as_json = request.content_type == _JSON
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if request.path.rstrip("/") != "/v1/logs":
+            return _answer(as_json, 404, "only logs are taken, at /v1/logs")
+        if request.method != "POST":
+            return _answer(as_json, 405, "use POST")
+        if request.content_type not in (_JSON, PROTOBUF, "application/protobuf") or encoding not in (
+            "identity",
+            *METHODS,
+        ):
+            return _answer(as_json, 415, f"send {PROTOBUF} or {_JSON}: plain, gzip or zstd")
+
+        async def read(reader: Reader) -> Chunk:
+            bounds = self._hub.config.limits.bounds
+            body = await self._body(request, reader)
+            body = body if encoding == "identity" else inflate(body, encoding, bounds.size_bytes)
+            reader.hold(len(body))
+            return kernel.read_otlp(json_to_protobuf(body) if as_json else body, tenant.encode(), bounds)
+
+        try:
+            headers = request.headers
+            tenant = self._tenant(headers.get("Authorization", ""), headers.get(self._options.tenant_header, ""))
+            await self._relay.deliver(read, tenant)
+        except PeerError as error:
+            self._hub.refused(NAME, sockets.peer_name(request.transport), error)
+            return _answer(as_json, _STATUSES.get(type(error), 400), str(error))
+        return _answer(as_json, 200)
+
+    async def _body(self, request: web.BaseRequest, reader: Reader) -> bytes:
+        limits, loop = self._hub.config.limits, asyncio.get_running_loop()
+        if (request.content_length or 0) > limits.chunk_size:
+            raise too_large(limits.chunk_size)
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body, patience = bytearray(), limits.read_timeout.seconds
+        while True:
+            await reader.permit()
+            deadline = loop.time() + patience
+            try:
+                async with asyncio.timeout_at(deadline):
+                    piece = await request.content.readany()
+            except TimeoutError:
+                raise Busy(f"the body took longer than limits.read_timeout ({limits.read_timeout})") from None
+            except (web.RequestPayloadError, OSError):
+                raise PeerError("the body is cut short or badly framed") from None
+            if not piece:
+                return bytes(body)
+            body += piece
+            if len(body) > limits.chunk_size:
+                raise too_large(limits.chunk_size)
+            reader.hold(len(body))
+            patience = deadline - loop.time()
+
+
+def _answer(as_json: bool, status: int, message: str = "") -> web.Response:
+    if as_json:
+        body = json.dumps({"message": message} if message else {}).encode()
+    else:
+        body = otlp_pb2.Status(message=message).SerializeToString()
+    headers = {"Retry-After": "1"} if status == 503 else {}
+    return web.Response(status=status, body=body, content_type=_JSON if as_json else PROTOBUF, headers=headers)

@@ -1,0 +1,180 @@
+"""The half of a relay that every protocol shares: admitting chunks, and pumping the ledger to a next hop."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from sidecar import log
+from sidecar.chunk import SECOND, Chunk, Codec
+from sidecar.config.listeners import RelayInlet, To
+from sidecar.config.values import Address
+from sidecar.engine.ledger import Fault, Frame, Ledger, Queue
+from sidecar.engine.receipt import Receipt
+from sidecar.net.gate import Reader
+from sidecar.net.hub import Busy, Hub
+from sidecar.net.sender import Failure, Sender
+from sidecar.net.stdout import StdoutSender
+
+_STALLED_NS = 2 * SECOND
+_FIRST_DELAY, _LONGEST_DELAY = 0.05, 2.0
+_TO_STDOUT = To(address=Address("stdout", None), max_frames=1, max_connections=1)
+
+
+class Relay:
+    def __init__(self, hub: Hub, name: str, codec: Codec, sender_for: Callable[[Any], Sender]) -> None:
+        """`sender_for` makes a sender from the listener's `to`, and is called again when a reload changes that."""
+        self._hub, self._name, self._sender_for = hub, name, sender_for
+        self.ledger = Ledger(codec, hub.flight, hub.store, hub.now_ns, 0)
+        self.ledger.on_work = self._on_work
+        hub.engine.outlets[name], hub.relays[name] = self.ledger.put, self
+        self.reachable = True
+        self._seconds = hub.chunk_seconds.labels(name)
+        self._pumps: dict[Queue, asyncio.Event] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sending_bytes = 0
+        self._closed = False
+        self._to, self._sender = self._connect()
+        self._slots = asyncio.Semaphore(self._to.max_connections)
+
+    def _connect(self) -> tuple[To, Sender]:
+        options: RelayInlet = getattr(self._hub.config.listen, self._name)
+        to = _TO_STDOUT if options.to == "stdout" else options.to
+        self.ledger.max_bytes, self.ledger.spool_after_ns = to.max_size, to.spool_after
+        return to, StdoutSender(self.ledger.codec) if to is _TO_STDOUT else self._sender_for(to)
+
+    def reload(self) -> None:
+        """Frames on their way through the old sender fail, and are sent again."""
+        if getattr(self._hub.config.listen, self._name).to not in (self._to, "stdout"):
+            self._spawn(self._sender.close())
+            self._to, self._sender = self._connect()
+
+    async def admit(self, chunk: Chunk, tenant: str | None, on_safe: Callable[[], None] | None) -> Receipt | None:
+        """Process a chunk once its tenants' queues have room. With no `on_safe` its sender would never try again."""
+        hub = self._hub
+        parts = hub.engine.route(chunk, tenant)
+        while hub.flight.output_bytes >= hub.flight.limit_bytes // 2 and (full := self._full([n for n, _ in parts])):
+            if on_safe and any(map(self._in_the_way, full)):
+                raise Busy("its tenant's output is blocked, and others need the room")
+            await hub.gate.changed()
+        began = time.perf_counter()
+        known = await hub.known(self._name, parts) if hub.shared else None
+        hub.active_ns = hub.now_ns()
+        lanes = hub.engine.process(self._name, parts, hub.active_ns, known=known)
+        self._seconds.observe(time.perf_counter() - began)
+        return Receipt(lanes, on_safe) if on_safe else None
+
+    async def deliver(self, read: Callable[[Reader], Awaitable[Chunk]], tenant: str | None) -> None:
+        """For a protocol of calls: return when the call may be answered. The input is let go before that wait."""
+        safe = asyncio.Event()
+        with Reader(self._hub.gate, self._name) as reader:
+            receipt = await self.admit(await read(reader), tenant, safe.set)
+        try:
+            await safe.wait()
+        finally:
+            if receipt:
+                receipt.cancel()
+
+    def _full(self, names: list[str]) -> list[Queue | None]:
+        """Of these tenants, the queues of those that may queue no more."""
+        now_ns = self._hub.now_ns()
+        queues = (self.ledger.queues.get(self._hub.engine.lane(self._name, name, now_ns)) for name in names)
+        return [queue for queue in queues if self._hub.flight.over_share(queue.size_bytes if queue else 0)]
+
+    def _in_the_way(self, queue: Queue | None) -> bool:
+        """Whether a chunk that waits for this queue keeps out readers that could be served."""
+        if queue is None or self._hub.now_ns() - queue.moved_ns < _STALLED_NS:
+            return False
+        return any(count and (self.reachable or name != self._name) for name, count in self._hub.gate.starved.items())
+
+    def _spawn(self, work: Any) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _on_work(self, queue: Queue) -> None:
+        if queue in self._pumps:
+            self._pumps[queue].set()
+        elif not self._closed:
+            self._pumps[queue] = asyncio.Event()
+            self._spawn(self._pump(queue))
+
+    async def _pump(self, queue: Queue) -> None:
+        delay = 0.0
+        try:
+            while queue.waiting:
+                async with self._slots:
+                    moved_ns = queue.moved_ns
+                    failure = await self._burst(queue, cautious=delay > 0)
+                    delay = 0.0 if failure is None or queue.moved_ns != moved_ns else delay
+                    if failure is None:
+                        continue
+                    delay = min(delay * 2 or _FIRST_DELAY, _LONGEST_DELAY)
+                    log.warning(
+                        "the next hop failed; retrying", listener=self._name, to=self._to.address, cause=failure
+                    )
+                    if not self.reachable:  # keep the slot, so that a thousand tenants do not each keep knocking
+                        await asyncio.sleep(delay * random.uniform(0.5, 1))
+                        continue
+                await asyncio.sleep(0 if failure.fault is Fault.REFUSED else delay * random.uniform(0.5, 1))
+        finally:
+            del self._pumps[queue]
+
+    async def _burst(self, queue: Queue, cautious: bool) -> Failure | None:
+        """Send until the queue is empty, a frame fails, or another tenant needs the slot."""
+        flying: dict[asyncio.Future[None], Frame] = {}
+        wake, failure, sent = self._pumps[queue], None, 0
+        try:
+            async with self._sender.link() as send:
+                self.reachable = True
+                while True:
+                    while (
+                        failure is None
+                        and self._may_send(len(flying), sent, cautious)
+                        and (frame := self.ledger.take(queue))
+                    ):
+                        future = send(queue.lane.tenant, frame.tag, frame.packed)
+                        future.add_done_callback(lambda _: wake.set())
+                        flying[future], sent = frame, sent + 1
+                        self._sending_bytes += len(frame.packed.payload)
+                    if not flying:
+                        return failure
+                    await wake.wait()
+                    wake.clear()
+                    for future in [future for future in flying if future.done()]:
+                        outcome = self._land(flying.pop(future), future)
+                        failure, cautious = failure or outcome, outcome is not None
+        except Failure as unreachable:
+            self.reachable = False
+            return unreachable
+        finally:
+            for future, frame in flying.items():
+                future.cancel()
+                self._sending_bytes -= len(frame.packed.payload)
+                self.ledger.failed(frame, Fault.UNREACHABLE, "stopped")
+
+    def _may_send(self, flying: int, sent: int, cautious: bool) -> bool:
+        if sent >= self._to.max_frames and len(self._pumps) > self._to.max_connections:
+            return False
+        crowded = self._sending_bytes > self._hub.flight.limit_bytes // 4
+        return flying < (1 if cautious or crowded else self._to.max_frames)
+
+    def _land(self, frame: Frame, future: asyncio.Future[None]) -> Failure | None:
+        self._sending_bytes -= len(frame.packed.payload)
+        error = Failure(Fault.UNREACHABLE, "the call was cancelled") if future.cancelled() else future.exception()
+        if error is None:
+            self.ledger.acknowledged(frame)
+            return None
+        if not isinstance(error, Failure):
+            log.bug("a sender failed", error, listener=self._name)
+            error = Failure(Fault.UNREACHABLE, type(error).__name__)
+        self.ledger.failed(frame, error.fault, str(error))
+        return error
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._sender.close()

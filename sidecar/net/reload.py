@@ -1,0 +1,76 @@
+"""Reloading the configuration, on SIGHUP and when its files change."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from sidecar import log
+from sidecar.config.load import Loaded, fingerprint, load
+from sidecar.config.options import Config
+from sidecar.errors import ConfigError
+from sidecar.net.hub import Hub
+
+_POLL_SECONDS = 1.0  # content is compared, so Kubernetes' swapped links and editors' renames need no special case
+
+
+class Reloader:
+    def __init__(self, hub: Hub, path: Path, loaded: Loaded) -> None:
+        self._hub, self._path, self._files = hub, path, loaded.named_files
+        self.asked = asyncio.Event()
+
+    async def run(self) -> None:
+        # A change counts once it has stood for a poll, so that a file is not read half written.
+        applied = seen = 0
+        while True:
+            previous, seen = seen, await asyncio.to_thread(fingerprint, self._path, self._files)
+            if self.asked.is_set() or (seen == previous and (seen != applied or not self._hub.config_ok)):
+                self.asked.clear()
+                await self._reload(is_news=applied != seen)
+                applied = seen
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.asked.wait(), _POLL_SECONDS)
+
+    async def _reload(self, is_news: bool) -> None:
+        """A bad configuration is tried again quietly, since the fault may be in a file that is not yet watched."""
+        hub = self._hub
+        try:
+            config, self._files = await asyncio.to_thread(load, self._path)
+            if changed := _needing_restart(hub.config, config):
+                raise ConfigError(f"{self._path}: a change to {changed} needs a restart")
+        except ConfigError as error:
+            if is_news or hub.config_ok:
+                hub.reloads["failure"] += 1
+                log.error("the configuration is wrong; the old one keeps running", cause=error)
+            hub.config_ok = False
+            return
+        hub.config_ok = True
+        if config == hub.config or not hub.ready:
+            return
+        hub.engine.reload(config, hub.now_ns())
+        hub.flight.limit_bytes = config.max_in_flight
+        if hub.store:
+            hub.store.max_bytes = config.state.max_size
+        for relay in hub.relays.values():
+            relay.reload()
+        hub.reloads["success"] += 1
+        log.info("reloaded", tenants=len(config.tenants))
+
+
+def _fixed(config: Config) -> dict[str, object]:
+    """What sockets, files and queued output were made with."""
+    state, limits = config.state, config.limits
+    fixed: dict[str, object] = {
+        "state": (state.dir, state.shared, state.shared_ca, state.shared_timeout),
+        "limits.chunk_size": limits.chunk_size,
+        "limits.connections": limits.connections,
+    }
+    for name, options in config.listen.enabled().items():
+        fixed[f"listen.{name}"] = options.addresses, bool(options.tls), bool(options.tls and options.tls.ca)
+        to = getattr(options, "to", None)
+        fixed[f"listen.{name}.to"] = to == "stdout", getattr(to, "entries", ""), getattr(to, "max_connections", 0)
+    return fixed
+
+
+def _needing_restart(old: Config, new: Config) -> str | None:
+    before, after = _fixed(old), _fixed(new)
+    return next((name for name in before | after if before.get(name) != after.get(name)), None)

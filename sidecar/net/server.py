@@ -1,0 +1,212 @@
+"""The server: it starts the listeners, keeps the timers and commits going, and stops in good order."""
+
+import asyncio
+import importlib
+import signal
+from collections.abc import Coroutine
+from pathlib import Path
+
+from sidecar import __version__, kernel, log
+from sidecar.chunk import SECOND
+from sidecar.config.listeners import ForwardInlet, Inlet
+from sidecar.config.load import Loaded
+from sidecar.config.options import Config
+from sidecar.engine.carryover import Carryover
+from sidecar.net.hub import Hub, Listener
+from sidecar.net.reload import Reloader
+from sidecar.state.database import Kind
+from sidecar.state.shared import SharedKeys
+from sidecar.state.store import Store
+
+# By their names under `listen`. Each is imported only if it is used, which keeps an idle server small.
+LISTENERS = {
+    "grpc": "processor.ProcessorListener",
+    "admin": "admin.AdminListener",
+    "forward": "forward.ForwardListener",
+    "vector": "vector.VectorListener",
+    "otlp": "otlp.OtlpListener",
+}
+_TICK_SECONDS = 0.1
+_QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after this long
+_PATIENCE_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
+
+
+def _listener(name: str, hub: Hub) -> Listener:
+    module, kind = LISTENERS[name].split(".")
+    listener: Listener = getattr(importlib.import_module(f"sidecar.net.{module}"), kind)(hub)
+    return listener
+
+
+class Server:
+    """Make it inside a running event loop."""
+
+    def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
+        config, state = loaded.config, loaded.config.state
+        ca = state.shared_ca.content if state.shared_ca else None
+        shared = SharedKeys(state.shared, ca, state.shared_timeout.seconds) if state.shared else None
+        store = Store(Path(state.dir), state.max_size) if state.dir else None
+        self.hub = hub = Hub(config, store, shared)
+        self._listeners = [_listener(name, hub) for name in config.listen.enabled()]
+        ledgers = {name: relay.ledger for name, relay in hub.relays.items()}
+        self._carryover = Carryover(store, hub.engine, hub.flight, ledgers, hub.desk) if store else None
+        self.reloader = Reloader(hub, path, loaded) if path else None
+        self.stopping = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._committing = asyncio.Lock()
+        self._fault: BaseException | None = None
+
+    async def run(self) -> None:
+        """Serve until SIGTERM or SIGINT."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self.stopping.set)
+        loop.add_signal_handler(signal.SIGHUP, self.reloader.asked.set if self.reloader else lambda: None)
+        await self.start()
+        await self.stopping.wait()
+        await self.stop()
+        if self._fault:
+            raise SystemExit(70)
+
+    async def start(self) -> None:
+        hub = self.hub
+        listening = {name: ", ".join(map(str, o.addresses)) for name, o in hub.config.listen.enabled().items()}
+        try:
+            if self._carryover:
+                self._carryover.load(hub.now_ns())
+            for listener in self._listeners:
+                await listener.start()
+        except BaseException:
+            await self._close()
+            raise
+        log.info("serving", version=__version__, kernel=kernel.NAME, **listening)
+        _warn(hub.config)
+        self._spawn(self._keep_time())
+        if hub.store:
+            self._spawn(self._keep_committing(hub.store))
+        if hub.shared:
+            self._spawn(hub.shared.run())
+        if self.reloader:
+            self._spawn(self.reloader.run())
+        hub.ready = True
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        """These never end. If one does, the server stops, since it could no longer keep its promises."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (fault := task.exception()):
+                log.bug("the server cannot go on", fault)
+                self._fault = fault
+                self.stopping.set()
+
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(ended)
+
+    async def _keep_time(self) -> None:
+        hub = self.hub
+        while True:
+            more = hub.engine.tick(hub.now_ns())
+            for relay in hub.relays.values():
+                relay.ledger.tick()
+            if hub.desk:
+                hub.desk.tick(hub.now_ns())
+            if self._carryover and hub.ready:
+                self._carryover.restore(hub.now_ns())
+                if not self._committing.locked():
+                    self._carryover.resend(hub.now_ns())
+            hub.gate.wake()
+            await asyncio.sleep(0.001 if more else _TICK_SECONDS)
+
+    async def _keep_committing(self, store: Store) -> None:
+        """What gathers during one commit is the next group."""
+        work = asyncio.Event()
+        store.on_change = work.set
+        while True:
+            if not store.dirty and not store.failing:
+                work.clear()
+                await work.wait()
+            async with self._committing:
+                store.begin()
+                store.finish(failure := await asyncio.to_thread(store.write))
+                if self._carryover and self.hub.ready:
+                    self._carryover.resend(self.hub.now_ns())
+            self.hub.gate.wake()
+            if failure:
+                log.error("cannot write to the state folder; senders are pushed back", cause=failure)
+                await asyncio.sleep(0.5)
+
+    async def stop(self) -> None:
+        """All the steps share one deadline, `grace`. Its last quarter is kept for saving."""
+        hub = self.hub
+        began_ns = hub.now_ns()
+        deadline_ns = began_ns + hub.config.grace * 3 // 4
+        log.info("stopping", grace=str(hub.config.grace))
+        hub.ready = hub.engine.surroundings.holding = False
+        hub.engine.drain(began_ns)
+        for listener in self._listeners:
+            await listener.stop_accepting()
+        for relay in hub.relays.values():  # so that senders are acknowledged even if the next hop is dead
+            relay.ledger.spool_after_ns = min(relay.ledger.spool_after_ns or _QUIET_NS, _QUIET_NS)
+        while hub.now_ns() < deadline_ns and not self._finished(began_ns, deadline_ns):
+            await asyncio.sleep(0.02)
+        await self._close(save=True)
+
+    def _finished(self, began_ns: int, deadline_ns: int) -> bool:
+        hub, now_ns = self.hub, self.hub.now_ns()
+        if now_ns - hub.active_ns < _QUIET_NS and now_ns < (began_ns + deadline_ns) // 2:
+            return False
+        for lane in filter(lambda lane: lane.delivered or lane.safe, hub.engine.lanes()):
+            queue = hub.relays[lane.listener].ledger.queues.get(lane) if lane.listener in hub.relays else None
+            moved_ns = max(queue.moved_ns if queue else hub.active_ns, began_ns)
+            if now_ns - moved_ns < _PATIENCE_NS or (queue and lane.safe):
+                return False
+        return True
+
+    async def _close(self, save: bool = False) -> None:
+        hub = self.hub
+        await asyncio.gather(*(listener.close() for listener in self._listeners))
+        await asyncio.gather(*(relay.close() for relay in hub.relays.values()))
+        async with self._committing:
+            for task in self._tasks:
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if save:
+            if self._carryover:
+                self._carryover.save(hub.now_ns())
+            self._report()
+        if hub.store:
+            hub.store.close()
+
+    def _report(self) -> None:
+        """Say what is left, and where."""
+        hub = self.hub
+        if hub.store and (items := hub.store.items(Kind.HELD, Kind.QUEUED)):
+            records = sum(item.records for item in items)
+            log.warning(
+                "records are left in the state folder, for the next start", records=records, dir=hub.store.folder
+            )
+        unsent = sum(relay.ledger.unstored_records() for relay in hub.relays.values())
+        uncollected = hub.desk.unsafe_records(hub.now_ns()) if hub.desk else 0
+        if unsent or uncollected:
+            log.error(
+                "records are left in memory only; senders still have those that were not acknowledged, "
+                "but those that rules held are lost",
+                records=unsent + uncollected,
+                way_out="raise state.max_size" if hub.store else "set state.dir",
+            )
+        log.info("stopped")
+
+
+def _warn(config: Config) -> None:
+    has_tokens = any(tenant.tokens for tenant in config.tenants.values())
+    if kernel.NAME == "python":
+        log.warning(
+            "using the Python kernel, which is many times slower; install Rust and reinstall for the native one"
+        )
+    if not config.state.dir and any(r.holds and not r.dry_run for t in config.tenants.values() for r in t.rules):
+        log.warning("rules hold records in memory only, so a crash would lose them; set state.dir")
+    for name, options in config.listen.enabled().items():
+        if not isinstance(options, Inlet) or all(address.is_local for address in options.addresses):
+            continue
+        has_key = isinstance(options, ForwardInlet) and options.shared_key
+        if not (has_key or (has_tokens and not options.trusted) or (options.tls and options.tls.ca)):
+            log.warning("listening beyond loopback with no authentication; use tokens or mutual TLS", listener=name)

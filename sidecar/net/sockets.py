@@ -1,0 +1,59 @@
+"""Listening on an address, with TLS that follows reloads."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import socket
+import ssl
+from collections.abc import Callable
+
+from sidecar.config.listeners import ServerTls
+from sidecar.config.values import Address
+from sidecar.errors import SidecarError
+
+
+def cannot_listen(address: Address, error: OSError) -> SidecarError:
+    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+    return SidecarError(f"cannot listen on {address}: {cause}")
+
+
+def check_free(address: Address) -> None:
+    """gRPC does not say why it cannot bind, and both it and asyncio take a Unix socket away from a live process."""
+    try:
+        if address.port is not None:
+            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+            socket.create_server((address.host, address.port), family=family).close()
+            return
+        with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
+            probe.settimeout(1)
+            probe.connect(address.host)
+            raise OSError(errno.EADDRINUSE, "")
+    except OSError as error:
+        raise cannot_listen(address, error) from None
+
+
+async def listen(
+    address: Address, protocol: Callable[[], asyncio.BaseProtocol], tls: Callable[[], ServerTls | None]
+) -> asyncio.Server:
+    check_free(address)
+    loop, first = asyncio.get_running_loop(), tls()
+    context = first.context if first else None
+
+    def use_current(connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object) -> None:
+        if current := tls():
+            connection.context = current.context
+
+    if context:
+        context.sni_callback = use_current
+    try:
+        if address.port is None:
+            return await loop.create_unix_server(protocol, address.host, ssl=context, backlog=1024)
+        return await loop.create_server(protocol, address.host, address.port, ssl=context, backlog=1024)
+    except OSError as error:
+        raise cannot_listen(address, error) from None
+
+
+def peer_name(transport: asyncio.BaseTransport | None) -> str:
+    peer = transport.get_extra_info("peername") if transport else None
+    return str(Address(*peer[:2])) if isinstance(peer, tuple) else "unix"

@@ -1,0 +1,52 @@
+"""The listener for Vector's `vector` sink."""
+
+from typing import cast
+
+import grpc
+
+from sidecar import kernel
+from sidecar.chunk import Chunk
+from sidecar.config.listeners import VectorInlet
+from sidecar.net.gate import Reader
+from sidecar.net.hub import Hub
+from sidecar.net.relay import Relay
+from sidecar.net.rpc import Context, RpcServer, header
+from sidecar.net.rpc_sender import RpcSender
+from sidecar.wire.vector import VectorCodec
+
+NAME, _SERVICE = "vector", "vector.Vector"
+
+
+class VectorListener:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._relay = Relay(hub, NAME, VectorCodec(), lambda to: RpcSender(to, f"/{_SERVICE}/PushEvents"))
+        methods = {"PushEvents": self._push, "HealthCheck": self._health}
+        self._rpc = RpcServer(
+            hub, NAME, _SERVICE, {n: grpc.stream_unary_rpc_method_handler(m) for n, m in methods.items()}
+        )
+
+    @property
+    def _options(self) -> VectorInlet:
+        return cast(VectorInlet, self._hub.config.listen.vector)
+
+    async def start(self) -> None:
+        await self._rpc.start(self._options.address)
+
+    async def stop_accepting(self) -> None:
+        await self._rpc.stop_accepting()
+
+    async def close(self) -> None:
+        await self._rpc.close()
+
+    async def _push(self, _requests: object, context: Context) -> bytes:
+        async def read(reader: Reader) -> Chunk:
+            return kernel.read_vector(await self._rpc.read(context, reader), self._hub.config.limits.bounds)
+
+        async with self._rpc.guarded(context):
+            await self._relay.deliver(read, self._hub.tenant_for(self._options, header(context, "authorization"), ""))
+        return b""
+
+    async def _health(self, _requests: object, _context: Context) -> bytes:
+        """Field 1 is the status, and zero means serving."""
+        return b"" if self._hub.ready else b"\x08\x01"
