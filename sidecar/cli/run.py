@@ -1,0 +1,98 @@
+"""`sidecar run`."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sidecar.cli.options import Parsed, config_option
+from sidecar.config.paths import FieldPath
+from sidecar.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sidecar.config.options import Config
+    from sidecar.offline.formats import Format
+
+_LISTS = ("fields", "ignore", "normalize")
+
+
+@click.command("run")
+@config_option()
+@click.option("--tenant", help="Whose rules apply. By default `tenant_from` decides, or the only tenant has them all.")
+@click.option("--tag", default="", help="The records' tag.")
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["jsonl", "text", "msgpack"]),
+    help="By default, what the input looks like.",
+)
+@click.option("--time-field", type=Parsed("path", FieldPath.parse), help="Where a record has its time, for windows.")
+@click.option("--fields", multiple=True, metavar="PATH,...", help="The key. By default, the whole record.")
+@click.option("--ignore", multiple=True, metavar="PATH,...", help="Paths left out of a whole-record key.")
+@click.option("--normalize", multiple=True, metavar="MASK,...", help="Masks, such as timestamps,uuids,ips,hex,numbers.")
+@click.option("--limit", metavar="N", help="Records kept for each key.")
+@click.option("--distance", metavar="N", help="The largest gap, in records, between repeats.")
+@click.option("--window", metavar="DURATION", help="An entry's life from its first record.")
+@click.option("--timeout", metavar="DURATION", help="An entry's life from its latest record.")
+@click.option("--missing", metavar="pass|null|distinct|error", help="What a record that lacks a key field does.")
+@click.option("-q", "--quiet", is_flag=True, help="Leave out the report.")
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+def command(
+    config_path: Path | None,
+    tenant: str | None,
+    tag: str,
+    file_format: "Format | None",
+    time_field: FieldPath | None,
+    quiet: bool,
+    files: tuple[str, ...],
+    **rule: Any,
+) -> None:
+    """Filter files, or standard input, to standard output.
+
+    Files may be gzip. A line of text is the record {log: LINE}. Without -c, the options from --fields on make one
+    deduplicate rule.
+    """
+    from sidecar.offline.formats import Decoder
+    from sidecar.offline.run import Run
+    from sidecar.offline.source import Source
+
+    config = _config(config_path, {name: value for name, value in rule.items() if value})
+    if tenant is None and config.tenant_from is None and len(config.tenants) == 1:
+        (tenant,) = config.tenants
+    sources = [Source(file) for file in files or ["-"]]
+    run = Run(
+        config, Decoder(file_format, os.fsencode(tag), config.limits.bounds), tenant and _text(tenant), time_field
+    )
+    try:
+        run.filter(sources)
+    except BrokenPipeError:  # `head` has all that it wants
+        return
+    if not quiet:
+        click.echo("\n".join(run.report()), err=True)
+    if run.signal:
+        sys.exit(128 + run.signal)
+
+
+def _text(argument: str) -> str:
+    return os.fsencode(argument).decode(errors="backslashreplace")
+
+
+def _config(path: Path | None, rule: dict[str, Any]) -> "Config":
+    from sidecar.config.convert import OptionError, convert
+    from sidecar.config.load import load
+    from sidecar.config.options import DEFAULT_TENANT, Config
+
+    if path and rule:
+        raise click.UsageError(f"--{next(iter(rule))} makes a rule of its own, so it does not go with -c")
+    if path:
+        return load(path, rules_only=True).config
+    for name in rule.keys() & _LISTS:  # a comma inside quotes is part of a path
+        items = (item for value in rule[name] for item in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", value))
+        rule[name] = [item.strip() for item in items]
+    try:
+        return convert({"tenants": {DEFAULT_TENANT: {"rules": [{"type": "deduplicate", **rule}]}}}, Config)
+    except OptionError as error:
+        raise ConfigError(f"--{error.place[4]}: {error}" if len(error.place) > 4 else str(error)) from None

@@ -1,0 +1,290 @@
+"""A client for the `Processor` API, blocking (`Client`) and asyncio (`AsyncClient`).
+
+    with Client("127.0.0.1:50051", tenant="shop") as client:
+        for answer in client.process(records, tag="web"):
+            ship(answer.records)
+        for answer in client.flush():
+            ship(answer.records)
+
+An answer is confirmed when the loop comes back for the next one. If the loop's body raises, the answer is not
+confirmed, and the next `process` or `flush` yields it again first. A client is for one thread or task at a time.
+"""
+
+import asyncio
+import contextlib
+import io
+import random
+import struct
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+import grpc
+import msgpack
+
+from sidecar.errors import SidecarError
+from sidecar.v1 import processor_pb2 as pb
+from sidecar.v1.processor_pb2_grpc import ProcessorStub
+
+__all__ = ["Answer", "AsyncClient", "Client", "ClientError", "Counts", "Input", "Record"]
+
+Input = Mapping[str, Any] | tuple[datetime | float, Mapping[str, Any]]
+"""A record, which is given the present time; or a time (a datetime, or seconds since 1970) and a record."""
+
+_Request = pb.ProcessRequest | pb.FlushRequest
+_RETRIED = {
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.INTERNAL,
+}
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.enable_http_proxy", 0),
+]
+_FIRST_MARKER = 0xFFFFFFFE  # EventTime seconds from here on mark Fluent Bit's groups
+
+
+class ClientError(SidecarError):
+    """The server refused a chunk, or could not be reached in time. In the second case the next call tries it again."""
+
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+        super().__init__(f"{code.name}: {details}")
+        self.code = code
+
+
+class Record(NamedTuple):
+    tag: str
+    time_ns: int | None
+    fields: dict[str, Any]
+
+
+class Counts(NamedTuple):
+    """What became of the records sent: received = kept + suppressed + absorbed."""
+
+    received: int
+    kept: int
+    suppressed: int
+    absorbed: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    counts: Counts
+    chunks: list[tuple[str, bytes]]
+    """What to ship, as tags and msgpack: first what was released earlier, then what became of this chunk."""
+
+    @property
+    def records(self) -> list[Record]:
+        """The same, decoded. Invalid UTF-8 in a string is kept as surrogates."""
+        return [record for tag, chunk in self.chunks for record in _decode(tag, chunk)]
+
+
+def _decode(tag: str, chunk: bytes) -> Iterator[Record]:
+    options = {"strict_map_key": False, "unicode_errors": "surrogateescape", "max_buffer_size": 0}
+    for value in msgpack.Unpacker(io.BytesIO(chunk), **options):
+        is_entry = isinstance(value, list) and len(value) == 2 and isinstance(value[1], dict)
+        for item in [value] if isinstance(value, dict) or (is_entry and not isinstance(value[0], dict)) else value:
+            stamp, fields = (None, item) if isinstance(item, dict) else item
+            stamp = stamp[0] if isinstance(stamp, list) else stamp
+            if isinstance(stamp, msgpack.ExtType):
+                seconds, nanos = struct.unpack(">II", stamp.data)
+                if seconds < _FIRST_MARKER:
+                    yield Record(tag, seconds * 10**9 + nanos, fields)
+            elif isinstance(stamp, msgpack.Timestamp):
+                yield Record(tag, stamp.to_unix_nano(), fields)
+            else:
+                yield Record(tag, None if stamp is None else round(stamp * 10**9), fields)
+
+
+def _encode(item: Input) -> bytes:
+    when, fields = (time.time(), item) if isinstance(item, Mapping) else item
+    seconds, micros = divmod(round((when.timestamp() if isinstance(when, datetime) else when) * 10**6), 10**6)
+    if not 0 <= seconds < _FIRST_MARKER:
+        raise ValueError(f"{when} is not a time in seconds between 1970 and 2106")
+    stamp = msgpack.ExtType(0, struct.pack(">II", seconds, micros * 1000))
+    return bytes(msgpack.packb([stamp, dict(fields)], unicode_errors="surrogateescape", datetime=True))
+
+
+class _Session:
+    """All that the two clients have in common: everything but the waiting."""
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        tenant: str = "",
+        token: str | None = None,
+        credentials: grpc.ChannelCredentials | None = None,
+        timeout_seconds: float = 30,
+        retry_seconds: float = 60,
+        batch_records: int = 1000,
+        batch_bytes: int = 1 << 20,
+    ) -> None:
+        """`timeout_seconds` is for one attempt and `retry_seconds` for all. `credentials` turn TLS on."""
+        self._tenant, self._retry_seconds = tenant, retry_seconds
+        self._batch_records, self._batch_bytes = batch_records, batch_bytes
+        metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._call_options = {"timeout": timeout_seconds, "metadata": metadata}
+        self._request: _Request | None = None  # sent, and not yet both answered and shipped
+        self._response: pb.ProcessResponse | None = None
+        self._delivered: list[str] = []
+        self._channel = self._open(address, credentials)
+        self._stub: Any = ProcessorStub(self._channel)  # type: ignore[no-untyped-call]
+
+    def _open(self, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
+        raise NotImplementedError
+
+    def _batches(self, records: Iterable[Input], tag: str) -> Iterator[_Request]:
+        entries: list[bytes] = []
+        size_bytes = 0
+        for entry in map(_encode, records):
+            entries.append(entry)
+            size_bytes += len(entry)
+            if len(entries) >= self._batch_records or size_bytes >= self._batch_bytes:
+                yield self._chunk(b"".join(entries), tag, None)
+                entries, size_bytes = [], 0
+        if entries:
+            yield self._chunk(b"".join(entries), tag, None)
+
+    def _chunk(self, chunk: bytes, tag: str, chunk_id: str | None) -> _Request:
+        chunk_id = chunk_id or uuid.uuid4().hex
+        return pb.ProcessRequest(tenant=self._tenant, tag=tag, chunk=chunk, chunk_id=chunk_id, will_confirm=True)
+
+    def _flush(self) -> _Request:
+        return pb.FlushRequest(tenant=self._tenant, chunk_id=uuid.uuid4().hex, will_confirm=True)
+
+    def _in_turn(self, requests: Iterable[_Request]) -> Iterator[_Request]:
+        """Whatever an earlier call left unfinished goes first. Each request is current until `_shipped`."""
+        if self._request is not None:
+            yield self._request
+        for self._request in requests:
+            yield self._request
+
+    def _call(self, request: _Request) -> Any:
+        request.delivered[:] = self._delivered
+        method = self._stub.Process if isinstance(request, pb.ProcessRequest) else self._stub.Flush
+        return method(request, **self._call_options)
+
+    def _confirmation(self) -> _Request:
+        return pb.ProcessRequest(tenant=self._tenant)
+
+    def _pause(self, error: Any, began: float) -> float:
+        """How long to wait before trying again. Raises ClientError if there is to be no other try."""
+        elapsed = time.monotonic() - began
+        if error.code() not in _RETRIED:
+            self._request = None
+        if error.code() not in _RETRIED or elapsed >= self._retry_seconds:
+            raise ClientError(error.code(), error.details()) from None
+        return min(max(elapsed, 0.05), 2) * random.uniform(0.5, 1)
+
+    def _answer(self, request: _Request, response: pb.ProcessResponse) -> Answer:
+        self._response, self._delivered, counts = response, [], response.counts
+        chunks = [(released.tag, released.chunk) for released in response.released]
+        if isinstance(request, pb.ProcessRequest) and response.chunk:
+            chunks.append((request.tag, response.chunk))
+        return Answer(Counts(counts.received, counts.kept, counts.suppressed, counts.absorbed), chunks)
+
+    def _shipped(self, request: _Request) -> None:
+        self._delivered, self._request, self._response = [request.chunk_id], None, None
+
+
+class Client(_Session):
+    """Nothing is sent until the result of `process`, `process_chunk` or `flush` is iterated."""
+
+    def _open(self, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
+        if credentials:
+            return grpc.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+        return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+
+    def process(self, records: Iterable[Input], tag: str = "") -> Iterator[Answer]:
+        """Send the records in batches, and yield the answer to each."""
+        return self._exchange(self._batches(records, tag))
+
+    def process_chunk(self, chunk: bytes, tag: str = "", chunk_id: str | None = None) -> Iterator[Answer]:
+        """Send msgpack as it is. An id that survives your own restart, such as a file and offset, makes that safe."""
+        return self._exchange([self._chunk(chunk, tag, chunk_id)])
+
+    def flush(self) -> Iterator[Answer]:
+        """Yield all that the tenant's rules hold."""
+        return self._exchange([self._flush()])
+
+    def _exchange(self, requests: Iterable[_Request]) -> Iterator[Answer]:
+        for request in self._in_turn(requests):
+            began, response = time.monotonic(), self._response
+            while response is None:
+                try:
+                    response = self._call(request)
+                except grpc.RpcError as error:
+                    time.sleep(self._pause(error, began))
+            yield self._answer(request, response)
+            self._shipped(request)
+        self._confirm()
+
+    def _confirm(self) -> None:
+        with contextlib.suppress(grpc.RpcError):  # it goes with the next request instead
+            if self._delivered:
+                self._call(self._confirmation())
+                self._delivered = []
+
+    def close(self) -> None:
+        self._confirm()
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Session):
+    """As `Client`, with `async with` and `async for`."""
+
+    def _open(self, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
+        if credentials:
+            return grpc.aio.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+        return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+
+    def process(self, records: Iterable[Input], tag: str = "") -> AsyncIterator[Answer]:
+        return self._exchange(self._batches(records, tag))
+
+    def process_chunk(self, chunk: bytes, tag: str = "", chunk_id: str | None = None) -> AsyncIterator[Answer]:
+        return self._exchange([self._chunk(chunk, tag, chunk_id)])
+
+    def flush(self) -> AsyncIterator[Answer]:
+        return self._exchange([self._flush()])
+
+    async def _exchange(self, requests: Iterable[_Request]) -> AsyncIterator[Answer]:
+        for request in self._in_turn(requests):
+            began, response = time.monotonic(), self._response
+            while response is None:
+                try:
+                    response = await self._call(request)
+                except grpc.RpcError as error:
+                    await asyncio.sleep(self._pause(error, began))
+            yield self._answer(request, response)
+            self._shipped(request)
+        await self._confirm()
+
+    async def _confirm(self) -> None:
+        with contextlib.suppress(grpc.RpcError):
+            if self._delivered:
+                await self._call(self._confirmation())
+                self._delivered = []
+
+    async def close(self) -> None:
+        await self._confirm()
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

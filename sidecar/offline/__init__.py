@@ -1,0 +1,1 @@
+"""The engine over files, with no server: `run`, `test` and `suggest`."""

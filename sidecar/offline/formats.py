@@ -1,0 +1,74 @@
+"""The formats of files: blocks of bytes to chunks, and chunks back to bytes."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sidecar import kernel
+from sidecar.chunk import Chunk
+from sidecar.errors import PeerError, SidecarError
+from sidecar.kernel.types import OPAQUE, Bounds
+from sidecar.offline.source import whole_lines
+from sidecar.wire.forward import Values
+from sidecar.wire.lines import write_lines
+from sidecar.wire.shapes import is_map, read_chunk, wrapping_array
+
+Format = Literal["jsonl", "text", "msgpack"]
+_NAMED = 5  # bad lines reported by number
+
+
+@dataclass
+class Decoder:
+    """With no `format`, the first input decides: msgpack by its name, jsonl if a line near its start is an object."""
+
+    format: Format | None
+    tag: bytes
+    bounds: Bounds
+    not_json: int = 0
+    not_json_places: list[tuple[str, int]] = field(default_factory=list)  # file and line
+    _bare: bool = False
+
+    def chunks(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
+        if self.format == "msgpack" or (self.format is None and re.search(r"\.(msgpack|mpk|mp)(\.gz)?$", name)):
+            self.format = "msgpack"
+            yield from self._msgpack(name, blocks)
+            return
+        line = 1
+        for lines in whole_lines(name, blocks, self.bounds.size_bytes):
+            if self.format is None and lines.strip():
+                self.format = "jsonl" if re.search(rb'(?m)^[ \t]*\{[ \t]*["}]', lines[:16384]) else "text"
+            chunk = kernel.read_lines(lines, self.format != "text", self.tag, self.bounds)
+            if self.format == "jsonl" and 1 in (bad := chunk.flagged(OPAQUE)):
+                self.not_json += bad.count(1)
+                first = chunk.take(bad).slice(0, _NAMED - len(self.not_json_places))
+                self.not_json_places += [(name, line + record.position) for record in first.records()]
+            line += lines.count(b"\n")
+            yield chunk
+
+    def encode(self, chunk: Chunk) -> bytes:
+        if self.format == "msgpack":
+            return kernel.pack_entries(chunk, "bare" if self._bare else "entries")[0]
+        return write_lines(chunk, as_json=self.format != "text")
+
+    def _msgpack(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
+        values, offset, marker = Values(self.bounds.size_bytes), 0, b""
+        try:
+            for data in itertools.chain.from_iterable(map(values.feed, blocks)):
+                if not offset and wrapping_array(data):
+                    chunk, form = read_chunk(data, self.tag, self.bounds)
+                    self._bare = form.shape == "bare"
+                    yield chunk
+                else:
+                    self._bare = self._bare if offset else is_map(data, 0)
+                    # An empty record at the end shows which group is still open, to be opened again in the next block.
+                    chunk, _ = kernel.read_entries(marker + data + b"\x80", 0, None, self.tag, self.bounds, True)
+                    origin = chunk.record(len(chunk) - 1).origin
+                    marker = origin.group + origin.context
+                    yield chunk.slice(0, len(chunk) - 1)
+                offset += len(data)
+            if values.buffered:
+                raise PeerError("the data ends inside a value")
+        except PeerError as error:
+            raise SidecarError(f"{name}: not msgpack records, in the block at byte {offset}: {error}") from None

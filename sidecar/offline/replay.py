@@ -1,0 +1,54 @@
+"""The engine, fed by hand, on a clock that moves only when it is told to."""
+
+import msgspec
+
+from sidecar import log
+from sidecar.chunk import Chunk
+from sidecar.config.options import Config
+from sidecar.engine.engine import Engine
+
+_LISTENER = "offline"
+
+
+def _on_record_time(config: Config) -> Config:
+    """In a replay, the nearest thing to a record's arrival is its own time."""
+    replace = msgspec.structs.replace
+    tenants = {
+        name: replace(
+            tenant, rules=tuple(replace(r, clock="record") if hasattr(r, "clock") else r for r in tenant.rules)
+        )
+        for name, tenant in config.tenants.items()
+    }
+    return replace(config, tenants=tenants)
+
+
+class Replay:
+    """Each method returns what came out, in order."""
+
+    def __init__(self, config: Config, now_ns: int = 0) -> None:
+        log.silent = True
+        self.engine, self.now_ns = Engine(_on_record_time(config)), now_ns
+        self._released: list[Chunk] = []
+        self.engine.outlets[_LISTENER] = lambda lane, chunk: self._released.append(chunk)
+
+    def feed(self, chunk: Chunk, tenant: str | None = None) -> list[Chunk]:
+        own: list[Chunk] = []
+        parts = self.engine.route(chunk, tenant)
+        self.engine.process(_LISTENER, parts, self.now_ns, outlet=lambda lane, part: own.append(part))
+        return [*([Chunk.merge(own)] if len(own) > 1 else own), *self._take()]
+
+    def advance(self, now_ns: int) -> list[Chunk]:
+        """Timers fire in the order in which they fall due, each at its own time."""
+        while (due_ns := min((lane.due_ns for lane in self.engine.lanes()), default=now_ns + 1)) <= now_ns:
+            self.now_ns = max(self.now_ns, due_ns)
+            self.engine.tick(self.now_ns)
+        self.now_ns = max(self.now_ns, now_ns)
+        return self._take()
+
+    def finish(self) -> list[Chunk]:
+        self.engine.drain(self.now_ns)
+        return self._take()
+
+    def _take(self) -> list[Chunk]:
+        released, self._released = self._released, []
+        return released

@@ -1,0 +1,79 @@
+"""Filtering files to standard output."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator
+
+from sidecar.chunk import SECOND, Chunk
+from sidecar.config.options import Config
+from sidecar.config.paths import FieldPath
+from sidecar.errors import SidecarError
+from sidecar.offline.formats import Decoder
+from sidecar.offline.progress import Bar
+from sidecar.offline.replay import Replay
+from sidecar.offline.report import report
+from sidecar.offline.source import Source
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Run:
+    """The arrival clock moves only while it waits for input, so a file gives the same result on any machine."""
+
+    def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
+        self._decoder, self._tenant, self._time_field = decoder, tenant, time_field
+        self._replay = Replay(config, time.time_ns())
+        self._untimed = 0
+        self.signal = 0  # the one that ended it early
+
+    def filter(self, sources: list[Source]) -> None:
+        """What rules hold is written out however it ends, unless the output itself has gone (BrokenPipeError)."""
+        sizes = [source.size_bytes for source in sources]
+        bar = Bar(None if None in sizes else sum(filter(None, sizes)))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+        try:
+            with contextlib.suppress(_Stopped):
+                for index, source in enumerate(sources):
+                    before = sum(filter(None, sizes[:index]))
+                    for chunk in self._decoder.chunks(source.name, source.blocks(self._on_wait)):
+                        self._write(self._replay.feed(self._timed(chunk), self._tenant))
+                        bar.update(before + source.read_bytes)
+                        self._on_wait(0)
+        finally:
+            bar.close()
+            self._write(self._replay.finish())
+
+    def report(self) -> Iterator[str]:
+        return report(self._replay.engine, self._decoder, self._untimed if self._time_field else None)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        """It stops between chunks. A second signal ends it at once."""
+        self.signal = number
+        signal.signal(number, signal.SIG_DFL)
+
+    def _on_wait(self, seconds: float) -> None:
+        if self.signal:
+            raise _Stopped
+        if seconds:
+            self._write(self._replay.advance(self._replay.now_ns + int(seconds * SECOND)))
+
+    def _timed(self, chunk: Chunk) -> Chunk:
+        if self._time_field:
+            chunk, untimed = chunk.timed(self._time_field.steps)
+            self._untimed += untimed
+        return chunk
+
+    def _write(self, chunks: list[Chunk]) -> None:
+        data = memoryview(b"".join(map(self._decoder.encode, chunks)))
+        try:
+            while data:
+                data = data[os.write(1, data) :]
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise SidecarError(f"cannot write the output: {error.strerror}") from None

@@ -1,0 +1,114 @@
+"""Reading a file or a pipe in blocks, plain or gzip, without ever waiting to fill one."""
+
+import codecs
+import gzip
+import io
+import os
+import queue
+import stat
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+
+from sidecar.errors import SidecarError
+
+_BLOCK_BYTES = 1 << 18
+_IDLE_SECONDS = 0.1
+
+
+class Source:
+    def __init__(self, path: str) -> None:
+        """`-` is standard input."""
+        self.path, self.name = path, "stdin" if path == "-" else path
+        self.read_bytes = 0  # of the file as it is stored
+        try:
+            status = os.fstat(0) if path == "-" else os.stat(path)
+        except OSError as error:
+            raise SidecarError(f"{self.name}: {error.strerror}") from None
+        if stat.S_ISDIR(status.st_mode):
+            raise SidecarError(f"{self.name}: is a folder; name the files in it")
+        self.size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    def blocks(self, on_wait: Callable[[float], None] = lambda seconds: None) -> Iterator[bytes]:
+        """`on_wait` is told of each tenth of a second in which a pipe gives nothing, or gives little."""
+        return self._read() if self.size_bytes is not None else self._watch(on_wait)
+
+    def _read(self) -> Iterator[bytes]:
+        try:
+            with open(0 if self.path == "-" else self.path, "rb", closefd=self.path != "-") as file:
+                compressed = file.peek(2)[:2] in (b"\x1f\x8b", b"\x1f")
+                stream: io.BufferedIOBase = gzip.GzipFile(fileobj=_Prompt(file)) if compressed else file
+                while block := stream.read1(_BLOCK_BYTES):
+                    self.read_bytes = file.tell() if self.size_bytes is not None else 0
+                    yield block
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise SidecarError(f"{self.name}: the gzip data is damaged or cut short") from None
+        except OSError as error:
+            raise SidecarError(f"{self.name}: {error.strerror}") from None
+
+    def _watch(self, on_wait: Callable[[float], None]) -> Iterator[bytes]:
+        blocks: queue.Queue[bytes | SidecarError | None] = queue.Queue(4)
+
+        def pump() -> None:
+            try:
+                for block in self._read():
+                    blocks.put(block)
+                blocks.put(None)
+            except SidecarError as error:
+                blocks.put(error)
+
+        threading.Thread(target=pump, daemon=True).start()
+        waited = 0.0
+        while True:
+            began = time.monotonic()
+            try:
+                block = blocks.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                block = b""
+            waited += time.monotonic() - began
+            if waited >= _IDLE_SECONDS:
+                on_wait(waited)
+                waited = 0.0
+            if block is None:
+                return
+            if isinstance(block, SidecarError):
+                raise block
+            if block:
+                yield block
+
+
+class _Prompt(io.RawIOBase):
+    """Gives gzip what a pipe has now, where a buffered file would wait for more."""
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._file = file
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read1(size)
+
+
+def whole_lines(name: str, blocks: Iterator[bytes], max_bytes: int) -> Iterator[bytes]:
+    """The same bytes, without a BOM, cut only at line ends."""
+    pieces: list[bytes] = []
+    size, first = 0, True
+    for block in blocks:
+        cut = block.rfind(b"\n") + 1
+        size = size + len(block) if not cut else size + block.find(b"\n")
+        if size > max_bytes:
+            raise SidecarError(f"{name}: a line is longer than limits.chunk_size ({max_bytes} bytes)")
+        if cut:
+            lines = b"".join([*pieces, memoryview(block)[:cut]])
+            yield _checked_start(name, lines) if first else lines
+            pieces, size, first = [], len(block) - cut, False
+        pieces.append(block[cut:])
+    if rest := b"".join(pieces):
+        if first and b"\r" in rest.rstrip():
+            raise SidecarError(f"{name}: its lines end in CR alone; convert it with tr '\\r' '\\n'")
+        yield _checked_start(name, rest) if first else rest
+
+
+def _checked_start(name: str, lines: bytes) -> bytes:
+    if lines.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SidecarError(f"{name}: it is UTF-16; convert it with iconv -f utf-16 -t utf-8")
+    return lines.removeprefix(codecs.BOM_UTF8)

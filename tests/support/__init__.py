@@ -1,0 +1,1 @@
+"""Real processes and real sockets for tests, benchmarks and the chaos run."""

@@ -1,0 +1,155 @@
+"""Forward peers that share no code with the product."""
+
+import contextlib
+import gzip
+import io
+import socket
+import struct
+import threading
+
+import msgpack
+
+from tests.support.programs import free_port
+
+UNPACKING = {"strict_map_key": False, "unicode_errors": "surrogateescape", "max_buffer_size": 0}
+
+
+def event_time(seconds, nanos=0):
+    return msgpack.ExtType(0, struct.pack(">II", seconds, nanos))
+
+
+def packb(value):
+    return msgpack.packb(value, unicode_errors="surrogateescape")
+
+
+def unpack_all(data):
+    return list(msgpack.Unpacker(io.BytesIO(data), **UNPACKING))
+
+
+def frame(records, tag="app", chunk="id", seconds=1_700_000_000):
+    """A Forward-mode frame. With `chunk=None` it asks for no acknowledgement."""
+    entries = [[event_time(seconds), record] for record in records]
+    return packb([tag, entries, {"chunk": chunk}] if chunk else [tag, entries])
+
+
+class ForwardClient:
+    def __init__(self, address, timeout=30, tls=None):
+        """`address` is a port on loopback, or the path of a Unix socket."""
+        self.socket = socket.socket(socket.AF_INET if isinstance(address, int) else socket.AF_UNIX)
+        self.socket.settimeout(timeout)
+        self.socket.connect(("127.0.0.1", address) if isinstance(address, int) else str(address))
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
+        self._unpacker = msgpack.Unpacker(**UNPACKING)
+
+    def write(self, data):
+        self.socket.sendall(data)
+
+    def read(self, timeout=None):
+        """The next value; None once the connection is closed. Raises TimeoutError."""
+        usual = self.socket.gettimeout()
+        self.socket.settimeout(timeout or usual)
+        try:
+            while (value := next(self._unpacker, None)) is None:
+                if not (data := self.socket.recv(65536)):
+                    return None
+                self._unpacker.feed(data)
+            return value
+        except ConnectionError:
+            return None
+        finally:
+            self.socket.settimeout(usual)
+
+    def send(self, records, **options):
+        """True if the frame is acknowledged."""
+        self.write(frame(records, **options))
+        return self.read() == {"ack": options.get("chunk", "id")}
+
+    def close(self):
+        self.socket.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+class ForwardSink:
+    """A next hop. `policy(tag, entries)` says what to do with a frame: "ack", "hold" (until `release`) or "close"."""
+
+    def __init__(self, tls=None):
+        self.port, self._tls = free_port(), tls
+        self.address = f"127.0.0.1:{self.port}"
+        self.policy = lambda tag, entries: "ack"
+        self.frames = []  # acknowledged: tag, entries, options, and the frame's bytes
+        self.seen = 0  # frames, whatever became of them
+        self._held, self._sockets, self._lock = [], [], threading.RLock()
+
+    @property
+    def entries(self):
+        return [entry for _, entries, *_ in list(self.frames) if isinstance(entries, list) for entry in entries]
+
+    @property
+    def records(self):
+        return [record for _, record in self.entries]
+
+    def start(self):
+        listener = socket.create_server(("127.0.0.1", self.port), backlog=512)
+        self._sockets.append(listener)
+        threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+        return self
+
+    def stop(self):
+        """Like a crash: what it has not acknowledged is gone."""
+        with self._lock:
+            sockets, self._sockets, self._held = self._sockets, [], []
+            for each in sockets:
+                with contextlib.suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
+                each.close()
+
+    def release(self):
+        """Acknowledge what is held, and all that follows."""
+        with self._lock:
+            self.policy = lambda tag, entries: "ack"
+            held, self._held = self._held, []
+            for connection, received in held:
+                self._acknowledge(connection, received)
+
+    def _accept(self, listener):
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=[listener.accept()[0], listener], daemon=True).start()
+
+    def _serve(self, connection, listener):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            connection = stack.enter_context(self._tls.wrap_socket(connection, True) if self._tls else connection)
+            with self._lock:
+                if listener not in self._sockets:
+                    return
+                self._sockets.append(connection)
+            unpacker, buffer, start = msgpack.Unpacker(**UNPACKING), bytearray(), 0
+            while data := connection.recv(1 << 20):
+                unpacker.feed(data)
+                buffer += data
+                for tag, entries, options in unpacker:
+                    whole, size = bytes(buffer[: unpacker.tell() - start]), unpacker.tell() - start
+                    del buffer[:size]
+                    start += size
+                    if options.get("compressed") == "gzip" and not options.get("fluent_signal"):
+                        entries = unpack_all(gzip.decompress(entries))
+                    with self._lock:
+                        self.seen += 1
+                        match self.policy(tag, entries):
+                            case "close":
+                                return
+                            case "hold":
+                                self._held.append((connection, (tag, entries, options, whole)))
+                            case _:
+                                self._acknowledge(connection, (tag, entries, options, whole))
+
+    def _acknowledge(self, connection, received):
+        self.frames.append(received)
+        with contextlib.suppress(OSError):
+            connection.sendall(packb({"ack": received[2]["chunk"]}))

@@ -1,0 +1,46 @@
+"""Outside programs."""
+
+import os
+import shutil
+import socket
+import time
+
+import pytest
+
+NEEDED_IN_CI = {"helm", "valkey-server", "tenzir", "grpcurl", "promtool", "kube-apiserver", "etcd"}
+_handed_out = set()
+
+
+def require(program):
+    """The program's path. Without it the test skips, or fails if CI should have installed it."""
+    path = shutil.which(program)
+    if path is None and os.environ.get("CI") and program in NEEDED_IN_CI:
+        pytest.fail(f"{program} is not on PATH, and CI must have it")
+    return path or pytest.skip(f"{program} is not on PATH")
+
+
+def free_port():
+    """Below the range that outgoing connections use, so that none takes it while its server is down."""
+    while True:
+        port = 10000 + int.from_bytes(os.urandom(2)) % 22000
+        if port not in _handed_out:
+            try:
+                socket.create_server(("127.0.0.1", port)).close()
+            except OSError:
+                continue
+            _handed_out.add(port)
+            return port
+
+
+def eventually(condition, seconds=30):
+    """Wait until `condition()` is true, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,104 @@
+"""A real `sidecar` process."""
+
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.programs import eventually, free_port
+
+SIDECAR = [sys.executable, "-m", "sidecar"]
+
+
+def sidecar(*arguments, stdin=b"", env=None, cwd=None):
+    """Run a command to its end. It must not end in a traceback."""
+    command = [*SIDECAR, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, env={**os.environ, **(env or {})}, cwd=cwd)
+    assert b"Traceback" not in done.stderr, done.stderr.decode()
+    return done
+
+
+def local(port):
+    return f"127.0.0.1:{port}"
+
+
+class Server:
+    """`sidecar serve`. Listeners with no `address` get a free port, and an admin listener is added."""
+
+    def __init__(self, folder, config, env=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.config, self.env = folder, config, {**os.environ, **(env or {})}
+        self.path, self.process = folder / "config.yaml", None
+        listen = config.setdefault("listen", {"grpc": {}})
+        listen.setdefault("admin", {})
+        for options in listen.values():
+            options.setdefault("address", local(free_port()))
+        if "otlp" in listen:
+            listen["otlp"].setdefault("http_address", local(free_port()))
+        self.write_config()
+
+    def write_config(self):
+        """Replace the file, in one step, with `self.config`."""
+        draft = self.path.with_suffix(".draft")
+        draft.write_text(yaml.safe_dump(self.config))
+        draft.replace(self.path)
+
+    def address(self, listener, option="address"):
+        return self.config["listen"][listener][option]
+
+    def port(self, listener, option="address"):
+        return int(self.address(listener, option).rpartition(":")[2])
+
+    def start(self):
+        starts = len(self.logged("serving"))
+        with (self.folder / "stderr").open("ab") as stderr, (self.folder / "stdout").open("ab") as stdout:
+            command = [*SIDECAR, "serve", "-c", str(self.path)]
+            self.process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=self.env, cwd=self.folder)
+        eventually(lambda: self.process.poll() is not None or len(self.logged("serving")) > starts, 60)
+        assert self.process.poll() is None, self.stderr
+        return self
+
+    def reload(self):
+        """Apply `self.config`."""
+        before = self.metric("reloads_total")
+        self.write_config()
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: self.metric("reloads_total") > before)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    @property
+    def stderr(self):
+        path = self.folder / "stderr"
+        return path.read_text() if path.exists() else ""
+
+    def logged(self, text):
+        """The log's events whose message has `text` in it."""
+        lines = (line for line in self.stderr.splitlines(keepends=True) if line.startswith("{") and line.endswith("\n"))
+        return [event for event in map(json.loads, lines) if text in event["message"]]
+
+    def admin(self, path, method="GET", headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port("admin"), timeout=30)
+        try:
+            connection.request(method, path, headers=headers or {})
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def metric(self, name, **labels):
+        """The sum of the samples of `sidecar_<name>` that have these labels."""
+        samples = [s for family in text_string_to_metric_families(self.admin("/metrics")[1]) for s in family.samples]
+        return sum(s.value for s in samples if s.name == f"sidecar_{name}" and labels.items() <= s.labels.items())
