@@ -74,7 +74,9 @@ class _Connection(asyncio.BufferedProtocol):
         self._wanting = self._ended = self._clogged = False
         self._patience = 0.0  # seconds that the sender still has for this frame
         self._tenant: str | None = None
-        self._credentials: object = None
+        self._key = listener.options.shared_key
+        self._account: handshake.Account | None = None
+        self._checked = self._hub.config  # the configuration that its credentials are good for
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -193,12 +195,14 @@ class _Connection(asyncio.BufferedProtocol):
             await self._reader.permit()
             if (frame := next(decoded, None)) is None:
                 return
-            self._check_credentials()
+            if self._checked is not self._hub.config:
+                self._check_again()
             self._reader.hold(self._reader.held_bytes + frame.size_bytes)
             await self._admit(frame)
             self._reader.hold(self._reader.held_bytes - frame.size_bytes)
 
     async def _admit(self, frame: Frame) -> None:
+        relay, senders = self._listener.relay, len(self._listener.connections)
         if frame.ack is None:
             if not self._listener.warned:
                 self._listener.warned = True
@@ -207,7 +211,7 @@ class _Connection(asyncio.BufferedProtocol):
                     "set require_ack_response: true and retry_limit: no_limits in its output",
                     peer=self._peer,
                 )
-            await self._listener.relay.admit(frame.chunk, self._tenant, None)
+            await relay.admit(frame.chunk, self._tenant, None, senders)
             return
         ack = _Ack(frame.ack)
 
@@ -215,7 +219,7 @@ class _Connection(asyncio.BufferedProtocol):
             ack.safe = True
             self._write_acks()
 
-        ack.receipt = await self._listener.relay.admit(frame.chunk, self._tenant, on_safe)
+        ack.receipt = await relay.admit(frame.chunk, self._tenant, on_safe, senders)
         self._acks.append(ack)
         self._write_acks()
 
@@ -227,38 +231,43 @@ class _Connection(asyncio.BufferedProtocol):
                 self._event.set()
 
     def _greet(self) -> handshake.ServerHandshake | None:
-        options = self._listener.options
-        self._credentials = self._current_credentials()
-        if not options.shared_key:
+        if not self._key:
             return None
-        greeting = handshake.ServerHandshake(
-            options.shared_key, bool(options.users or self._hub.engine.directory.tokens)
-        )
+        greeting = handshake.ServerHandshake(self._key, wants_user=bool(self._accounts()))
         self._values.max_bytes = handshake.MAX_BYTES
         self._transport.write(greeting.helo)
         return greeting
 
-    def _authenticate(self, greeting: handshake.ServerHandshake, ping: bytes) -> None:
+    def _accounts(self) -> list[handshake.Account]:
         """A user is one of `users`, or a tenant whose password is its token."""
-        options, tokens = self._listener.options, self._hub.engine.directory.tokens
-        accounts = [(name, password.encode()) for name, password in options.users.items()]
-        accounts += [(name, token) for token, name in tokens if name not in options.users]
+        users, tokens = self._listener.options.users, self._hub.engine.directory.tokens
+        accounts = [(name, password.encode()) for name, password in users.items()]
+        return accounts + [(name, token) for token, name in tokens if name not in users]
+
+    def _takes_strangers(self) -> bool:
+        options = self._listener.options
+        return not options.users and (options.trusted or not self._hub.engine.directory.tokens)
+
+    def _name_tenant(self) -> None:
+        user = self._account[0] if self._account else None
+        self._tenant = None if user in self._listener.options.users else user
+
+    def _authenticate(self, greeting: handshake.ServerHandshake, ping: bytes) -> None:
         try:
-            user, pong = greeting.check(ping, accounts)
-            if user is None and (options.users or (tokens and not options.trusted)):
+            self._account, pong = greeting.check(ping, self._accounts())
+            if self._account is None and not self._takes_strangers():
                 raise handshake.Refused("username/password mismatch")
         except handshake.Refused as refusal:
             self._transport.write(refusal.pong)
             raise Unauthenticated(str(refusal)) from None
-        self._tenant = None if user in options.users else user
+        self._name_tenant()
         self._values.max_bytes = self._hub.config.limits.chunk_size
         self._transport.write(pong)
 
-    def _current_credentials(self) -> object:
-        options = self._listener.options
-        return options.shared_key, options.users, options.trusted, self._hub.engine.directory.tokens
-
-    def _check_credentials(self) -> None:
-        """A withdrawn key or token must not live on in an open connection."""
-        if self._listener.options.shared_key and self._credentials != self._current_credentials():
-            raise Unauthenticated("credentials have been reloaded; it must connect again")
+    def _check_again(self) -> None:
+        """After a reload. A withdrawn key or token must not live on in an open connection; the others carry on."""
+        known = self._account in self._accounts() if self._account else self._takes_strangers()
+        if not known or self._listener.options.shared_key not in (None, self._key):
+            raise Unauthenticated("its credentials have been withdrawn")
+        self._name_tenant()
+        self._checked = self._hub.config

@@ -3,19 +3,19 @@
 import asyncio
 import base64
 import contextlib
-import os
 import secrets
 import ssl
 import time
 from collections.abc import AsyncIterator
-from typing import Any, cast
+from typing import cast
 
 from sidecar import kernel
 from sidecar.chunk import Packed
 from sidecar.config.listeners import ForwardTo
 from sidecar.engine.ledger import Fault
 from sidecar.errors import PeerError
-from sidecar.net.sender import Failure, Send
+from sidecar.net import sockets
+from sidecar.net.sender import CONNECT_SECONDS, Failure, Send
 from sidecar.wire import handshake
 from sidecar.wire.forward import Values, option, string, write_frame
 from sidecar.wire.shapes import is_map
@@ -55,36 +55,24 @@ class ForwardSender:
         self._links.discard(link)
 
     async def _connect(self) -> "_Link":
-        to, loop, link = self._to, asyncio.get_running_loop(), _Link(self._to)
-        tls: dict[str, Any] = (
-            {"ssl": to.tls.context, "server_hostname": to.tls.server_name or to.address.host} if to.tls else {}
-        )
+        link = _Link(self._to)
         self._links.add(link)
         try:
-            async with asyncio.timeout(min(to.timeout.seconds, 10)):
-                if to.address.port is None:
-                    await loop.create_unix_connection(lambda: link, to.address.host, **tls)
-                else:
-                    await loop.create_connection(lambda: link, to.address.host, to.address.port, **tls)
+            async with asyncio.timeout(min(self._to.timeout.seconds, CONNECT_SECONDS)):
+                await sockets.connect(self._to, link)
                 await link.ready.wait()
             if link.closed:
                 raise Failure(Fault.UNREACHABLE, link.closed)
         except BaseException as error:
             self._discard(link)
             if isinstance(error, OSError):
-                raise Failure(Fault.UNREACHABLE, _cause(error)) from None
+                raise Failure(Fault.UNREACHABLE, sockets.cause_of(error)) from None
             raise
         return link
 
     async def close(self) -> None:
         for link in list(self._links):
             self._discard(link)
-
-
-def _cause(error: OSError) -> str:
-    if isinstance(error, ssl.SSLError):
-        return f"TLS: {getattr(error, 'verify_message', None) or error.reason}"
-    return os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or "cannot connect in time"
 
 
 class _Link(asyncio.Protocol):
@@ -99,12 +87,14 @@ class _Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        if not self._to.shared_key:
+        if self.closed:  # by a reload, while it was connecting
+            self._transport.abort()
+        elif not self._to.shared_key:
             self.ready.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, ssl.SSLError):
-            self.fail(Fault.UNREACHABLE, _cause(exc))
+            self.fail(Fault.UNREACHABLE, sockets.cause_of(exc))
         self.fail(Fault.DROPPED, "it closed the connection without acknowledging")
 
     def data_received(self, data: bytes) -> None:

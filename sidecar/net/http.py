@@ -34,6 +34,7 @@ class HttpServer:
             read_bufsize=1 << 15,
         )
         self._server: asyncio.Server | None = None
+        self._newcomers: dict[object, asyncio.TimerHandle] = {}  # connections that have not finished a request's head
 
     async def start(self, address: Address) -> None:
         self._server = await sockets.listen(
@@ -41,13 +42,27 @@ class HttpServer:
         )
 
     def _accept(self) -> asyncio.BaseProtocol:
-        most = self._hub.config.limits.connections
-        if len(self._web.connections) < most:
-            return self._web()
-        self._hub.refused(self._name, "", LimitError(f"more connections than limits.connections ({most})"))
-        return _Refusal()
+        limits = self._hub.config.limits
+        if len(self._web.connections) >= limits.connections:
+            cause = LimitError(f"more connections than limits.connections ({limits.connections})")
+            self._hub.refused(self._name, "", cause)
+            return _Refusal()
+        connection = self._web()
+        loop = asyncio.get_running_loop()
+        self._newcomers[connection] = loop.call_later(limits.read_timeout.seconds, self._expire, connection)
+        return connection
+
+    def _expire(self, connection: "web.RequestHandler") -> None:
+        """aiohttp times only the wait between requests."""
+        del self._newcomers[connection]
+        if connection.transport:
+            cause = LimitError(f"no request within limits.read_timeout ({self._hub.config.limits.read_timeout})")
+            self._hub.refused(self._name, sockets.peer_name(connection.transport), cause)
+            connection.force_close()
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
+        if timer := self._newcomers.pop(request.protocol, None):
+            timer.cancel()
         try:
             return await self._handler(request)
         except Exception as error:

@@ -1,6 +1,7 @@
 """The OTLP logs listeners, for gRPC and for HTTP."""
 
 import asyncio
+import io
 import json
 from typing import cast
 
@@ -72,21 +73,15 @@ class OtlpListener:
         return b""
 
     async def _post(self, request: web.BaseRequest) -> web.Response:
-        as_json = request.content_type == _JSON
+        as_json, peer = request.content_type == _JSON, sockets.peer_name(request.transport)
         encoding = request.headers.get("Content-Encoding", "identity").lower()
-        if request.path.rstrip("/") != "/v1/logs":
-            return _answer(as_json, 404, "only logs are taken, at /v1/logs")
-        if request.method != "POST":
-            return _answer(as_json, 405, "use POST")
-        if request.content_type not in (_JSON, PROTOBUF, "application/protobuf") or encoding not in (
-            "identity",
-            *METHODS,
-        ):
-            return _answer(as_json, 415, f"send {PROTOBUF} or {_JSON}: plain, gzip or zstd")
+        if misfit := _misfit(request, encoding):
+            self._hub.refused(NAME, peer, PeerError(misfit[1]))
+            return _answer(as_json, *misfit)
 
         async def read(reader: Reader) -> Chunk:
             bounds = self._hub.config.limits.bounds
-            body = await self._body(request, reader)
+            body = await self._body(request, reader, peer)
             body = body if encoding == "identity" else inflate(body, encoding, bounds.size_bytes)
             reader.hold(len(body))
             return kernel.read_otlp(json_to_protobuf(body) if as_json else body, tenant.encode(), bounds)
@@ -96,17 +91,17 @@ class OtlpListener:
             tenant = self._tenant(headers.get("Authorization", ""), headers.get(self._options.tenant_header, ""))
             await self._relay.deliver(read, tenant)
         except PeerError as error:
-            self._hub.refused(NAME, sockets.peer_name(request.transport), error)
+            self._hub.refused(NAME, peer, error)
             return _answer(as_json, _STATUSES.get(type(error), 400), str(error))
         return _answer(as_json, 200)
 
-    async def _body(self, request: web.BaseRequest, reader: Reader) -> bytes:
+    async def _body(self, request: web.BaseRequest, reader: Reader, peer: str) -> bytes:
         limits, loop = self._hub.config.limits, asyncio.get_running_loop()
         if (request.content_length or 0) > limits.chunk_size:
             raise too_large(limits.chunk_size)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body, patience = bytearray(), limits.read_timeout.seconds
+        body, patience = io.BytesIO(), limits.read_timeout.seconds
         while True:
             await reader.permit()
             deadline = loop.time() + patience
@@ -117,13 +112,27 @@ class OtlpListener:
                 raise Busy(f"the body took longer than limits.read_timeout ({limits.read_timeout})") from None
             except (web.RequestPayloadError, OSError):
                 raise PeerError("the body is cut short or badly framed") from None
+            except asyncio.CancelledError:
+                self._hub.refused(NAME, peer, PeerError("the connection ended inside a body"))
+                raise
             if not piece:
-                return bytes(body)
-            body += piece
-            if len(body) > limits.chunk_size:
+                return body.getvalue()
+            if body.tell() + len(piece) > limits.chunk_size:
                 raise too_large(limits.chunk_size)
-            reader.hold(len(body))
+            body.write(piece)
+            reader.hold(body.tell())
             patience = deadline - loop.time()
+
+
+def _misfit(request: web.BaseRequest, encoding: str) -> tuple[int, str] | None:
+    """The status and the reason, if this is no export of logs."""
+    if request.path.rstrip("/") != "/v1/logs":
+        return 404, "only logs are taken, at /v1/logs"
+    if request.method != "POST":
+        return 405, "use POST"
+    if request.content_type not in (_JSON, PROTOBUF, "application/protobuf") or encoding not in ("identity", *METHODS):
+        return 415, f"send {PROTOBUF} or {_JSON}: plain, gzip or zstd"
+    return None
 
 
 def _answer(as_json: bool, status: int, message: str = "") -> web.Response:

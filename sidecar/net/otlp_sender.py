@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 from sidecar.chunk import Packed
 from sidecar.config.listeners import OtlpTo
 from sidecar.engine.ledger import Fault
+from sidecar.net import sockets
 from sidecar.net.rpc_sender import RpcSender
-from sidecar.net.sender import Failure, Send, Sender
+from sidecar.net.sender import CONNECT_SECONDS, Failure, Send, Sender
 from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import deflate
 
@@ -42,6 +43,7 @@ def _check_answer(answer: bytes) -> None:
 class _HttpSender:
     def __init__(self, to: OtlpTo, headers_for: Callable[[bytes], dict[str, str]]) -> None:
         self._to, self._headers_for = to, headers_for
+        self._connects = True  # as far as the last request showed
         unix = to.address.port is None
         self._url = f"{'https' if to.tls else 'http'}://{'localhost' if unix else to.address}{to.path}"
         self._tls: dict[str, Any] = {"ssl": to.tls.context, "server_hostname": to.tls.server_name} if to.tls else {}
@@ -54,6 +56,13 @@ class _HttpSender:
 
     @contextlib.asynccontextmanager
     async def link(self) -> AsyncIterator[Send]:
+        if not self._connects:  # requests connect by themselves, which would hide from the relay that it is down
+            try:
+                async with asyncio.timeout(min(self._to.timeout.seconds, CONNECT_SECONDS)):
+                    (await sockets.connect(self._to, asyncio.Protocol())).close()
+            except OSError as error:
+                raise Failure(Fault.UNREACHABLE, sockets.cause_of(error)) from None
+            self._connects = True
         yield lambda tenant, tag, packed: asyncio.ensure_future(self._post(tag, packed))
 
     async def _post(self, tag: bytes, packed: Packed) -> None:
@@ -73,6 +82,7 @@ class _HttpSender:
                 except asyncio.IncompleteReadError as whole:
                     answer = whole.partial
         except (aiohttp.ClientError, OSError) as error:
+            self._connects = False
             raise Failure(Fault.UNREACHABLE, f"cannot post: {type(error).__name__}") from None
         if not 200 <= response.status < 300:
             with contextlib.suppress(ValueError):

@@ -10,6 +10,7 @@ from sidecar import log
 from sidecar.chunk import SECOND, Chunk, Codec
 from sidecar.config.listeners import RelayInlet, To
 from sidecar.config.values import Address
+from sidecar.engine.engine import Parts
 from sidecar.engine.ledger import Fault, Frame, Ledger, Queue
 from sidecar.engine.receipt import Receipt
 from sidecar.net.gate import Reader
@@ -33,7 +34,7 @@ class Relay:
         self._seconds = hub.chunk_seconds.labels(name)
         self._pumps: dict[Queue, asyncio.Event] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._sending_bytes = 0
+        self._sending_bytes = self._calls = 0
         self._closed = False
         self._to, self._sender = self._connect()
         self._slots = asyncio.Semaphore(self._to.max_connections)
@@ -50,11 +51,19 @@ class Relay:
             self._spawn(self._sender.close())
             self._to, self._sender = self._connect()
 
-    async def admit(self, chunk: Chunk, tenant: str | None, on_safe: Callable[[], None] | None) -> Receipt | None:
-        """Process a chunk once its tenants' queues have room. With no `on_safe` its sender would never try again."""
+    async def admit(
+        self, chunk: Chunk, tenant: str | None, on_safe: Callable[[], None] | None, senders: int
+    ) -> Receipt | None:
+        """Process a chunk once its tenants' queues have room. With no `on_safe` its sender would never try again.
+
+        `senders` are the listener's open connections or calls. A blocked tenant cannot take the last quarter of them.
+        """
         hub = self._hub
         parts = hub.engine.route(chunk, tenant)
-        while hub.flight.output_bytes >= hub.flight.limit_bytes // 2 and (full := self._full([n for n, _ in parts])):
+        crowded = senders > max(hub.config.limits.connections * 3 // 4, 1)
+        if on_safe and crowded and any(q and q.lane.safe and self._stalled(q) for q in self._queues(parts)):
+            raise Busy("its tenant's output is blocked, and others need the rest of limits.connections")
+        while hub.flight.output_bytes >= hub.flight.limit_bytes // 2 and (full := self._full(parts)):
             if on_safe and any(map(self._in_the_way, full)):
                 raise Busy("its tenant's output is blocked, and others need the room")
             await hub.gate.changed()
@@ -67,24 +76,31 @@ class Relay:
 
     async def deliver(self, read: Callable[[Reader], Awaitable[Chunk]], tenant: str | None) -> None:
         """For a protocol of calls: return when the call may be answered. The input is let go before that wait."""
-        safe = asyncio.Event()
-        with Reader(self._hub.gate, self._name) as reader:
-            receipt = await self.admit(await read(reader), tenant, safe.set)
+        safe, receipt = asyncio.Event(), None
+        self._calls += 1
         try:
+            with Reader(self._hub.gate, self._name) as reader:
+                receipt = await self.admit(await read(reader), tenant, safe.set, self._calls)
             await safe.wait()
         finally:
+            self._calls -= 1
             if receipt:
                 receipt.cancel()
 
-    def _full(self, names: list[str]) -> list[Queue | None]:
-        """Of these tenants, the queues of those that may queue no more."""
+    def _queues(self, parts: Parts) -> list[Queue | None]:
         now_ns = self._hub.now_ns()
-        queues = (self.ledger.queues.get(self._hub.engine.lane(self._name, name, now_ns)) for name in names)
-        return [queue for queue in queues if self._hub.flight.over_share(queue.size_bytes if queue else 0)]
+        return [self.ledger.queues.get(self._hub.engine.lane(self._name, name, now_ns)) for name, _ in parts]
+
+    def _full(self, parts: Parts) -> list[Queue | None]:
+        """Of these tenants, the queues of those that may queue no more."""
+        return [queue for queue in self._queues(parts) if self._hub.flight.over_share(queue.size_bytes if queue else 0)]
+
+    def _stalled(self, queue: Queue) -> bool:
+        return self._hub.now_ns() - queue.moved_ns >= _STALLED_NS
 
     def _in_the_way(self, queue: Queue | None) -> bool:
         """Whether a chunk that waits for this queue keeps out readers that could be served."""
-        if queue is None or self._hub.now_ns() - queue.moved_ns < _STALLED_NS:
+        if queue is None or not self._stalled(queue):
             return False
         return any(count and (self.reachable or name != self._name) for name, count in self._hub.gate.starved.items())
 
@@ -147,6 +163,7 @@ class Relay:
                         failure, cautious = failure or outcome, outcome is not None
         except Failure as unreachable:
             self.reachable = False
+            self.ledger.retries += 1
             return unreachable
         finally:
             for future, frame in flying.items():

@@ -127,6 +127,9 @@ class RpcServer:
                 message = await context.read()
         except TimeoutError:
             raise Busy(f"the message took longer than limits.read_timeout ({limits.read_timeout})") from None
+        except asyncio.CancelledError:
+            self._hub.refused(self._name, context.peer(), PeerError("the call ended inside its message"))
+            raise
         finally:
             lapse.cancel()
         if not isinstance(message, bytes):

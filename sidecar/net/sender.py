@@ -8,6 +8,8 @@ from typing import Protocol
 from sidecar.chunk import Packed
 from sidecar.engine.ledger import Fault
 
+CONNECT_SECONDS = 10
+
 
 class Failure(Exception):
     """A frame was not acknowledged. The cause is logged, so it must hold nothing that the next hop wrote."""

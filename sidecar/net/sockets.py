@@ -1,4 +1,4 @@
-"""Listening on an address, with TLS that follows reloads."""
+"""Listening on an address, with TLS that follows reloads, and connecting to a next hop."""
 
 import asyncio
 import contextlib
@@ -7,15 +7,23 @@ import os
 import socket
 import ssl
 from collections.abc import Callable
+from typing import Any
 
-from sidecar.config.listeners import ServerTls
+from sidecar.config.listeners import ServerTls, To
 from sidecar.config.values import Address
 from sidecar.errors import SidecarError
 
 
+def cause_of(error: OSError) -> str:
+    if isinstance(error, ssl.SSLError):
+        return f"TLS: {getattr(error, 'verify_message', None) or getattr(error, 'reason', None) or 'it failed'}"
+    if isinstance(error, TimeoutError):
+        return "cannot connect in time"
+    return os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or type(error).__name__
+
+
 def cannot_listen(address: Address, error: OSError) -> SidecarError:
-    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-    return SidecarError(f"cannot listen on {address}: {cause}")
+    return SidecarError(f"cannot listen on {address}: {cause_of(error)}")
 
 
 def check_free(address: Address) -> None:
@@ -52,6 +60,16 @@ async def listen(
         return await loop.create_server(protocol, address.host, address.port, ssl=context, backlog=1024)
     except OSError as error:
         raise cannot_listen(address, error) from None
+
+
+async def connect(to: To, protocol: asyncio.BaseProtocol) -> asyncio.BaseTransport:
+    """Over a Unix socket, the name to expect in a certificate is `localhost`, as it is for gRPC and HTTP."""
+    loop, address = asyncio.get_running_loop(), to.address
+    name = "localhost" if address.port is None else address.host
+    tls: dict[str, Any] = {"ssl": to.tls.context, "server_hostname": to.tls.server_name or name} if to.tls else {}
+    if address.port is None:
+        return (await loop.create_unix_connection(lambda: protocol, address.host, **tls))[0]
+    return (await loop.create_connection(lambda: protocol, address.host, address.port, **tls))[0]
 
 
 def peer_name(transport: asyncio.BaseTransport | None) -> str:

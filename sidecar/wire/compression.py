@@ -14,6 +14,8 @@ else:
 
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78": "deflate"}
 METHODS = tuple(_MAGIC.values())
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_STEP_BYTES = 8192  # what follows a member's end is copied, so a long step would make many members quadratic
 
 
 def too_large(max_bytes: int) -> LimitError:
@@ -27,20 +29,20 @@ def method_of(data: bytes) -> str | None:
 
 def inflate(data: bytes, method: str, max_bytes: int) -> bytes:
     """Several gzip members or zstd frames may follow one another."""
+    plain, view, at = io.BytesIO(), memoryview(data), 0
     try:
-        if method == "deflate":
-            inflater = zlib.decompressobj()
-            plain = inflater.decompress(data, max_bytes + 1)
-            if len(plain) <= max_bytes and not inflater.eof:
-                raise EOFError
-        else:
-            with gzip.open(io.BytesIO(data)) if method == "gzip" else zstd.open(io.BytesIO(data)) as stream:
-                plain = stream.read(max_bytes + 1)
-    except (OSError, EOFError, zlib.error, zstd.ZstdError):
+        while at < len(data):
+            inflater = zstd.ZstdDecompressor() if method == "zstd" else zlib.decompressobj(_WINDOW_BITS[method])
+            while not inflater.eof:
+                if not (step := view[at : at + _STEP_BYTES]):
+                    raise EOFError
+                plain.write(inflater.decompress(step, max_bytes + 1 - plain.tell()))
+                if plain.tell() > max_bytes:
+                    raise LimitError(f"it inflates past limits.chunk_size ({max_bytes} bytes)")
+                at += len(step) - len(inflater.unused_data)
+    except (EOFError, zlib.error, zstd.ZstdError):
         raise PeerError(f"the {method} data is damaged or cut short") from None
-    if len(plain) > max_bytes:
-        raise LimitError(f"it inflates past limits.chunk_size ({max_bytes} bytes)")
-    return plain
+    return plain.getvalue()
 
 
 def deflate(data: bytes, method: str) -> bytes:

@@ -10,6 +10,8 @@ import msgpack
 
 from sidecar.errors import PeerError
 
+Account = tuple[str, bytes]  # a user name and a password
+
 MAX_BYTES = 4096
 _HOST = b"dedup-sidecar"
 _CLIENT_HOST = b"dedup-sidecar-relay"  # Fluentd refuses a peer that gives its own name
@@ -48,8 +50,8 @@ class ServerHandshake:
         self._key, self._nonce, self._auth = key.encode(), _salt(), _salt() if wants_user else b""
         self.helo = _pack("HELO", {"nonce": self._nonce, "auth": self._auth, "keepalive": True})
 
-    def check(self, ping: bytes, accounts: Iterable[tuple[str, bytes]]) -> tuple[str | None, bytes]:
-        """The user, or None if it named none or none was wanted, and the PONG. Raises Refused."""
+    def check(self, ping: bytes, accounts: Iterable[Account]) -> tuple[Account | None, bytes]:
+        """The account, or None if it named none or none was wanted, and the PONG. Raises Refused."""
         host, salt, key_digest, user, password_digest = _read(ping, b"PING", *[bytes] * 5)
         if not hmac.compare_digest(key_digest, _digest(salt, host, self._nonce, self._key)):
             raise Refused("shared_key mismatch")
@@ -57,7 +59,7 @@ class ServerHandshake:
         if not (self._auth and user):
             return None, pong
         known = [
-            name
+            (name, password)
             for name, password in accounts
             if hmac.compare_digest(password_digest, _digest(self._auth, name.encode(), password))
             & hmac.compare_digest(user, name.encode())

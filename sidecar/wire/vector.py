@@ -1,12 +1,36 @@
 """Vector's native protocol. The kernel reads it; this writes back the logs that rules have edited."""
 
 import math
+import struct
 from typing import Any
+
+import msgpack
 
 from sidecar import kernel
 from sidecar.chunk import OURS, SECOND, Chunk, Packed, Record, instant_ns, jsonable, raw, rewritten, sources, unpack
 from sidecar.kernel.types import EDITED, RELEASED
 from sidecar.peers import vector_pb2 as pb
+from sidecar.wire.shapes import array_at, is_map
+
+_INSTANT = b"\xc7\x0c\xff"  # how the kernel starts a timestamp
+
+
+def _read(value: bytes) -> Any:
+    """As `unpack`, but it also takes a leap second, which Vector writes with nanoseconds that msgpack refuses."""
+    try:
+        return unpack(value)
+    except ValueError:
+        if value.startswith(_INSTANT):
+            nanos, seconds = struct.unpack(">iq", value[len(_INSTANT) :])
+            return pb.Instant(seconds=seconds, nanos=nanos)
+    header = msgpack.Unpacker(max_buffer_size=5)
+    header.feed(value[:5])
+    header.read_array_header() if array_at(value, 0) else header.read_map_header()
+    items, at = [], header.tell()
+    while at < len(value):
+        start, at = at, kernel.skip(value, at)
+        items.append(_read(value[start:at]))
+    return dict(zip(items[::2], items[1::2], strict=True)) if is_map(value, 0) else items
 
 
 def _fill(target: pb.Value, value: Any) -> None:
@@ -27,6 +51,8 @@ def _fill(target: pb.Value, value: Any) -> None:
             target.list.SetInParent()
             for item in value:
                 _fill(target.list.items.add(), item)
+        case pb.Instant():
+            target.instant.CopyFrom(value)
         case _ if (time_ns := instant_ns(value)) is not None:
             target.instant.seconds, target.instant.nanos = divmod(time_ns, SECOND)
         case _:
@@ -41,7 +67,7 @@ def _fill_fields(fields: Any, members: dict[Any, Any]) -> None:
 def _rebuild(record: Record) -> Record:
     """The event keeps its metadata. An aggregate keeps its first item's `timestamp`, as it keeps its time anywhere."""
     event = pb.Event.FromString(pb.Batch.FromString(record.source).events[0])
-    log, members = event.log, unpack(record.body)
+    log, members = event.log, _read(record.body)
     if log.HasField("value") and not log.value.HasField("object") and list(members) == ["message"]:
         log.value.Clear()
         _fill(log.value, members["message"])
