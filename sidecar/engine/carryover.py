@@ -23,20 +23,19 @@ class Carryover:
         self, store: Store, engine: Engine, flight: InFlight, ledgers: Mapping[str, Ledger], desk: Desk | None
     ) -> None:
         self._store, self._engine, self._flight, self._ledgers, self._desk = store, engine, flight, ledgers, desk
-        self._held: deque[Item] = deque()  # not yet back in their rules
+        self._held: dict[tuple[str, str], deque[Item]] = {}  # not yet back in their rules, by listener and tenant
         self._resending: set[int] = set()
-
-    @property
-    def unrestored(self) -> int:
-        return sum(item.records for item in self._held)
 
     def load(self, now_ns: int) -> None:
         """Call before taking any chunk. Keys are deleted as they are loaded, so that a crash cannot bring them back."""
-        store = self._store
-        for item, page in self._readable(store.items(Kind.KEYS, Kind.IDS)):
-            if item.kind == Kind.IDS and self._desk:
+        store, listeners = self._store, set(self._engine.outlets)
+        for item in store.items(Kind.IDS):
+            if (page := self._read(item)) is None:
+                listeners.discard(LISTENER)  # with its keys and no ids, a retry would look like a repeat
+            elif self._desk:
                 self._desk.ids.load(page, now_ns)
-            elif item.kind == Kind.KEYS and item.listener in self._engine.outlets:
+        for item in store.items(Kind.KEYS):
+            if item.listener in listeners and (page := self._read(item)):
                 lane = self._engine.lane(item.listener, item.tenant, now_ns)
                 for label, rule in _tables(lane):
                     if label == item.label:
@@ -53,27 +52,37 @@ class Carryover:
             elif item.kind == Kind.QUEUED:
                 self._ledgers[item.listener].restore(self._engine.lane(item.listener, item.tenant, now_ns), item)
             else:
-                self._held.append(item)
+                self._held.setdefault((item.listener, item.tenant), deque()).append(item)
+        self.resend(now_ns)
         self.restore(now_ns)
 
     def restore(self, now_ns: int) -> None:
         """Give held records back to their rules, as far as the budgets have room. Call it until they all are."""
-        for _ in range(len(self._held)):
-            item = self._held.popleft()
-            lane = self._engine.lane(item.listener, item.tenant, now_ns)
-            queue = self._ledgers[item.listener].queues.get(lane) if item.listener in self._ledgers else None
-            if self._flight.over_share(queue.size_bytes if queue else lane.parked_bytes):
-                self._held.append(item)
+        for (listener, tenant), items in list(self._held.items()):
+            lane = self._engine.lane(listener, tenant, now_ns)
+            if listener == LISTENER and lane.tenant != tenant:  # past max_tenants: a stranger would collect them
                 continue
-            for _, payload in self._readable([item]):
-                places = (i for i, stage in enumerate(lane.stages) if stage.options.identity.encode() == item.label)
-                start = next(places, len(lane.stages))
-                lane.emit(lane.feed(load_records(payload, RELEASED), start, Turn(now_ns, lane.max_bytes)))
-                lane.settle(now_ns)
-                lane.safe.then(partial(self._store.delete, item))
-                self._engine.balance([lane], now_ns)
-                if self._desk and item.listener == LISTENER:
-                    self._desk.adopt(lane.tenant)
+            while items and not self._flight.over_share(self._waiting_bytes(lane)):
+                self._resume(lane, items.popleft(), now_ns)
+            if not items:
+                del self._held[listener, tenant]
+
+    def _waiting_bytes(self, lane: Lane) -> int:
+        queue = self._ledgers[lane.listener].queues.get(lane) if lane.listener in self._ledgers else None
+        return queue.size_bytes if queue else lane.parked_bytes
+
+    def _resume(self, lane: Lane, item: Item, now_ns: int) -> None:
+        if (payload := self._read(item)) is None:
+            lane.forget(now_ns)
+            return
+        places = (i for i, stage in enumerate(lane.stages) if stage.options.identity.encode() == item.label)
+        start = next(places, len(lane.stages))
+        lane.emit(lane.feed(load_records(payload, RELEASED), start, Turn(now_ns, lane.max_bytes)))
+        lane.settle(now_ns)
+        lane.safe.then(partial(self._store.delete, item))
+        self._engine.balance([lane], now_ns)
+        if self._desk and item.listener == LISTENER:
+            self._desk.adopt(lane.tenant)
 
     def resend(self, now_ns: int) -> None:
         """Queue the dead letters that were asked for again. Call it between commits."""
@@ -86,6 +95,7 @@ class Carryover:
     def save(self, now_ns: int) -> None:
         """Call last, after a drain, with no sender or commit running."""
         store = self._store
+        store.commit()  # a folder that was failing may work again
         for ledger in self._ledgers.values():
             ledger.spool(now_ns)
         for lane, chunks, debts in self._desk.close(now_ns) if self._desk else ():
@@ -116,12 +126,12 @@ class Carryover:
                 return False
         return True
 
-    def _readable(self, items: list[Item]) -> Iterator[tuple[Item, bytes]]:
-        for item in items:
-            try:
-                yield item, self._store.read(item)
-            except StateError as error:
-                log.error("a stored item is skipped", cause=error, kind=item.kind, records=item.records)
+    def _read(self, item: Item) -> bytes | None:
+        try:
+            return self._store.read(item)
+        except StateError as error:
+            log.error("a stored item is skipped", cause=error, kind=item.kind, records=item.records)
+            return None
 
 
 def _tables(lane: Lane) -> Iterator[tuple[bytes, Deduplicator]]:

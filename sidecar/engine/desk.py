@@ -10,6 +10,7 @@ import xxhash
 
 from sidecar import kernel, log
 from sidecar.chunk import Chunk, Record
+from sidecar.config.options import DEFAULT_TENANT
 from sidecar.engine.engine import Engine, Parts
 from sidecar.engine.flight import InFlight
 from sidecar.engine.lane import Debt, Lane
@@ -143,7 +144,8 @@ class Desk:
 
     def adopt(self, name: str) -> None:
         """Records restored for this tenant may have come from a call that named none."""
-        self._unnamed.add(name)
+        if name == DEFAULT_TENANT or self._engine.config.tenant_from:
+            self._unnamed.add(name)
 
     def sent(self, answer: Answer, now_ns: int) -> None:
         if not answer.call.will_confirm:

@@ -143,7 +143,7 @@ class Engine:
     def _weigh(self, account: Account) -> int:
         size_bytes = 0
         for lane in account.lanes.values():
-            size_bytes += lane.size_bytes + lane.parked_bytes
+            size_bytes += lane.size_bytes + lane.parked_bytes + lane.noted_bytes
         self.size_bytes += size_bytes - account.size_bytes
         account.size_bytes = size_bytes
         return size_bytes
@@ -151,7 +151,10 @@ class Engine:
     def _shrink(self, account: Account, max_bytes: int, now_ns: int) -> None:
         """Within a tenant, too, the largest rule gives way."""
         lanes = account.lanes.values()
-        room = max(max_bytes - sum(lane.parked_bytes for lane in lanes), 0)
+        for lane in lanes:
+            if lane.noted_bytes > max_bytes // 2:
+                lane.unshare()
+        room = max(max_bytes - sum(lane.parked_bytes + lane.noted_bytes for lane in lanes), 0)
         level = water_level((stage.rule.size_bytes for lane in lanes for stage in lane.stages), room)
         for lane in lanes:
             lane.release(methodcaller("shrink", level), now_ns)

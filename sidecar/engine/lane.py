@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from sidecar import log
 from sidecar.chunk import EMPTY, Chunk, selector
 from sidecar.engine.debts import Debts, Ticket
 from sidecar.engine.stage import HELD_MASK, Stage
@@ -19,6 +20,7 @@ from sidecar.state.store import Store
 
 NEVER = 2**63
 _OPENED = selector(OPENED)
+_STORED_BYTES, _UNSHARED_BYTES, _KEY_BYTES = 800, 1000, 160  # CPython's own overhead
 
 Outlet = Callable[["Lane", Chunk], None]
 """Takes a lane's output. Before it returns it must `owe` for whatever is not yet delivered."""
@@ -57,8 +59,9 @@ class Lane:
         self.max_bytes = 0  # the most that the tenant could ever be allowed
         self.size_bytes = 0  # of its rules
         self.parked_bytes = 0  # of output that waits, in memory, for a caller to collect it
+        self.noted_bytes = 0  # of notes on stored copies to delete, and on keys to share
         self.due_ns = NEVER
-        self._epoch = 0  # keys opened in an earlier one are never shared
+        self._unshared: dict[object, list[tuple[bytes, int]]] = {}  # keys whose records are not yet delivered
         self._unstored = False  # a rule holds what the state folder had no room for
 
     @property
@@ -90,10 +93,18 @@ class Lane:
         return chunk
 
     def emit(self, chunk: Chunk, outlet: Outlet | None = None) -> None:
-        if chunk:
-            self.traffic.emitted += len(chunk)
-            self.traffic.emitted_bytes += chunk.size()
-            (outlet or self.outlet)(self, chunk)
+        if not chunk:
+            return
+        self.traffic.emitted += len(chunk)
+        self.traffic.emitted_bytes += chunk.size()
+        if outlet:
+            outlet(self, chunk)
+            return
+        try:
+            self.outlet(self, chunk)
+        except Exception as error:  # keys already stand for these records, so a retry must not be acknowledged
+            log.bug("output could not be queued; its tenant is pushed back until a restart", error, tenant=self.tenant)
+            self.owe()
 
     def release(self, let_go: Callable[[Rule], Chunk], now_ns: int, only: Sequence[Stage] | None = None) -> None:
         """Have each rule in turn let some records go, and send them through the rules after it."""
@@ -107,13 +118,23 @@ class Lane:
 
     def forget(self, now_ns: int) -> None:
         """Some output will not be delivered after all, so no key may stand for it."""
-        self._epoch += 1
+        self.unshare()
         self.release(lambda rule: rule.shrink(0) if rule.suppresses else EMPTY, now_ns)
 
+    def unshare(self) -> None:
+        """Other replicas will not learn the keys opened so far."""
+        for note in list(self._unshared):
+            self._take_unshared(note)
+
     def replace(self, stages: list[Stage], now_ns: int) -> None:
-        """What the departing rules hold leaves through the old rules."""
-        self._epoch += 1
-        self.release(lambda rule: rule.drain(), now_ns, [stage for stage in self.stages if stage not in stages])
+        """What the departing rules hold leaves through the old rules.
+
+        If rules change places, all of them let go: a held record could meet a rule again, as its own repeat.
+        """
+        self.unshare()
+        staying = [stage for stage in self.stages if stage in stages]
+        in_order = staying == [stage for stage in stages if stage in staying]
+        self.release(lambda rule: rule.drain(), now_ns, [s for s in self.stages if not (in_order and s in staying)])
         self.stages = stages
         self.settle(now_ns)
 
@@ -142,26 +163,38 @@ class Lane:
             Item(Kind.HELD, self.listener, self.tenant, stage.options.identity.encode(), len(held)), payload
         )
         store.then(partial(self.safe.close, self.safe.open()))
+        self.noted_bytes += _STORED_BYTES
+        stage.waiting.append((turn.now_ns, partial(self._delete_when_safe, store, item)))
 
-        def delete_when_safe(_now_ns: int) -> None:
-            self.safe.then(partial(store.delete, item))
+    def _delete_when_safe(self, store: Store, item: Item, _now_ns: int) -> None:
+        def delete() -> None:
+            self.noted_bytes -= _STORED_BYTES
+            store.delete(item)
 
-        stage.waiting.append((turn.now_ns, delete_when_safe))
+        self.safe.then(delete)
+
+    def _take_unshared(self, note: object) -> list[tuple[bytes, int]]:
+        if keys := self._unshared.pop(note, []):
+            self.noted_bytes -= _UNSHARED_BYTES + _KEY_BYTES * len(keys)
+        return keys
 
     def _share_later(self, rule: Deduplicator, later: list[Stage], fed: Chunk, outcome: Outcome, now_ns: int) -> None:
-        publish, epoch, by_record = self._surroundings.publish, self._epoch, rule.options.clock == "record"
+        publish, note, by_record = self._surroundings.publish, object(), rule.options.clock == "record"
         if publish is None:
             return
-        keys = [
+        self._unshared[note] = [
             (outcome.digests[at * DIGEST_BYTES : (at + 1) * DIGEST_BYTES], now_ns if t is None or not by_record else t)
             for at, t in itertools.compress(enumerate(fed.times()), outcome.verdicts.translate(_OPENED))
         ]
+        self.noted_bytes += _UNSHARED_BYTES + _KEY_BYTES * len(self._unshared[note])
 
         def share() -> None:
-            if self._epoch == epoch:
+            if keys := self._take_unshared(note):
                 publish(rule.prefix, rule.options.window or 0, keys)
 
         def wait(stages: list[Stage], now_ns: int) -> None:
+            if note not in self._unshared:
+                return
             if stages:
                 stages[0].waiting.append((now_ns, partial(wait, stages[1:])))
             else:

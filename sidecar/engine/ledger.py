@@ -50,7 +50,7 @@ class _Parcel:
     queued_ns: int = field(compare=False)
     strikes: int = field(default=0, compare=False)
     convictions: int = field(default=0, compare=False)
-    successes_before: int = field(default=0, compare=False)  # the ledger's, at its first strike
+    successes_before: int = field(default=0, compare=False)  # the ledger's, at its first strike or its split
     verdict: str = field(default="", compare=False)  # why it is a dead letter
     done: bool = field(default=False, compare=False)
 
@@ -185,7 +185,7 @@ class Ledger:
         """Of the output that is not in flight, what only memory has."""
         parcels = [parcel for queue in self.queues.values() for parcel in queue.waiting]
         parcels += [parcel for _, _, parcel in self._sitting_out]
-        return sum(parcel.packed.records for parcel in parcels if parcel.shipment.item is None)
+        return sum(parcel.packed.records for parcel in parcels if parcel.shipment.debt.safe.place)
 
     def _fitted(self, chunk: Chunk, max_bytes: int) -> Iterator[Packed]:
         packed = self.codec.pack(chunk)
@@ -266,7 +266,7 @@ class Ledger:
         parent = parcel.shipment
         for index, packed in enumerate(halves):
             half = _Parcel((*parcel.order, index), parent, parcel.tag, packed, len(packed.payload), parcel.queued_ns)
-            half.strikes, half.successes_before = min(parcel.strikes, _SUSPECT - 1), parcel.successes_before
+            half.strikes, half.successes_before = min(parcel.strikes, _SUSPECT - 1), self.successes
             if parent.item:
                 parent.parcels += 1
             else:

@@ -37,10 +37,13 @@ class Reloader:
             config, self._files = await asyncio.to_thread(load, self._path)
             if changed := _needing_restart(hub.config, config):
                 raise ConfigError(f"{self._path}: a change to {changed} needs a restart")
-        except ConfigError as error:
+        except Exception as error:
             if is_news or hub.config_ok:
                 hub.reloads["failure"] += 1
-                log.error("the configuration is wrong; the old one keeps running", cause=error)
+                if isinstance(error, ConfigError):
+                    log.error("the configuration is wrong; the old one keeps running", cause=error)
+                else:
+                    log.bug("the configuration could not be read; the old one keeps running", error)
             hub.config_ok = False
             return
         hub.config_ok = True

@@ -70,13 +70,18 @@ _COLUMNS = ", ".join(Item._fields)
 
 def select(database: sqlite3.Connection, *kinds: Kind) -> list[Item]:
     marks = ", ".join("?" * len(kinds))
-    rows = database.execute(f"SELECT {_COLUMNS} FROM items WHERE kind IN ({marks}) ORDER BY id", kinds)
-    return [Item(*row) for row in rows]
+    try:
+        rows = database.execute(f"SELECT {_COLUMNS} FROM items WHERE kind IN ({marks}) ORDER BY id", kinds)
+        return [Item(*row) for row in rows]
+    except sqlite3.Error as error:
+        raise StateError(f"{FILE_NAME} cannot be read: {error}") from None
 
 
 def insert(database: sqlite3.Connection, item: Item, payload: bytes) -> None:
-    statement = f"INSERT INTO items ({_COLUMNS}, checksum, payload) VALUES ({', '.join('?' * (len(item) + 2))})"
-    database.execute(statement, (*item, xxhash.xxh3_64_digest(payload), payload))
+    """It replaces, since a commit that reported a failure may have been written all the same."""
+    statement = f"REPLACE INTO items ({_COLUMNS}, checksum, payload) VALUES ({', '.join('?' * (len(item) + 2))})"
+    row = (v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in item)  # no surrogates
+    database.execute(statement, (*row, xxhash.xxh3_64_digest(payload), payload))
 
 
 def payload_of(database: sqlite3.Connection, item_id: int) -> bytes:
@@ -107,6 +112,7 @@ def lock(folder: Path) -> IO[bytes]:
 def connect(folder: Path) -> sqlite3.Connection:
     """Open a file that exists already. Raises sqlite3.Error, or StateError if a later release wrote it."""
     database = sqlite3.connect(f"{(folder / FILE_NAME).resolve().as_uri()}?mode=rw", uri=True, check_same_thread=False)
+    database.text_factory = lambda text: text.decode(errors="replace")
     try:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         (application,) = database.execute("PRAGMA application_id").fetchone()
@@ -127,9 +133,9 @@ def prepare(folder: Path) -> sqlite3.Connection:
     try:
         try:
             return _checked(folder)
-        except sqlite3.OperationalError:
-            raise  # no room, no permission: the file may be sound
-        except sqlite3.DatabaseError as damage:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as damage:  # the second: SQLite quoting a damaged schema
+            if isinstance(damage, sqlite3.OperationalError) and damage.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+                raise  # no room, no permission: the file may be sound
             aside = folder / f"{FILE_NAME}.damaged-{time.time_ns()}"
             for suffix in ("-wal", "-shm", ""):
                 if (file := folder / (FILE_NAME + suffix)).exists():
@@ -152,6 +158,7 @@ def _checked(folder: Path) -> sqlite3.Connection:
             database.executescript(_SCHEMA)
         elif database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
             raise sqlite3.DatabaseError("another program wrote it")
+        database.execute(f"SELECT {_COLUMNS}, checksum, payload FROM items LIMIT 0")
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
         database.execute("PRAGMA secure_delete = FAST")
     except BaseException:

@@ -1,11 +1,13 @@
 """A server's view of the state folder. Changes gather in memory, and are committed in groups."""
 
+import contextlib
 import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sidecar import log
 from sidecar.state import database
 from sidecar.state.database import Item, Kind, StateError
 
@@ -106,6 +108,8 @@ class Store:
                 for item, payload in batch.puts.values():
                     database.insert(self._writer, item, payload)
         except sqlite3.Error as error:
+            with contextlib.suppress(sqlite3.Error):  # on a full disk, this lets the next try reuse the log's space
+                self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")
             return str(error)
         return None
 
@@ -139,12 +143,16 @@ class Store:
 
         Call it between commits.
         """
-        (version,) = self._writer.execute("PRAGMA data_version").fetchone()
-        if version == self._version:
+        try:
+            (version,) = self._writer.execute("PRAGMA data_version").fetchone()
+            if version == self._version:
+                return []
+            stored = self.items(Kind.DEAD, Kind.RESEND)
+        except (sqlite3.Error, StateError) as error:
+            log.error("cannot read the state folder", cause=error)
             return []
-        self._version = version
-        gone = set(self._next.deletes)
-        items = [item for item in self.items(Kind.DEAD, Kind.RESEND) if item.id not in gone]
+        self._version, gone = version, {*self._next.deletes, *self._next.puts}
+        items = [item for item in stored if item.id not in gone]
         items += [item for item, _ in self._next.puts.values() if item.kind == Kind.DEAD]
         self.used_bytes -= sum(self._dead.values())
         self._dead = {item.id: item.size + _ROW_BYTES for item in items}
