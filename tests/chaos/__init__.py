@@ -1,0 +1,1 @@
+"""Real processes and sockets, killed again and again. `python -m tests.chaos --help` says how to run it."""
