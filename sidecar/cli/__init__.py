@@ -1,6 +1,7 @@
 """The `sidecar` command. Each subcommand is the `command` of one file here, imported only when it is used."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
@@ -22,20 +23,18 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"sidecar.cli.{cmd_name.replace('-', '_')}").command
         return command
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            return super().main(*args, **kwargs)
         except SidecarError as error:
-            raise click.ClickException(printable(str(error))) from None
+            sys.exit(f"Error: {printable(str(error))}")
 
 
 def _print_version(ctx: click.Context, _option: click.Parameter, wanted: bool) -> None:
     if not wanted:
         return
-    try:
-        from sidecar import kernel
-    except SidecarError as error:
-        raise click.ClickException(str(error)) from None
+    from sidecar import kernel
+
     click.echo(f"sidecar {__version__} ({kernel.NAME} kernel)")
     ctx.exit()
 

@@ -51,8 +51,6 @@ def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> 
     match kind:
         case types.Metadata():
             return _dispatch(value, kind.type, place, files)
-        case types.AnyType():
-            return value
         case types.UnionType():
             return None if value is None and kind.includes_none else _dispatch(value, _pick(value, kind), place, files)
         case types.StructType():
@@ -66,6 +64,8 @@ def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> 
         value = expand(value)
         value.encode()  # a lone surrogate, from an escape or the environment, is no text
     match kind:
+        case types.AnyType():
+            return value
         case types.CustomType():
             parsed = kind.cls.parse(value)  # type: ignore[attr-defined]
             if isinstance(parsed, File):
@@ -100,6 +100,8 @@ def _pick(value: object, union: types.UnionType) -> types.Type:
     members = [member.type if isinstance(member, types.Metadata) else member for member in union.types]
     structs = [member for member in members if isinstance(member, types.StructType)]
     others = [member for member in members if not isinstance(member, types.StructType | types.NoneType)]
+    if isinstance(value, str) and ":" in value and any(f.name == "address" for s in structs for f in s.fields):
+        raise ValueError("an address goes inside the option, as in to: {address: ...}")
     if others and not (structs and isinstance(value, dict)):
         return others[0]
     tagged = {str(struct.tag): struct for struct in structs if struct.tag}

@@ -10,6 +10,7 @@ import yaml
 from sidecar.errors import ConfigError
 
 MAX_FILE_BYTES = 4 << 20
+MAX_DEPTH = 64
 MAX_VALUES = 500_000  # aliases can make a small file stand for any number
 _VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 
@@ -18,6 +19,28 @@ class _Loader(yaml.SafeLoader):
     """Reads scalars as YAML 1.2 does, so that `no`, `1:30`, `0123` and dates stay text, and refuses repeated keys."""
 
     yaml_implicit_resolvers = {}
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        level, count = [node], 0
+        for _ in range(MAX_DEPTH):
+            nested = [each for each in level if isinstance(each, yaml.CollectionNode)]
+            count += sum(len(each.value) for each in nested)
+            if count > MAX_VALUES:
+                raise yaml.MarkedYAMLError(problem=f"more than {MAX_VALUES} values, counting what aliases stand for")
+            level = [item[1] if isinstance(item, tuple) else item for each in nested for item in each.value]
+        if level:
+            raise RecursionError
+        return super().construct_document(node)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            if node.tag.rpartition(":")[2] in ("null", "bool", "int", "float", "str", "seq", "map"):
+                return super().construct_object(node, deep)
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise yaml.MarkedYAMLError(
+            problem="this tag is not understood here; quote a leading !", problem_mark=node.start_mark
+        )
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -55,8 +78,8 @@ def read_document(file: Path) -> dict[str, Any]:
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ConfigError(f"{file}: larger than {MAX_FILE_BYTES >> 20} MiB; split it into a folder of files")
+        content = content.replace(b"\t", b" ") if file.suffix.lower() == ".json" else content  # YAML takes no tabs
         documents = [document for document in yaml.load_all(content, _Loader) if document is not None]
-        _check_size(documents, file)
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -65,23 +88,11 @@ def read_document(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: {line}{error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{file}: offset {error.position}: not UTF-8 text ({error.reason})") from None
-    except (RecursionError, ValueError):
-        raise ConfigError(f"{file}: nested too deeply, or holds a value that its tag cannot read") from None
+    except RecursionError:
+        raise ConfigError(f"{file}: nested too deeply") from None
     if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
         raise ConfigError(f"{file}: expected one map of options, such as `tenants:`")
     return documents[0] if documents else {}
-
-
-def _check_size(value: object, file: Path) -> None:
-    level, count = [value], 0
-    for _ in range(64):
-        nested = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
-        count += sum(map(len, nested))
-        if count > MAX_VALUES:
-            raise ConfigError(f"{file}: more than {MAX_VALUES} values, counting what aliases stand for")
-        level = [item for items in nested for item in items]
-    if level:
-        raise RecursionError
 
 
 def expand(text: str) -> str:

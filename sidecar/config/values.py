@@ -75,7 +75,7 @@ class Size(int):
         wanted = "a size such as 10KB, 16MiB or 16Mi"
         text = _spelled(value, wanted)
         found = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(i?))?(?:b|bytes?)?", text.lower().replace("_", ""))
-        if not found:
+        if not found or ("." in found[1] and not found[2]):  # 1.000 is a thousand to some, and one to others
             raise ValueError(f'"{text}" is not {wanted}')
         size = int(Decimal(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
         if size >= 2**60:

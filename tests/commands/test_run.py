@@ -1,0 +1,183 @@
+import codecs
+import gzip
+import json
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.forward import event_time, packb, unpack_all
+from tests.support.server import SIDECAR, sidecar
+
+LINES = b'{"k": "a", "n": 1.50}\n{"n": 2, "k": "a"}\n{ "k":"\\u00e9" }\n{"k": "\xc3\xa9"}\n'
+KEPT = b'{"k": "a", "n": 1.50}\n{ "k":"\\u00e9" }\n'
+
+
+def config(tmp_path, *rules, **options):
+    path = tmp_path / "rules.yaml"
+    path.write_text(json.dumps({"tenants": {"t": {"rules": rules}}, **options}))
+    return path
+
+
+def start(*arguments, **streams):
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+    return subprocess.Popen([*SIDECAR, "run", *map(str, arguments)], bufsize=0, **streams)
+
+
+@pytest.mark.parametrize("kernel", ["", "python"])
+def test_kept_lines_come_out_as_they_went_in_and_the_report_counts_them(kernel):
+    done = sidecar("run", "--fields", "k", stdin=LINES, env={"SIDECAR_KERNEL": kernel})
+    assert (done.returncode, done.stdout) == (0, KEPT)
+    saved = len(LINES) - len(KEPT)
+    assert done.stderr.decode().splitlines()[1].split()[:9] == f"default deduplicate 4 2 2 0 0 {saved} B".split()
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        LINES.replace(b"\n", b"\r\n"),
+        codecs.BOM_UTF8 + LINES,
+        b"\n" + LINES.replace(b"\n", b"\n \n"),
+        LINES.rstrip(),
+        gzip.compress(LINES[:30]) + gzip.compress(LINES[30:]),
+    ],
+    ids=["crlf", "bom", "blank lines", "no last line end", "gzip"],
+)
+def test_a_file_saved_another_way_gives_the_same_result(tmp_path, variant):
+    (tmp_path / "in").write_bytes(variant)
+    for done in (sidecar("run", "--fields", "k", tmp_path / "in"), sidecar("run", "--fields", "k", stdin=variant)):
+        assert done.stdout.replace(b"\r\n", b"\n") == KEPT
+        assert b"warning" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (LINES.decode().encode("utf-16"), b"UTF-16"),
+        (LINES.replace(b"\n", b"\r"), b"CR alone"),
+        (gzip.compress(LINES)[:-9], b"cut short"),
+    ],
+    ids=["utf-16", "cr", "cut gzip"],
+)
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
+    done = sidecar("run", stdin=content)
+    assert done.returncode == 1
+    assert b"stdin: " in done.stderr
+    assert cause in done.stderr
+
+
+def test_text_keeps_its_bytes_and_its_blank_lines():
+    assert sidecar("run", stdin=b"caf\xe9 1\r\n\nb\ncaf\xe9 22\n\nb").stdout == b"caf\xe9 1\r\n\nb\ncaf\xe9 22\n\n"
+    assert sidecar("run", "--normalize", "numbers,case", stdin=b"caf\xe9 1\nCAF\xe9 22\n").stdout == b"caf\xe9 1\n"
+
+
+def test_a_line_that_is_not_json_passes_and_is_reported_by_number(tmp_path):
+    (tmp_path / "in.jsonl").write_bytes(b'oops\n{"k":1}\n\n[1]\n{"k":1}\noops\n')
+    done = sidecar("run", "in.jsonl", cwd=tmp_path)
+    assert done.stdout == b'oops\n{"k":1}\n[1]\noops\n'
+    assert b"3 lines are not JSON objects, and passed: in.jsonl line 1, in.jsonl line 4, in.jsonl line 6" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [100, 105, 111],
+        [1_700_000_000_000, 1_700_000_005_000, 1_700_000_011_000],
+        ["2026-01-01T00:00:00Z", "2026-01-01 01:00:05.250+01:00", "2026/01/01 00:00:11,000"],
+    ],
+)
+def test_windows_follow_the_records_own_time(times):
+    lines = [json.dumps({"t": time, "k": 1}).encode() + b"\n" for time in times]
+    done = sidecar("run", "--fields", "k", "--window", "10s", "--time-field", "t", stdin=b"".join(lines))
+    assert done.stdout == lines[0] + lines[2]
+
+
+def test_the_report_warns_of_what_would_otherwise_surprise():
+    assert b"4 records lack a field" in sidecar("run", "--fields", "kk", stdin=LINES).stderr
+    assert b"no --time-field" in sidecar("run", "--window", "1s", stdin=LINES).stderr
+    assert b"4 records have no time" in sidecar("run", "--window", "1s", "--time-field", "k", stdin=LINES).stderr
+
+
+def test_an_edit_leaves_the_other_fields_alone(tmp_path):
+    path = config(tmp_path, {"type": "remove", "fields": ["x"]})
+    line = '{"big":123456789012345678901234567890,"é":[null,1.5],"x":1}\n'
+    assert sidecar("run", "-c", path, stdin=line.encode()).stdout.decode() == line.replace(',"x":1', "")
+
+
+def test_records_choose_their_tenants_and_keep_their_order(tmp_path):
+    path = config(tmp_path, {"type": "deduplicate"}, tenant_from="ns")
+    lines = [b'{"ns":"t"}\n', b'{"ns":"other"}\n'] * 2
+    done = sidecar("run", "-c", path, stdin=b"".join(lines))
+    assert done.stdout == lines[0] + lines[1] * 2
+    assert b"2 records passed untouched" in done.stderr
+    assert sidecar("run", "-c", path, "--tenant", "t", stdin=b"".join(lines)).stdout == lines[0] + lines[1]
+
+
+def test_msgpack_keeps_a_group_that_spans_blocks():
+    start_marker = [[event_time(0xFFFFFFFF), {}], {"resource": {"a": 1}}]
+    entries = [[[event_time(5), {}], {"k": n // 2, "pad": "x" * 100}] for n in range(8000)]
+    done = sidecar("run", "--format", "msgpack", stdin=b"".join(map(packb, [start_marker, *entries])))
+    out = unpack_all(done.stdout)
+    assert [entry for entry in out if "k" in entry[1]] == entries[::2]
+    assert out.count(start_marker) == out.count([[event_time(0xFFFFFFFE), {}], {}]) > 1
+
+
+def test_what_is_held_is_written_before_bad_input_is_reported(tmp_path):
+    path = config(tmp_path, {"type": "aggregate", "count_field": "n"}, limits={"chunk_size": "1KiB"})
+    (tmp_path / "a").write_text("one\ntwo\n")
+    (tmp_path / "b").write_text("x" * 2000)
+    done = sidecar("run", "-c", path, tmp_path / "a", tmp_path / "b")
+    assert (done.returncode, done.stdout) == (1, b'{"n":2}\n')
+    assert b"limits.chunk_size" in done.stderr
+
+
+def test_under_tail_it_answers_at_once_releases_on_time_and_stops_cleanly(tmp_path):
+    rules = [{"type": "deduplicate", "window": "300ms", "summary": True}]
+    rules.append({"type": "aggregate", "value": "v", "target": "vs", "window": "1h"})
+    with start("-c", config(tmp_path, *rules)) as process:
+        process.stdin.write(b'{"v":1}\n{"k":1}\n{"k":1}\n')
+        assert process.stdout.readline() == b'{"k":1}\n'
+        assert json.loads(process.stdout.readline())["dedup"]["count"] == 1
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read() == b'{"vs":[1]}\n'
+        assert (process.wait(), b"3 in" in process.stderr.read()) == (130, True)
+
+
+def test_into_head_it_ends_quietly(tmp_path):
+    (tmp_path / "in").write_text("".join(f"line {n}\n" for n in range(200_000)))
+    with start(tmp_path / "in") as process:
+        assert process.stdout.readline() == b"line 0\n"
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (0, b"")
+
+
+def test_a_long_file_shows_progress_on_a_terminal(tmp_path):
+    (tmp_path / "in").write_text("".join(f"line {n}\n" for n in range(200_000)))
+    terminal, its_end = pty.openpty()
+    with start(tmp_path / "in", stderr=its_end, env={**os.environ, "TERM": "xterm"}) as process:
+        os.close(its_end)
+        process.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):  # its output is not being read
+            process.wait(1.2)
+        process.stdout.read()
+        assert b"MiB" in os.read(terminal, 65536).split(b"tenant")[0]
+    os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--window", "soon"], b'--window: "soon" is not a duration'),
+        (["--normalize", "uuid"], b'did you mean "uuids"?'),
+        (["-c", "x.yaml", "--limit", "2"], b"does not go with -c"),
+        (["-c", "absent.yaml"], b"absent.yaml: No such file"),
+        (["absent.log"], b"absent.log: No such file"),
+        (["."], b"is a folder"),
+    ],
+)
+def test_a_wrong_argument_is_named(tmp_path, arguments, message):
+    done = sidecar("run", *arguments, cwd=tmp_path)
+    assert done.returncode != 0
+    assert message in done.stderr

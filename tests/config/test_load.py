@@ -1,0 +1,163 @@
+import codecs
+
+import pytest
+
+from sidecar.config.load import load
+from sidecar.errors import ConfigError
+
+GOOD = """\
+max_size: 8MiB
+tenants:
+  shop:
+    match: ["shop-*"]
+    rules:
+      - {type: deduplicate, fields: [log], window: 60s, missing: null}
+"""
+
+
+def loaded(tmp_path, content, **options):
+    path = tmp_path / "rules.yaml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load(path, **options).config
+
+
+def rule(text):
+    return f"tenants: {{shop: {{rules: [{{type: remove, fields: [x]}}, {text}]}}}}"
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        GOOD.replace("\n", "\r\n"),
+        codecs.BOM_UTF8 + GOOD.encode(),
+        GOOD.encode("utf-16"),
+        "\n\n---\n" + GOOD.replace("\n", "  \n\n") + "---\n",
+        GOOD.replace("[log]", "log").replace('["shop-*"]', "shop-*"),
+        GOOD.replace("null", '"null"').replace("60s", "1 min").replace("8MiB", "8Mi"),
+        GOOD.replace("deduplicate", "Deduplicate").replace("[log]", "[$log]"),
+    ],
+)
+def test_another_way_to_save_or_spell_it_is_the_same_configuration(tmp_path, variant):
+    assert loaded(tmp_path, variant) == loaded(tmp_path, GOOD)
+
+
+def test_an_empty_file_has_the_usual_listeners(tmp_path):
+    listen = loaded(tmp_path, "# nothing yet\n").listen.enabled()
+    assert {name: str(o.address) for name, o in listen.items()} == {
+        "grpc": "127.0.0.1:50051",
+        "admin": "127.0.0.1:9464",
+    }
+
+
+def test_names_that_old_yaml_would_take_for_something_else_stay_names(tmp_path):
+    config = loaded(tmp_path, "tenants: {no: {match: [0123, 1:30, 2026-01-02, 42]}, 7: {}, null: {}}")
+    assert list(config.tenants) == ["no", "7", "null"]
+    assert config.tenants["no"].match == ("0123", "1:30", "2026-01-02", "42")
+
+
+def test_anchors_and_merges_work(tmp_path):
+    text = "tenants: {a: {rules: [&r {type: deduplicate, limit: 2}]}, b: {rules: [{<<: *r, limit: 3, summary: yes}]}}"
+    (merged,) = loaded(tmp_path, text).tenants["b"].rules
+    assert (merged.limit, merged.summary) == (3, True)
+
+
+def test_variables_expand_in_values_and_stay_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "a: [b] ${C}")
+    monkeypatch.setenv("LIMIT", "3")
+    text = """
+    max_size: ${ABSENT:-2MiB}
+    tenants: {a: {token: "${TOKEN}", match: ["$${TOKEN}"], rules: [{type: deduplicate, limit: "${LIMIT}"}]}}
+    """
+    config = loaded(tmp_path, text)
+    tenant = config.tenants["a"]
+    assert (config.max_size, tenant.token, tenant.match, tenant.rules[0].limit) == (
+        2 << 20,
+        "a: [b] ${C}",
+        ("${TOKEN}",),
+        3,
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            rule("{type: deduplicate, name: retries, windows: 5s}"),
+            'tenant "shop", rule "retries": unknown option "windows"; did you mean "window"?',
+        ),
+        (rule("{type: dedupe}"), 'tenant "shop", rule 2 (dedupe): unknown type "dedupe"; did you mean "deduplicate"?'),
+        (rule("{fields: [a]}"), 'rule 2: "type" is missing'),
+        (rule("{type: deduplicate, window: soon}"), 'rule 2 (deduplicate), option "window": "soon" is not a duration'),
+        (rule("{type: deduplicate, limit: 0}"), 'option "limit": expected a whole number >= 1'),
+        (rule("{type: deduplicate, fields: [a, 'b[']}"), 'option "fields[1]": "b[" is not a path'),
+        (rule("{type: deduplicate, normalize: [uuid]}"), 'unknown value "uuid"; did you mean "uuids"?'),
+        (rule("{type: deduplicate, normalize: [{pattern: '(?=a)'}]}"), 'option "normalize[0]": not a pattern'),
+        (rule("{type: deduplicate, fields: [a], ignore: [b]}"), "not both"),
+        (
+            rule("{type: deduplicate, when: {field: a, equal: 1}}"),
+            'option "when": unknown option "equal"; did you mean "equals"?',
+        ),
+        (rule("{type: deduplicate, window: 1s, shared: true}"), 'option "shared": it needs "state.shared"'),
+        (rule("{type: copy, to: a}"), '"from" is missing'),
+        ("tenant: {}", 'unknown option "tenant"; did you mean "tenants"?'),
+        ("tenants: [a]", '"tenants" must be a map'),
+        ("tenants: {a: {match: [x]}, b: {match: [x]}}", '"x" already belongs to "a"'),
+        ("tenants: {'a-*': {}}", 'use "match"'),
+        (
+            "tenants: {a: {token: '${NOT_SET_ANYWHERE}'}}",
+            'option "token": the environment variable NOT_SET_ANYWHERE is not set',
+        ),
+        ("tenants: {a: {token_file: /no/such/file}}", "cannot read /no/such/file"),
+        ("listen: {forward: {address: ':1'}}", 'option "listen.forward": "to" is missing'),
+        ("listen: {forward: {address: ':1', to: {address: 'a:2', spool_after: 2s}}}", 'it needs "state.dir"'),
+        ("listen: {forward: {address: ':1', to: 'a:2'}}", "to: {address: ...}"),
+        ("listen: {grpc: {address: 50051}}", "expected an address"),
+        ("max_size: 1MiB\nmax_size: 2MiB", 'line 2: "max_size" is given twice'),
+        ("tenants:\n\ta: {}", "indent with spaces, not tabs"),
+        ("a: [", "line 1"),
+        ("- a", "expected one map of options"),
+        ("max_size: café".encode("latin-1"), "not UTF-8"),
+        ("a: " + "[" * 5000, "nested too deeply"),
+        ("a: &a [*a]", "nested too deeply"),
+        (
+            "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
+            "counting what aliases stand for",
+        ),
+        (
+            "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12)),
+            "counting what aliases stand for",
+        ),
+        ("max_size: !!python/object:os.system x", "line 1"),
+        ("max_size: !!bool x", "line 1"),
+    ],
+    ids=lambda value: "" if len(value) > 60 else None,
+)
+def test_an_error_names_the_file_the_place_and_the_way_out(tmp_path, content, message):
+    with pytest.raises(ConfigError) as caught:
+        loaded(tmp_path, content)
+    assert str(caught.value).startswith(str(tmp_path / "rules.yaml"))
+    assert message in str(caught.value)
+
+
+def test_rules_can_be_loaded_where_the_secrets_are_not(tmp_path):
+    text = "state: {shared: '${ABSENT}'}\ntenants: {a: {token_file: /absent, rules: [{type: deduplicate}]}}"
+    assert len(loaded(tmp_path, text, rules_only=True).tenants["a"].rules) == 1
+
+
+def test_a_folder_is_a_file_for_each_team(tmp_path):
+    (tmp_path / "00-server.yml").write_text("max_size: 1MiB")
+    (tmp_path / "a.yaml").write_text("tenants: {a: {}}")
+    (tmp_path / "b.json").write_text('{\n\t"tenants": {"b": {}}\n}')
+    (tmp_path / ".hidden.yaml").write_text("[")
+    (tmp_path / "notes.txt").write_text("[")
+    config = load(tmp_path).config
+    assert (config.max_size, list(config.tenants)) == (1 << 20, ["a", "b"])
+
+    for content, message in [
+        ("tenants: {c: {rule: []}}", 'tenant "c": unknown option'),
+        ("tenant: {}", "unknown option"),
+        ("tenants: {a: {}}", r'tenant "a" is also given in .*a\.yaml'),
+    ]:
+        (tmp_path / "c.yaml").write_text(content)
+        with pytest.raises(ConfigError, match=rf"c\.yaml: {message}"):
+            load(tmp_path)
