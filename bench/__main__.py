@@ -1,0 +1,65 @@
+"""`make bench`: every figure of docs/performance.md, in one run, as Markdown."""
+
+import re
+import shutil
+import statistics
+from pathlib import Path
+
+import click
+import uvloop
+
+from bench import footprint, throughput
+from bench.chart import chart
+from bench.workload import CHUNK_RECORDS, Workload
+from sidecar import kernel
+
+
+async def _rates(workload: Workload, only: str, repeat: int) -> dict[str, float]:
+    rates = {}
+    print("| case | million records per CPU second | range |\n|---|--:|--:|")
+    for case in throughput.cases(workload):
+        if not re.search(only, case.name):
+            continue
+        if case.needs and not shutil.which(case.needs):
+            print(f"| {case.name} | not run: {case.needs} is not on PATH | |")
+            continue
+        runs = [await case.run() / 1e6 for _ in range(repeat)]
+        rates[case.name] = statistics.median(runs) * 1e6
+        print(f"| {case.name} | {statistics.median(runs):.3f} | {min(runs):.3f} to {max(runs):.3f} |", flush=True)
+    return rates
+
+
+async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -> None:
+    records = max(int(1000 * scale), 1) * CHUNK_RECORDS
+    rates = await _rates(Workload(records, records // 10), only, repeat)
+    compared = [target for target in throughput.TARGETS if target[0] in rates and target[1] in rates]
+    print("\n| case | against | ratio | target |\n|---|---|--:|--:|")
+    for ours, theirs, target in compared:
+        ratio = rates[ours] / rates[theirs]
+        print(f"| {ours} | {theirs} | {ratio:.2f} | {target:.2g}{', MISSED' * (ratio < target)} |")
+    if chart_path:
+        groups: dict[str, list[str]] = {}
+        for ours, theirs, _ in (target for target in compared if target[2] >= 1):  # those against a peer
+            groups.setdefault(ours, [ours]).append(theirs)
+        chart_path.write_text(chart([[(name, rates[name]) for name in group] for group in groups.values()]))
+    print("\n| figure | measured | at most |\n|---|--:|--:|")
+    for name, measure in footprint.ALL.items():
+        if re.search(only, name):
+            async for figure in measure(scale):
+                limit = f"{figure.at_most:g}{', MISSED' * (figure.value > figure.at_most)}" if figure.at_most else ""
+                print(f"| {figure.name} | {figure.value:.3g} {figure.unit} | {limit} |", flush=True)
+
+
+@click.command()
+@click.option("--only", default="", metavar="REGEX", help="Only the cases whose names match.")
+@click.option("--repeat", default=3, show_default=True, type=click.IntRange(1), help="Runs of each case.")
+@click.option("--scale", default=1.0, show_default=True, type=click.FloatRange(0.01, 10), help="Millions of records.")
+@click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Write the chart to this SVG file.")
+def main(only: str, repeat: int, scale: float, chart_path: Path | None) -> None:
+    """Measure the sidecar beside each of fluent-bit, vector and tenzir that is on PATH."""
+    if kernel.NAME != "native":
+        raise click.ClickException("the benchmark needs the native kernel; install Rust, then reinstall")
+    uvloop.run(_main(scale, only, repeat, chart_path))
+
+
+main()

@@ -1,0 +1,125 @@
+"""Memory, latency and idleness of a real server."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, NamedTuple
+
+import msgpack
+import psutil
+
+from bench import programs, traffic
+from bench.programs import cpu_seconds, running
+from bench.throughput import PROCESS, RULE, check, encoded, local
+from bench.workload import CHUNK_RECORDS, Workload
+from sidecar.v1 import processor_pb2 as pb
+from tests.support.programs import free_port
+
+MIB = 1 << 20
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    unit: str
+    at_most: float | None = None
+
+
+def _unique(tenant: str, first: int, chunks: int, padding: int = 280) -> Iterator[bytes]:
+    template = b"".join(msgpack.packb({"log": f"{n:04} XXXXXXXX " + "." * padding}) for n in range(CHUNK_RECORDS))
+    for number in range(first, first + chunks):
+        yield pb.ProcessRequest(
+            tenant=tenant, chunk=template.replace(b"XXXXXXXX", b"%08d" % number)
+        ).SerializeToString()
+
+
+def _rss(process: psutil.Process) -> int:
+    return int(process.memory_info().rss)
+
+
+async def idle(scale: float) -> AsyncIterator[Figure]:
+    port = free_port()
+    began = time.perf_counter()
+    async with running(programs.sidecar({"grpc": local(port), "admin": local(free_port())}, RULE), port) as process:
+        yield Figure("start-up, until it listens", time.perf_counter() - began, "s")
+        await asyncio.sleep(3 * scale)
+        rss, cpu = _rss(process), cpu_seconds(process)
+        yield Figure("idle RSS", rss / MIB, "MiB", 70)
+        await asyncio.sleep(10 * scale)
+        yield Figure("idle CPU", (cpu_seconds(process) - cpu) / (10 * scale) * 100, "% of a core")
+        chunk = b"".join(msgpack.packb({"log": f"line {n}"}) for n in range(10))
+        await traffic.send_calls(
+            port, PROCESS, (pb.ProcessRequest(tenant=f"t{n}", chunk=chunk).SerializeToString() for n in range(1000))
+        )
+        yield Figure("RSS of 1,000 quiet tenants, ten keys each", (_rss(process) - rss) / MIB, "MiB")
+
+
+async def per_key(scale: float) -> AsyncIterator[Figure]:
+    chunks = int(3000 * scale)
+    for padding in (20, 1000):
+        port = free_port()
+        async with running(
+            programs.sidecar({"grpc": local(port)}, {**RULE, "window": "1h"}, max_size="1GiB"), port
+        ) as process:
+            await traffic.send_calls(port, PROCESS, _unique("t", 0, chunks // 10, padding))
+            before = _rss(process)
+            await traffic.send_calls(port, PROCESS, _unique("t", chunks, chunks, padding))
+            yield Figure(
+                f"RSS for a key, records of {padding + 20:,} bytes",
+                (_rss(process) - before) / chunks / CHUNK_RECORDS,
+                "B",
+                64,
+            )
+
+
+async def flood(scale: float) -> AsyncIterator[Figure]:
+    """Growth counts from after the same traffic with no new keys, so that what is in flight is left out."""
+    for kernel, max_size, chunks in (("native", 64 * MIB, 5000), ("python", 32 * MIB, 300)):
+        port, kept = free_port(), list[int]()
+        program = programs.sidecar(
+            {"grpc": local(port)}, {**RULE, "window": "1h"}, kernel, max_size=int(max_size * scale)
+        )
+        async with running(program, port) as process:
+            quiet = list(_unique("quiet", 0, 1))
+            await traffic.send_calls(port, PROCESS, quiet * 20)
+            peak = before = _rss(process)
+
+            def watch(_answer: bytes, process: psutil.Process = process) -> None:
+                nonlocal peak
+                peak = max(peak, _rss(process))
+
+            for turn in range(3):  # one tenant takes all, then must give way to the next
+                await traffic.send_calls(port, PROCESS, _unique(f"loud{turn}", 0, int(chunks * scale) // 3), watch)
+            await traffic.send_calls(
+                port, PROCESS, quiet, lambda a, kept=kept: kept.append(pb.ProcessResponse.FromString(a).counts.kept)
+            )
+        check(kept == [0] or scale < 1, "the quiet tenant lost keys")
+        yield Figure(f"RSS growth in a flood, {kernel} kernel", (peak - before) / max_size / scale, "x max_size", 1.25)
+
+
+async def latency(scale: float) -> AsyncIterator[Figure]:
+    """From a frame's sending to its acknowledgement, which waits for the next hop's."""
+    records = max(int(3000 * scale), 10) * CHUNK_RECORDS
+    scenes: list[tuple[str, Workload, dict[str, Any]]] = [
+        ("steady", Workload(records), RULE),
+        ("table growing", Workload(records, 0), RULE),
+        ("keys expiring", Workload(records, 0), {**RULE, "window": "200ms", "clock": "arrival"}),
+    ]
+    for name, workload, rule in scenes:
+        chunks, per_second = encoded(workload, "forward"), 0.0
+        for _ in ("at full load", "at half of it"):
+            port, to = free_port(), free_port()
+            program = programs.sidecar({"forward": {**local(port), "to": local(to)}}, rule, max_size="512MiB")
+            async with traffic.forward_sink(to, keep=False), running(program, port):
+                began = time.perf_counter()
+                waits = await traffic.send_forward(port, chunks, per_second)
+                per_second = len(chunks) / (time.perf_counter() - began) / 2
+        median = statistics.median(waits)
+        yield Figure(f"latency at half load, {name}: median", median * 1000, "ms")
+        yield Figure(
+            f"latency at half load, {name}: p99", statistics.quantiles(waits, n=100)[98] / median, "x median", 5
+        )
+
+
+ALL = {"idle": idle, "memory per key": per_key, "memory in a flood": flood, "latency": latency}

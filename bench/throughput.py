@@ -1,0 +1,237 @@
+"""Records per CPU second of the program under test. Each run checks what came out."""
+
+import asyncio
+import functools
+import io
+import json
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cachetools
+import msgpack
+from aiohttp import ClientSession
+
+from bench import programs, traffic
+from bench.programs import Program, cpu_seconds, running
+from bench.traffic import Sink
+from bench.workload import CHUNK_RECORDS, Workload
+from sidecar import kernel
+from sidecar.chunk import OURS
+from sidecar.v1 import processor_pb2 as pb
+from tests.support.programs import free_port
+
+RULE = {"type": "deduplicate", "fields": ["log"], "window": "60s"}
+MASKS = ["timestamps", "uuids", "ips", "hex", "numbers"]
+PROCESS = "/sidecar.v1.Processor/Process"
+
+
+class Case(NamedTuple):
+    name: str
+    run: Callable[[], Awaitable[float]]
+    needs: str = ""  # a program on PATH
+
+
+def local(port: int) -> dict[str, str]:
+    return {"address": f"127.0.0.1:{port}"}
+
+
+def check(holds: bool, what: str) -> None:
+    if not holds:
+        raise RuntimeError(f"wrong output: {what}")
+
+
+@functools.lru_cache(maxsize=1)
+def encoded(workload: Workload, form: str) -> list[bytes]:
+    match form:
+        case "forward":
+            return [traffic.forward_frame(e, CHUNK_RECORDS, n) for n, e in enumerate(workload.entries())]
+        case "messages":
+            return workload.entries(b"\x93\xa3app")
+    return list(getattr(workload, form)())
+
+
+def _check_lines(lines: list[str], workload: Workload, deduplicates: bool = True) -> None:
+    check(len(lines) == (len(workload.distinct) if deduplicates else workload.records), "the number of records")
+    check(sorted(set(lines)) == workload.distinct, "the distinct lines")
+
+
+async def _loop(workload: Workload) -> float:
+    """What one would write first: no network, and the usual libraries."""
+    chunks, out = encoded(workload, "entries"), []
+    seen: cachetools.TTLCache[str, bool] = cachetools.TTLCache(maxsize=10**7, ttl=600)
+    began = time.process_time()
+    for chunk in chunks:
+        kept = []
+        for entry in msgpack.Unpacker(io.BytesIO(chunk)):
+            if entry[1]["log"] not in seen:
+                seen[entry[1]["log"]] = True
+                kept.append(msgpack.packb(entry))
+        out.append(b"".join(kept))
+    seconds = time.process_time() - began
+    _check_lines([record["log"] for _, record in msgpack.Unpacker(io.BytesIO(b"".join(out)))], workload)
+    return workload.records / seconds
+
+
+async def _process(workload: Workload, kernel_name: str = "native") -> float:
+    port, sink, answered = free_port(), Sink(), list[str]()
+
+    def request(number: int, chunk: bytes) -> bytes:
+        delivered, answered[:] = list(answered), []
+        return pb.ProcessRequest(
+            chunk=chunk, chunk_id=str(number), will_confirm=True, delivered=delivered
+        ).SerializeToString()
+
+    def on_answer(answer: bytes) -> None:
+        response = pb.ProcessResponse.FromString(answer)
+        answered.append(response.chunk_id)
+        sink.add(kernel.read_entries(response.chunk, 0, None, b"", OURS)[0])
+
+    chunks = encoded(workload, "entries")
+    async with running(programs.sidecar({"grpc": local(port)}, RULE, kernel_name), port) as process:
+        began = cpu_seconds(process)
+        await traffic.send_calls(port, PROCESS, (request(*pair) for pair in enumerate(chunks)), on_answer)
+        seconds = cpu_seconds(process) - began
+    _check_lines(sink.values("log"), workload)
+    return workload.records / seconds
+
+
+_PROTOCOLS: dict[str, tuple[Any, Callable[[int, list[bytes]], Awaitable[object]], str]] = {
+    "forward": (traffic.forward_sink, traffic.send_forward, "log"),
+    "messages": (traffic.forward_sink, traffic.send_unacknowledged, "log"),
+    "vector_requests": (traffic.vector_sink, lambda port, x: traffic.send_calls(port, traffic.VECTOR, x), "log"),
+    "otlp_requests": (traffic.otlp_sink, traffic.send_posts, "body"),
+}
+
+
+async def _relay(
+    workload: Workload, form: str, program: Callable[[int, int], Program], deduplicates: bool = True
+) -> float:
+    (sink_at, send, field), port, to = _PROTOCOLS[form], free_port(), free_port()
+    requests = encoded(workload, form)
+    async with sink_at(to) as sink, running(program(port, to), port) as process:
+        await asyncio.sleep(0.3)
+        began = cpu_seconds(process)
+        await send(port, requests)
+        await sink.wait_for(len(workload.distinct) if deduplicates else workload.records)
+        seconds = cpu_seconds(process) - began
+        await asyncio.sleep(0.5)  # for what should not come
+    _check_lines(sink.values(field), workload, deduplicates)
+    return workload.records / seconds
+
+
+async def _drained(workload: Workload, rule: dict[str, Any], right: Callable[[Sink], bool], **options: Any) -> float:
+    """Over Forward, with the cost of releasing what the rule holds."""
+    port, to, admin = free_port(), free_port(), free_port()
+    listen = {"forward": {**local(port), "to": local(to)}, "admin": local(admin)}
+    requests = encoded(workload, "forward")
+    async with traffic.forward_sink(to) as sink, running(programs.sidecar(listen, rule, **options), port) as process:
+        await asyncio.sleep(0.3)
+        began = cpu_seconds(process)
+        await traffic.send_forward(port, requests)
+        async with ClientSession() as session, session.post(f"http://127.0.0.1:{admin}/drain?wait=60") as response:
+            check((await response.json())["safe"], "the drain")
+        seconds = cpu_seconds(process) - began
+    check(right(sink), "the counts")
+    return workload.records / seconds
+
+
+async def _files(workload: Workload, command: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        with Path(folder, "in.jsonl").open("wb") as file:
+            file.writelines(encoded(workload, "json_lines"))
+        seconds = programs.cpu_seconds_of(command, output := Path(folder, "out.jsonl"), {"SIDECAR_KERNEL": "native"})
+        _check_lines([json.loads(line)["log"] for line in output.read_bytes().splitlines()], workload)
+    return workload.records / seconds
+
+
+def _ours(listener: str, rule: dict[str, Any] = RULE, **options: Any) -> Callable[[int, int], Program]:
+    def program(port: int, to: int) -> Program:
+        over_http = {"http_address": f"127.0.0.1:{port}", "to": {**local(to), "protocol": "http"}}
+        return programs.sidecar(
+            {listener: over_http if listener == "otlp" else {**local(port), "to": local(to)}}, rule, **options
+        )
+
+    return program
+
+
+def cases(workload: Workload) -> list[Case]:
+    """In an order that builds each form of the workload once."""
+    call, base = functools.partial, workload
+    tenth = Workload(max(base.records // 10, CHUNK_RECORDS), base.lines // 10)
+    by_namespace = _ours("forward", tenant_from="kubernetes.namespace_name")
+    whole = {"type": "deduplicate", "ignore": ["time"], "window": "60s"}
+    counting = {"type": "aggregate", "fields": ["kubernetes.pod_name"], "count_field": "n", "window": "60s"}
+
+    def summed(sink: Sink) -> bool:
+        counts = [summary["count"] for summary in sink.values("dedup")]
+        return sum(counts) + len(base.distinct) == base.records and sink.records == len(base.distinct) + len(counts)
+
+    def masked(sink: Sink) -> bool:
+        return sink.records == len({line.split("/")[3] for line in base.distinct})  # what is left differs by path
+
+    roomy = _ours("forward", max_size="256MiB")
+    run = [*programs.SIDECAR, "run", "--fields", "log", "--window", "60s", "--time-field", "time", "in.jsonl"]
+    pipeline = (
+        'from_file "in.jsonl" { read_ndjson } | deduplicate log, create_timeout=10min | to_stdout { write_ndjson }'
+    )
+    return [
+        Case("msgpack and cachetools", call(_loop, base)),
+        Case("Process", call(_process, base)),
+        Case("Process, Python kernel", call(_process, tenth, "python")),
+        Case("Forward", call(_relay, base, "forward", _ours("forward"))),
+        Case(
+            "Fluent Bit, Forward, no filter",
+            call(_relay, base, "forward", call(programs.fluent_bit, "forward"), False),
+            "fluent-bit",
+        ),
+        Case(
+            "Fluent Bit, Forward, Lua dedup",
+            call(_relay, base, "forward", call(programs.fluent_bit, "forward", lua=True)),
+            "fluent-bit",
+        ),
+        Case("Forward, five masks", call(_drained, base, {**RULE, "normalize": MASKS}, masked)),
+        Case("Forward, summary", call(_drained, base, {**RULE, "summary": True}, summed, max_size="256MiB")),
+        Case("Forward, whole-record keys", call(_relay, base, "forward", _ours("forward", whole))),
+        Case(
+            "Forward, aggregate, state folder on",
+            call(_drained, base, counting, lambda s: sum(s.values("n")) == base.records, state={"dir": "state"}),
+        ),
+        Case("Forward, no duplicates", call(_relay, replace(base, lines=0), "forward", roomy)),
+        Case("Forward, ten times the keys", call(_relay, replace(base, lines=base.lines * 10), "forward", roomy)),
+        Case(
+            "Forward, 1,000 tenants in each chunk",
+            call(_relay, replace(tenth, lines=max(tenth.lines, 1000), tenants=1000), "forward", by_namespace),
+        ),
+        Case("Forward, Message mode", call(_relay, base, "messages", _ours("forward"))),
+        Case("Vector protocol", call(_relay, base, "vector_requests", _ours("vector"))),
+        Case(
+            "Vector, dedupe",
+            call(_relay, base, "vector_requests", call(programs.vector, keys=2 * base.lines)),
+            "vector",
+        ),
+        Case("OTLP", call(_relay, base, "otlp_requests", _ours("otlp", {**RULE, "fields": ["body"]}))),
+        Case(
+            "Fluent Bit, OTLP, no filter",
+            call(_relay, base, "otlp_requests", call(programs.fluent_bit, "opentelemetry"), False),
+            "fluent-bit",
+        ),
+        Case("sidecar run", call(_files, base, run)),
+        Case("Tenzir deduplicate", call(_files, base, ["tenzir", "--bare-mode", pipeline]), "tenzir"),
+    ]
+
+
+TARGETS = [
+    ("Process", "msgpack and cachetools", 5),
+    ("Forward", "Fluent Bit, Forward, Lua dedup", 10),
+    ("Forward", "Fluent Bit, Forward, no filter", 1.5),
+    ("Vector protocol", "Vector, dedupe", 2),
+    ("OTLP", "Fluent Bit, OTLP, no filter", 1),
+    ("sidecar run", "Tenzir deduplicate", 4),
+    ("Forward, five masks", "Forward", 1 / 3),
+    ("Forward, summary", "Forward", 0.5),
+    ("Forward, ten times the keys", "Forward", 0.6),
+]
