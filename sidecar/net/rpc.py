@@ -127,8 +127,9 @@ class RpcServer:
                 message = await context.read()
         except TimeoutError:
             raise Busy(f"the message took longer than limits.read_timeout ({limits.read_timeout})") from None
-        except asyncio.CancelledError:
-            self._hub.refused(self._name, context.peer(), PeerError("the call ended inside its message"))
+        except asyncio.CancelledError:  # gRPC itself ends a call whose encoding it does not know, without telling us
+            cause = PeerError("the call ended inside its message, or it uses zstd, which gRPC does not take; use gzip")
+            self._hub.refused(self._name, context.peer(), cause)
             raise
         finally:
             lapse.cancel()

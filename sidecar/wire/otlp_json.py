@@ -69,7 +69,7 @@ def _scalar(field: FieldDescriptor, value: Any) -> object:
     if field.name in ("trace_id", "span_id"):
         return bytes.fromhex(value)
     if field.name == "bytes_value":
-        return base64.urlsafe_b64decode(value + "==")
+        return base64.b64decode(value + "=" * (-len(value) % 4), b"-_", validate=True)
     if field.type == field.TYPE_BYTES:
         try:
             return raw(value)
@@ -77,4 +77,8 @@ def _scalar(field: FieldDescriptor, value: Any) -> object:
             return value.encode(errors="surrogatepass")
     if field.type == field.TYPE_BOOL:
         return value
-    return float(value) if field.type == field.TYPE_DOUBLE else int(_SEVERITIES.get(value, value))
+    if field.type == field.TYPE_DOUBLE:
+        return float(value)
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError
+    return int(_SEVERITIES.get(value, value))

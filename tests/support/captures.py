@@ -1,19 +1,29 @@
 """The recorded traffic in tests/data/captures."""
 
+import gzip
 import json
 import math
 from pathlib import Path
 
 import msgpack
 
+from tests.support.forward import zstd
+
 FOLDER = Path(__file__).parent.parent / "data" / "captures"
 NAMES = sorted(file.stem for file in FOLDER.glob("*.bin"))
 FORWARD = [name for name in NAMES if name.startswith(("fwd", "built", "py_")) and "handshake" not in name]
 OTLP = [name for name in NAMES if name.startswith("otlp")]
+VECTOR = [name for name in NAMES if name.startswith("vector")]  # expected: what Vector itself printed for the events
 
 
 def capture(name):
     return (FOLDER / f"{name}.bin").read_bytes()
+
+
+def otlp_message(name):
+    """The request, without its compression or gRPC's prefix."""
+    undo = {"grpc": lambda data: data[5:], "gzip": gzip.decompress, "zstd": zstd.decompress}
+    return undo.get(name.rpartition("_")[2], bytes)(capture(name))
 
 
 def expected(name, *kinds):

@@ -2,14 +2,21 @@
 
 import contextlib
 import gzip
+import hashlib
 import io
 import socket
 import struct
+import sys
 import threading
 
 import msgpack
 
 from tests.support.programs import free_port
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 UNPACKING = {"strict_map_key": False, "unicode_errors": "surrogateescape", "max_buffer_size": 0}
 
@@ -60,6 +67,19 @@ class ForwardClient:
         finally:
             self.socket.settimeout(usual)
 
+    def greet(self, key, user="", password=""):
+        """The handshake. True if it is let in."""
+
+        def digest(*parts):
+            return hashlib.sha512("".join(parts).encode(errors="surrogateescape")).hexdigest()
+
+        _, helo = self.read()
+        proofs = digest("salt", "client", helo["nonce"], key), digest(helo["auth"], user, password)
+        self.write(packb(["PING", "client", "salt", proofs[0], user, proofs[1]]))
+        _, accepted, _, host, proof = self.read()
+        assert not accepted or proof == digest("salt", host, helo["nonce"], key)
+        return accepted
+
     def send(self, records, **options):
         """True if the frame is acknowledged."""
         self.write(frame(records, **options))
@@ -78,9 +98,11 @@ class ForwardClient:
 class ForwardSink:
     """A next hop. `policy(tag, entries)` says what to do with a frame: "ack", "hold" (until `release`) or "close"."""
 
-    def __init__(self, tls=None):
-        self.port, self._tls = free_port(), tls
-        self.address = f"127.0.0.1:{self.port}"
+    def __init__(self, tls=None, path=None):
+        """`path` is that of a Unix socket."""
+        self.port, self._tls, self._path = free_port(), tls, path
+        self.address = f"unix:{path}" if path else f"127.0.0.1:{self.port}"
+        self.to = {"address": self.address}
         self.policy = lambda tag, entries: "ack"
         self.frames = []  # acknowledged: tag, entries, options, and the frame's bytes
         self.seen = 0  # frames, whatever became of them
@@ -95,7 +117,8 @@ class ForwardSink:
         return [record for _, record in self.entries]
 
     def start(self):
-        listener = socket.create_server(("127.0.0.1", self.port), backlog=512)
+        place, family = (str(self._path), socket.AF_UNIX) if self._path else (("127.0.0.1", self.port), socket.AF_INET)
+        listener = socket.create_server(place, family=family, backlog=512)
         self._sockets.append(listener)
         threading.Thread(target=self._accept, args=[listener], daemon=True).start()
         return self
@@ -137,8 +160,8 @@ class ForwardSink:
                     whole, size = bytes(buffer[: unpacker.tell() - start]), unpacker.tell() - start
                     del buffer[:size]
                     start += size
-                    if options.get("compressed") == "gzip" and not options.get("fluent_signal"):
-                        entries = unpack_all(gzip.decompress(entries))
+                    if options.get("compressed") in ("gzip", "zstd") and not options.get("fluent_signal"):
+                        entries = unpack_all((gzip if options["compressed"] == "gzip" else zstd).decompress(entries))
                     with self._lock:
                         self.seen += 1
                         match self.policy(tag, entries):
