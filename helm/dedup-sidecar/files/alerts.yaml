@@ -1,0 +1,101 @@
+# A Prometheus rule file for a scrape job named dedup-sidecar. The chart puts in each release's job and namespace.
+groups:
+  - name: dedup-sidecar
+    rules:
+      - alert: SidecarDown
+        expr: up{job="dedup-sidecar"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes"
+          description: Its senders are buffering. Read the pod's events and its last log lines.
+      - alert: SidecarNextHopDown
+        expr: sidecar_next_hop_up{job="dedup-sidecar"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the next hop of its {{ $labels.listener }} listener"
+          description: Output is queued and retried, and senders are pushed back once there is no room. The log has the cause.
+      - alert: SidecarStateFolderFailing
+        expr: sidecar_store_failing{job="dedup-sidecar"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its state folder"
+          description: Senders are pushed back. Check the volume's free space and its owner.
+      - alert: SidecarStateFolderFilling
+        expr: sidecar_store_bytes{job="dedup-sidecar"} / sidecar_store_budget_bytes{job="dedup-sidecar"} > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The state folder of {{ $labels.instance }} is {{ $value | humanizePercentage }} full"
+          description: Restore the next hop, clear dead letters, or raise state.max_size.
+      - alert: SidecarDeadLetters
+        expr: sidecar_dead_letters{job="dedup-sidecar"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} dead letters"
+          description: The next hop refused these records. List, resend or delete them with sidecar dead-letters.
+      - alert: SidecarPushingBack
+        expr: sidecar_in_flight_bytes{job="dedup-sidecar"} / sidecar_in_flight_budget_bytes{job="dedup-sidecar"} > 0.9 and on (instance) sum by (instance) (sidecar_queue_depth{job="dedup-sidecar"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has filled max_in_flight"
+          description: The next hop is slower than the senders. sidecar_tenant_queued_bytes says whose output waits.
+      - alert: SidecarRefusingSenders
+        expr: rate(sidecar_refusals_total{job="dedup-sidecar", reason!="busy"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing {{ $labels.listener }} senders: {{ $labels.reason }}"
+          description: A sender may retry such a chunk for ever, or drop it. The log names the peer and the cause.
+      - alert: SidecarConfigRejected
+        expr: sidecar_config_ok{job="dedup-sidecar"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has rejected its new configuration"
+          description: The old one keeps running, but a pod that restarts may not come back. The log has the cause.
+      - alert: SidecarSharedStoreDown
+        expr: sidecar_shared_up{job="dedup-sidecar"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not using the shared store"
+          description: Each replica deduplicates alone, so more copies pass. Nothing is lost.
+      - alert: SidecarCpuSaturated
+        expr: rate(process_cpu_seconds_total{job="dedup-sidecar"}[5m]) > 0.85
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near the one core that it can use"
+          description: Add replicas. A higher CPU limit will not help.
+      - alert: SidecarTooManyTenants
+        expr: rate(sidecar_received_records_total{job="dedup-sidecar", tenant="(overflow)"}[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} passes the records of new tenants untouched"
+          description: Raise max_tenants, or check that tenant_from is a field with few values.
+      - alert: SidecarRuleErrors
+        expr: sum by (namespace, job, tenant, rule) (rate(sidecar_rule_errors_total{job="dedup-sidecar"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rule {{ $labels.rule }} of {{ $labels.tenant }} keeps meeting values that it cannot handle"
+          description: Try the rule on a sample with sidecar run.
+      - alert: SidecarRuleMissingFields
+        expr: sum by (namespace, job, tenant, rule) (rate(sidecar_rule_missing_fields_total{job="dedup-sidecar"}[5m])) / sum by (namespace, job, tenant, rule) (rate(sidecar_rule_received_records_total{job="dedup-sidecar"}[5m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the records of {{ $labels.tenant }} lack a field that rule {{ $labels.rule }} needs"
+          description: They pass untouched. The field's name is probably mistyped.
+      - alert: SidecarRuleEvicting
+        expr: sum by (namespace, job, tenant, rule) (rate(sidecar_rule_evictions_total{job="dedup-sidecar"}[5m])) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Rule {{ $labels.rule }} of {{ $labels.tenant }} is short of room"
+          description: It forgets keys or releases batches early, so it saves less. Raise its budget or shorten its window.

@@ -1,0 +1,132 @@
+{{/* What the schema cannot say. Each check renders nothing, or fails with the way out. */}}
+{{- define "dedup-sidecar.check" -}}
+{{- include "dedup-sidecar.checkListeners" . -}}
+{{- include "dedup-sidecar.checkMemory" . -}}
+{{- include "dedup-sidecar.checkState" . -}}
+{{- include "dedup-sidecar.checkSecrets" . -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.checkListeners" -}}
+{{- $ports := include "dedup-sidecar.ports" . | fromYaml -}}
+{{- if not $ports -}}
+  {{- fail "no listener takes records; enable listen.grpc, listen.forward, listen.vector or listen.otlp" -}}
+{{- end -}}
+{{- $taken := dict (toString (int .Values.listen.admin.port)) "admin" -}}
+{{- range $name, $port := $ports -}}
+  {{- with get $taken (toString (int $port)) -}}
+    {{- fail (printf "the listeners %s and %s both have port %d" . $name (int $port)) -}}
+  {{- end -}}
+  {{- $_ := set $taken (toString (int $port)) $name -}}
+{{- end -}}
+{{- range $name, $listener := pick .Values.listen "forward" "vector" "otlp" -}}
+  {{- if and $listener.enabled (not $listener.to) -}}
+    {{- fail (printf "listen.%s has no next hop; set listen.%s.to.address, or listen.%s.to=stdout" $name $name $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The MiB that the server may need. docs/sizing.md explains each term. */}}
+{{- define "dedup-sidecar.neededMiB" -}}
+{{- $state := include "dedup-sidecar.bytes" .Values.config.max_size -}}
+{{- $inFlight := include "dedup-sidecar.bytes" .Values.config.max_in_flight -}}
+{{- $chunk := include "dedup-sidecar.bytes" .Values.config.limits.chunk_size -}}
+{{- divf (addf (mulf 1.25 $state) $inFlight (mulf 4 $chunk)) 1048576 | ceil | add 80 -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.checkMemory" -}}
+{{- $config := .Values.config -}}
+{{- $needed := include "dedup-sidecar.neededMiB" . | int64 -}}
+{{- $limit := dig "limits" "memory" 0 .Values.resources | include "dedup-sidecar.bytes" | int64 -}}
+{{- if lt $limit (mul $needed 1048576) -}}
+  {{- fail (printf "resources.limits.memory is %dMi, but the budgets need %dMi: 80Mi + 1.25 x config.max_size + config.max_in_flight + 4 x config.limits.chunk_size. Raise the limit or lower a budget" (div $limit 1048576) $needed) -}}
+{{- end -}}
+{{- if gt (dig "requests" "memory" 0 .Values.resources | include "dedup-sidecar.bytes" | int64) $limit -}}
+  {{- fail "resources.requests.memory is more than resources.limits.memory; lower it too" -}}
+{{- end -}}
+{{- $whole := include "dedup-sidecar.bytes" $config.max_size | int64 -}}
+{{- range $name, $tenant := .Values.tenants -}}
+  {{- if gt (include "dedup-sidecar.bytes" ($tenant.max_size | default 0) | int64) $whole -}}
+    {{- fail (printf "tenant %q has a max_size above config.max_size, which bounds all tenants together; raise that" $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.checkState" -}}
+{{- $values := .Values -}}
+{{- $persistence := $values.persistence -}}
+{{- $hasVolume := include "dedup-sidecar.stateVolume" . -}}
+{{- $setVolume := ternary "set persistence.volumeName to a volume that outlives the pod" "set persistence.enabled" $persistence.enabled -}}
+{{- $mayLose := or $hasVolume $persistence.acceptLoss -}}
+{{- if and $values.valkey.address $values.valkey.existingSecret -}}
+  {{- fail "give valkey.address or valkey.existingSecret, not both" -}}
+{{- end -}}
+{{- range $name, $tenant := $values.tenants -}}
+  {{- range $index, $rule := $tenant.rules -}}
+    {{- $place := printf "tenant %q, rule %d (%s)" $name (add1 $index) $rule.type -}}
+    {{- if and (or (eq $rule.type "aggregate") $rule.interval) (not $rule.dry_run) (not $mayLose) -}}
+      {{- fail (printf "%s holds records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $place $setVolume) -}}
+    {{- end -}}
+    {{- if and $rule.shared (not (or $values.valkey.address $values.valkey.existingSecret)) -}}
+      {{- fail (printf "%s shares its keys; set valkey.address or valkey.existingSecret" $place) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $values.existingConfigMap (not $mayLose) -}}
+  {{- fail (printf "the rules in existingConfigMap may come to hold records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $setVolume) -}}
+{{- end -}}
+{{- range $name, $options := (include "dedup-sidecar.config" . | fromYaml).listen -}}
+  {{- if and (kindIs "map" $options.to) $options.to.spool_after (not $hasVolume) -}}
+    {{- fail (printf "listen.%s spools its output (the default when the next hop is in the same pod), which needs a volume; %s, or listen.%s.to.spool_after=false if that hop is not also the sender" $name $setVolume $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- if eq (include "dedup-sidecar.kind" .) "StatefulSet" -}}
+  {{- if lt (include "dedup-sidecar.bytes" $persistence.size | int64) (include "dedup-sidecar.bytes" $persistence.maxSize | mul 2) -}}
+    {{- fail "persistence.size must be at least twice persistence.maxSize, to leave room for the database's journal and free pages" -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The configuration is a ConfigMap, so a secret may stand in it only as a variable that a Secret fills. */}}
+{{- define "dedup-sidecar.checkSecrets" -}}
+{{- $secrets := dict -}}
+{{- range $name, $tenant := .Values.tenants -}}
+  {{- $_ := set $secrets (printf "the token of tenant %q" $name) $tenant.token -}}
+{{- end -}}
+{{- range $name, $options := (include "dedup-sidecar.config" . | fromYaml).listen -}}
+  {{- $_ := set $secrets (printf "listen.%s.shared_key" $name) $options.shared_key -}}
+  {{- range $user, $password := $options.users -}}
+    {{- $_ := set $secrets (printf "listen.%s.users.%s" $name $user) $password -}}
+  {{- end -}}
+  {{- if kindIs "map" $options.to -}}
+    {{- range $option, $value := pick $options.to "shared_key" "password" -}}
+      {{- $_ := set $secrets (printf "listen.%s.to.%s" $name $option) $value -}}
+    {{- end -}}
+    {{- range $header, $value := $options.to.headers -}}
+      {{- if regexMatch "auth|token|key|secret|password|cookie" (lower $header) -}}
+        {{- $_ := set $secrets (printf "listen.%s.to.headers.%s" $name $header) $value -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $hasWholeSecret := false -}}
+{{- range .Values.envFrom }}{{ if .secretRef }}{{ $hasWholeSecret = true }}{{ end }}{{ end -}}
+{{- range $place, $value := $secrets -}}
+  {{- if $value -}}
+    {{- if not (regexMatch `^([A-Za-z]+ )?\$\{[A-Za-z_]\w*\}$` (toString $value)) -}}
+      {{- fail (printf "%s would be written into a ConfigMap; make it ${NAME}, and give NAME in env with a secretKeyRef" $place) -}}
+    {{- end -}}
+    {{- $variable := regexFind `\{\w+` $value | trimPrefix "{" -}}
+    {{- $isSecret := $hasWholeSecret -}}
+    {{- range $.Values.env -}}
+      {{- if eq .name $variable }}{{ $isSecret = not (empty (dig "valueFrom" "secretKeyRef" "" .)) }}{{ end -}}
+    {{- end -}}
+    {{- if not $isSecret -}}
+      {{- fail (printf "%s needs %s from a Secret; give it in env with a secretKeyRef, or in envFrom" $place $variable) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- if contains "@" .Values.valkey.address -}}
+  {{- fail "valkey.address has a password in it; put the whole address in a Secret, and set valkey.existingSecret" -}}
+{{- end -}}
+{{- end -}}

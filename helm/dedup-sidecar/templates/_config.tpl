@@ -1,0 +1,72 @@
+{{/*
+The server's configuration, apart from tenants. It is built as data and never passed to `tpl`, so users' text stays text.
+*/}}
+{{- define "dedup-sidecar.config" -}}
+{{- $values := .Values -}}
+{{- $isSidecar := eq $values.mode "sidecar" -}}
+{{- $everywhere := ternary "[::]" "0.0.0.0" (eq $values.listen.ipFamily "IPv6") -}}
+{{- $host := ternary "127.0.0.1" $everywhere $isSidecar -}}
+
+{{- /* The kubelet probes the pod's address, so the admin listener is never on loopback alone. */ -}}
+{{- $listen := dict "admin" (dict "address" (printf "%s:%d" $everywhere (int $values.listen.admin.port))) -}}
+{{- range $name, $given := pick $values.listen "grpc" "forward" "vector" "otlp" -}}
+  {{- if $given.enabled -}}
+    {{- $options := omit (deepCopy $given) "enabled" "port" "httpPort" -}}
+    {{- $_ := set $options "address" (printf "%s:%d" $host (int $given.port)) -}}
+    {{- with $given.httpPort }}{{ $_ := set $options "http_address" (printf "%s:%d" $host (int .)) }}{{ end -}}
+    {{- if kindIs "map" $options.to -}}
+      {{- /* A next hop in the same pod stops before its sidecar does. */ -}}
+      {{- $inPod := and $isSidecar (regexMatch `^(127\.|localhost:|\[::1\]:|unix:)` $options.to.address) -}}
+      {{- if and $inPod (not (hasKey $options.to "spool_after")) -}}
+        {{- $_ := set $options.to "spool_after" "2s" -}}
+      {{- else if not $options.to.spool_after -}}
+        {{- $_ := unset $options.to "spool_after" -}}
+      {{- end -}}
+    {{- end -}}
+    {{- $_ := set $listen $name $options -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $state := dict -}}
+{{- if include "dedup-sidecar.stateVolume" . -}}
+  {{- $state = dict "dir" "/var/lib/sidecar/state" "max_size" $values.persistence.maxSize -}}
+{{- end -}}
+{{- with $values.valkey.address }}{{ $_ := set $state "shared" . }}{{ end -}}
+{{- if $values.valkey.existingSecret }}{{ $_ := set $state "shared" "${SIDECAR_VALKEY}" }}{{ end -}}
+{{- with $values.valkey.ca }}{{ $_ := set $state "shared_ca" . }}{{ end -}}
+
+{{- $config := deepCopy $values.config -}}
+{{- $_ := set $config "listen" $listen -}}
+{{- $_ := set $config "state" $state -}}
+{{- $_ := set $config "grace" (printf "%ds" (int $values.shutdown.graceSeconds)) -}}
+{{- /* Each pod has its budgets in its environment, so an old pod never reloads one that its limit cannot hold. */ -}}
+{{- range $option := list "max_size" "max_in_flight" -}}
+  {{- $bytes := include "dedup-sidecar.bytes" (get $values.config $option) -}}
+  {{- $_ := set $config $option (printf "${SIDECAR_%s:-%s}" (upper $option) $bytes) -}}
+{{- end -}}
+{{- toYaml $config -}}
+{{- end -}}
+
+{{/* A digest of the options that a running server cannot change. Pods are replaced when it changes, and only then. */}}
+{{- define "dedup-sidecar.fixedOptions" -}}
+{{- $config := include "dedup-sidecar.config" . | fromYaml -}}
+{{- $fixed := list (omit $config.state "max_size") (pick $config.limits "chunk_size" "connections") -}}
+{{- range $name, $options := $config.listen -}}
+  {{- $to := $options.to -}}
+  {{- if kindIs "map" $to }}{{ $to = pick $to "entries" "max_connections" }}{{ end -}}
+  {{- $tls := $options.tls | default dict -}}
+  {{- $fixed = append $fixed (list $name (pick $options "address" "http_address") (empty $tls) (empty $tls.ca) $to) -}}
+{{- end -}}
+{{- toJson $fixed | sha256sum | trunc 16 -}}
+{{- end -}}
+
+{{/* The bytes in a size, as the server or Kubernetes spells it. The schema has checked its form. */}}
+{{- define "dedup-sidecar.bytes" -}}
+{{- if kindIs "string" . -}}
+  {{- $unit := regexFind "[kmgt]i?" (lower .) -}}
+  {{- $scales := dict "" 1 "k" 1e3 "m" 1e6 "g" 1e9 "t" 1e12 "ki" 1024 "mi" 1048576 "gi" 1073741824 "ti" 1099511627776 -}}
+  {{- mulf (regexFind "^[0-9.]+" .) (get $scales $unit) | int64 -}}
+{{- else -}}
+  {{- int64 . -}}
+{{- end -}}
+{{- end -}}

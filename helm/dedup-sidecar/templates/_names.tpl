@@ -1,0 +1,72 @@
+{{/* Short enough that a CronJob or a StatefulSet can add its suffixes. */}}
+{{- define "dedup-sidecar.fullname" -}}
+{{- $usual := ternary .Release.Name (printf "%s-dedup-sidecar" .Release.Name) (contains "dedup-sidecar" .Release.Name) -}}
+{{- $name := .Values.fullnameOverride | default $usual -}}
+{{- if gt (len $name) 44 -}}
+{{- printf "%s-%s" (trunc 37 $name | trimSuffix "-") (sha256sum $name | trunc 6) -}}
+{{- else -}}
+{{- $name -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.releaseLabels" -}}
+app.kubernetes.io/name: dedup-sidecar
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "dedup-sidecar.selectorLabels" -}}
+{{ include "dedup-sidecar.releaseLabels" . }}
+app.kubernetes.io/component: server
+{{- end -}}
+
+{{/* An object's metadata. Takes `root`, and optionally `suffix`, `labels` and `annotations`. */}}
+{{- define "dedup-sidecar.metadata" -}}
+{{- $labels := include "dedup-sidecar.releaseLabels" .root | fromYaml -}}
+{{- $_ := set $labels "app.kubernetes.io/version" .root.Chart.AppVersion -}}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" .root.Release.Service -}}
+{{- $_ := set $labels "helm.sh/chart" (printf "dedup-sidecar-%s" .root.Chart.Version | replace "+" "_") -}}
+metadata:
+  name: {{ print (include "dedup-sidecar.fullname" .root) (.suffix | default "") | quote }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels: {{- merge $labels (.labels | default dict) | toYaml | nindent 4 }}
+  {{- with .annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end -}}
+
+{{- define "dedup-sidecar.image" -}}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+{{- printf "%s@%s" $image.repository $image.digest -}}
+{{- else -}}
+{{- printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The kind of the server's workload; empty if the chart makes none. */}}
+{{- define "dedup-sidecar.kind" -}}
+{{- if eq .Values.mode "node" -}}
+DaemonSet
+{{- else if eq .Values.mode "gateway" -}}
+{{- ternary "StatefulSet" "Deployment" .Values.persistence.enabled -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The name of the volume that has the state folder; empty if there is none. */}}
+{{- define "dedup-sidecar.stateVolume" -}}
+{{- if .Values.persistence.enabled -}}
+{{- ternary .Values.persistence.volumeName "state" (eq .Values.mode "sidecar") -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The ports that take records, as a map from their names. */}}
+{{- define "dedup-sidecar.ports" -}}
+{{- $ports := dict -}}
+{{- range $name, $listener := pick .Values.listen "grpc" "forward" "vector" "otlp" -}}
+{{- if $listener.enabled -}}
+{{- $_ := set $ports $name $listener.port -}}
+{{- with $listener.httpPort }}{{ $_ := set $ports "otlp-http" . }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $ports -}}
+{{- end -}}

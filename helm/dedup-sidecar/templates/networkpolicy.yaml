@@ -1,0 +1,23 @@
+{{- $policy := .Values.networkPolicy }}
+{{- if $policy.enabled }}
+{{- if not (include "dedup-sidecar.kind" .) }}{{ fail "networkPolicy is for the modes gateway and node" }}{{ end }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "dedup-sidecar.metadata" (dict "root" .) }}
+spec:
+  podSelector:
+    matchLabels: {{- include "dedup-sidecar.selectorLabels" . | nindent 6 }}
+  policyTypes: [Ingress{{ if $policy.egress }}, Egress{{ end }}]
+  ingress:
+    - from: {{- toYaml $policy.from | nindent 8 }}
+      ports:
+        {{- range include "dedup-sidecar.ports" . | fromYaml }}
+        - {port: {{ int . }}, protocol: TCP}
+        {{- end }}
+    - from: {{- toYaml $policy.metricsFrom | nindent 8 }}
+      ports:
+        - {port: {{ int .Values.listen.admin.port }}, protocol: TCP}
+  {{- with $policy.egress }}
+  egress: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
