@@ -5,6 +5,7 @@ import contextlib
 import re
 from typing import cast
 
+import msgspec
 from aiohttp import web
 
 from sidecar import log
@@ -45,7 +46,7 @@ class AdminListener:
             case "/status" | "/drain", _ if not _from_this_machine(request):
                 return web.Response(status=403, text="from loopback only\n")
             case "/status", "GET":
-                return web.json_response(status(hub))
+                return web.json_response(msgspec.to_builtins(status(hub)))
             case "/drain", "POST":
                 if not re.fullmatch(r"\d{1,5}(\.\d+)?", wait := request.query.get("wait", "10")):
                     return web.Response(status=400, text="wait is a number of seconds\n")

@@ -1,6 +1,7 @@
 """Prometheus metrics. Labels come from the configuration or a fixed set, never from a record."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -10,6 +11,7 @@ from sidecar import __version__, kernel
 from sidecar.net.hub import Hub
 from sidecar.net.status import tenants
 
+_REASONS = ("authentication", "busy", "limit", "malformed")
 _RULE_COUNTERS = {
     "received_records": ("received", "Records that reached the rule: kept + suppressed + absorbed."),
     "kept_records": ("kept", "Records that the rule passed on."),
@@ -113,7 +115,9 @@ class Metrics(Collector):
             ),
         ):
             yield _family(name, text, ["listener"], rows)
-        yield _family("refusals_total", "Chunks and connections refused.", ("listener", "reason"), hub.refusals.items())
+        # A series that is born at 1 shows no increase, so each starts at 0.
+        refusals = dict.fromkeys(product(hub.config.listen.enabled(), _REASONS), 0) | hub.refusals
+        yield _family("refusals_total", "Chunks and connections refused.", ("listener", "reason"), refusals.items())
         if desk := hub.desk:
             yield _single("replayed_answers_total", "Retries of Process answered from memory.", desk.replays)
             yield _single("unconfirmed_answers_total", "Answers dropped before they were confirmed.", desk.unconfirmed)

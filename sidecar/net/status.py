@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 
 from sidecar import __version__, kernel
 from sidecar.chunk import show
-from sidecar.engine.tally import Tally
+from sidecar.engine.tally import Tally, Traffic
+from sidecar.engine.tenants import OVERFLOW, UNMATCHED
 from sidecar.net.hub import Hub
+from sidecar.net.report import NextHop, Repeat, RuleReport, ServerReport, TenantReport
 
 _TOP = 5
 _COUNTERS = ["received", "kept", "suppressed", "absorbed", "released", "received_bytes", "saved_bytes"]
 _COUNTERS += ["missing", "errors", "evictions", "dry_run"]
+_TRAFFIC = ["received", "received_bytes", "emitted", "emitted_bytes"]
 
 
 @dataclass
@@ -40,6 +43,9 @@ def tenants(hub: Hub, samples: bool = False) -> dict[str, TenantStatus]:
     for label, options in hub.config.tenants.items():
         rules = {name: RuleStatus(engine.tallies[label, name]) for name in options.rule_names}
         result[label] = TenantStatus(budget_bytes=int(min(options.max_size or limit, limit)), rules=rules)
+    for label in (UNMATCHED, OVERFLOW):  # their counts outlive their names
+        if any(label == seen for seen, _ in engine.traffic):
+            result.setdefault(label, TenantStatus())
     for account in engine.accounts.values():
         tenant = result[account.label]
         tenant.names += 1
@@ -58,40 +64,42 @@ def tenants(hub: Hub, samples: bool = False) -> dict[str, TenantStatus]:
     return result
 
 
-def status(hub: Hub) -> dict[str, object]:
-    """What `/status` answers. It has samples of records in it."""
-    traffic: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+def status(hub: Hub) -> ServerReport:
+    """It has samples of records in it."""
+    traffic: dict[str, list[Traffic]] = defaultdict(list)
     for (label, _), counts in hub.engine.traffic.items():
-        for name in counts.__slots__:
-            traffic[label][name] += getattr(counts, name)
-    return {
-        "version": __version__,
-        "kernel": kernel.NAME,
-        "uptime_seconds": (hub.now_ns() - hub.started_ns) / 1e9,
-        "draining": not hub.engine.surroundings.holding,
-        "config_ok": hub.config_ok,
-        "size_bytes": hub.engine.size_bytes,
-        "max_size_bytes": int(hub.config.max_size),
-        "in_flight_bytes": hub.flight.used_bytes,
-        "max_in_flight_bytes": int(hub.flight.limit_bytes),
-        "dead_letters": hub.store.dead_letters if hub.store else 0,
-        "next_hops": {
-            name: {"up": relay.reachable, "retries": relay.ledger.retries} for name, relay in hub.relays.items()
-        },
-        "tenants": {
-            label: {
-                **{name: value for name, value in vars(tenant).items() if name != "rules"},
-                **{name: traffic[label][name] for name in ("received", "received_bytes", "emitted", "emitted_bytes")},
-                "rules": {
-                    name: {
-                        **{counter: getattr(rule.tally, counter) for counter in _COUNTERS},
-                        **{gauge: getattr(rule, gauge) for gauge in ("keys", "held", "size_bytes")},
-                        "top": [{"count": count, "sample": show(body)} for count, body in rule.top],
-                        "would_merge": list(rule.tally.samples.pairs.values()),
-                    }
-                    for name, rule in tenant.rules.items()
-                },
-            }
-            for label, tenant in tenants(hub, samples=True).items()
-        },
-    }
+        traffic[label].append(counts)
+    return ServerReport(
+        version=__version__,
+        kernel=kernel.NAME,
+        started_ns=hub.started_ns,
+        uptime_seconds=(hub.now_ns() - hub.started_ns) / 1e9,
+        draining=not hub.engine.surroundings.holding,
+        config_ok=hub.config_ok,
+        size_bytes=hub.engine.size_bytes,
+        max_size_bytes=int(hub.config.max_size),
+        in_flight_bytes=hub.flight.used_bytes,
+        max_in_flight_bytes=int(hub.flight.limit_bytes),
+        dead_letters=hub.store.dead_letters if hub.store else 0,
+        next_hops={name: NextHop(relay.reachable, relay.ledger.retries) for name, relay in hub.relays.items()},
+        tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(hub, samples=True).items()},
+    )
+
+
+def _tenant_report(tenant: TenantStatus, traffic: list[Traffic]) -> TenantReport:
+    return TenantReport(
+        **{name: value for name, value in vars(tenant).items() if name != "rules"},
+        **{name: sum(getattr(counts, name) for counts in traffic) for name in _TRAFFIC},
+        rules={name: _rule_report(rule) for name, rule in tenant.rules.items()},
+    )
+
+
+def _rule_report(rule: RuleStatus) -> RuleReport:
+    return RuleReport(
+        **{counter: getattr(rule.tally, counter) for counter in _COUNTERS},
+        keys=rule.keys,
+        held=rule.held,
+        size_bytes=rule.size_bytes,
+        top=[Repeat(count, show(body)) for count, body in rule.top],
+        would_merge=list(rule.tally.samples.pairs.values()),
+    )

@@ -1,0 +1,159 @@
+"""What `sidecar top` shows. Names and samples are other people's text, so they are never read as markup."""
+
+from collections.abc import Collection, Iterator
+from datetime import timedelta
+
+import msgspec
+from rich import box
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Table
+from rich.text import Text
+
+from sidecar.cli.admin import Admin
+from sidecar.errors import SidecarError
+from sidecar.net.report import RuleReport, ServerReport, TenantReport
+from sidecar.text import human_size, printable
+
+# Each with the narrowest terminal that has room for it.
+_COLUMNS = {"in/s": 0, "out/s": 0, "saved/s": 96, "saved": 0, "share": 0, "keys": 0, "held": 88, "memory": 0}
+_MOST_SAMPLES = 8
+
+
+def read_status(admin: Admin) -> ServerReport:
+    try:
+        return msgspec.convert(admin.call("GET", "/status"), ServerReport)
+    except msgspec.ValidationError:
+        raise SidecarError(f"{admin.address} is not the admin listener of this release of sidecar") from None
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
+
+
+def _count(number: float) -> str:
+    for suffix, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= scale:
+            return f"{number / scale:.1f}{suffix}"
+    return f"{number:.0f}" if number >= 10 or number == int(number) else f"{number:.1f}"
+
+
+class View:
+    """The latest report, with rates since the one before it."""
+
+    def __init__(self, tenants: Collection[str] = (), samples: bool = True) -> None:
+        self._wanted, self._samples = tenants, samples
+        self._reports: list[ServerReport] = []
+        self.fault = ""  # why the latest report is stale
+
+    def update(self, report: ServerReport) -> None:
+        if not self._reports and (unknown := next((n for n in self._wanted if n not in report.tenants), None)):
+            raise SidecarError(f'the server has no tenant "{unknown}"; it has {", ".join(report.tenants) or "none"}')
+        same_run = [last for last in self._reports[-1:] if last.started_ns == report.started_ns]
+        self._reports, self.fault = [*same_run, report], ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        report = self._reports[-1]
+        tenants = {name: t for name, t in report.tenants.items() if not self._wanted or name in self._wanted}
+        tenants = dict(sorted(tenants.items(), key=lambda item: (-item[1].saved_bytes, item[0])))
+        head = [_line(_summary(report), "bold"), *(_line(text, "bold red") for text in self._alarms(report))]
+        notes = [_line(text, "yellow") for text in _notes(tenants)]
+        samples = list(_samples(tenants)) if self._samples else []
+        rows = list(self._rows(tenants))
+        if options.height:  # a screen, which does not scroll: the table gets at least half of it
+            spare = max(options.height - len(head) - len(rows) - 4, options.height // 2 - 4, 0)
+            notes = notes[: spare // 2 if samples else spare]
+            samples = samples[: spare - len(notes)]
+            room = max(options.height - len(head) - len(notes) - len(samples) - 4, 1)
+            if len(rows) > room:
+                notes.insert(0, _line(f"{len(rows) - room + 1} more rows; choose some with --tenant", "dim"))
+                rows = rows[: room - 1]
+        yield from head
+        yield _table(rows, options.max_width) if tenants else _line("No tenant has rules or records yet.")
+        yield from (*notes, *samples)
+
+    def _alarms(self, report: ServerReport) -> Iterator[str]:
+        if self.fault:
+            yield f"{self.fault}; trying again"
+        if not report.config_ok:
+            yield "The configuration files are wrong, and the old ones are running; see the log"
+        if report.draining:
+            yield "Draining: rules hold nothing until `sidecar drain --resume`"
+        for name, hop in report.next_hops.items():
+            if not hop.up:
+                yield f"The next hop of {name} is down ({hop.retries:,} retries)"
+        if report.dead_letters:
+            yield f"Dead letters: {report.dead_letters:,}; see `sidecar dead-letters`"
+
+    def _rows(self, tenants: dict[str, TenantReport]) -> Iterator[tuple[Text, dict[str, str]]]:
+        first = self._reports[0]
+        seconds = self._reports[-1].uptime_seconds - first.uptime_seconds
+        for name, tenant in tenants.items():
+            earlier = first.tenants.get(name)
+            cells = _figures(tenant, earlier, seconds)
+            if tenant.budget_bytes:
+                cells["memory"] += f" {tenant.largest_bytes / tenant.budget_bytes:4.0%}"
+            yield _line(name + f" ({tenant.names} names)" * (tenant.names > 1), "bold cyan"), cells
+            for rule_name, rule in tenant.rules.items():
+                cells = _figures(rule, earlier.rules.get(rule_name) if earlier else None, seconds)
+                cells |= {"keys": _count(rule.keys), "held": _count(rule.held), "memory": cells["memory"] + " " * 5}
+                yield _line(f"  {rule_name}" + " (dry run)" * rule.dry_run), cells
+
+
+def _figures(
+    now: TenantReport | RuleReport, earlier: TenantReport | RuleReport | None, seconds: float
+) -> dict[str, str]:
+    cells = {
+        "saved": human_size(now.saved_bytes),
+        "share": f"{now.saved_bytes / now.received_bytes:.0%}" if now.received_bytes else "-",
+        "memory": human_size(now.size_bytes),
+    }
+    if earlier is None or seconds <= 0 or now.received < earlier.received:  # a reload can start a rule's counts anew
+        return cells | dict.fromkeys(("in/s", "out/s", "saved/s"), "-")
+    return cells | {
+        "in/s": _count((now.received - earlier.received) / seconds),
+        "out/s": _count((now.emitted - earlier.emitted) / seconds),
+        "saved/s": human_size((now.saved_bytes - earlier.saved_bytes) / seconds),
+    }
+
+
+def _table(rows: list[tuple[Text, dict[str, str]]], width: int) -> Table:
+    """Names are cut before any figure is."""
+    columns = [name for name, needed in _COLUMNS.items() if width >= needed]
+    taken = sum(max([len(name), *(len(cells.get(name, "")) for _, cells in rows)]) + 3 for name in columns)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("tenant / rule", no_wrap=True, max_width=max(width - taken - 2, 8))
+    for name in columns:
+        table.add_column(name, justify="right", no_wrap=True, style="green" if name in ("saved", "share") else "")
+    for label, cells in rows:
+        table.add_row(label, *(Text(cells.get(name, "").replace(" ", "\xa0")) for name in columns))
+    return table
+
+
+def _summary(report: ServerReport) -> str:
+    return (
+        f"sidecar {report.version} ({report.kernel})  up {timedelta(seconds=int(report.uptime_seconds))}  "
+        f"rules {human_size(report.size_bytes)} of {human_size(report.max_size_bytes)}  "
+        f"in flight {human_size(report.in_flight_bytes)} of {human_size(report.max_in_flight_bytes)}"
+    )
+
+
+def _notes(tenants: dict[str, TenantReport]) -> Iterator[str]:
+    for name, tenant in tenants.items():
+        for rule_name, rule in tenant.rules.items():
+            counts = {"records lack a field": rule.missing, "errors": rule.errors, "evictions": rule.evictions}
+            if troubles := [f"{count:,} {what}" for what, count in counts.items() if count]:
+                yield f"{name} / {rule_name}: {', '.join(troubles)}"
+
+
+def _samples(tenants: dict[str, TenantReport]) -> Iterator[Text]:
+    rules = [(f"{name} / {rule_name}", r) for name, t in tenants.items() for rule_name, r in t.rules.items()]
+    repeats = sorted(((top.count, place, top.sample) for place, rule in rules for top in rule.top), reverse=True)
+    if repeats := repeats[:_MOST_SAMPLES]:
+        yield _line("Most repeated now", "bold")
+    for count, place, sample in repeats:
+        line = _line(f"{_count(count):>7}  ")
+        yield line.append(printable(place), "cyan").append(f"  {printable(sample)}")
+    for place, rule in rules:
+        for pair in rule.would_merge[:1]:
+            yield _line(f"{place} would merge", "bold")
+            yield from (_line(f"         {record}") for record in pair)
