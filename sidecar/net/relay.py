@@ -80,7 +80,10 @@ class Relay:
         self._calls += 1
         try:
             with Reader(self._hub.gate, self._name) as reader:
-                receipt = await self.admit(await read(reader), tenant, safe.set, self._calls)
+                chunk = await read(reader)
+                reader.hold(2 * reader.held_bytes)  # the message, and the chunk's msgpack view of it
+                receipt = await self.admit(chunk, tenant, safe.set, self._calls)
+                del chunk
             await safe.wait()
         finally:
             self._calls -= 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import traceback
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
@@ -103,7 +104,11 @@ class RpcServer:
     async def guarded(self, context: Context) -> AsyncIterator[None]:
         """Turn a fault into the status that makes the sender do the right thing."""
         try:
-            yield
+            try:
+                yield
+            except BaseException as error:  # gRPC keeps it in a cycle, and its frames would keep the request alive
+                traceback.clear_frames(error.__traceback__)
+                raise
         except PeerError as error:
             self._hub.refused(self._name, context.peer(), error)
             await context.abort(_CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error))

@@ -1,0 +1,18 @@
+# Fluent Bit as the next hop: Forward -> out.jsonl.
+service:
+  flush: 1
+  storage.path: receiver-buffer
+
+pipeline:
+  inputs:
+    - name: forward
+      listen: 127.0.0.1
+      port: 24224
+      storage.type: filesystem      # it acknowledges once it has buffered, so the buffer must outlive it
+  outputs:
+    - name: file
+      match: "*"
+      path: .
+      file: out.jsonl
+      format: plain
+      retry_limit: no_limits

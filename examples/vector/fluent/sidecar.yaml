@@ -1,0 +1,13 @@
+# The sidecar, between Fluent Bit (../../fluent-bit/forward/sender.yaml) and receiver.yaml.
+listen:
+  admin: {address: "127.0.0.1:9464"}
+  forward:
+    address: 127.0.0.1:24225
+    to:
+      address: 127.0.0.1:24224
+      entries: plain                # Vector never acknowledges Fluent Bit's own entry shape
+
+tenants:
+  default:
+    rules:
+      - {type: deduplicate, fields: [log], window: 10m}

@@ -1,0 +1,93 @@
+"""Real shippers and the sidecar, run from the files in examples/ with nothing changed but their ports."""
+
+import collections
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from tests.support.programs import eventually, free_port, listening, require
+from tests.support.server import Server
+
+EXAMPLES = Path(__file__).parent.parent.parent / "examples"
+_PORTS = re.compile(r"(?:(?<=port: )|(?<=127\.0\.0\.1:))\d+")
+
+
+class Shipper:
+    def __init__(self, program, config, ports):
+        self._command, self.folder, self._ports = [require(program), "-c", config.name], config.parent, ports
+        self._log, self.process = config.with_suffix(".log"), None
+
+    def start(self):
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        eventually(lambda: self.process.poll() is not None or all(map(listening, self._ports)), 60)
+        assert self.process.poll() is None, self.log
+        return self
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+class Pipeline:
+    """All run in one folder: lines go into app.log, and come out in out.jsonl."""
+
+    def __init__(self, folder):
+        self.folder, self.ports, self._running = folder, collections.defaultdict(free_port), []
+        (folder / "app.log").touch()
+
+    def _load(self, example, change):
+        text = _PORTS.sub(lambda port: str(self.ports[int(port[0])]), (EXAMPLES / example).read_text())
+        if change:
+            change(config := yaml.safe_load(text))
+            return yaml.safe_dump(config, sort_keys=False)
+        return text
+
+    def sidecar(self, example, change=None):
+        """`change` edits the parsed file, for a test of a setting that the example does not have."""
+        self._running.append(Server(self.folder / "sidecar", yaml.safe_load(self._load(example, change))))
+        return self._running[-1].start()
+
+    def shipper(self, example, *ports, change=None):
+        """The program is the example's first folder. `ports` are those in the file that it listens on."""
+        config = self.folder / Path(example).name
+        config.write_text(self._load(example, change))
+        self._running.append(Shipper(example.partition("/")[0], config, [self.ports[port] for port in ports]))
+        return self._running[-1].start()
+
+    def write(self, lines):
+        with (self.folder / "app.log").open("a") as log:
+            log.writelines(f"{line}\n" for line in lines)
+
+    def records(self):
+        """A line that a killed shipper left half written is skipped."""
+        path, records = self.folder / "out.jsonl", []
+        for line in path.read_bytes().splitlines() if path.exists() else []:
+            try:
+                records.append(json.loads(line))
+            except ValueError:
+                continue
+        return records
+
+    def lines(self):
+        return [record.get("log") or record["message"] for record in self.records()]
+
+    def wait_for(self, lines):
+        wanted = set(lines)
+        eventually(lambda: wanted <= set(self.lines()), 120)
+
+    def stop(self):
+        for each in self._running:
+            each.kill()
+        for server in (each for each in self._running if isinstance(each, Server)):
+            assert "Traceback" not in server.stderr and '"exception"' not in server.stderr, server.stderr
