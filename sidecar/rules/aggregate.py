@@ -169,8 +169,9 @@ class _Aggregator(Rule):
             batch = self._open(key, record, batch.rank, time_ns, now_ns)
         errors = 0
         if batch.merged is not None:
+            before = batch.merged.memory_bytes
             errors = batch.merged.add(item)
-            size = grown = batch.merged.size_bytes - batch.item_bytes
+            size, grown = batch.merged.data_bytes - batch.item_bytes, batch.merged.memory_bytes - before
         else:
             item = self._separator + item if self._separator and batch.count else item
             batch.items += item
@@ -201,6 +202,9 @@ class _Aggregator(Rule):
     def _close(self, key: bytes, position: int = 0) -> None:
         batch = self._by_age.pop(key)
         self._by_rest.pop(key, None)
+        if not self._by_age:  # an emptied dict keeps its slots until it is cleared
+            self._by_age.clear()
+            self._by_rest.clear()
         self._size_bytes -= batch.memory_bytes
         self._held -= batch.count
         self._done.append((batch, position))

@@ -41,6 +41,8 @@ class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
             raise ValueError('ipv4_network needs the prefix length as its "key"')
         if self.method in ("ipv4_network", "punctuation") and (self.concatenate or not self.fields):
             raise ValueError(f'{self.method} needs "fields", and does not concatenate them')
+        if self.normalize and self.method in ("ipv4_network", "punctuation", "uuid"):
+            raise ValueError(f'{self.method} is not a digest of text, so "normalize" does not go with it')
         masks_for(self.normalize)
 
     def start(self, owner: str) -> Rule:

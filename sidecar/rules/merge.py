@@ -1,5 +1,6 @@
 """The `merge` strategies of `aggregate`. A field's state is packed bytes where it can be, so its size is known."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ Strategy = Literal[
     "flat_unique",
 ]
 _JOINERS = {"concat": b" ", "concat_newline": b"\n", "concat_raw": b""}
-_FIELD_BYTES, _UNIQUE_BYTES = 350, 120  # CPython's own overhead
+_FIELD_BYTES, _UNIQUE_BYTES = 240, 120  # CPython's own overhead
 
 
 class _Field:
@@ -35,8 +36,10 @@ class _Field:
         self.other: Any = None  # a running number, a length, a set, or a timestamp's last value
 
     @property
-    def size_bytes(self) -> int:
-        return len(self.data) + (len(self.data) + self.count * _UNIQUE_BYTES) * (self.strategy == "flat_unique")
+    def memory_bytes(self) -> int:
+        size = len(self.data)
+        spare = size >> 3  # a bytearray grows by an eighth to spare
+        return size + spare + (size + self.count * _UNIQUE_BYTES) * (self.strategy == "flat_unique")
 
     def add(self, value: Any) -> bool:
         """False if the value is of the wrong type, and so was skipped."""
@@ -95,12 +98,13 @@ _Tree = dict[Any, "_Field | _Tree"]
 class Merged:
     """Records merged leaf by leaf. With no strategy, numbers are summed and anything else keeps its first value."""
 
-    __slots__ = ("_strategies", "_tree", "size_bytes")
+    __slots__ = ("_strategies", "_tree", "data_bytes", "memory_bytes")
 
     def __init__(self, strategies: Mapping[Path, str]) -> None:
         self._strategies = strategies
         self._tree: _Tree = {}
-        self.size_bytes = 0
+        self.data_bytes = 0  # of names and values, as they would leave
+        self.memory_bytes = 0
 
     def add(self, record: dict[Any, Any]) -> int:
         """Returns how many values were of the wrong type."""
@@ -109,20 +113,23 @@ class Merged:
     def _merge(self, tree: _Tree, record: dict[Any, Any], path: Path) -> int:
         errors = 0
         for key, value in record.items():
-            here = (*path, raw(str(key)))
+            name = raw(str(key))
+            here = (*path, name)
             known = tree.get(key)
             node = self._node(here, value) if known is None else known
             if isinstance(node, dict):
                 taken = isinstance(value, dict)
                 errors += self._merge(node, value, here) if taken else 0
             else:
-                before = node.size_bytes
+                data_bytes, memory_bytes = len(node.data), node.memory_bytes
                 taken = node.add(value)
-                self.size_bytes += node.size_bytes - before
+                self.data_bytes += len(node.data) - data_bytes
+                self.memory_bytes += node.memory_bytes - memory_bytes
             errors += not taken
             if taken and known is None:
                 tree[key] = node
-                self.size_bytes += _FIELD_BYTES + len(str(key))
+                self.data_bytes += len(name)
+                self.memory_bytes += _FIELD_BYTES + sys.getsizeof(key)
         return errors
 
     def _node(self, path: Path, value: object) -> _Field | _Tree:
