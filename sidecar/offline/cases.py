@@ -1,0 +1,58 @@
+"""Running the cases that tenants write beside their rules."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sidecar.chunk import SECOND, UNREADABLE, Chunk, Origin, Record, jsonable, pack, raw, unpack
+from sidecar.config.options import Case, Config
+from sidecar.errors import ConfigError
+from sidecar.offline.diff import differences
+from sidecar.offline.replay import Replay
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    explanation: list[str]  # empty if it passed
+
+
+def run_case(config: Config, tenant: str, case: Case) -> Verdict:
+    """Fresh rules get the records one by one, with timers firing between them, and are drained at the end."""
+    place = f'tenant "{tenant}", test "{case.name}"'
+    wanted = [_seen(_packed(record, f"{place}, output {n}")) for n, record in enumerate(case.output, 1)]
+    replay, now_ns, output = Replay(config), 0, []
+    for number, step in enumerate(case.input, 1):
+        now_ns = now_ns if step.t is None else round(step.t * 10**6) * (SECOND // 10**6)  # a float has no more digits
+        body = _packed(step.record, f"{place}, input {number}")
+        output += replay.advance(now_ns)
+        output += replay.feed(Chunk([Record(body, now_ns, body, Origin(raw(step.tag)))]), tenant)
+    got = [_seen(record.body) for chunk in output + replay.finish() for record in chunk.records()]
+    if not (lines := list(differences(wanted, got))):
+        return Verdict(True, [])
+    return Verdict(False, [f"records expected: {len(wanted)}, got: {len(got)}", *lines, *_work(replay, tenant)])
+
+
+def _packed(record: dict[str, Any], place: str) -> bytes:
+    try:
+        return pack(record)
+    except UNREADABLE:
+        raise ConfigError(f"{place}: no record can hold one of its values; quote that value") from None
+
+
+def _seen(body: bytes) -> Any:
+    return jsonable(unpack(body))
+
+
+def _work(replay: Replay, tenant: str) -> Iterator[str]:
+    """What each rule did, which is often the reason."""
+    for (label, name), tally in replay.engine.tallies.items():
+        if label == tenant:
+            counts = {
+                "received": tally.received,
+                "suppressed": tally.suppressed,
+                "absorbed": tally.absorbed,
+                "released": tally.released,
+                "lacked a field": tally.missing,
+                "errors": tally.errors,
+            }
+            work = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "0 received"
+            yield f'rule "{name}": {work}' + " (dry run, so it changed nothing)" * tally.dry_run
