@@ -1,0 +1,62 @@
+"""`sidecar suggest`."""
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from sidecar.cli.options import Parsed
+from sidecar.config.paths import FieldPath
+from sidecar.config.values import Duration
+from sidecar.errors import SidecarError
+
+if TYPE_CHECKING:
+    from sidecar.offline.formats import Format
+
+
+@click.command("suggest")
+@click.option(
+    "--format", "file_format", type=click.Choice(["jsonl", "text", "msgpack"]), help="By default, what it looks like."
+)
+@click.option(
+    "--time-field", type=Parsed("path", FieldPath.parse), help="Where a record has its time. By default, it is found."
+)
+@click.option(
+    "--window", type=Parsed("duration", Duration.parse), default="60s", show_default=True, help="The rules' window."
+)
+@click.option("--summary/--no-summary", default=True, help="Whether the rules report what they drop. They do.")
+@click.option(
+    "--sample",
+    "most",
+    type=click.IntRange(1, 10_000_000),
+    metavar="N",
+    help="Read this many lines or records: 100,000, or 5,000 on the Python kernel.",
+)
+@click.option("--pick", metavar="NAME", help="Print only this candidate, as the rules of the tenant `default`.")
+@click.argument("file")
+def command(
+    file_format: "Format | None",
+    time_field: FieldPath | None,
+    window: Duration,
+    summary: bool,
+    most: int | None,
+    pick: str | None,
+    file: str,
+) -> None:
+    """Propose rules from a sample of your logs.
+
+    It prints a configuration with a few candidates, from cautious to aggressive. Each was run over the sample, and
+    comes with its saving, its memory and examples of what it merges. FILE may be gzip, or - for standard input.
+    """
+    from sidecar import kernel
+    from sidecar.offline.source import Source
+    from sidecar.offline.suggest.advice import advice
+    from sidecar.offline.suggest.sample import read_sample
+    from sidecar.offline.suggest.study import study
+
+    sample = read_sample(Source(file), file_format, most or (100_000 if kernel.NAME == "native" else 5000))
+    found = study(sample, time_field, str(window), summary, time.time_ns())
+    by_name = {suggestion.name: suggestion for suggestion in found.suggestions}
+    if pick is not None and pick not in by_name:
+        raise SidecarError(f'--pick: this sample gives no candidate "{pick}"; it gives: {", ".join(by_name) or "none"}')
+    click.echo("\n".join(advice(found, by_name.get(pick or ""))).encode())

@@ -1,0 +1,109 @@
+"""A ladder of rules. Each takes all that the one before it does out of the key, and more.
+
+The key is always the whole record less what is named, so a field that the sample lacked still tells records apart.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sidecar.chunk import raw
+from sidecar.config.convert import convert
+from sidecar.offline.suggest.profile import Field, Role, tells_outcome
+from sidecar.rules.normalize import MaskName, OwnMask, compile_pattern, masks_for
+
+Mask = str | dict[str, str]
+
+# What `numbers` must not take: a failure would then be merged into a success.
+_STATUSES = (
+    r'HTTP/[0-9.]+"? [1-5][0-9]{2}\b',
+    r'(?i)(?:\b|_)(?:status|code|errno|error|exit|signal|rc)(?:code)?"?[=: ]+"?-?[0-9]{1,5}(?:\.?$|[^\w.:/-])',
+)
+_BARE_STATUS = r" [1-5][0-9]{2}(?: |$)"  # only among requests, where such a number is very likely one
+_REQUEST = re.compile(r"\b(?:GET|HEAD|POST|PUT|PATCH|DELETE) /\S* (?:[-=>a-z]+ )?[1-5][0-9]{2}(?: |$)")
+_NAME = r"^[\w.:-]+$"  # masks apply to every string in a key, and would take `web-1` for `web-2`
+_PATTERNS = (r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", r'\?[\w.%-]+=[^\s"]*')  # an email address; a query string
+_PAIR = re.compile(r'\b([A-Za-z][A-Za-z0-9_]{0,40})=([^\s,;&"]+)')
+_NAMING = (Role.SOURCE, Role.OUTCOME, Role.LABEL)
+_MANY = 10  # values of one `name=value`, after the masks
+_MOST_PAIRS = 5
+
+
+class Candidate(NamedTuple):
+    name: str
+    ignore: list[Field]
+    masks: list[Mask]
+
+    def rule(self, window: str, summary: bool) -> dict[str, Any]:
+        """As it is written in a configuration."""
+        ignore = [str(field.path) for field in self.ignore]
+        options = {"ignore": ignore, "normalize": self.masks, "window": window, "summary": summary}
+        return {"type": "deduplicate", **{name: value for name, value in options.items() if value}}
+
+
+class _Rung(NamedTuple):
+    roles: tuple[Role, ...]
+    masks: tuple[MaskName, ...]
+    meaning: str
+
+
+RUNGS = {
+    "exact": _Rung((), (), "Records that are equal in every field."),
+    "cautious": _Rung((Role.TIME, Role.COUNTER), ("timestamps",), "Records that differ only in when they were made."),
+    "moderate": _Rung((Role.ID,), ("uuids", "hex"), "Also those that differ in ids."),
+    "bold": _Rung((Role.MEASURE,), ("ips", "numbers"), "Also those that differ in addresses and numbers."),
+    "aggressive": _Rung((Role.SOURCE,), ("case", "whitespace"), "Also those from other senders, or with other values."),
+}
+
+
+def candidates(fields: list[Field]) -> Iterator[Candidate]:
+    roles: set[Role] = set()
+    masks: list[Mask] = []
+    for name, rung in RUNGS.items():
+        roles.update(rung.roles)
+        kept = [field for field in fields if field.role not in roles and field.role != Role.CONSTANT]
+        texts = {text for field in kept for text in field.strings if field.role == Role.TEXT or " " in text}
+        if name == "aggressive":
+            for mask in [*_learned(texts, masks), *rung.masks]:
+                if len(_masked(texts, [*masks, mask])) < 0.98 * len(_masked(texts, masks)):
+                    masks.append(mask)
+        else:
+            for mask in rung.masks:
+                if _masked(texts, [*masks, mask]) != _masked(texts, masks):
+                    masks.append(mask)
+        shields = _shields(kept, texts, masks)
+        yield Candidate(name, [field for field in fields if field.role in roles], [*masks, *shields])
+
+
+def _masked(texts: set[str], masks: list[Mask]) -> set[bytes]:
+    compiled = masks_for(convert(masks, tuple[MaskName | OwnMask, ...]))
+    return {compiled.apply(raw(text)) if compiled else raw(text) for text in texts}
+
+
+def _shields(kept: list[Field], texts: set[str], masks: list[Mask]) -> list[Mask]:
+    patterns = []
+    if "numbers" in masks:
+        patterns += [pattern for pattern in _STATUSES if _found(pattern, texts)]
+        patterns += [_BARE_STATUS] * any(map(_REQUEST.search, texts))
+    is_name = compile_pattern(_NAME).found_in
+    names = {text for field in kept if field.role in _NAMING for text in field.strings if is_name(raw(text))}
+    patterns += [_NAME] * (_masked(names, [mask for mask in masks if mask != "case"]) != _masked(names, []))
+    return [{"keep": pattern} for pattern in patterns]
+
+
+def _found(pattern: str, texts: set[str]) -> bool:
+    return any(map(compile_pattern(pattern).found_in, map(raw, texts)))
+
+
+def _learned(texts: set[str], masks: list[Mask]) -> Iterator[Mask]:
+    """Patterns for what the built-in masks leave: `name=value` with many values, addresses and query strings."""
+    values: defaultdict[str, set[str]] = defaultdict(set)
+    for text in _masked(texts, masks):
+        for name, value in _PAIR.findall(text.decode(errors="replace")):
+            values[name].add(value)
+    counts = Counter({name: len(values[name]) for name in sorted(values) if not tells_outcome(name)})
+    for name, count in counts.most_common(_MOST_PAIRS):
+        if count >= _MANY and name.lower() not in ("msg", "message"):
+            yield {"pattern": rf'\b{name}=[^\s,;&"]+'}
+    yield from ({"pattern": pattern} for pattern in _PATTERNS)

@@ -1,0 +1,92 @@
+"""What a rule does to a sample, found by running it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sidecar.chunk import Chunk, Record
+from sidecar.config.convert import convert
+from sidecar.config.options import DEFAULT_TENANT, Config
+from sidecar.engine.tally import Traffic
+from sidecar.kernel.types import DIGEST_BYTES, DROPPED, OPENED
+from sidecar.offline.replay import Replay
+from sidecar.rules.base import Turn
+
+_EXAMPLES = 60  # to choose a varied few from
+_BETWEEN_TIMERS = 100  # records
+
+
+class Example(NamedTuple):
+    dropped: int  # records of its key
+    kept: Record
+    merged: Record
+
+
+class Measurement(NamedTuple):
+    traffic: Traffic
+    suppressed: int
+    summaries: int
+    memory_bytes: int  # at its peak
+    gave_way: bool  # the default budget was too small
+    examples: list[Example]
+    keys: list[bytes]  # of each record
+
+
+def measure(rule: dict[str, Any], chunks: list[Chunk], now_ns: int, before: Measurement | None) -> Measurement:
+    """The saving is that of `sidecar run`. The examples are pairs which the rule `before` told apart."""
+    config = convert({"tenants": {DEFAULT_TENANT: {"rules": [rule]}}}, Config)
+    replay = Replay(config, now_ns)
+    for chunk in chunks:
+        replay.feed(chunk)
+    replay.finish()
+    (traffic,), (tally,) = replay.engine.traffic.values(), replay.engine.tallies.values()
+    memory_bytes, gave_way = _memory(config, chunks)
+    keys, examples = _examples(config, chunks, now_ns, before.keys if before else None)
+    return Measurement(traffic, tally.suppressed, tally.released, memory_bytes, gave_way, examples, keys)
+
+
+def _memory(config: Config, chunks: list[Chunk]) -> tuple[int, bool]:
+    """As in a server, where records arrive at their own times and timers free the keys that have expired."""
+    replay, peak_bytes = Replay(config), 0
+    for chunk in chunks:
+        for start in range(0, len(chunk), _BETWEEN_TIMERS):
+            part = chunk.slice(start, start + _BETWEEN_TIMERS)
+            replay.advance(min(filter(None, part.times()), default=0))
+            replay.feed(part)
+            peak_bytes = max(peak_bytes, replay.engine.size_bytes)
+    return peak_bytes, any(tally.evictions for tally in replay.engine.tallies.values())
+
+
+def _judged(config: Config, chunks: list[Chunk], now_ns: int) -> Iterator[tuple[bytes, int, Chunk, int]]:
+    """Each record's key, its verdict, and where it is."""
+    rule = config.tenants[DEFAULT_TENANT].rules[0].start(DEFAULT_TENANT)
+    for chunk in chunks:
+        outcome = rule.apply(chunk, Turn(now_ns, config.max_size))
+        for index, verdict in enumerate(outcome.verdicts):
+            yield outcome.digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES], verdict, chunk, index
+
+
+def _examples(
+    config: Config, chunks: list[Chunk], now_ns: int, earlier: list[bytes] | None
+) -> tuple[list[bytes], list[Example]]:
+    keys: list[bytes] = []
+    openers: dict[bytes, tuple[int, Chunk, int]] = {}
+    pairs: dict[bytes, tuple[Chunk, int, Chunk, int]] = {}
+    dropped: Counter[bytes] = Counter()
+    newly: Counter[bytes] = Counter()
+    for place, (key, verdict, chunk, index) in enumerate(_judged(config, chunks, now_ns)):
+        keys.append(key)
+        if verdict == OPENED:
+            openers[key] = place, chunk, index
+        elif verdict == DROPPED:
+            dropped[key] += 1
+            opened_at, opener, opener_index = openers[key]
+            if earlier is None or earlier[opened_at] != earlier[place]:
+                newly[key] += 1
+                pairs.setdefault(key, (opener, opener_index, chunk, index))
+    chosen = sorted((key for key, _ in newly.most_common(_EXAMPLES)), key=lambda key: -dropped[key])
+    return keys, [
+        Example(dropped[key], opener.record(at), chunk.record(index))
+        for key in chosen
+        for opener, at, chunk, index in [pairs[key]]
+    ]
