@@ -163,6 +163,14 @@ def test_a_post_that_is_no_export_of_logs_is_refused_and_counted(relay, client, 
     assert (relay.refusals("malformed"), relay.sink.calls) == (before + 1, [])
 
 
+@pytest.mark.parametrize("protocol", ["otlp-grpc"])
+def test_what_grpc_itself_refuses(relay, client):
+    assert client.call(otlp_export([{"body": "x" * (4 << 20)}])) == "RESOURCE_EXHAUSTED"
+    with pytest.raises(grpc.RpcError) as caught:
+        client.channel.unary_unary("/opentelemetry.proto.collector.metrics.v1.MetricsService/Export")(b"")
+    assert (caught.value.code().name, relay.sink.calls) == ("UNIMPLEMENTED", [])
+
+
 def test_a_request_that_stalls_or_is_cut_short_is_logged_and_never_acknowledged(start):
     relay = start("otlp-http", {"limits": {"read_timeout": "2s"}})
     body = otlp_export(wrapped([{"k": 1}]))
