@@ -1,5 +1,6 @@
 """`make bench`: every figure of docs/performance.md, in one run, as Markdown."""
 
+import compileall
 import re
 import shutil
 import statistics
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 import uvloop
 
+import sidecar
 from bench import footprint, throughput
 from bench.chart import chart
 from bench.workload import CHUNK_RECORDS, Workload
@@ -59,6 +61,7 @@ def main(only: str, repeat: int, scale: float, chart_path: Path | None) -> None:
     """Measure the sidecar beside each of fluent-bit, vector and tenzir that is on PATH."""
     if kernel.NAME != "native":
         raise click.ClickException("the benchmark needs the native kernel; install Rust, then reinstall")
+    compileall.compile_dir(Path(sidecar.__file__).parent, quiet=1)  # as installing does
     uvloop.run(_main(scale, only, repeat, chart_path))
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sidecar import allocator
 from sidecar.cli.options import Parsed, config_option
 from sidecar.config.paths import FieldPath
 from sidecar.errors import ConfigError
@@ -59,6 +60,7 @@ def command(
     from sidecar.offline.run import Run
     from sidecar.offline.source import Source
 
+    allocator.tune()
     config = _config(config_path, {name: value for name, value in rule.items() if value})
     if tenant is None and config.tenant_from is None and len(config.tenants) == 1:
         (tenant,) = config.tenants

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from sidecar import allocator
 from sidecar.cli.options import config_option
 
 
@@ -14,6 +15,8 @@ from sidecar.cli.options import config_option
 def command(config_path: Path | None) -> None:
     """Run the server. With no configuration it passes everything, on 127.0.0.1:50051."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own lines are neither structured nor limited
+
+    allocator.tune()
 
     import uvloop
 
