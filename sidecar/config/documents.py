@@ -85,6 +85,7 @@ def read_document(file: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        hint += " (the file has a no-break space in it)" if "\xa0".encode() in content else ""
         raise ConfigError(f"{file}: {line}{error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{file}: offset {error.position}: not UTF-8 text ({error.reason})") from None

@@ -38,13 +38,13 @@ class Decoder:
         line = 1
         for lines in whole_lines(name, blocks, self.bounds.size_bytes):
             if self.format is None and lines.strip():
-                self.format = "jsonl" if re.search(rb'(?m)^[ \t]*\{[ \t]*["}]', lines[:16384]) else "text"
+                self.format = _recognised(name, lines[:16384])
             chunk = kernel.read_lines(lines, self.format != "text", self.tag, self.bounds)
             if self.format == "jsonl" and 1 in (bad := chunk.flagged(OPAQUE)):
                 self.not_json += bad.count(1)
                 first = chunk.take(bad).slice(0, _NAMED - len(self.not_json_places))
                 self.not_json_places += [(name, line + record.position) for record in first.records()]
-            line += lines.count(b"\n")
+            line += _line_count(lines, chunk)
             yield chunk
 
     def encode(self, chunk: Chunk) -> bytes:
@@ -72,3 +72,16 @@ class Decoder:
                 raise PeerError("the data ends inside a value")
         except PeerError as error:
             raise SidecarError(f"{name}: not msgpack records, in the block at byte {offset}: {error}") from None
+
+
+def _line_count(lines: bytes, chunk: Chunk) -> int:
+    """Counting line ends would add a tenth to a run, so the last record's position is used where it can be."""
+    last = chunk.record(len(chunk) - 1) if chunk else None
+    return last.position + 1 if last and lines.endswith(b"\n" + last.source) else lines.count(b"\n")
+
+
+def _recognised(name: str, start: bytes) -> Format:
+    if re.match(rb'\s*(\[\s*\{\s*"|\{[ \t]*\r?\n\s*")', start):  # taken as text, it would lose its closing braces
+        way_out = "convert it with jq -c '.[]', or give --format"
+        raise SidecarError(f"{name}: it is a JSON array or indented JSON, not an object on each line; {way_out}")
+    return "jsonl" if re.search(rb'(?m)^[ \t]*\{[ \t]*["}]', start) else "text"

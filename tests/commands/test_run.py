@@ -58,8 +58,9 @@ def test_a_file_saved_another_way_gives_the_same_result(tmp_path, variant):
         (LINES.decode().encode("utf-16"), b"UTF-16"),
         (LINES.replace(b"\n", b"\r"), b"CR alone"),
         (gzip.compress(LINES)[:-9], b"cut short"),
+        (json.dumps([{"k": 1}], indent=2).encode(), b"a JSON array"),
     ],
-    ids=["utf-16", "cr", "cut gzip"],
+    ids=["utf-16", "cr", "cut gzip", "array"],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
     done = sidecar("run", stdin=content)
