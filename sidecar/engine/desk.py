@@ -50,6 +50,7 @@ class _Owed:
     debts: list[Debt] = field(default_factory=list)
     chunks: list[Chunk] = field(default_factory=list)  # the records among them that the caller never had
     size_bytes: int = 0
+    answered: tuple[str, str] | None = None  # the tenant and id of the dropped answer that they came back from
 
     def keep(self, chunk: Chunk) -> None:
         self.chunks.append(Chunk(chunk.records()))  # a copy, so as not to keep a larger buffer alive
@@ -59,6 +60,10 @@ class _Owed:
         self.debts += other.debts
         self.chunks += other.chunks
         self.size_bytes += other.size_bytes
+
+    def pay(self, lane: Lane) -> None:
+        for debt in self.debts:
+            lane.pay(debt)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,7 +87,8 @@ class Desk:
         self._by_tenant: dict[str, OrderedDict[bytes, Answer]] = {}
         self._by_id: dict[tuple[str, str], list[Answer]] = {}
         self._tenant_bytes: dict[str, int] = {}
-        self._parked: dict[Lane, _Owed] = {}
+        self._parked: dict[Lane, dict[_Owed, None]] = {}  # each an ordered set
+        self._returned: dict[tuple[str, str], dict[Lane, _Owed]] = {}  # what is parked, by `answered`
         self._unnamed: set[str] = set()  # tenants fed by calls that named none
         self.ids = kernel.Table(TableSpec())
         self.on_parked: Callable[[str], None] = lambda tenant: None
@@ -159,7 +165,11 @@ class Desk:
             self._drop(answer, now_ns)
 
     def confirm(self, tenant: str, chunk_ids: Iterable[str], now_ns: int) -> None:
+        """A late confirmation still counts: an answer too large to keep would otherwise be given again for ever."""
         for chunk_id in chunk_ids:
+            for lane, owed in self._returned.pop((tenant, chunk_id), {}).items():
+                self._unpark(lane, owed)
+                owed.pay(lane)
             for answer in list(self._by_id.get((tenant, chunk_id), ())):
                 self._pay(answer)
                 self._drop(answer, now_ns)
@@ -174,8 +184,8 @@ class Desk:
         """No caller will come again. Yields what is still owed."""
         for answer in list(self._answers.values()):
             self._drop(answer, now_ns)
-        for lane, owed in self._parked.items():
-            yield lane, owed.chunks, owed.debts
+        for lane, parked in self._parked.items():
+            yield lane, [c for owed in parked for c in owed.chunks], [d for owed in parked for d in owed.debts]
 
     def unsafe_records(self, now_ns: int) -> int:
         """At exit: the released records that no caller took and the state folder does not have."""
@@ -191,9 +201,17 @@ class Desk:
         self._return(lane, owed)
 
     def _return(self, lane: Lane, owed: _Owed) -> None:
-        self._parked.setdefault(lane, _Owed()).absorb(owed)
+        self._parked.setdefault(lane, {})[owed] = None
         lane.parked_bytes += owed.size_bytes
         self.on_parked(lane.tenant)
+
+    def _unpark(self, lane: Lane, owed: _Owed) -> None:
+        del self._parked[lane][owed]
+        if not self._parked[lane]:
+            del self._parked[lane]
+        lane.parked_bytes -= owed.size_bytes
+        if owed.answered:
+            self._returned.pop(owed.answered, None)
 
     def _begin(self, call: Call, now_ns: int) -> Answer:
         return Answer(call, now_ns + self._engine.config.retry_window)
@@ -202,9 +220,12 @@ class Desk:
         """Add what waits for the answer's tenants, as far as a message can hold it, and keep the answer."""
         room = self._engine.config.limits.chunk_size * 8
         for lane in answer.lanes:
-            if room > 0 and (owed := self._parked.pop(lane, None)):
+            if room > 0 and lane in self._parked:
+                owed = _Owed()
+                for part_owed in list(self._parked[lane]):
+                    self._unpark(lane, part_owed)
+                    owed.absorb(part_owed)
                 room -= owed.size_bytes
-                lane.parked_bytes = 0
                 answer.owed.setdefault(lane, _Owed()).absorb(owed)
                 by_tag: dict[bytes, list[bytes]] = {}
                 for tag, part in (pair for chunk in owed.chunks for pair in chunk.split(TAG)):
@@ -212,6 +233,7 @@ class Desk:
                 answer.released += [(lane.tenant, tag, b"".join(entries)) for tag, entries in by_tag.items()]
                 self._engine.balance([lane], now_ns)
         call = answer.call
+        self._returned.pop((call.tenant, call.chunk_id), None)  # the id now stands for this answer
         answer.size_bytes = _ANSWER_BYTES + len(answer.entries) + sum(len(r[2]) for r in answer.released)
         answer.size_bytes += sum(_DEBT_BYTES + owed.size_bytes for owed in answer.owed.values())
         self._answers[call.key] = self._by_tenant.setdefault(call.tenant, OrderedDict())[call.key] = answer
@@ -229,8 +251,7 @@ class Desk:
     def _pay(self, answer: Answer) -> None:
         owed, answer.owed = answer.owed, {}
         for lane, owing in owed.items():
-            for debt in owing.debts:
-                lane.pay(debt)
+            owing.pay(lane)
 
     def _drop(self, answer: Answer, now_ns: int) -> None:
         call = answer.call
@@ -252,9 +273,11 @@ class Desk:
             log.warning("an answer was never confirmed; its tenant forgets its keys", tenant=call.tenant)
         for lane, owed in answer.owed.items():
             if owed.chunks:
+                owed.answered = call.tenant, call.chunk_id
+                self._returned.setdefault(owed.answered, {})[lane] = owed
                 self._return(lane, owed)
             lane.forget(now_ns)
         for lane, owed in answer.owed.items():
-            for debt in () if owed.chunks else owed.debts:
-                lane.pay(debt)
+            if not owed.chunks:
+                owed.pay(lane)
         answer.owed = {}

@@ -15,7 +15,6 @@ from sidecar.engine.tenants import OVERFLOW, Account, Directory
 from sidecar.kernel.types import OPAQUE
 from sidecar.rules.base import Turn
 from sidecar.rules.deduplicate import Deduplicator
-from sidecar.state.shared import Question
 
 Parts = list[tuple[str, Chunk]]
 """A chunk's records by tenant name."""
@@ -89,15 +88,15 @@ class Engine:
         self.balance(lanes, now_ns)
         return lanes
 
-    def questions(self, listener: str, parts: Parts, now_ns: int) -> Iterator[Question]:
-        """What to ask the shared store before `process`. Nothing is counted or remembered."""
+    def questions(self, listener: str, parts: Parts, now_ns: int) -> Iterator[tuple[str, list[bytes]]]:
+        """The prefixes and digests to ask the shared store for before `process`. Nothing is counted or remembered."""
         for name, chunk in parts:
             stages = self.lane(listener, name, now_ns).stages
             shared = [i for i, s in enumerate(stages) if isinstance(s.rule, Deduplicator) and s.rule.options.shared]
             for stage in stages[: shared[-1] + 1 if shared else 0]:
                 if isinstance(stage.rule, Deduplicator):
                     if stage.rule.options.shared:
-                        yield Question(stage.rule.prefix, stage.rule.unknown(chunk, now_ns))
+                        yield stage.rule.prefix, stage.rule.unknown(chunk, now_ns)
                 elif not stage.options.holds and not stage.options.dry_run:  # an edit, which may make the key
                     mask = stage.options.selects(chunk) or b"\1" * len(chunk)
                     edited = stage.rule.apply(chunk.take(mask), Turn(now_ns)).chunk

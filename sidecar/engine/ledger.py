@@ -51,7 +51,7 @@ class _Parcel:
     strikes: int = field(default=0, compare=False)
     convictions: int = field(default=0, compare=False)
     successes_before: int = field(default=0, compare=False)  # the ledger's, at its first strike or its split
-    verdict: str = field(default="", compare=False)  # why it is a dead letter
+    verdict: str = field(default="", compare=False)  # why it is a dead letter, if it must not be sent again
     done: bool = field(default=False, compare=False)
 
 
@@ -139,6 +139,7 @@ class Ledger:
                 parcel.successes_before = parcel.successes_before if parcel.strikes else self.successes
                 parcel.strikes += _SUSPECT if fault is Fault.REFUSED else 1
             if fault is Fault.PARTLY_REFUSED:
+                parcel.verdict = cause
                 self._bury(queue, parcel, cause)
             elif fault is Fault.UNREACHABLE or not alone or parcel.strikes < _SUSPECT:
                 heapq.heappush(queue.waiting, parcel)
@@ -284,7 +285,8 @@ class Ledger:
         self._sitting_out.append((self._clock() + _SIT_OUT_NS, queue, parcel))
 
     def _bury(self, queue: Queue, parcel: _Parcel, cause: str) -> None:
-        lane, parcel.verdict = queue.lane, cause
+        """With no room for it, it sits out and is tried again: the next hop or the folder may have been mended."""
+        lane = queue.lane
         if not (self._store and self._store.has_room(parcel.size)):
             way_out = "raise state.max_size or clear dead letters" if self._store else "set state.dir"
             log.error(
@@ -297,11 +299,11 @@ class Ledger:
         elif payload := self._payload(queue, parcel):
             log.error("output became a dead letter", tenant=lane.tenant, listener=lane.listener, cause=cause)
             self.dead_records += parcel.packed.records
-            self._store.put(self._item(Kind.DEAD, queue, parcel), payload)
+            self._store.put(self._item(Kind.DEAD, queue, parcel, cause), payload)
             lane.forget(self._clock())
             self._store.then(partial(self._finish, queue, parcel))
 
     @staticmethod
-    def _item(kind: Kind, queue: Queue, parcel: _Parcel) -> Item:
+    def _item(kind: Kind, queue: Queue, parcel: _Parcel, note: str = "") -> Item:
         lane, packed = queue.lane, parcel.packed
-        return Item(kind, lane.listener, lane.tenant, parcel.tag, packed.records, packed.whole, parcel.verdict)
+        return Item(kind, lane.listener, lane.tenant, parcel.tag, packed.records, packed.whole, note)

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from sidecar import log
 from sidecar.errors import ConfigError
@@ -15,13 +14,11 @@ _MAX_UNWRITTEN = 100_000
 _WRITTEN_AT_ONCE = 1000
 
 
-class Question(NamedTuple):
-    prefix: str  # names the tenant, the listener and the rule
-    digests: Sequence[bytes]
-
-
 def _key(prefix: bytes, digest: bytes) -> bytes:
-    """The braces put a rule's keys in 16 slots of a cluster: enough to spread them, and few enough to ask in bulk."""
+    """`prefix` names the tenant, the listener and the rule.
+
+    The braces put a rule's keys in 16 slots of a cluster: enough to spread them, and few enough to ask in bulk.
+    """
     return b"dedup:{%x:%b}:%b" % (digest[0] >> 4, prefix, digest)
 
 
@@ -41,16 +38,16 @@ class SharedKeys:
         except ValueError:
             raise ConfigError("state.shared is not a URL such as redis://host:6379") from None
         self._client: Any = None
-        self._resting_until = 0.0
+        self._sound = False  # connected, with no fault since
         self._unwritten: list[tuple[bytes, int, int]] = []
         self._work = asyncio.Event()
         self.hits = self.faults = 0
 
     @property
     def up(self) -> bool:
-        return self._client is not None and time.monotonic() >= self._resting_until
+        return self._sound
 
-    async def look_up(self, questions: Iterable[Question]) -> dict[bytes, int]:
+    async def look_up(self, questions: Iterable[tuple[str, Sequence[bytes]]]) -> dict[bytes, int]:
         """The times of the records delivered under these digests, in one round trip. Nothing, if the store is slow."""
         slots: dict[tuple[str, int], list[bytes]] = {}
         for prefix, digests in questions:
@@ -88,15 +85,12 @@ class SharedKeys:
         try:
             while True:
                 try:
-                    self._client = self._client or await self._connect()
-                    await self._work.wait()
-                    self._work.clear()
-                    await self._write()
+                    await self._write_until_a_fault()
                 except Exception as error:
                     self._fault(error)
-                    self._unwritten.clear()
-                    await self._disconnect()
-                    await asyncio.sleep(_REST_SECONDS)
+                self._unwritten.clear()
+                await self._disconnect()  # the library's cluster client never frees a connection that timed out
+                await asyncio.sleep(_REST_SECONDS)
         finally:
             await self._disconnect()
 
@@ -114,12 +108,17 @@ class SharedKeys:
         return client
 
     async def _disconnect(self) -> None:
-        client, self._client = self._client, None
+        client, self._client, self._sound = self._client, None, False
         with contextlib.suppress(Exception):
             await client.aclose()
 
-    async def _write(self) -> None:
-        while self._unwritten:
+    async def _write_until_a_fault(self) -> None:
+        self._client, self._sound = await self._connect(), True
+        while self._sound:
+            if not self._unwritten:
+                self._work.clear()
+                await self._work.wait()
+                continue
             pipeline = self._client.pipeline(transaction=False)
             for key, time_ns, life_ms in self._unwritten[:_WRITTEN_AT_ONCE]:
                 pipeline.execute_command("SET", key, time_ns.to_bytes(8, signed=True), "PX", life_ms)
@@ -128,5 +127,6 @@ class SharedKeys:
 
     def _fault(self, error: Exception) -> None:
         self.faults += 1
-        self._resting_until = time.monotonic() + _REST_SECONDS
+        self._sound = False
+        self._work.set()
         log.warning("the shared store is slow or down; carrying on alone", cause=type(error).__name__)
