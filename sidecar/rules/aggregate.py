@@ -5,7 +5,7 @@ import secrets
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from sidecar import kernel
 from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_text, raw, to_json, unpack
@@ -15,7 +15,7 @@ from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, RELEASED, Key
 from sidecar.rules.base import Clock, Outcome, Rule, RuleOptions, Turn
 from sidecar.rules.merge import Merged, Strategy
 
-_GROUP_BYTES = 1100  # CPython's own overhead
+_GROUP_BYTES, _REST_BYTES = 800, 150  # CPython's own overhead
 _EXPIRED_AT_ONCE = 1000
 
 
@@ -31,6 +31,10 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     merge: Annotated[
         dict[str, Strategy] | None, doc("Emit the merged record, with these strategies by path. `{}` is the defaults.")
     ] = None
+    wrong_type: Annotated[
+        Literal["skip", "pass"],
+        doc("With a value that `merge` cannot combine: leave that value out, or pass its record whole."),
+    ] = "skip"
     window: Annotated[Duration | None, doc("A batch's life from its first item. 10s if there is no `timeout`.")] = None
     timeout: Annotated[Duration | None, doc("A batch's life from its latest item.")] = None
     clock: Clock = "record"
@@ -43,6 +47,8 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
             raise ValueError('"merge" makes the whole record, so it does not go with target, value or keep')
         if self.merge is None and not (self.target or self.count_field):
             raise ValueError('give "target", "count_field" or "merge"')
+        if self.merge is None and self.wrong_type == "pass":
+            raise ValueError('"wrong_type" needs "merge"')
         if self.separator is not None and not self.target:
             raise ValueError('"separator" needs "target"')
         made = [path for path in (self.target, self.count_field) if path]
@@ -106,6 +112,7 @@ class _Aggregator(Rule):
         self._ranks = itertools.count()
         self._done: list[tuple[_Batch, int]] = []  # closed, each with the position it leaves at
         self._size_bytes = self._held = self._evictions = 0
+        self._errors = 0  # in the chunk at hand
 
     @property
     def size_bytes(self) -> int:
@@ -129,20 +136,19 @@ class _Aggregator(Rule):
         records = chunk.records()
         values = chunk.read(options.value.steps) if options.value else [record.body for record in records]
         verdicts, passed = bytearray([HELD]) * len(records), []
-        missing = errors = 0
+        missing = self._errors = 0
         for index, (record, value) in enumerate(zip(records, values, strict=True)):
+            key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
             try:
                 item = None if value is None else self._item(value)
             except UNREADABLE:
-                item, errors = None, errors + 1
-            if item is None:
+                item = None
+            if item is None or not self._add(key, record, *item, turn):
                 missing += value is None
+                self._errors += value is not None
                 verdicts[index] = KEPT
                 passed.append(record)
-            else:
-                key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
-                errors += self._add(key, record, *item, turn)
-        return Outcome(Chunk.merge([self._emit(), Chunk(passed)]), bytes(verdicts), digests, missing, errors)
+        return Outcome(Chunk.merge([self._emit(), Chunk(passed)]), bytes(verdicts), digests, missing, self._errors)
 
     def _item(self, value: bytes) -> tuple[Any, int]:
         """What a batch keeps of a value, and its size: a string's bytes, or else its compact JSON's."""
@@ -154,23 +160,26 @@ class _Aggregator(Rule):
         text = raw(decoded) if isinstance(decoded, str) else decoded if isinstance(decoded, bytes) else to_json(decoded)
         return value if self._separator is None else text, len(text)
 
-    def _add(self, key: bytes, record: Record, item: Any, size: int, turn: Turn) -> int:
+    def _add(self, key: bytes, record: Record, item: Any, size: int, turn: Turn) -> bool:
+        """False if the record cannot be merged, and so must pass."""
         options, now_ns = self._options, turn.now_ns
         time_ns = record.time_ns if options.clock == "record" and record.time_ns is not None else now_ns
         batch = self._by_age.get(key)
-        if batch is None:
-            batch = self._open(key, record, next(self._ranks), time_ns, now_ns)
-        elif (
+        rank = batch.rank if batch else next(self._ranks)
+        if batch and (
             batch.item_bytes + size > self._max_size
             or 0 < self._window_ns < abs(time_ns - batch.opened)
             or 0 < (options.timeout or 0) < abs(time_ns - batch.last)
         ):
             self._close(key, record.position)
-            batch = self._open(key, record, batch.rank, time_ns, now_ns)
-        errors = 0
+            batch = None
+        merged = batch.merged if batch else None if options.merge is None else Merged(options.strategies)
+        if merged and options.wrong_type == "pass" and not merged.takes(item):
+            return False
+        batch = batch or self._open(key, _Batch(record, rank, time_ns, time_ns, now_ns, now_ns, bytearray(), merged))
         if batch.merged is not None:
             before = batch.merged.memory_bytes
-            errors = batch.merged.add(item)
+            self._errors += not batch.merged.add(item)
             size, grown = batch.merged.data_bytes - batch.item_bytes, batch.merged.memory_bytes - before
         else:
             item = self._separator + item if self._separator and batch.count else item
@@ -188,14 +197,14 @@ class _Aggregator(Rule):
             self._close(key, record.position)
         while len(self._by_age) > options.max_groups or self._size_bytes > turn.max_bytes:
             self._evict(record.position)
-        return errors
+        return True
 
-    def _open(self, key: bytes, record: Record, rank: int, time_ns: int, now_ns: int) -> _Batch:
-        merged = None if self._options.merge is None else Merged(self._options.strategies)
-        batch = self._by_age[key] = _Batch(record, rank, time_ns, time_ns, now_ns, now_ns, bytearray(), merged)
+    def _open(self, key: bytes, batch: _Batch) -> _Batch:
+        record, self._by_age[key] = batch.first, batch
+        batch.memory_bytes = _GROUP_BYTES + len(record.body) + len(record.source) + sum(map(len, record.origin))
         if self._options.timeout:
             self._by_rest[key] = batch
-        batch.memory_bytes = _GROUP_BYTES + len(record.body) + len(record.source) + sum(map(len, record.origin))
+            batch.memory_bytes += _REST_BYTES
         self._size_bytes += batch.memory_bytes
         return batch
 

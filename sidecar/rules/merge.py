@@ -41,22 +41,36 @@ class _Field:
         spare = size >> 3  # a bytearray grows by an eighth to spare
         return size + spare + (size + self.count * _UNIQUE_BYTES) * (self.strategy == "flat_unique")
 
-    def add(self, value: Any) -> bool:
-        """False if the value is of the wrong type, and so was skipped."""
+    def takes(self, value: object) -> bool:
+        """Whether the value is of a type that the strategy can combine with those before it."""
+        match self.strategy:
+            case "timestamp":
+                return instant_ns(value) is not None
+            case "sum" | "max" | "min":
+                return type(value) in (int, float)
+            case "shortest_array" | "longest_array":
+                return isinstance(value, list)
+            case "concat" if not self.is_text:
+                return self.other is not None or isinstance(value, list | str)
+            case "concat" | "concat_newline" | "concat_raw":
+                return isinstance(value, str)
+        return True
+
+    def add(self, value: Any) -> None:
         first = self.other is None
         match self.strategy:
             case "discard" | "retain":
                 if not self.data or (self.strategy == "retain" and value is not None):
                     self.data = bytearray(pack(value))
-            case "timestamp" if instant_ns(value) is not None:
+            case "timestamp":
                 self.data = self.data or bytearray(pack(value))
                 self.other = None if not self.count else value
                 self.count += 1
-            case "sum" | "max" | "min" if type(value) in (int, float):
+            case "sum" | "max" | "min":
                 combine: Any = {"sum": sum, "max": max, "min": min}[self.strategy]
                 total = value if first else combine((self.other, value))
                 self.other = total if -(2**63) <= total < 2**64 else float(total)
-            case "shortest_array" | "longest_array" if isinstance(value, list):
+            case "shortest_array" | "longest_array":
                 if first or (len(value) < self.other if self.strategy == "shortest_array" else len(value) > self.other):
                     self.data, self.other = bytearray(pack(value)), len(value)
             case "array":
@@ -72,12 +86,9 @@ class _Field:
             case "concat" if not self.is_text and (isinstance(value, list) or not first):
                 self.other = True
                 self._extend(value if isinstance(value, list) else [value])
-            case "concat" | "concat_newline" | "concat_raw" if isinstance(value, str):
+            case "concat" | "concat_newline" | "concat_raw":
                 self.data += _JOINERS[self.strategy] * (not first) + raw(value)
                 self.other = self.is_text = True
-            case _:
-                return False
-        return True
 
     def _extend(self, items: list[Any]) -> None:
         self.data += b"".join(map(pack, items))
@@ -106,31 +117,47 @@ class Merged:
         self.data_bytes = 0  # of names and values, as they would leave
         self.memory_bytes = 0
 
-    def add(self, record: dict[Any, Any]) -> int:
-        """Returns how many values were of the wrong type."""
+    def takes(self, record: dict[Any, Any]) -> bool:
+        """False if one of its values is of the wrong type. A null of the wrong type says nothing, and is skipped."""
+        return self._fits(self._tree, record, ())
+
+    def add(self, record: dict[Any, Any]) -> bool:
+        """False if a value of the wrong type was left out."""
         return self._merge(self._tree, record, ())
 
-    def _merge(self, tree: _Tree, record: dict[Any, Any], path: Path) -> int:
-        errors = 0
+    def _fits(self, tree: _Tree, record: dict[Any, Any], path: Path) -> bool:
+        for key, value in record.items():
+            here = (*path, raw(str(key)))
+            node = tree[key] if key in tree else self._node(here, value)
+            if isinstance(node, dict):
+                fits = isinstance(value, dict) and self._fits(node, value, here)
+            else:
+                fits = node.takes(value)
+            if not fits and value is not None:
+                return False
+        return True
+
+    def _merge(self, tree: _Tree, record: dict[Any, Any], path: Path) -> bool:
+        whole = True
         for key, value in record.items():
             name = raw(str(key))
             here = (*path, name)
-            known = tree.get(key)
-            node = self._node(here, value) if known is None else known
+            node = tree[key] if key in tree else self._node(here, value)
+            if not (isinstance(value, dict) if isinstance(node, dict) else node.takes(value)):
+                whole &= value is None
+                continue
             if isinstance(node, dict):
-                taken = isinstance(value, dict)
-                errors += self._merge(node, value, here) if taken else 0
+                whole &= self._merge(node, value, here)
             else:
                 data_bytes, memory_bytes = len(node.data), node.memory_bytes
-                taken = node.add(value)
+                node.add(value)
                 self.data_bytes += len(node.data) - data_bytes
                 self.memory_bytes += node.memory_bytes - memory_bytes
-            errors += not taken
-            if taken and known is None:
+            if key not in tree:
                 tree[key] = node
                 self.data_bytes += len(name)
                 self.memory_bytes += _FIELD_BYTES + sys.getsizeof(key)
-        return errors
+        return whole
 
     def _node(self, path: Path, value: object) -> _Field | _Tree:
         if strategy := self._strategies.get(path):

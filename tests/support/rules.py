@@ -1,5 +1,10 @@
 """Rules, with no server."""
 
+import json
+import os
+import subprocess
+import sys
+
 from sidecar.chunk import SECOND, Chunk, Origin, Record, pack, unpack
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
@@ -29,3 +34,23 @@ def play(rules, steps):
         out += replay.advance(round(seconds * SECOND))
         out += replay.feed(chunk_of([record], seconds))
     return decoded(out + replay.finish()), list(replay.engine.tallies.values())
+
+
+def fed(rules, records, seconds=0, **options):
+    """Feed one chunk, then flush. Returns the output and the first rule's tally."""
+    replay = Replay(config_of(rules, **options))
+    out = replay.feed(chunk_of(records, seconds)) + replay.finish()
+    return decoded(out), next(iter(replay.engine.tallies.values()))
+
+
+def exactly(value):
+    """For comparing with types: in Python, 1 == 1.0 == True."""
+    return json.dumps(value, sort_keys=True)
+
+
+def sidecar(*arguments, stdin=b"", env=None, cwd=None):
+    """Run the command, which must never end in a traceback. Returns its exit status, stdout and stderr."""
+    command = [sys.executable, "-m", "sidecar", *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, env={**os.environ, **(env or {})}, cwd=cwd)
+    assert b"Traceback" not in done.stderr, done.stderr.decode()
+    return done.returncode, done.stdout.decode(errors="surrogateescape"), done.stderr.decode()

@@ -1,0 +1,127 @@
+"""`aggregate`: its timers, its limits and its memory."""
+
+import gc
+import tracemalloc
+
+import msgpack
+import pytest
+
+from sidecar.chunk import SECOND
+from sidecar.offline.replay import Replay
+from sidecar.rules.base import Turn
+from tests.support.rules import chunk_of, config_of, decoded, exactly, fed
+
+COUNT = {"type": "aggregate", "fields": ["a"], "keep": ["a"], "count_field": "count"}
+
+
+def test_counting_by_group():
+    assert fed([COUNT], [{"a": "b", "x": x} for x in range(3)])[0] == [{"a": "b", "count": 3}]
+
+
+def test_keep_copies_from_the_first_record_and_skips_what_it_lacks():
+    rule = {**COUNT, "keep": ["k8s.pod", "late"]}
+    records = [{"a": 1, "k8s": {"pod": "x", "node": "n"}}, {"a": 1, "k8s": {"pod": "y"}, "late": True}]
+    assert fed([rule], records)[0] == [{"k8s": {"pod": "x"}, "count": 2}]
+
+
+@pytest.mark.parametrize(
+    ("options", "due"), [({}, 10), ({"window": 7}, 7), ({"timeout": 20}, 24), ({"window": 6, "timeout": 5}, 6)]
+)
+def test_a_batch_leaves_on_its_timer(options, due):
+    replay = Replay(config_of([{**COUNT, **options}]))
+    for second in (0, 4):
+        assert replay.advance(second * SECOND) + replay.feed(chunk_of([{"a": 1}], second)) == []
+    assert replay.advance(due * SECOND) == []
+    assert decoded(replay.advance(due * SECOND + 1)) == [{"a": 1, "count": 2}]
+    assert replay.engine.size_bytes == 0
+
+
+def test_a_backlog_is_batched_by_its_own_times():
+    out, _ = fed([{**COUNT, "window": 60}], [{"a": 1}] * 4, [0, 60, 61, 3600])
+    assert [record["count"] for record in out] == [2, 1, 1]
+
+
+def test_past_max_groups_the_oldest_leaves_early():
+    replay = Replay(config_of([{**COUNT, "max_groups": 2}]))
+    assert decoded(replay.feed(chunk_of([{"a": a} for a in "xyxz"]))) == [{"a": "x", "count": 2}]
+    assert decoded(replay.finish()) == [{"a": "y", "count": 1}, {"a": "z", "count": 1}]
+    assert replay.engine.tallies["default", "aggregate"].evictions == 1
+
+
+def test_groups_never_span_tags():
+    replay = Replay(config_of([COUNT]))
+    for tag in (b"x", b"y", b"x"):
+        replay.feed(chunk_of([{"a": 1}], tag=tag))
+    (chunk,) = replay.finish()
+    assert [record.origin.tag for record in chunk.records()] == [b"x", b"y"]
+    assert [record["count"] for record in decoded([chunk])] == [2, 1]
+
+
+def test_the_default_limits_of_a_batch():
+    collect = {"type": "aggregate", "value": "v", "target": "all"}
+    assert [len(record["all"]) for record in fed([collect], [{"v": 1}] * 1001)[0]] == [1000, 1]
+    assert [len(record["all"]) for record in fed([collect], [{"v": "x" * 4000}] * 3)[0]] == [2, 1]
+    assert fed([COUNT], [{"a": 1}] * 1001)[0] == [{"a": 1, "count": 1001}]
+
+
+def test_merge_does_not_sum_the_fields_of_its_group():
+    rule = {"type": "aggregate", "fields": ["http.status"], "merge": {"last": "retain"}}
+    records = [{"http": {"status": 200, "bytes": n}, "last": last} for n, last in ((1, "a"), (2, "b"), (3, None))]
+    assert exactly(fed([rule], records)[0]) == exactly([{"http": {"status": 200, "bytes": 6}, "last": "b"}])
+
+
+def test_max_size_bounds_the_data_of_a_merged_record_and_not_its_overhead():
+    rule = {"type": "aggregate", "merge": {"log": "concat_raw"}, "max_size": 100, "count_field": "count"}
+    out, _ = fed([rule], [{"a": "x", "b": "y", "log": "0123456789"}] * 12)
+    assert [record["count"] for record in out] == [10, 2]
+
+
+def test_merge_gives_a_typed_timestamp_an_end():
+    first, last = msgpack.Timestamp(1), msgpack.Timestamp(2)
+    assert fed([{"type": "aggregate", "merge": {}}], [{"at": first}, {"at": last}])[0] == [
+        {"at": first, "at_end": last}
+    ]
+
+
+def test_a_sum_past_64_bits_becomes_a_float():
+    assert exactly(fed([{"type": "aggregate", "merge": {}}], [{"n": 2**63}] * 2)[0]) == exactly([{"n": 2.0**64}])
+
+
+@pytest.mark.parametrize(
+    ("options", "groups"),
+    [
+        ({"count_field": "count"}, 1200),
+        ({"count_field": "count", "timeout": 5}, 1200),
+        ({"target": "all"}, 600),
+        ({"target": "all", "value": "log", "separator": "\n", "max_size": "1MB"}, 5),
+        ({"merge": {}}, 600),
+        ({"merge": {"log": "concat", "n": "array"}}, 5),
+        ({"merge": {"log": "flat_unique", "n": "flat_unique"}}, 5),
+    ],
+    ids=str,
+)
+def test_the_memory_accounted_for_is_the_memory_taken(options, groups):
+    rule = config_of([{"type": "aggregate", "fields": ["g"], **options}]).tenants["default"].rules[0].start("t")
+    turn = Turn(1_800_000_000 * SECOND)
+
+    def feed(start):
+        records = [
+            {"g": n % groups, "n": n, "log": f"{n:0100}", "k8s": {"pod": "web"}} for n in range(start, start + 200)
+        ]
+        assert not rule.apply(chunk_of(records, 1_800_000_000), turn).chunk
+
+    gc.collect()
+    tracemalloc.start()
+    try:
+        for start in range(0, 1200, 200):
+            feed(start)
+        gc.collect()
+        taken, accounted = tracemalloc.get_traced_memory()[0], rule.size_bytes
+        rule.drain()
+        gc.collect()
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert 0.95 * taken <= accounted <= 1.6 * taken
+    assert (rule.size_bytes, rule.held) == (0, 0)
+    assert left < 20_000

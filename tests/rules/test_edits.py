@@ -1,0 +1,64 @@
+"""`copy`, `remove`, `fingerprint`, and the conditions that every rule takes."""
+
+import hashlib
+import uuid
+
+import pytest
+
+from tests.support.rules import exactly, fed
+
+RECORDS = [{"a": 1}, {"a": 1.0}, {"a": "1"}, {"a": True}, {"a": None}, {}, {"a": "error 1", "b": 2}]
+A_IS_ONE, HAS_B = {"field": "a", "equals": 1}, {"field": "b", "exists": True}
+
+
+@pytest.mark.parametrize(
+    ("options", "chosen"),
+    [
+        ({"when": A_IS_ONE}, [0, 1]),
+        ({"unless": A_IS_ONE}, [2, 3, 4, 5, 6]),
+        ({"when": {"field": "a", "equals": None}}, [4]),
+        ({"when": {"field": "a", "in": ["1", True]}}, [2, 3]),
+        ({"when": {"field": "a", "in": []}}, []),
+        ({"when": {"field": "a", "exists": False}}, [5]),
+        ({"when": {"field": "a", "matches": "1$"}}, [2, 6]),
+        ({"when": {"any": [A_IS_ONE, HAS_B]}}, [0, 1, 6]),
+        ({"when": {"all": [{"field": "a", "matches": "1"}, HAS_B]}}, [6]),
+        ({"when": {"field": "a", "matches": "1"}, "unless": HAS_B}, [2]),
+    ],
+    ids=str,
+)
+def test_conditions_choose_records_and_keep_their_order(options, chosen):
+    out, _ = fed([{"type": "copy", "from": "$TAG", "to": "seen", **options}], RECORDS)
+    assert exactly(out) == exactly([{**r, "seen": ""} if i in chosen else r for i, r in enumerate(RECORDS)])
+
+
+def test_copy_overwrites_makes_its_way_and_leaves_a_record_without_the_source():
+    out, tally = fed(
+        [{"type": "copy", "from": "a[1]", "to": "b.c"}], [{"a": [0, None]}, {"a": [0, 1], "b": {"c": 5}}, {}]
+    )
+    assert (out, tally.errors) == ([{"a": [0, None], "b": {"c": None}}, {"a": [0, 1], "b": {"c": 1}}, {}], 0)
+
+
+def test_remove_takes_its_paths_in_order():
+    rule = {"type": "remove", "fields": ["a[0]", "a[0]", 'b["x.y"]', "absent.c"]}
+    assert fed([rule], [{"a": [1, 2, 3], "b": {"x.y": 1, "x": 2}}])[0] == [{"a": [3], "b": {"x": 2}}]
+
+
+def test_a_fingerprint_is_sha256_and_concatenates_several_fields():
+    (one,), _ = fed([{"type": "fingerprint", "fields": ["a"]}], [{"a": "x"}])
+    (two,), _ = fed([{"type": "fingerprint", "fields": ["b", "a"]}], [{"a": "x", "b": 2}])
+    assert one["fingerprint"] == hashlib.sha256(b"x").hexdigest()
+    assert two["fingerprint"] == hashlib.sha256(b"|a|x|b|2|").hexdigest()
+
+
+def test_a_normalized_fingerprint_is_shared_by_near_duplicates():
+    logs = ["retry 1", "retry 22", "stop 1"]
+    out, _ = fed([{"type": "fingerprint", "fields": "log", "normalize": "numbers"}], [{"log": log} for log in logs])
+    assert [record["log"] for record in out] == logs
+    assert out[0]["fingerprint"] == out[1]["fingerprint"] != out[2]["fingerprint"]
+
+
+def test_the_uuid_method_gives_each_record_its_own():
+    out, _ = fed([{"type": "fingerprint", "method": "uuid"}], [{"a": 1}] * 2)
+    first, second = (uuid.UUID(record["fingerprint"]) for record in out)
+    assert first != second and first.version == 4
