@@ -1,0 +1,179 @@
+"""`sidecar suggest`."""
+
+import gzip
+import json
+import random
+import re
+import subprocess
+import sys
+import uuid
+from datetime import UTC, datetime
+
+import msgpack
+import pytest
+import yaml
+
+from tests.support.rules import fed, sidecar
+
+START = 1_800_000_000
+
+
+def logs(count=1500):
+    rng = random.Random(0)
+    for i in range(count):
+        messages = [
+            "health check ok",
+            f"job {uuid.UUID(int=rng.getrandbits(128))} done",
+            f"GET /orders/{rng.randrange(9999)} {rng.choice([200, 404])} in {rng.random():.3f}s",
+            f"worker left with exit code {rng.choice([0, 137])} after {i} jobs",
+            f"login user={''.join(rng.choices('ghijklmnop', k=7))}",
+        ]
+        yield {
+            "time": datetime.fromtimestamp(START + i / 5, UTC).isoformat(),
+            "offset": i * 90,
+            "level": rng.choice(["info"] * 9 + ["error"]),
+            "code": rng.choice(["200"] * 9 + ["503"]),
+            "k8s": {"pod_name": f"web-{rng.randrange(3)}"},
+            "msg": rng.choice(messages),
+            **({"traceId": f"{rng.getrandbits(64):016x}", "took": rng.random()} if i % 3 == 0 else {}),
+        }
+
+
+def jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+@pytest.fixture
+def suggest(tmp_path):
+    def suggest(content, *arguments, name="app log", env=None):
+        (tmp_path / name).write_bytes(content)
+        status, out, err = sidecar("suggest", *arguments, name, cwd=tmp_path, env=env)
+        assert (status, err) == (0, "")
+        (tmp_path / "rules.yaml").write_text(out)
+        assert sidecar("check", "-c", "rules.yaml", cwd=tmp_path)[0] == 0
+        return out
+
+    return suggest
+
+
+def rules_in(out):
+    return {name: tenant["rules"][0] for name, tenant in yaml.safe_load(out)["tenants"].items()}
+
+
+def figures_in(out):
+    """Records out and bytes saved, by candidate."""
+    return {name: rest for name, *rest in re.findall(r"(?m)^# (\w+) +([\d,]+) +[\d,]+ +\S+% +(\S+%) ", out)}
+
+
+FILES = {
+    "jsonl": ("app log", lambda: jsonl(logs()) + b"not json\n", []),
+    "head of gzip": ("app.gz", lambda: gzip.compress(jsonl(logs()).replace(b"\n", b"\n\n")), ["--sample", 2001]),
+    "text": ("app.log", lambda: "".join(f"{r['time']} {r['msg']}\n" for r in logs()).encode(), ["--window", "10s"]),
+    "untimed text": ("app.log", lambda: "".join(f"{r['msg']}\n" for r in logs()).encode(), ["--no-summary"]),
+    "msgpack": ("app.msgpack", lambda: b"".join(msgpack.packb([START + i, r]) for i, r in enumerate(logs())), []),
+}
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_the_printed_command_reproduces_every_figure(suggest, tmp_path, kind):
+    name, content, arguments = FILES[kind]
+    out = suggest(content(), *arguments, name=name)
+    (command,) = re.findall(r"(?m)^#   (.*sidecar run .*)$", out)
+    figures = figures_in(out)
+    assert list(figures) == list(rules_in(out)) and len(figures) >= 3
+    assert ("UPPER BOUNDS" in out) == (kind == "untimed text")
+    for candidate, (emitted, saved) in figures.items():
+        line = re.sub(r"--tenant \w+", f"--tenant {candidate}", command)
+        line = line.replace("sidecar run", f"{sys.executable} -m sidecar run")
+        report = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        assert re.search(rf", {emitted} out \(.*\): {re.escape(saved)} of the bytes saved", report), report
+
+
+def test_the_ladder_takes_out_what_varies_for_no_reason(suggest):
+    out = suggest(jsonl(logs()))
+    rules = rules_in(out)
+    assert {name: rule["ignore"] for name, rule in rules.items()} == {
+        "cautious": ["time", "offset"],
+        "moderate": ["time", "offset", "traceId"],
+        "bold": ["time", "offset", "traceId", "took"],
+        "aggressive": ["time", "offset", "k8s.pod_name", "traceId", "took"],
+    }
+    assert rules["moderate"]["normalize"] == ["uuids"]
+    assert {"pattern": r'\buser=[^\s,;&"]+'} in rules["aggressive"]["normalize"]
+    assert re.search(r"msg: user=\w+ \| user=\w+", out)
+    assert "unless: {field: level, in: [error]}" in out
+
+
+def test_no_candidate_merges_outcomes_and_only_the_last_merges_senders(suggest):
+    base = {"level": "info", "code": "200", "k8s": {"pod_name": "web-1"}, "msg": "GET /orders/1 200 in 0.1s"}
+    changes = [{}, {"level": "error"}, {"code": "503"}, {"msg": "GET /orders/1 404 in 0.1s"}, {"unseen": 1}]
+    changes += [{"msg": f"worker left with exit code {code} after 1 jobs"} for code in (0, 137)]
+    records = [base | change for change in changes]
+    for name, rule in rules_in(suggest(jsonl(logs()))).items():
+        assert fed([rule], records)[0] == records, name
+        assert fed([rule], [base, base | {"k8s": {"pod_name": "web-2"}}])[1].suppressed == (name == "aggressive")
+
+
+def test_pick_prints_one_candidate_as_the_default_tenant(suggest):
+    content = jsonl(logs())
+    assert rules_in(suggest(content, "--pick", "bold")) == {"default": rules_in(suggest(content))["bold"]}
+
+
+def test_a_bom_crlf_and_the_kernel_change_no_rule(suggest):
+    content = jsonl(logs(400))
+    expected = rules_in(suggest(content))
+    assert rules_in(suggest(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n\r\n"))) == expected
+    assert rules_in(suggest(content, env={"SIDECAR_KERNEL": "python"})) == expected
+
+
+def test_odd_names_and_values_stay_text(suggest):
+    names = ["a.b id", "it's: #id", "${HOME} id", "x\nmax_size: id", "нет id"]
+    message = "a b\nmax_tenants: 1\u2028\x85\x1b[2J"
+    records = [{"msg": message, "null": {"id": i}, **dict.fromkeys(names, f"v{i % 50}")} for i in range(300)]
+    out = suggest(jsonl(records), name="x\ny")
+    assert list(yaml.safe_load(out)) == ["tenants"] and out.replace("\n", "").isprintable()
+    assert rules_in(out)["moderate"]["ignore"] == ["null.id", '["a.b id"]', '["it\'s: #id"]', '["нет id"]']
+
+
+def test_logs_with_no_repeats_get_no_rule(suggest):
+    rng = random.Random(0)
+    out = suggest("".join(" ".join(rng.choices("ghijklmnopqrs", k=12)) + "\n" for _ in range(200)).encode())
+    assert rules_in(out) == {} and "No rule would drop" in out
+
+
+def test_records_with_no_message_get_a_warning(suggest):
+    assert "ARE the data" in suggest(
+        jsonl({"order_id": f"{i * 7919 % 1000}", "amount": i % 40 / 4} for i in range(300))
+    )
+
+
+def test_it_reads_only_the_start_of_an_endless_input():
+    with subprocess.Popen(["yes", "retry 1 of 5"], stdout=subprocess.PIPE) as endless:
+        command = [sys.executable, "-m", "sidecar", "suggest", "--sample", "3000", "-"]
+        done = subprocess.run(command, stdin=endless.stdout, capture_output=True, text=True)
+        endless.kill()
+    assert (done.returncode, done.stderr) == (0, "") and "the first 3,000 records" in done.stdout
+
+
+def test_long_lines_end_the_sample_early(suggest):
+    out = suggest((b"word " * 20_000 + b"\n") * 100, "--sample", "100")
+    assert 10 <= int(re.search(r"the first (\d+) records", out)[1]) <= 14
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "words"),
+    [
+        (b"", [], "it has no records"),
+        (b"\n\r\n", [], "it has no records"),
+        (b"text\n", ["--format", "jsonl"], "try --format text"),
+        (b"\xc1", ["--format", "msgpack"], "not msgpack records"),
+        ("a\n".encode("utf-16"), [], "UTF-16"),
+        (b'{"a":1}\n', ["--time-field", "ts"], 'at "ts"'),
+        (b'{"a":1}\n' * 3, ["--pick", "bold"], "it gives: exact"),
+        (b'{"a":1}\n', ["--window", "soon"], "not a duration"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, content, arguments, words):
+    (tmp_path / "in").write_bytes(content)
+    status, out, err = sidecar("suggest", *arguments, tmp_path / "in")
+    assert status != 0 and out == "" and words in err
