@@ -9,8 +9,16 @@ from datetime import UTC, datetime
 from sidecar.text import printable
 
 _BURST, _PERIOD_SECONDS = 5, 30.0
+_LONGEST_FIELD = 2000  # a cause may quote what a peer sent
 _recent: dict[str, tuple[float, int]] = {}  # message -> when its period began, and its events since
 silent = False  # commands that end with a report of their own set this
+
+
+def _plain(value: object) -> object:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = str(value)
+    return text if len(text) <= _LONGEST_FIELD else text[:_LONGEST_FIELD] + "..."
 
 
 def _emit(level: str, message: str, fields: dict[str, object]) -> None:
@@ -24,12 +32,13 @@ def _emit(level: str, message: str, fields: dict[str, object]) -> None:
     _recent[message] = began, count + 1
     if count >= _BURST or silent:
         return
+    fields = {key: _plain(value) for key, value in fields.items()}
     stamp = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     if sys.stderr.isatty():
-        pairs = (f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in fields.items())
+        pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in fields.items())
         line = printable(" ".join([stamp, level.upper(), message, *pairs]))
     else:
-        line = json.dumps({"time": stamp, "level": level, "message": message, **fields}, default=str)
+        line = json.dumps({"time": stamp, "level": level, "message": message, **fields})
     with contextlib.suppress(OSError):  # a closed log must not stop delivery
         print(line, file=sys.stderr, flush=True)
 

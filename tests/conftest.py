@@ -1,9 +1,13 @@
 import itertools
+import signal
 
 import pytest
 
 from tests.support.forward import ForwardSink
 from tests.support.server import Server
+
+# A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -42,6 +42,8 @@ class Admin:
     def __init__(self, address: Address, ca: Path | None, cert: Path | None, key: Path | None) -> None:
         self.address = address
         self._tls = None
+        if (cert and not ca) or (key and not cert):
+            raise SidecarError("--cert needs --ca, and --key needs --cert")
         try:
             if ca:
                 self._tls = ssl.create_default_context(cafile=ca)

@@ -15,7 +15,17 @@ from sidecar.net.report import RuleReport, ServerReport, TenantReport
 from sidecar.text import human_size, printable
 
 # Each with the narrowest terminal that has room for it.
-_COLUMNS = {"in/s": 0, "out/s": 0, "saved/s": 96, "saved": 0, "share": 0, "keys": 0, "held": 88, "memory": 0}
+_COLUMNS = {
+    "in/s": 0,
+    "out/s": 0,
+    "saved/s": 104,
+    "saved": 0,
+    "share": 0,
+    "keys": 84,
+    "held": 92,
+    "memory": 0,
+    "budget": 0,
+}
 _MOST_SAMPLES = 8
 
 
@@ -91,11 +101,11 @@ class View:
             earlier = first.tenants.get(name)
             cells = _figures(tenant, earlier, seconds)
             if tenant.budget_bytes:
-                cells["memory"] += f" {tenant.largest_bytes / tenant.budget_bytes:4.0%}"
+                cells["budget"] = f"{tenant.largest_bytes / tenant.budget_bytes:.0%}"
             yield _line(name + f" ({tenant.names} names)" * (tenant.names > 1), "bold cyan"), cells
             for rule_name, rule in tenant.rules.items():
                 cells = _figures(rule, earlier.rules.get(rule_name) if earlier else None, seconds)
-                cells |= {"keys": _count(rule.keys), "held": _count(rule.held), "memory": cells["memory"] + " " * 5}
+                cells |= {"keys": _count(rule.keys), "held": _count(rule.held)}
                 yield _line(f"  {rule_name}" + " (dry run)" * rule.dry_run), cells
 
 
@@ -125,7 +135,7 @@ def _table(rows: list[tuple[Text, dict[str, str]]], width: int) -> Table:
     for name in columns:
         table.add_column(name, justify="right", no_wrap=True, style="green" if name in ("saved", "share") else "")
     for label, cells in rows:
-        table.add_row(label, *(Text(cells.get(name, "").replace(" ", "\xa0")) for name in columns))
+        table.add_row(label, *(Text(cells.get(name, "")) for name in columns))
     return table
 
 

@@ -1,0 +1,57 @@
+"""Rendering charts with the real Helm."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from tests.support.programs import require
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "helm/dedup-sidecar"
+SCENARIOS = sorted(path.name.removesuffix("-values.yaml") for path in (CHART / "ci").iterdir())
+
+
+def scenario(name):
+    return yaml.safe_load((CHART / f"ci/{name}-values.yaml").read_text())
+
+
+def helm(*arguments, values=None):
+    """`values` are laid over any files among the arguments."""
+    command = [require("helm"), *map(str, arguments), *(["-f", "-"] if values is not None else [])]
+    return subprocess.run(command, input=json.dumps(values, ensure_ascii=False), capture_output=True, text=True)
+
+
+def render(values, *arguments, chart=CHART, release="logs"):
+    done = helm("template", release, chart, "--namespace", "logging", *arguments, values=values)
+    assert done.returncode == 0, done.stderr
+    return [item for item in yaml.safe_load_all(done.stdout) if item]
+
+
+def application(folder):
+    """A parent chart, with ours as its dependency."""
+    parent = shutil.copytree(Path(__file__).parent / "application", folder / "application")
+    shutil.copytree(CHART, parent / "charts/dedup-sidecar")
+    return parent
+
+
+def installable(values, folder):
+    """The chart and values that give pods: a sidecar has none without a parent."""
+    return (application(folder), {"dedup-sidecar": values}) if values.get("mode") == "sidecar" else (CHART, values)
+
+
+def one(objects, *kinds):
+    (found,) = (item for item in objects if item["kind"] in kinds)
+    return found
+
+
+def pod_template(objects):
+    spec = one(objects, "StatefulSet", "Deployment", "DaemonSet", "Job", "CronJob")["spec"]
+    return spec.get("jobTemplate", {"spec": spec})["spec"]["template"]
+
+
+def container(objects, name="dedup-sidecar"):
+    spec = pod_template(objects)["spec"]
+    return next(each for each in [*spec["containers"], *spec.get("initContainers", [])] if each["name"] == name)

@@ -1,0 +1,164 @@
+"""What the chart renders, and what it refuses to."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from sidecar.config.listeners import Listen
+from sidecar.config.options import Config, Limits, Tenant
+from tests.deploy.charts import CHART, SCENARIOS, container, helm, installable, one, pod_template, render, scenario
+
+NO_VOLUME = {"persistence": {"enabled": False}}
+HOLD = {"type": "aggregate", "count_field": "n"}
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+
+
+def rule(**options):
+    return {"tenants": {"shop": {"rules": [options]}}}
+
+
+def relay(listener="forward", **to):
+    return {"listen": {listener: {"enabled": True, "to": {"address": "127.0.0.1:1", **to}}}}
+
+
+def server_config(objects):
+    return yaml.safe_load(objects_of(objects, "ConfigMap")[0]["data"]["chart-server.yaml"])
+
+
+def objects_of(objects, kind):
+    return [item for item in objects if item["kind"] == kind]
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_lint_is_strictly_clean(name):
+    done = helm("lint", "--strict", CHART, values=scenario(name))
+    assert done.returncode == 0 and "fail:" not in (done.stdout + done.stderr).lower(), done.stdout
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_containers_are_locked_down(name, tmp_path):
+    chart, values = installable(scenario(name), tmp_path)
+    security = container(render(values, chart=chart), "archive" if name == "archive" else "dedup-sidecar")
+    security = security["securityContext"]
+    assert security["runAsNonRoot"] and security["readOnlyRootFilesystem"] and not security["allowPrivilegeEscalation"]
+    assert security["capabilities"] == {"drop": ["ALL"]}
+
+
+@pytest.mark.parametrize(
+    ("values", "why"),
+    [
+        ({"config": {"max_size": "128MiB"}}, "is 320Mi, but the budgets need 400Mi"),
+        ({"config": {"max_in_flight": 2**30}}, "the budgets need 1312Mi"),
+        ({"config": {"limits": {"chunk_size": "0.5 GiB"}}}, "the budgets need 2240Mi"),
+        ({"resources": {"limits": {"memory": "320M"}}}, "is 305Mi, but the budgets need 320Mi"),
+        ({"resources": {"limits": None}}, "is 0Mi, but the budgets need"),
+        ({"resources": {"requests": {"memory": "1Gi"}}}, "requests.memory is more than"),
+        ({"resources": {"limits": {"memory": "512m"}}}, "memory"),
+        ({"tenants": {"shop": {"max_size": "1GB"}}}, 'tenant "shop" has a max_size above config.max_size'),
+        (NO_VOLUME | rule(**HOLD), 'tenant "shop", rule 1 (aggregate) holds records'),
+        (NO_VOLUME | rule(type="deduplicate", interval="5s"), "set persistence.enabled"),
+        ({"mode": "sidecar"} | rule(**HOLD), "set persistence.volumeName"),
+        (NO_VOLUME | {"existingConfigMap": "teams"}, "the rules in existingConfigMap may come to hold records"),
+        ({"mode": "sidecar"} | relay(), "listen.forward spools its output"),
+        ({"persistence": {"maxSize": "2GiB"}}, "at least twice persistence.maxSize"),
+        (rule(type="deduplicate", window="1m", shared=True), "set valkey.address"),
+        ({"valkey": {"address": "redis://:pw@valkey:6379"}}, "set valkey.existingSecret"),
+        ({"tenants": {"shop": {"token": "plain"}}}, 'the token of tenant "shop" would be written into a ConfigMap'),
+        ({"tenants": {"shop": {"token": "${T:-plain}"}}}, "would be written into a ConfigMap"),
+        ({"tenants": {"shop": {"token": "${T}"}}, "env": [{"name": "T", "value": "x"}]}, "needs T from a Secret"),
+        (relay(shared_key="plain"), "listen.forward.to.shared_key would be written"),
+        (relay("otlp", headers={"X-Api-Key": "plain"}), "listen.otlp.to.headers.X-Api-Key would be written"),
+        ({"listen": {"forward": {"enabled": True}}}, "listen.forward has no next hop"),
+        ({"listen": {"grpc": {"enabled": False}}}, "no listener takes records"),
+        ({"listen": {"grpc": {"port": 9464}}}, "admin and grpc both have port 9464"),
+        ({"mode": "node", "autoscaling": {"enabled": True}}, "autoscaling is for mode gateway"),
+        ({"mode": "sidecar", "serviceMonitor": {"enabled": True}}, "use podMonitor"),
+        ({"prometheusRule": {"enabled": True, "disabled": ["Nope"]}}, 'no alert is named "Nope"'),
+        ({"archive": {"enabled": True}}, "archive.existingClaim must name"),
+        ({"archive": {"enabled": True, "existingClaim": "a", "jobs": 4}}, "archive.jobs needs 1080Mi"),
+        ({"replicas": 3}, "replicas"),
+        ({"tenants": {"shop": {"rule": []}}}, "rule"),
+    ],
+)
+def test_rendering_fails_saying_why(values, why):
+    done = helm("template", CHART, values=values)
+    assert done.returncode != 0 and why in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        NO_VOLUME | rule(**HOLD, dry_run=True),
+        {"persistence": {"enabled": False, "acceptLoss": True}} | rule(**HOLD),
+        {"mode": "sidecar"} | relay(spool_after=False),
+        {"config": {"max_size": "128MiB"}, "resources": {"limits": {"memory": "400Mi"}}},
+        {"tenants": {"shop": {"token": "${T}"}}, "envFrom": [{"secretRef": {"name": "tokens"}}]},
+    ],
+)
+def test_each_refusal_has_a_way_out(values):
+    assert "spool_after" not in json.dumps(server_config(render(values)))
+
+
+@pytest.mark.parametrize(
+    ("change", "restarts"),
+    [
+        ({"tenants": {"shop": {"rules": [HOLD]}}}, False),
+        ({"config": {"tenant_from": "team"}}, False),
+        (relay(address="elsewhere:24224", compression="zstd"), False),
+        (relay(entries="plain"), True),
+        ({"config": {"limits": {"connections": 9}}}, True),
+        ({"config": {"max_size": "32MiB"}}, True),
+        ({"valkey": {"address": "redis://valkey:6379"}}, True),
+    ],
+)
+def test_pods_are_replaced_only_for_what_cannot_be_reloaded(change, restarts):
+    assert (pod_template(render(relay())) != pod_template(render(relay() | change))) == restarts
+
+
+def test_a_gateways_objects_find_one_another():
+    objects = render(scenario("gateway"), release="a-release-name-that-is-nearly-as-long-as-helm-allows")
+    workload, labels = one(objects, "StatefulSet"), pod_template(objects)["metadata"]["labels"]
+    ports = {port["name"]: port["containerPort"] for port in container(objects)["ports"]}
+    records, metrics = sorted(objects_of(objects, "Service"), key=lambda service: service["metadata"]["name"])
+    policy, monitor = one(objects, "NetworkPolicy")["spec"], one(objects, "ServiceMonitor")["spec"]
+
+    selectors = [one(objects, "PodDisruptionBudget")["spec"]["selector"], policy["podSelector"]]
+    assert [s["matchLabels"] for s in selectors] + [s["spec"]["selector"] for s in (records, metrics)] == [labels] * 4
+    assert {port["targetPort"] for port in records["spec"]["ports"]} == ports.keys() - {"sidecar-admin"}
+    assert {port["port"] for entry in policy["ingress"] for port in entry["ports"]} == set(ports.values())
+    wanted = monitor["selector"]["matchLabels"].items()
+    assert [s for s in (records, metrics) if wanted <= s["metadata"]["labels"].items()] == [metrics]
+    assert monitor["endpoints"][0]["port"] == metrics["spec"]["ports"][0]["name"]
+    assert workload["spec"]["serviceName"] == metrics["metadata"]["name"] and len(workload["metadata"]["name"]) <= 52
+    assert one(objects, "HorizontalPodAutoscaler")["spec"]["scaleTargetRef"]["name"] == workload["metadata"]["name"]
+    assert "replicas" not in workload["spec"]
+
+
+def test_the_pod_monitor_finds_an_applications_sidecar(tmp_path):
+    chart, values = installable(scenario("sidecar"), tmp_path)
+    objects = render(values, chart=chart)
+    monitor = one(objects, "PodMonitor")["spec"]
+    assert monitor["selector"]["matchLabels"] == pod_template(objects)["metadata"]["labels"]
+    assert monitor["podMetricsEndpoints"][0]["port"] == container(objects)["ports"][0]["name"]
+    assert server_config(objects)["listen"]["forward"]["to"]["spool_after"] == "2s"
+
+
+def test_the_schema_has_the_servers_options():
+    values = SCHEMA["properties"]
+    made_by_the_chart = {"listen", "state", "grace", "tenants"}
+    assert values["config"]["properties"].keys() == set(Config.__struct_fields__) - made_by_the_chart
+    assert values["config"]["properties"]["limits"]["properties"].keys() == set(Limits.__struct_fields__)
+    assert values["listen"]["properties"].keys() - {"ipFamily"} == set(Listen.__struct_fields__)
+    assert SCHEMA["definitions"]["tenant"]["properties"].keys() == set(Tenant.__struct_fields__)
+
+
+def test_every_value_is_described():
+    lines, described = (CHART / "values.yaml").read_text().splitlines(), []
+    for index, line in enumerate(lines):
+        if found := re.match(r"( *)\w+:( .)?", line):
+            described = [depth for depth in described if depth < len(found[1])]
+            if lines[index - 1].lstrip().startswith("# "):
+                described.append(len(found[1]))
+            assert described or not found[2], line

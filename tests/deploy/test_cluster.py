@@ -1,0 +1,139 @@
+"""Helm against a real API server, on loopback. There is no kubelet and no controller, so no pod ever runs."""
+
+import http.client
+import json
+import secrets
+import ssl
+import subprocess
+
+import pytest
+import trustme
+
+from tests.deploy.charts import CHART, SCENARIOS, helm, installable, pod_template, render, scenario
+from tests.support.programs import eventually, free_port, listening, require
+
+MONITORING = "monitoring.coreos.com"
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.port, self._token, self.kubeconfig = free_port(), secrets.token_hex(), folder / "kubeconfig"
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+        authority.private_key_pem.write_to_path(folder / "accounts.pem")
+        self._tls = ssl.create_default_context(cafile=folder / "ca.pem")
+        (folder / "tokens.csv").write_text(f"{self._token},test,test,system:masters\n")
+        place = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": str(folder / "ca.pem")}
+        config = {
+            "clusters": [{"name": "test", "cluster": place}],
+            "users": [{"name": "test", "user": {"token": self._token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        self.kubeconfig.touch(0o600)
+        self.kubeconfig.write_text(json.dumps(config))
+
+    def call(self, path, body=None):
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls, timeout=60)
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        try:
+            connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def create(self, path, body):
+        status, text = self.call(path, body)
+        assert status == 201, text
+
+    def namespace(self, name, level):
+        labels = {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn")}
+        self.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+
+    def helm(self, namespace, *arguments, values=None):
+        done = helm(*arguments, "--kubeconfig", self.kubeconfig, "--namespace", namespace, values=values)
+        assert done.returncode == 0 and "PodSecurity" not in done.stderr, done.stderr
+        return done.stdout
+
+    def try_pod(self, namespace, objects):
+        """Enforcement is on pods alone, so make one as its controller would."""
+        template = pod_template(objects)
+        for claim in (claim for item in objects for claim in item.get("spec", {}).get("volumeClaimTemplates", [])):
+            name = claim["metadata"]["name"]
+            template["spec"]["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": name}})
+        template["metadata"]["name"] = "trial"
+        return self.call(f"/api/v1/namespaces/{namespace}/pods?dryRun=All&fieldValidation=Strict", template)
+
+    def define(self, kind):
+        """One of the Prometheus Operator's kinds, with no schema."""
+        plural = f"{kind.lower()}s"
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        spec = {"group": MONITORING, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+        spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        definition = {"metadata": {"name": f"{plural}.{MONITORING}"}, "spec": spec}
+        self.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+        eventually(lambda: plural in self.call(f"/apis/{MONITORING}/v1")[1])
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    started, client, peer = Cluster(folder), f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
+    etcd = [require("etcd"), "--data-dir=etcd", f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]
+    etcd += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}"]
+    api = [require("kube-apiserver"), f"--etcd-servers={client}", f"--secure-port={started.port}"]
+    api += ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
+    api += ["--tls-cert-file=server.pem", "--tls-private-key-file=server.pem", "--token-auth-file=tokens.csv"]
+    api += ["--service-account-key-file=accounts.pem", "--service-account-signing-key-file=accounts.pem"]
+    api += ["--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24", "--authorization-mode=RBAC"]
+    api += ["--disable-admission-plugins=ServiceAccount"]  # no controller makes the default account
+    with (folder / "log").open("w") as log:
+        processes = [subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) for command in (etcd, api)]
+
+    def ready():
+        assert all(process.poll() is None for process in processes), (folder / "log").read_text()[-3000:]
+        return listening(started.port) and started.call("/readyz")[0] == 200
+
+    try:
+        eventually(ready, 180)
+        for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule"):
+            started.define(kind)
+        yield started
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_install_upgrade_and_uninstall(name, cluster, tmp_path):
+    cluster.namespace(name, "privileged" if name == "node" else "restricted")
+    chart, values = installable(scenario(name), tmp_path)
+    notes = cluster.helm(name, "install", "logs", chart, "--render-subchart-notes", values=values)
+    assert {"sidecar": "parent chart", "archive": "create job"}.get(name, f"logs-dedup-sidecar.{name}.svc") in notes
+    status, text = cluster.try_pod(name, render(values, chart=chart))
+    assert status == 201, text
+
+    changed = values.get("dedup-sidecar", values)
+    changed["tenants"] = {"new-team": {"rules": [{"type": "deduplicate"}]}}
+    changed.setdefault("archive", {})["schedule"] = "1 2 3 4 5"
+    if name != "sidecar":  # a Job's pod cannot change
+        changed["image"] = {"tag": "next"}
+    cluster.helm(name, "upgrade", "logs", chart, values=values)
+    ours = "?labelSelector=app.kubernetes.io/name=dedup-sidecar"
+    kind = "/apis/batch/v1/namespaces/{}/cronjobs" if name == "archive" else "/api/v1/namespaces/{}/configmaps"
+    assert ("1 2 3 4 5" if name == "archive" else "new-team") in cluster.call(kind.format(name) + ours)[1]
+
+    cluster.helm(name, "uninstall", "logs")
+    assert json.loads(cluster.call(kind.format(name) + ours)[1])["items"] == []
+
+
+def test_restricted_refuses_a_host_volume_and_takes_the_node_mode_without_one(cluster):
+    cluster.namespace("strict", "restricted")
+    status, text = cluster.try_pod("strict", render(scenario("node")))
+    assert status == 403 and "hostPath" in text
+    values = scenario("node") | {"persistence": {"enabled": False}}
+    assert cluster.try_pod("strict", render(values))[0] == 201
+    assert "There is no state folder" in cluster.helm("strict", "install", "logs", CHART, values=values)

@@ -1,0 +1,44 @@
+"""The values in the manual render, and what they render is a valid configuration."""
+
+import re
+
+import trustme
+import yaml
+
+from tests.deploy.charts import ROOT, application, container, render
+
+PAGE = (ROOT / "docs/kubernetes.md").read_text()
+
+
+def example(word):
+    (block,) = (block for block in re.findall(r"(?s)```yaml\n(.*?)```", PAGE) if word in block)
+    return block
+
+
+def test_the_first_install(pod):
+    objects = render(yaml.safe_load(example("serviceMonitor")), release="dedup-sidecar")
+    assert {("StatefulSet", "dedup-sidecar"), ("Service", "dedup-sidecar")} <= {
+        (item["kind"], item["metadata"]["name"]) for item in objects
+    }
+    assert "tenants: 2, rules: 2" in pod(objects).run("sidecar", "check").stdout
+
+
+def test_secrets(pod):
+    issued = trustme.CA().issue_cert("dedup-sidecar")
+    tls = {"tls.crt": issued.cert_chain_pems[0].bytes().decode(), "tls.key": issued.private_key_pem.bytes().decode()}
+    objects = render(yaml.safe_load(example("secretMounts")))
+    checked = pod(objects, secrets={"sidecar-tls": tls, "tokens": {"shop": "t"}}).run("sidecar", "check")
+    assert checked.returncode == 0, checked.stderr
+
+
+def test_the_named_templates_are_used_as_the_test_application_does(pod, tmp_path):
+    parent = application(tmp_path)
+    job = (parent / "templates/job.yaml").read_text()
+    assert [line for line in example(".Subcharts").splitlines() if "{{" in line and line not in job] == []
+    objects = render(yaml.safe_load(example("mode: sidecar")), chart=parent)
+    assert "tenants: 1, rules: 1" in pod(objects).run("sidecar", "check").stdout
+
+
+def test_the_archive_job():
+    security = container(render(yaml.safe_load(example("existingClaim"))), "archive")["securityContext"]
+    assert (security["runAsUser"], security["readOnlyRootFilesystem"]) == (1000, True)

@@ -1,0 +1,146 @@
+"""The metrics, the alerts and the dashboard agree with one another, and with promtool."""
+
+import json
+import re
+import subprocess
+from collections import defaultdict
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.deploy.charts import CHART, ROOT, one, render, scenario
+from tests.support.forward import ForwardClient
+from tests.support.programs import free_port, require
+from tests.support.server import Server, local
+
+DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
+ALERTS = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
+TARGETS = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+FROM_PROMETHEUS = {"job", "instance", "namespace"}
+
+# For each alert: series whose values are (healthy, faulty), in promtool's notation of a start and a step.
+_RULE = '{tenant="shop", rule="r"}'
+FAULTS = {
+    "SidecarDown": {"up{}": ("1+0", "0+0")},
+    "SidecarNextHopDown": {"sidecar_next_hop_up{}": ("1+0", "0+0")},
+    "SidecarStateFolderFailing": {"sidecar_store_failing{}": ("0+0", "1+0")},
+    "SidecarStateFolderFilling": {
+        "sidecar_store_bytes{}": ("7+0", "9+0"),
+        "sidecar_store_budget_bytes{}": ["10+0"] * 2,
+    },
+    "SidecarDeadLetters": {"sidecar_dead_letters{}": ("0+0", "2+0")},
+    "SidecarPushingBack": {
+        "sidecar_in_flight_bytes{}": ["10+0"] * 2,
+        "sidecar_in_flight_budget_bytes{}": ["10+0"] * 2,
+        'sidecar_queue_depth{listener="forward"}': ("0+0", "5+0"),
+    },
+    "SidecarRefusingSenders": {
+        'sidecar_refusals_total{reason="busy"}': ["0+9"] * 2,
+        'sidecar_refusals_total{reason="limit"}': ("3+0", "0+1"),
+    },
+    "SidecarConfigRejected": {"sidecar_config_ok{}": ("1+0", "0+0")},
+    "SidecarSharedStoreDown": {"sidecar_shared_up{}": ("1+0", "0+0")},
+    "SidecarCpuSaturated": {"process_cpu_seconds_total{}": ("0+40", "0+58")},
+    "SidecarTooManyTenants": {
+        'sidecar_received_records_total{tenant="shop"}': ["0+9"] * 2,
+        'sidecar_received_records_total{tenant="(overflow)"}': ("3+0", "0+1"),
+    },
+    "SidecarRuleErrors": {f"sidecar_rule_errors_total{_RULE}": ("3+0", "0+1")},
+    "SidecarRuleMissingFields": {
+        f"sidecar_rule_missing_fields_total{_RULE}": ("0+1", "0+9"),
+        f"sidecar_rule_received_records_total{_RULE}": ["0+10"] * 2,
+    },
+    "SidecarRuleEvicting": {f"sidecar_rule_evictions_total{_RULE}": ("3+0", "0+1")},
+}
+
+
+def promtool(*arguments, stdin=None):
+    done = subprocess.run([require("promtool"), *arguments], input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def exposition(tmp_path_factory):
+    """From a server that has every part, and has had a chunk."""
+    config = {
+        "listen": {"grpc": {}, "forward": {"to": "stdout"}},
+        "state": {"dir": "state", "shared": f"redis://{local(free_port())}"},
+        "tenants": {"default": {"rules": [{"type": "deduplicate"}]}, 'a "b" \\ {c}': {}},
+    }
+    server = Server(tmp_path_factory.mktemp("server"), config).start()
+    try:
+        with ForwardClient(server.port("forward")) as client:
+            assert client.send([{"log": "a"}])
+        return server.admin("/metrics")[1]
+    finally:
+        server.kill()
+
+
+def labels_by_metric(exposition):
+    found = defaultdict(set, up=set())
+    for sample in (sample for family in text_string_to_metric_families(exposition) for sample in family.samples):
+        found[sample.name] |= sample.labels.keys()
+    return dict(found)
+
+
+def test_promtool_accepts_the_metrics(exposition):
+    assert promtool("check", "metrics", stdin=exposition) == ""
+
+
+def test_every_metric_and_label_in_use_exists(exposition):
+    known = labels_by_metric(exposition)
+    uses = [(target["expr"], target["legendFormat"]) for target in TARGETS]
+    uses += [(alert["expr"], alert["annotations"]["summary"]) for alert in ALERTS]
+    uses += [(variable["query"], "") for variable in DASHBOARD["templating"]["list"] if variable["type"] == "query"]
+    for query, text in uses:
+        metrics = re.findall(r"\b((?:sidecar|process)_\w+|up)\b", query)
+        assert metrics and set(metrics) <= known.keys(), query
+        for metric, matchers in re.findall(r"(\w+)\{([^}]*)\}", query):
+            assert set(re.findall(r"(\w+)[=!]", matchers)) <= known[metric] | FROM_PROMETHEUS, query
+        named = re.findall(r"\w+", " ".join(re.findall(r"by \(([^)]*)\)", query)))
+        named += re.findall(r"(?:\{\{|\$labels\.)(\w+)", text)
+        assert set(named) <= FROM_PROMETHEUS.union(*(known[metric] for metric in metrics)), query
+
+
+def test_the_manual_names_every_metric_and_alert(exposition):
+    manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    names = re.findall(r"(?m)^# TYPE sidecar_(\w+)", exposition) + [alert["alert"] for alert in ALERTS]
+    assert [name for name in names if name not in manual] == []
+
+
+def test_the_rendered_dashboard_is_the_file_and_its_queries_parse(tmp_path):
+    (data,) = (item["data"] for item in render({"mode": "none", "dashboard": {"enabled": True}}))
+    assert json.loads(data["dedup-sidecar.json"]) == DASHBOARD
+    rules = [{"record": f"q{i}", "expr": re.sub(r"\$__\w+", "5m", target["expr"])} for i, target in enumerate(TARGETS)]
+    (tmp_path / "queries.json").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert f"{len(TARGETS)} rules found" in promtool("check", "rules", tmp_path / "queries.json")
+
+
+def test_each_rendered_alert_fires_on_its_fault_and_only_then(tmp_path):
+    objects = render(scenario("gateway"))
+    job = one(objects, "ServiceMonitor")["spec"]["endpoints"][0]["relabelings"][0]["replacement"]
+    (tmp_path / "rules.json").write_text(json.dumps(one(objects, "PrometheusRule")["spec"]))
+    assert f"{len(FAULTS)} rules found" in promtool("check", "rules", tmp_path / "rules.json")
+
+    def case(alert, faulty, namespace):
+        target = f'{{job="{job}", namespace="{namespace}", instance="pod", '
+        series = [
+            {"series": name.replace("{", target), "values": f"{values[faulty]}x45"}
+            for name, values in FAULTS[alert].items()
+        ]
+        firing = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] * (faulty and namespace == "logging")
+        query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "40m"}
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [query | {"exp_samples": firing}]}
+
+    states = [(False, "logging"), (True, "logging"), (True, "another")]
+    cases = [case(alert["alert"], *state) for alert in ALERTS for state in states]
+    (tmp_path / "cases.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": cases}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
+
+
+def test_an_alert_can_be_left_out():
+    objects = render({"mode": "none", "prometheusRule": {"enabled": True, "disabled": ["SidecarDown"]}})
+    left = {rule["alert"] for rule in one(objects, "PrometheusRule")["spec"]["groups"][0]["rules"]}
+    assert left == FAULTS.keys() - {"SidecarDown"}
