@@ -15,6 +15,11 @@ EXAMPLES = Path(__file__).parent.parent.parent / "examples"
 _PORTS = re.compile(r"(?:(?<=port: )|(?<=127\.0\.0\.1:))\d+")
 
 
+def moved(text, ports):
+    """With each loopback port replaced by what `ports` maps it to."""
+    return _PORTS.sub(lambda port: str(ports[int(port[0])]), text)
+
+
 class Shipper:
     def __init__(self, program, config, ports):
         self._command, self.folder, self._ports = [require(program), "-c", config.name], config.parent, ports
@@ -47,7 +52,7 @@ class Pipeline:
         (folder / "app.log").touch()
 
     def _load(self, example, change):
-        text = _PORTS.sub(lambda port: str(self.ports[int(port[0])]), (EXAMPLES / example).read_text())
+        text = moved((EXAMPLES / example).read_text(), self.ports)
         if change:
             change(config := yaml.safe_load(text))
             return yaml.safe_dump(config, sort_keys=False)

@@ -1,0 +1,98 @@
+"""What the manual says to type is typed. tests/deploy does that for the Kubernetes page, as far as it can be done."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.archive.archives import CHANNEL, write_replayed
+from tests.manual.pages import PAGES, ROOT, blocks
+from tests.support.programs import eventually, listening, require
+from tests.support.server import sidecar
+
+SHIPPERS = {"docs/fluent-bit.md": "fluent-bit", "docs/vector.md": "vector"}
+WITH_OWN_TESTS = {"README.md", "docs/kubernetes.md", "docs/archive.md", "docs/api.md", *SHIPPERS}
+NOT_OURS = ("docs/kubernetes.md", "docs/archive.md")  # their YAML is for Helm and Kubernetes
+NOT_TYPED = ("kubectl ", "make ", "pip ", "sidecar top  ")  # a cluster, the long runs, an install, and a live screen
+
+
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines(keepends=True)]
+    return "".join(line for line in lines if not line.startswith(NOT_TYPED))
+
+
+def start_server(shell):
+    listen = {"grpc": {"address": "127.0.0.1:50051"}, "admin": {"address": "127.0.0.1:9464"}}
+    tenants = {"shop": {"rules": [{"type": "deduplicate"}]}}
+    config = json.dumps({"listen": listen, "state": {"dir": "state"}, "tenants": tenants})
+    shell.type(f"echo '{config}' > config.yaml; export SIDECAR_CONFIG=$PWD/config.yaml")
+    shell.type("sidecar serve 2> server.log & server=$!; unset SIDECAR_CONFIG")
+    eventually(lambda: listening(shell.ports[50051]) and listening(shell.ports[9464]))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in WITH_OWN_TESTS and commands(page)])
+def test_commands_succeed(shell, page):
+    start_server(shell)
+    assert shell.type(commands(page))
+
+
+@pytest.mark.parametrize(("page", "program"), SHIPPERS.items())
+def test_a_shippers_first_trial(shell, page, program):
+    require(program)
+    shell.type(commands(page))
+
+    def arrived():
+        lines = (line for out in shell.folder.rglob("out.jsonl") for line in out.read_text().split("\n")[:-1])
+        return sorted(record.get("log") or record["message"] for record in map(json.loads, lines))
+
+    eventually(lambda: "b" in arrived(), 60)
+    assert arrived() == ["a", "b"]
+
+
+def test_the_client_example(shell):
+    start_server(shell)
+    (program,) = blocks("docs/api.md", "python")
+    assert "[{'log': 'disk full'}, {'log': 'retrying'}]" in shell.type(f"python - <<'END'\n{program}END")
+
+
+def test_the_grpcurl_example(shell):
+    require("grpcurl")
+    start_server(shell)
+    assert json.loads(shell.type(commands("docs/api.md")))["counts"]["suppressed"] == "1"
+
+
+def test_the_archive_commands(shell):
+    write_replayed(shell.folder / "data" / CHANNEL)
+    (shell.folder / "logs/web").mkdir(parents=True)
+    shell.type("""echo '{"time": "2024-01-02T00:00:00Z", "id": 1}' | sed p | gzip > logs/web/a.jsonl.gz""")
+    shell.type("touch -d 2024-01-02 logs/web/a.jsonl.gz")
+    output = shell.type(commands("docs/archive.md").replace(" /", " ./"))
+    assert "rewritten" in output
+    assert shell.type("zcat logs/web/*.gz").count("\n") == 1
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in NOT_OURS and blocks(page, "yaml")])
+def test_configurations_are_valid(page, tmp_path):
+    for block in blocks(page, "yaml"):
+        config = yaml.safe_load(block)
+        config = {"tenants": {"default": {"rules": config}}} if isinstance(config, list) else config
+        (tmp_path / "config.yaml").write_text(json.dumps(config))
+        secrets = dict.fromkeys(re.findall(r"\$\{(\w+)\}", block), "secret")
+        done = sidecar("check", "--rules-only", "-c", tmp_path / "config.yaml", env=secrets)
+        assert done.returncode == 0, block + done.stderr.decode()
+
+
+def test_links_lead_somewhere():
+    def anchors(path):
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+        return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in PAGES:
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "x", (ROOT / page).read_text())
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = (ROOT / page).parent / file if file else ROOT / page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page, file, anchor))
+    assert broken == []
