@@ -1,13 +1,14 @@
 """`sidecar suggest`."""
 
 import gzip
+import itertools
 import json
 import random
 import re
 import subprocess
 import sys
 import uuid
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgpack
 import pytest
@@ -141,6 +142,43 @@ def test_logs_with_no_repeats_get_no_rule(suggest):
     assert rules_in(out) == {} and "No rule would drop" in out
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%b %d %H:%M:%S host app[1]: up",
+        "[%a %b %d %H:%M:%S %Y] [notice] up",
+        '::1 - - [%d/%b/%Y:%H:%M:%S +0000] "GET /"',
+        "I%m%d %H:%M:%S.000 1 main.go:1] up",
+        "%y/%m/%d %H:%M:%S INFO up",
+        "app.log %Y-%m-%d %H:%M:%S up",
+        '{"at": "%d/%b/%Y:%H:%M:%S +0000", "msg": "it is up"}',
+    ],
+)
+def test_windows_follow_the_dates_that_shippers_parse(suggest, form):
+    start = datetime(2026, 12, 31, 23, 55, tzinfo=UTC)
+    if form.startswith("I"):  # the masks leave glog's date alone
+        start -= timedelta(hours=1)
+    lines = [(start + timedelta(seconds=second)).strftime(form) for second in range(610)]
+    out = suggest("\n".join(lines).encode(), "--no-summary")
+    assert "span 0:10:09" in out and "UPPER BOUNDS" not in out and "--time-field" not in out
+    assert figures_in(out)["cautious"][0] == "10"
+
+
+def test_a_line_with_no_date_has_the_time_of_the_one_before(suggest):
+    events = (
+        f"Mar  2 09:{minute:02}:00 failed\n" * 3 + "  at main\nFeb 31 09:00:00 odd\n" for minute in range(0, 60, 2)
+    )
+    out = suggest("".join(events).encode(), "--no-summary", "--time-field", "log")
+    assert figures_in(out)["exact"][0] == "90" and "span 0:58:00" in out
+
+
+def test_a_rule_that_makes_the_output_larger_is_not_offered(suggest):
+    content = "".join(f"{word}\n" * 2 for word in map("".join, itertools.product("ghijk", repeat=3))).encode()
+    out = suggest(content)
+    assert rules_in(out) == {} and "--no-summary they drop up to 50.0%" in out
+    assert list(rules_in(suggest(content, "--no-summary"))) == ["exact"]
+
+
 def test_records_with_no_message_get_a_warning(suggest):
     assert "ARE the data" in suggest(
         jsonl({"order_id": f"{i * 7919 % 1000}", "amount": i % 40 / 4} for i in range(300))
@@ -169,7 +207,7 @@ def test_long_lines_end_the_sample_early(suggest):
         (b"\xc1", ["--format", "msgpack"], "not msgpack records"),
         ("a\n".encode("utf-16"), [], "UTF-16"),
         (b'{"a":1}\n', ["--time-field", "ts"], 'at "ts"'),
-        (b'{"a":1}\n' * 3, ["--pick", "bold"], "it gives: exact"),
+        (b'{"a":1}\n' * 300, ["--pick", "bold"], "it gives: exact"),
         (b'{"a":1}\n', ["--window", "soon"], "not a duration"),
     ],
 )

@@ -26,8 +26,11 @@ def advice(study: Study, picked: Suggestion | None = None) -> Iterator[str]:
     shown = [picked] if picked else study.suggestions
     yield from _comments(_about(study))
     yield from _comments(["", *_fields(study)])
+    if study.unprofitable and not picked:
+        yield from _comments(["", *_left_out(study)])
     if not shown:
-        yield from _comments(["", "No rule would drop even 1% of these records. Try a longer --window or sample."])
+        if not study.unprofitable:
+            yield from _comments(["", "No rule would drop even 1% of these records. Try a longer --window or sample."])
         yield "tenants: {}"
         return
     yield from _comments(["", *_overview(shown), "", *_next_steps(study, picked)])
@@ -106,6 +109,13 @@ def _saved(before: int, after: int) -> str:
     return f"{(before - after) / before:.1%}"
 
 
+def _left_out(study: Study) -> Iterator[str]:
+    names = ", ".join(suggestion.name for suggestion in study.unprofitable)
+    most = max(suggestion.result.suppressed for suggestion in study.unprofitable)
+    yield f"Left out, as their summaries cost about all that they save: {names}."
+    yield f"With --no-summary they drop up to {most / study.records:.1%} of the records."
+
+
 def _overview(shown: list[Suggestion]) -> Iterator[str]:
     rows: list[tuple[str, ...]] = [
         ("candidate", "records out", "of them summaries", "records saved", "bytes saved", "memory")
@@ -122,15 +132,17 @@ def _next_steps(study: Study, picked: Suggestion | None) -> Iterator[str]:
     sample, path = study.sample, study.sample.source.path
     run = ["sidecar", "run", "-c", "rules.yaml", "--format", str(sample.decoder.format)]
     run += [] if picked else ["--tenant", study.suggestions[-1].name]
-    run += ["--time-field", str(study.time_field)] if study.time_field else []
+    run += ["--time-field", str(study.time_field)] if study.time_field and not study.from_text else []
     file = "FILE" if path == "-" else shlex.quote(f"./{path}" if path.startswith("-") else path)
     if sample.whole or sample.decoder.format == "msgpack":
         scope = "repeat a measurement" if sample.whole else "measure the whole file"
         command = f"{shlex.join(run)} {file}"
     else:
         scope, command = "repeat a measurement", f"gzip -dcf {file} | head -n {sample.lines} | {shlex.join(run)}"
-    yield f"Save this as rules.yaml. To {scope}:"
+    yield f"Save this as rules.yaml. To {'try it' if study.from_text else scope}:"
     yield f"  {command} > /dev/null"
+    if study.from_text:
+        yield "That cannot read times in this form, so it takes the file for one window and drops more than a server."
     if not picked:
         yield "To use a candidate, give it your tenant's name, or print it alone as `default` with --pick NAME."
     yield "To watch a rule on live traffic before it drops anything, add `dry_run: true` to it."
@@ -146,8 +158,6 @@ def _findings(study: Study, suggestion: Suggestion) -> Iterator[str]:
     yield f"It drops {result.suppressed:,} of {study.records:,} records" + (
         f", and reports them in {result.summaries:,} summaries." if result.summaries else "."
     )
-    if result.traffic.emitted_bytes >= result.traffic.received_bytes:
-        yield "The summaries cost all that it saves, as most keys repeat only once; compare --no-summary."
     if any(isinstance(mask, dict) and "keep" in mask for mask in suggestion.rule.get("normalize", ())):
         yield "The `keep` patterns hold status codes and names apart."
     if result.gave_way:

@@ -51,9 +51,13 @@ class _Rung(NamedTuple):
 RUNGS = {
     "exact": _Rung((), (), "Records that are equal in every field."),
     "cautious": _Rung((Role.TIME, Role.COUNTER), ("timestamps",), "Records that differ only in when they were made."),
-    "moderate": _Rung((Role.ID,), ("uuids", "hex"), "Also those that differ in ids."),
-    "bold": _Rung((Role.MEASURE,), ("ips", "numbers"), "Also those that differ in addresses and numbers."),
-    "aggressive": _Rung((Role.SOURCE,), ("case", "whitespace"), "Also those from other senders, or with other values."),
+    "moderate": _Rung((Role.ID,), ("uuids", "hex"), "Records that differ only in times and ids."),
+    "bold": _Rung(
+        (Role.MEASURE,), ("ips", "numbers"), "Records that differ only in times, ids, addresses and numbers."
+    ),
+    "aggressive": _Rung(
+        (Role.SOURCE,), ("case", "whitespace"), "Records that say the same, whatever their sender or their values."
+    ),
 }
 
 
