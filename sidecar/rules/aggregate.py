@@ -57,6 +57,10 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
                 raise ValueError(f'"{path}" has an index, but the output is a new record with no arrays to index')
             if other := next((other for other in made if other is not path and other.overlaps(path)), None):
                 raise ValueError(f'"{path}" and "{other}" would overwrite each other')
+        merged = [TargetPath.parse(path) for path in self.merge or ()]
+        for path, other in itertools.combinations([*merged, *made], 2):
+            if path.overlaps(other):
+                raise ValueError(f'"{path}" and "{other}" would overwrite each other')
         _ = self.strategies
 
     @property

@@ -24,6 +24,8 @@ from tests.support.rules import config_of, exactly, fed
         ({"type": "aggregate"}, 'give "target", "count_field" or "merge"'),
         ({"type": "aggregate", "merge": {"a": "summ"}}, 'did you mean "sum"'),
         ({"type": "aggregate", "target": "a", "wrong_type": "pass"}, '"wrong_type" needs "merge"'),
+        ({"type": "aggregate", "merge": {"a": "retain", "a.b": "max"}}, "would overwrite each other"),
+        ({"type": "aggregate", "merge": {"n": "sum"}, "count_field": "n"}, "would overwrite each other"),
         ({"type": "aggregate", "merge": {"a..b": "sum"}}, "is not a path"),
         ({"type": "aggregate", "target": "a", "count_field": "a.n"}, "would overwrite each other"),
         ({"type": "fingerprint", "method": "ipv4_network", "fields": "ip"}, "needs the prefix length"),
