@@ -25,8 +25,19 @@ class AdminListener:
         self._hub, self._metrics = hub, Metrics(hub)
         self._http = HttpServer(hub, NAME, self._handle)
 
+    @property
+    def _options(self) -> Endpoint:
+        return cast(Endpoint, self._hub.config.listen.admin)
+
+    @property
+    def _shows_samples(self) -> bool:
+        """Tokens keep tenants from one another's records, and their senders may share our loopback."""
+        options = self._options
+        guarded = options.address.port is None or bool(options.tls and options.tls.ca)
+        return guarded or not self._hub.engine.directory.tokens
+
     async def start(self) -> None:
-        await self._http.start(cast(Endpoint, self._hub.config.listen.admin).address)
+        await self._http.start(self._options.address)
 
     async def stop_accepting(self) -> None:
         """It answers probes to the end."""
@@ -46,7 +57,7 @@ class AdminListener:
             case "/status" | "/drain", _ if not _from_this_machine(request):
                 return web.Response(status=403, text="from loopback only\n")
             case "/status", "GET":
-                return web.json_response(msgspec.to_builtins(status(hub)))
+                return web.json_response(msgspec.to_builtins(status(hub, self._shows_samples)))
             case "/drain", "POST":
                 if not re.fullmatch(r"\d{1,5}(\.\d+)?", wait := request.query.get("wait", "10")):
                     return web.Response(status=400, text="wait is a number of seconds\n")

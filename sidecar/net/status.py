@@ -23,6 +23,7 @@ class RuleStatus:
     held: int = 0
     size_bytes: int = 0
     top: list[tuple[int, bytes]] = field(default_factory=list)
+    would_merge: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass
@@ -42,6 +43,8 @@ def tenants(hub: Hub, samples: bool = False) -> dict[str, TenantStatus]:
     result = defaultdict(TenantStatus)
     for label, options in hub.config.tenants.items():
         rules = {name: RuleStatus(engine.tallies[label, name]) for name in options.rule_names}
+        for rule in rules.values() if samples else ():
+            rule.would_merge = list(rule.tally.samples.pairs.values())
         result[label] = TenantStatus(budget_bytes=int(min(options.max_size or limit, limit)), rules=rules)
     for label in (UNMATCHED, OVERFLOW):  # their counts outlive their names
         if any(label == seen for seen, _ in engine.traffic):
@@ -64,8 +67,8 @@ def tenants(hub: Hub, samples: bool = False) -> dict[str, TenantStatus]:
     return result
 
 
-def status(hub: Hub) -> ServerReport:
-    """It has samples of records in it."""
+def status(hub: Hub, samples: bool) -> ServerReport:
+    """`samples` are of every tenant's records."""
     traffic: dict[str, list[Traffic]] = defaultdict(list)
     for (label, _), counts in hub.engine.traffic.items():
         traffic[label].append(counts)
@@ -82,7 +85,7 @@ def status(hub: Hub) -> ServerReport:
         max_in_flight_bytes=int(hub.flight.limit_bytes),
         dead_letters=hub.store.dead_letters if hub.store else 0,
         next_hops={name: NextHop(relay.reachable, relay.ledger.retries) for name, relay in hub.relays.items()},
-        tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(hub, samples=True).items()},
+        tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(hub, samples).items()},
     )
 
 
@@ -101,5 +104,5 @@ def _rule_report(rule: RuleStatus) -> RuleReport:
         held=rule.held,
         size_bytes=rule.size_bytes,
         top=[Repeat(count, show(body)) for count, body in rule.top],
-        would_merge=list(rule.tally.samples.pairs.values()),
+        would_merge=rule.would_merge,
     )
