@@ -13,7 +13,7 @@ from sidecar.engine.ledger import Ledger
 from sidecar.kernel.types import RELEASED
 from sidecar.rules.base import Turn
 from sidecar.rules.deduplicate import Deduplicator
-from sidecar.state.database import Item, Kind, StateError
+from sidecar.state.database import Item, Kind, StateError, Unavailable
 from sidecar.state.records import dump_records, load_records
 from sidecar.state.store import Store
 
@@ -62,8 +62,12 @@ class Carryover:
             lane = self._engine.lane(listener, tenant, now_ns)
             if listener == LISTENER and lane.tenant != tenant:  # past max_tenants: a stranger would collect them
                 continue
-            while items and not self._flight.over_share(self._waiting_bytes(lane)):
-                self._resume(lane, items.popleft(), now_ns)
+            try:
+                while items and not self._flight.over_share(self._waiting_bytes(lane)):
+                    self._resume(lane, items[0], now_ns)
+                    items.popleft()
+            except Unavailable as error:
+                log.error("cannot read the state folder; trying again", cause=error)
             if not items:
                 del self._held[listener, tenant]
 
@@ -127,8 +131,11 @@ class Carryover:
         return True
 
     def _read(self, item: Item) -> bytes | None:
+        """None if it is damaged."""
         try:
             return self._store.read(item)
+        except Unavailable:
+            raise
         except StateError as error:
             log.error("a stored item is skipped", cause=error, kind=item.kind, records=item.records)
             return None

@@ -15,7 +15,7 @@ from sidecar.engine.flight import InFlight
 from sidecar.engine.lane import Debt, Lane
 from sidecar.errors import PeerError
 from sidecar.kernel.types import TAG
-from sidecar.state.database import Item, Kind, StateError
+from sidecar.state.database import Item, Kind, StateError, Unavailable
 from sidecar.state.store import Store
 
 _PARCEL_BYTES = 700  # CPython's own overhead
@@ -218,12 +218,19 @@ class Ledger:
             self._flight.on_change()
 
     def _payload(self, queue: Queue, parcel: _Parcel) -> bytes:
-        """Empty if the stored copy is damaged. That stays in the folder, for a person to look at."""
+        """Empty if the stored copy cannot be read. The parcel then sits out or, if the copy is damaged, is given up.
+
+        A damaged copy stays in the folder, for a person to look at.
+        """
         item = parcel.shipment.item
         if parcel.packed.payload or not (self._store and item):
             return parcel.packed.payload
         try:
             return self._store.read(item)
+        except Unavailable as error:
+            log.error("cannot read the state folder; trying again", cause=error)
+            self._sit_out(queue, parcel)
+            return b""
         except StateError as error:
             log.error("spooled output is lost", cause=error, tenant=queue.lane.tenant, records=item.records)
             parcel.shipment.item = None
@@ -250,8 +257,9 @@ class Ledger:
 
     def _split(self, queue: Queue, parcel: _Parcel) -> bool:
         """False if it is a single record."""
-        payload = b"" if parcel.packed.whole else self._payload(queue, parcel)
-        if parcel.done:
+        if parcel.packed.whole:
+            return False
+        if not (payload := self._payload(queue, parcel)):
             return True
         try:
             chunk = self.codec.unpack(payload, parcel.tag)

@@ -2,18 +2,18 @@
 
 import asyncio
 import importlib
+import os
 import signal
+import threading
 from collections.abc import Coroutine
 from pathlib import Path
 
 from sidecar import __version__, kernel, log
 from sidecar.chunk import SECOND
-from sidecar.config.listeners import ForwardInlet, Inlet
 from sidecar.config.load import Loaded
-from sidecar.config.options import Config
 from sidecar.engine.carryover import Carryover
 from sidecar.net.hub import Hub, Listener
-from sidecar.net.reload import Reloader
+from sidecar.net.reload import Reloader, shared_options, warn_of_risks
 from sidecar.state.database import Kind
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
@@ -29,6 +29,8 @@ LISTENERS = {
 _TICK_SECONDS = 0.1
 _QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after this long
 _PATIENCE_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
+_LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
+_FAULT = 70  # the exit code
 
 
 def _listener(name: str, hub: Hub) -> Listener:
@@ -42,14 +44,14 @@ class Server:
 
     def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
         config, state = loaded.config, loaded.config.state
-        ca = state.shared_ca.content if state.shared_ca else None
-        shared = SharedKeys(state.shared, ca, state.shared_timeout.seconds) if state.shared else None
+        shared = SharedKeys(*shared_options(config)) if state.shared else None
         store = Store(Path(state.dir), state.max_size) if state.dir else None
         self.hub = hub = Hub(config, store, shared)
         self._listeners = [_listener(name, hub) for name in config.listen.enabled()]
         ledgers = {name: relay.ledger for name, relay in hub.relays.items()}
         self._carryover = Carryover(store, hub.engine, hub.flight, ledgers, hub.desk) if store else None
-        self.reloader = Reloader(hub, path, loaded) if path else None
+        # A pipe gives its content once, and would then read as a configuration with no rules and no tokens.
+        self.reloader = Reloader(hub, path, loaded) if path and (path.is_file() or path.is_dir()) else None
         self.stopping = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._committing = asyncio.Lock()
@@ -63,9 +65,21 @@ class Server:
         loop.add_signal_handler(signal.SIGHUP, self.reloader.asked.set if self.reloader else lambda: None)
         await self.start()
         await self.stopping.wait()
+        if self._fault and self.hub.store:
+            # Memory is suspect, and the folder is not. An orderly stop would delete copies of what the fault mislaid.
+            os._exit(_FAULT)
+        watchdog = threading.Timer(max(self.hub.config.grace.seconds, _LEAST_GRACE_SECONDS), self._give_up)
+        watchdog.daemon = True
+        watchdog.start()
         await self.stop()
         if self._fault:
-            raise SystemExit(70)
+            raise SystemExit(_FAULT)
+
+    def _give_up(self) -> None:
+        """On another thread, since a disk that hangs holds up the loop. It costs what a crash does."""
+        folder = self.hub.store.folder if self.hub.store else None
+        log.error("the grace ran out; what was committed is left for the next start", dir=folder)
+        os._exit(_FAULT)
 
     async def start(self) -> None:
         hub = self.hub
@@ -79,7 +93,11 @@ class Server:
             await self._close()
             raise
         log.info("serving", version=__version__, kernel=kernel.NAME, **listening)
-        _warn(hub.config)
+        if kernel.NAME == "python":
+            log.warning(
+                "using the Python kernel, which is many times slower; install Rust and reinstall for the native one"
+            )
+        warn_of_risks(hub.config)
         self._spawn(self._keep_time())
         if hub.store:
             self._spawn(self._keep_committing(hub.store))
@@ -187,26 +205,10 @@ class Server:
         unsent = sum(relay.ledger.unstored_records() for relay in hub.relays.values())
         uncollected = hub.desk.unsafe_records(hub.now_ns()) if hub.desk else 0
         if unsent or uncollected:
+            fate = "the state folder has the rest" if hub.store else "those that rules held are lost"
             log.error(
-                "records are left in memory only; senders still have those that were not acknowledged, "
-                "but those that rules held are lost",
+                f"records are left in memory only; senders still have those that were not acknowledged, and {fate}",
                 records=unsent + uncollected,
-                way_out="raise state.max_size" if hub.store else "set state.dir",
+                way_out="raise state.max_size, or free the disk" if hub.store else "set state.dir",
             )
         log.info("stopped")
-
-
-def _warn(config: Config) -> None:
-    has_tokens = any(tenant.tokens for tenant in config.tenants.values())
-    if kernel.NAME == "python":
-        log.warning(
-            "using the Python kernel, which is many times slower; install Rust and reinstall for the native one"
-        )
-    if not config.state.dir and any(r.holds and not r.dry_run for t in config.tenants.values() for r in t.rules):
-        log.warning("rules hold records in memory only, so a crash would lose them; set state.dir")
-    for name, options in config.listen.enabled().items():
-        if not isinstance(options, Inlet) or all(address.is_local for address in options.addresses):
-            continue
-        has_key = isinstance(options, ForwardInlet) and options.shared_key
-        if not (has_key or (has_tokens and not options.trusted) or (options.tls and options.tls.ca)):
-            log.warning("listening beyond loopback with no authentication; use tokens or mutual TLS", listener=name)

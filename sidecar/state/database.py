@@ -41,6 +41,10 @@ class StateError(SidecarError):
     """The state folder cannot be opened, read or written."""
 
 
+class Unavailable(StateError):
+    """A read failed, though what is stored may be sound. It is worth trying again."""
+
+
 class Kind(StrEnum):
     HELD = "held"  # records; `label` is the rule that held them, or empty if they have left the rules
     QUEUED = "queued"  # output for a next hop, in its protocol; `label` is the tag
@@ -88,10 +92,11 @@ def payload_of(database: sqlite3.Connection, item_id: int) -> bytes:
     try:
         row = database.execute("SELECT checksum, payload FROM items WHERE id = ?", (item_id,)).fetchone()
     except sqlite3.Error as error:
-        raise StateError(f"item {item_id} cannot be read: {error}") from None
-    if row is None or row[0] != xxhash.xxh3_64_digest(row[1]):
+        kind = Unavailable if isinstance(error, sqlite3.OperationalError) else StateError
+        raise kind(f"item {item_id} cannot be read: {error}") from None
+    if row is None or not isinstance(row[1], bytes) or row[0] != xxhash.xxh3_64_digest(row[1]):
         raise StateError(f"item {item_id} is damaged")
-    return bytes(row[1])
+    return row[1]
 
 
 def lock(folder: Path) -> IO[bytes]:

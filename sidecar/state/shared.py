@@ -12,6 +12,7 @@ _REST_SECONDS = 1.0  # after a fault, chunks do not wait for the store for this 
 _SLOW_SECONDS = 5.0  # for connecting and writing, which no chunk waits for
 _MAX_UNWRITTEN = 100_000
 _WRITTEN_AT_ONCE = 1000
+_Target = tuple[str, dict[str, Any]]  # a URL, and the library's options
 
 
 def _key(prefix: bytes, digest: bytes) -> bytes:
@@ -29,19 +30,27 @@ class SharedKeys:
         except ImportError:
             raise ConfigError("state.shared needs the valkey extra: pip install 'dedup-sidecar[valkey]'") from None
         self._library: Any = valkey.asyncio
-        self._url, self._timeout = url, timeout_seconds
-        self._options: dict[str, Any] = {"socket_timeout": _SLOW_SECONDS, "socket_connect_timeout": _SLOW_SECONDS}
-        if url.startswith(("rediss", "valkeys")):
-            self._options |= {"ssl_check_hostname": True, "ssl_ca_data": ca and ca.decode(errors="replace")}
-        try:
-            self._library.Valkey.from_url(url, **self._options)
-        except ValueError:
-            raise ConfigError("state.shared is not a URL such as redis://host:6379") from None
+        self._target: _Target = "", {}
         self._client: Any = None
         self._sound = False  # connected, with no fault since
         self._unwritten: list[tuple[bytes, int, int]] = []
         self._work = asyncio.Event()
         self.hits = self.faults = 0
+        self.configure(url, ca, timeout_seconds)
+
+    def configure(self, url: str, ca: bytes | None, timeout_seconds: float) -> None:
+        """Connects anew if the store, its password or its authorities have changed. A bad URL changes nothing."""
+        options: dict[str, Any] = {"socket_timeout": _SLOW_SECONDS, "socket_connect_timeout": _SLOW_SECONDS}
+        if url.startswith(("rediss", "valkeys")):
+            options |= {"ssl_check_hostname": True, "ssl_ca_data": ca and ca.decode(errors="replace")}
+        try:
+            self._library.Valkey.from_url(url, **options)
+        except (ValueError, TypeError):
+            raise ConfigError("state.shared is not a URL such as redis://host:6379") from None
+        self._timeout = timeout_seconds
+        if self._target != (url, options):
+            self._target, self._sound = (url, options), False
+            self._work.set()
 
     @property
     def up(self) -> bool:
@@ -94,12 +103,12 @@ class SharedKeys:
         finally:
             await self._disconnect()
 
-    async def _connect(self) -> Any:
-        client = self._library.Valkey.from_url(self._url, **self._options)
+    async def _connect(self, url: str, options: dict[str, Any]) -> Any:
+        client = self._library.Valkey.from_url(url, **options)
         try:
             if (await client.info("cluster")).get("cluster_enabled"):
                 await client.aclose()
-                client = self._library.ValkeyCluster.from_url(self._url, require_full_coverage=False, **self._options)
+                client = self._library.ValkeyCluster.from_url(url, require_full_coverage=False, **options)
                 await client.initialize()
         except BaseException:
             await client.aclose()
@@ -113,7 +122,9 @@ class SharedKeys:
             await client.aclose()
 
     async def _write_until_a_fault(self) -> None:
-        self._client, self._sound = await self._connect(), True
+        target = self._target
+        self._client = await self._connect(*target)
+        self._sound = target is self._target
         while self._sound:
             if not self._unwritten:
                 self._work.clear()

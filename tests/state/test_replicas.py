@@ -1,0 +1,146 @@
+"""Replicas that share keys through a real Valkey."""
+
+import itertools
+import signal
+import time
+
+import pytest
+
+from tests.state.relaying import DEDUPLICATE, keyed, relay, send
+from tests.support.forward import ForwardClient, frame
+from tests.support.programs import eventually, free_port
+from tests.support.relays import Authority
+from tests.support.valkey import Valkey, join
+
+SHARED = DEDUPLICATE | {"window": "1h", "shared": True}
+
+
+@pytest.fixture
+def valkey(tmp_path):
+    started = []
+
+    def start(*options, **more):
+        started.append(Valkey(tmp_path / f"valkey{len(started)}", *options, **more).start())
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+
+
+@pytest.fixture
+def replicas(serve, sink):
+    """The timeout is long unless a test says otherwise, so that a busy machine is not taken for a dead store."""
+
+    def start(count, url, **state):
+        state = {"shared": url, "shared_timeout": "20s"} | state
+        servers = [serve(relay(sink, SHARED, state=state, tenant_from="t")) for _ in range(count)]
+        eventually(lambda: all(server.metric("shared_up") for server in servers))
+        return servers
+
+    return start
+
+
+def copies_per_key(servers, sink, name, stores):
+    """Twenty chunks of 100 keys, each sent six times, round-robin, with 100 ms or more between its repeats."""
+    turns, before = itertools.cycle(servers), len(sink.records)
+    chunks, sent_at = [keyed(*(f"{name} {chunk} {n}" for n in range(100))) for chunk in range(20)], {}
+    for _ in range(6):
+        for index, chunk in enumerate(chunks):
+            time.sleep(max(sent_at.get(index, 0) + 0.1 - time.monotonic(), 0))
+            sent_at[index] = time.monotonic()
+            assert send(next(turns), chunk)
+    records = sink.records[before:]
+    assert len({record["k"] for record in records}) == 2000
+    assert all(int(store.ask("dbsize")) for store in stores)
+    print(f"{name}: {len(records) / 2000} copies a key")
+    return len(records) / 2000
+
+
+def test_three_replicas_put_out_about_one_copy_and_lose_nothing_when_one_of_them_or_the_store_dies(
+    valkey, replicas, sink
+):
+    store = valkey()
+    servers = first, second, third = replicas(3, store.url)
+    assert copies_per_key(servers, sink, "single", [store]) <= 1.1
+    assert send(first, [{"k": "single 0 0", "t": "another"}]) and sink.records[-1].get("t") == "another"
+
+    # A replica dies in mid-chunk: its output has left, but is not acknowledged.
+    sink.frames.clear()
+    seen, sink.policy = sink.seen, lambda *_: "hold"
+    with ForwardClient(first.port("forward")) as client:
+        client.write(frame(keyed("a", "b")))
+        eventually(lambda: sink.seen > seen)
+        first.kill()
+        assert client.read() is None
+    sink.policy = lambda *_: "ack"
+    assert send(second, keyed("a", "b")) and sink.records == keyed("a", "b")
+
+    # The store dies in mid-chunk: it is asked, and never answers.
+    store.process.send_signal(signal.SIGSTOP)
+    with ForwardClient(third.port("forward")) as client:
+        client.write(frame(keyed("c")))
+        with pytest.raises(TimeoutError):
+            client.read(timeout=0.2)
+        store.kill()
+        assert client.read() == {"ack": "id"}
+    assert send(second, keyed("c", "c")) and sink.records[2:] == keyed("c", "c")
+
+    eventually(lambda: second.metric("shared_faults_total") and not second.metric("shared_up"))
+    store.start()
+    eventually(lambda: second.metric("shared_up") and third.metric("shared_up"))
+    assert send(second, keyed("d"))
+    eventually(lambda: store.ask("dbsize") == "1")
+    assert send(third, keyed("d")) and sink.records[4:] == keyed("d")
+
+
+def test_a_stalled_store_is_not_waited_for_and_its_late_answers_are_not_taken_for_others(valkey, replicas, sink):
+    store = valkey()
+    (first,), (second,) = replicas(1, store.url), replicas(1, store.url, shared_timeout="50ms")
+    assert send(first, keyed("a"))
+    eventually(lambda: store.ask("dbsize") == "1")
+    assert 0 < int(store.ask("eval", "return redis.call('ttl', redis.call('randomkey'))", 0)) <= 3600
+    store.process.send_signal(signal.SIGSTOP)
+    assert send(second, keyed("a")) and second.metric("shared_faults_total")
+    store.process.send_signal(signal.SIGCONT)
+    eventually(lambda: second.metric("shared_up"))
+    assert send(second, keyed("b")) and sink.records == keyed("a", "a", "b")
+
+
+@pytest.mark.parametrize("guarded", [False, True], ids=["plain", "tls and a password"])
+def test_a_cluster_of_three_and_the_loss_of_a_node(valkey, replicas, sink, tmp_path, guarded):
+    files = Authority().files(tmp_path, "ca", "cert", "key")
+    guard = {"tls": files, "password": "sesame"} if guarded else {}
+    bus_ports = [free_port() for _ in range(3)]
+    options = ["--cluster-enabled", "yes", "--tls-cluster", "yes" if guarded else "no"]
+    nodes = [valkey(*options, "--cluster-port", port, **guard) for port in bus_ports]
+    join(nodes, bus_ports)
+    servers = replicas(3, nodes[0].url, shared_ca=files["ca"])
+    assert copies_per_key(servers, sink, "cluster", nodes) <= 1.1
+    nodes[1].kill()
+    sink.frames.clear()
+    assert send(servers[0], keyed(*range(100)) * 2) and sink.records == keyed(*range(100))
+
+
+def test_tls_and_a_password_which_reload_and_are_never_logged(valkey, replicas, serve, sink, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    files, stranger = Authority().files(tmp_path, "ca", "cert", "key"), Authority().files(other, "ca")["ca"]
+    store = valkey(tls=files, password="sesame")
+    (first,) = replicas(1, store.url, shared_ca=files["ca"])
+    assert send(first, keyed("a"))
+    eventually(lambda: store.ask("dbsize") == "1")
+
+    for wrong in ({"shared": store.url.replace("sesame", "sesame2")}, {"shared_ca": stranger}):
+        sink.frames.clear()
+        second = serve(relay(sink, SHARED, state=first.config["state"] | wrong))
+        eventually(lambda second=second: second.metric("shared_faults_total"))
+        assert not second.metric("shared_up") and send(second, keyed("b"))
+        second.config["state"] = first.config["state"]
+        second.reload()
+        eventually(lambda second=second: second.metric("shared_up"))
+        assert send(second, keyed("a")) and sink.records == keyed("b")
+        assert "sesame" not in second.stderr + first.stderr
+
+    first.config["state"] = first.config["state"] | {"shared_ca": stranger}  # trust that is withdrawn ends at once
+    first.reload()
+    eventually(lambda: first.metric("shared_faults_total") and not first.metric("shared_up"))
