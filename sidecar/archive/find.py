@@ -24,8 +24,8 @@ class Folder:
 def find_folders(options: Options) -> list[Folder]:
     """The folders of this run's shard, in path order."""
     root, logs = options.root, options.logs
-    if not visible(root).is_dir():
-        raise SidecarError(f"{root} is not a folder")
+    if not os.path.isdir(visible(root)):
+        raise SidecarError(f"{root} is not a folder, or cannot be reached")
     found: dict[Path, Folder] = {}
     for path, pattern, error in _walk(root, logs.glob if logs else _SAMPLE_GLOB, match_files=logs is not None):
         found.setdefault(path, Folder(path.relative_to(root).as_posix(), path, pattern, error))

@@ -2,6 +2,7 @@
 
 import decimal
 import gzip
+import json
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
@@ -32,8 +33,33 @@ def _exact_number(text: str) -> int | decimal.Decimal:
     return int(number) if number.adjusted() < 40 and number == number.to_integral_value() else number
 
 
-_decode = msgspec.json.Decoder(dict, float_hook=_exact_number).decode
-_canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+_decode_strictly = msgspec.json.Decoder(dict, float_hook=_exact_number).decode
+_decode_leniently = json.JSONDecoder(parse_float=_exact_number, parse_constant=msgspec.Raw).decode
+_encode = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+
+
+def _decode(text: str) -> object:
+    """Loggers also write what JSON forbids: `NaN`, `Infinity`, and the half of a surrogate pair that a cut leaves."""
+    try:
+        return _decode_strictly(text)
+    except msgspec.DecodeError:
+        with suppress(ValueError):
+            if isinstance(record := _decode_leniently(text), dict):
+                return record
+        raise
+
+
+def _canonical(value: object) -> bytes | None:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return None
+
+
+def _whole_key(record: object, text: str) -> bytes:
+    """Decoding keeps only the last value of a repeated name, and so loses quotes. Such a line equals only itself."""
+    key = _canonical(record)
+    return key if key and key.count(b'"') == text.count('"') + text.count("\\u0022") else text.encode()
 
 
 @dataclass
@@ -59,11 +85,11 @@ class JsonLines(Records):
         return 0
 
     def survey(self, path: Path) -> list[Piece]:
-        piece = Piece.spanning(None, map(self._times, self._batches(path, key_of=lambda _: None)))
+        piece = Piece.spanning(None, map(self._times, self._batches(path, key_of=lambda *_: None)))
         return [piece] if piece else []
 
     def read(self, path: Path, row_groups: range | None = None) -> Iterator[Rows]:
-        for batch in self._batches(path, self._key_of if self.options.fields else _canonical):
+        for batch in self._batches(path, self._key_of if self.options.fields else _whole_key):
             times = self._times(batch)
             keys, texts = pa.array(batch.keys, pa.large_binary()), pa.array(batch.texts, pa.large_binary())
             full_keys = joined(value_bytes(pa.array(times)), value_bytes(keys.is_null()), pc.coalesce(keys, texts))
@@ -77,29 +103,30 @@ class JsonLines(Records):
     def content(self, rows: Rows) -> Any:
         return rows["record"]
 
-    def _key_of(self, record: object) -> bytes | None:
+    def _key_of(self, record: object, _text: str) -> bytes | None:
         values = [wanted.of(record) for wanted in self.options.fields]
         return None if None in values else _canonical(values)
 
-    def _batches(self, path: Path, key_of: Callable[[object], bytes | None]) -> Iterator[_Batch]:
+    def _batches(self, path: Path, key_of: Callable[[object, str], bytes | None]) -> Iterator[_Batch]:
         opener, time_of = gzip.open if is_gzip(path.name) else open, self.options.time_field.of
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with opener(path, "rt", encoding="utf-8") as file:
             number = 0
-            while texts := file.readlines(_BATCH_CHARS):
+            while lines := file.readlines(_BATCH_CHARS):
                 batch = _Batch()
-                for text in texts:
+                for line in lines:
                     number += 1
-                    if text.isspace():
+                    text = line.removeprefix("\ufeff").removesuffix("\n")  # Joined files have a BOM at each seam.
+                    if not text or text.isspace():
                         continue
                     try:
                         record = _decode(text)
-                        batch.keys.append(key_of(record))
+                        batch.keys.append(key_of(record, text))
                     except (msgspec.DecodeError, RecursionError) as error:
                         raise FolderError(f"line {number} is not one JSON object: {error}") from None
                     except ArithmeticError:
                         raise FolderError(f"line {number} has a number that is out of range") from None
                     batch.numbers.append(number)
-                    batch.texts.append(text.removesuffix("\n"))
+                    batch.texts.append(text)
                     batch.times.append(time_of(record))
                 if batch.texts:
                     yield batch
@@ -107,7 +134,7 @@ class JsonLines(Records):
     def _times(self, batch: _Batch) -> Ints:
         reader = self.options.time_reader
         if set(map(type, batch.times)) in ({str}, {int}):
-            with suppress(OverflowError):
+            with suppress(OverflowError, UnicodeEncodeError):
                 if (times := read_column(reader, pa.array(batch.times))) is not None:
                     return times
         times = np.empty(len(batch.times), dtype=np.int64)

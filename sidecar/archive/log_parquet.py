@@ -68,7 +68,8 @@ class ParquetLogs(Records):
     def survey(self, path: Path) -> list[Piece]:
         if self._has_int96:
             self._require_int96_in_range(path)
-        return self._reader.survey(path, self.options.time_field.steps[0], lambda batch: self._times(_plain(batch)))
+        time_column = str(self.options.time_field.steps[0])
+        return self._reader.survey(path, time_column, lambda batch: self._times(_plain(batch)))
 
     def read(self, path: Path, row_groups: range | None = None) -> Iterator[Rows]:
         for batch in map(_plain, self._reader.batches(path, row_groups)):
@@ -97,6 +98,8 @@ class ParquetLogs(Records):
                 raise BadTime("is null in some rows")
             if (times := read_column(reader, column)) is not None:
                 return times
+            if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
+                raise BadTime(f"has the type {column.type}, which is not that of a point in time")
             return np.array([reader.read(value) for value in column.to_pylist()], dtype=np.int64)
         except BadTime as error:
             raise FolderError(f'the time field "{self.options.time_field}" {error}') from None
@@ -153,9 +156,13 @@ def _same_instants(in_ns: Any, in_ms: Any) -> bool:
 def _column(batch: Any, wanted: Field) -> Any:
     values = batch.to_struct_array()
     for step in wanted.steps:
-        if pa.types.is_map(values.type) and values.type.key_type in (pa.string(), pa.large_string()):
-            values = pc.map_lookup(values, pa.scalar(step, values.type.key_type), "last")
-        elif pa.types.is_struct(values.type) and (position := values.type.get_field_index(step)) >= 0:
+        kind, named = values.type, isinstance(step, str)
+        if not named and isinstance(kind, pa.ListType | pa.LargeListType) and not pa.types.is_map(kind):
+            long_enough = pc.greater(pc.list_value_length(values), step)
+            values = values.values.take(pc.if_else(long_enough, pc.add(values.offsets[:-1], step), None))
+        elif named and pa.types.is_map(kind) and kind.key_type in (pa.string(), pa.large_string()):
+            values = pc.map_lookup(values, pa.scalar(step, kind.key_type), "last")
+        elif named and pa.types.is_struct(kind) and (position := kind.get_field_index(step)) >= 0:
             values = pc.struct_field(values, [position])
         else:
             raise FolderError(f'unexpected schema: no field "{wanted}" among {", ".join(batch.schema.names)}')

@@ -1,12 +1,13 @@
 """The names that a rewrite uses beside its folder."""
 
+import os
 from pathlib import Path
 
 STAGING, OLD, JOURNAL, LOCK = SUFFIXES = (".dedupe-tmp", ".dedupe-old", ".dedupe-journal", ".dedupe-lock")
 
 
 def sibling(folder: Path, suffix: str) -> Path:
-    return folder.with_name(folder.name + suffix)
+    return Path(f"{folder}{suffix}")
 
 
 def owner_of(name: str) -> str | None:
@@ -18,4 +19,4 @@ def owner_of(name: str) -> str | None:
 def visible(folder: Path) -> Path:
     """Where the folder's files are: under the old name, if a run died between its two renames."""
     old = sibling(folder, OLD)
-    return old if not folder.exists() and old.exists() else folder
+    return old if not os.path.exists(folder) and os.path.exists(old) else folder

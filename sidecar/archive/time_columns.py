@@ -23,7 +23,7 @@ def read_column(reader: TimeReader, column: Any) -> Ints | None:
         if (times := _cast(column, getattr(kind, "tz", None))) is None:
             raise BadTime(OUT_OF_RANGE)
         return times
-    if pa.types.is_integer(kind):
+    if pa.types.is_integer(kind) and not reader.pattern:
         return _scale(reader, column)
     if kind in (pa.string(), pa.large_string()) and not reader.pattern:
         for form, zone in _FORMS:

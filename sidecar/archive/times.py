@@ -1,6 +1,7 @@
 """Reading a log record's time as nanoseconds since the Unix epoch."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -15,7 +16,7 @@ OUT_OF_RANGE = "is outside the years 1678 to 2261"
 _GUESSED_FROM_NS = 10**17
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?")
-_FRACTION = re.compile(r"(?<=[0-9]{2})[.,]([0-9]+)")
+_FRACTION = re.compile(r"(?:(?<=:[0-9]{2}:[0-9]{2})|(?<=[0-9]{6}))[.,]([0-9]+)")
 _NAMED_UTC = re.compile(r" ?(UTC|GMT)$")
 
 
@@ -29,8 +30,8 @@ class TimeReader:
     pattern: str | None = None
 
     def read(self, value: object) -> int:
-        if isinstance(value, str):
-            time_ns = self._from_text(value.strip())
+        if isinstance(value, str) or (self.pattern and isinstance(value, int)):
+            time_ns = self._from_text(str(value).strip())
         elif isinstance(value, int | Decimal) and not isinstance(value, bool):
             time_ns = int(value * self.unit_ns(value))
         elif isinstance(value, float):
@@ -69,10 +70,10 @@ class TimeReader:
 @lru_cache(maxsize=1024)
 def _iso_ns(text: str) -> int:
     text = _NAMED_UTC.sub("", text.upper().replace("/", "-"))
-    try:
-        return _since_epoch_ns(datetime.fromisoformat(text))
-    except ValueError:
-        raise BadTime("is not an ISO 8601 time; give --time-format") from None
+    with suppress(ValueError):
+        if "." not in text and "," not in text:  # `datetime` would read 22.15 as 0.15 seconds past 22:00.
+            return _since_epoch_ns(datetime.fromisoformat(text))
+    raise BadTime("is not an ISO 8601 time; give --time-format")
 
 
 def _since_epoch_ns(moment: datetime) -> int:

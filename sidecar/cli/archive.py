@@ -14,7 +14,7 @@ from sidecar.archive.find import find_folders
 from sidecar.archive.options import LogOptions, Options, Shard
 from sidecar.archive.outcome import Outcome, Status
 from sidecar.archive.times import LATEST_NS, NS_PER_SECOND, UNIT_NS, TimeReader
-from sidecar.errors import ConfigError, SidecarError
+from sidecar.errors import SidecarError
 from sidecar.text import printable
 
 
@@ -102,7 +102,7 @@ def _log_options(
     try:
         time_fields = () if time_field is None else parse_fields(time_field)
         key = tuple(field for text in fields for field in parse_fields(text))
-    except ConfigError as error:
+    except ValueError as error:
         raise click.UsageError(printable(str(error))) from None
     if len(time_fields) != 1:
         raise click.UsageError("--glob needs one --time-field")

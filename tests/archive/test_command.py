@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 from contextlib import closing, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from sidecar.archive import rewrite
 from sidecar.archive.find import find_folders
 from sidecar.archive.options import Options
+from sidecar.archive.siblings import visible
 from sidecar.archive.workers import process_all
 from tests.archive.archives import (
     CHANNEL,
@@ -43,9 +45,9 @@ from tests.archive.archives import (
         (["--glob", "*"], "needs one --time-field"),
         (["--glob", "../*", "--time-field", "ts"], "stay inside"),
         (["--glob", "/*", "--time-field", "ts"], "stay inside"),
-        ([*LOGS, "--fields", "a..b"], 'cannot read "a..b" as a field'),
-        ([*LOGS, "--fields", "a[0]"], 'cannot read "a[0]" as a field'),
-        ([*LOGS, "--fields", ""], 'cannot read "" as a field'),
+        ([*LOGS, "--fields", "a..b"], '"a..b" is not a path'),
+        ([*LOGS, "--fields", "$TAG"], "the tag is not a field"),
+        ([*LOGS, "--fields", ""], '"" is not a path'),
     ],
 )
 def test_a_bad_flag_is_an_error_and_nothing_is_rewritten(tmp_path, channel, flags, complaint):
@@ -60,6 +62,7 @@ def test_a_bad_flag_is_an_error_and_nothing_is_rewritten(tmp_path, channel, flag
     ("root", "flags", "complaint"),
     [
         ("absent", (), "is not a folder"),
+        ("x" * 250, (), "is not a folder"),
         ("asset001", (), "has no asset<NNN>"),
         (".", ("--glob", "*.csv", "--time-field", "ts"), "matches *.csv"),
     ],
@@ -67,7 +70,11 @@ def test_a_bad_flag_is_an_error_and_nothing_is_rewritten(tmp_path, channel, flag
 def test_finding_nothing_to_work_on_is_an_error(tmp_path, channel, root, flags, complaint):
     write_replayed(channel)
     result = invoke(tmp_path / root, *flags)
-    assert result.exit_code == 1 and complaint in result.stderr
+    assert result.exit_code == 1 and complaint in result.output
+
+
+def test_the_root_of_the_file_system_can_be_the_root_of_an_archive():
+    assert visible(Path("/")) == Path("/")
 
 
 def test_without_the_extra_help_works_and_a_run_says_what_to_install(tmp_path):

@@ -42,6 +42,10 @@ def test_the_first_copy_stays_byte_for_byte_in_time_order(tmp_path):
         ("1.50", "15e-1", True),
         ('"\\u00e9"', '"é"', True),
         ('{"a":1,"b":[2]}', '{"b":[2.0],"a":1}', True),
+        ("NaN", "NaN", True),
+        ("NaN", "Infinity", False),
+        ("[NaN]", "[null]", False),
+        ('"\\ud83d"', '"\\ud83c"', False),
         ("1", '"1"', False),
         ("1.5", '"1.5"', False),
         ("1", "true", False),
@@ -53,6 +57,25 @@ def test_the_first_copy_stays_byte_for_byte_in_time_order(tmp_path):
 def test_keys_are_compared_as_values(tmp_path, flags, left, right, same):
     lines = [f'{{"ts":{T},"k":{left}}}', f'{{"k":{right},"ts":{T}}}']
     assert kept(tmp_path, lines, *flags) == (lines[:1] if same else lines)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        ['"m":"a","m":"b"', '"m":"c","m":"b"', '"m":"b"'],
+        ['"k":{"m":1,"m":2}', '"k":{"m":2}'],
+        ['"m":1,"m":"\\u0022\\u0022"', '"m":2,"m":"\\u0022\\u0022"'],
+        ['"m":"cut \\ud83d"', '"m":"cut \\ud83c"'],
+    ],
+)
+def test_lines_that_decoding_would_confuse_are_compared_as_text(tmp_path, members):
+    lines = [f'{{"ts":{T},{each}}}' for each in members]
+    assert kept(tmp_path, lines * 2) == lines
+
+
+def test_a_path_may_index_a_list(tmp_path):
+    lines = [json.dumps({"ts": T, "k": k}) for k in ([0, 1], [0, 2], [0], [0], {"1": 1}, "ab", [9, 1])]
+    assert kept(tmp_path, lines, "--fields", "k[1]") == lines[:-1]
 
 
 def test_a_record_without_a_key_field_is_always_kept(tmp_path):
@@ -82,6 +105,7 @@ def test_all_spellings_of_a_time_are_one_time(tmp_path):
     ("flags", "times"),
     [
         (("--time-unit", "ms"), [-1, 0, 299_999]),
+        (("--time-format", "%Y%m%d%H%M"), [202311142214, 202311142215, 202311142219]),
         (
             ("--time-format", "%d/%b/%Y:%H:%M:%S %z"),
             [f"14/Nov/2023:22:{at} +0000" for at in ("14:59", "15:00", "19:59")],
@@ -97,7 +121,7 @@ def test_a_unit_or_format_can_be_given(tmp_path, flags, times):
 @pytest.mark.parametrize("name", ["b.jsonl", "b.jsonl.gz"])
 def test_a_file_saved_on_windows_gives_the_same_result(tmp_path, name):
     lines = [f'{{"ts":{T},"m":"a\u2028b"}}', f'{{"ts":{T + 1}}}']
-    data = f"\ufeff{lines[0]}\r\n\r\n  \r\n{lines[1]}".encode()
+    data = f"\ufeff{lines[0]}\r\n\r\n  \r\n\ufeff{lines[1]}".encode()
     write_lines(tmp_path / "app/c.jsonl", lines)
     (tmp_path / "app" / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
     run_one(tmp_path, *LOGS)
@@ -114,6 +138,9 @@ def test_a_file_saved_on_windows_gives_the_same_result(tmp_path, name):
         ('{"m":"secret"}', 'line 3: the time field "ts" is missing'),
         ('{"ts":"secret"}', "is not an ISO 8601 time; give --time-format"),
         ('{"ts":"01/02/2023"}', "is not an ISO 8601 time; give --time-format"),
+        ('{"ts":"2023-11-14 22.15.01"}', "is not an ISO 8601 time; give --time-format"),
+        ('{"ts":"2023-11-14 22:15.5"}', "is not an ISO 8601 time; give --time-format"),
+        ('{"ts":NaN}', "is neither text nor a number"),
         ('{"ts":true}', "is neither text nor a number"),
         ('{"ts":20231114}', "unit is not clear; give --time-unit"),
         ('{"ts":1e999}', "is outside the years"),

@@ -108,6 +108,14 @@ def test_key_fields_reach_into_structs_and_maps(tmp_path, app):
     assert [row["offset"] for row in stored(app)] == [1, 3, 4, 5, 5, 6, 6, 0]
 
 
+@pytest.mark.parametrize("kind", [pa.list_, pa.large_list])
+def test_a_path_may_index_a_list(tmp_path, app, kind):
+    lists = [["a", "b"], ["a", "c"], ["a"], ["a"], None, [], ["z", "b"]]
+    pq.write_table(pa.table({"ts": [T] * 7, "k": pa.array(lists, kind(pa.string()))}), app / "a.parquet")
+    assert run_one(tmp_path, *LOGS, "--fields", "k[1]")["keyless"] == 4
+    assert [row["k"] for row in stored(app)] == lists[:-1]
+
+
 @pytest.mark.parametrize(
     "times",
     [
@@ -204,6 +212,9 @@ def test_a_type_that_cannot_be_written_back_is_refused(tmp_path, app):
         ({"ts": [math.nan]}, (), 'the time field "ts" is outside the years'),
         ({"ts": [datetime(9999, 1, 1)]}, (), 'the time field "ts" is outside the years'),
         ({"ts": [T, T * 1000]}, ("--time-unit", "s"), 'the time field "ts" is outside the years'),
+        ({"ts": pa.array([2**62], pa.duration("s"))}, (), 'the time field "ts" has the type duration'),
+        ({"ts": pa.array([[2**60]], pa.list_(pa.timestamp("ms")))}, (), 'the time field "ts" has the type list'),
+        ({"ts": [T], "id": [1]}, ("--fields", "id[0]"), 'unexpected schema: no field "id[0]"'),
         ({"ts": [5]}, (), 'the time field "ts" is a number whose unit is not clear'),
     ],
 )
