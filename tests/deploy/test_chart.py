@@ -6,7 +6,8 @@ import re
 import pytest
 import yaml
 
-from sidecar.config.listeners import Listen
+from sidecar.config.documents import read_document
+from sidecar.config.listeners import ForwardTo, Listen, OtlpTo
 from sidecar.config.options import Config, Limits, Tenant
 from tests.deploy.charts import CHART, SCENARIOS, container, helm, installable, one, pod_template, render, scenario
 
@@ -78,6 +79,17 @@ def test_containers_are_locked_down(name, tmp_path):
         ({"prometheusRule": {"enabled": True, "disabled": ["Nope"]}}, 'no alert is named "Nope"'),
         ({"archive": {"enabled": True}}, "archive.existingClaim must name"),
         ({"archive": {"enabled": True, "existingClaim": "a", "jobs": 4}}, "archive.jobs needs 1080Mi"),
+        ({"valkey": {"address": "redis://valkey:6379?password=pw"}}, "set valkey.existingSecret"),
+        ({"config": {"max_size": 64}}, "config.max_size must be at least 64KiB"),
+        ({"config": {"max_in_flight": "32"}}, "config.max_in_flight must be at least 64KiB"),
+        ({"config": {"limits": {"chunk_size": 4}}}, "between 1KiB and 512MiB"),
+        ({"tenants": {"shop": {"max_size": "1.000"}}}, "/tenants/shop/max_size"),
+        ({"resources": None}, "missing property 'resources'"),
+        ({"archive": {"enabled": True, "resources": None}}, "missing property 'resources'"),
+        ({"persistence": {"maxSize": None}}, "missing property 'maxSize'"),
+        (relay(address="http://collector:4318"), "/listen/forward/to/address"),
+        (relay(address="aggregator"), "/listen/forward/to/address"),
+        (relay(compresion="gzip"), "compresion"),
         ({"replicas": 3}, "replicas"),
         ({"tenants": {"shop": {"rule": []}}}, "rule"),
     ],
@@ -93,6 +105,9 @@ def test_rendering_fails_saying_why(values, why):
         NO_VOLUME | rule(**HOLD, dry_run=True),
         {"persistence": {"enabled": False, "acceptLoss": True}} | rule(**HOLD),
         {"mode": "sidecar"} | relay(spool_after=False),
+        relay(address="${NEXT_HOP}"),
+        relay(address="[fd00::1]:24224"),
+        relay(address="unix:///run/next.sock"),
         {"config": {"max_size": "128MiB"}, "resources": {"limits": {"memory": "400Mi"}}},
         {"tenants": {"shop": {"token": "${T}"}}, "envFrom": [{"secretRef": {"name": "tokens"}}]},
     ],
@@ -152,6 +167,15 @@ def test_the_schema_has_the_servers_options():
     assert values["config"]["properties"]["limits"]["properties"].keys() == set(Limits.__struct_fields__)
     assert values["listen"]["properties"].keys() - {"ipFamily"} == set(Listen.__struct_fields__)
     assert SCHEMA["definitions"]["tenant"]["properties"].keys() == set(Tenant.__struct_fields__)
+    next_hop = SCHEMA["definitions"]["to"]["oneOf"][1]["propertyNames"]["enum"]
+    assert set(next_hop) == {*ForwardTo.__struct_fields__, *OtlpTo.__struct_fields__}
+
+
+@pytest.mark.parametrize("text", ["user <no value> left", "<<", "\x1b\\[0m é😀\u2028<<\n"])
+def test_text_that_helm_would_alter_survives(text, tmp_path):
+    values = rule(type="deduplicate", max_count=20_000_000, normalize=[{"pattern": text}])
+    (file := tmp_path / "tenants.yaml").write_text(one(render(values), "ConfigMap")["data"]["chart-tenants.yaml"])
+    assert read_document(file) == values
 
 
 def test_every_value_is_described():

@@ -43,6 +43,15 @@
 {{- if gt (dig "requests" "memory" 0 .Values.resources | include "dedup-sidecar.bytes" | int64) $limit -}}
   {{- fail "resources.requests.memory is more than resources.limits.memory; lower it too" -}}
 {{- end -}}
+{{- $chunk := include "dedup-sidecar.bytes" $config.limits.chunk_size | int64 -}}
+{{- if or (lt $chunk 1024) (gt $chunk 536870912) -}}
+  {{- fail "config.limits.chunk_size must be between 1KiB and 512MiB; a bare number is bytes" -}}
+{{- end -}}
+{{- range $option := list "max_size" "max_in_flight" -}}
+  {{- if lt (get $config $option | include "dedup-sidecar.bytes" | int64) 65536 -}}
+    {{- fail (printf "config.%s must be at least 64KiB; a bare number is bytes" $option) -}}
+  {{- end -}}
+{{- end -}}
 {{- $whole := include "dedup-sidecar.bytes" $config.max_size | int64 -}}
 {{- range $name, $tenant := .Values.tenants -}}
   {{- if gt (include "dedup-sidecar.bytes" ($tenant.max_size | default 0) | int64) $whole -}}
@@ -126,7 +135,7 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- if contains "@" .Values.valkey.address -}}
+{{- if regexMatch `@|[?&]password=` .Values.valkey.address -}}
   {{- fail "valkey.address has a password in it; put the whole address in a Secret, and set valkey.existingSecret" -}}
 {{- end -}}
 {{- end -}}
