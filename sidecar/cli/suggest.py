@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     metavar="N",
     help="Read this many lines or records: 100,000, or 5,000 on the Python kernel.",
 )
-@click.option("--pick", metavar="NAME", help="Print only this candidate, as the rules of the tenant `default`.")
+@click.option("--pick", metavar="NAME", help="Print only this candidate, as the rules of --tenant.")
+@click.option("--tenant", default="default", show_default=True, help="The tenant that --pick's rule is for.")
+@click.option("--dry-run", is_flag=True, help="Print rules that only count what they would drop.")
 @click.argument("file")
 def command(
     file_format: "Format | None",
@@ -41,6 +43,8 @@ def command(
     summary: bool,
     most: int | None,
     pick: str | None,
+    tenant: str,
+    dry_run: bool,
     file: str,
 ) -> None:
     """Propose rules from a sample of your logs.
@@ -54,9 +58,13 @@ def command(
     from sidecar.offline.suggest.sample import read_sample
     from sidecar.offline.suggest.study import study
 
+    if not (tenant and tenant.isprintable()) or "${" in tenant:
+        raise click.UsageError("--tenant must be printable text, with no ${")
+    if tenant != "default" and pick is None:
+        raise click.UsageError("--tenant needs --pick")
     sample = read_sample(Source(file), file_format, most or (100_000 if kernel.NAME == "native" else 5000))
     found = study(sample, time_field, str(window), summary, time.time_ns())
     by_name = {suggestion.name: suggestion for suggestion in found.suggestions}
     if pick is not None and pick not in by_name:
         raise SidecarError(f'--pick: this sample gives no candidate "{pick}"; it gives: {", ".join(by_name) or "none"}')
-    click.echo("\n".join(advice(found, by_name.get(pick or ""))).encode())
+    click.echo("\n".join(advice(found, by_name.get(pick or ""), tenant, dry_run)).encode())

@@ -48,7 +48,7 @@ def _input_notes(engine: Engine, decoder: Decoder, untimed: int | None) -> Itera
         more = ", ..." * (decoder.not_json > len(decoder.not_json_places))
         yield f"warning: {decoder.not_json:,} lines are not JSON objects, and passed: {places}{more}"
     if untimed:
-        yield f"warning: {untimed:,} records have no time at --time-field (an ISO 8601 date, or a number since 1970)"
+        yield f"warning: {untimed:,} records have no time at --time-field (a date, or a number since 1970)"
     timed = any(stage.options.timed for lane in engine.lanes() for stage in lane.stages)
     if untimed is None and timed and decoder.format != "msgpack":
         yield "warning: with no --time-field, windows move only while waiting for input"

@@ -10,6 +10,7 @@ from sidecar.chunk import SECOND, Chunk
 from sidecar.config.options import Config
 from sidecar.config.paths import FieldPath
 from sidecar.errors import SidecarError
+from sidecar.offline.clock import Clock
 from sidecar.offline.formats import Decoder
 from sidecar.offline.progress import Bar
 from sidecar.offline.replay import Replay
@@ -25,9 +26,8 @@ class Run:
     """The arrival clock moves only while it waits for input, so a file gives the same result on any machine."""
 
     def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
-        self._decoder, self._tenant, self._time_field = decoder, tenant, time_field
+        self._decoder, self._tenant, self._clock = decoder, tenant, Clock(time_field) if time_field else None
         self._replay = Replay(config, time.time_ns())
-        self._untimed = 0
         self.signal = 0  # the one that ended it early
 
     def filter(self, sources: list[Source]) -> None:
@@ -41,7 +41,7 @@ class Run:
                 for index, source in enumerate(sources):
                     before = sum(filter(None, sizes[:index]))
                     for chunk in self._decoder.chunks(source.name, source.blocks(self._on_wait)):
-                        self._write(self._replay.feed(self._timed(chunk), self._tenant))
+                        self._write(self._replay.feed(self._clock.timed(chunk) if self._clock else chunk, self._tenant))
                         bar.update(before + source.read_bytes)
                         self._on_wait(0)
         finally:
@@ -49,7 +49,7 @@ class Run:
             self._write(self._replay.finish())
 
     def report(self) -> Iterator[str]:
-        return report(self._replay.engine, self._decoder, self._untimed if self._time_field else None)
+        return report(self._replay.engine, self._decoder, self._clock.untimed if self._clock else None)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         """It stops between chunks. A second signal ends it at once."""
@@ -61,12 +61,6 @@ class Run:
             raise _Stopped
         if seconds:
             self._write(self._replay.advance(self._replay.now_ns + int(seconds * SECOND)))
-
-    def _timed(self, chunk: Chunk) -> Chunk:
-        if self._time_field:
-            chunk, untimed = chunk.timed(self._time_field.steps)
-            self._untimed += untimed
-        return chunk
 
     def _write(self, chunks: list[Chunk]) -> None:
         data = memoryview(b"".join(map(self._decoder.encode, chunks)))

@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import queue
+import re
 import stat
 import threading
 import time
@@ -15,6 +16,12 @@ from sidecar.errors import SidecarError
 
 _BLOCK_BYTES = 1 << 18
 _IDLE_SECONDS = 0.1
+_UNPACKERS = {
+    rb"\xfd7zXZ": "xzcat",
+    rb"\x28\xb5\x2f\xfd": "zstdcat",
+    rb"BZh\d1AY&": "bzcat",
+    rb"PK\x03\x04": "unzip -p",
+}
 
 
 class Source:
@@ -103,12 +110,16 @@ def whole_lines(name: str, blocks: Iterator[bytes], max_bytes: int) -> Iterator[
             pieces, size, first = [], len(block) - cut, False
         pieces.append(block[cut:])
     if rest := b"".join(pieces):
+        rest = _checked_start(name, rest) if first else rest
         if first and b"\r" in rest.rstrip():
             raise SidecarError(f"{name}: its lines end in CR alone; convert it with tr '\\r' '\\n'")
-        yield _checked_start(name, rest) if first else rest
+        yield rest
 
 
 def _checked_start(name: str, lines: bytes) -> bytes:
     if lines.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise SidecarError(f"{name}: it is UTF-16; convert it with iconv -f utf-16 -t utf-8")
+    for magic, program in _UNPACKERS.items():
+        if re.match(magic, lines):
+            raise SidecarError(f"{name}: it is compressed, and not by gzip; pipe it in from {program}")
     return lines.removeprefix(codecs.BOM_UTF8)

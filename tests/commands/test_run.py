@@ -1,6 +1,8 @@
+import bz2
 import codecs
 import gzip
 import json
+import lzma
 import os
 import pty
 import signal
@@ -59,8 +61,10 @@ def test_a_file_saved_another_way_gives_the_same_result(tmp_path, variant):
         (LINES.replace(b"\n", b"\r"), b"CR alone"),
         (gzip.compress(LINES)[:-9], b"cut short"),
         (json.dumps([{"k": 1}], indent=2).encode(), b"a JSON array"),
+        (lzma.compress(LINES), b"xzcat"),
+        (bz2.compress(LINES, 1), b"bzcat"),
     ],
-    ids=["utf-16", "cr", "cut gzip", "array"],
+    ids=["utf-16", "cr", "cut gzip", "array", "xz", "bzip2"],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
     done = sidecar("run", stdin=content)
@@ -182,3 +186,15 @@ def test_a_wrong_argument_is_named(tmp_path, arguments, message):
     done = sidecar("run", *arguments, cwd=tmp_path)
     assert done.returncode != 0
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["Mar  2 09:{:02}:00 web failed", "10.0.0.1 - - [02/Mar/2026:09:{:02}:00 +0000] GET", "E0302 09:{:02}:00.1 x"],
+)
+def test_windows_follow_the_dates_of_syslog_apache_and_glog(line):
+    lines = "".join(line.format(minute) + "\n" for minute in (0, 1, 7, 8))
+    rule = ["--normalize", "timestamps,numbers", "--window", "5m", "--time-field", "log"]
+    done = sidecar("run", *rule, stdin=lines.encode())
+    assert done.stdout.decode().splitlines() == [line.format(0), line.format(7)]
+    assert b"warning" not in done.stderr

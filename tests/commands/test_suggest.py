@@ -120,6 +120,12 @@ def test_pick_prints_one_candidate_as_the_default_tenant(suggest):
     assert rules_in(suggest(content, "--pick", "bold")) == {"default": rules_in(suggest(content))["bold"]}
 
 
+def test_a_picked_rule_can_be_a_named_tenants_dry_run(suggest):
+    options = ["--pick", "bold", "--tenant", "it's: #1", "--dry-run"]
+    assert rules_in(suggest(jsonl(logs()), *options)).keys() == {"it's: #1"}
+    assert "dry_run: true" in suggest(jsonl(logs()), *options)
+
+
 def test_a_bom_crlf_and_the_kernel_change_no_rule(suggest):
     content = jsonl(logs(400))
     expected = rules_in(suggest(content))
@@ -160,7 +166,7 @@ def test_windows_follow_the_dates_that_shippers_parse(suggest, form):
         start -= timedelta(hours=1)
     lines = [(start + timedelta(seconds=second)).strftime(form) for second in range(610)]
     out = suggest("\n".join(lines).encode(), "--no-summary")
-    assert "span 0:10:09" in out and "UPPER BOUNDS" not in out and "--time-field" not in out
+    assert "span 0:10:09" in out and "UPPER BOUNDS" not in out and "--time-field" in out
     assert figures_in(out)["cautious"][0] == "10"
 
 

@@ -9,7 +9,6 @@ from datetime import timedelta
 from typing import Any
 
 from sidecar.chunk import Chunk, Record, show
-from sidecar.config.options import DEFAULT_TENANT
 from sidecar.offline.suggest.candidates import RUNGS
 from sidecar.offline.suggest.measure import Example
 from sidecar.offline.suggest.profile import Field, Role
@@ -21,8 +20,8 @@ _MESSAGE_WIDTH, _VALUE_WIDTH = 260, 44
 _SEVERE = {"error", "err", "fatal", "critical", "crit", "panic", "alert", "emerg", "severe"}
 
 
-def advice(study: Study, picked: Suggestion | None = None) -> Iterator[str]:
-    """Every candidate is a tenant of its own name; a `picked` one is `default`, alone."""
+def advice(study: Study, picked: Suggestion | None, tenant: str, dry_run: bool) -> Iterator[str]:
+    """Every candidate is a tenant of its own name; a `picked` one is `tenant`, alone."""
     shown = [picked] if picked else study.suggestions
     yield from _comments(_about(study))
     yield from _comments(["", *_fields(study)])
@@ -33,14 +32,14 @@ def advice(study: Study, picked: Suggestion | None = None) -> Iterator[str]:
             yield from _comments(["", "No rule would drop even 1% of these records. Try a longer --window or sample."])
         yield "tenants: {}"
         return
-    yield from _comments(["", *_overview(shown), "", *_next_steps(study, picked)])
+    yield from _comments(["", *_overview(shown), "", *_next_steps(study, picked, dry_run)])
     yield "tenants:"
     for suggestion in shown:
         yield ""
         yield from _comments(_findings(study, suggestion), "  ")
-        yield f"  {DEFAULT_TENANT if picked else suggestion.name}:"
+        yield f"  {_scalar(tenant) if picked else suggestion.name}:"
         yield "    rules:"
-        for index, line in enumerate(_options(suggestion.rule)):
+        for index, line in enumerate(_options(suggestion.rule | ({"dry_run": True} if dry_run else {}))):
             yield f"      {' ' if index else '-'} {line}"
 
 
@@ -128,24 +127,23 @@ def _overview(shown: list[Suggestion]) -> Iterator[str]:
     yield "Memory is the rule's peak over this sample, for one tenant name."
 
 
-def _next_steps(study: Study, picked: Suggestion | None) -> Iterator[str]:
+def _next_steps(study: Study, picked: Suggestion | None, dry_run: bool) -> Iterator[str]:
     sample, path = study.sample, study.sample.source.path
     run = ["sidecar", "run", "-c", "rules.yaml", "--format", str(sample.decoder.format)]
     run += [] if picked else ["--tenant", study.suggestions[-1].name]
-    run += ["--time-field", str(study.time_field)] if study.time_field and not study.from_text else []
+    run += ["--time-field", str(study.time_field)] if study.time_field else []
     file = "FILE" if path == "-" else shlex.quote(f"./{path}" if path.startswith("-") else path)
     if sample.whole or sample.decoder.format == "msgpack":
         scope = "repeat a measurement" if sample.whole else "measure the whole file"
         command = f"{shlex.join(run)} {file}"
     else:
         scope, command = "repeat a measurement", f"gzip -dcf {file} | head -n {sample.lines} | {shlex.join(run)}"
-    yield f"Save this as rules.yaml. To {'try it' if study.from_text else scope}:"
+    yield f"Save this as rules.yaml. To {scope}:"
     yield f"  {command} > /dev/null"
-    if study.from_text:
-        yield "That cannot read times in this form, so it takes the file for one window and drops more than a server."
     if not picked:
-        yield "To use a candidate, give it your tenant's name, or print it alone as `default` with --pick NAME."
-    yield "To watch a rule on live traffic before it drops anything, add `dry_run: true` to it."
+        yield "To use a candidate, print it alone with --pick NAME --tenant YOURS."
+    if not dry_run:
+        yield "To watch a rule on live traffic before it drops anything, add --dry-run."
     for field in study.fields:
         if field.role == Role.OUTCOME and (severe := sorted(s for s in field.strings if s.lower() in _SEVERE)):
             yield f"To exempt errors, add `unless: {{field: {_scalar(str(field.path))}, in: [{', '.join(severe)}]}}`."
