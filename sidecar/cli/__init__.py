@@ -1,6 +1,7 @@
 """The `sidecar` command. Each subcommand is the `command` of one file here, imported only when it is used."""
 
 import importlib
+import io
 import sys
 from typing import Any
 
@@ -24,6 +25,8 @@ class _Commands(click.Group):
         return command
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a user's text may not fit the terminal's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().main(*args, **kwargs)
         except SidecarError as error:

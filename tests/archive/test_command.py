@@ -30,6 +30,7 @@ from tests.archive.archives import (
     write_replayed,
     write_samples,
 )
+from tests.support.server import sidecar
 
 
 @pytest.mark.parametrize(
@@ -209,3 +210,10 @@ def test_a_signal_ends_the_run_with_a_report_and_no_litter(tmp_path, channel, mo
     assert "1 clean" in result.stdout and "Folders left for the next run: 1." in result.stdout
     assert fingerprint(tmp_path) == before
     assert signal.getsignal(signal_number) == handler
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    (tmp_path / "日").mkdir()
+    (tmp_path / "日/a.jsonl").write_text('{"ts": 1700000000}\n' * 2)
+    done = sidecar("archive", tmp_path, *LOGS, "--dry-run", env={"PYTHONIOENCODING": "latin-1"})
+    assert (done.returncode, b"\\u65e5" in done.stdout) == (0, True)
