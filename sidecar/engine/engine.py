@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from operator import methodcaller
 
 from sidecar import log
 from sidecar.chunk import SECOND, Chunk, inverted
@@ -106,7 +105,7 @@ class Engine:
         """Fire the timers that are due. True if more are due already."""
         due = [lane for lane in self.lanes() if lane.due_ns <= now_ns]
         for lane in due:
-            lane.release(methodcaller("expire", now_ns), now_ns)
+            lane.expire(now_ns)
         if now_ns - self._swept_ns >= SECOND:
             self._sweep(now_ns)
         self.balance(due, now_ns)
@@ -156,7 +155,7 @@ class Engine:
         room = max(max_bytes - sum(lane.parked_bytes + lane.noted_bytes for lane in lanes), 0)
         level = water_level((stage.rule.size_bytes for lane in lanes for stage in lane.stages), room)
         for lane in lanes:
-            lane.release(methodcaller("shrink", level), now_ns)
+            lane.shrink(level, now_ns)
         self._weigh(account)
 
     def _open_account(self, name: str, now_ns: int) -> Account:

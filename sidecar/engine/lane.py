@@ -4,22 +4,23 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import NamedTuple
 
 from sidecar import log
-from sidecar.chunk import EMPTY, Chunk, selector
+from sidecar.chunk import Chunk, selector
 from sidecar.engine.debts import Debts, Ticket
 from sidecar.engine.stage import HELD_MASK, Stage
 from sidecar.engine.tally import Counts, Traffic
 from sidecar.kernel.types import DIGEST_BYTES, HELD, OPENED
-from sidecar.rules.base import Outcome, Rule, Turn
+from sidecar.rules.base import PART_BYTES, Outcome, Rule, Turn
 from sidecar.rules.deduplicate import Deduplicator
 from sidecar.state.database import Item, Kind
 from sidecar.state.records import dump_records
 from sidecar.state.store import Store
 
 NEVER = 2**63
-_OPENED = selector(OPENED)
+_OPENED, _DRAIN = selector(OPENED), methodcaller("drain")
 _STORED_BYTES, _UNSHARED_BYTES, _KEY_BYTES = 800, 1000, 160  # CPython's own overhead
 
 Outlet = Callable[["Lane", Chunk], None]
@@ -106,20 +107,27 @@ class Lane:
             log.bug("output could not be queued; its tenant is pushed back until a restart", error, tenant=self.tenant)
             self.owe()
 
-    def release(self, let_go: Callable[[Rule], Chunk], now_ns: int, only: Sequence[Stage] | None = None) -> None:
-        """Have each rule in turn let some records go, and send them through the rules after it."""
-        for index, stage in enumerate(self.stages):
-            if only is None or stage in only:
-                self.emit(self.feed(stage.released(let_go(stage.rule)), index + 1, Turn(now_ns, self.max_bytes)))
+    def expire(self, now_ns: int) -> None:
+        self._release(lambda rule: [rule.expire(now_ns)], now_ns, self.stages)
+        self.settle(now_ns)
+
+    def shrink(self, max_bytes: int, now_ns: int, only: Sequence[Stage] | None = None) -> None:
+        """Bring each rule within `max_bytes`."""
+
+        def in_parts(rule: Rule) -> Iterable[Chunk]:
+            return map(rule.shrink, [*range(rule.size_bytes - PART_BYTES, max_bytes, -PART_BYTES), max_bytes])
+
+        self._release(in_parts, now_ns, self.stages if only is None else only)
         self.settle(now_ns)
 
     def drain(self, now_ns: int) -> None:
-        self.release(lambda rule: rule.drain(), now_ns)
+        self._release(_DRAIN, now_ns, self.stages)
+        self.settle(now_ns)
 
     def forget(self, now_ns: int) -> None:
         """Some output will not be delivered after all, so no key may stand for it."""
         self.unshare()
-        self.release(lambda rule: rule.shrink(0) if rule.suppresses else EMPTY, now_ns)
+        self.shrink(0, now_ns, [stage for stage in self.stages if stage.rule.suppresses])
 
     def unshare(self) -> None:
         """Other replicas will not learn the keys opened so far."""
@@ -134,15 +142,15 @@ class Lane:
         self.unshare()
         staying = [stage for stage in self.stages if stage in stages]
         in_order = staying == [stage for stage in stages if stage in staying]
-        self.release(lambda rule: rule.drain(), now_ns, [s for s in self.stages if not (in_order and s in staying)])
+        self._release(_DRAIN, now_ns, [stage for stage in self.stages if not (in_order and stage in staying)])
+        self.settle(now_ns)
         self.stages = stages
         self.settle(now_ns)
 
     def settle(self, now_ns: int) -> None:
         """End a step. All its output must have been emitted."""
         if self._unstored or not self._surroundings.holding:
-            for index, stage in enumerate(self.stages):
-                self.emit(self.feed(stage.released(stage.rule.drain()), index + 1, Turn(now_ns, self.max_bytes)))
+            self._release(_DRAIN, now_ns, self.stages)
             self._unstored = False
         self.size_bytes, self.due_ns = 0, NEVER
         for stage in self.stages:
@@ -151,6 +159,12 @@ class Lane:
             self.size_bytes += stage.rule.size_bytes
             if (due_ns := stage.rule.next_due()) is not None:
                 self.due_ns = min(self.due_ns, due_ns)
+
+    def _release(self, let_go: Callable[[Rule], Iterable[Chunk]], now_ns: int, stages: Sequence[Stage]) -> None:
+        """Have each of these rules in turn let some records go, and send them through the rules after it."""
+        for index, stage in enumerate(self.stages):
+            for part in let_go(stage.rule) if stage in stages else ():
+                self.emit(self.feed(stage.released(part), index + 1, Turn(now_ns, self.max_bytes)))
 
     def _store_held(self, store: Store, stage: Stage, held: Chunk, turn: Turn) -> None:
         if not self._surroundings.holding:

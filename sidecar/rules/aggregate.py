@@ -3,6 +3,7 @@
 import itertools
 import secrets
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -12,7 +13,7 @@ from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_te
 from sidecar.config.paths import FieldPath, TargetPath
 from sidecar.config.values import Count, Duration, Positive, Size, doc
 from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, RELEASED, KeySpec, Path
-from sidecar.rules.base import Clock, Outcome, Rule, RuleOptions, Turn
+from sidecar.rules.base import PART_BYTES, Clock, Outcome, Rule, RuleOptions, Turn
 from sidecar.rules.merge import Merged, Strategy
 
 _GROUP_BYTES, _REST_BYTES = 800, 150  # CPython's own overhead
@@ -279,10 +280,13 @@ class _Aggregator(Rule):
             self._evict()
         return self._emit()
 
-    def drain(self) -> Chunk:
+    def drain(self) -> Iterator[Chunk]:
+        level = self._size_bytes - PART_BYTES
         for key in sorted(self._by_age, key=lambda key: self._by_age[key].rank):
             self._close(key)
-        return self._emit()
+            if self._size_bytes <= max(level, 0):
+                level = self._size_bytes - PART_BYTES
+                yield self._emit()
 
     def held_since(self) -> int | None:
         return next((batch.born for batch in self._by_age.values()), None)

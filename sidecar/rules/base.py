@@ -1,6 +1,6 @@
 """What every rule is. Rules touch no socket, file or clock: time is an argument."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
@@ -10,6 +10,8 @@ import xxhash
 from sidecar.chunk import EMPTY, Chunk, both, inverted
 from sidecar.config.values import Options, Text, doc
 from sidecar.rules.conditions import Condition
+
+PART_BYTES = 1 << 20  # about how much of a large release is made at a time
 
 Clock = Annotated[
     Literal["record", "arrival"],
@@ -70,9 +72,9 @@ class Rule:
         """Give way, by forgetting keys or releasing early."""
         return EMPTY
 
-    def drain(self) -> Chunk:
-        """Release all that is held."""
-        return EMPTY
+    def drain(self) -> Iterable[Chunk]:
+        """Release all that is held, a part at a time, so that it is never all in memory twice."""
+        return ()
 
     def held_since(self) -> int | None:
         """Every record judged HELD before this arrival time has left. None if they all have."""

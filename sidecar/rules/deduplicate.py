@@ -144,8 +144,10 @@ class Deduplicator(Rule):
     def shrink(self, max_bytes: int) -> Chunk:
         return self._table.shrink(max_bytes)
 
-    def drain(self) -> Chunk:
-        return self._table.drain()
+    def drain(self) -> Iterator[Chunk]:
+        most = max(self.held // 32, _EXPIRED_AT_ONCE)  # each call passes over the entries that hold nothing
+        while self.held:
+            yield self._table.drain(most)
 
     def held_since(self) -> int | None:
         return self._table.oldest() if self.options.interval else None

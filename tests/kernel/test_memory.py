@@ -49,7 +49,7 @@ def test_the_native_kernel_leaks_nothing(native):
         chunk, _ = native.read_entries(bytes(bytearray(data)), 0, None, b"t", BOUNDS)
         table = native.Table(TableSpec(summary=True))
         out, _ = table.admit(chunk, native.Keyer(KeySpec()).digest(chunk, 0)[0], 0, 1 << 30)
-        merged = native.Chunk.merge([table.drain(), *(part for _, part in out.split((b"t",)))])
+        merged = native.Chunk.merge([table.drain(10**9), *(part for _, part in out.split((b"t",)))])
         native.pack_entries(native.Chunk(merged.records()).write((b"x",), merged.read((b"log",)))[0], "plain")
         merged.runs()
         outcome(native.read_entries, data[:-1], 0, None, b"t", BOUNDS)

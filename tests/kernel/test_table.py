@@ -64,7 +64,7 @@ def test_a_full_table_stays_in_its_budget_and_counts_every_copy(kernel, max_byte
     table = kernel.Table(TableSpec(window_ns=SECOND, summary=True))
     out, _ = admit(kernel, table, *((1 + n // 3, 0) for n in range(3000)), max_bytes=max_bytes)
     assert table.size_bytes <= max(max_bytes, 0) < table.size_bytes + 30_000
-    out += bodies_of(table.shrink(max_bytes // 2)) + bodies_of(table.drain())
+    out += bodies_of(table.shrink(max_bytes // 2)) + bodies_of(table.drain(10**9))
     assert sum(body["dedup"]["count"] if "dedup" in body else 1 for body in out) == 3000
 
 
@@ -112,15 +112,15 @@ def live(kernel, spec, random, keys):
             case 0:
                 yield table.shrink(0), table.size_bytes
             case 1:
-                yield table.drain()
+                yield table.drain(random.randrange(keys))
             case 2:
-                yield table.drain(), (saved := table.dump(random.randrange(keys)))
+                yield table.drain(10**9), (saved := table.dump(random.randrange(keys)))
                 table = random.choice([table, kernel.Table(spec)])
                 table.load(saved * 2, now_ns)
             case _:
                 yield table.expire(now_ns + SECOND, random.choice([1, keys]))
         yield len(table), table.held, table.evictions, table.errors, table.next_due(), table.oldest(), table.top(3)
-    yield table.drain(), table.dump(keys), table.size_bytes
+    yield table.drain(10**9), table.dump(keys), table.size_bytes
 
 
 @randomly(200)
@@ -151,6 +151,6 @@ def test_the_result_does_not_depend_on_where_chunks_are_cut(kernel, random):
         for start, stop in itertools.pairwise([0, *cuts, 80]):
             chunk, more = table.admit(kernel.Chunk(records[start:stop]), digests[start * 16 : stop * 16], 0, max_bytes)
             out, verdicts = out + chunk.records(), verdicts + more
-        return out, verdicts, table.drain().records()
+        return out, verdicts, table.drain(10**9).records()
 
     assert results(*sorted(random.choices(range(80), k=6))) == results()

@@ -117,7 +117,7 @@ def test_the_memory_accounted_for_is_the_memory_taken(options, groups):
             feed(start)
         gc.collect()
         taken, accounted = tracemalloc.get_traced_memory()[0], rule.size_bytes
-        rule.drain()
+        assert sum(map(len, rule.drain()))
         gc.collect()
         left = tracemalloc.get_traced_memory()[0]
     finally:

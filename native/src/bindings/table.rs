@@ -113,8 +113,8 @@ impl PyTable {
         PyChunk(self.sweep(py, excess / super::RECORD_BYTES, |table| table.shrink(max_bytes.limit())))
     }
 
-    fn drain(&self, py: Python) -> PyChunk {
-        PyChunk(self.sweep(py, self.held(py), Table::drain))
+    fn drain(&self, py: Python, most: Size) -> PyChunk {
+        PyChunk(self.sweep(py, most.limit(), |table| table.drain(most.limit())))
     }
 
     fn oldest(&self, py: Python) -> Option<i64> {

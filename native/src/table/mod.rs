@@ -179,11 +179,12 @@ impl Table {
         out.chunk.finish()
     }
 
-    /// End the entries that hold a record, oldest first.
-    pub fn drain(&mut self) -> Chunk {
+    /// End up to `most` of the entries that hold a record, oldest first.
+    pub fn drain(&mut self, most: usize) -> Chunk {
         let mut out = Output::default();
         let mut slot = self.by_age.oldest().unwrap_or(NONE);
-        while self.held > 0 {
+        let left = self.held.saturating_sub(most);
+        while self.held > left {
             let mut next = self.holdings[slot].age.newer;
             if self.holdings[slot].held.is_some() {
                 self.end(slot, &mut out);

@@ -1,5 +1,6 @@
 """The table of keys that a `deduplicate` rule has seen."""
 
+import itertools
 import struct
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -130,10 +131,10 @@ class Table:
             self._evict(out)
         return Chunk(out)
 
-    def drain(self) -> Chunk:
-        """End the entries that hold a record, oldest first."""
+    def drain(self, most: int) -> Chunk:
+        """End up to `most` of the entries that hold a record, oldest first."""
         out: list[Record] = []
-        for digest in [digest for digest, entry in self._by_age.items() if entry.held]:
+        for digest in list(itertools.islice((digest for digest, entry in self._by_age.items() if entry.held), most)):
             self._end(digest, out)
         return Chunk(out)
 
