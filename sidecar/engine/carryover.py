@@ -104,7 +104,7 @@ class Carryover:
             ledger.spool(now_ns)
         for lane, chunks, debts in self._desk.close(now_ns) if self._desk else ():
             payloads = [(len(chunk), dump_records(chunk)) for chunk in chunks]
-            if store.has_room(sum(len(payload) for _, payload in payloads)):
+            if store.has_room(sum(len(payload) for _, payload in payloads), len(payloads)):
                 for records, payload in payloads:
                     store.put(Item(Kind.HELD, lane.listener, lane.tenant, b"", records), payload)
                 for debt in debts:

@@ -77,6 +77,7 @@ class Answer:
     lanes: list[Lane] = field(default_factory=list)
     owed: dict[Lane, _Owed] = field(default_factory=dict)
     size_bytes: int = 0
+    ambiguous: bool = False  # its id has had another answer, so a confirmation could mean either
 
 
 class Desk:
@@ -105,7 +106,10 @@ class Desk:
     ) -> Answer:
         if answer := self.recall(call):
             return answer
+        retry = not self.ids.unknown(_ONE_RECORD, call.key, now_ns)
+        ambiguous = retry or (call.tenant, call.chunk_id) in self._by_id
         answer, own = self._begin(call, now_ns), list[Chunk]()
+        answer.ambiguous = ambiguous and call.will_confirm
         answer.counts.received = sum(len(chunk) for _, chunk in parts)
 
         def outlet(lane: Lane, chunk: Chunk) -> None:
@@ -121,7 +125,6 @@ class Desk:
                 else:
                     answer.released.append((lane.tenant, tag, kernel.pack_entries(part, "entries")[0]))
 
-        retry = not self.ids.unknown(_ONE_RECORD, call.key, now_ns)
         answer.lanes = self._engine.process(
             LISTENER, parts, now_ns, outlet=outlet, counts=answer.counts, retry=retry, known=known
         )
@@ -192,7 +195,7 @@ class Desk:
         return sum(len(chunk) for lane, chunks, _ in self.close(now_ns) if lane.safe for chunk in chunks)
 
     def _lanes(self, names: Iterable[str]) -> list[Lane]:
-        accounts = filter(None, map(self._engine.accounts.get, names))
+        accounts = filter(None, map(self._engine.accounts.get, sorted(names)))
         return [account.lanes[LISTENER] for account in accounts if LISTENER in account.lanes]
 
     def _park(self, lane: Lane, chunk: Chunk) -> None:
@@ -214,6 +217,10 @@ class Desk:
             self._returned.pop(owed.answered, None)
 
     def _begin(self, call: Call, now_ns: int) -> Answer:
+        """An id used again for other content, as by a caller that has restarted, must not confirm the old answer."""
+        for earlier in list(self._by_id.get((call.tenant, call.chunk_id), ())):
+            if earlier.owed and earlier.call.will_confirm:
+                self._drop(earlier, now_ns)
         return Answer(call, now_ns + self._engine.config.retry_window)
 
     def _finish(self, answer: Answer, now_ns: int) -> Answer:
@@ -251,7 +258,10 @@ class Desk:
     def _pay(self, answer: Answer) -> None:
         owed, answer.owed = answer.owed, {}
         for lane, owing in owed.items():
-            owing.pay(lane)
+            if answer.ambiguous and owing.chunks:  # the caller may never have had these, so they go out once more
+                self._return(lane, owing)
+            else:
+                owing.pay(lane)
 
     def _drop(self, answer: Answer, now_ns: int) -> None:
         call = answer.call
@@ -273,11 +283,14 @@ class Desk:
             log.warning("an answer was never confirmed; its tenant forgets its keys", tenant=call.tenant)
         for lane, owed in answer.owed.items():
             if owed.chunks:
-                owed.answered = call.tenant, call.chunk_id
-                self._returned.setdefault(owed.answered, {})[lane] = owed
+                if not answer.ambiguous:
+                    owed.answered = call.tenant, call.chunk_id
+                    self._returned.setdefault(owed.answered, {})[lane] = owed
                 self._return(lane, owed)
             lane.forget(now_ns)
         for lane, owed in answer.owed.items():
             if not owed.chunks:
                 owed.pay(lane)
-        answer.owed = {}
+        lanes, answer.owed = list(answer.owed), {}
+        if lanes:  # what they let go may have made a later rule grow
+            self._engine.balance(lanes, now_ns)

@@ -80,6 +80,7 @@ class Ledger:
         self.spool_after_ns: int | None = None
         self.queues: dict[Lane, Queue] = {}
         self.on_work: Callable[[Queue], None] = lambda queue: None
+        self.balance: Callable[[list[Lane], int], None] = lambda lanes, now_ns: None  # the engine's
         self.successes = self.retries = self.dead_records = self.spooled = 0
         self._orders = itertools.count()
         self._unspooled: deque[tuple[Queue, _Parcel]] = deque()  # oldest first; only when there is a store
@@ -234,9 +235,13 @@ class Ledger:
         except StateError as error:
             log.error("spooled output is lost", cause=error, tenant=queue.lane.tenant, records=item.records)
             parcel.shipment.item = None
-            queue.lane.forget(self._clock())
+            self._forget(queue.lane)
             self._finish(queue, parcel)
             return b""
+
+    def _forget(self, lane: Lane) -> None:
+        lane.forget(now_ns := self._clock())
+        self.balance([lane], now_ns)  # the summaries that it let go may have made a later rule grow
 
     def _finish(self, queue: Queue, parcel: _Parcel) -> None:
         shipment, parcel.done = parcel.shipment, True
@@ -295,7 +300,7 @@ class Ledger:
     def _bury(self, queue: Queue, parcel: _Parcel, cause: str) -> None:
         """With no room for it, it sits out and is tried again: the next hop or the folder may have been mended."""
         lane = queue.lane
-        if not (self._store and self._store.has_room(parcel.size)):
+        if not (self._store and self._store.has_room_for_letter(parcel.size)):
             way_out = "raise state.max_size or clear dead letters" if self._store else "set state.dir"
             log.error(
                 "a dead letter cannot be stored, so its tenant is pushed back",
@@ -308,7 +313,7 @@ class Ledger:
             log.error("output became a dead letter", tenant=lane.tenant, listener=lane.listener, cause=cause)
             self.dead_records += parcel.packed.records
             self._store.put(self._item(Kind.DEAD, queue, parcel, cause), payload)
-            lane.forget(self._clock())
+            self._forget(lane)
             self._store.then(partial(self._finish, queue, parcel))
 
     @staticmethod

@@ -47,8 +47,12 @@ class Store:
         self.failing = False
         self.on_change: Callable[[], None] = lambda: None
 
-    def has_room(self, size_bytes: int) -> bool:
-        return not self.failing and self.used_bytes + size_bytes + _ROW_BYTES <= self.max_bytes
+    def has_room(self, size_bytes: int, items: int = 1) -> bool:
+        return not self.failing and self.used_bytes + size_bytes + items * _ROW_BYTES <= self.max_bytes
+
+    def has_room_for_letter(self, size_bytes: int) -> bool:
+        """One dead letter may pass the limit: what fills the folder may be waiting, to be deleted, for that letter."""
+        return self.has_room(size_bytes) or not (self.failing or self._dead or size_bytes > self.max_bytes)
 
     @property
     def dirty(self) -> bool:
@@ -79,9 +83,9 @@ class Store:
 
     def delete(self, item: Item) -> None:
         self.used_bytes -= self._dead.pop(item.id, 0) if item.kind == Kind.RESEND else item.size + _ROW_BYTES
-        if self._next.puts.pop(item.id, None):
+        if withdrawn := self._next.puts.pop(item.id, None):
             self.pending_bytes -= item.size
-        else:
+        if self.failing or not withdrawn:  # a commit that reported a failure may have been written all the same
             self._next.deletes.append(item.id)
             self.on_change()
 
@@ -123,8 +127,7 @@ class Store:
             for item_id in later.deletes:
                 if withdrawn := batch.puts.pop(item_id, None):
                     self.pending_bytes -= withdrawn[0].size
-                else:
-                    batch.deletes.append(item_id)
+                batch.deletes.append(item_id)
             return
         self.pending_bytes -= sum(item.size for item, _ in batch.puts.values())
         for callback in batch.then:

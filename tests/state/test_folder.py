@@ -96,6 +96,18 @@ def test_a_dead_letter_with_nowhere_to_go_waits_until_it_can_be_sent(serve, sink
         assert client.read() == {"ack": "id"} and sink.records == keyed("x" * 2000)
 
 
+def test_a_dead_letter_is_not_kept_waiting_by_a_folder_that_is_full_of_other_things(serve, sink):
+    holding = COLLECT | {"when": {"field": "k", "exists": True}}
+    server = serve(relay(sink, holding, to={"max_size": "1KiB"}, state={"dir": "state", "max_size": "2KB"}))
+    assert send(server, keyed("x" * 600)) and send(server, [{"text": "y" * 1500}])
+    assert stored(server) == {"held": 1, "dead": 1}
+    with ForwardClient(server.port("forward")) as client:
+        client.write(frame([{"text": "z" * 1500}]))
+        eventually(lambda: server.logged("a dead letter cannot be stored"))
+        assert sidecar("dead-letters", "delete", "--all", "--dir", server.folder / "state").stdout == b"1 deleted\n"
+        assert client.read() == {"ack": "id"}
+
+
 def test_a_locked_folder_and_a_newer_format_are_refused_and_a_damaged_file_is_set_aside(serve, sink):
     server = serve(relay(sink))
     file = server.folder / "state" / "state.db"

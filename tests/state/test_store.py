@@ -53,3 +53,14 @@ def test_damage_anywhere_is_set_aside_or_reported_and_never_read_as_records(stor
             outcomes.add("set aside")
         shutil.rmtree(folder)
     assert outcomes == {"reported", "set aside"}
+
+
+@pytest.mark.parametrize("during", [True, False])
+def test_an_item_that_a_failed_commit_wrote_all_the_same_is_still_deleted(store, during):
+    item = store.put(Item(Kind.QUEUED, "forward"), b"payload")
+    store.begin()
+    assert store.write() is None
+    steps = [lambda: store.finish("the sync failed"), lambda: store.delete(item)]
+    for step in reversed(steps) if during else steps:
+        step()
+    assert store.commit() is None and not store.items(Kind.QUEUED) and store.pending_bytes == 0
