@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from sidecar import log
@@ -12,6 +14,7 @@ _REST_SECONDS = 1.0  # after a fault, chunks do not wait for the store for this 
 _SLOW_SECONDS = 5.0  # for connecting and writing, which no chunk waits for
 _MAX_UNWRITTEN = 100_000
 _WRITTEN_AT_ONCE = 1000
+_READY_CONNECTIONS = 3  # to each node, made beforehand: a TLS handshake can take longer than a chunk waits
 _Target = tuple[str, dict[str, Any]]  # a URL, and the library's options
 
 
@@ -33,6 +36,8 @@ class SharedKeys:
         self._target: _Target = "", {}
         self._client: Any = None
         self._sound = False  # connected, with no fault since
+        self._resting_until = 0.0  # after a look-up that was too slow
+        self._asking: set[asyncio.Task[Any]] = set()
         self._unwritten: list[tuple[bytes, int, int]] = []
         self._work = asyncio.Event()
         self.hits = self.faults = 0
@@ -54,7 +59,7 @@ class SharedKeys:
 
     @property
     def up(self) -> bool:
-        return self._sound
+        return self._sound and time.monotonic() >= self._resting_until
 
     async def look_up(self, questions: Iterable[tuple[str, Sequence[bytes]]]) -> dict[bytes, int]:
         """The times of the records delivered under these digests, in one round trip. Nothing, if the store is slow."""
@@ -68,11 +73,19 @@ class SharedKeys:
             pipeline = self._client.pipeline(transaction=False)
             for (prefix, _), digests in slots.items():
                 pipeline.execute_command("MGET", *(_key(prefix.encode(), digest) for digest in digests))
-            async with asyncio.timeout(self._timeout):
-                answers = await pipeline.execute()
+            # A slow one is left to finish. Cancelling it would cost its connection, and so make the next one slow too.
+            self._asking.add(asking := asyncio.create_task(pipeline.execute()))
+            asking.add_done_callback(self._answered)
+            await asyncio.wait([asking], timeout=self._timeout)
+            if not asking.done():
+                self._resting_until = time.monotonic() + _REST_SECONDS
+                self._count_fault("TimeoutError")
+                return {}
+            if asking.cancelled() or asking.exception():
+                return {}
             known = {
                 digest: int.from_bytes(value, signed=True)
-                for digests, values in zip(slots.values(), answers, strict=True)
+                for digests, values in zip(slots.values(), asking.result(), strict=True)
                 for digest, value in zip(digests, values, strict=True)
                 if value is not None and len(value) == 8
             }
@@ -82,9 +95,14 @@ class SharedKeys:
         self.hits += len(known)
         return known
 
+    def _answered(self, asking: "asyncio.Task[Any]") -> None:
+        self._asking.discard(asking)
+        if not asking.cancelled() and (error := asking.exception()):
+            self._fault(error)
+
     def publish(self, prefix: str, window_ns: int, keys: Iterable[tuple[bytes, int]]) -> None:
         """Tell the others that records with these digests and times have been delivered."""
-        if self.up and len(self._unwritten) < _MAX_UNWRITTEN:
+        if self._sound and len(self._unwritten) < _MAX_UNWRITTEN:
             life_ms, name = max(window_ns // 10**6, 1), prefix.encode()
             self._unwritten += [(_key(name, digest), time_ns, life_ms) for digest, time_ns in keys]
             self._work.set()
@@ -98,18 +116,21 @@ class SharedKeys:
                 except Exception as error:
                     self._fault(error)
                 self._unwritten.clear()
-                await self._disconnect()  # the library's cluster client never frees a connection that timed out
+                await self._disconnect()  # the library's cluster client never frees a connection that was cancelled
                 await asyncio.sleep(_REST_SECONDS)
         finally:
             await self._disconnect()
 
     async def _connect(self, url: str, options: dict[str, Any]) -> Any:
         client = self._library.Valkey.from_url(url, **options)
+        ping = client.ping
         try:
             if (await client.info("cluster")).get("cluster_enabled"):
                 await client.aclose()
                 client = self._library.ValkeyCluster.from_url(url, require_full_coverage=False, **options)
                 await client.initialize()
+                ping = partial(client.ping, target_nodes=client.PRIMARIES)
+            await asyncio.gather(*(ping() for _ in range(_READY_CONNECTIONS)))
         except BaseException:
             await client.aclose()
             raise
@@ -118,6 +139,8 @@ class SharedKeys:
 
     async def _disconnect(self) -> None:
         client, self._client, self._sound = self._client, None, False
+        for asking in self._asking:
+            asking.cancel()
         with contextlib.suppress(Exception):
             await client.aclose()
 
@@ -136,8 +159,11 @@ class SharedKeys:
             del self._unwritten[:_WRITTEN_AT_ONCE]
             await pipeline.execute()
 
-    def _fault(self, error: Exception) -> None:
-        self.faults += 1
+    def _fault(self, error: BaseException) -> None:
         self._sound = False
         self._work.set()
-        log.warning("the shared store is slow or down; carrying on alone", cause=type(error).__name__)
+        self._count_fault(type(error).__name__)
+
+    def _count_fault(self, cause: str) -> None:
+        self.faults += 1
+        log.warning("the shared store is slow or down; carrying on alone", cause=cause)

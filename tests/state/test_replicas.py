@@ -94,6 +94,11 @@ def test_three_replicas_put_out_about_one_copy_and_lose_nothing_when_one_of_them
     assert send(third, keyed("d")) and sink.records[4:] == keyed("d")
 
 
+def test_without_sharing_each_replica_puts_out_its_own_copy(serve, sink):
+    servers = [serve(relay(sink, SHARED | {"shared": False}, state={})) for _ in range(3)]
+    assert copies_per_key(servers, sink, "unshared", []) == 3
+
+
 def test_a_stalled_store_is_not_waited_for_and_its_late_answers_are_not_taken_for_others(valkey, replicas, sink):
     store = valkey()
     (first,), (second,) = replicas(1, store.url), replicas(1, store.url, shared_timeout="50ms")
@@ -105,6 +110,21 @@ def test_a_stalled_store_is_not_waited_for_and_its_late_answers_are_not_taken_fo
     store.process.send_signal(signal.SIGCONT)
     eventually(lambda: second.metric("shared_up"))
     assert send(second, keyed("b")) and sink.records == keyed("a", "a", "b")
+
+
+def test_a_look_up_needs_no_new_connection_and_a_slow_one_costs_none(valkey, replicas, sink):
+    """Otherwise a store whose TLS handshake outlasts the timeout would never be used."""
+    store = valkey()
+    (server,) = replicas(1, store.url, shared_timeout="50ms")
+
+    def connections():
+        return {line.split()[0] for line in store.ask("client", "list").splitlines() if "cmd=client" not in line}
+
+    before = connections()
+    store.ask("client", "pause", 500)
+    assert send(server, keyed("a"))
+    eventually(lambda: store.ask("dbsize") == "1" and server.metric("shared_up"))
+    assert connections() == before
 
 
 @pytest.mark.parametrize("guarded", [False, True], ids=["plain", "tls and a password"])
