@@ -1,0 +1,92 @@
+"""The five promises hold whatever the order of events, and the simulation notices when they do not.
+
+`SIMULATION_SEEDS=1000` runs more seeds, and `SIMULATION_SEEDS=41:42` runs the one that failed.
+"""
+
+import os
+import tempfile
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from sidecar.chunk import Chunk, pack, unpack
+from sidecar.engine import engine, receipt
+from sidecar.engine.debts import Debts
+from sidecar.engine.engine import Engine
+from sidecar.engine.lane import Lane
+from sidecar.engine.stage import Stage
+from sidecar.kernel.types import EDITED
+from sidecar.state.store import Store
+from tests.simulation.promises import Broken
+from tests.simulation.world import World
+
+SEEDS = range(*map(int, os.environ.get("SIMULATION_SEEDS", "30").split(":")))
+EVENTS = {
+    "acknowledgement lost", "answer lost", "answer never confirmed", "clean stop", "commit failed", "confirmation lost",
+    "crash", "dead letters sent again", "eviction", "frame lost", "next hop's acknowledgement lost", "restored",
+    "rules reordered", "sender gone", "shared hit", "shared store down", "spooled",
+}  # fmt: skip
+
+
+def simulate(seeds):
+    events = Counter()
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            world = World(seed, Path(folder))
+            try:
+                world.run(steps=600)
+            except Exception as error:
+                error.add_note(f"SIMULATION_SEEDS={seed}:{seed + 1}")
+                raise
+        events += world.events
+    return events
+
+
+@pytest.mark.timeout(0)
+def test_the_promises_hold():
+    events = simulate(SEEDS)
+    print(dict(events))
+    assert set(events) == EVENTS or len(SEEDS) < 30
+
+
+def _delete_at_once(lane, *arguments, delete_when_safe=Lane._delete_when_safe):
+    with mock.patch.object(lane, "safe", Debts()):
+        delete_when_safe(lane, *arguments)
+
+
+def _share_at_once(lane, rule, _later, *arguments, share_later=Lane._share_later):
+    share_later(lane, rule, [], *arguments)
+    with mock.patch.object(lane, "delivered", Debts()):
+        next(stage for stage in lane.stages if stage.rule is rule).waiting.pop()[1](0)
+
+
+def _encode_again(lane, chunk, outlet=None, emit=Lane.emit):
+    records = [r._replace(body=pack(unpack(r.body)), flags=r.flags | EDITED) for r in chunk.records()]
+    emit(lane, Chunk(records), outlet)
+
+
+FAULTS = {
+    "acknowledging early": (
+        receipt,
+        "Receipt",
+        lambda _, done, real=receipt.Receipt: real([], done),
+        "nothing is lost",
+    ),
+    "not waiting for a commit": (Store, "then", lambda _, done: done(), "nothing is lost"),
+    "deleting held records early": (Lane, "_delete_when_safe", _delete_at_once, "nothing is lost"),
+    "sharing keys early": (Lane, "_share_later", _share_at_once, "nothing is lost"),
+    "ignoring the budget": (Engine, "balance", lambda *_: None, "memory is bounded"),
+    "evicting from everyone": (engine, "water_level", lambda *_: 0, "tenants are isolated"),
+    "encoding records again": (Lane, "emit", _encode_again, "records are unchanged"),
+    "not counting releases": (Stage, "released", lambda s, c: Chunk() if s.options.dry_run else c, "accounted for"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_catches(fault, monkeypatch):
+    *patch, promise = FAULTS[fault]
+    monkeypatch.setattr(*patch)
+    with pytest.raises(Broken, match=promise):
+        simulate(range(200))
