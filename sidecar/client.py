@@ -7,7 +7,8 @@
             ship(answer.records)
 
 An answer is confirmed when the loop comes back for the next one. If the loop's body raises, the answer is not
-confirmed, and the next `process` or `flush` yields it again first. A client is for one thread or task at a time.
+confirmed, and the next `process` or `flush` yields it again first. If the client is closed instead, the server is told
+to forget it, so that another client can send those records again. A client is for one thread or task at a time.
 """
 
 import asyncio
@@ -35,6 +36,7 @@ Input = Mapping[str, Any] | tuple[datetime | float, Mapping[str, Any]]
 """A record, which is given the present time; or a time (a datetime, or seconds since 1970) and a record."""
 
 _Request = pb.ProcessRequest | pb.FlushRequest
+_OUR_ID = "client-"
 _RETRIED = {
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -52,7 +54,7 @@ _FIRST_MARKER = 0xFFFFFFFE  # EventTime seconds from here on mark Fluent Bit's g
 
 
 class ClientError(SidecarError):
-    """The server refused a chunk, or could not be reached in time. In the second case the next call tries it again."""
+    """A call failed. The next call tries its chunk again first, unless the chunk itself is malformed or too large."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:
         super().__init__(f"{code.name}: {details}")
@@ -104,6 +106,8 @@ def _decode(tag: str, chunk: bytes) -> Iterator[Record]:
 
 
 def _encode(item: Input) -> bytes:
+    if not isinstance(item, Mapping | tuple | list):
+        raise TypeError(f"expected a list of dicts, or of (time, dict) pairs, but found {type(item).__name__} in it")
     when, fields = (time.time(), item) if isinstance(item, Mapping) else item
     seconds, micros = divmod(round((when.timestamp() if isinstance(when, datetime) else when) * 10**6), 10**6)
     if not 0 <= seconds < _FIRST_MARKER:
@@ -142,19 +146,32 @@ class _Session:
         raise NotImplementedError
 
     def _batches(self, records: Iterable[Input], tag: str) -> Iterator[_Request]:
+        """A bad record takes no other with it: a large one goes alone, and what came before a fault is sent first."""
         entries: list[bytes] = []
-        size_bytes = 0
-        for entry in map(_encode, records):
-            entries.append(entry)
-            size_bytes += len(entry)
-            if len(entries) >= self._batch_records or size_bytes >= self._batch_bytes:
-                yield self._chunk(b"".join(entries), tag, None)
-                entries, size_bytes = [], 0
+        size_bytes, fault = 0, None
+
+        def batch() -> _Request:
+            nonlocal entries, size_bytes
+            chunk, entries, size_bytes = b"".join(entries), [], 0
+            return self._chunk(chunk, tag, None)
+
+        try:
+            for entry in map(_encode, records):
+                if entries and len(entry) >= self._batch_bytes:
+                    yield batch()
+                entries.append(entry)
+                size_bytes += len(entry)
+                if len(entries) >= self._batch_records or size_bytes >= self._batch_bytes:
+                    yield batch()
+        except Exception as error:
+            fault = error
         if entries:
-            yield self._chunk(b"".join(entries), tag, None)
+            yield batch()
+        if fault:
+            raise fault
 
     def _chunk(self, chunk: bytes, tag: str, chunk_id: str | None) -> _Request:
-        chunk_id = chunk_id or uuid.uuid4().hex
+        chunk_id = chunk_id or _OUR_ID + uuid.uuid4().hex
         return pb.ProcessRequest(tenant=self._tenant, tag=tag, chunk=chunk, chunk_id=chunk_id, will_confirm=True)
 
     def _flush(self) -> _Request:
@@ -172,15 +189,22 @@ class _Session:
         method = self._stub.Process if isinstance(request, pb.ProcessRequest) else self._stub.Flush
         return method(request, **self._call_options)
 
-    def _confirmation(self) -> _Request:
-        return pb.ProcessRequest(tenant=self._tenant)
+    def _last_word(self) -> _Request | None:
+        """Confirm what was shipped, and give up a chunk that nobody could send again under its id.
+
+        Its id on other content makes the server drop its answer as unconfirmed, and so forget its keys.
+        """
+        if isinstance(self._request, pb.ProcessRequest) and self._request.chunk_id.startswith(_OUR_ID):
+            return self._chunk(b"", "", self._request.chunk_id)
+        return pb.ProcessRequest(tenant=self._tenant) if self._delivered else None
 
     def _pause(self, error: Any, began: float) -> float:
         """How long to wait before trying again. Raises ClientError if there is to be no other try."""
         elapsed = time.monotonic() - began
-        if error.code() not in _RETRIED:
+        too_large = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in str(error.details())
+        if too_large or error.code() == grpc.StatusCode.INVALID_ARGUMENT:
             self._request = None
-        if error.code() not in _RETRIED or elapsed >= self._retry_seconds:
+        if too_large or error.code() not in _RETRIED or elapsed >= self._retry_seconds:
             raise ClientError(error.code(), error.details()) from None
         return min(max(elapsed, 0.05), 2) * random.uniform(0.5, 1)
 
@@ -229,12 +253,13 @@ class Client(_Session):
 
     def _confirm(self) -> None:
         with contextlib.suppress(grpc.RpcError):  # it goes with the next request instead
-            if self._delivered:
-                self._call(self._confirmation())
+            if request := self._last_word():
+                self._call(request)
                 self._delivered = []
 
     def close(self) -> None:
         self._confirm()
+        self._request, self._delivered = None, []
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -275,12 +300,13 @@ class AsyncClient(_Session):
 
     async def _confirm(self) -> None:
         with contextlib.suppress(grpc.RpcError):
-            if self._delivered:
-                await self._call(self._confirmation())
+            if request := self._last_word():
+                await self._call(request)
                 self._delivered = []
 
     async def close(self) -> None:
         await self._confirm()
+        self._request, self._delivered = None, []
         await self._channel.close()
 
     async def __aenter__(self) -> Self:

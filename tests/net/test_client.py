@@ -82,3 +82,27 @@ def test_a_refused_chunk_is_an_error_and_is_not_sent_again(server):
         with pytest.raises(ClientError, match="INVALID_ARGUMENT: offset 0"):
             list(client.process_chunk(b"\xc1"))
         assert fields(client.process([{"k": 1}])) == [{"k": 1}]
+
+
+def test_a_new_client_can_send_again_what_a_closed_one_never_shipped(server):
+    with pytest.raises(ConnectionError), Client(server.address("grpc")) as client:
+        for _ in client.process([{"k": 1}]):
+            raise ConnectionError
+    client.close()
+    with Client(server.address("grpc")) as client:
+        assert fields(client.process([{"k": 1}, {"k": 1}])) == [{"k": 1}]
+
+
+@pytest.mark.parametrize(
+    ("bad", "error"),
+    [({"k": "x" * (3 << 20)}, ClientError), ({"k": object()}, TypeError), ("line", TypeError)],
+    ids=["too large for gRPC", "not msgpack", "no record"],
+)
+def test_a_bad_record_takes_no_other_with_it_and_blocks_nothing(serve, bad, error):
+    server = serve({"limits": {"chunk_size": "64KiB"}, "tenants": {"default": {"rules": RULES}}})
+    records, shipped = iter([{"k": 1}, bad, {"k": 2}]), []
+    with Client(server.address("grpc"), retry_seconds=0) as client:
+        with pytest.raises(error):
+            for answer in client.process(records):
+                shipped += fields([answer])
+        assert shipped + fields(client.process(records)) == [{"k": 1}, {"k": 2}]
