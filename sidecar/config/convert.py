@@ -58,6 +58,8 @@ def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> 
         case types.DictType():
             return {key: _build(item, kind.value_type, (*place, key), files) for key, item in _mapping(value).items()}
         case types.VarTupleType():
+            if place[-1:] == ("match",) and isinstance(value, str) and "," in expand(value):
+                raise ValueError("several names need brackets, as in [a, b]")
             items = value if isinstance(value, list) else [] if value is None else [value]
             return tuple(_build(item, kind.item_type, (*place, index), files) for index, item in enumerate(items))
     if isinstance(value, str) and "tests" not in place[2:3]:

@@ -12,7 +12,8 @@ from sidecar.errors import ConfigError
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 500_000  # aliases can make a small file stand for any number
-_VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+_GUARDS = ("token", "token_file", "shared_key", "tls", "ca", "when", "unless")  # a blank must not switch one off
+_VARIABLE = re.compile(r"(\$?)\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*)|([^}]*))\}")
 
 
 class _Loader(yaml.SafeLoader):
@@ -33,6 +34,8 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":merge"):  # `<<`, where it is not a key
+            return node.value
         try:
             if node.tag.rpartition(":")[2] in ("null", "bool", "int", "float", "str", "seq", "map"):
                 return super().construct_object(node, deep)
@@ -42,13 +45,20 @@ class _Loader(yaml.SafeLoader):
             problem="this tag is not understood here; quote a leading !", problem_mark=node.start_mark
         )
 
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        """JSON escapes an emoji as a pair of surrogates."""
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise yaml.MarkedYAMLError(problem="a key must be text; quote it", problem_mark=key.start_mark)
             if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
+            if key.value in _GUARDS and value.tag.endswith(":null") and not value.value:
+                problem = f'"{key.value}" is empty; give it a value, or write null'
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
             key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
@@ -84,11 +94,16 @@ def read_document(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        if "undefined alias" in str(error.problem):  # it would quote what may be a password
+            raise ConfigError(f"{file}: {line}no such anchor; quote a leading *") from None
+        hint = " (quote a ${VAR} inside {...} or [...])" if str(error.problem).endswith("but got '{'") else ""
+        hint += " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
         hint += " (the file has a no-break space in it)" if "\xa0".encode() in content else ""
         raise ConfigError(f"{file}: {line}{error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{file}: offset {error.position}: not UTF-8 text ({error.reason})") from None
+    except (ValueError, OverflowError):
+        raise ConfigError(f"{file}: a \\U escape is no character; use single quotes to keep a backslash") from None
     except RecursionError:
         raise ConfigError(f"{file}: nested too deeply") from None
     if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
@@ -97,12 +112,14 @@ def read_document(file: Path) -> dict[str, Any]:
 
 
 def expand(text: str) -> str:
-    """Put in `${VAR}` and `${VAR:-fallback}`. `$${VAR}` is the text `${VAR}`."""
+    """Put in `${VAR}` and `${VAR:-fallback}`, also spelled `${env:VAR}`. `$${VAR}` is the text `${VAR}`."""
 
     def replacement(found: re.Match[str]) -> str:
-        escaped, name, fallback = found.groups()
+        escaped, name, fallback, unknown = found.groups()
         if escaped:
             return found[0][1:]
+        if unknown:  # left as it is, it would make a token that anyone could guess
+            raise ValueError("a variable is ${VAR} or ${VAR:-fallback}; write $${ for the text ${")
         if fallback is None and name not in os.environ:
             raise ValueError(f"the environment variable {name} is not set")
         return os.environ.get(name) or fallback or ""

@@ -1,5 +1,6 @@
 """Loading a file, or a folder of files, as one configuration."""
 
+import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from sidecar.config.convert import OptionError, Place, convert
 from sidecar.config.documents import config_files, read_document
 from sidecar.config.listeners import ForwardInlet, Inlet, RelayInlet, VectorInlet
 from sidecar.config.options import Config
-from sidecar.config.values import File
+from sidecar.config.values import File, is_host
 from sidecar.errors import ConfigError
 
 
@@ -112,6 +113,8 @@ def _check_names(config: Config) -> None:
 def _check_serving(config: Config) -> None:
     tokens: dict[bytes, str] = {}
     for name, tenant in config.tenants.items():
+        if (tenant.token or tenant.token_file) and not tenant.tokens:
+            raise OptionError(("tenants", name), "its token is blank")
         for token in tenant.tokens:
             if tokens.setdefault(token, name) != name:
                 raise OptionError(("tenants", name), f'it has the same token as "{tokens[token]}"')
@@ -120,11 +123,17 @@ def _check_serving(config: Config) -> None:
                 raise OptionError(("tenants", name, "rules", index, "shared"), 'it needs "state.shared"')
     if not config.listen.enabled():
         raise OptionError(("listen",), "it names no listener")
+    taken = [(name, address) for name, options in config.listen.enabled().items() for address in options.addresses]
+    for (first, one), (second, other) in itertools.combinations(taken, 2):
+        if one.covers(other) or other.covers(one):
+            raise OptionError(("listen", second), f'{other} is taken by "{first}"')
     for name, options in config.listen.enabled().items():
         if isinstance(options, RelayInlet) and not isinstance(options.to, str):
             if options.to.spool_after and not config.state.dir:
                 raise OptionError(("listen", name, "to", "spool_after"), 'it needs "state.dir"')
-            if options.to.address in options.addresses:
+            if options.to.tls and options.to.tls.server_name and not is_host(options.to.tls.server_name):
+                raise OptionError(("listen", name, "to", "tls", "server_name"), "it is not a host name")
+            if any(address.covers(options.to.address) for address in options.addresses):
                 raise OptionError(("listen", name, "to", "address"), "the next hop is this very listener")
         if not tokens or not isinstance(options, Inlet) or options.trusted:
             continue

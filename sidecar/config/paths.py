@@ -9,10 +9,16 @@ MAX_STEPS = 32
 _NAME = r"""[^\s.\[\]"']+(?: +[^\s.\[\]"']+)*"""
 _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'((?:[^']|'')*)'"
 _STEP = re.compile(rf"\.({_NAME})|\.{_DOUBLE}|\.?\[\s*(?:{_DOUBLE}|{_SINGLE}|(\d{{1,9}}))\s*\]")
+_SLIP = re.compile(r"^%|[*,\u2018\u2019\u201c\u201d]")  # as a name, it would silently match nothing
 
 
 def _step(found: re.Match[str]) -> bytes | int:
     name, dotted, double, single, index = found.groups()
+    if name and _SLIP.search(name):
+        raise ValueError(
+            f"a path has no wildcards, %metadata or curly quotes, and a list needs brackets, as in [a, b]; "
+            f'for a field of that very name, write ."{name}"'
+        )
     if index is not None:
         return int(index)
     if single is not None:

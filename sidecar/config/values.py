@@ -92,6 +92,11 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 
 
+def is_host(text: str) -> bool:
+    """Whether resolvers and TLS take it as a name or an IP address."""
+    return bool(re.fullmatch(r"[\w:-]{1,63}(\.[\w-]{1,63})*\.?", text, re.ASCII))
+
+
 class Address:
     """`host:port`, `[::1]:port`, `:port` for every interface, or `unix:/path`."""
 
@@ -103,10 +108,14 @@ class Address:
         wanted = "an address such as 127.0.0.1:24224 or unix:/run/sidecar.sock"
         text = _spelled(value, wanted)
         if unix := re.fullmatch(r"unix:(?://)?([^\0]+)", text):
+            if len(unix[1].encode()) > 107:
+                raise ValueError("the path of a Unix socket is at most 107 bytes")
             return cls(unix[1], None)
         found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):(\d{1,5})", text, re.ASCII)
         if not found or int(found[3]) > 65535:
             raise ValueError(f"expected {wanted}")
+        if found[2] and not is_host(found[2]):
+            raise ValueError(f'"{found[2]}" is not a host name')
         return cls(found[1] or found[2] or "0.0.0.0", int(found[3]))
 
     @property
@@ -115,6 +124,11 @@ class Address:
             return self.port is None or self.host == "localhost" or ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return False
+
+    def covers(self, other: "Address") -> bool:
+        """Whether a listener here is sure to get what is sent there. Port 0 is any free port."""
+        mine, theirs = ("127.0.0.1" if each.host == "localhost" else each.host for each in (self, other))
+        return self.port == other.port != 0 and (mine == theirs or (mine, theirs) == ("0.0.0.0", "127.0.0.1"))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Address) and str(self) == str(other)

@@ -50,9 +50,9 @@ def test_an_empty_file_has_the_usual_listeners(tmp_path):
 
 
 def test_names_that_old_yaml_would_take_for_something_else_stay_names(tmp_path):
-    config = loaded(tmp_path, "tenants: {no: {match: [0123, 1:30, 2026-01-02, 42]}, 7: {}, null: {}}")
+    config = loaded(tmp_path, "tenants: {no: {match: [0123, 1:30, 2026-01-02, 42, <<]}, 7: {}, null: {}}")
     assert list(config.tenants) == ["no", "7", "null"]
-    assert config.tenants["no"].match == ("0123", "1:30", "2026-01-02", "42")
+    assert config.tenants["no"].match == ("0123", "1:30", "2026-01-02", "42", "<<")
 
 
 def test_anchors_and_merges_work(tmp_path):
@@ -66,7 +66,7 @@ def test_variables_expand_in_values_and_stay_text(tmp_path, monkeypatch):
     monkeypatch.setenv("LIMIT", "3")
     text = """
     max_size: ${ABSENT:-2MiB}
-    tenants: {a: {token: "${TOKEN}", match: ["$${TOKEN}"], rules: [{type: deduplicate, limit: "${LIMIT}"}]}}
+    tenants: {a: {token: "${TOKEN}", match: ["$${TOKEN}"], rules: [{type: deduplicate, limit: "${env:LIMIT}"}]}}
     """
     config = loaded(tmp_path, text)
     tenant = config.tenants["a"]
@@ -129,6 +129,24 @@ def test_variables_expand_in_values_and_stay_text(tmp_path, monkeypatch):
         ),
         ("max_size: !!python/object:os.system x", "line 1"),
         ("max_size: !!bool x", "line 1"),
+        ('state: {dir: "C:\\U99999999"}', "use single quotes"),
+        ("tenants: {a: {token: ${X}}}", "quote a ${VAR}"),
+        ("tenants: {a: {token: '${X:?unset}'}}", "a variable is ${VAR} or"),
+        ("tenants: {a: {token: *hunter2}}", "line 1: no such anchor; quote a leading *"),
+        ("tenants:\n  a:\n    token:\n", 'line 3: "token" is empty'),
+        ('tenants: {a: {token: "\\n"}}', "its token is blank"),
+        ("listen: {forward: {address: ':1', to: {address: 'a:2', tls: }}}", '"tls" is empty'),
+        (rule("{type: deduplicate, when: }"), '"when" is empty'),
+        ("tenants: {a: {match: 'a-*, b-*'}}", "several names need brackets"),
+        *(
+            (rule(f"{{type: remove, fields: '{slip}'}}"), "for a field of that very name")
+            for slip in ("password, token", "labels.*", "%vector.x", "\u201clog\u201d")
+        ),
+        ("listen: {grpc: {address: ':1'}, admin: {address: 'localhost:1'}}", 'is taken by "grpc"'),
+        ("listen: {forward: {address: ':1', to: {address: 'localhost:1'}}}", "this very listener"),
+        ("listen: {forward: {address: ':1', to: {address: 'fb.${ABSENT:-}.svc:2'}}}", "not a host name"),
+        ("listen: {forward: {address: ':1', to: {address: 'a:2', tls: {server_name: a..b}}}}", "not a host name"),
+        (f"listen: {{grpc: {{address: 'unix:/{'a' * 107}'}}}}", "at most 107 bytes"),
     ],
     ids=lambda value: "" if len(value) > 60 else None,
 )
@@ -147,11 +165,12 @@ def test_rules_can_be_loaded_where_the_secrets_are_not(tmp_path):
 def test_a_folder_is_a_file_for_each_team(tmp_path):
     (tmp_path / "00-server.yml").write_text("max_size: 1MiB")
     (tmp_path / "a.yaml").write_text("tenants: {a: {}}")
-    (tmp_path / "b.json").write_text('{\n\t"tenants": {"b": {}}\n}')
+    (tmp_path / "b.json").write_text('{\n\t"tenants": {"b": {"match": "\\ud83d\\ude00"}}\n}')
     (tmp_path / ".hidden.yaml").write_text("[")
     (tmp_path / "notes.txt").write_text("[")
     config = load(tmp_path).config
     assert (config.max_size, list(config.tenants)) == (1 << 20, ["a", "b"])
+    assert config.tenants["b"].match == ("\U0001f600",)
 
     for content, message in [
         ("tenants: {c: {rule: []}}", 'tenant "c": unknown option'),
