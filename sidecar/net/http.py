@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import web
 
 from sidecar import log
 from sidecar.config.values import Address
-from sidecar.errors import LimitError
+from sidecar.errors import LimitError, PeerError
 from sidecar.net import sockets
 from sidecar.net.hub import Hub
 
@@ -21,18 +21,19 @@ class _Refusal(asyncio.Protocol):
         cast(asyncio.Transport, transport).abort()
 
 
+class _Connection(web.RequestHandler):
+    on_malformed: Callable[[str], None]  # takes the peer's name
+
+    def handle_error(self, request: web.BaseRequest, status: int = 500, *args: Any, **more: Any) -> web.StreamResponse:
+        if status == 400:
+            self.on_malformed(sockets.peer_name(self.transport))
+        return super().handle_error(request, status, *args, **more)
+
+
 class HttpServer:
     def __init__(self, hub: Hub, name: str, handler: Callable[[web.BaseRequest], Awaitable[web.Response]]) -> None:
         self._hub, self._name, self._handler = hub, name, handler
-        self._web = web.Server(
-            self._handle,
-            handler_cancellation=True,
-            access_log=None,
-            logger=_QUIET,
-            auto_decompress=False,
-            keepalive_timeout=120,
-            read_bufsize=1 << 15,
-        )
+        self._web = web.Server(self._handle, handler_cancellation=True)
         self._server: asyncio.Server | None = None
         self._newcomers: dict[object, asyncio.TimerHandle] = {}  # connections that have not finished a request's head
 
@@ -47,12 +48,24 @@ class HttpServer:
             cause = LimitError(f"more connections than limits.connections ({limits.connections})")
             self._hub.refused(self._name, "", cause)
             return _Refusal()
-        connection = self._web()
         loop = asyncio.get_running_loop()
+        connection = _Connection(
+            self._web,
+            loop=loop,
+            access_log=None,  # type: ignore[arg-type]
+            logger=_QUIET,
+            auto_decompress=False,
+            keepalive_timeout=120,
+            read_bufsize=1 << 15,
+        )
+        connection.on_malformed = self._malformed
         self._newcomers[connection] = loop.call_later(limits.read_timeout.seconds, self._expire, connection)
         return connection
 
-    def _expire(self, connection: "web.RequestHandler") -> None:
+    def _malformed(self, peer: str) -> None:
+        self._hub.refused(self._name, peer, PeerError("not HTTP/1.1; the sender may be speaking gRPC, HTTP/2 or TLS"))
+
+    def _expire(self, connection: _Connection) -> None:
         """aiohttp times only the wait between requests."""
         del self._newcomers[connection]
         if connection.transport:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import urllib.parse
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -21,6 +22,10 @@ from sidecar.wire.compression import deflate
 SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
 PROTOBUF = "application/x-protobuf"
 _CONTENT_FAULTS = (400, 413, 422)
+# Go, nginx and Apache answer 400 to these too, and no log is to blame.
+_TLS_FAULT = re.compile(
+    rb"HTTP request (to an|was sent to) HTTPS|SSL certificate (error|was sent)|plain HTTP to an SSL"
+)
 _LONGEST_WAIT = 30
 
 
@@ -84,6 +89,8 @@ class _HttpSender:
         except (aiohttp.ClientError, OSError) as error:
             self._connects = False
             raise Failure(Fault.UNREACHABLE, f"cannot post: {type(error).__name__}") from None
+        if response.status == 400 and response.content_type != PROTOBUF and _TLS_FAULT.search(answer[:400]):
+            raise Failure(Fault.UNREACHABLE, "it wants TLS, or another client certificate; see to.tls")
         if not 200 <= response.status < 300:
             with contextlib.suppress(ValueError):
                 await asyncio.sleep(min(int(response.headers.get("Retry-After", "")), _LONGEST_WAIT))

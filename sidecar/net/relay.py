@@ -168,6 +168,9 @@ class Relay:
             self.reachable = False
             self.ledger.retries += 1
             return unreachable
+        except Exception as error:  # the pump must outlive it, or the queue would never move again
+            log.bug("a sender failed", error, listener=self._name)
+            return Failure(Fault.UNREACHABLE, type(error).__name__)
         finally:
             for future, frame in flying.items():
                 future.cancel()

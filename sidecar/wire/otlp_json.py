@@ -15,6 +15,7 @@ from sidecar.errors import LimitError, PeerError
 from sidecar.peers import otlp_pb2 as pb
 
 _MAX_NESTING = 110  # of messages; the kernel then applies the exact limits
+_MAX_MARKS = 1_000_000  # each may cost 100 bytes and a microsecond or more, which no budget covers
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
 _SEVERITIES = {"SEVERITY_NUMBER_UNSPECIFIED": 0} | {
     f"SEVERITY_NUMBER_{level}{step}": 1 + 4 * index + offset
@@ -24,6 +25,8 @@ _SEVERITIES = {"SEVERITY_NUMBER_UNSPECIFIED": 0} | {
 
 
 def json_to_protobuf(data: bytes) -> bytes:
+    if sum(map(data.count, b"{[,")) > _MAX_MARKS:
+        raise LimitError(f"JSON with more than {_MAX_MARKS} objects, arrays and commas; send less at once, or protobuf")
     export = pb.Export()
     try:
         _fill(export, json.loads(data.decode("utf-8-sig", errors="surrogateescape")), 0)

@@ -1,6 +1,7 @@
 """The Vector and OTLP relays, through a real server."""
 
 import gzip
+import http.server
 import json
 import socket
 import threading
@@ -161,6 +162,41 @@ def test_a_post_that_is_no_export_of_logs_is_refused_and_counted(relay, client, 
     before = relay.refusals("malformed")
     assert client.call(otlp_export([{"body": "x"}]), **options) == status
     assert (relay.refusals("malformed"), relay.sink.calls) == (before + 1, [])
+
+
+@pytest.mark.parametrize("sent", [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x16\x03\x01\x02\x00\x01\x00"])
+@pytest.mark.parametrize("protocol", ["otlp-http"])
+def test_what_is_not_http_is_refused_and_counted(relay, sent):
+    before = relay.refusals("malformed")
+    with calls.connect(relay.address) as connection:
+        connection.sendall(sent)
+        assert b" 400 " in connection.recv(100)
+    assert relay.refusals("malformed") == before + 1
+
+
+def test_a_little_gzip_cannot_take_much_memory_as_json(start):
+    relay = start("otlp-http")
+    body = gzip.compress(b'{"x":[' + b'{"a":{}},' * 400_000 + b"{}]}")
+    with relay.client() as client:
+        assert client.call(body, JSON | {"Content-Encoding": "gzip"}) == 413
+        assert "send less at once" in client.answer
+
+
+def test_a_400_that_asks_for_tls_makes_no_dead_letter(serve):
+    class AsGoAnswers(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), AsGoAnswers) as hop:
+        to = {"address": f"127.0.0.1:{hop.server_port}", "protocol": "http"}
+        server = serve({"listen": {"otlp": {"to": to}}, "state": {"dir": "state"}})
+        with calls.CallClient("otlp-http", server.address("otlp", "http_address"), timeout=1) as client:
+            assert not client.send([{"body": "x"}])
+        hop.timeout = 30
+        hop.handle_request()
+        assert "to.tls" in eventually(lambda: server.logged("the next hop failed"))[0]["cause"]
+        assert server.metric("dead_letter_records_total") == 0
 
 
 @pytest.mark.parametrize("protocol", ["otlp-grpc"])
