@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import grpc
+import psutil
 import pytest
 
 from sidecar.kernel.types import Bounds
@@ -229,3 +230,21 @@ def test_grpcurl_works_through_reflection(server):
     assert json.loads(grpcurl(address, "grpc.health.v1.Health/Check")) == {"status": "SERVING"}
     answer = grpcurl("-d", '{"tenant": "curl", "chunk": "gaFrAYGhawE="}', address, "sidecar.v1.Processor/Process")
     assert json.loads(answer) == {"chunk": "gaFrAQ==", "counts": {"received": "2", "kept": "1", "suppressed": "1"}}
+
+
+@pytest.mark.parametrize("kernel", ["python", "native"])
+def test_a_flood_stays_within_the_budget_and_a_quiet_tenant_keeps_its_keys(serve, kernel):
+    if kernel == "native":
+        pytest.importorskip("sidecar.kernel._native")
+    rules = [{"type": "deduplicate", "fields": ["k"], "window": "1h"}]
+    server = serve({"max_size": "8MiB", "tenants": {"default": {"rules": rules}}}, {"SIDECAR_KERNEL": kernel})
+    process, stub = psutil.Process(server.process.pid), stub_for(server)
+    quiet = request([{"k": number} for number in range(1000)], tenant="quiet")
+    assert process.memory_info().rss <= 70 << 20
+    assert stub.Process(quiet).counts.kept == 1000
+    idle = process.memory_info().rss
+    for first in range(0, {"python": 120_000, "native": 600_000}[kernel], 1000):  # several times what fits
+        stub.Process(request([{"k": number} for number in range(first, first + 1000)], tenant="loud"))
+    assert process.memory_info().rss - idle <= (1.25 * 8 + 2) * 2**20  # 2 MiB for the calls
+    assert stub.Process(request([{"k": 0}], tenant="loud")).counts.kept == 1
+    assert stub.Process(quiet).counts.suppressed == 1000
