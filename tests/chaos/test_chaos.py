@@ -14,4 +14,6 @@ def test_no_key_is_lost(protocol, tmp_path):
 
 
 def test_it_finds_the_keys_that_a_server_with_no_state_folder_loses(tmp_path):
-    assert run("forward", tmp_path, kills=6, records=30_000, keep_state=False).lost > 0
+    """A kill can come when nothing is held, so it may take several runs."""
+    runs = (run("forward", tmp_path / str(seed), 3, 30_000, seed, keep_state=False) for seed in range(15))
+    assert any(result.lost for result in runs)

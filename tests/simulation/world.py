@@ -114,6 +114,9 @@ class World:
 
     def _unfinished(self):
         if self._blocked:
+            # Tenants share the state folder. One whose dead letter finds it full waits for whoever filled it.
+            if any(parcel.verdict for r in self._replicas for *_, parcel in r.ledger._sitting_out):
+                return False
             return any(chunk.tenant not in (self._blocked, "") for chunk in self._pending)
         busy = any(r.store.used_bytes or any(lane.busy for lane in r.engine.lanes()) for r in self._replicas)
         return busy or self._pending
