@@ -33,9 +33,9 @@ def command(
 
     It works whether or not the server is running. `show` prints the records as JSON lines.
     """
+    from sidecar.net.listeners import codec
     from sidecar.state.database import Kind
     from sidecar.state.letters import dead_letters
-    from sidecar.wire.codecs import CODECS
     from sidecar.wire.lines import describe
 
     if action in ("resend", "delete") and not (ids or tenant or everything):
@@ -49,7 +49,7 @@ def command(
             click.echo("\n".join(table([_HEADINGS, *map(_row, items)], len(_HEADINGS))) if items else "no dead letters")
         elif action == "show":
             for item in (item for item in items if not item.whole):
-                for record in CODECS[item.listener].unpack(letters.payload(item), item.label).records():
+                for record in codec(item.listener).unpack(letters.payload(item), item.label).records():
                     click.echo(describe(record, item.tenant), nl=False)
         else:
             items = [item for item in items if item.kind == Kind.DEAD]
@@ -71,6 +71,6 @@ def _folder(config_path: Path | None) -> Path:
 
     if config_path is None:
         raise click.UsageError("give -c or --dir")
-    if (folder := load(config_path).config.state.dir) is None:
+    if (folder := load(config_path).config.state.folder) is None:
         raise SidecarError(f"{config_path} has no state.dir, so there are no dead letters")
-    return Path(folder)
+    return folder

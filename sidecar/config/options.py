@@ -1,6 +1,8 @@
 """The whole configuration: budgets, limits, state and tenants. Listeners are in `listeners`, rules in their files."""
 
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -54,6 +56,10 @@ class State(Options, frozen=True, kw_only=True):
             raise ValueError('"shared" must start with redis:// or rediss://')
         if self.dir == "":
             raise ValueError('"dir" is empty')
+
+    @property
+    def folder(self) -> Path | None:
+        return Path(os.path.expanduser(self.dir)) if self.dir else None
 
 
 class Step(Options, frozen=True, kw_only=True):

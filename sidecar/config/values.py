@@ -1,6 +1,7 @@
 """The values that options take, each parsed from the spellings that people use. They raise ValueError."""
 
 import ipaddress
+import os
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -150,7 +151,7 @@ class File:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        path = Path(_spelled(value, "the path of a file"))
+        path = Path(os.path.expanduser(_spelled(value, "the path of a file")))
         try:
             return cls(path, path.read_bytes())
         except OSError as error:

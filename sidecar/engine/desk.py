@@ -20,6 +20,7 @@ from sidecar.kernel.types import RELEASED, TAG, Shape, TableSpec
 LISTENER = "grpc"
 _ANSWER_BYTES, _DEBT_BYTES, _RECORD_BYTES = 900, 400, 100  # overheads in memory
 _ID_BYTES = 4 << 20  # for the ids of answers that are gone
+_MESSAGE_BYTES = 1 << 30  # a protobuf message ends at 2 GiB
 _ONE_RECORD = Chunk([Record(b"\x80")])  # lets a table of keys serve as a bounded set of ids
 
 
@@ -225,7 +226,7 @@ class Desk:
 
     def _finish(self, answer: Answer, now_ns: int) -> Answer:
         """Add what waits for the answer's tenants, as far as a message can hold it, and keep the answer."""
-        room = self._engine.config.limits.chunk_size * 8
+        room = _MESSAGE_BYTES
         for lane in answer.lanes:
             if room > 0 and lane in self._parked:
                 owed = _Owed()

@@ -152,10 +152,13 @@ class Engine:
         for lane in lanes:
             if lane.noted_bytes > max_bytes // 2:
                 lane.unshare()
-        room = max(max_bytes - sum(lane.parked_bytes + lane.noted_bytes for lane in lanes), 0)
-        level = water_level((stage.rule.size_bytes for lane in lanes for stage in lane.stages), room)
-        for lane in lanes:
-            lane.shrink(level, now_ns)
+        while True:  # what one rule lets go may make a later one grow
+            room = max(max_bytes - sum(lane.parked_bytes + lane.noted_bytes for lane in lanes), 0)
+            sizes = [stage.rule.size_bytes for lane in lanes for stage in lane.stages]
+            if sum(sizes) <= room:
+                break
+            for lane in lanes:
+                lane.shrink(water_level(sizes, room), now_ns)
         self._weigh(account)
 
     def _open_account(self, name: str, now_ns: int) -> Account:

@@ -20,7 +20,7 @@ from sidecar.net.status import status
 NAME = "admin"
 
 
-class AdminListener:
+class Listener:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._metrics = hub, Metrics(hub)
         self._http = HttpServer(hub, NAME, self._handle)

@@ -20,14 +20,14 @@ from sidecar.net.relay import Relay
 from sidecar.wire import handshake
 from sidecar.wire.forward import ForwardCodec, Frame, Values, frames
 
-NAME = "forward"
+NAME, CODEC = "forward", ForwardCodec()
 _SCRATCH = memoryview(bytearray(1 << 20))  # every connection reads into it, and copies out at once
 _SIP_BYTES = 4096  # what an idle connection may read while there is no room, to show that it has something
 _MAX_UNACKNOWLEDGED = 256
 _LINGER_SECONDS = 5  # for acknowledgements still owed to a sender that has finished
 
 
-class ForwardListener:
+class Listener:
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
         to = self.options.to
@@ -64,7 +64,7 @@ class _Ack:
 class _Connection(asyncio.BufferedProtocol):
     """Forward has no refusal, only a close."""
 
-    def __init__(self, listener: ForwardListener) -> None:
+    def __init__(self, listener: Listener) -> None:
         self._listener, self._hub = listener, listener.hub
         self._reader = Reader(self._hub.gate, NAME)
         self._values = Values(self._hub.config.limits.chunk_size)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from prometheus_client import Histogram
 
@@ -36,17 +36,6 @@ class Forbidden(PeerError):
 
 class Busy(PeerError):
     """Not now. The sender must be told in a way that makes it try again."""
-
-
-class Listener(Protocol):
-    """It reads its options from the hub each time it needs them, so that a reload reaches it."""
-
-    async def start(self) -> None: ...
-
-    async def stop_accepting(self) -> None:
-        """Take no new connection, but go on serving those that are open."""
-
-    async def close(self) -> None: ...
 
 
 class Hub:

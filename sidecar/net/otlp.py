@@ -24,17 +24,18 @@ from sidecar.wire.compression import METHODS, inflate, too_large
 from sidecar.wire.otlp import OtlpCodec
 from sidecar.wire.otlp_json import json_to_protobuf
 
-NAME = "otlp"
+NAME, CODEC = "otlp", OtlpCodec()
 _JSON = "application/json"
 _STATUSES = {Busy: 503, Unauthenticated: 401, Forbidden: 403, LimitError: 413}  # only the first is retried
 
 
-class OtlpListener:
+class Listener:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._relay = Relay(hub, NAME, OtlpCodec(), lambda to: otlp_sender(to, lambda: self._options.tenant_header))
+        self._relay = Relay(hub, NAME, CODEC, lambda to: otlp_sender(to, lambda: self._options.tenant_header))
         self._rpc = RpcServer(hub, NAME, SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(self._export)})
         self._http = HttpServer(hub, NAME, self._post)
+        self._converting = asyncio.Lock()
 
     @property
     def _options(self) -> OtlpInlet:
@@ -84,7 +85,10 @@ class OtlpListener:
             body = await self._body(request, reader, peer)
             body = body if encoding == "identity" else inflate(body, encoding, bounds.size_bytes)
             reader.hold(len(body))
-            return kernel.read_otlp(json_to_protobuf(body) if as_json else body, tenant.encode(), bounds)
+            if as_json:
+                async with self._converting:  # it is slow, and takes memory that no budget covers
+                    body = await asyncio.to_thread(json_to_protobuf, body)
+            return kernel.read_otlp(body, tenant.encode(), bounds)
 
         try:
             headers = request.headers

@@ -103,6 +103,7 @@ class RpcServer:
     @contextlib.asynccontextmanager
     async def guarded(self, context: Context) -> AsyncIterator[None]:
         """Turn a fault into the status that makes the sender do the right thing."""
+        peer = context.peer()  # it is gone once gRPC has ended the call
         try:
             try:
                 yield
@@ -110,7 +111,7 @@ class RpcServer:
                 traceback.clear_frames(error.__traceback__)
                 raise
         except PeerError as error:
-            self._hub.refused(self._name, context.peer(), error)
+            self._hub.refused(self._name, peer, error)
             await context.abort(_CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error))
         except (grpc.aio.BaseError, asyncio.InvalidStateError):  # the call ended under us
             raise asyncio.CancelledError from None

@@ -1,7 +1,6 @@
 """The server: it starts the listeners, keeps the timers and commits going, and stops in good order."""
 
 import asyncio
-import importlib
 import os
 import signal
 import threading
@@ -12,31 +11,18 @@ from sidecar import __version__, kernel, log
 from sidecar.chunk import SECOND
 from sidecar.config.load import Loaded
 from sidecar.engine.carryover import Carryover
-from sidecar.net.hub import Hub, Listener
+from sidecar.net.hub import Hub
+from sidecar.net.listeners import listener
 from sidecar.net.reload import Reloader, shared_options, warn_of_risks
 from sidecar.state.database import Kind
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
 
-# By their names under `listen`. Each is imported only if it is used, which keeps an idle server small.
-LISTENERS = {
-    "grpc": "processor.ProcessorListener",
-    "admin": "admin.AdminListener",
-    "forward": "forward.ForwardListener",
-    "vector": "vector.VectorListener",
-    "otlp": "otlp.OtlpListener",
-}
 _TICK_SECONDS = 0.1
 _QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after this long
 _PATIENCE_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
 _LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
 _FAULT = 70  # the exit code
-
-
-def _listener(name: str, hub: Hub) -> Listener:
-    module, kind = LISTENERS[name].split(".")
-    listener: Listener = getattr(importlib.import_module(f"sidecar.net.{module}"), kind)(hub)
-    return listener
 
 
 class Server:
@@ -45,9 +31,9 @@ class Server:
     def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
         config, state = loaded.config, loaded.config.state
         shared = SharedKeys(*shared_options(config)) if state.shared else None
-        store = Store(Path(state.dir), state.max_size) if state.dir else None
+        store = Store(state.folder, state.max_size) if state.folder else None
         self.hub = hub = Hub(config, store, shared)
-        self._listeners = [_listener(name, hub) for name in config.listen.enabled()]
+        self._listeners = [listener(name, hub) for name in config.listen.enabled()]
         ledgers = {name: relay.ledger for name, relay in hub.relays.items()}
         for ledger in ledgers.values():
             ledger.balance = hub.engine.balance
@@ -89,8 +75,8 @@ class Server:
         try:
             if self._carryover:
                 self._carryover.load(hub.now_ns())
-            for listener in self._listeners:
-                await listener.start()
+            for each in self._listeners:
+                await each.start()
         except BaseException:
             await self._close()
             raise
@@ -162,8 +148,8 @@ class Server:
         log.info("stopping", grace=str(hub.config.grace))
         hub.ready = hub.engine.surroundings.holding = False
         hub.engine.drain(began_ns)
-        for listener in self._listeners:
-            await listener.stop_accepting()
+        for each in self._listeners:
+            await each.stop_accepting()
         for relay in hub.relays.values():  # so that senders are acknowledged even if the next hop is dead
             relay.ledger.spool_after_ns = min(relay.ledger.spool_after_ns or _QUIET_NS, _QUIET_NS)
         while hub.now_ns() < deadline_ns and not self._finished(began_ns, deadline_ns):
@@ -183,7 +169,7 @@ class Server:
 
     async def _close(self, save: bool = False) -> None:
         hub = self.hub
-        await asyncio.gather(*(listener.close() for listener in self._listeners))
+        await asyncio.gather(*(each.close() for each in self._listeners))
         await asyncio.gather(*(relay.close() for relay in hub.relays.values()))
         async with self._committing:
             for task in self._tasks:

@@ -14,13 +14,14 @@ from sidecar.net.rpc import Context, RpcServer, header
 from sidecar.net.rpc_sender import RpcSender
 from sidecar.wire.vector import VectorCodec
 
-NAME, _SERVICE = "vector", "vector.Vector"
+NAME, CODEC = "vector", VectorCodec()
+_SERVICE = "vector.Vector"
 
 
-class VectorListener:
+class Listener:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._relay = Relay(hub, NAME, VectorCodec(), lambda to: RpcSender(to, f"/{_SERVICE}/PushEvents"))
+        self._relay = Relay(hub, NAME, CODEC, lambda to: RpcSender(to, f"/{_SERVICE}/PushEvents"))
         methods = {"PushEvents": self._push, "HealthCheck": self._health}
         self._rpc = RpcServer(
             hub, NAME, _SERVICE, {n: grpc.stream_unary_rpc_method_handler(m) for n, m in methods.items()}

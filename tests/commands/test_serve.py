@@ -41,3 +41,8 @@ def test_check_accepts_warns_and_refuses(tmp_path):
     path.write_text('tenants: {a: {"\\e[2J": 1}}')
     done = sidecar("check", "-c", path)
     assert (done.returncode, done.stderr.count(b"\n"), b"\x1b" in done.stderr) == (1, 1, False)
+
+
+def test_a_tilde_is_the_home_folder(serve, tmp_path):
+    serve({"state": {"dir": "~/kept"}}, env={"HOME": str(tmp_path)})
+    assert list((tmp_path / "kept").iterdir())

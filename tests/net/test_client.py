@@ -106,3 +106,11 @@ def test_a_bad_record_takes_no_other_with_it_and_blocks_nothing(serve, bad, erro
             for answer in client.process(records):
                 shipped += fields([answer])
         assert shipped + fields(client.process(records)) == [{"k": 1}, {"k": 2}]
+
+
+def test_a_flush_gives_all_that_is_held_however_small_chunks_must_be(serve):
+    rules = [{"type": "aggregate", "value": "v", "target": "values", "window": "1h"}]
+    server = serve({"limits": {"chunk_size": "4KiB"}, "tenant_from": "team", "tenants": {"default": {"rules": rules}}})
+    with Client(server.address("grpc"), batch_records=1) as client:
+        assert not any(a.records for a in client.process({"team": f"t{n}", "v": "x" * 3000} for n in range(40)))
+        assert sum(len(answer.records) for answer in client.flush()) == 40

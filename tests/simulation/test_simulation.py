@@ -22,7 +22,7 @@ from sidecar.state.store import Store
 from tests.simulation.promises import Broken
 from tests.simulation.world import World
 
-SEEDS = range(*map(int, os.environ.get("SIMULATION_SEEDS", "30").split(":")))
+SEEDS = range(*map(int, os.environ.get("SIMULATION_SEEDS", "100").split(":")))
 EVENTS = {
     "acknowledgement lost", "answer lost", "answer never confirmed", "clean stop", "commit failed", "confirmation lost",
     "crash", "dead letters sent again", "eviction", "frame lost", "next hop's acknowledgement lost", "restored",

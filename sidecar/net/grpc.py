@@ -31,7 +31,7 @@ class _Stream:
         self.callers: dict[str, tuple[str, bool]] = {}  # by tenant carried: the name it came under, and will_confirm
 
 
-class ProcessorListener:
+class Listener:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._desk = hub.desk = Desk(hub.engine, hub.flight)

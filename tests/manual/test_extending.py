@@ -1,0 +1,86 @@
+"""A new rule and a new protocol, added to a copy of the package as docs/architecture.md says."""
+
+import json
+import shutil
+import socket
+
+from tests.manual.pages import ROOT
+
+RULE = """
+from sidecar.chunk import pack
+from sidecar.rules.base import Outcome, Rule, RuleOptions
+
+class Stamp(RuleOptions, frozen=True, kw_only=True, tag="stamp"):
+    text: str
+
+    def start(self, owner):
+        return _Stamper(pack(self.text))
+
+class _Stamper(Rule):
+    def __init__(self, value):
+        self._value = value
+
+    def apply(self, chunk, turn):
+        return Outcome(chunk.write((b"stamp",), [self._value] * len(chunk))[0])
+"""
+
+PROTOCOL = """
+import asyncio
+
+from sidecar import kernel
+from sidecar.chunk import OURS, Packed
+from sidecar.net.relay import Relay
+from sidecar.wire.lines import write_lines
+
+class _Codec:
+    def pack(self, chunk):
+        return Packed(write_lines(chunk, as_json=True), len(chunk))
+
+    def unpack(self, payload, tag):
+        return kernel.read_lines(payload, True, tag, OURS)
+
+CODEC = _Codec()
+
+class Listener:
+    def __init__(self, hub):
+        self._address, self._relay = hub.config.listen.lines.address, Relay(hub, "lines", CODEC, None)
+
+    async def start(self):
+        self._server = await asyncio.start_server(self._serve, self._address.host, self._address.port)
+
+    async def _serve(self, stream, reply):
+        async def read(reader):
+            return CODEC.unpack(await stream.read(), b"")
+
+        await self._relay.deliver(read, None)
+        reply.write(b"ok")
+
+    async def stop_accepting(self):
+        self._server.close()
+
+    close = stop_accepting
+"""
+
+
+def register(file, line, addition):
+    assert line in file.read_text()
+    file.write_text(file.read_text().replace(line, addition + line))
+
+
+def test_each_is_one_file_and_one_registration(serve, tmp_path):
+    package = shutil.copytree(ROOT / "sidecar", tmp_path / "copy/sidecar")
+    (package / "rules/stamp.py").write_text(RULE)
+    register(package / "rules/__init__.py", "AnyRule = ", "from sidecar.rules.stamp import Stamp\n")
+    register(package / "rules/__init__.py", "Deduplicate | ", "Stamp | ")
+    (package / "net/lines.py").write_text(PROTOCOL)
+    register(package / "config/listeners.py", "    otlp: ", "    lines: RelayInlet | None = None\n")
+
+    rules = [{"type": "deduplicate"}, {"type": "stamp", "text": "seen"}]
+    config = {"listen": {"lines": {"to": "stdout"}}, "tenants": {"default": {"rules": rules}}}
+    server = serve(config, env={"PYTHONPATH": str(package.parent)})
+    with socket.create_connection(("127.0.0.1", server.port("lines"))) as sender:
+        sender.sendall(b'{"k": 1}\n{"k": 1}\n')
+        sender.shutdown(socket.SHUT_WR)
+        assert sender.recv(2) == b"ok"
+    assert json.loads((server.folder / "stdout").read_text())["record"] == {"k": 1, "stamp": "seen"}
+    assert server.metric("rule_received_records_total", rule="stamp") == 1
