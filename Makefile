@@ -20,6 +20,7 @@ lint: .venv/installed-dev
 	cargo fmt --manifest-path native/Cargo.toml --check
 	cargo fmt --manifest-path native/fuzz/Cargo.toml --check
 	cargo clippy --manifest-path native/Cargo.toml --locked --all-targets --all-features -- -D warnings
+	cargo clippy --manifest-path native/fuzz/Cargo.toml --locked -- -D warnings
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench $(ARGS)

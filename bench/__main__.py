@@ -16,34 +16,39 @@ from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
 
 
-async def _rates(workload: Workload, only: str, repeat: int) -> dict[str, float]:
-    rates = {}
+async def _rounds(workload: Workload, only: str, repeat: int) -> dict[str, list[float]]:
+    """Each round runs every case once, so that a machine whose speed drifts treats a case and its peer alike."""
+    cases = [case for case in throughput.cases(workload) if re.search(only, case.name)]
+    rates: dict[str, list[float]] = {case.name: [] for case in cases if not case.needs or shutil.which(case.needs)}
+    for number in range(repeat):
+        click.echo(f"round {number + 1} of {repeat}", err=True)
+        for case in (case for case in cases if case.name in rates):
+            rates[case.name].append(await case.run())
     print("| case | million records per CPU second | range |\n|---|--:|--:|")
-    for case in throughput.cases(workload):
-        if not re.search(only, case.name):
-            continue
-        if case.needs and not shutil.which(case.needs):
-            print(f"| {case.name} | not run: {case.needs} is not on PATH | |")
-            continue
-        runs = [await case.run() / 1e6 for _ in range(repeat)]
-        rates[case.name] = statistics.median(runs) * 1e6
-        print(f"| {case.name} | {statistics.median(runs):.3f} | {min(runs):.3f} to {max(runs):.3f} |", flush=True)
+    for case in cases:
+        runs = [rate / 1e6 for rate in rates.get(case.name, ())]
+        print(f"| {case.name} | {_spread(runs, 3) if runs else f'not run: {case.needs} is not on PATH |'} |")
     return rates
+
+
+def _spread(values: list[float], digits: int) -> str:
+    return f"{statistics.median(values):.{digits}f} | {min(values):.{digits}f} to {max(values):.{digits}f}"
 
 
 async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -> None:
     records = max(int(1000 * scale), 1) * CHUNK_RECORDS
-    rates = await _rates(Workload(records, records // 10), only, repeat)
+    rates = await _rounds(Workload(records, records // 10), only, repeat)
     compared = [target for target in throughput.TARGETS if target[0] in rates and target[1] in rates]
-    print("\n| case | against | ratio | target |\n|---|---|--:|--:|")
+    print("\n| case | against | ratio | range | target |\n|---|---|--:|--:|--:|")
     for ours, theirs, target in compared:
-        ratio = rates[ours] / rates[theirs]
-        print(f"| {ours} | {theirs} | {ratio:.2f} | {target:.2g}{', MISSED' * (ratio < target)} |")
+        ratios = [a / b for a, b in zip(rates[ours], rates[theirs], strict=True)]
+        missed = ", MISSED" * (statistics.median(ratios) < target)
+        print(f"| {ours} | {theirs} | {_spread(ratios, 2)} | {target:.2g}{missed} |", flush=True)
     if chart_path:
         groups: dict[str, list[str]] = {}
         for ours, theirs, _ in (target for target in compared if target[2] >= 1):  # those against a peer
             groups.setdefault(ours, [ours]).append(theirs)
-        chart_path.write_text(chart([[(name, rates[name]) for name in group] for group in groups.values()]))
+        chart_path.write_text(chart([[(name, statistics.median(rates[name])) for name in g] for g in groups.values()]))
     print("\n| figure | measured | at most |\n|---|--:|--:|")
     for name, measure in footprint.ALL.items():
         if re.search(only, name):
@@ -54,7 +59,7 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
 
 @click.command()
 @click.option("--only", default="", metavar="REGEX", help="Only the cases whose names match.")
-@click.option("--repeat", default=3, show_default=True, type=click.IntRange(1), help="Runs of each case.")
+@click.option("--repeat", default=3, show_default=True, type=click.IntRange(1), help="Rounds of all the cases.")
 @click.option("--scale", default=1.0, show_default=True, type=click.FloatRange(0.01, 10), help="Millions of records.")
 @click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Write the chart to this SVG file.")
 def main(only: str, repeat: int, scale: float, chart_path: Path | None) -> None:

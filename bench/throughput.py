@@ -47,8 +47,9 @@ def check(holds: bool, what: str) -> None:
 @functools.lru_cache(maxsize=1)
 def encoded(workload: Workload, form: str) -> list[bytes]:
     match form:
-        case "forward":
-            return [traffic.forward_frame(e, CHUNK_RECORDS, n) for n, e in enumerate(workload.entries())]
+        case "forward" | "packed":
+            count = CHUNK_RECORDS if form == "forward" else None
+            return [traffic.forward_frame(entries, count, n) for n, entries in enumerate(workload.entries())]
         case "messages":
             return workload.entries(b"\x93\xa3app")
     return list(getattr(workload, form)())
@@ -76,7 +77,7 @@ async def _loop(workload: Workload) -> float:
     return workload.records / seconds
 
 
-async def _process(workload: Workload, kernel_name: str = "native") -> float:
+async def _process(workload: Workload, kernel_name: str = "native", stream: bool = False) -> float:
     port, sink, answered = free_port(), Sink(), list[str]()
 
     def request(number: int, chunk: bytes) -> bytes:
@@ -93,7 +94,8 @@ async def _process(workload: Workload, kernel_name: str = "native") -> float:
     chunks = encoded(workload, "entries")
     async with running(programs.sidecar({"grpc": local(port)}, RULE, kernel_name), port) as process:
         began = cpu_seconds(process)
-        await traffic.send_calls(port, PROCESS, (request(*pair) for pair in enumerate(chunks)), on_answer)
+        send, method = (traffic.send_stream, f"{PROCESS}Stream") if stream else (traffic.send_calls, PROCESS)
+        await send(port, method, (request(*pair) for pair in enumerate(chunks)), on_answer)
         seconds = cpu_seconds(process) - began
     _check_lines(sink.values("log"), workload)
     return workload.records / seconds
@@ -101,6 +103,7 @@ async def _process(workload: Workload, kernel_name: str = "native") -> float:
 
 _PROTOCOLS: dict[str, tuple[Any, Callable[[int, list[bytes]], Awaitable[object]], str]] = {
     "forward": (traffic.forward_sink, traffic.send_forward, "log"),
+    "packed": (traffic.forward_sink, traffic.send_forward, "log"),
     "messages": (traffic.forward_sink, traffic.send_unacknowledged, "log"),
     "vector_requests": (traffic.vector_sink, lambda port, x: traffic.send_calls(port, traffic.VECTOR, x), "log"),
     "otlp_requests": (traffic.otlp_sink, traffic.send_posts, "body"),
@@ -173,6 +176,14 @@ def cases(workload: Workload) -> list[Case]:
     def masked(sink: Sink) -> bool:
         return sink.records == len({line.split("/")[3] for line in base.distinct})  # what is left differs by path
 
+    def forward(name: str, form: str) -> list[Case]:
+        plain, lua = (call(programs.fluent_bit, "forward", lua=lua) for lua in (False, True))
+        return [
+            Case(name, call(_relay, base, form, _ours("forward"))),
+            Case(f"Fluent Bit, {name}, Lua dedup", call(_relay, base, form, lua), "fluent-bit"),
+            Case(f"Fluent Bit, {name}, no filter", call(_relay, base, form, plain, False), "fluent-bit"),
+        ]
+
     roomy = _ours("forward", max_size="256MiB")
     run = [*programs.SIDECAR, "run", "--fields", "log", "--window", "60s", "--time-field", "time", "in.jsonl"]
     pipeline = (
@@ -181,18 +192,10 @@ def cases(workload: Workload) -> list[Case]:
     return [
         Case("msgpack and cachetools", call(_loop, base)),
         Case("Process", call(_process, base)),
+        Case("ProcessStream", call(_process, base, stream=True)),
         Case("Process, Python kernel", call(_process, tenth, "python")),
-        Case("Forward", call(_relay, base, "forward", _ours("forward"))),
-        Case(
-            "Fluent Bit, Forward, no filter",
-            call(_relay, base, "forward", call(programs.fluent_bit, "forward"), False),
-            "fluent-bit",
-        ),
-        Case(
-            "Fluent Bit, Forward, Lua dedup",
-            call(_relay, base, "forward", call(programs.fluent_bit, "forward", lua=True)),
-            "fluent-bit",
-        ),
+        *forward("PackedForward", "packed"),
+        *reversed(forward("Forward", "forward")),
         Case("Forward, five masks", call(_drained, base, {**RULE, "normalize": MASKS}, masked)),
         Case("Forward, summary", call(_drained, base, {**RULE, "summary": True}, summed, max_size="256MiB")),
         Case("Forward, whole-record keys", call(_relay, base, "forward", _ours("forward", whole))),
@@ -226,8 +229,11 @@ def cases(workload: Workload) -> list[Case]:
 
 TARGETS = [
     ("Process", "msgpack and cachetools", 5),
+    ("ProcessStream", "msgpack and cachetools", 5),
     ("Forward", "Fluent Bit, Forward, Lua dedup", 10),
     ("Forward", "Fluent Bit, Forward, no filter", 1.5),
+    ("PackedForward", "Fluent Bit, PackedForward, Lua dedup", 10),
+    ("PackedForward", "Fluent Bit, PackedForward, no filter", 1.5),
     ("Vector protocol", "Vector, dedupe", 2),
     ("OTLP", "Fluent Bit, OTLP, no filter", 1),
     ("sidecar run", "Tenzir deduplicate", 4),

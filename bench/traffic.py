@@ -88,8 +88,10 @@ async def otlp_sink(port: int) -> AsyncIterator[Sink]:
         yield sink
 
 
-def forward_frame(entries: bytes, records: int, number: int) -> bytes:
-    return b"\x93\xa3app" + array_header(records) + entries + msgpack.packb({"chunk": f"{number:024}"})
+def forward_frame(entries: bytes, records: int | None, number: int) -> bytes:
+    """In Forward mode, as Fluent Bit sends; with no count of records, in PackedForward mode, as Fluentd does."""
+    payload = msgpack.packb(entries) if records is None else array_header(records) + entries
+    return b"\x93\xa3app" + payload + msgpack.packb({"chunk": f"{number:024}"})
 
 
 async def send_forward(port: int, chunks: list[bytes], per_second: float = 0) -> list[float]:
@@ -146,6 +148,21 @@ async def send_calls(
             on_answer(await call(request, wait_for_ready=True, timeout=120))
 
         await _in_parallel(send, requests)
+
+
+async def send_stream(port: int, method: str, requests: Iterable[bytes], on_answer: Callable[[bytes], Any]) -> None:
+    room = asyncio.Semaphore(IN_FLIGHT - 1)
+
+    async def paced() -> AsyncIterator[bytes]:
+        for request in requests:
+            yield request
+            await room.acquire()
+
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", _LARGE) as channel:
+        call: Any = channel.stream_stream(method)
+        async for answer in call(paced(), wait_for_ready=True, timeout=600):
+            on_answer(answer)
+            room.release()
 
 
 async def send_posts(port: int, requests: Iterable[bytes]) -> None:

@@ -275,21 +275,24 @@ impl Chunk {
     /// The records by the string or integer at `path`, in the order first seen. Any other value has an empty name.
     pub fn split(&self, path: &[Step]) -> Vec<(Cow<'_, [u8]>, Self)> {
         let (mut counts, mut numbers) = (Vec::new(), HashMap::<Cow<[u8]>, usize>::default());
-        let number_of = |value| {
+        let mut number_of = |value, length| {
             let name = name(value);
             let number = numbers.get(&name[..]).copied().unwrap_or_else(|| {
                 numbers.insert(name.clone(), counts.len());
                 counts.push((name, 0));
                 counts.len() - 1
             });
-            counts[number].1 += 1;
+            counts[number].1 += length;
             number
         };
-        let places: Vec<usize> = self.read(path).map(number_of).collect();
+        let by_tag = path.first() == Some(&Step::Tag);
+        let runs = self.rows.chunk_by(|a, b| by_tag && (a.store, a.origin) == (b.store, b.origin));
+        let places: Vec<usize> =
+            runs.clone().map(|run| number_of(paths::read(&self.record(&run[0]), path), run.len())).collect();
         let mut parts: Vec<_> =
             counts.into_iter().map(|(name, count)| (name, self.with_rows(Vec::with_capacity(count)))).collect();
-        for (row, place) in self.rows.iter().zip(places) {
-            parts[place].1.rows.push(*row);
+        for (run, place) in runs.zip(places) {
+            parts[place].1.rows.extend_from_slice(run);
         }
         parts
     }

@@ -38,8 +38,10 @@ impl fmt::Display for Error {
             Self::RecordNotAMap(at) => write!(f, "offset {at}: the record is not a map"),
             Self::MetadataNotAMap(at) => write!(f, "offset {at}: the metadata is not a map"),
             Self::EmptyEvent(index) => write!(f, "event {index} is empty"),
-            Self::BadEvent(index) => write!(f, "not valid protobuf, at or after event {index}"),
-            Self::BadLog(index) => write!(f, "not valid protobuf, at or after log {index}"),
+            Self::BadEvent(index) => {
+                write!(f, "not valid protobuf, or nested past its limit, at or after event {index}")
+            }
+            Self::BadLog(index) => write!(f, "not valid protobuf, or nested past its limit, at or after log {index}"),
             Self::TooDeepAt(at, limit) => write!(f, "offset {at}: {}", Self::TooDeep(*limit)),
             Self::TooDeep(limit) => write!(f, "nested deeper than limits.depth ({limit})"),
             Self::TooManyRecords(limit) => write!(f, "more records than limits.chunk_records ({limit})"),

@@ -133,10 +133,12 @@ class _Link(asyncio.Protocol):
         if self.closed or self._transport is None or self._transport.is_closing():
             future.set_exception(Failure(Fault.UNREACHABLE, self.closed or "the connection was closed"))
             return future
-        late = f"no acknowledgement within to.timeout ({self._to.timeout})"
-        self.pending[chunk_id] = future, loop.call_later(self._to.timeout.seconds, self.fail, Fault.DROPPED, late)
+        self.pending[chunk_id] = future, loop.call_later(self._to.timeout.seconds, self._time_out)
         self._transport.writelines(write_frame(tag, packed, chunk_id, self._to.compression))
         return future
+
+    def _time_out(self) -> None:
+        self.fail(Fault.DROPPED, f"no acknowledgement within to.timeout ({self._to.timeout})")
 
     def fail(self, fault: Fault, cause: str) -> None:
         """Only the oldest frame can be to blame."""

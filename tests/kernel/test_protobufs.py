@@ -166,4 +166,7 @@ def test_messages_nest_as_deep_as_protobuf_allows(kernel, messages):
     if messages <= 100:
         assert [len(records) for records in results if isinstance(records, list)] == [1, 1]
     else:
-        assert results == [(PeerError, f"not valid protobuf, at or after {what} 0") for what in ("event", "log")]
+        assert results == [
+            (PeerError, f"not valid protobuf, or nested past its limit, at or after {what} 0")
+            for what in ("event", "log")
+        ]

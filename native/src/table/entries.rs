@@ -157,7 +157,7 @@ impl Entries {
     }
 
     /// Make an entry the most recent of the live ones, or of the owing ones.
-    #[inline]
+    #[inline(always)]
     pub fn requeue(&mut self, slot: u32, owing: bool) {
         let was_owing = std::mem::replace(&mut self.slots[slot].owing, owing);
         self.lists[usize::from(was_owing)].unlink(&mut self.slots, slot);

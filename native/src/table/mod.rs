@@ -122,8 +122,8 @@ impl Table {
         let mut fitted = None;
         let mut before_last_block = (self.len(), self.evictions);
         for (rows, digests) in chunk.rows().chunks(BLOCK).zip(digests.chunks(BLOCK)) {
-            self.warm(digests, &mut before_last_block);
-            for (row, digest) in rows.iter().zip(digests) {
+            let likely_slots = self.warm(digests, &mut before_last_block);
+            for ((row, digest), likely) in rows.iter().zip(digests).zip(likely_slots) {
                 if *digest == NO_DIGEST {
                     out.chunk.keep(row);
                     verdicts.push(KEPT);
@@ -131,7 +131,7 @@ impl Table {
                 }
                 out.position = row.position;
                 let time_ns = self.clock(row, now_ns);
-                let (slot, owed) = self.enter(digest, time_ns, now_ns, known, &mut out);
+                let (slot, owed) = self.enter(digest, likely, time_ns, now_ns, known, &mut out);
                 verdicts.push(self.judge(slot, chunk, row, time_ns, owed, &mut out));
                 if fitted != Some((self.len(), self.held_bytes)) {
                     self.make_room(max_count, max_bytes, &mut out);
@@ -250,20 +250,22 @@ impl Table {
     }
 
     /// Bring into the cache what a block will need, expecting it to add and evict about as the last one did.
-    fn warm(&self, digests: &[Digest], before_last: &mut (usize, u64)) {
+    ///
+    /// Returns the slots that its digests are likely to be in.
+    fn warm(&self, digests: &[Digest], before_last: &mut (usize, u64)) -> [u32; BLOCK] {
         const ALREADY_CACHED: usize = 4096;
         let (len, evictions) = std::mem::replace(before_last, (self.len(), self.evictions));
-        let (Ok(digests), ALREADY_CACHED..) = (digests.try_into(), self.len()) else { return };
+        let (Ok(digests), ALREADY_CACHED..) = (digests.try_into(), self.len()) else { return [NONE; BLOCK] };
         if self.len() > len + BLOCK / 4 {
             self.entries.warm_growth();
         }
         if self.evictions - evictions > BLOCK as u64 / 4 {
             self.warm_keys(&self.entries.next_to_go());
         }
-        self.warm_keys(digests);
+        self.warm_keys(digests)
     }
 
-    fn warm_keys(&self, digests: &[Digest; BLOCK]) {
+    fn warm_keys(&self, digests: &[Digest; BLOCK]) -> [u32; BLOCK] {
         let slots = self.entries.warm(digests);
         if self.keeps_last_times() {
             self.last_times.fetch(&slots, |&time_ns| time_ns as u32);
@@ -271,6 +273,7 @@ impl Table {
         if self.holds() {
             self.holdings.fetch(&slots, |holding| holding.held.is_some().into());
         }
+        slots
     }
 
     #[inline]
@@ -312,6 +315,7 @@ impl Table {
     fn enter(
         &mut self,
         digest: &Digest,
+        likely: u32,
         time_ns: i64,
         now_ns: i64,
         known: &HashMap<Digest, i64>,
@@ -323,7 +327,8 @@ impl Table {
                 self.retire(slot, out);
             }
         }
-        let (slot, owed, is_new) = match self.entries.find(digest) {
+        let is_there = self.entries.slots.get(likely).is_some_and(|entry| entry.digest == *digest);
+        let (slot, owed, is_new) = match if is_there { Some(likely) } else { self.entries.find(digest) } {
             None => (self.insert(*digest, now_ns), 0, true),
             Some(slot) => {
                 let is_over = self.is_over(slot, time_ns);

@@ -82,7 +82,7 @@ def read_vector(data: bytes, bounds: Bounds) -> Chunk:
                 body = _map([(b"message", body)])
             records.append(Record(_checked(body, bounds), _vector_time(event.log), source, Origin(), len(records)))
     except DecodeError:
-        raise PeerError(f"not valid protobuf, at or after event {len(records)}") from None
+        raise PeerError(f"not valid protobuf, or nested past its limit, at or after event {len(records)}") from None
     return Chunk(records)
 
 
@@ -136,5 +136,5 @@ def read_otlp(data: bytes, tag: bytes, bounds: Bounds) -> Chunk:
                     time_ns = fitting(log.time_unix_nano or log.observed_time_unix_nano) or None
                     records.append(Record(_checked(_otlp_body(log), bounds), time_ns, source, origin, len(records)))
     except DecodeError:
-        raise PeerError(f"not valid protobuf, at or after log {len(records)}") from None
+        raise PeerError(f"not valid protobuf, or nested past its limit, at or after log {len(records)}") from None
     return Chunk(records)
