@@ -1,6 +1,8 @@
 """Memory, latency and idleness of a real server."""
 
 import asyncio
+import contextlib
+import os
 import statistics
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -98,8 +100,32 @@ async def flood(scale: float) -> AsyncIterator[Figure]:
         yield Figure(f"RSS growth in a flood, {kernel} kernel", (peak - before) / max_size / scale, "x max_size", 1.25)
 
 
+@contextlib.contextmanager
+def _apart(server: psutil.Process) -> Iterator[None]:
+    """Give the server a core that the sender and the next hop do not use, or their turns on it would be its latency."""
+    *ours, its = cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(server.pid, [its])
+    os.sched_setaffinity(0, ours or cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+async def _waits(chunks: list[bytes], rule: dict[str, Any], per_second: float) -> tuple[list[float], float]:
+    """The wait for each frame's acknowledgement, and the frames a second. The first tenth warm up, and do not count."""
+    port, to, warm = free_port(), free_port(), len(chunks) // 10
+    program = programs.sidecar({"forward": {**local(port), "to": local(to)}}, rule, max_size="512MiB")
+    async with traffic.forward_sink(to, keep=False), running(program, port) as process:
+        with _apart(process):
+            await traffic.send_forward(port, chunks[:warm])
+            began = time.perf_counter()
+            waits = await traffic.send_forward(port, chunks[warm:], per_second)
+            return waits, len(waits) / (time.perf_counter() - began)
+
+
 async def latency(scale: float) -> AsyncIterator[Figure]:
-    """From a frame's sending to its acknowledgement, which waits for the next hop's."""
+    """From a frame's sending to its acknowledgement, which waits for the next hop's. Medians of five runs."""
     records = max(int(3000 * scale), 10) * CHUNK_RECORDS
     scenes: list[tuple[str, Workload, dict[str, Any]]] = [
         ("steady", Workload(records), RULE),
@@ -107,19 +133,15 @@ async def latency(scale: float) -> AsyncIterator[Figure]:
         ("keys expiring", Workload(records, 0), {**RULE, "window": "200ms", "clock": "arrival"}),
     ]
     for name, workload, rule in scenes:
-        chunks, per_second = encoded(workload, "forward"), 0.0
-        for _ in ("at full load", "at half of it"):
-            port, to = free_port(), free_port()
-            program = programs.sidecar({"forward": {**local(port), "to": local(to)}}, rule, max_size="512MiB")
-            async with traffic.forward_sink(to, keep=False), running(program, port):
-                began = time.perf_counter()
-                waits = await traffic.send_forward(port, chunks, per_second)
-                per_second = len(chunks) / (time.perf_counter() - began) / 2
-        median = statistics.median(waits)
-        yield Figure(f"latency at half load, {name}: median", median * 1000, "ms")
-        yield Figure(
-            f"latency at half load, {name}: p99", statistics.quantiles(waits, n=100)[98] / median, "x median", 5
-        )
+        chunks, medians, tails = encoded(workload, "forward"), [], []
+        for _ in range(5 if scale >= 1 else 1):
+            _, full = await _waits(chunks, rule, 0)
+            waits, _ = await _waits(chunks, rule, full / 2)
+            medians.append(statistics.median(waits))
+            tails.append(statistics.quantiles(waits, n=100)[98] / medians[-1])
+        yield Figure(f"latency at half load, {name}: median", statistics.median(medians) * 1000, "ms")
+        yield Figure(f"latency at half load, {name}: p99", statistics.median(tails), "x median", 5)
+        yield Figure(f"latency at half load, {name}: p99 of the worst run", max(tails), "x median")
 
 
 ALL = {"idle": idle, "memory per key": per_key, "memory in a flood": flood, "latency": latency}
