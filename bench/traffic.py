@@ -15,7 +15,7 @@ from sidecar.chunk import OURS, Chunk, array_header, unpack
 from sidecar.wire.forward import Values, frames
 
 IN_FLIGHT = 4
-VECTOR, OTLP = "/vector.Vector/PushEvents", "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
+VECTOR = "/vector.Vector/PushEvents"
 _LARGE = [("grpc.max_receive_message_length", -1)]
 
 

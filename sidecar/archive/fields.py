@@ -1,10 +1,6 @@
 """Fields of a log record, named as in the rules."""
 
-import re
-
-from sidecar.config.paths import TargetPath
-
-_BETWEEN_COMMAS = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^,])+""")
+from sidecar.config.paths import TargetPath, listed
 
 
 class Field:
@@ -29,4 +25,4 @@ class Field:
 
 
 def parse_fields(text: str) -> tuple[Field, ...]:
-    return tuple(map(Field, _BETWEEN_COMMAS.findall(text) or [text]))
+    return tuple(map(Field, listed(text) or [text]))

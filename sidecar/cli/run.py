@@ -1,7 +1,6 @@
 """`sidecar run`."""
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import click
 
 from sidecar import allocator
 from sidecar.cli.options import Parsed, config_option
-from sidecar.config.paths import FieldPath
+from sidecar.config.paths import FieldPath, listed
 from sidecar.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -91,9 +90,8 @@ def _config(path: Path | None, rule: dict[str, Any]) -> "Config":
         raise click.UsageError(f"--{next(iter(rule))} makes a rule of its own, so it does not go with -c")
     if path:
         return load(path, rules_only=True).config
-    for name in rule.keys() & _LISTS:  # a comma inside quotes is part of a path
-        items = (item for value in rule[name] for item in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", value))
-        rule[name] = [item.strip() for item in items]
+    for name in rule.keys() & _LISTS:
+        rule[name] = [item for value in rule[name] for item in listed(value)]
     try:
         return convert({"tenants": {DEFAULT_TENANT: {"rules": [{"type": "deduplicate", **rule}]}}}, Config)
     except OptionError as error:

@@ -10,6 +10,12 @@ _NAME = r"""[^\s.\[\]"']+(?: +[^\s.\[\]"']+)*"""
 _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'((?:[^']|'')*)'"
 _STEP = re.compile(rf"\.({_NAME})|\.{_DOUBLE}|\.?\[\s*(?:{_DOUBLE}|{_SINGLE}|(\d{{1,9}}))\s*\]")
 _SLIP = re.compile(r"^%|[*,\u2018\u2019\u201c\u201d]")  # as a name, it would silently match nothing
+_BETWEEN_COMMAS = re.compile(rf"(?:{_DOUBLE}|{_SINGLE}|[^,])+")
+
+
+def listed(text: str) -> list[str]:
+    """The items of a flag such as `--fields a,b`. A comma inside quotes is part of a path."""
+    return [item[0].strip() for item in _BETWEEN_COMMAS.finditer(text)]
 
 
 def _step(found: re.Match[str]) -> bytes | int:

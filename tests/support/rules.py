@@ -1,14 +1,12 @@
 """Rules, with no server."""
 
 import json
-import os
-import subprocess
-import sys
 
 from sidecar.chunk import SECOND, Chunk, Origin, Record, pack, unpack
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
 from sidecar.offline.replay import Replay
+from tests.support import server
 
 
 def config_of(rules, **options):
@@ -48,9 +46,7 @@ def exactly(value):
     return json.dumps(value, sort_keys=True)
 
 
-def sidecar(*arguments, stdin=b"", env=None, cwd=None):
-    """Run the command, which must never end in a traceback. Returns its exit status, stdout and stderr."""
-    command = [sys.executable, "-m", "sidecar", *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, env={**os.environ, **(env or {})}, cwd=cwd)
-    assert b"Traceback" not in done.stderr, done.stderr.decode()
+def sidecar(*arguments, **options):
+    """The command's exit status, and its stdout and stderr as text."""
+    done = server.sidecar(*arguments, **options)
     return done.returncode, done.stdout.decode(errors="surrogateescape"), done.stderr.decode()
