@@ -20,7 +20,7 @@ from rich.console import Console
 from sidecar import kernel, log
 from sidecar.cli.top_view import View
 from sidecar.config.options import Config
-from sidecar.net.admin import AdminListener
+from sidecar.net.admin import Listener
 from sidecar.net.hub import Hub
 from sidecar.net.report import ServerReport
 from tests.support.forward import ForwardClient, packb
@@ -120,7 +120,7 @@ def test_requests(busy, method, path, headers, status):
 
 @pytest.mark.parametrize(("peer", "status"), [("127.0.0.1", 200), ("::ffff:127.0.0.1", 200), ("10.1.2.3", 403)])
 async def test_samples_and_drain_are_for_loopback_only(peer, status):
-    listener = AdminListener(Hub(Config(), None, None))
+    listener = Listener(Hub(Config(), None, None))
     transport = mock.Mock(get_extra_info={"peername": (peer, 1)}.get)
 
     async def answer(method, path):
