@@ -60,7 +60,7 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
 @click.command()
 @click.option("--only", default="", metavar="REGEX", help="Only the cases whose names match.")
 @click.option("--repeat", default=3, show_default=True, type=click.IntRange(1), help="Rounds of all the cases.")
-@click.option("--scale", default=1.0, show_default=True, type=click.FloatRange(0.01, 10), help="Millions of records.")
+@click.option("--scale", default=1.0, show_default=True, type=click.FloatRange(0.01, 2), help="Millions of records.")
 @click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Write the chart to this SVG file.")
 def main(only: str, repeat: int, scale: float, chart_path: Path | None) -> None:
     """Measure the sidecar beside each of fluent-bit, vector and tenzir that is on PATH."""

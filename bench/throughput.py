@@ -6,6 +6,7 @@ import io
 import json
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
@@ -47,17 +48,32 @@ def check(holds: bool, what: str) -> None:
 @functools.lru_cache(maxsize=1)
 def encoded(workload: Workload, form: str) -> list[bytes]:
     match form:
-        case "forward" | "packed":
-            count = CHUNK_RECORDS if form == "forward" else None
-            return [traffic.forward_frame(entries, count, n) for n, entries in enumerate(workload.entries())]
+        case "forward":  # `[[time, {}], record]`, as Fluent Bit sends
+            chunks = workload.entries(b"\x92\x92", b"\x80")
+            return [traffic.forward_frame(entries, CHUNK_RECORDS, n) for n, entries in enumerate(chunks)]
+        case "packed":
+            return [traffic.forward_frame(entries, None, n) for n, entries in enumerate(workload.entries())]
         case "messages":
             return workload.entries(b"\x93\xa3app")
     return list(getattr(workload, form)())
 
 
-def _check_lines(lines: list[str], workload: Workload, deduplicates: bool = True) -> None:
+def _check_records(values: Callable[[str], list[Any]], workload: Workload, deduplicates: bool = True) -> None:
+    """`values` gives one field of every record that came out."""
+    lines = values("log")
     check(len(lines) == (len(workload.distinct) if deduplicates else workload.records), "the number of records")
     check(sorted(set(lines)) == workload.distinct, "the distinct lines")
+    sources = list(map(workload.source_of, lines))
+    for field in workload.sources[0]:
+        check(values(field) == [source[field] for source in sources], f"the field {field}")
+
+
+def _field_of(records: list[dict[str, Any]], field: str) -> list[Any]:
+    return [record.get(field) for record in records]
+
+
+def _field_of_otlp(sink: Sink, field: str) -> list[Any]:
+    return sink.values("body") if field == "log" else sink.values("attributes", field)
 
 
 async def _loop(workload: Workload) -> float:
@@ -73,7 +89,8 @@ async def _loop(workload: Workload) -> float:
                 kept.append(msgpack.packb(entry))
         out.append(b"".join(kept))
     seconds = time.process_time() - began
-    _check_lines([record["log"] for _, record in msgpack.Unpacker(io.BytesIO(b"".join(out)))], workload)
+    records = [record for _, record in msgpack.Unpacker(io.BytesIO(b"".join(out)))]
+    _check_records(functools.partial(_field_of, records), workload)
     return workload.records / seconds
 
 
@@ -97,23 +114,23 @@ async def _process(workload: Workload, kernel_name: str = "native", stream: bool
         send, method = (traffic.send_stream, f"{PROCESS}Stream") if stream else (traffic.send_calls, PROCESS)
         await send(port, method, (request(*pair) for pair in enumerate(chunks)), on_answer)
         seconds = cpu_seconds(process) - began
-    _check_lines(sink.values("log"), workload)
+    _check_records(sink.values, workload)
     return workload.records / seconds
 
 
-_PROTOCOLS: dict[str, tuple[Any, Callable[[int, list[bytes]], Awaitable[object]], str]] = {
-    "forward": (traffic.forward_sink, traffic.send_forward, "log"),
-    "packed": (traffic.forward_sink, traffic.send_forward, "log"),
-    "messages": (traffic.forward_sink, traffic.send_unacknowledged, "log"),
-    "vector_requests": (traffic.vector_sink, lambda port, x: traffic.send_calls(port, traffic.VECTOR, x), "log"),
-    "otlp_requests": (traffic.otlp_sink, traffic.send_posts, "body"),
+_PROTOCOLS: dict[str, tuple[Any, Callable[[int, list[bytes]], Awaitable[object]]]] = {
+    "forward": (traffic.forward_sink, traffic.send_forward),
+    "packed": (traffic.forward_sink, traffic.send_forward),
+    "messages": (traffic.forward_sink, traffic.send_unacknowledged),
+    "vector_requests": (traffic.vector_sink, lambda port, x: traffic.send_calls(port, traffic.VECTOR, x)),
+    "otlp_requests": (traffic.otlp_sink, traffic.send_posts),
 }
 
 
 async def _relay(
     workload: Workload, form: str, program: Callable[[int, int], Program], deduplicates: bool = True
 ) -> float:
-    (sink_at, send, field), port, to = _PROTOCOLS[form], free_port(), free_port()
+    (sink_at, send), port, to = _PROTOCOLS[form], free_port(), free_port()
     requests = encoded(workload, form)
     async with sink_at(to) as sink, running(program(port, to), port) as process:
         await asyncio.sleep(0.3)
@@ -122,7 +139,8 @@ async def _relay(
         await sink.wait_for(len(workload.distinct) if deduplicates else workload.records)
         seconds = cpu_seconds(process) - began
         await asyncio.sleep(0.5)  # for what should not come
-    _check_lines(sink.values(field), workload, deduplicates)
+    values = functools.partial(_field_of_otlp, sink) if form == "otlp_requests" else sink.values
+    _check_records(values, workload, deduplicates)
     return workload.records / seconds
 
 
@@ -147,7 +165,8 @@ async def _files(workload: Workload, command: list[str]) -> float:
         with Path(folder, "in.jsonl").open("wb") as file:
             file.writelines(encoded(workload, "json_lines"))
         seconds = programs.cpu_seconds_of(command, output := Path(folder, "out.jsonl"), {"SIDECAR_KERNEL": "native"})
-        _check_lines([json.loads(line)["log"] for line in output.read_bytes().splitlines()], workload)
+        records = list(map(json.loads, output.read_bytes().splitlines()))
+    _check_records(functools.partial(_field_of, records), workload)
     return workload.records / seconds
 
 
@@ -165,13 +184,23 @@ def cases(workload: Workload) -> list[Case]:
     """In an order that builds each form of the workload once."""
     call, base = functools.partial, workload
     tenth = Workload(max(base.records // 10, CHUNK_RECORDS), base.lines // 10)
-    by_namespace = _ours("forward", tenant_from="kubernetes.namespace_name")
+    tenfold = Workload(base.records * 10, base.lines * 10)
+    shops = {"shops": {"match": ["shop*"], "rules": [RULE]}}  # a record that is not routed meets no rule
+    by_namespace = _ours("forward", tenant_from="kubernetes.namespace_name", tenants=shops)
     whole = {"type": "deduplicate", "ignore": ["time"], "window": "60s"}
-    counting = {"type": "aggregate", "fields": ["kubernetes.pod_name"], "count_field": "n", "window": "60s"}
+    by_pod = ["kubernetes.pod_name"]
+    counting = {"type": "aggregate", "fields": by_pod, "keep": by_pod, "count_field": "n", "window": "60s"}
 
     def summed(sink: Sink) -> bool:
         counts = [summary["count"] for summary in sink.values("dedup")]
         return sum(counts) + len(base.distinct) == base.records and sink.records == len(base.distinct) + len(counts)
+
+    def counted(sink: Sink) -> bool:
+        totals = Counter[str]()
+        for pod, count in zip(sink.values("kubernetes", "pod_name"), sink.values("n"), strict=True):
+            totals[pod] += count
+        pods = [source["kubernetes"]["pod_name"] for source in base.sources]
+        return totals == Counter(pods[number % len(pods)] for number in base.numbers)
 
     def masked(sink: Sink) -> bool:
         return sink.records == len({line.split("/")[3] for line in base.distinct})  # what is left differs by path
@@ -199,12 +228,9 @@ def cases(workload: Workload) -> list[Case]:
         Case("Forward, five masks", call(_drained, base, {**RULE, "normalize": MASKS}, masked)),
         Case("Forward, summary", call(_drained, base, {**RULE, "summary": True}, summed, max_size="256MiB")),
         Case("Forward, whole-record keys", call(_relay, base, "forward", _ours("forward", whole))),
-        Case(
-            "Forward, aggregate, state folder on",
-            call(_drained, base, counting, lambda s: sum(s.values("n")) == base.records, state={"dir": "state"}),
-        ),
+        Case("Forward, aggregate, state folder on", call(_drained, base, counting, counted, state={"dir": "state"})),
         Case("Forward, no duplicates", call(_relay, replace(base, lines=0), "forward", roomy)),
-        Case("Forward, ten times the keys", call(_relay, replace(base, lines=base.lines * 10), "forward", roomy)),
+        Case("Forward, ten times the keys", call(_relay, tenfold, "forward", roomy)),
         Case(
             "Forward, 1,000 tenants in each chunk",
             call(_relay, replace(tenth, lines=max(tenth.lines, 1000), tenants=1000), "forward", by_namespace),

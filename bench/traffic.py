@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
@@ -30,8 +31,9 @@ class Sink:
         self.chunks.append(chunk)
         self.records += len(chunk)
 
-    def values(self, field: str) -> list[Any]:
-        return [unpack(value) for chunk in self.chunks for value in chunk.read((field.encode(),)) if value]
+    def values(self, *path: str) -> list[Any]:
+        keys, decode = tuple(key.encode() for key in path), functools.lru_cache(maxsize=1024)(unpack)
+        return [decode(value) for chunk in self.chunks for value in chunk.read(keys) if value]
 
     async def wait_for(self, records: int) -> None:
         async with asyncio.timeout(120):
@@ -95,7 +97,7 @@ def forward_frame(entries: bytes, records: int | None, number: int) -> bytes:
 
 
 async def send_forward(port: int, chunks: list[bytes], per_second: float = 0) -> list[float]:
-    """Send frames, a few at a time or at a steady rate. Returns the seconds from each one's turn to its answer."""
+    """Returns the seconds from each frame's sending to its answer. At a steady rate, none waits for an answer."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     room, began, waits = asyncio.Semaphore(len(chunks) if per_second else IN_FLIGHT), list[float](), list[float]()
 

@@ -63,12 +63,18 @@ class Workload:
 
     @cached_property
     def numbers(self) -> list[int]:
-        draw = random.Random(1).randrange
-        return [draw(self.lines) for _ in range(self.records)] if self.lines else list(range(self.records))
+        """Each record's line. Tenants take turns, and each has its own lines."""
+        if not self.lines:
+            return list(range(self.records))
+        draw, each = random.Random(1).randrange, self.lines // self.tenants
+        return [draw(each) * self.tenants + index % self.tenants for index in range(self.records)]
 
     @cached_property
     def distinct(self) -> list[str]:
         return sorted(map(_line, set(self.numbers)))
+
+    def source_of(self, line: str) -> dict[str, Any]:
+        return self.sources[int(line.partition(" status=")[0][-8:]) % len(self.sources)]
 
     def chunks(self) -> Iterator[list[Row]]:
         """A line always comes from the same source, so that every key finds the same repeats."""
@@ -90,12 +96,12 @@ class Workload:
             chunks.append(b"".join([join(first + middles[row.source], row.log) for row in rows]))
         return chunks
 
-    def entries(self, prefix: bytes = b"\x92") -> list[bytes]:
-        """`[time, record]` end to end. With a prefix that has a tag in it, Message-mode frames."""
+    def entries(self, before: bytes = b"\x92", after: bytes = b"") -> list[bytes]:
+        """`[time, record]` end to end. Other bytes before and after the time give the other shapes."""
 
         def head(row: Row) -> bytes:
             stamp = struct.pack(">BBII", 0xD7, 0, *divmod(row.time_ns, 10**9))
-            return prefix + stamp + b"\x85\xa4time" + msgpack.packb(row.time)
+            return before + stamp + after + b"\x85\xa4time" + msgpack.packb(row.time)
 
         middles = [msgpack.packb(source)[1:] + b"\xa3log" for source in self.sources]
         return self._encoded(head, middles, lambda start, log: b"%b\xd9%c%b" % (start, len(log), log.encode()))
