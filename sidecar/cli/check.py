@@ -14,9 +14,10 @@ from sidecar.text import printable
 def command(config_path: Path, rules_only: bool) -> None:
     """Validate a configuration, without starting anything."""
     from sidecar.config.load import load
+    from sidecar.config.risks import risks
 
     config = load(config_path, rules_only=rules_only).config
     rules = [rule for tenant in config.tenants.values() for rule in tenant.rules]
     click.echo(printable(f"{config_path}: ok; tenants: {len(config.tenants)}, rules: {len(rules)}"))
-    if not rules_only and not config.state.dir and any(rule.holds and not rule.dry_run for rule in rules):
-        click.echo("warning: rules hold records in memory only, so a crash would lose them; set state.dir", err=True)
+    for risk, place in () if rules_only else risks(config):
+        click.echo(": ".join(["warning", *place.values(), risk]), err=True)

@@ -105,7 +105,7 @@ class ForwardTo(To, frozen=True, kw_only=True):
 
 
 class CallTo(To, frozen=True, kw_only=True):
-    """A next hop that speaks Vector's protocol."""
+    """A next hop that takes calls, as Vector's protocol and OTLP do."""
 
     compression: Annotated[Literal["none", "gzip"], doc("How to compress requests.")] = "none"
     headers: Annotated[dict[str, str], doc("Headers for each request, such as `authorization`.")] = {}

@@ -31,6 +31,8 @@ class Stage:
         fed = chunk if mask is None else chunk.take(mask)
         try:
             outcome = self.rule.apply(fed, turn)
+            if len(outcome.chunk) + outcome.verdicts.count(DROPPED) + outcome.verdicts.count(HELD) < len(fed):
+                raise AssertionError("records are gone that have no verdict")
         except Exception as error:  # a fault of ours must cost no record
             log.bug("a rule failed, and its records passed", error, owner=self.owner, rule=self.name)
             outcome = Outcome(fed, errors=len(fed))

@@ -12,7 +12,7 @@ from sidecar import log
 from sidecar.config.listeners import Endpoint
 from sidecar.config.values import Address
 from sidecar.engine.receipt import Receipt
-from sidecar.net.http import HttpServer
+from sidecar.net.http_server import HttpServer
 from sidecar.net.hub import Hub
 from sidecar.net.metrics import Metrics
 from sidecar.net.status import status

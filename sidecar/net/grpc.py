@@ -14,7 +14,7 @@ from sidecar.engine.desk import LISTENER, Answer, Call, Desk
 from sidecar.errors import LimitError, PeerError
 from sidecar.net.gate import Reader
 from sidecar.net.hub import Hub
-from sidecar.net.rpc import Context, RpcServer, header
+from sidecar.net.rpc_server import Context, RpcServer, header
 from sidecar.v1 import processor_pb2 as pb
 from sidecar.wire.shapes import Form, read_chunk
 

@@ -14,11 +14,11 @@ from sidecar.config.listeners import OtlpInlet
 from sidecar.errors import LimitError, PeerError
 from sidecar.net import sockets
 from sidecar.net.gate import Reader
-from sidecar.net.http import HttpServer
+from sidecar.net.http_server import HttpServer
 from sidecar.net.hub import Busy, Forbidden, Hub, Unauthenticated
 from sidecar.net.otlp_sender import PROTOBUF, SERVICE, otlp_sender
 from sidecar.net.relay import Relay
-from sidecar.net.rpc import Context, RpcServer, header
+from sidecar.net.rpc_server import Context, RpcServer, header
 from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import METHODS, inflate, too_large
 from sidecar.wire.otlp import OtlpCodec

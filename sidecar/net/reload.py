@@ -5,9 +5,9 @@ import contextlib
 from pathlib import Path
 
 from sidecar import log
-from sidecar.config.listeners import ForwardInlet, Inlet
 from sidecar.config.load import Loaded, fingerprint, load
 from sidecar.config.options import Config
+from sidecar.config.risks import risks
 from sidecar.errors import ConfigError
 from sidecar.net.hub import Hub
 
@@ -60,25 +60,13 @@ class Reloader:
             relay.reload()
         hub.reloads["success"] += 1
         log.info("reloaded", tenants=len(config.tenants))
-        warn_of_risks(config)
+        for risk, place in risks(config):
+            log.warning(risk, **place)
 
 
 def shared_options(config: Config) -> tuple[str, bytes | None, float]:
     state = config.state
     return state.shared or "", state.shared_ca.content if state.shared_ca else None, state.shared_timeout.seconds
-
-
-def warn_of_risks(config: Config) -> None:
-    """At the start and after each reload, which may have added a rule or taken away the last token."""
-    has_tokens = any(tenant.tokens for tenant in config.tenants.values())
-    if not config.state.dir and any(r.holds and not r.dry_run for t in config.tenants.values() for r in t.rules):
-        log.warning("rules hold records in memory only, so a crash would lose them; set state.dir")
-    for name, options in config.listen.enabled().items():
-        if not isinstance(options, Inlet) or all(address.is_local for address in options.addresses):
-            continue
-        has_key = isinstance(options, ForwardInlet) and options.shared_key
-        if not (has_key or (has_tokens and not options.trusted) or (options.tls and options.tls.ca)):
-            log.warning("listening beyond loopback with no authentication; use tokens or mutual TLS", listener=name)
 
 
 def _fixed(config: Config) -> dict[str, object]:

@@ -10,10 +10,11 @@ from pathlib import Path
 from sidecar import __version__, kernel, log
 from sidecar.chunk import SECOND
 from sidecar.config.load import Loaded
+from sidecar.config.risks import risks
 from sidecar.engine.carryover import Carryover
 from sidecar.net.hub import Hub
 from sidecar.net.listeners import listener
-from sidecar.net.reload import Reloader, shared_options, warn_of_risks
+from sidecar.net.reload import Reloader, shared_options
 from sidecar.state.database import Kind
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
@@ -85,7 +86,8 @@ class Server:
             log.warning(
                 "using the Python kernel, which is many times slower; install Rust and reinstall for the native one"
             )
-        warn_of_risks(hub.config)
+        for risk, place in risks(hub.config):
+            log.warning(risk, **place)
         self._spawn(self._keep_time())
         if hub.store:
             self._spawn(self._keep_committing(hub.store))

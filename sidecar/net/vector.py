@@ -10,8 +10,8 @@ from sidecar.config.listeners import VectorInlet
 from sidecar.net.gate import Reader
 from sidecar.net.hub import Hub
 from sidecar.net.relay import Relay
-from sidecar.net.rpc import Context, RpcServer, header
 from sidecar.net.rpc_sender import RpcSender
+from sidecar.net.rpc_server import Context, RpcServer, header
 from sidecar.wire.vector import VectorCodec
 
 NAME, CODEC = "vector", VectorCodec()

@@ -9,6 +9,7 @@ import yaml
 from sidecar.config.documents import read_document
 from sidecar.config.listeners import ForwardTo, Listen, OtlpTo
 from sidecar.config.options import Config, Limits, Tenant
+from sidecar.rules import AnyRule
 from tests.deploy.charts import CHART, SCENARIOS, container, helm, installable, one, pod_template, render, scenario
 
 NO_VOLUME = {"persistence": {"enabled": False}}
@@ -167,6 +168,8 @@ def test_the_schema_has_the_servers_options():
     assert values["config"]["properties"]["limits"]["properties"].keys() == set(Limits.__struct_fields__)
     assert values["listen"]["properties"].keys() - {"ipFamily"} == set(Listen.__struct_fields__)
     assert SCHEMA["definitions"]["tenant"]["properties"].keys() == set(Tenant.__struct_fields__)
+    types = SCHEMA["definitions"]["tenant"]["properties"]["rules"]["items"]["properties"]["type"]["enum"]
+    assert set(types) == {options.__struct_config__.tag for options in AnyRule.__args__}
     next_hop = SCHEMA["definitions"]["to"]["oneOf"][1]["propertyNames"]["enum"]
     assert set(next_hop) == {*ForwardTo.__struct_fields__, *OtlpTo.__struct_fields__}
 

@@ -8,6 +8,7 @@ from sidecar.chunk import Chunk, Record
 from sidecar.config.load import load
 from sidecar.errors import ConfigError
 from sidecar.offline.replay import Replay
+from sidecar.rules.base import Outcome
 from tests.support.rules import config_of, exactly, fed
 
 
@@ -103,3 +104,12 @@ def test_a_record_that_python_cannot_hold_passes_among_good_ones(rule):
     bodies = [record.body for chunk in out + replay.finish() for record in chunk.records()]
     assert (len(bodies), bodies[0]) == (2, odd)
     assert replay.engine.tallies["default", rule["type"]].errors == 1
+
+
+@pytest.mark.parametrize("fault", [lambda chunk: 1 / 0, lambda chunk: Outcome(chunk.take(b"\1\0"))])
+def test_a_rule_that_fails_or_drops_with_no_verdict_costs_no_record(fault, monkeypatch):
+    options = {"type": "remove", "fields": ["a"]}
+    rule = config_of([options]).tenants["default"].rules[0].start("")
+    monkeypatch.setattr(type(rule), "apply", lambda _rule, chunk, _turn: fault(chunk))
+    out, tally = fed([options], [{"a": 1}, {"a": 2}])
+    assert (out, tally.errors, tally.released) == ([{"a": 1}, {"a": 2}], 2, 0)

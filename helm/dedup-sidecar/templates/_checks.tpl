@@ -18,7 +18,7 @@
   {{- end -}}
   {{- $_ := set $taken (toString (int $port)) $name -}}
 {{- end -}}
-{{- range $name, $listener := pick .Values.listen "forward" "vector" "otlp" -}}
+{{- range $name, $listener := omit .Values.listen "admin" "ipFamily" "grpc" -}}
   {{- if and $listener.enabled (not $listener.to) -}}
     {{- fail (printf "listen.%s has no next hop; set listen.%s.to.address, or listen.%s.to=stdout" $name $name $name) -}}
   {{- end -}}

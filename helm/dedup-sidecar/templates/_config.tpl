@@ -9,7 +9,7 @@ The server's configuration, apart from tenants. It is built as data and never pa
 
 {{- /* The kubelet probes the pod's address, so the admin listener is never on loopback alone. */ -}}
 {{- $listen := dict "admin" (dict "address" (printf "%s:%d" $everywhere (int $values.listen.admin.port))) -}}
-{{- range $name, $given := pick $values.listen "grpc" "forward" "vector" "otlp" -}}
+{{- range $name, $given := omit $values.listen "admin" "ipFamily" -}}
   {{- if $given.enabled -}}
     {{- $options := omit (deepCopy $given) "enabled" "port" "httpPort" -}}
     {{- $_ := set $options "address" (printf "%s:%d" $host (int $given.port)) -}}

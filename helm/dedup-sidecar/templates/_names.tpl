@@ -62,7 +62,7 @@ DaemonSet
 {{/* The ports that take records, as a map from their names. */}}
 {{- define "dedup-sidecar.ports" -}}
 {{- $ports := dict -}}
-{{- range $name, $listener := pick .Values.listen "grpc" "forward" "vector" "otlp" -}}
+{{- range $name, $listener := omit .Values.listen "admin" "ipFamily" -}}
 {{- if $listener.enabled -}}
 {{- $_ := set $ports $name $listener.port -}}
 {{- with $listener.httpPort }}{{ $_ := set $ports "otlp-http" . }}{{ end -}}

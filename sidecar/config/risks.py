@@ -1,0 +1,20 @@
+"""What a valid configuration leaves open. `check` says it, and so does the server at its start and after a reload."""
+
+from collections.abc import Iterator
+
+from sidecar.config.listeners import ForwardInlet, Inlet
+from sidecar.config.options import Config
+
+
+def risks(config: Config) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each warning, and where it applies."""
+    tenants = config.tenants.values()
+    if not config.state.dir and any(rule.holds and not rule.dry_run for tenant in tenants for rule in tenant.rules):
+        yield "rules hold records in memory only, so a crash would lose them; set state.dir", {}
+    has_tokens = any(tenant.tokens for tenant in tenants)
+    for name, options in config.listen.enabled().items():
+        if not isinstance(options, Inlet) or all(address.is_local for address in options.addresses):
+            continue
+        has_key = isinstance(options, ForwardInlet) and options.shared_key
+        if not (has_key or (has_tokens and not options.trusted) or (options.tls and options.tls.ca)):
+            yield "listening beyond loopback with no authentication; use tokens or mutual TLS", {"listener": name}
