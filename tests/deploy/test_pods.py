@@ -36,7 +36,8 @@ def send(running, records):
 def test_the_rendered_command_answers_its_probes_and_processes_a_chunk(name, pod, sink, tmp_path):
     running = pod(rendered(name, sink, tmp_path), secrets={"collector": {"token": "t0ken"}})
     checked = running.run("sidecar", "check")
-    assert (checked.returncode, checked.stderr) == (0, "")
+    warnings = [] if name == "sidecar" else ["grpc", "forward"]  # they listen beyond loopback, with no tokens
+    assert (checked.returncode, [line.split(": ")[1] for line in checked.stderr.splitlines()]) == (0, warnings)
     running.start()
     assert 0 not in psutil.Process(running.process.pid).uids()
     probes = ["startupProbe", "livenessProbe"] + ["readinessProbe"] * (name != "sidecar")
