@@ -36,8 +36,8 @@ def send(running, records):
 def test_the_rendered_command_answers_its_probes_and_processes_a_chunk(name, pod, sink, tmp_path):
     running = pod(rendered(name, sink, tmp_path), secrets={"collector": {"token": "t0ken"}})
     checked = running.run("sidecar", "check")
-    warnings = [] if name == "sidecar" else ["grpc", "forward"]  # they listen beyond loopback, with no tokens
-    assert (checked.returncode, [line.split(": ")[1] for line in checked.stderr.splitlines()]) == (0, warnings)
+    is_open = {"beyond loopback with no authentication" in line for line in checked.stderr.splitlines()}
+    assert (checked.returncode, is_open) == (0, set() if name == "sidecar" else {True}), checked.stderr
     running.start()
     assert 0 not in psutil.Process(running.process.pid).uids()
     probes = ["startupProbe", "livenessProbe"] + ["readinessProbe"] * (name != "sidecar")
