@@ -157,8 +157,9 @@ class Engine:
             sizes = [stage.rule.size_bytes for lane in lanes for stage in lane.stages]
             if sum(sizes) <= room:
                 break
+            level = water_level(sizes, room)
             for lane in lanes:
-                lane.shrink(water_level(sizes, room), now_ns)
+                lane.shrink(level, now_ns)
         self._weigh(account)
 
     def _open_account(self, name: str, now_ns: int) -> Account:

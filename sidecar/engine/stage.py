@@ -31,12 +31,13 @@ class Stage:
         fed = chunk if mask is None else chunk.take(mask)
         try:
             outcome = self.rule.apply(fed, turn)
-            if len(outcome.chunk) + outcome.verdicts.count(DROPPED) + outcome.verdicts.count(HELD) < len(fed):
+            suppressed, absorbed = outcome.verdicts.count(DROPPED), outcome.verdicts.count(HELD)
+            if len(outcome.chunk) + suppressed + absorbed < len(fed):
                 raise AssertionError("records are gone that have no verdict")
         except Exception as error:  # a fault of ours must cost no record
             log.bug("a rule failed, and its records passed", error, owner=self.owner, rule=self.name)
-            outcome = Outcome(fed, errors=len(fed))
-        self._count(fed, outcome, None if self.options.dry_run else counts)
+            outcome, suppressed, absorbed = Outcome(fed, errors=len(fed)), 0, 0
+        self._count(fed, outcome, suppressed, absorbed, None if self.options.dry_run else counts)
         if self.options.dry_run:
             tally.samples.note(fed, outcome)
             return chunk, EMPTY, Outcome(EMPTY)
@@ -49,9 +50,8 @@ class Stage:
         self._count_evictions()
         return EMPTY if self.options.dry_run else chunk
 
-    def _count(self, fed: Chunk, outcome: Outcome, counts: Counts | None) -> None:
+    def _count(self, fed: Chunk, outcome: Outcome, suppressed: int, absorbed: int, counts: Counts | None) -> None:
         tally, verdicts = self.tally, outcome.verdicts
-        suppressed, absorbed = verdicts.count(DROPPED), verdicts.count(HELD)
         suppressed_bytes = fed.size(verdicts.translate(_DROPPED)) if suppressed else 0
         absorbed_bytes = fed.size(verdicts.translate(HELD_MASK)) if absorbed else 0
         tally.suppressed += suppressed
