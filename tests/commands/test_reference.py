@@ -14,6 +14,7 @@ from sidecar.config.convert import OptionError, convert
 from sidecar.config.documents import read_document
 from sidecar.config.options import Config
 from sidecar.config.schema import schema
+from tests.manual.pages import blocks
 
 ROOT = Path(__file__).parents[2]
 VALIDATOR = jsonschema.Draft7Validator(schema())
@@ -59,9 +60,9 @@ def test_the_schema_accepts_every_conformance_rule():
 
 @pytest.mark.parametrize("page", ["rules.md", "trying-rules.md", "migrating.md"])
 def test_the_yaml_in_the_manual_loads(page):
-    blocks = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs" / page).read_text())
-    assert blocks
-    for block in map(yaml.safe_load, blocks):
+    found = blocks(f"docs/{page}", "yaml")
+    assert found
+    for block in map(yaml.safe_load, found):
         document = {"tenants": {"t": {"rules": block}}} if isinstance(block, list) else block
         assert convert(document, Config).tenants and faults(document) == []
 

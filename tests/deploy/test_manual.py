@@ -1,17 +1,14 @@
 """The values in the manual render, and what they render is a valid configuration."""
 
-import re
-
 import trustme
 import yaml
 
-from tests.deploy.charts import ROOT, application, container, render
-
-PAGE = (ROOT / "docs/kubernetes.md").read_text()
+from tests.deploy.charts import application, container, render
+from tests.manual.pages import blocks
 
 
 def example(word):
-    (block,) = (block for block in re.findall(r"(?s)```yaml\n(.*?)```", PAGE) if word in block)
+    (block,) = (block for block in blocks("docs/kubernetes.md", "yaml") if word in block)
     return block
 
 
