@@ -135,6 +135,10 @@ class Endpoint(Options, frozen=True, kw_only=True):
     def addresses(self) -> list[Address]:
         return [self.address]
 
+    @property
+    def mutual_tls(self) -> bool:
+        return bool(self.tls and self.tls.ca)
+
 
 class Inlet(Endpoint, frozen=True, kw_only=True):
     """The listener for the `Processor` API."""

@@ -16,5 +16,5 @@ def risks(config: Config) -> Iterator[tuple[str, dict[str, str]]]:
         if not isinstance(options, Inlet) or all(address.is_local for address in options.addresses):
             continue
         has_key = isinstance(options, ForwardInlet) and options.shared_key
-        if not (has_key or (has_tokens and not options.trusted) or (options.tls and options.tls.ca)):
+        if not (has_key or (has_tokens and not options.trusted) or options.mutual_tls):
             yield "listening beyond loopback with no authentication; use tokens or mutual TLS", {"listener": name}

@@ -32,8 +32,7 @@ class Listener:
     @property
     def _shows_samples(self) -> bool:
         """Tokens keep tenants from one another's records, and their senders may share our loopback."""
-        options = self._options
-        guarded = options.address.port is None or bool(options.tls and options.tls.ca)
+        guarded = self._options.address.port is None or self._options.mutual_tls
         return guarded or not self._hub.engine.directory.tokens
 
     async def start(self) -> None:

@@ -31,9 +31,8 @@ class _Stream:
         self.callers: dict[str, tuple[str, bool]] = {}  # by tenant carried: the name it came under, and will_confirm
 
 
-class Listener:
+class Listener(RpcServer):
     def __init__(self, hub: Hub) -> None:
-        self._hub = hub
         self._desk = hub.desk = Desk(hub.engine, hub.flight)
         self._desk.on_parked = self._on_parked
         self._streams: set[_Stream] = set()
@@ -43,34 +42,25 @@ class Listener:
             "Flush": grpc.stream_unary_rpc_method_handler(self._flush),
             "ProcessStream": grpc.stream_stream_rpc_method_handler(self._process_stream),
         }
-        self._rpc = RpcServer(hub, LISTENER, _SERVICE, methods)
-        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._rpc.server)
+        super().__init__(hub, LISTENER, _SERVICE, methods)
+        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self.server)
 
     @property
     def _options(self) -> Inlet:
         return cast(Inlet, self._hub.config.listen.grpc)
 
-    async def start(self) -> None:
-        await self._rpc.start(self._options.address)
-
-    async def stop_accepting(self) -> None:
-        await self._rpc.stop_accepting()
-
-    async def close(self) -> None:
-        await self._rpc.close()
-
     async def _process(self, _requests: object, context: Context) -> bytes:
-        async with self._rpc.guarded(context):
+        async with self.guarded(context):
             self._tenant(context, "")  # a stranger is not read
             with Reader(self._hub.gate, LISTENER) as reader:
-                answer, form = await self._answer(await self._rpc.read(context, reader, envelope=True), context)
+                answer, form = await self._answer(await self.read(context, reader, envelope=True), context)
             return await self._respond(answer, form, None)
 
     async def _flush(self, _requests: object, context: Context) -> bytes:
-        async with self._rpc.guarded(context):
+        async with self.guarded(context):
             self._tenant(context, "")
             with Reader(self._hub.gate, LISTENER) as reader:
-                request = self._parse(pb.FlushRequest, await self._rpc.read(context, reader))
+                request = self._parse(pb.FlushRequest, await self.read(context, reader))
             tenant, now_ns = self._tenant(context, request.tenant), self._hub.now_ns()
             self._desk.confirm(tenant, request.delivered, now_ns)
             answer = self._desk.flush(Call.of(tenant, b"", request.chunk_id, request.will_confirm, None), now_ns)
@@ -81,13 +71,13 @@ class Listener:
         self._streams.add(stream)
         pushing = asyncio.create_task(self._push(stream))
         try:
-            async with self._rpc.guarded(context):
+            async with self.guarded(context):
                 self._tenant(context, "")
                 while isinstance(message := await context.read(), bytes):
                     with Reader(self._hub.gate, LISTENER) as reader:
                         reader.hold(len(message))
                         await reader.permit()
-                        answer, form = await self._answer(self._rpc.plain(message, envelope=True), context)
+                        answer, form = await self._answer(self.plain(message, envelope=True), context)
                     del message
                     if answer:
                         caller = answer.call.tenant, answer.call.will_confirm
@@ -107,7 +97,7 @@ class Listener:
                 stream.parked.set()
 
     async def _push(self, stream: _Stream) -> None:
-        async with self._rpc.guarded(stream.context):
+        async with self.guarded(stream.context):
             while await stream.parked.wait():
                 stream.parked.clear()
                 for name, (tenant, will_confirm) in list(stream.callers.items()):

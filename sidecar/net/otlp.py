@@ -43,7 +43,7 @@ class Listener:
 
     async def start(self) -> None:
         if self._options.address:
-            await self._rpc.start(self._options.address)
+            await self._rpc.start()
         if self._options.http_address:
             await self._http.start(self._options.http_address)
 

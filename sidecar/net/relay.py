@@ -28,7 +28,7 @@ class Relay:
         """`sender_for` makes a sender from the listener's `to`, and is called again when a reload changes that."""
         self._hub, self._name, self._sender_for = hub, name, sender_for
         self.ledger = Ledger(codec, hub.flight, hub.store, hub.now_ns, 0)
-        self.ledger.on_work = self._on_work
+        self.ledger.on_work, self.ledger.balance = self._on_work, hub.engine.balance
         hub.engine.outlets[name], hub.relays[name] = self.ledger.put, self
         self.reachable = True
         self._seconds = hub.chunk_seconds.labels(name)

@@ -79,7 +79,7 @@ def _fixed(config: Config) -> dict[str, object]:
         "limits.connections": limits.connections,
     }
     for name, options in config.listen.enabled().items():
-        fixed[f"listen.{name}"] = options.addresses, bool(options.tls), bool(options.tls and options.tls.ca)
+        fixed[f"listen.{name}"] = options.addresses, bool(options.tls), options.mutual_tls
         to = getattr(options, "to", None)
         fixed[f"listen.{name}.to"] = to == "stdout", getattr(to, "entries", ""), getattr(to, "max_connections", 0)
     return fixed

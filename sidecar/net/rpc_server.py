@@ -11,7 +11,6 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from sidecar import log
 from sidecar.config.listeners import Endpoint, ServerTls
-from sidecar.config.values import Address
 from sidecar.errors import LimitError, PeerError, SidecarError
 from sidecar.net import sockets
 from sidecar.net.gate import Reader
@@ -50,7 +49,10 @@ def _credentials(current: Callable[[], ServerTls | None], first: ServerTls) -> g
 
 
 class RpcServer:
-    """Unary methods are served as client streams, which is the same on the wire: a call is read only when it may be."""
+    """A listener that speaks only gRPC is a subclass.
+
+    Unary methods are served as client streams, which is the same on the wire: a call is read only when it may be.
+    """
 
     def __init__(
         self, hub: Hub, name: str, service: str, methods: Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]
@@ -78,10 +80,11 @@ class RpcServer:
         self._health: Any = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
 
-    async def start(self, address: Address) -> None:
+    async def start(self) -> None:
         def options() -> Endpoint:
             return self._hub.config.listen.enabled()[self._name]
 
+        address = options().address
         sockets.check_free(address)
         try:
             if tls := options().tls:

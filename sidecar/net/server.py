@@ -36,8 +36,6 @@ class Server:
         self.hub = hub = Hub(config, store, shared)
         self._listeners = [listener(name, hub) for name in config.listen.enabled()]
         ledgers = {name: relay.ledger for name, relay in hub.relays.items()}
-        for ledger in ledgers.values():
-            ledger.balance = hub.engine.balance
         self._carryover = Carryover(store, hub.engine, hub.flight, ledgers, hub.desk) if store else None
         # A pipe gives its content once, and would then read as a configuration with no rules and no tokens.
         self.reloader = Reloader(hub, path, loaded) if path and (path.is_file() or path.is_dir()) else None

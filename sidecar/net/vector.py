@@ -18,36 +18,24 @@ NAME, CODEC = "vector", VectorCodec()
 _SERVICE = "vector.Vector"
 
 
-class Listener:
+class Listener(RpcServer):
     def __init__(self, hub: Hub) -> None:
-        self._hub = hub
         self._relay = Relay(hub, NAME, CODEC, lambda to: RpcSender(to, f"/{_SERVICE}/PushEvents"))
-        methods = {"PushEvents": self._push, "HealthCheck": self._health}
-        self._rpc = RpcServer(
-            hub, NAME, _SERVICE, {n: grpc.stream_unary_rpc_method_handler(m) for n, m in methods.items()}
-        )
+        methods = {"PushEvents": self._push, "HealthCheck": self._health_check}
+        super().__init__(hub, NAME, _SERVICE, {n: grpc.stream_unary_rpc_method_handler(m) for n, m in methods.items()})
 
     @property
     def _options(self) -> VectorInlet:
         return cast(VectorInlet, self._hub.config.listen.vector)
 
-    async def start(self) -> None:
-        await self._rpc.start(self._options.address)
-
-    async def stop_accepting(self) -> None:
-        await self._rpc.stop_accepting()
-
-    async def close(self) -> None:
-        await self._rpc.close()
-
     async def _push(self, _requests: object, context: Context) -> bytes:
         async def read(reader: Reader) -> Chunk:
-            return kernel.read_vector(await self._rpc.read(context, reader), self._hub.config.limits.bounds)
+            return kernel.read_vector(await self.read(context, reader), self._hub.config.limits.bounds)
 
-        async with self._rpc.guarded(context):
+        async with self.guarded(context):
             await self._relay.deliver(read, self._hub.tenant_for(self._options, header(context, "authorization"), ""))
         return b""
 
-    async def _health(self, _requests: object, _context: Context) -> bytes:
+    async def _health_check(self, _requests: object, _context: Context) -> bytes:
         """Field 1 is the status, and zero means serving."""
         return b"" if self._hub.ready else b"\x08\x01"
