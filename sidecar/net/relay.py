@@ -19,7 +19,7 @@ from sidecar.net.sender import Failure, Sender
 from sidecar.net.stdout import StdoutSender
 
 _STALLED_NS = 2 * SECOND
-_FIRST_DELAY, _LONGEST_DELAY = 0.05, 2.0
+_FIRST_DELAY, _LONGEST_DELAY, _LONGEST_ASKED_DELAY = 0.05, 2.0, 300.0
 _TO_STDOUT = To(address=Address("stdout", None), max_frames=1, max_connections=1)
 
 
@@ -133,6 +133,7 @@ class Relay:
                     log.warning(
                         "the next hop failed; retrying", listener=self._name, to=self._to.address, cause=failure
                     )
+                    await asyncio.sleep(min(failure.retry_after_seconds, _LONGEST_ASKED_DELAY))
                     if not self.reachable:  # keep the slot, so that a thousand tenants do not each keep knocking
                         await asyncio.sleep(delay * random.uniform(0.5, 1))
                         continue

@@ -14,9 +14,10 @@ CONNECT_SECONDS = 10
 class Failure(Exception):
     """A frame was not acknowledged. The cause is logged, so it must hold nothing that the next hop wrote."""
 
-    def __init__(self, fault: Fault, cause: str) -> None:
+    def __init__(self, fault: Fault, cause: str, retry_after_seconds: float = 0) -> None:
+        """`retry_after_seconds` is how long the next hop asked us to wait."""
         super().__init__(cause)
-        self.fault = fault
+        self.fault, self.retry_after_seconds = fault, retry_after_seconds
 
 
 Send = Callable[[str, bytes, Packed], asyncio.Future[None]]
