@@ -10,6 +10,7 @@ use crate::times::{SECOND, entry_time, ext_time, from_parts};
 use crate::types::{Bounds, EDITED, Origin, RELEASED, Record, Shape};
 use crate::walk::{self, Kind};
 
+const NIL: u8 = 0xc0;
 const PAIR: &[u8] = b"\x92";
 const GROUP_START: &[u8] = b"\0\xff\xff\xff\xff\0\0\0\0";
 const GROUP_END: &[u8] = b"\0\xff\xff\xff\xfe\0\0\0\0";
@@ -72,6 +73,8 @@ fn entry_head<'a>(data: &'a [u8], at: usize, bounds: &Bounds) -> Result<(Time<'a
 }
 
 /// Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry.
+///
+/// Without `bare`, an entry whose record is nil is skipped, as Fluentd skips it.
 pub fn read_entries(
     input: &Bytes,
     start: usize,
@@ -89,6 +92,10 @@ pub fn read_entries(
         let entry = at;
         let (time, body) =
             if bare && is_map(data, at)? { (Time::default(), at) } else { entry_head(data, at, bounds)? };
+        if !bare && data.get(body) == Some(&NIL) && time.marker != GROUP_START && time.marker != GROUP_END {
+            at = body + 1;
+            continue;
+        }
         at = record_end(data, body, bounds, &mut out)?;
         if time.marker == GROUP_START {
             let (context, group) = (input.slice(body..at), input.slice(entry..body));
@@ -142,7 +149,23 @@ fn plain_time(source: &[u8], first: usize) -> Option<&[u8]> {
 }
 
 #[inline]
+fn entry_has_metadata(source: &[u8]) -> bool {
+    let array_at = |at| walk::head(source, at).ok().filter(|head| head.kind == Kind::Array);
+    let metadata = || {
+        let time = walk::head(source, array_at(array_at(0)?.start)?.start).ok()?;
+        walk::head(source, time.next()).ok()
+    };
+    metadata().is_some_and(|map| map.length > 0)
+}
+
+/// Whether any record has metadata or a group, which `[time, record]` has no place for.
+pub fn has_metadata(chunk: &Chunk) -> bool {
+    chunk.records().any(|record| !record.origin.group.is_empty() || entry_has_metadata(record.source))
+}
+
+#[inline]
 fn put_entry(record: &Record, shape: Shape, put: &mut impl FnMut(&[u8])) {
+    let shape = if shape == Shape::Auto && !entry_has_metadata(record.source) { Shape::Plain } else { shape };
     let (source, released) = (record.source, record.flags & RELEASED != 0);
     let first = walk::head(source, 0).ok().filter(|head| head.kind != Kind::Map).map(|head| head.start);
     match (shape, first) {
@@ -164,8 +187,9 @@ pub fn pack_entries(chunk: &Chunk, shape: Shape, mut put: impl FnMut(&[u8])) -> 
     let (mut opened, mut markers): (Option<&Arc<Origin>>, _) = (None, 0);
     let same_group =
         |a: &Arc<Origin>, b: &Arc<Origin>| Arc::ptr_eq(a, b) || (a.group == b.group && a.context == b.context);
+    let grouped = matches!(shape, Shape::Entries | Shape::Auto);
     for record in chunk.records() {
-        let wanted = Some(record.origin).filter(|origin| shape == Shape::Entries && !origin.group.is_empty());
+        let wanted = Some(record.origin).filter(|origin| grouped && !origin.group.is_empty());
         if opened.take_if(|opened| !wanted.is_some_and(|wanted| same_group(opened, wanted))).is_some() {
             put(END_MARKER);
         }

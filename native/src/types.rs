@@ -88,6 +88,7 @@ pub enum Shape {
     Entries,
     Bare,
     Plain,
+    Auto,
 }
 
 #[derive(Clone, Debug, Default)]

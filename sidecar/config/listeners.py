@@ -90,9 +90,12 @@ class ForwardTo(To, frozen=True, kw_only=True):
     """A next hop that speaks Forward."""
 
     entries: Annotated[
-        Literal["keep", "plain"],
-        doc("`plain` sends `[time, record]`, as Vector and older Fluentd need, without metadata or groups."),
-    ] = "keep"
+        Literal["auto", "keep", "plain"],
+        doc(
+            "`plain` sends `[time, record]`, which every receiver reads, and leaves out Fluent Bit's metadata and "
+            "groups. `keep` sends each entry as it came. `auto` is `plain`, but keeps any metadata and groups."
+        ),
+    ] = "auto"
     compression: Annotated[Literal["none", "gzip", "zstd"], doc("How to compress frames.")] = "none"
     shared_key: Annotated[Text | None, doc("Its handshake key.")] = None
     username: Annotated[str, doc("Our user name in its handshake.")] = ""

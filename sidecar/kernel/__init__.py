@@ -20,6 +20,7 @@ __all__ = [
     "Pattern",
     "Splitter",
     "Table",
+    "has_metadata",
     "pack_entries",
     "read_entries",
     "read_lines",

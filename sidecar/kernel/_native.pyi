@@ -12,6 +12,7 @@ __all__ = [
     "Pattern",
     "Splitter",
     "Table",
+    "has_metadata",
     "pack_entries",
     "read_entries",
     "read_lines",
@@ -93,6 +94,7 @@ class Table:
     def dump(self, most: int) -> bytes: ...
     def load(self, saved: bytes, now_ns: int) -> None: ...
 
+def has_metadata(chunk: Chunk) -> bool: ...
 def pack_entries(chunk: Chunk, shape: Shape) -> tuple[bytes, int]: ...
 def read_entries(
     data: bytes, start: int, count: int | None, tag: bytes, bounds: Bounds, bare: bool = False

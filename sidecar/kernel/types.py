@@ -24,7 +24,7 @@ MAX_MATCHES = 256  # per user pattern and string: each search is linear, and thi
 
 BIG_INTEGER = 127  # the ext type that holds the digits of a JSON integer wider than 64 bits
 
-Shape = Literal["entries", "bare", "plain"]
+Shape = Literal["entries", "bare", "plain", "auto"]
 
 
 class Origin(NamedTuple):

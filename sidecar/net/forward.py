@@ -31,7 +31,7 @@ class Listener:
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
         to = self.options.to
-        self.relay = Relay(hub, NAME, ForwardCodec(plain=to != "stdout" and to.entries == "plain"), ForwardSender)
+        self.relay = Relay(hub, NAME, ForwardCodec("keep" if to == "stdout" else to.entries), ForwardSender)
         self.connections: set[asyncio.Task[None]] = set()
         self.warned = False
         self._server: asyncio.Server | None = None

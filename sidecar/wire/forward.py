@@ -1,9 +1,9 @@
 """Fluent's Forward protocol: its frames, in and out."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from sidecar import kernel
+from sidecar import kernel, log
 from sidecar.chunk import OURS, Chunk, Origin, Packed, Record, array_header, pack, pack_text
 from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.types import OPAQUE, Bounds, Shape
@@ -14,6 +14,7 @@ _NO_OPTIONS = b"\x80"
 _MAX_ACK_BYTES = 1024
 _STR_HEADS = {0xD9: 2, 0xDA: 3, 0xDB: 5} | dict.fromkeys(range(0xA0, 0xC0), 1)
 _BIN_HEADS = {0xC4: 2, 0xC5: 3, 0xC6: 5}
+_SENDER_OPTIONS = {"limits.chunk_size": "chunk_limit_size", "limits.chunk_records": "chunk_limit_records"}  # Fluentd's
 _SURE_DEPTH = Bounds(2**40, 2**31, 60)  # Fluent Bit acknowledges, and then loses, a packed record that is much deeper
 
 
@@ -33,6 +34,17 @@ def string(value: bytes | None) -> bytes | None:
 
 def option(options: bytes, name: bytes) -> bytes | None:
     return None if options == _NO_OPTIONS else Chunk([Record(options)]).read((name,))[0]
+
+
+def _with_advice(error: LimitError) -> LimitError:
+    """A sender sends a refused chunk again unchanged, so somebody has to change a limit on one side."""
+    for ours, theirs in _SENDER_OPTIONS.items():
+        if ours in str(error):
+            return LimitError(
+                f"{error}; raise {ours}, or make the sender's chunks smaller "
+                f"(in Fluentd, set {theirs} in the output's <buffer> section)"
+            )
+    return error
 
 
 class Values:
@@ -58,7 +70,7 @@ class Values:
             self._pieces.append(data)
         self.buffered += len(data)
         if self.buffered + self._splitter.owed > self.max_bytes:
-            raise too_large(self.max_bytes)
+            raise _with_advice(too_large(self.max_bytes))
 
 
 def frames(data: bytes, bounds: Bounds, at: int = 0) -> Iterator[Frame]:
@@ -72,13 +84,18 @@ def frames(data: bytes, bounds: Bounds, at: int = 0) -> Iterator[Frame]:
         if messages:
             yield Frame(messages, None)
             continue
-        frame, at = _frame(data, at, bounds)
-        if at - start > bounds.size_bytes:
-            raise too_large(bounds.size_bytes)
+        try:
+            frame, at = _frame(data, at, bounds)
+            if at - start > bounds.size_bytes:
+                raise too_large(bounds.size_bytes)
+        except LimitError as error:
+            raise _with_advice(error) from None
         yield frame
 
 
 def _frame(data: bytes, start: int, bounds: Bounds) -> tuple[Frame, int]:
+    if data[start] in b"[{":
+        raise PeerError("it sent JSON, but this listener reads only msgpack; turn off the sender's JSON mode")
     length, at = array_at(data, start) or (0, start)
     if not 2 <= length <= 4:
         raise PeerError(f"offset {start}: not a Forward frame")
@@ -151,12 +168,21 @@ def _unpacked(payload: bytes, options: bytes, bounds: Bounds) -> bytes:
 
 
 class ForwardCodec:
-    def __init__(self, plain: bool = False) -> None:
-        self._shape: Shape = "plain" if plain else "entries"
+    def __init__(self, entries: Literal["auto", "keep", "plain"] = "keep") -> None:
+        self._shape: Shape = "entries" if entries == "keep" else entries
+        self._may_warn = entries == "auto"
 
     def pack(self, chunk: Chunk) -> Packed:
         if len(chunk) == 1 and chunk.flagged(OPAQUE) == b"\1":
             return Packed(chunk.record(0).source, 1, whole=True)
+        if self._may_warn and kernel.has_metadata(chunk):
+            self._may_warn = False
+            log.warning(
+                "records have Fluent Bit's metadata or groups, which go on to the next hop, and only Fluent Bit is "
+                "sure to read them: Fluentd may acknowledge such records and discard them. Set "
+                "listen.forward.to.entries to plain to leave metadata and groups out, or to keep if the next hop "
+                "is Fluent Bit"
+            )
         return Packed(*kernel.pack_entries(chunk, self._shape))
 
     def unpack(self, payload: bytes, tag: bytes) -> Chunk:

@@ -28,8 +28,37 @@ def test_a_group_is_the_context_of_its_records_and_goes_with_the_last_of_them(ke
     data = start + b"\x81\xa1r\x02" + entry + end + entry
     chunk, _ = kernel.read_entries(data, 0, None, b"t", BOUNDS)
     assert chunk.read((b"r",)) == [b"\x02", None]
-    assert kernel.pack_entries(chunk, "entries") == (data, 4)
+    assert kernel.pack_entries(chunk, "entries") == kernel.pack_entries(chunk, "auto") == (data, 4)
+    assert kernel.has_metadata(chunk)
     assert kernel.pack_entries(chunk.take(b"\0\1"), "entries") == (entry, 1)
+
+
+@pytest.mark.parametrize(
+    ("head", "written", "has_metadata"),
+    [
+        (b"\x05", b"\x05", False),
+        (b"\x92\x05\x80", b"\x05", False),
+        (b"\x92\x05\xdf\0\0\0\0", b"\x05", False),  # as Fluent Bit writes an empty map
+        (msgpack.packb(5.5), b"\xd7\0\0\0\0\x05" + (500_000_000).to_bytes(4), False),  # Fluentd skips a float time
+        (b"\x92\x05" + BODY, b"\x92\x05" + BODY, True),
+    ],
+)
+def test_auto_writes_a_plain_entry_unless_there_is_metadata(kernel, head, written, has_metadata):
+    chunk, _ = kernel.read_entries(b"\x92" + head + BODY, 0, None, b"t", BOUNDS)
+    assert kernel.has_metadata(chunk) == has_metadata
+    assert kernel.pack_entries(chunk, "auto") == (b"\x92" + written + BODY, 1)
+    edited, _ = chunk.write((b"a",), [b"\x02"])
+    assert kernel.pack_entries(edited, "auto") == (b"\x92" + written + b"\x81\xa1a\x02", 1)
+
+
+def test_an_entry_with_a_nil_record_is_skipped(kernel):
+    entry = b"\x92\x05" + BODY
+    data = b"\x92\x05\xc0" + entry + b"\x92\x92\x05\x80\xc0" + entry
+    chunk, end = kernel.read_entries(data + entry, 0, 4, b"t", BOUNDS)
+    assert (kernel.pack_entries(chunk, "entries"), end) == ((entry * 2, 2), len(data))
+    for refused, bare in ((data, True), (b"\x92" + GROUP_END + b"\xc0", False)):
+        with pytest.raises(PeerError, match="the record is not a map"):
+            kernel.read_entries(refused, 0, None, b"t", BOUNDS, bare)
 
 
 @pytest.mark.parametrize(
@@ -85,8 +114,10 @@ def test_kernels_pack_alike(native, random):
         )
         for record in python.read_entries(generate.entries(random), 0, None, b"t", BOUNDS, True)[0].records()
     ]
-    for shape in ("entries", "bare", "plain"):
+    for shape in ("entries", "bare", "plain", "auto"):
         assert native.pack_entries(native.Chunk(records), shape) == python.pack_entries(python.Chunk(records), shape)
+    for some in [records, *([record] for record in records)]:
+        assert native.has_metadata(native.Chunk(some)) == python.has_metadata(python.Chunk(some))
 
 
 def pieces(random, data):

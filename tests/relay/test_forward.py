@@ -1,6 +1,7 @@
 """The Forward relay, through a real server."""
 
 import gzip
+import json
 import socket
 
 import pytest
@@ -18,7 +19,7 @@ LIMITS = {"chunk_size": "1MiB", "chunk_records": 1000}
 def relay(tmp_path_factory):
     """Records with no `ns` pass untouched. Each test uses tenant names or tags of its own."""
     config = {"limits": LIMITS, "tenants": {"named": {"match": ["t-*"], "rules": [DEDUPLICATE]}}}
-    started = Relay(tmp_path_factory.mktemp("relay"), "forward", config).start()
+    started = Relay(tmp_path_factory.mktemp("relay"), "forward", config, to={"entries": "keep"}).start()
     yield started
     started.stop()
 
@@ -81,6 +82,38 @@ def test_plain_entries_and_zstd_go_to_the_next_hop(start):
     assert options["compressed"] == "zstd"
 
 
+@pytest.mark.parametrize(("entries", "warnings"), [(None, 1), ("keep", 0), ("plain", 0)])
+def test_by_default_empty_metadata_is_left_out_and_other_metadata_causes_one_warning(start, entries, warnings):
+    relay = start("forward", {"tenants": {}}, to={"entries": entries} if entries else {})
+
+    def relayed(head):
+        with relay.client() as client:
+            client.write(packb(["t", [[head, {"k": 1}]], {"chunk": "id"}]))
+            assert client.read() == {"ack": "id"}
+        return relay.sink.frames[-1][1][0][0]
+
+    assert relayed([5, {}]) == ([5, {}] if entries == "keep" else 5)
+    assert not relay.server.logged("to.entries")
+    for _ in range(2):
+        assert relayed([5, {"m": 1}]) == (5 if entries == "plain" else [5, {"m": 1}])
+    assert len(relay.server.logged("listen.forward.to.entries")) == warnings
+
+
+@pytest.mark.parametrize("mode", ["forward", "packed", "message"])
+def test_a_nil_record_is_skipped_and_those_beside_it_are_delivered(relay, mode):
+    first, second = wrapped([{"k": 1}, {"k": 2}], f"t-nil-{mode}")
+    entries, ack = [[5, first], [5, None], [5, second]], {"chunk": "id"}
+    sent = {
+        "forward": [["t", entries, ack]],
+        "packed": [["t", b"".join(map(packb, entries)), ack]],
+        "message": [["t", *entry, ack] for entry in entries],
+    }[mode]
+    with relay.client() as client:
+        client.write(b"".join(map(packb, sent)))
+        assert [client.read() for _ in sent] == [{"ack": "id"}] * len(sent)
+    assert relay.received(f"t-nil-{mode}") == [{"k": 1}, {"k": 2}]
+
+
 def test_acknowledgements_keep_the_order_of_their_frames_and_reach_a_sender_that_has_finished(relay):
     relay.sink.policy = lambda tag, entries: "hold" if tag == "slow" else "ack"
     with relay.client() as client:
@@ -113,6 +146,7 @@ def bad_frames(tenant):
     deep = b"\x92\x05" + b"\x81\xa1k" * 65 + b"\0"
     return {
         "not a Forward frame": packb({"a": good}),
+        "it sent JSON": json.dumps(["t", [good], ack]).encode(),
         "the tag is not a string": packb([1, [good], ack]),
         "limits.tag_length": packb(["t" * 2000, [good], ack]),
         "elements": packb(["t", [good], ack, ack]),
@@ -145,7 +179,8 @@ def test_a_bad_frame_is_not_acknowledged_changes_no_state_and_disturbs_no_other_
 def test_a_refusal_is_logged_with_its_peer_and_cause_and_no_record(start):
     relay = start("forward", {"limits": {**LIMITS, "read_timeout": "2s"}})
     half = frame(wrapped([{"k": "secret"}]))[:-3]
-    sent = {cause: bad_frames("t")[cause] for cause in ("the record is not a map", "inflates past limits.chunk_size")}
+    causes = ("the record is not a map", "inflates past limits.chunk_size", "it sent JSON")
+    sent = {cause: bad_frames("t")[cause] for cause in causes}
     with relay.client() as idle:
         for cause, data in (sent | {"limits.read_timeout": half, "ended inside a frame": half}).items():
             with relay.client() as client:

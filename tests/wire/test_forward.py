@@ -119,6 +119,21 @@ def test_an_oversized_frame_is_refused_at_its_header():
         decode([b"\x92\xa1t\xc6\x7f\xff\xff\xff"])
 
 
+@pytest.mark.parametrize(
+    ("data", "ours", "theirs"),
+    [
+        (frame([{"k": "x" * 2000}]), "chunk_size", "chunk_limit_size"),
+        (frame([{"k": "x" * 2000}])[:100], "chunk_size", "chunk_limit_size"),
+        (packb(["t", gzip.compress(bytes(2000)), {"compressed": "gzip"}]), "chunk_size", "chunk_limit_size"),
+        (frame([{}] * 11), "chunk_records", "chunk_limit_records"),
+    ],
+    ids=["whole", "header", "inflated", "records"],
+)
+def test_a_refusal_for_size_names_our_option_and_fluentds(data, ours, theirs):
+    with pytest.raises(LimitError, match=f"raise limits.{ours}, or .* Fluentd, set {theirs} "):
+        decode([data], Bounds(size_bytes=1024, records=10))
+
+
 def test_frames_before_a_bad_byte_are_kept_and_a_heartbeat_is_skipped():
     runs = Values(1000).feed(b"\xc0" + frame([{"a": 1}]) + b"\xc0\xc1")
     assert [len(each.chunk) for each in frames(next(runs), BOUNDS)] == [1]
@@ -128,7 +143,7 @@ def test_frames_before_a_bad_byte_are_kept_and_a_heartbeat_is_skipped():
 
 def test_plain_entries_have_no_metadata_no_markers_and_no_float_time():
     for name in ("fwd_groups", "py_fluent_logger"):
-        payload = b"".join(ForwardCodec(plain=True).pack(each.chunk).payload for each in decode([stream(name)]))
+        payload = b"".join(ForwardCodec("plain").pack(each.chunk).payload for each in decode([stream(name)]))
         lines = captures.expected(name, "log")
         assert [record for _, record in captures.spelled(payload)] == [line["record"] for line in lines]
         for (time, _), line in zip(unpack_all(payload), lines, strict=True):

@@ -5,7 +5,7 @@ listen:
     address: 127.0.0.1:24225
     to:
       address: 127.0.0.1:24224
-      entries: plain                # Vector never acknowledges Fluent Bit's own entry shape
+      entries: plain                # Vector never acknowledges a record that has Fluent Bit's metadata
 
 tenants:
   default:

@@ -34,7 +34,7 @@ impl FromPyObject<'_, '_> for Step {
     }
 }
 
-fn choice<T: Copy>(name: Borrowed<PyAny>, choices: [(&str, T); 3]) -> PyResult<T> {
+fn choice<T: Copy, const N: usize>(name: Borrowed<PyAny>, choices: [(&str, T); N]) -> PyResult<T> {
     let name: &str = name.extract()?;
     let found = choices.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
     found.ok_or_else(|| PyValueError::new_err(format!("{name:?} is not one of {:?}", choices.map(|(known, _)| known))))
@@ -44,7 +44,7 @@ impl FromPyObject<'_, '_> for Shape {
     type Error = PyErr;
 
     fn extract(name: Borrowed<PyAny>) -> PyResult<Self> {
-        choice(name, [("entries", Self::Entries), ("bare", Self::Bare), ("plain", Self::Plain)])
+        choice(name, [("entries", Self::Entries), ("bare", Self::Bare), ("plain", Self::Plain), ("auto", Self::Auto)])
     }
 }
 

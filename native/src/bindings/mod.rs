@@ -25,7 +25,7 @@ mod _native {
     use super::keys::{PyKeyer, PyMasks, PyPattern};
     #[pymodule_export]
     use super::streams::{
-        PySplitter, pack_entries, read_entries, read_lines, read_messages, read_otlp, read_vector, skip,
+        PySplitter, has_metadata, pack_entries, read_entries, read_lines, read_messages, read_otlp, read_vector, skip,
     };
     #[pymodule_export]
     use super::table::PyTable;

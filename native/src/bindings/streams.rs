@@ -90,6 +90,12 @@ pub fn read_otlp(py: Python, data: PyBackedBytes, tag: &[u8], bounds: Bounds) ->
     Ok(PyChunk(run(py, data.len() / RECORD_BYTES, || protobufs::read_otlp(&data, tag, &bounds))?))
 }
 
+/// Whether any record has metadata or a group, which `[time, record]` has no place for.
+#[pyfunction]
+pub fn has_metadata(chunk: &PyChunk) -> bool {
+    entries::has_metadata(&chunk.0)
+}
+
 /// The records end to end, and how many values that makes, markers included.
 #[pyfunction]
 pub fn pack_entries<'py>(py: Python<'py>, chunk: &PyChunk, shape: Shape) -> PyResult<(Bound<'py, PyBytes>, usize)> {

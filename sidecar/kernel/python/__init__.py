@@ -1,7 +1,7 @@
 """The plain kernel. It defines what the native one must do."""
 
 from sidecar.kernel.python.chunk import Chunk
-from sidecar.kernel.python.entries import pack_entries, read_entries, read_messages
+from sidecar.kernel.python.entries import has_metadata, pack_entries, read_entries, read_messages
 from sidecar.kernel.python.keys import Keyer
 from sidecar.kernel.python.lines import read_lines
 from sidecar.kernel.python.masks import Masks, Pattern
@@ -16,6 +16,7 @@ __all__ = [
     "Pattern",
     "Splitter",
     "Table",
+    "has_metadata",
     "pack_entries",
     "read_entries",
     "read_lines",

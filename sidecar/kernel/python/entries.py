@@ -47,7 +47,10 @@ def _entry_head(data: bytes, at: int, bounds: Bounds) -> tuple[bytes, int]:
 def read_entries(
     data: bytes, start: int, count: int | None, tag: bytes, bounds: Bounds, bare: bool = False
 ) -> tuple[Chunk, int]:
-    """Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry."""
+    """Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry.
+
+    Without `bare`, an entry whose record is nil is skipped, as Fluentd skips it.
+    """
     records: list[Record] = []
     origin = ungrouped = Origin(tag)
     at, seen = start, 0
@@ -56,8 +59,11 @@ def read_entries(
         seen += 1
         entry = at
         time, body = (b"\xc0", at) if bare and walk.head(data, at)[0] == walk.MAP else _entry_head(data, at, bounds)
-        at = _map(data, body, "the record", bounds)
         marker = walk.payload(time) if walk.kind_of(time) == walk.EXT else b""
+        if not bare and data[body : body + 1] == b"\xc0" and marker not in (_GROUP_START, _GROUP_END):
+            at = body + 1
+            continue
+        at = _map(data, body, "the record", bounds)
         if marker == _GROUP_START:
             origin = Origin(tag, data[body:at], data[entry:body])
         elif marker == _GROUP_END:
@@ -92,8 +98,22 @@ def _event_time(time_ns: int | None) -> bytes:
     return struct.pack(">BBII", 0xD7, 0, min(max(seconds, 0), 0xFFFFFFFD), nanos)
 
 
+def _has_metadata(source: bytes) -> bool:
+    if not source or walk.kind_of(source) != walk.ARRAY:
+        return False
+    kind, _, time = walk.head(source, walk.head(source, 0)[2])
+    return kind == walk.ARRAY and walk.head(source, walk.skip(source, time))[1] > 0
+
+
+def has_metadata(chunk: Chunk) -> bool:
+    """Whether any record has metadata or a group, which `[time, record]` has no place for."""
+    return any(record.origin.group or _has_metadata(record.source) for record in chunk.records())
+
+
 def _entry(record: Record, shape: Shape) -> bytes:
     source, released = record.source, record.flags & RELEASED
+    if shape == "auto":
+        shape = "entries" if _has_metadata(source) else "plain"
     if not source or walk.kind_of(source) == walk.MAP:
         timed = shape == "plain" or (shape == "entries" and released)
         return b"\x92" + _event_time(record.time_ns) + record.body if timed else record.body
@@ -116,12 +136,13 @@ def pack_entries(chunk: Chunk, shape: Shape) -> tuple[bytes, int]:
     """The records end to end, and how many values that makes, markers included.
 
     Under "entries" and "bare" a record keeps the shape it came in, but a released one takes the shape named.
-    "plain" writes `[time, record]` with a time that is never a float. Only "entries" writes groups.
+    "plain" writes `[time, record]` with a time that is never a float. "auto" is "entries" for a record with
+    metadata, and "plain" for the others. Only "entries" and "auto" write groups.
     """
     out: list[bytes] = []
-    opened = b""
+    opened, grouped = b"", shape in ("entries", "auto")
     for record in chunk.records():
-        marker = record.origin.group + record.origin.context if shape == "entries" and record.origin.group else b""
+        marker = record.origin.group + record.origin.context if grouped and record.origin.group else b""
         if marker != opened:
             out += filter(None, [opened and _END_MARKER, marker])
             opened = marker
