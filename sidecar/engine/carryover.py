@@ -29,12 +29,12 @@ class Carryover:
     def load(self, now_ns: int) -> None:
         """Call before taking any chunk. Keys are deleted as they are loaded, so that a crash cannot bring them back."""
         store, listeners = self._store, set(self._engine.outlets)
-        for item in store.items(Kind.IDS):
+        for item in () if store.keys_are_stale else store.items(Kind.IDS):
             if (page := self._read(item)) is None:
                 listeners.discard(LISTENER)  # with its keys and no ids, a retry would look like a repeat
             elif self._desk:
                 self._desk.ids.load(page, now_ns)
-        for item in store.items(Kind.KEYS):
+        for item in () if store.keys_are_stale else store.items(Kind.KEYS):
             if item.listener in listeners and (page := self._read(item)):
                 lane = self._engine.lane(item.listener, item.tenant, now_ns)
                 for label, rule in _tables(lane):
@@ -42,10 +42,7 @@ class Carryover:
                         rule.load(page, now_ns)
                 lane.settle(now_ns)
                 self._engine.balance([lane], now_ns)
-        for item in store.items(Kind.KEYS, Kind.IDS):
-            store.delete(item)
-        if failure := store.commit():
-            raise StateError(f"cannot write to the state folder {store.folder}: {failure}")
+        store.discard_keys()
         for item in store.items(Kind.QUEUED, Kind.HELD):
             if item.listener not in self._engine.outlets:
                 log.warning("stored records wait for a listener that is not configured", listener=item.listener)

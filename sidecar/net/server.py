@@ -1,6 +1,7 @@
 """The server: it starts the listeners, keeps the timers and commits going, and stops in good order."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import threading
@@ -129,7 +130,9 @@ class Server:
         while True:
             if not store.dirty and not store.failing:
                 work.clear()
-                await work.wait()
+                with contextlib.suppress(TimeoutError):  # an empty commit notices a folder that has been deleted
+                    async with asyncio.timeout(1):
+                        await work.wait()
             async with self._committing:
                 store.begin()
                 store.finish(failure := await asyncio.to_thread(store.write))

@@ -1,8 +1,12 @@
 """The state folder's one SQLite file: its format, and opening it safely. `docs/state.md` describes the format."""
 
+import contextlib
 import fcntl
+import os
+import re
 import sqlite3
 import time
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -14,6 +18,12 @@ from sidecar.errors import SidecarError
 
 FORMAT_VERSION = 1
 FILE_NAME = "state.db"
+LOCK_NAME = "lock"
+FILE_NAMES = (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", FILE_NAME)
+_OLDEST_SQLITE = (3, 37)  # an older one takes a STRICT table for damage
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
+_NEW_FILE_BYTES = 128 << 10  # enough for an empty file, its log and its index
+_READ_FAILED = re.compile(r"error code=(?!11\b)|failed to get page")  # how the integrity check reports an I/O error
 _APPLICATION_ID = int.from_bytes(b"DdSc")
 _SCHEMA = f"""
 BEGIN;
@@ -43,6 +53,10 @@ class StateError(SidecarError):
 
 class Unavailable(StateError):
     """A read failed, though what is stored may be sound. It is worth trying again."""
+
+
+class _Damaged(sqlite3.DatabaseError):
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
 class Kind(StrEnum):
@@ -103,19 +117,26 @@ def lock(folder: Path) -> IO[bytes]:
     """Make the folder, and hold it against other servers until the result is closed or the process ends."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file = (folder / "lock").open("ab")
+        file = (folder / LOCK_NAME).open("ab")
     except OSError as error:
         raise StateError(f"cannot use the state folder {folder}: {error.strerror}") from None
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
+    except OSError as error:
         file.close()
-        raise StateError(f"the state folder {folder} is in use by another process") from None
+        if isinstance(error, BlockingIOError):
+            raise StateError(f"the state folder {folder} is in use by another process") from None
+        raise StateError(f"cannot lock the state folder {folder}: {error.strerror}") from None
     return file
 
 
 def connect(folder: Path) -> sqlite3.Connection:
-    """Open a file that exists already. Raises sqlite3.Error, or StateError if a later release wrote it."""
+    """Open a file that exists already. Raises sqlite3.Error, or StateError if it is too new to be read."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StateError(
+            f"the state folder needs SQLite 3.37 or later, but this Python has {sqlite3.sqlite_version}; "
+            f"upgrade SQLite or use the container image ({folder / FILE_NAME} was not changed)"
+        )
     database = sqlite3.connect(f"{(folder / FILE_NAME).resolve().as_uri()}?mode=rw", uri=True, check_same_thread=False)
     database.text_factory = lambda text: text.decode(errors="replace")
     try:
@@ -138,31 +159,99 @@ def prepare(folder: Path) -> sqlite3.Connection:
     try:
         try:
             return _checked(folder)
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as damage:  # the second: SQLite quoting a damaged schema
-            if isinstance(damage, sqlite3.OperationalError) and damage.sqlite_errorcode != sqlite3.SQLITE_ERROR:
-                raise  # no room, no permission: the file may be sound
-            aside = folder / f"{FILE_NAME}.damaged-{time.time_ns()}"
-            for suffix in ("-wal", "-shm", ""):
-                if (file := folder / (FILE_NAME + suffix)).exists():
-                    file.rename(f"{aside}{suffix}")
-            log.error("the state file is damaged; it was set aside and a new one begun", cause=damage, aside=aside)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # the second: SQLite quoting a damaged schema
+            code = sqlite3.SQLITE_CORRUPT if isinstance(error, ValueError) else getattr(error, "sqlite_errorcode", 0)
+            if code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                aside = _set_aside(folder, FILE_NAMES, "damaged")
+                log.error("the state file is damaged; it was set aside and a new one begun", cause=error, aside=aside)
+            elif code not in _NO_ROOM:
+                raise  # the file may be sound
+            elif not remove_if_only_keys(folder):
+                raise StateError(f"cannot use {folder / FILE_NAME}: {error}; check that its disk has room") from None
             return _checked(folder)
     except (sqlite3.Error, OSError) as error:
         raise StateError(f"cannot use {folder / FILE_NAME}: {error}") from None
 
 
+def remove_if_only_keys(folder: Path) -> bool:
+    """Make room on a full disk, if the file is large enough for that to help. No connection may be open."""
+    files = [folder / name for name in reversed(FILE_NAMES) if (folder / name).exists()]
+    if sum(file.stat().st_size for file in files) < _NEW_FILE_BYTES:
+        return False
+    with contextlib.closing(sqlite3.connect(folder / FILE_NAME)) as database:
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")  # this needs no room for a -shm file
+        if (
+            database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,)
+            or database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,)
+            or database.execute("SELECT 1 FROM items WHERE kind NOT IN (?, ?)", (Kind.KEYS, Kind.IDS)).fetchone()
+        ):
+            return False
+    for file in files:
+        file.unlink(missing_ok=True)
+    log.warning("the disk is full and the state file held only keys, so a new one was begun", dir=folder)
+    return True
+
+
+def write_again(database: sqlite3.Connection, folder: Path, strangers: list[str]) -> None:
+    """Copy an open file, which has lost its place in the folder, back there.
+
+    `strangers` names the files that are not the connection's own. They may hold records, so they are set aside.
+    """
+    draft = folder / f"{FILE_NAME}.new"
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch(mode=0o600)
+        with contextlib.closing(sqlite3.connect(draft)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            database.backup(copy)
+        sync(draft)
+        if FILE_NAME not in strangers:  # its log is about to go, and a crash may follow
+            database.execute("PRAGMA wal_checkpoint(FULL)")
+        elif (folder / FILE_NAME).exists():
+            aside = _set_aside(folder, strangers, "replaced")
+            log.warning("another file had taken the place of the state file; it was set aside", aside=aside)
+        for name in FILE_NAMES[:-1]:
+            (folder / name).unlink(missing_ok=True)
+        draft.replace(folder / FILE_NAME)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync(folder)
+    with contextlib.suppress(PermissionError):
+        sync(folder.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _set_aside(folder: Path, names: Iterable[str], reason: str) -> Path:
+    aside = f"{FILE_NAME}.{reason}-{time.time_ns()}"
+    for name in names:
+        if (folder / name).exists():
+            (folder / name).rename(folder / name.replace(FILE_NAME, aside))
+    return folder / aside
+
+
 def _checked(folder: Path) -> sqlite3.Connection:
-    (folder / FILE_NAME).touch(mode=0o600)
+    if not (folder / FILE_NAME).exists():
+        (folder / FILE_NAME).touch(mode=0o600)
     database = connect(folder)
     try:
-        if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-            raise sqlite3.DatabaseError("it fails its integrity check")
+        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        if _READ_FAILED.search(verdict):
+            raise sqlite3.OperationalError("the disk failed to read a part of it")
+        if verdict != "ok":
+            raise _Damaged("it fails its integrity check")
         if not database.execute("SELECT 1 FROM sqlite_schema").fetchone():
             database.execute("PRAGMA page_size = 16384")
             database.execute("PRAGMA journal_mode = WAL")
             database.executescript(_SCHEMA)
         elif database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-            raise sqlite3.DatabaseError("another program wrote it")
+            raise sqlite3.DatabaseError("another program wrote it; move it away, or choose another state.dir")
         database.execute(f"SELECT {_COLUMNS}, checksum, payload FROM items LIMIT 0")
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
         database.execute("PRAGMA secure_delete = FAST")

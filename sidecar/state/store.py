@@ -1,6 +1,7 @@
 """A server's view of the state folder. Changes gather in memory, and are committed in groups."""
 
 import contextlib
+import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -12,6 +13,12 @@ from sidecar.state import database
 from sidecar.state.database import Item, Kind, StateError
 
 _ROW_BYTES = 256
+_STALE_KEYS = "stale-keys"  # an empty file, which even a full disk takes: the stored keys and ids must not be loaded
+
+
+def _version_of(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_ino, status.st_mtime_ns
 
 
 @dataclass
@@ -29,23 +36,91 @@ class Store:
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self.folder, self.max_bytes = folder, max_bytes
-        self._lock = database.lock(folder)
-        try:
-            self._writer = database.prepare(folder)
-        except StateError:
-            self._lock.close()
-            raise
-        self._reader = database.connect(folder)
+        with contextlib.ExitStack() as on_failure:
+            self._lock = on_failure.enter_context(database.lock(folder))
+            try:
+                self._reader = self._open()
+                on_failure.callback(self._writer.close)
+                on_failure.callback(self._reader.close)
+                self._last_id: int = self._reader.execute("SELECT ifnull(max(id), 0) FROM items").fetchone()[0]
+                self.used_bytes: int = self._reader.execute(
+                    "SELECT ifnull(sum(size + ?), 0) FROM items WHERE kind NOT IN (?, ?)",
+                    (_ROW_BYTES, Kind.DEAD, Kind.RESEND),
+                ).fetchone()[0]
+                self.keys_are_stale = (folder / _STALE_KEYS).exists()
+            except (sqlite3.Error, OSError) as error:
+                raise StateError(f"cannot use the state folder {folder}: {error}") from None
+            on_failure.pop_all()
+        self._new_reader: sqlite3.Connection | None = None  # made by `write`, for `finish` to put in place
+        self._copy: tuple[int, int] | None = None
         self._next, self._writing = Batch(), Batch()
-        self._last_id: int = self._reader.execute("SELECT ifnull(max(id), 0) FROM items").fetchone()[0]
         self._dead: dict[int, int] = {}  # the size of each dead letter, as `sidecar dead-letters` may delete them
-        self._version = -1
-        self.used_bytes: int = self._reader.execute(
-            "SELECT ifnull(sum(size + ?), 0) FROM items WHERE kind NOT IN (?, ?)", (_ROW_BYTES, Kind.DEAD, Kind.RESEND)
-        ).fetchone()[0]
+        self._keys_discarded = False
         self.pending_bytes = 0  # not yet committed, and so still in memory
         self.failing = False
         self.on_change: Callable[[], None] = lambda: None
+
+    def _open(self) -> sqlite3.Connection:
+        """Connect the writer, and return a reader. Nothing changes if it fails."""
+        with contextlib.ExitStack() as on_failure:
+            writer = on_failure.enter_context(contextlib.closing(database.prepare(self.folder)))
+            reader = on_failure.enter_context(contextlib.closing(database.connect(self.folder)))
+            reader.execute("SELECT 1 FROM items LIMIT 1").fetchall()  # from here on it has all three files open
+            self._files = {name: (self.folder / name).stat() for name in database.FILE_NAMES}
+            on_failure.pop_all()
+        self._writer, self._version = writer, -1
+        return reader
+
+    def _displaced(self) -> list[str]:
+        """The names in the folder that no longer lead to the files that are open. SQLite does not notice this."""
+
+        def is_in_place(name: str, opened: os.stat_result) -> bool:
+            try:
+                return os.path.samestat((self.folder / name).stat(), opened)
+            except (FileNotFoundError, NotADirectoryError):
+                return False
+
+        files = {database.LOCK_NAME: os.fstat(self._lock.fileno())} | self._files
+        return [name for name, opened in files.items() if not is_in_place(name, opened)]
+
+    def _recover(self) -> None:
+        """Put back what was deleted or replaced, from the files that are still open."""
+        if database.LOCK_NAME in self._displaced():
+            lost, self._lock = self._lock, database.lock(self.folder)
+            lost.close()
+        if displaced := self._displaced():
+            if self.keys_are_stale:
+                self._mark_keys_stale()
+            lost_writer, file = self._writer, self.folder / database.FILE_NAME
+            if not (file.exists() and self._copy == _version_of(file)):  # or else only opening the copy had failed
+                database.write_again(lost_writer, self.folder, displaced)
+                self._copy = _version_of(file)
+            self._new_reader = self._open()
+            self._copy = None
+            lost_writer.close()  # SQLite sees that its file has moved, and leaves the new one's log alone
+            log.info("the state file was written again, with all that it held", dir=self.folder)
+
+    def _mark_keys_stale(self) -> None:
+        (self.folder / _STALE_KEYS).touch(mode=0o600)
+        database.sync(self.folder)
+        self.keys_are_stale = True
+
+    def discard_keys(self) -> None:
+        """Make sure, even on a full disk, that no later start loads the stored keys and ids. Call it before any put."""
+        for item in self.items(Kind.KEYS, Kind.IDS):
+            self.delete(item)
+        self._keys_discarded = True
+        if self.commit() is None:
+            return
+        try:
+            self._mark_keys_stale()
+            self._reader.close()
+            self._writer.close()
+            database.remove_if_only_keys(self.folder)
+            self._reader = self._open()
+        except (sqlite3.Error, OSError) as error:
+            raise StateError(f"cannot write to the state folder {self.folder}: {error}") from None
+        self.commit()  # if it fails again, the server runs as it does when the disk fills later
 
     def has_room(self, size_bytes: int, items: int = 1) -> bool:
         return not self.failing and self.used_bytes + size_bytes + items * _ROW_BYTES <= self.max_bytes
@@ -104,6 +179,8 @@ class Store:
         """Blocks. Returns the cause if it fails."""
         batch = self._writing
         try:
+            if self.failing:
+                self._recover()
             # An item is deleted only when nothing depends on it, so on a full disk the deletions can go first, alone.
             with self._writer:
                 self._writer.executemany("DELETE FROM items WHERE id = ?", [(i,) for i in batch.deletes])
@@ -111,7 +188,12 @@ class Store:
                     self._writer.commit()
                 for item, payload in batch.puts.values():
                     database.insert(self._writer, item, payload)
-        except sqlite3.Error as error:
+            if displaced := self._displaced():  # after the commit, so that no acknowledgement rests on a lost file
+                return f"{self.folder / displaced[-1]} was deleted or replaced while the server was using it"
+            if self.keys_are_stale and self._keys_discarded:
+                (self.folder / _STALE_KEYS).unlink(missing_ok=True)
+                self.keys_are_stale = False
+        except (sqlite3.Error, OSError, StateError) as error:
             with contextlib.suppress(sqlite3.Error):  # on a full disk, this lets the next try reuse the log's space
                 self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")
             return str(error)
@@ -120,6 +202,9 @@ class Store:
     def finish(self, failure: str | None) -> None:
         """A batch that failed joins the next one, and those who wait for it go on waiting."""
         batch, self._writing, self.failing = self._writing, Batch(), failure is not None
+        if self._new_reader:
+            self._reader.close()
+            self._reader, self._new_reader = self._new_reader, None
         if self.failing:
             later, self._next = self._next, batch
             batch.puts |= later.puts
@@ -134,12 +219,14 @@ class Store:
             callback()
 
     def commit(self) -> str | None:
-        """Commit, on this thread, until nothing is left or a commit fails."""
-        failure = None
-        while self.dirty and failure is None:
+        """Commit, on this thread, until nothing is left or a commit fails. It also puts back a deleted file."""
+        with contextlib.suppress(OSError):  # `write` will report it
+            self.failing |= bool(self._displaced())
+        while True:
             self.begin()
             self.finish(failure := self.write())
-        return failure
+            if failure or not self.dirty:
+                return failure
 
     def resends(self) -> list[Item]:
         """If another process has changed the file: recount the dead letters, and list those to be sent again.
@@ -164,6 +251,8 @@ class Store:
 
     def close(self) -> None:
         """What was not committed is dropped, as in a crash."""
+        if self._new_reader:
+            self._new_reader.close()
         self._reader.close()
         self._writer.close()
         self._lock.close()
