@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-NEEDED_IN_CI = {"helm", "valkey-server", "tenzir", "grpcurl", "promtool", "kube-apiserver", "etcd"}
+NEEDED_IN_CI = {"helm", "valkey-server", "tenzir", "grpcurl", "promtool", "kube-apiserver", "etcd", "otelcol"}
 _handed_out = set()
 
 

@@ -4,6 +4,7 @@ import collections
 import json
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import yaml
@@ -12,7 +13,7 @@ from tests.support.programs import eventually, free_port, listening, require
 from tests.support.server import Server
 
 EXAMPLES = Path(__file__).parent.parent.parent / "examples"
-_PORTS = re.compile(r"(?:(?<=port: )|(?<=127\.0\.0\.1:))\d+")
+_PORTS = re.compile(r"(?:(?<=port: )|(?<=port )|(?<=127\.0\.0\.1:))\d+")
 
 
 def moved(text, ports):
@@ -22,7 +23,9 @@ def moved(text, ports):
 
 class Shipper:
     def __init__(self, program, config, ports):
-        self._command, self.folder, self._ports = [require(program), "-c", config.name], config.parent, ports
+        alone = ["--no-supervisor"] if program == "fluentd" else []  # or its worker would outlive a kill
+        self._command = [require(program), "--config", config.name, *alone]
+        self.folder, self._ports = config.parent, ports
         self._log, self.process = config.with_suffix(".log"), None
 
     def start(self):
@@ -38,10 +41,22 @@ class Shipper:
     def log(self):
         return self._log.read_text(errors="replace")
 
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
     def kill(self):
         if self.process:
             self.process.kill()
             self.process.wait()
+
+
+def _flattened(line):
+    """The Collector writes a whole request on each line, and the others write one record."""
+    if "resourceLogs" not in line:
+        return [line]
+    scopes = (scope for resource in line["resourceLogs"] for scope in resource["scopeLogs"])
+    return [{"log": record["body"]["stringValue"]} for scope in scopes for record in scope["logRecords"]]
 
 
 class Pipeline:
@@ -53,6 +68,8 @@ class Pipeline:
 
     def _load(self, example, change):
         text = moved((EXAMPLES / example).read_text(), self.ports)
+        if change and example.endswith(".conf"):
+            return change(text)
         if change:
             change(config := yaml.safe_load(text))
             return yaml.safe_dump(config, sort_keys=False)
@@ -64,7 +81,10 @@ class Pipeline:
         return self._running[-1].start()
 
     def shipper(self, example, *ports, change=None):
-        """The program is the example's first folder. `ports` are those in the file that it listens on."""
+        """The program is the example's first folder. `ports` are those in the file that it listens on.
+
+        For a .conf file, `change` takes the text and returns another.
+        """
         config = self.folder / Path(example).name
         config.write_text(self._load(example, change))
         self._running.append(Shipper(example.partition("/")[0], config, [self.ports[port] for port in ports]))
@@ -79,7 +99,7 @@ class Pipeline:
         path, records = self.folder / "out.jsonl", []
         for line in path.read_bytes().splitlines() if path.exists() else []:
             try:
-                records.append(json.loads(line))
+                records += _flattened(json.loads(line))
             except ValueError:
                 continue
         return records
@@ -89,7 +109,7 @@ class Pipeline:
 
     def wait_for(self, lines):
         wanted = set(lines)
-        eventually(lambda: wanted <= set(self.lines()), 120)
+        eventually(lambda: wanted <= set(self.lines()) or time.sleep(0.2), 120)
 
     def stop(self):
         for each in self._running:

@@ -1,0 +1,11 @@
+# The sidecar, between sender.conf and receiver.conf.
+listen:
+  admin: {address: "127.0.0.1:9464"}
+  forward:
+    address: 127.0.0.1:24225
+    to: {address: "127.0.0.1:24224"}
+
+tenants:
+  default:
+    rules:
+      - {type: deduplicate, fields: [log], window: 10m}

@@ -1,0 +1,12 @@
+# The sidecar, between sender-grpc.yaml or sender-http.yaml and receiver.yaml.
+listen:
+  admin: {address: "127.0.0.1:9464"}
+  otlp:
+    address: 127.0.0.1:4327
+    http_address: 127.0.0.1:4328
+    to: {address: "127.0.0.1:4317", protocol: grpc}
+
+tenants:
+  default:
+    rules:
+      - {type: deduplicate, fields: [body], window: 10m}

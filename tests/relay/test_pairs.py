@@ -1,0 +1,96 @@
+"""Logs go through the sidecar between each pair of real programs that share a protocol, on their default settings.
+
+LOGHUB names a copy of https://github.com/logpai/loghub. Without it, the lines are generated.
+"""
+
+import os
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import eventually, require
+
+SENDERS = {
+    "forward": ["fluent-bit/forward/sender.yaml", "fluentd/sender.conf"],
+    "otlp-grpc": ["fluent-bit/otlp/sender-grpc.yaml", "otelcol/sender-grpc.yaml"],
+    "otlp-http": ["fluent-bit/otlp/sender.yaml", "otelcol/sender-http.yaml"],
+    "vector": ["vector/native/sender.yaml"],
+}
+_OTLP_RECEIVERS = {"otelcol/receiver.yaml": 4317, "vector/otlp/receiver.yaml": 4317}
+RECEIVERS = {  # each with the port that it takes this protocol on
+    "forward": dict.fromkeys(
+        [
+            "fluent-bit/forward/receiver.yaml",
+            "fluentd/receiver.conf",
+            "otelcol/receiver-forward.yaml",
+            "vector/fluent/receiver.yaml",
+        ],
+        24224,
+    ),
+    "otlp-grpc": {"fluent-bit/otlp/receiver.yaml": 4318, **_OTLP_RECEIVERS},
+    "otlp-http": dict.fromkeys(["fluent-bit/otlp/receiver.yaml", *_OTLP_RECEIVERS], 4318),
+    "vector": {"vector/native/receiver.yaml": 6000},
+}
+SIDECARS = {"forward": "fluentd/sidecar.yaml", "otlp": "otelcol/sidecar.yaml", "vector": "vector/native/sidecar.yaml"}
+ADVICE = re.compile(  # what the examples set so that a failure loses nothing
+    r"storage\..*|scheduler\..*|net\..*|db|require_ack_response|retry_.*|batch.*|logs_body_key.*"
+    r"|acknowledgements|sending_queue"
+)
+
+
+def program(example):
+    return example.partition("/")[0]
+
+
+def defaults(config):
+    """Takes the advice out of an example. Fluentd keeps `flush_interval`, since its default is a minute."""
+    if isinstance(config, str):
+        return re.sub(r"(?m)^ +(require_ack_response|@type file +#|path sender-|chunk_limit_|retry_).*\n", "", config)
+    if isinstance(config, dict):
+        for key in list(filter(ADVICE.fullmatch, config)):
+            del config[key]
+    for item in config.values() if isinstance(config, dict) else config:
+        if isinstance(item, dict | list):
+            defaults(item)
+    return None
+
+
+@pytest.fixture(scope="module")
+def lines():
+    """With no space at either end, which the Collector would trim."""
+    if folder := os.environ.get("LOGHUB"):
+        files = sorted(Path(folder).glob("*/*_2k.log"))
+        assert files, f"{folder} has no */*_2k.log"
+        return [line.strip() for file in files for line in file.read_text().split("\n") if line.strip()]
+    choose = random.Random(0).choice
+    words = ["GET", "/cart?id=7", '"quoted"', "back\\slash", "tab\there", "größe", "失败", "{}", "x" * 300]
+    return [f"{choose(range(3000))} {choose(words)} {choose(words)}" for _ in range(10_000)] * 2
+
+
+@pytest.mark.parametrize(
+    ("protocol", "sender", "receiver"),
+    [
+        pytest.param(protocol, sender, receiver, id=f"{program(sender)}-to-{program(receiver)}-over-{protocol}")
+        for protocol, senders in SENDERS.items()
+        for sender in senders
+        for receiver in RECEIVERS[protocol]
+    ],
+)
+def test_each_distinct_line_arrives_once(pipeline, lines, protocol, sender, receiver):
+    require(program(sender))
+    (listener, _, transport), port = protocol.partition("-"), RECEIVERS[protocol][receiver]
+
+    def next_hop(config):
+        if transport:
+            config["listen"]["otlp"]["to"] = {"address": f"127.0.0.1:{pipeline.ports[port]}", "protocol": transport}
+
+    pipeline.write(lines)
+    pipeline.shipper(receiver, port, change=defaults)
+    server = pipeline.sidecar(SIDECARS[listener], next_hop)
+    pipeline.shipper(sender, change=defaults)
+    eventually(lambda: server.metric("received_records_total") >= len(lines), 120)
+    pipeline.wait_for(lines)
+    assert sorted(pipeline.lines()) == sorted(set(lines))
+    assert server.metric("refusals_total") == 0
