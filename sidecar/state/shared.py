@@ -125,7 +125,7 @@ class SharedKeys:
         client = self._library.Valkey.from_url(url, **options)
         ping = client.ping
         try:
-            if (await client.info("cluster")).get("cluster_enabled"):
+            if await self._is_cluster(client):
                 await client.aclose()
                 client = self._library.ValkeyCluster.from_url(url, require_full_coverage=False, **options)
                 await client.initialize()
@@ -136,6 +136,15 @@ class SharedKeys:
             raise
         log.info("connected to the shared store")
         return client
+
+    async def _is_cluster(self, client: Any) -> bool:
+        """Every user may say HELLO, whereas `-@dangerous` takes INFO away."""
+        try:
+            hello = await client.execute_command("HELLO")
+        except self._library.ResponseError:  # Redis before 6.2, or a proxy
+            return bool((await client.info("cluster")).get("cluster_enabled"))
+        facts = hello if isinstance(hello, dict) else dict(zip(hello[::2], hello[1::2], strict=True))
+        return facts.get(b"mode") == b"cluster"
 
     async def _disconnect(self) -> None:
         client, self._client, self._sound = self._client, None, False

@@ -1,8 +1,8 @@
 """Replicas that share keys through a real Valkey."""
 
+import contextlib
 import itertools
 import signal
-import time
 
 import pytest
 
@@ -41,28 +41,29 @@ def replicas(serve, sink):
     return start
 
 
+def keys_in(stores):
+    return sum(int(store.ask("dbsize")) for store in stores)
+
+
 def copies_per_key(servers, sink, name, stores):
-    """Twenty chunks of 100 keys, each sent six times, round-robin, with 100 ms or more between its repeats."""
+    """Twenty chunks of 100 keys, each sent six times, round-robin. The repeats come once the stores have the keys."""
     turns, before = itertools.cycle(servers), len(sink.records)
-    chunks, sent_at = [keyed(*(f"{name} {chunk} {n}" for n in range(100))) for chunk in range(20)], {}
+    chunks = [keyed(*(f"{name} {chunk} {n}" for n in range(100))) for chunk in range(20)]
     for _ in range(6):
-        for index, chunk in enumerate(chunks):
-            time.sleep(max(sent_at.get(index, 0) + 0.1 - time.monotonic(), 0))
-            sent_at[index] = time.monotonic()
+        for chunk in chunks:
             assert send(next(turns), chunk)
+        eventually(lambda: not stores or keys_in(stores) == 2000)
     records = sink.records[before:]
     assert len({record["k"] for record in records}) == 2000
-    assert all(int(store.ask("dbsize")) for store in stores)
+    assert all(keys_in([store]) for store in stores)
     print(f"{name}: {len(records) / 2000} copies a key")
     return len(records) / 2000
 
 
-def test_three_replicas_put_out_about_one_copy_and_lose_nothing_when_one_of_them_or_the_store_dies(
-    valkey, replicas, sink
-):
+def test_three_replicas_put_out_one_copy_and_lose_nothing_when_one_of_them_or_the_store_dies(valkey, replicas, sink):
     store = valkey()
     servers = first, second, third = replicas(3, store.url)
-    assert copies_per_key(servers, sink, "single", [store]) <= 1.1
+    assert copies_per_key(servers, sink, "single", [store]) == 1
     assert send(first, [{"k": "single 0 0", "t": "another"}]) and sink.records[-1].get("t") == "another"
 
     # A replica dies in mid-chunk: its output has left, but is not acknowledged.
@@ -92,6 +93,46 @@ def test_three_replicas_put_out_about_one_copy_and_lose_nothing_when_one_of_them
     assert send(second, keyed("d"))
     eventually(lambda: store.ask("dbsize") == "1")
     assert send(third, keyed("d")) and sink.records[4:] == keyed("d")
+
+
+def test_a_key_that_is_not_yet_delivered_passes_once_at_each_replica_that_gets_it_and_no_more(valkey, replicas, sink):
+    store = valkey()
+    *racing, late = servers = replicas(4, store.url)
+    sink.policy = lambda *_: "hold"
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(ForwardClient(server.port("forward"))) for server in racing * 3]
+        for number, client in enumerate(clients):
+            client.write(frame(keyed("a", "a"), chunk=str(number)))
+        eventually(lambda: all(server.metric("received_records_total") == 6 for server in racing))
+        eventually(lambda: sink.seen == 3)
+        assert keys_in([store]) == 0
+        sink.release()
+        assert all(client.read() == {"ack": str(number)} for number, client in enumerate(clients))
+    eventually(lambda: keys_in([store]) == 1)
+    assert all(send(server, keyed("a")) for server in servers) and late.metric("shared_hits_total") == 1
+    assert sink.records == keyed("a") * len(racing)
+
+
+@pytest.mark.parametrize(("size", "query"), [(1, ""), (3, ""), (3, "?protocol=3")])
+def test_a_user_without_the_dangerous_commands_shares_keys(valkey, replicas, sink, size, query):
+    bus_ports = [free_port() for _ in range(size)]
+    nodes = [valkey("--cluster-enabled", "yes" if size > 1 else "no", "--cluster-port", port) for port in bus_ports]
+    if size > 1:
+        join(nodes, bus_ports)
+    for node in nodes:
+        assert node.ask("acl", "setuser", "logs", "on", ">sesame", "~dedup:*", "+@all", "-@dangerous") == "OK"
+    first, second = replicas(2, nodes[0].url.replace("//", "//logs:sesame@") + query)
+    assert send(first, keyed(*range(100)))
+    eventually(lambda: keys_in(nodes) == 100)
+    assert send(second, keyed(*range(101))) and sink.records == keyed(*range(101))
+    assert not any(node.ask("acl", "log") for node in nodes)
+
+
+def test_a_store_that_does_not_know_hello_is_still_used(valkey, replicas, sink):
+    store = valkey("--rename-command", "HELLO", "GOODBYE")
+    (server,) = replicas(1, store.url)
+    assert send(server, keyed("a"))
+    eventually(lambda: keys_in([store]) == 1)
 
 
 def test_without_sharing_each_replica_puts_out_its_own_copy(serve, sink):
@@ -136,7 +177,7 @@ def test_a_cluster_of_three_and_the_loss_of_a_node(valkey, replicas, sink, tmp_p
     nodes = [valkey(*options, "--cluster-port", port, **guard) for port in bus_ports]
     join(nodes, bus_ports)
     servers = replicas(3, nodes[0].url, shared_ca=files["ca"])
-    assert copies_per_key(servers, sink, "cluster", nodes) <= 1.1
+    assert copies_per_key(servers, sink, "cluster", nodes) == 1
     nodes[1].kill()
     sink.frames.clear()
     assert send(servers[0], keyed(*range(100)) * 2) and sink.records == keyed(*range(100))
