@@ -9,6 +9,10 @@ class ConfigError(SidecarError):
     """The configuration is wrong. It stops start-up, or leaves the old configuration running."""
 
 
+class MachineError(SidecarError):
+    """The machine failed us, as when it has no file descriptor left. The same work may succeed later."""
+
+
 class PeerError(SidecarError):
     """A peer sent something unusable. It rejects one request or one connection."""
 

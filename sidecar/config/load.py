@@ -1,5 +1,6 @@
 """Loading a file, or a folder of files, as one configuration."""
 
+import errno
 import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,9 @@ from sidecar.config.documents import config_files, read_document
 from sidecar.config.listeners import ForwardInlet, Inlet, RelayInlet, VectorInlet
 from sidecar.config.options import Config
 from sidecar.config.values import File, is_host
-from sidecar.errors import ConfigError
+from sidecar.errors import ConfigError, MachineError
+
+_WRONG_PATH = (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO, errno.EINVAL)
 
 
 class Loaded(NamedTuple):
@@ -21,6 +24,25 @@ class Loaded(NamedTuple):
 
 def load(path: Path, *, rules_only: bool = False) -> Loaded:
     """`rules_only` leaves out listeners, state and tokens, so that rules can be tried where the secrets are not."""
+    try:
+        return _load(path, rules_only)
+    except ConfigError as error:
+        if fault := _machine_fault(error):
+            raise MachineError(f"cannot read {fault.filename or path}: {fault.strerror}") from None
+        raise
+
+
+def _machine_fault(error: BaseException | None) -> OSError | None:
+    """The system's error behind a complaint, unless the configuration is to blame for it.
+
+    A file that is missing, forbidden, a folder or no certificate raises a subclass of OSError.
+    """
+    while error and not isinstance(error, OSError):
+        error = error.__context__
+    return error if error and type(error) in (OSError, TimeoutError) and error.errno not in _WRONG_PATH else None
+
+
+def _load(path: Path, rules_only: bool) -> Loaded:
     merged, sources = _merge(path)
     if rules_only:
         merged = {key: value for key, value in merged.items() if key not in ("listen", "state")}

@@ -8,7 +8,7 @@ from sidecar import log
 from sidecar.config.load import Loaded, fingerprint, load
 from sidecar.config.options import Config
 from sidecar.config.risks import risks
-from sidecar.errors import ConfigError
+from sidecar.errors import ConfigError, MachineError
 from sidecar.net.hub import Hub
 
 _POLL_SECONDS = 1.0  # content is compared, so Kubernetes' swapped links and editors' renames need no special case
@@ -18,28 +18,35 @@ class Reloader:
     def __init__(self, hub: Hub, path: Path, loaded: Loaded) -> None:
         self._hub, self._path, self._files = hub, path, loaded.named_files
         self.asked = asyncio.Event()
+        self._unreadable = False  # the last try failed through a fault of the machine
 
     async def run(self) -> None:
         # A change counts once it has stood for a poll, so that a file is not read half written.
         applied = seen = 0
         while True:
             previous, seen = seen, await asyncio.to_thread(fingerprint, self._path, self._files)
-            if self.asked.is_set() or (seen == previous and (seen != applied or not self._hub.config_ok)):
+            is_due = seen != applied or not self._hub.config_ok or self._unreadable
+            if self.asked.is_set() or (seen == previous and is_due):
                 self.asked.clear()
                 await self._reload(is_news=applied != seen)
-                applied = seen
+                applied = applied if self._unreadable else seen
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.asked.wait(), _POLL_SECONDS)
 
     async def _reload(self, is_news: bool) -> None:
         """A bad configuration is tried again quietly, since the fault may be in a file that is not yet watched."""
-        hub = self._hub
+        hub, was_unreadable, self._unreadable = self._hub, self._unreadable, False
         try:
             config, self._files = await asyncio.to_thread(load, self._path)
             if changed := _needing_restart(hub.config, config):
                 raise ConfigError(f"{self._path}: a change to {changed} needs a restart")
             if hub.shared:  # last, as it either takes effect or raises
                 hub.shared.configure(*shared_options(config))
+        except MachineError as error:  # it says nothing about the files, so `config_ok` stays as it is
+            self._unreadable = True
+            if not was_unreadable:
+                log.error("this machine cannot read the configuration now; the old one keeps running", cause=error)
+            return
         except Exception as error:
             if is_news or hub.config_ok:
                 hub.reloads["failure"] += 1

@@ -3,7 +3,6 @@
 import json
 import queue
 import subprocess
-from pathlib import Path
 
 import grpc
 import psutil
@@ -110,13 +109,11 @@ def test_a_group_keeps_its_markers_only_while_it_has_records(stub):
     assert response.counts.received == 4
 
 
-def test_a_real_log_keeps_each_line_once(stub):
-    logs = [path for path in map(Path, ["/var/log/dpkg.log", "/var/log/bootstrap.log"]) if path.is_file()]
-    if not logs:
-        pytest.skip("this machine has no package log")
-    lines = logs[0].read_text(errors="surrogateescape").splitlines()[:2000] * 2
-    response = stub.Process(request([{"log": line} for line in lines], tenant="lines"))
-    assert [record["log"] for record in kept(response)] == list(dict.fromkeys(lines))
+def test_lines_that_differ_only_slightly_are_each_kept_once(stub):
+    endings = ["", " ", "\t", "\r", "\0", "\u00e9", "e\u0301", "\udcff", "\udcfe", "x" * 300]
+    lines = [f"status {state} libc:{n}{end}" for state in ("ok", "OK") for n in range(100) for end in endings]
+    response = stub.Process(request([{"log": line} for line in lines + lines[::-1]], tenant="lines"))
+    assert [record["log"] for record in kept(response)] == lines
 
 
 def test_tenants_in_one_chunk_share_no_key_and_keep_their_order(stub):

@@ -1,15 +1,22 @@
 """Reloading a real server."""
 
+import errno
 import os
+import resource
 import signal
+import ssl
 import threading
-import time
+from pathlib import Path
 
+import pytest
 import yaml
 
+from sidecar.config.load import load
+from sidecar.errors import ConfigError, MachineError
 from tests.state.relaying import COLLECT, DEDUPLICATE, keyed, relay, send
 from tests.support.forward import ForwardSink
 from tests.support.programs import eventually, free_port
+from tests.support.relays import Authority
 from tests.support.server import Server
 
 
@@ -86,8 +93,42 @@ def test_a_configuration_from_a_pipe_is_read_once(tmp_path, sink):
     threading.Thread(target=server.path.write_text, args=[content], daemon=True).start()
     try:
         server.start().process.send_signal(signal.SIGHUP)
-        time.sleep(0.2)  # for a second read, which would block for ever
         assert send(server, keyed("a", "a")) and sink.records == keyed("a")
+        # A server that watched the pipe would be waiting in `open` by now, and a writer would find a reader there.
+        with pytest.raises(OSError, match=os.strerror(errno.ENXIO)):
+            os.close(os.open(server.path, os.O_WRONLY | os.O_NONBLOCK))
         assert server.stop() == 0
     finally:
         server.kill()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it needs Linux's prlimit")
+def test_running_out_of_descriptors_is_not_blamed_on_the_configuration_and_the_reload_follows(serve, sink):
+    server = serve(relay(sink))
+    usual = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, usual[1]))
+    server.config["tenants"]["default"]["rules"] = [DEDUPLICATE]
+    server.write_config()
+    (error,) = eventually(lambda: server.logged("the old one keeps running"))
+    assert "this machine" in error["message"] and os.strerror(errno.EMFILE) in error["cause"]
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, usual)
+    eventually(lambda: server.logged("reloaded"))
+    assert send(server, keyed("a", "a")) and sink.records == keyed("a")
+    assert not server.metric("reloads_total", result="failure") and not server.logged("is wrong")
+
+
+@pytest.mark.parametrize("reader", [(Path, "iterdir"), (Path, "read_bytes"), (ssl.SSLContext, "load_cert_chain")])
+@pytest.mark.parametrize(
+    ("number", "blamed"),
+    [(errno.EIO, MachineError), (errno.ENFILE, MachineError), (errno.ENOENT, ConfigError), (errno.ELOOP, ConfigError)],
+)
+def test_a_file_that_cannot_be_read_is_blamed_on_the_machine_unless_its_path_is_wrong(
+    tmp_path, monkeypatch, reader, number, blamed
+):
+    def fail(*_, **__):
+        raise OSError(number, os.strerror(number))
+
+    Server(tmp_path, {"listen": {"grpc": {"tls": Authority().files(tmp_path, "cert", "key")}}})
+    monkeypatch.setattr(*reader, fail)
+    with pytest.raises(blamed):
+        load(tmp_path)
