@@ -37,9 +37,9 @@ def _machine_fault(error: BaseException | None) -> OSError | None:
 
     A file that is missing, forbidden, a folder or no certificate raises a subclass of OSError.
     """
-    while error and not isinstance(error, OSError):
-        error = error.__context__
-    return error if error and type(error) in (OSError, TimeoutError) and error.errno not in _WRONG_PATH else None
+    if not isinstance(error, OSError):
+        return _machine_fault(error.__context__) if error else None
+    return error if type(error) in (OSError, TimeoutError) and error.errno not in _WRONG_PATH else None
 
 
 def _load(path: Path, rules_only: bool) -> Loaded:
