@@ -1,9 +1,17 @@
 # Values for the official fluent-bit chart (0.58), as a DaemonSet. Your inputs and filters stay as they are.
 #
 #   inputs -> filters -> sidecar -> a forward input, as deduped.TAG -> your outputs
+#
+# While your outputs are down, the forward input fills its buffer on the host and pauses. The sidecar then fills its
+# state folder, and then your inputs fill up. Give each of them a Mem_Buf_Limit, as the chart's `tail` input has.
 
 config:
   outputs: |
+    # Fluent Bit adds this to the chart's own [SERVICE] section. A chunk is about 2 MB.
+    [SERVICE]
+        storage.path /var/lib/fluent-bit
+        storage.max_chunks_up 8
+
     [OUTPUT]
         Name forward
         Match kube.*
@@ -11,12 +19,17 @@ config:
         Port 24225
         Require_ack_response On
         Retry_Limit no_limits
+        net.io_timeout 60s
 
+    # It acknowledges what it has buffered, so the buffer is on disk. Mem_Buf_Limit does not apply to such an input:
+    # this one pauses at storage.max_chunks_up.
     [INPUT]
         Name forward
         Listen 127.0.0.1
         Port 24224
         Tag_Prefix deduped.
+        storage.type filesystem
+        storage.pause_on_chunks_overlimit On
 
     # Put your own outputs here. One that matches * would get the repeats as well.
     [OUTPUT]
@@ -110,6 +123,11 @@ extraVolumes:
     emptyDir: {}
   - name: sidecar-state # outlives the pod; each release on a node needs a path of its own
     hostPath: {path: /var/lib/dedup-sidecar/fluent-bit, type: DirectoryOrCreate}
+  - name: fluent-bit-buffer # the same goes for this one
+    hostPath: {path: /var/lib/dedup-sidecar/fluent-bit-buffer, type: DirectoryOrCreate}
+
+extraVolumeMounts:
+  - {name: fluent-bit-buffer, mountPath: /var/lib/fluent-bit}
 
 # Fluent Bit goes on listening while the sidecar's preStop drains into it. The sleep action needs Kubernetes 1.30.
 lifecycle:

@@ -4,6 +4,9 @@
 
 role: Agent
 
+image:
+  tag: 0.57.0-distroless-libc # `routing` below needs Vector 0.57 or newer, and the chart's default is 0.56
+
 # This replaces the chart's whole default configuration.
 customConfig:
   data_dir: /vector-data-dir
@@ -15,7 +18,8 @@ customConfig:
     sidecar:
       type: vector
       inputs: [kubernetes_logs]
-      address: http://127.0.0.1:6001
+      routing: {endpoints: ["http://127.0.0.1:6001"]}
+      batch: {max_bytes: 4000000} # by default there is no limit, and a batch past limits.chunk_size is dropped
     # Put your own sinks here. With acknowledgements, the sidecar keeps its output until they have delivered it.
     stdout:
       type: console

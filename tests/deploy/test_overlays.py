@@ -5,6 +5,7 @@ import json
 import os
 import re
 import threading
+import urllib.request
 
 import pytest
 import yaml
@@ -29,6 +30,9 @@ class _Services(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         lines = self.rfile.read(int(self.headers["Content-Length"])).splitlines()
+        if self.server.down:
+            self.send_error(503)
+            return
         self.server.indexed += map(json.loads, lines[1::2])
         self._answer({"errors": False, "items": []})
 
@@ -46,7 +50,7 @@ class _Services(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def services():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Services) as server:
-        server.indexed = []
+        server.indexed, server.down = [], False
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -62,12 +66,13 @@ def test_an_overlays_container_is_the_named_templates(name, tmp_path):
     assert theirs["resources"]["limits"] == ours["resources"]["limits"]
 
 
-def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
-    program, running = require("fluent-bit"), pod(official("fluent-bit")).start()
+def write_fluent_bit_config(running, services, tmp_path):
     config, port = (running.folder / "config/fluent-bit.conf").read_text(), services.server_port
+    mounts = {each["name"]: each["mountPath"] for each in container(running.objects, "fluent-bit")["volumeMounts"]}
     for cluster, here in {  # what only a node has
         r"(?m)^ *Parsers_File .*\n": "",
         r"\[INPUT\]\s+Name systemd\n(.+\n)+": "",
+        f"storage.path {mounts['fluent-bit-buffer']}": f"storage.path {tmp_path}/buffer\n    scheduler.cap 6",
         "HTTP_Listen 0.0.0.0": "HTTP_Listen 127.0.0.1",
         r"Path /var/log/containers/": f"Read_from_Head On\n    Path {tmp_path}/",
         "Name kubernetes": f"Name kubernetes\n    Kube_URL http://127.0.0.1:{port}"
@@ -78,9 +83,17 @@ def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
         assert count, cluster
     (tmp_path / "token").write_text("none")
     (tmp_path / "fluent-bit.conf").write_text(config)
-    lines = ["retrying", "retrying", '{"msg": "slow"}', "retrying", '{"msg": "slow"}', "done"]
-    text = "".join(f"2024-01-01T00:00:0{second}.0Z stdout F {line}\n" for second, line in enumerate(lines))
-    (tmp_path / f"web_shop_app-{'a' * 64}.log").write_text(text)
+
+
+def write_container_log(folder, lines):
+    text = "".join(f"2024-01-01T00:00:0{number % 10}.0Z stdout F {line}\n" for number, line in enumerate(lines))
+    (folder / f"web_shop_app-{'a' * 64}.log").write_text(text)
+
+
+def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
+    program, running = require("fluent-bit"), pod(official("fluent-bit")).start()
+    write_fluent_bit_config(running, services, tmp_path)
+    write_container_log(tmp_path, ["retrying", "retrying", '{"msg": "slow"}', "retrying", '{"msg": "slow"}', "done"])
     spawn(program, "-c", "fluent-bit.conf")
 
     def indexed():
@@ -94,18 +107,44 @@ def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
     assert sorted(indexed()[3:]) == [("retrying", 2), ("slow", 1)]
 
 
-def test_vector_runs_against_its_sidecar(pod, spawn, tmp_path):
-    program, objects = require("vector"), official("vector")
-    running = pod(objects).start()
+def test_fluent_bit_pauses_in_an_outage_and_loses_nothing_though_it_is_killed(pod, spawn, services, tmp_path):
+    program, running = require("fluent-bit"), pod(official("fluent-bit")).start()
+    write_fluent_bit_config(running, services, tmp_path)
+    lines = {f"{number} ".ljust(2000, "x") for number in range(25_000)}
+    write_container_log(tmp_path, lines)
+    services.down = True
+    first = spawn(program, "-c", "fluent-bit.conf")
+    eventually(lambda: re.search(r"forward\.\d+ paused", (tmp_path / "output").read_text()), 120)
+    eventually(lambda: "the next hop failed" in running.log, 60)
+    first.kill()
+    first.wait()
+
+    # It reads the log again, but the sidecar drops the lines that it has passed before. Those come from the buffers.
+    services.down = False
+    spawn(program, "-c", "fluent-bit.conf")
+    eventually(lambda: len(services.indexed) >= len(lines), 120)
+    eventually(lambda: {each["log"] for each in services.indexed if "dedup" not in each} == lines, 60)
+    assert "dead letter" not in running.log
+
+
+def start_vector(running, spawn, tmp_path, lines, change=None):
     (text,) = (item["data"]["vector.yaml"] for item in running.objects if "vector.yaml" in item.get("data", {}))
     config = yaml.safe_load(text) | {"data_dir": str(tmp_path), "api": {"enabled": False}}
     place = {"pod_namespace": "shop", "container_name": "app"}
-    lines = [json.dumps({"kubernetes": place, "message": line}) for line in ("again", "again", "again", "done")]
+    lines = [json.dumps({"kubernetes": place, "message": line}) for line in lines]
     config["sources"]["kubernetes_logs"] = {"type": "stdin", "decoding": {"codec": "json"}}  # only a node has that
+    if change:
+        change(config)
     (tmp_path / "input").write_text("\n".join([*lines, ""]))
     (tmp_path / "vector.json").write_text(json.dumps(config))
     with (tmp_path / "input").open() as stdin:
-        spawn(program, "--quiet", "--config", "vector.json", stdin=stdin)
+        spawn(require("vector"), "--quiet", "--config", "vector.json", stdin=stdin)
+
+
+def test_vector_runs_against_its_sidecar(pod, spawn, tmp_path):
+    require("vector")
+    running = pod(official("vector")).start()
+    start_vector(running, spawn, tmp_path, ["again", "again", "again", "done"])
 
     def printed():
         events = re.findall(r"(?m)^(\{.*\})\n", (tmp_path / "output").read_text())
@@ -115,3 +154,25 @@ def test_vector_runs_against_its_sidecar(pod, spawn, tmp_path):
     assert running.pre_stop().returncode == 0
     eventually(lambda: len(printed()) == 3)
     assert printed() == [("again", None), ("done", None), ("again", 2)]
+
+
+def test_vector_loses_nothing_while_its_sink_is_blocked(pod, spawn, tmp_path):
+    """The sink writes to a named pipe that nobody reads yet."""
+    require("vector")
+    running, lines = pod(official("vector")).start(), {f"{number} ".ljust(2000, "x") for number in range(25_000)}
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    def change(config):
+        config["sinks"]["stdout"] |= {"type": "file", "path": str(pipe)}
+
+    def spooled():
+        with urllib.request.urlopen(f"http://127.0.0.1:{running.ports[9464]}/metrics") as response:
+            return re.search(r"(?m)^sidecar_spooled\S* [1-9]", response.read().decode())
+
+    start_vector(running, spawn, tmp_path, lines, change)
+    eventually(spooled, 120)
+    with pipe.open() as output:
+        while lines:
+            lines.discard(json.loads(output.readline())["message"])
+    assert "dead letter" not in running.log
+    assert "deprecated" not in (tmp_path / "output").read_text()
