@@ -6,6 +6,7 @@ LOGHUB names a copy of https://github.com/logpai/loghub. Without it, the lines a
 import os
 import random
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ RECEIVERS = {  # each with the port that it takes this protocol on
 }
 SIDECARS = {"forward": "fluentd/sidecar.yaml", "otlp": "otelcol/sidecar.yaml", "vector": "vector/native/sidecar.yaml"}
 ADVICE = re.compile(  # what the examples set so that a failure loses nothing
-    r"storage\..*|scheduler\..*|net\..*|db|require_ack_response|retry_.*|batch.*|logs_body_key.*"
+    r"storage\..*|scheduler\..*|net\.io_timeout|db|require_ack_response|retry_.*|batch.*|logs_body_key.*"
     r"|acknowledgements|sending_queue"
 )
 
@@ -45,7 +46,11 @@ def program(example):
 
 
 def defaults(config):
-    """Takes the advice out of an example. Fluentd keeps `flush_interval`, since its default is a minute."""
+    """Takes the advice out of an example, with two exceptions.
+
+    Fluentd keeps `flush_interval`, since its default is a minute. Fluent Bit keeps `net.keepalive: off` over gRPC,
+    since on its default it breaks a connection that it reuses, and then drops that request.
+    """
     if isinstance(config, str):
         return re.sub(r"(?m)^ +(require_ack_response|@type file +#|path sender-|chunk_limit_|retry_).*\n", "", config)
     if isinstance(config, dict):
@@ -90,7 +95,7 @@ def test_each_distinct_line_arrives_once(pipeline, lines, protocol, sender, rece
     pipeline.shipper(receiver, port, change=defaults)
     server = pipeline.sidecar(SIDECARS[listener], next_hop)
     pipeline.shipper(sender, change=defaults)
-    eventually(lambda: server.metric("received_records_total") >= len(lines), 120)
+    eventually(lambda: server.metric("received_records_total") >= len(lines) or time.sleep(0.2), 120)
     pipeline.wait_for(lines)
     assert sorted(pipeline.lines()) == sorted(set(lines))
     assert server.metric("refusals_total") == 0

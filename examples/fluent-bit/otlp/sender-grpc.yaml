@@ -19,7 +19,7 @@ pipeline:
       host: 127.0.0.1
       port: 4327
       grpc: on
-      net.keepalive: off            # a request on a reused gRPC connection may fail
+      net.keepalive: off            # a request on a reused gRPC connection may fail, and be dropped
       retry_limit: no_limits        # by default a chunk is dropped after its second attempt
       batch_size: 200000            # one request a chunk: of several, only the last one's failure is retried
       logs_body_key: $log           # with the next line; by default the fields beside `log` are dropped
