@@ -2,9 +2,15 @@
 
 import gzip
 import io
+import mmap
 import sys
 import zlib
+from collections.abc import Callable
+from typing import Any
 
+import cramjam
+
+from sidecar.config.values import Size
 from sidecar.errors import LimitError, PeerError
 
 if sys.version_info >= (3, 14):
@@ -13,13 +19,18 @@ else:
     from backports import zstd
 
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78": "deflate"}
-METHODS = tuple(_MAGIC.values())
-_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+METHODS = ("gzip", "zstd", "deflate", "zlib", "snappy", "x-snappy-framed", "lz4")  # as Content-Encoding names them
+_SNAPPY_STREAM = b"\xff\x06\x00\x00sNaPpY"
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 _STEP_BYTES = 8192  # what follows a member's end is copied, so a long step would make many members quadratic
 
 
 def too_large(max_bytes: int) -> LimitError:
-    return LimitError(f"larger than limits.chunk_size ({max_bytes} bytes)")
+    return LimitError(f"larger than limits.chunk_size ({Size(max_bytes)})")
+
+
+def _inflates_too_far(max_bytes: int) -> LimitError:
+    return LimitError(f"it inflates past limits.chunk_size ({Size(max_bytes)})")
 
 
 def method_of(data: bytes) -> str | None:
@@ -28,21 +39,49 @@ def method_of(data: bytes) -> str | None:
 
 
 def inflate(data: bytes, method: str, max_bytes: int) -> bytes:
-    """Several gzip members or zstd frames may follow one another."""
-    plain, view, at = io.BytesIO(), memoryview(data), 0
+    """Several members or frames may follow one another.
+
+    The Collector's `snappy` is one bare block, but its older versions sent a framed stream under that name.
+    """
+    if not data:
+        return b""
     try:
-        while at < len(data):
-            inflater = zstd.ZstdDecompressor() if method == "zstd" else zlib.decompressobj(_WINDOW_BITS[method])
-            while not inflater.eof:
-                if not (step := view[at : at + _STEP_BYTES]):
-                    raise EOFError
-                plain.write(inflater.decompress(step, max_bytes + 1 - plain.tell()))
-                if plain.tell() > max_bytes:
-                    raise LimitError(f"it inflates past limits.chunk_size ({max_bytes} bytes)")
-                at += len(step) - len(inflater.unused_data)
-    except (EOFError, zlib.error, zstd.ZstdError):
+        if method == "snappy" and not data.startswith(_SNAPPY_STREAM):
+            if cramjam.snappy.decompress_raw_len(data) > max_bytes:
+                raise _inflates_too_far(max_bytes)
+            return _inflate_into(cramjam.snappy.decompress_raw_into, data, max_bytes)
+        if method in ("snappy", "x-snappy-framed"):
+            return _inflate_into(cramjam.snappy.decompress_into, data, max_bytes)
+        if method == "lz4":
+            return _inflate_into(cramjam.lz4.decompress_into, data, max_bytes)
+        return _inflate_in_steps(data, method, max_bytes)
+    except (EOFError, zlib.error, zstd.ZstdError, cramjam.DecompressionError):
         raise PeerError(f"the {method} data is damaged or cut short") from None
+
+
+def _inflate_in_steps(data: bytes, method: str, max_bytes: int) -> bytes:
+    plain, view, at = io.BytesIO(), memoryview(data), 0
+    while at < len(data):
+        inflater = zstd.ZstdDecompressor() if method == "zstd" else zlib.decompressobj(_WINDOW_BITS[method])
+        while not inflater.eof:
+            if not (step := view[at : at + _STEP_BYTES]):
+                raise EOFError
+            plain.write(inflater.decompress(step, max_bytes + 1 - plain.tell()))
+            if plain.tell() > max_bytes:
+                raise _inflates_too_far(max_bytes)
+            at += len(step) - len(inflater.unused_data)
     return plain.getvalue()
+
+
+def _inflate_into(decompress: Callable[[Any, Any], int], data: bytes, max_bytes: int) -> bytes:
+    """The buffer is the bound. Only the pages that get written take memory."""
+    with mmap.mmap(-1, max_bytes, flags=mmap.MAP_PRIVATE) as buffer:
+        try:
+            return buffer[: decompress(data, buffer)]
+        except cramjam.DecompressionError as error:
+            if "failed to write whole buffer" in str(error):
+                raise _inflates_too_far(max_bytes) from None
+            raise
 
 
 def deflate(data: bytes, method: str) -> bytes:

@@ -131,7 +131,7 @@ def test_tenants_in_one_chunk_share_no_key_and_keep_their_order(stub):
         (packb(A) + packb(["now", B]), "offset 6: expected a time"),
         (packb([A]) + packb(B), "offset 6: more data follows"),
         (packb(A) + b"\x81\xa1k" * 65 + b"\0", "limits.depth (64)"),
-        (packb(A) + packb({"k": "x" * (1 << 20)}), "limits.chunk_size (1048576 bytes)"),
+        (packb(A) + packb({"k": "x" * (1 << 20)}), "limits.chunk_size (1MiB)"),
         (packb(A) + b"\x80" * 10_000, "limits.chunk_records (10000)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
