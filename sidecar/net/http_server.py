@@ -11,12 +11,14 @@ from sidecar import log
 from sidecar.config.values import Address
 from sidecar.errors import LimitError, PeerError
 from sidecar.net import sockets
-from sidecar.net.hub import Hub
+from sidecar.net.hub import Busy, Hub
 
 _QUIET = logging.Logger("http", level=logging.CRITICAL + 1)  # its messages quote what the peer sent
 
 
 class _Refusal(asyncio.Protocol):
+    """OTLP tells a sender to retry when its connection closes with no answer."""
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         cast(asyncio.Transport, transport).abort()
 
@@ -45,7 +47,7 @@ class HttpServer:
     def _accept(self) -> asyncio.BaseProtocol:
         limits = self._hub.config.limits
         if len(self._web.connections) >= limits.connections:
-            cause = LimitError(f"more connections than limits.connections ({limits.connections})")
+            cause = Busy(f"more connections than limits.connections ({limits.connections})")
             self._hub.refused(self._name, "", cause)
             return _Refusal()
         loop = asyncio.get_running_loop()
@@ -80,6 +82,7 @@ class HttpServer:
             return await self._handler(request)
         except Exception as error:
             log.bug("a request failed", error, listener=self._name)
+            self._hub.refused(self._name, sockets.peer_name(request.transport), Busy("internal error"))
             return web.Response(status=503, text="internal error\n")
 
     async def stop_accepting(self) -> None:

@@ -19,8 +19,9 @@ from sidecar.net.hub import Busy, Forbidden, Hub, Unauthenticated
 from sidecar.net.otlp_sender import PROTOBUF, SERVICE, otlp_sender
 from sidecar.net.relay import Relay
 from sidecar.net.rpc_server import Context, RpcServer, header
+from sidecar.net.threads import in_thread, in_thread_if_large, inflated
 from sidecar.peers import otlp_pb2
-from sidecar.wire.compression import METHODS, inflate, too_large
+from sidecar.wire.compression import METHODS, too_large
 from sidecar.wire.otlp import OtlpCodec
 from sidecar.wire.otlp_json import json_to_protobuf
 
@@ -62,9 +63,8 @@ class Listener:
 
     async def _export(self, _requests: object, context: Context) -> bytes:
         async def read(reader: Reader) -> Chunk:
-            return kernel.read_otlp(
-                await self._rpc.read(context, reader), tenant.encode(), self._hub.config.limits.bounds
-            )
+            message = await self._rpc.read(context, reader)
+            return await in_thread_if_large(kernel.read_otlp, message, tenant.encode(), self._hub.config.limits.bounds)
 
         async with self._rpc.guarded(context):
             tenant = self._tenant(
@@ -75,7 +75,7 @@ class Listener:
 
     async def _post(self, request: web.BaseRequest) -> web.Response:
         as_json, peer = request.content_type == _JSON, sockets.peer_name(request.transport)
-        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
         if misfit := _misfit(request, encoding):
             self._hub.refused(NAME, peer, PeerError(misfit[1]))
             return _answer(as_json, *misfit)
@@ -83,12 +83,12 @@ class Listener:
         async def read(reader: Reader) -> Chunk:
             bounds = self._hub.config.limits.bounds
             body = await self._body(request, reader, peer)
-            body = body if encoding == "identity" else inflate(body, encoding, bounds.size_bytes)
+            body = body if encoding == "identity" else await inflated(body, encoding, bounds.size_bytes, reader)
             reader.hold(len(body))
             if as_json:
                 async with self._converting:  # it is slow, and takes memory that no budget covers
-                    body = await asyncio.to_thread(json_to_protobuf, body)
-            return kernel.read_otlp(body, tenant.encode(), bounds)
+                    body = await in_thread(json_to_protobuf, body)
+            return await in_thread_if_large(kernel.read_otlp, body, tenant.encode(), bounds)
 
         try:
             headers = request.headers
@@ -134,8 +134,10 @@ def _misfit(request: web.BaseRequest, encoding: str) -> tuple[int, str] | None:
         return 404, "only logs are taken, at /v1/logs"
     if request.method != "POST":
         return 405, "use POST"
-    if request.content_type not in (_JSON, PROTOBUF, "application/protobuf") or encoding not in ("identity", *METHODS):
-        return 415, f"send {PROTOBUF} or {_JSON}: plain, gzip or zstd"
+    if request.content_type not in (_JSON, PROTOBUF, "application/protobuf"):
+        return 415, f"the Content-Type must be {PROTOBUF} or {_JSON}"
+    if encoding not in ("identity", *METHODS):
+        return 415, f"the Content-Encoding is {encoding[:40]!a}; send the body plain, or as {', '.join(METHODS)}"
     return None
 
 
@@ -143,6 +145,6 @@ def _answer(as_json: bool, status: int, message: str = "") -> web.Response:
     if as_json:
         body = json.dumps({"message": message} if message else {}).encode()
     else:
-        body = otlp_pb2.Status(message=message).SerializeToString()
+        body = otlp_pb2.Status(message=message.encode(errors="replace")).SerializeToString()
     headers = {"Retry-After": "1"} if status == 503 else {}
     return web.Response(status=status, body=body, content_type=_JSON if as_json else PROTOBUF, headers=headers)

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import email.utils
 import re
 import urllib.parse
 from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime
 from typing import Any
 
 import aiohttp
@@ -14,19 +16,20 @@ from sidecar.chunk import Packed
 from sidecar.config.listeners import OtlpTo
 from sidecar.engine.ledger import Fault
 from sidecar.net import sockets
-from sidecar.net.rpc_sender import RpcSender
+from sidecar.net.rpc_sender import FAULTS, RpcSender
 from sidecar.net.sender import CONNECT_SECONDS, Failure, Send, Sender
+from sidecar.net.threads import in_thread_if_large
 from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import deflate
 
 SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
 PROTOBUF = "application/x-protobuf"
-_CONTENT_FAULTS = (400, 413, 422)
+# Any other status is about the next hop, its load or our credentials. The Collector says 500 for a permanent error.
+_FAULTS = {400: Fault.REFUSED, 413: Fault.REFUSED, 422: Fault.REFUSED, 500: Fault.DROPPED}
 # Go, nginx and Apache answer 400 to these too, and no log is to blame.
 _TLS_FAULT = re.compile(
     rb"HTTP request (to an|was sent to) HTTPS|SSL certificate (error|was sent)|plain HTTP to an SSL"
 )
-_LONGEST_WAIT = 30
 
 
 def otlp_sender(to: OtlpTo, tenant_header: Callable[[], str]) -> Sender:
@@ -35,7 +38,7 @@ def otlp_sender(to: OtlpTo, tenant_header: Callable[[], str]) -> Sender:
 
     if to.protocol == "http":
         return _HttpSender(to, headers_for)
-    return RpcSender(to, f"/{SERVICE}/Export", headers_for, _check_answer)
+    return RpcSender(to, f"/{SERVICE}/Export", FAULTS, headers_for, _check_answer)
 
 
 def _check_answer(answer: bytes) -> None:
@@ -43,6 +46,17 @@ def _check_answer(answer: bytes) -> None:
     with contextlib.suppress(DecodeError):
         if rejected := otlp_pb2.ExportAnswer.FromString(answer).partial_success.rejected_log_records:
             raise Failure(Fault.PARTLY_REFUSED, f"it rejected {rejected} of the logs sent with these")
+
+
+def _retry_after_seconds(value: str) -> float:
+    """The header holds a number of seconds, or a date."""
+    if value.isascii() and value.isdigit():
+        return float(value)
+    try:
+        date = email.utils.parsedate_to_datetime(value)
+        return max((date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0)
+    except (ValueError, OverflowError):
+        return 0
 
 
 class _HttpSender:
@@ -75,7 +89,8 @@ class _HttpSender:
         headers = {name.lower(): value for name, value in (self._to.headers | self._headers_for(tag)).items()}
         headers["content-type"] = PROTOBUF
         if self._to.compression != "none":
-            body, headers["content-encoding"] = deflate(body, self._to.compression), self._to.compression
+            headers["content-encoding"] = self._to.compression
+            body = await in_thread_if_large(deflate, body, self._to.compression)
         if self._session.closed:
             raise Failure(Fault.UNREACHABLE, "the session was closed")
         try:
@@ -92,10 +107,11 @@ class _HttpSender:
         if response.status == 400 and response.content_type != PROTOBUF and _TLS_FAULT.search(answer[:400]):
             raise Failure(Fault.UNREACHABLE, "it wants TLS, or another client certificate; see to.tls")
         if not 200 <= response.status < 300:
-            with contextlib.suppress(ValueError):
-                await asyncio.sleep(min(int(response.headers.get("Retry-After", "")), _LONGEST_WAIT))
-            fault = Fault.REFUSED if response.status in _CONTENT_FAULTS else Fault.UNREACHABLE
-            raise Failure(fault, f"it answered HTTP {response.status}")
+            wait_seconds = _retry_after_seconds(response.headers.get("Retry-After", "").strip())
+            fault = _FAULTS.get(response.status, Fault.UNREACHABLE)
+            if fault is Fault.DROPPED and wait_seconds:  # it expects to recover, so no log is to blame
+                fault = Fault.UNREACHABLE
+            raise Failure(fault, f"it answered HTTP {response.status}", wait_seconds)
         if response.content_type == PROTOBUF:
             _check_answer(answer)
 

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import traceback
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 import grpc
@@ -15,18 +16,20 @@ from sidecar.errors import LimitError, PeerError, SidecarError
 from sidecar.net import sockets
 from sidecar.net.gate import Reader
 from sidecar.net.hub import Busy, Forbidden, Hub, Unauthenticated
+from sidecar.net.threads import inflated
 from sidecar.wire.compression import inflate, method_of, too_large
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
-# Both shippers retry UNAVAILABLE, and give up on the others.
+# Every shipper retries UNAVAILABLE, and gives up on the others.
 _CODES = {
     Busy: grpc.StatusCode.UNAVAILABLE,
     Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
     Forbidden: grpc.StatusCode.PERMISSION_DENIED,
 }
 _ENVELOPE_BYTES = 1 << 20  # what a request may hold beside its chunk
-_READERS = 8
+_READERS, _SLOW_READERS = 8, 16  # messages that a listener receives at once
+_TURN_SECONDS = 0.25  # a message that takes longer is slow
 
 
 def _credentials(current: Callable[[], ServerTls | None], first: ServerTls) -> grpc.ServerCredentials:
@@ -48,6 +51,64 @@ def _credentials(current: Callable[[], ServerTls | None], first: ServerTls) -> g
     )
 
 
+class _CallLimit(grpc.aio.ServerInterceptor):
+    """Applies `limits.connections`. gRPC's own limit answers RESOURCE_EXHAUSTED, which makes OTLP senders drop logs."""
+
+    def __init__(self, hub: Hub, name: str) -> None:
+        self._hub, self._name = hub, name
+        self._calls = 0
+
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
+        if self._calls >= self._hub.config.limits.connections:
+            return grpc.stream_unary_rpc_method_handler(self._refuse)
+        if task := asyncio.current_task():  # it lasts as long as the call
+            self._calls += 1
+            task.add_done_callback(self._ended)
+        return await continuation(handler_call_details)
+
+    def _ended(self, _task: object) -> None:
+        self._calls -= 1
+
+    async def _refuse(self, _requests: object, context: Context) -> None:
+        cause = Busy(f"more calls than limits.connections ({self._hub.config.limits.connections})")
+        self._hub.refused(self._name, context.peer(), cause)
+        with contextlib.suppress(grpc.aio.InternalError):  # the call ended under us
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(cause))
+
+
+class _Turns:
+    """A semaphore that serves its newest and its oldest waiter in turn.
+
+    So a new call need not wait behind a crowd of stalled ones, and no call waits for ever.
+    """
+
+    def __init__(self, free: int) -> None:
+        self._free, self._newest_next = free, False
+        self._waiters: deque[asyncio.Future[None]] = deque()
+
+    async def acquire(self) -> None:
+        if self._free:
+            self._free -= 1
+            return
+        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        try:
+            await waiter
+        except asyncio.CancelledError:
+            if not waiter.cancelled():
+                self.release()
+            elif waiter in self._waiters:
+                self._waiters.remove(waiter)
+            raise
+
+    def release(self) -> None:
+        self._newest_next = not self._newest_next
+        while self._waiters:
+            waiter = self._waiters.pop() if self._newest_next else self._waiters.popleft()
+            if not waiter.done():
+                return waiter.set_result(None)
+        self._free += 1
+
+
 class RpcServer:
     """A listener that speaks only gRPC is a subclass.
 
@@ -58,10 +119,12 @@ class RpcServer:
         self, hub: Hub, name: str, service: str, methods: Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]
     ) -> None:
         self._hub, self._name, self._service = hub, name, service
+        self._turns, self._slow_readers = _Turns(_READERS), 0
+        self._recent_bytes = 0  # the size of the largest recent message
         limits = hub.config.limits
         self.server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(service, dict(methods))],
-            maximum_concurrent_rpcs=limits.connections,
+            interceptors=[_CallLimit(hub, name)],
             options=[
                 # Past its own limit gRPC answers with a code that shippers retry for ever, so ours comes first.
                 ("grpc.max_receive_message_length", 2 * limits.chunk_size + _ENVELOPE_BYTES),
@@ -70,7 +133,10 @@ class RpcServer:
                 ("grpc.so_reuseport", 0),
                 # A call that waits for its turn buffers no more than this.
                 ("grpc.http2.bdp_probe", 0),
-                ("grpc.http2.lookahead_bytes", 64 << 10),
+                ("grpc.http2.lookahead_bytes", 4 << 10),
+                # A connection keeps its read buffer while it is idle, and gRPC would let that grow to megabytes.
+                ("grpc.experimental.tcp_max_read_buffer_size", 64 << 10),
+                ("grpc.experimental.tcp_max_read_chunk_size", 64 << 10),
                 ("grpc.http2.max_frame_size", 1 << 20),
                 ("grpc.http2.min_ping_interval_without_data_ms", 5000),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -120,39 +186,82 @@ class RpcServer:
             raise asyncio.CancelledError from None
         except Exception as error:
             log.bug("a call failed", error, listener=self._name)
+            self._hub.refused(self._name, peer, Busy("internal error"))
             await context.abort(grpc.StatusCode.UNAVAILABLE, "internal error")
 
     async def read(self, context: Context, reader: Reader, envelope: bool = False) -> bytes:
-        """The call's one message. Its size is unknown until it is whole, so room is reserved for it meanwhile.
-
-        A slow sender loses the reservation after a second, so that it keeps nobody else out.
-        """
-        limits = self._hub.config.limits
-        await reader.permit()
-        reader.hold(self._hub.flight.limit_bytes // _READERS)
-        lapse = asyncio.get_running_loop().call_later(1, reader.finish)
-        try:
-            async with asyncio.timeout(limits.read_timeout.seconds):
-                message = await context.read()
-        except TimeoutError:
-            raise Busy(f"the message took longer than limits.read_timeout ({limits.read_timeout})") from None
-        except asyncio.CancelledError:  # gRPC itself ends a call whose encoding it does not know, without telling us
-            cause = PeerError("the call ended inside its message, or it uses zstd, which gRPC does not take; use gzip")
-            self._hub.refused(self._name, context.peer(), cause)
-            raise
-        finally:
-            lapse.cancel()
-        if not isinstance(message, bytes):
-            raise LimitError(f"no message came, or one far past limits.chunk_size ({limits.chunk_size})")
-        message = self.plain(message, envelope)
+        """The call's one message, inflated."""
+        message = await self._receive(context, reader)
+        self._recent_bytes = max(len(message), self._recent_bytes * 7 // 8)
         reader.hold(len(message))
+        room = self._room(message, envelope)
+        if method := method_of(message):
+            message = await inflated(message, method, room, reader)
+            reader.hold(len(message))
         return message
 
-    def plain(self, message: bytes, envelope: bool) -> bytes:
+    async def _receive(self, context: Context, reader: Reader) -> bytes:
+        """gRPC hides a message's size until it is whole, so only a few are received at once, each with room reserved.
+
+        A slow one gives up its turn and its room, so that it keeps nobody out. Only a few may be slow at once.
+        """
+        limits, loop, peer = self._hub.config.limits, asyncio.get_running_loop(), context.peer()
+        slow, late = False, f"the message took longer than limits.read_timeout ({limits.read_timeout})"
+
+        def end_turn() -> None:
+            nonlocal slow, late
+            slow = True
+            self._slow_readers += 1
+            self._turns.release()
+            reader.finish()
+            if self._slow_readers > _SLOW_READERS and not timeout.expired():
+                late = f"the message is arriving slowly, and so are {_SLOW_READERS} others"
+                timeout.reschedule(loop.time())
+
+        await self._turns.acquire()
+        try:
+            await reader.permit()
+            reader.hold(max(self._hub.flight.limit_bytes // (2 * _READERS), self._recent_bytes))
+            turn = loop.call_later(_TURN_SECONDS, end_turn)
+            try:
+                async with asyncio.timeout(limits.read_timeout.seconds) as timeout:
+                    message = await context.read()
+            except TimeoutError:
+                raise Busy(late) from None
+            except asyncio.CancelledError:
+                self._hub.refused(self._name, peer, self._why_no_message(context))
+                raise
+            finally:
+                turn.cancel()
+        finally:
+            if slow:
+                self._slow_readers -= 1
+            else:
+                self._turns.release()
+        if not isinstance(message, bytes):
+            raise self._why_no_message(context)
+        return message
+
+    def _why_no_message(self, context: Context) -> PeerError:
+        """gRPC itself ends a call that is too large or whose compression it does not know, and does not say which."""
+        seconds = context.time_remaining()
+        if seconds is not None and seconds < _TURN_SECONDS:
+            return Busy("the sender's own timeout passed before its message was read")
+        return LimitError(
+            "gRPC gave us no message: the sender gave up, or the message is far past limits.chunk_size"
+            f" ({self._hub.config.limits.chunk_size}), or it is compressed with zstd or snappy; over gRPC, use gzip"
+        )
+
+    def _room(self, message: bytes, envelope: bool) -> int:
+        """What the message may inflate to. It is refused if it is larger already."""
         max_bytes = self._hub.config.limits.chunk_size
         room = max_bytes + _ENVELOPE_BYTES * envelope
         if len(message) > room:
             raise too_large(max_bytes)
+        return room
+
+    def plain(self, message: bytes, envelope: bool) -> bytes:
+        room = self._room(message, envelope)
         return inflate(message, method, room) if (method := method_of(message)) else message
 
 

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import errno
 import os
+import re
 import socket
 import ssl
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from sidecar.config.listeners import ServerTls, To
@@ -70,6 +72,19 @@ async def connect(to: To, protocol: asyncio.BaseProtocol) -> asyncio.BaseTranspo
     if address.port is None:
         return (await loop.create_unix_connection(lambda: protocol, address.host, **tls))[0]
     return (await loop.create_connection(lambda: protocol, address.host, address.port, **tls))[0]
+
+
+def system_authorities(extra_file: str | None) -> bytes:
+    """The certificates that OpenSSL trusts by default, and those in `extra_file`, as PEM."""
+    paths = ssl.get_default_verify_paths()
+    files = [Path(name) for name in (paths.cafile, extra_file) if name]
+    for folder in filter(None, os.environ.get(paths.openssl_capath_env, paths.openssl_capath).split(os.pathsep)):
+        files += Path(folder).glob("[0-9a-f]" * 8 + ".[0-9]*")  # in a folder, it trusts only files named by hash
+    found: set[bytes] = set()
+    for file in files:
+        with contextlib.suppress(OSError):
+            found.update(re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", file.read_bytes()))
+    return b"".join(certificate + b"\n" for certificate in sorted(found))
 
 
 def peer_name(transport: asyncio.BaseTransport | None) -> str:

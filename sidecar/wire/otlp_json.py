@@ -29,7 +29,8 @@ def json_to_protobuf(data: bytes) -> bytes:
         raise LimitError(f"JSON with more than {_MAX_MARKS} objects, arrays and commas; send less at once, or protobuf")
     export = pb.Export()
     try:
-        _fill(export, json.loads(data.decode("utf-8-sig", errors="surrogateescape")), 0)
+        # The parser keeps the GIL until it calls Python code, so the hook is what lets the event loop run meanwhile.
+        _fill(export, json.loads(data.decode("utf-8-sig", errors="surrogateescape"), object_hook=lambda o: o), 0)
     except json.JSONDecodeError as error:
         raise PeerError(f"offset {error.pos}: not JSON: {error.msg}") from None
     except RecursionError:

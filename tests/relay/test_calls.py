@@ -238,6 +238,7 @@ def test_a_request_that_stalls_or_is_cut_short_is_logged_and_never_acknowledged(
     [
         *(("vector", code) for code in ("UNAVAILABLE", "INTERNAL", "RESOURCE_EXHAUSTED", "UNAUTHENTICATED")),
         *(("otlp-grpc", code) for code in ("UNAVAILABLE", "PERMISSION_DENIED", "UNIMPLEMENTED")),
+        *(("otlp-grpc", code) for code in ("DATA_LOSS", "OUT_OF_RANGE")),
         *(("otlp-http", status) for status in (301, 401, 404, 429, 500, 503)),
     ],
 )
@@ -245,7 +246,8 @@ def test_a_refusal_that_is_not_about_content_is_retried(relay, answer):
     answers, dead = [answer] * 3, relay.server.metric("dead_letter_records_total")
     relay.decide(lambda records: answers.pop() if answers else "ack")
     assert relay.send([{"k": 1}, {"k": 2}], f"t-{answer}")
-    assert (len(relay.sink.calls), relay.received(f"t-{answer}")) == (1, [{"k": 1}, {"k": 2}])
+    assert sorted(record["k"] for record in relay.received(f"t-{answer}")) == [1, 2]
+    assert len(relay.sink.calls) == 1 or answer in ("INTERNAL", "DATA_LOSS", "OUT_OF_RANGE", 500)  # these may halve it
     assert relay.server.metric("dead_letter_records_total") == dead
 
 

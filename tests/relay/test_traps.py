@@ -36,7 +36,7 @@ def test_calls_past_the_cap_get_a_code_that_is_retried(start, background, protoc
     first = background(relay.send, [{"k": 1}])
     eventually(lambda: relay.sink.seen)
     with relay.client() as client:
-        assert client.call(b"") == "RESOURCE_EXHAUSTED"
+        assert client.call(b"") == "UNAVAILABLE"
     relay.sink.release()
     assert first.result()
 
