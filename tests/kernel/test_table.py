@@ -112,13 +112,13 @@ def live(kernel, spec, random, keys):
             case 0:
                 yield table.shrink(0), table.size_bytes
             case 1:
-                yield table.drain(random.randrange(keys))
+                yield table.drain(random.randrange(keys), random.choice([100, 10**9]))
             case 2:
                 yield table.drain(10**9), (saved := table.dump(random.randrange(keys)))
                 table = random.choice([table, kernel.Table(spec)])
                 table.load(saved * 2, now_ns)
             case _:
-                yield table.expire(now_ns + SECOND, random.choice([1, keys]))
+                yield table.expire(now_ns + SECOND, random.choice([1, keys]), random.choice([100, 10**9]))
         yield len(table), table.held, table.evictions, table.errors, table.next_due(), table.oldest(), table.top(3)
     yield table.drain(10**9), table.dump(keys), table.size_bytes
 

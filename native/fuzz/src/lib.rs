@@ -38,7 +38,7 @@ pub fn exercise(chunk: &Chunk) {
     };
     let mut table = Table::new(spec);
     let (out, verdicts) = table.admit(&chunk.timed(&path[..1]).0, &digests, 0, 4096, &Default::default());
-    let out = Chunk::merge(&[&out, &table.drain(usize::MAX)]);
+    let out = Chunk::merge(&[&out, &table.drain(usize::MAX, usize::MAX)]);
     const DROPPED: u8 = 1;
     assert_eq!(out.len(), verdicts.iter().filter(|&&verdict| verdict != DROPPED).count());
     assert_eq!(table.size_bytes(), 0);

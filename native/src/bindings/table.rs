@@ -103,9 +103,11 @@ impl PyTable {
         self.lock(py).next_due()
     }
 
-    fn expire(&self, py: Python, now_ns: i64, most: Size) -> PyChunk {
+    #[pyo3(signature = (now_ns, most, max_bytes = usize::MAX))]
+    fn expire(&self, py: Python, now_ns: i64, most: Size, max_bytes: usize) -> PyChunk {
         let has_work = self.next_due(py).is_some_and(|due| due <= now_ns.into());
-        PyChunk(self.sweep(py, if has_work { most.limit() } else { 0 }, |table| table.expire(now_ns, most.limit())))
+        let most = most.limit();
+        PyChunk(self.sweep(py, if has_work { most } else { 0 }, |table| table.expire(now_ns, most, max_bytes)))
     }
 
     fn shrink(&self, py: Python, max_bytes: Size) -> PyChunk {
@@ -113,8 +115,9 @@ impl PyTable {
         PyChunk(self.sweep(py, excess / super::RECORD_BYTES, |table| table.shrink(max_bytes.limit())))
     }
 
-    fn drain(&self, py: Python, most: Size) -> PyChunk {
-        PyChunk(self.sweep(py, most.limit(), |table| table.drain(most.limit())))
+    #[pyo3(signature = (most, max_bytes = usize::MAX))]
+    fn drain(&self, py: Python, most: Size, max_bytes: usize) -> PyChunk {
+        PyChunk(self.sweep(py, most.limit(), |table| table.drain(most.limit(), max_bytes)))
     }
 
     fn oldest(&self, py: Python) -> Option<i64> {

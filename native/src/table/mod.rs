@@ -48,6 +48,7 @@ struct Output {
     chunk: Builder,
     /// That of the record being admitted.
     position: i64,
+    released_bytes: usize,
     /// Made with the first stamp, as most calls have none. A record takes up to three stamps.
     stamping: Option<([Editor; 3], Arc<Origin>)>,
 }
@@ -157,12 +158,14 @@ impl Table {
         self.due_by_age().into_iter().chain(self.due_by_rest()).map(|(due, _)| due).min()
     }
 
-    /// End up to `most` entries whose time is up by arrival.
-    pub fn expire(&mut self, now_ns: i64, most: usize) -> Chunk {
+    /// End up to `most` entries whose time is up by arrival. It stops once it has released `max_bytes`.
+    pub fn expire(&mut self, now_ns: i64, most: usize, max_bytes: usize) -> Chunk {
         let mut out = Output::default();
         let is_due = |&(due, _): &(i128, u32)| due <= now_ns.into();
         for _ in 0..most {
-            if let Some((_, slot)) = self.due_by_age().filter(is_due) {
+            if out.released_bytes >= max_bytes {
+                break;
+            } else if let Some((_, slot)) = self.due_by_age().filter(is_due) {
                 self.end(slot, &mut out);
             } else if let Some((_, slot)) = self.due_by_rest().filter(is_due) {
                 self.retire(slot, &mut out);
@@ -179,12 +182,12 @@ impl Table {
         out.chunk.finish()
     }
 
-    /// End up to `most` of the entries that hold a record, oldest first.
-    pub fn drain(&mut self, most: usize) -> Chunk {
+    /// End up to `most` of the entries that hold a record, oldest first, until it has released `max_bytes`.
+    pub fn drain(&mut self, most: usize, max_bytes: usize) -> Chunk {
         let mut out = Output::default();
         let mut slot = self.by_age.oldest().unwrap_or(NONE);
         let left = self.held.saturating_sub(most);
-        while self.held > left {
+        while self.held > left && out.released_bytes < max_bytes {
             let mut next = self.holdings[slot].age.newer;
             if self.holdings[slot].held.is_some() {
                 self.end(slot, &mut out);
@@ -469,6 +472,7 @@ impl Table {
         let [first, last] = [held.held_ns(), self.last_times[slot]].map(|time_ns| rfc3339(time_ns, spec.summary));
         let (editors, origin) = out.stamping.get_or_insert_default();
         let mut record = held.record(origin, out.position);
+        out.released_bytes += record.body.len() + record.source.len();
         if spec.summary {
             let summary = summary(copies - i128::from(spec.limit), &first, &last);
             record = stamp(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut self.errors);

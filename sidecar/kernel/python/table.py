@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class Table:
         self._owing: OrderedDict[bytes, _Entry] = OrderedDict()  # expired, but with a count for the next copy to carry
         self._by_age: OrderedDict[bytes, _Entry] = OrderedDict()  # only if it holds records
         self._position = 0
-        self._held_bytes = 0
+        self._held_bytes = self._released_bytes = 0
         self.held = 0  # records held now
         self.evictions = 0  # keys ever forgotten for want of room
         self.errors = 0  # counts or times that could never be written into their record
@@ -113,10 +114,13 @@ class Table:
         """The earliest arrival time at which `expire` has work."""
         return min((due for due in (self._due_by_age(), self._due_by_rest()) if due is not None), default=None)
 
-    def expire(self, now_ns: int, most: int) -> Chunk:
-        """End up to `most` entries whose time is up by arrival."""
+    def expire(self, now_ns: int, most: int, max_bytes: int = sys.maxsize) -> Chunk:
+        """End up to `most` entries whose time is up by arrival. It stops once it has released `max_bytes`."""
         out: list[Record] = []
+        stop = self._released_bytes + max_bytes
         for _ in range(most):
+            if self._released_bytes >= stop:
+                break
             if (due := self._due_by_age()) is not None and due <= now_ns:
                 self._end(next(iter(self._by_age)), out)
             elif (due := self._due_by_rest()) is not None and due <= now_ns:
@@ -131,10 +135,13 @@ class Table:
             self._evict(out)
         return Chunk(out)
 
-    def drain(self, most: int) -> Chunk:
-        """End up to `most` of the entries that hold a record, oldest first."""
+    def drain(self, most: int, max_bytes: int = sys.maxsize) -> Chunk:
+        """End up to `most` of the entries that hold a record, oldest first, until it has released `max_bytes`."""
         out: list[Record] = []
+        stop = self._released_bytes + max_bytes
         for digest in list(itertools.islice((digest for digest, entry in self._by_age.items() if entry.held), most)):
+            if self._released_bytes >= stop:
+                break
             self._end(digest, out)
         return Chunk(out)
 
@@ -230,6 +237,7 @@ class Table:
             return
         self.held -= 1
         self._held_bytes -= _held_bytes(record)
+        self._released_bytes += len(record.body) + len(record.source)
         first, last = (
             rfc3339(t, "milliseconds" if spec.summary else "seconds") for t in (entry.held_time, entry.last_time)
         )
