@@ -139,6 +139,7 @@ class _Session:
         self._request: _Request | None = None  # sent, and not yet both answered and shipped
         self._response: pb.ProcessResponse | None = None
         self._delivered: list[str] = []
+        self._more = False  # the last answer left released records on the server
         self._channel = self._open(address, credentials)
         self._stub: Any = ProcessorStub(self._channel)  # type: ignore[no-untyped-call]
 
@@ -174,8 +175,12 @@ class _Session:
         chunk_id = chunk_id or _OUR_ID + uuid.uuid4().hex
         return pb.ProcessRequest(tenant=self._tenant, tag=tag, chunk=chunk, chunk_id=chunk_id, will_confirm=True)
 
-    def _flush(self) -> _Request:
-        return pb.FlushRequest(tenant=self._tenant, chunk_id=uuid.uuid4().hex, will_confirm=True)
+    def _flushes(self) -> Iterator[_Request]:
+        """One request for each page."""
+        while True:
+            yield pb.FlushRequest(tenant=self._tenant, chunk_id=uuid.uuid4().hex, will_confirm=True, paged=True)
+            if not self._more:
+                return
 
     def _in_turn(self, requests: Iterable[_Request]) -> Iterator[_Request]:
         """Whatever an earlier call left unfinished goes first. Each request is current until `_shipped`."""
@@ -210,6 +215,7 @@ class _Session:
 
     def _answer(self, request: _Request, response: pb.ProcessResponse) -> Answer:
         self._response, self._delivered, counts = response, [], response.counts
+        self._more = response.more
         chunks = [(released.tag, released.chunk) for released in response.released]
         if isinstance(request, pb.ProcessRequest) and response.chunk:
             chunks.append((request.tag, response.chunk))
@@ -237,7 +243,7 @@ class Client(_Session):
 
     def flush(self) -> Iterator[Answer]:
         """Yield all that the tenant's rules hold."""
-        return self._exchange([self._flush()])
+        return self._exchange(self._flushes())
 
     def _exchange(self, requests: Iterable[_Request]) -> Iterator[Answer]:
         for request in self._in_turn(requests):
@@ -284,7 +290,7 @@ class AsyncClient(_Session):
         return self._exchange([self._chunk(chunk, tag, chunk_id)])
 
     def flush(self) -> AsyncIterator[Answer]:
-        return self._exchange([self._flush()])
+        return self._exchange(self._flushes())
 
     async def _exchange(self, requests: Iterable[_Request]) -> AsyncIterator[Answer]:
         for request in self._in_turn(requests):

@@ -131,3 +131,8 @@ class Config(Options, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.max_in_flight < 64 << 10:
             raise ValueError('"max_in_flight" must be at least 64KiB')
+
+    @cached_property
+    def counts(self) -> bool:
+        """Whether any rule counts records."""
+        return any(rule.counts for tenant in self.tenants.values() for rule in tenant.rules)

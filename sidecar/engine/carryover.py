@@ -1,7 +1,7 @@
 """What one run of the server leaves in the state folder for the next."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from sidecar import log
@@ -10,11 +10,12 @@ from sidecar.engine.engine import Engine
 from sidecar.engine.flight import InFlight
 from sidecar.engine.lane import Lane
 from sidecar.engine.ledger import Ledger
+from sidecar.engine.slices import FIRST_SCALE, slices
 from sidecar.kernel.types import RELEASED
 from sidecar.rules.base import Turn
 from sidecar.rules.deduplicate import Deduplicator
 from sidecar.state.database import Item, Kind, StateError, Unavailable
-from sidecar.state.records import dump_records, load_records
+from sidecar.state.records import dump_records, load_slices
 from sidecar.state.store import Store
 
 
@@ -51,17 +52,16 @@ class Carryover:
             else:
                 self._held.setdefault((item.listener, item.tenant), deque()).append(item)
         self.resend(now_ns)
-        self.restore(now_ns)
 
-    def restore(self, now_ns: int) -> None:
+    def restore_steps(self, clock: Callable[[], int]) -> Iterator[str]:
         """Give held records back to their rules, as far as the budgets have room. Call it until they all are."""
         for (listener, tenant), items in list(self._held.items()):
-            lane = self._engine.lane(listener, tenant, now_ns)
+            lane = self._engine.lane(listener, tenant, clock())
             if listener == LISTENER and lane.tenant != tenant:  # past max_tenants: a stranger would collect them
                 continue
             try:
                 while items and not self._flight.over_share(self._waiting_bytes(lane)):
-                    self._resume(lane, items[0], now_ns)
+                    yield from self._resume(lane, items[0], clock)
                     items.popleft()
             except Unavailable as error:
                 log.error("cannot read the state folder; trying again", cause=error)
@@ -70,20 +70,22 @@ class Carryover:
 
     def _waiting_bytes(self, lane: Lane) -> int:
         queue = self._ledgers[lane.listener].queues.get(lane) if lane.listener in self._ledgers else None
-        return queue.size_bytes if queue else lane.parked_bytes
+        return queue.blocking_bytes if queue else lane.parked_bytes
 
-    def _resume(self, lane: Lane, item: Item, now_ns: int) -> None:
+    def _resume(self, lane: Lane, item: Item, clock: Callable[[], int]) -> Iterator[str]:
         if (payload := self._read(item)) is None:
-            lane.forget(now_ns)
+            lane.forget(clock())
             return
-        places = (i for i, stage in enumerate(lane.stages) if stage.options.identity.encode() == item.label)
-        start = next(places, len(lane.stages))
-        lane.emit(lane.feed(load_records(payload, RELEASED), start, Turn(now_ns, lane.max_bytes)))
-        lane.settle(now_ns)
-        lane.safe.then(partial(self._store.delete, item))
-        self._engine.balance([lane], now_ns)
         if self._desk and item.listener == LISTENER:
             self._desk.adopt(lane.tenant)
+        for records in load_slices(payload, RELEASED):
+            for piece in slices(records, FIRST_SCALE):
+                yield lane.tenant
+                self._engine.lane(lane.listener, lane.tenant, now_ns := clock())  # so that it does not look idle
+                lane.emit(lane.feed(piece, lane.stages_left_for(item), Turn(now_ns, lane.max_bytes)))
+                lane.settle(now_ns)
+                self._engine.balance([lane], now_ns)
+        lane.safe.then(partial(self._store.delete, item))
 
     def resend(self, now_ns: int) -> None:
         """Queue the dead letters that were asked for again. Call it between commits."""

@@ -4,23 +4,29 @@ import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import xxhash
 
 from sidecar import kernel, log
-from sidecar.chunk import Chunk, Record
+from sidecar.chunk import Chunk, Record, inverted
 from sidecar.config.options import DEFAULT_TENANT
 from sidecar.engine.engine import Engine, Parts
 from sidecar.engine.flight import InFlight
 from sidecar.engine.lane import Debt, Lane
+from sidecar.engine.slices import FIRST_SCALE, slices
 from sidecar.engine.tally import Counts
 from sidecar.kernel.types import RELEASED, TAG, Shape, TableSpec
 
 LISTENER = "grpc"
 _ANSWER_BYTES, _DEBT_BYTES, _RECORD_BYTES = 900, 400, 100  # overheads in memory
 _ID_BYTES = 4 << 20  # for the ids of answers that are gone
-_MESSAGE_BYTES = 1 << 30  # a protobuf message ends at 2 GiB
+PAGE_BYTES = 4_000_000  # a gRPC client refuses a message past 4 MiB, unless it is told otherwise
+MESSAGE_BYTES = 1 << 30  # a protobuf message ends at 2 GiB
+_FRAMING_BYTES = 24  # around each tag's released records, or at most around one bare record
+_GROWING_CALLS = 4  # that may each leave a tenant further past its budget, before it is pushed back
 _ONE_RECORD = Chunk([Record(b"\x80")])  # lets a table of keys serve as a bounded set of ids
 
 
@@ -46,6 +52,18 @@ class Call(NamedTuple):
         return cls(tenant, b"", secrets.token_hex(16), will_confirm, secrets.token_bytes(16), repeatable=False)
 
 
+def _memory_of(chunk: Chunk) -> int:
+    return 2 * chunk.size() + _RECORD_BYTES * len(chunk) + _DEBT_BYTES
+
+
+def _packed(lane: Lane, chunk: Chunk) -> list[tuple[str, bytes, bytes]]:
+    return [(lane.tenant, tag, kernel.pack_entries(part, "entries")[0]) for tag, part in chunk.split(TAG)]
+
+
+def _wire_bytes(released: Iterable[tuple[str, bytes, bytes]]) -> int:
+    return sum(4 * len(tenant) + len(tag) + len(entries) + _FRAMING_BYTES for tenant, tag, entries in released)
+
+
 @dataclass(slots=True, eq=False)
 class _Owed:
     debts: list[Debt] = field(default_factory=list)
@@ -53,9 +71,19 @@ class _Owed:
     size_bytes: int = 0
     answered: tuple[str, str] | None = None  # the tenant and id of the dropped answer that they came back from
 
-    def keep(self, chunk: Chunk) -> None:
-        self.chunks.append(Chunk(chunk.records()))  # a copy, so as not to keep a larger buffer alive
-        self.size_bytes += 2 * chunk.size() + _RECORD_BYTES * len(chunk) + _DEBT_BYTES
+    def keep(self, lane: Lane, chunk: Chunk) -> None:
+        for piece in slices(chunk, FIRST_SCALE):  # small, so that they fill pages evenly
+            self.chunks.append(Chunk(piece.records()))  # a copy, so as not to keep a larger buffer alive
+            self.size_bytes += _memory_of(piece)
+            lane.backlog_bytes += _memory_of(piece)
+
+    def split(self, lane: Lane, count: int) -> "_Owed":
+        """Take out the first chunks. They are owed in the same place in the lane's order as the rest."""
+        first = _Owed([lane.share(min(self.debts, key=lambda debt: debt.safe.place))], self.chunks[:count])
+        first.size_bytes = sum(map(_memory_of, first.chunks))
+        del self.chunks[:count]
+        self.size_bytes -= first.size_bytes
+        return first
 
     def absorb(self, other: "_Owed") -> None:
         self.debts += other.debts
@@ -63,14 +91,25 @@ class _Owed:
         self.size_bytes += other.size_bytes
 
     def pay(self, lane: Lane) -> None:
+        lane.backlog_bytes -= self.size_bytes
         for debt in self.debts:
             lane.pay(debt)
+
+
+@dataclass(slots=True)
+class _Growth:
+    """A tenant whose uncollected records are past its budget."""
+
+    backlog_bytes: int
+    admitted_ns: int
+    calls: int = 0  # admitted since the backlog last fell
 
 
 @dataclass(slots=True, eq=False)
 class Answer:
     call: Call
-    expires_ns: int
+    page_bytes: int  # released records that would take it past this wait for another answer
+    expires_ns: int = 0
     entries: bytes = b""  # what became of the request's chunk
     count: int = 0  # of msgpack values in `entries`
     released: list[tuple[str, bytes, bytes]] = field(default_factory=list)  # tenant, tag, entries
@@ -79,6 +118,10 @@ class Answer:
     owed: dict[Lane, _Owed] = field(default_factory=dict)
     size_bytes: int = 0
     ambiguous: bool = False  # its id has had another answer, so a confirmation could mean either
+    retry: bool = False  # the same request has been answered before, and that answer is gone
+    more: bool = False  # released records are left for another answer
+    own: list[Chunk] = field(default_factory=list)  # until it is finished: what will make `entries`
+    released_room: int = 0  # until it is finished: the bytes left for records that this chunk releases
 
 
 class Desk:
@@ -92,6 +135,8 @@ class Desk:
         self._parked: dict[Lane, dict[_Owed, None]] = {}  # each an ordered set
         self._returned: dict[tuple[str, str], dict[Lane, _Owed]] = {}  # what is parked, by `answered`
         self._unnamed: set[str] = set()  # tenants fed by calls that named none
+        self._growth: WeakKeyDictionary[Lane, _Growth] = WeakKeyDictionary()
+        self._feeding: Answer | None = None
         self.ids = kernel.Table(TableSpec())
         self.on_parked: Callable[[str], None] = lambda tenant: None
         self.replays = self.unconfirmed = 0
@@ -102,50 +147,102 @@ class Desk:
         self.replays += answer is not None
         return answer
 
-    def process(
-        self, call: Call, parts: Parts, shape: Shape, now_ns: int, known: Mapping[bytes, int] | None = None
-    ) -> Answer:
-        if answer := self.recall(call):
-            return answer
+    def admits(self, lane: Lane, now_ns: int) -> bool:
+        """False if the tenant's callers keep sending records without collecting and confirming what rules release.
+
+        A call is still let in now and then, at doubling intervals, so that a caller that has been mended can catch up.
+        """
+        config, crowd = self._engine.config, len(self._engine.accounts)
+        fair_bytes = config.max_size // crowd if self._engine.size_bytes > config.max_size else config.max_size
+        if lane.parked_bytes <= min(lane.max_bytes, fair_bytes):
+            return True
+        growth = self._growth.get(lane)
+        if growth is None or lane.backlog_bytes < growth.backlog_bytes:
+            growth = self._growth[lane] = _Growth(lane.backlog_bytes, now_ns)
+        excess = growth.calls - _GROWING_CALLS
+        if excess >= 0 and now_ns < growth.admitted_ns + (config.retry_window << excess):
+            return False
+        growth.backlog_bytes, growth.admitted_ns, growth.calls = lane.backlog_bytes, now_ns, growth.calls + 1
+        return True
+
+    def begin(self, call: Call, request_bytes: int, now_ns: int) -> Answer:
+        """Start the answer to a chunk that `recall` does not know. `feed` its records, and then `finish` or `abandon`.
+
+        No other call with the same tenant and id may begin meanwhile.
+        """
         retry = not self.ids.unknown(_ONE_RECORD, call.key, now_ns)
         ambiguous = retry or (call.tenant, call.chunk_id) in self._by_id
-        answer, own = self._begin(call, now_ns), list[Chunk]()
-        answer.ambiguous = ambiguous and call.will_confirm
-        answer.counts.received = sum(len(chunk) for _, chunk in parts)
+        # A caller that sends more than a page must be given more too, or its backlog could only grow.
+        answer = self._begin(call, PAGE_BYTES if request_bytes <= PAGE_BYTES else 2 * request_bytes, now_ns)
+        answer.retry, answer.ambiguous = retry, ambiguous and call.will_confirm
+        answer.released_room = answer.page_bytes - request_bytes
+        return answer
 
-        def outlet(lane: Lane, chunk: Chunk) -> None:
-            owed = answer.owed.setdefault(lane, _Owed())
-            owed.debts.append(lane.owe())
-            if 1 not in (held := chunk.flagged(RELEASED)):
-                own.append(chunk)
-                return
-            owed.keep(chunk.take(held))
-            for tag, part in chunk.split(TAG):
-                if tag == call.tag:
-                    own.append(part)
-                else:
-                    answer.released.append((lane.tenant, tag, kernel.pack_entries(part, "entries")[0]))
+    def feed(self, answer: Answer, parts: Parts, now_ns: int, known: Mapping[bytes, int] | None = None) -> None:
+        answer.counts.received += sum(len(chunk) for _, chunk in parts)
+        lanes = [self._engine.lane(LISTENER, name, now_ns) for name, _ in parts]
+        answer.lanes = list(dict.fromkeys(answer.lanes + lanes))
+        self._feeding = answer
+        try:
+            self._engine.process(
+                LISTENER,
+                parts,
+                now_ns,
+                outlet=partial(self._add, answer),
+                counts=answer.counts,
+                retry=answer.retry,
+                known=known,
+            )
+        finally:
+            self._feeding = None
 
-        answer.lanes = self._engine.process(
-            LISTENER, parts, now_ns, outlet=outlet, counts=answer.counts, retry=retry, known=known
-        )
+    def finish(self, answer: Answer, shape: Shape, now_ns: int) -> Answer:
+        own, answer.own = answer.own, []
         answer.entries, answer.count = kernel.pack_entries(own[0] if len(own) == 1 else Chunk.merge(own), shape)
-        if not call.tenant:
+        if not answer.call.tenant:
             self._unnamed.update(lane.tenant for lane in answer.lanes)
         return self._finish(answer, now_ns)
 
-    def flush(self, call: Call, now_ns: int) -> Answer:
+    def abandon(self, answer: Answer, now_ns: int) -> None:
+        """Only a part of its chunk has been through the rules, and the caller will be told to send it all again."""
+        answer.page_bytes = 0
+        self._drop(self.finish(answer, "entries", now_ns), now_ns)
+
+    def _add(self, answer: Answer, lane: Lane, chunk: Chunk) -> None:
+        """Put a lane's output in the answer. Released records that do not fit wait for another one."""
+        if 1 in (held := chunk.flagged(RELEASED)):
+            size_bytes = chunk.size(held) + _FRAMING_BYTES * held.count(1)
+            if size_bytes > answer.released_room and not lane.only_in_memory:
+                self._park(lane, chunk.take(held))
+                chunk, held, answer.released_room = chunk.take(inverted(held)), b"", 0  # later ones must not overtake
+            else:
+                answer.released_room -= size_bytes
+        owed = answer.owed.setdefault(lane, _Owed())
+        owed.debts.append(lane.owe())
+        if 1 not in held:
+            answer.own.append(chunk)
+            return
+        owed.keep(lane, chunk.take(held))
+        for tag, part in chunk.split(TAG):
+            if tag == answer.call.tag:
+                answer.own.append(part)
+            else:
+                answer.released += _packed(lane, part)
+
+    def flushed_by(self, call: Call) -> list[Lane]:
+        return self._lanes({call.tenant} if call.tenant else self._unnamed)
+
+    def flush(self, call: Call, page_bytes: int, now_ns: int) -> Answer:
         if answer := self.recall(call):
             return answer
-        names = {call.tenant} if call.tenant else self._unnamed
-        lanes = self._lanes(names)
+        lanes = self.flushed_by(call)
         for lane in lanes:
             lane.drain(now_ns)
-        return self.collect(call, names, now_ns)
+        return self.collect(call, [lane.tenant for lane in lanes], page_bytes, now_ns)
 
-    def collect(self, call: Call, names: Iterable[str], now_ns: int) -> Answer:
-        """An answer with whatever waits for these tenants."""
-        answer = self._begin(call, now_ns)
+    def collect(self, call: Call, names: Iterable[str], page_bytes: int, now_ns: int) -> Answer:
+        """An answer with a page of what waits for these tenants."""
+        answer = self._begin(call, page_bytes, now_ns)
         answer.lanes = self._lanes(names)
         return self._finish(answer, now_ns)
 
@@ -177,6 +274,8 @@ class Desk:
             for answer in list(self._by_id.get((tenant, chunk_id), ())):
                 self._pay(answer)
                 self._drop(answer, now_ns)
+                for lane in answer.lanes if answer.more else ():
+                    self.on_parked(lane.tenant)
 
     def tick(self, now_ns: int) -> None:
         while self._answers and (oldest := next(iter(self._answers.values()))).expires_ns < now_ns:
@@ -201,8 +300,13 @@ class Desk:
 
     def _park(self, lane: Lane, chunk: Chunk) -> None:
         owed = _Owed([lane.owe()])
-        owed.keep(chunk)
-        self._return(lane, owed)
+        owed.keep(lane, chunk)
+        if (answer := self._feeding) and lane.only_in_memory and lane in answer.lanes:
+            # With no stored copy, a crash would lose them once this call is answered. So they go in its answer.
+            answer.owed.setdefault(lane, _Owed()).absorb(owed)
+            answer.released += _packed(lane, chunk)
+        else:
+            self._return(lane, owed)
 
     def _return(self, lane: Lane, owed: _Owed) -> None:
         self._parked.setdefault(lane, {})[owed] = None
@@ -217,29 +321,44 @@ class Desk:
         if owed.answered:
             self._returned.pop(owed.answered, None)
 
-    def _begin(self, call: Call, now_ns: int) -> Answer:
+    def _begin(self, call: Call, page_bytes: int, now_ns: int) -> Answer:
         """An id used again for other content, as by a caller that has restarted, must not confirm the old answer."""
         for earlier in list(self._by_id.get((call.tenant, call.chunk_id), ())):
             if earlier.owed and earlier.call.will_confirm:
                 self._drop(earlier, now_ns)
-        return Answer(call, now_ns + self._engine.config.retry_window)
+        return Answer(call, page_bytes)
+
+    def _add_backlog(self, answer: Answer, now_ns: int) -> None:
+        """Add what waits for the answer's tenants, oldest first, as far as its page has room."""
+        room = answer.page_bytes - len(answer.entries) - _wire_bytes(answer.released)
+        backlog: dict[tuple[str, bytes], list[bytes]] = {}
+        for lane in (lane for lane in answer.lanes if lane in self._parked):
+            for owed in list(self._parked[lane]):
+                count = 0
+                for chunk in owed.chunks:
+                    size_bytes = _wire_bytes(packed := _packed(lane, chunk))
+                    fits_no_page = size_bytes > answer.page_bytes > 0 and not backlog
+                    if size_bytes > room and not fits_no_page:
+                        break
+                    count, room = count + 1, room - size_bytes
+                    for tenant, tag, entries in packed:
+                        backlog.setdefault((tenant, tag), []).append(entries)
+                if count == len(owed.chunks):
+                    self._unpark(lane, owed)
+                    answer.owed.setdefault(lane, _Owed()).absorb(owed)
+                    continue
+                if count:
+                    lane.parked_bytes -= (first := owed.split(lane, count)).size_bytes
+                    answer.owed.setdefault(lane, _Owed()).absorb(first)
+                break
+            self._engine.balance([lane], now_ns)
+        answer.released += [(tenant, tag, b"".join(entries)) for (tenant, tag), entries in backlog.items()]
+        answer.more = any(lane in self._parked for lane in answer.lanes)
 
     def _finish(self, answer: Answer, now_ns: int) -> Answer:
-        """Add what waits for the answer's tenants, as far as a message can hold it, and keep the answer."""
-        room = _MESSAGE_BYTES
-        for lane in answer.lanes:
-            if room > 0 and lane in self._parked:
-                owed = _Owed()
-                for part_owed in list(self._parked[lane]):
-                    self._unpark(lane, part_owed)
-                    owed.absorb(part_owed)
-                room -= owed.size_bytes
-                answer.owed.setdefault(lane, _Owed()).absorb(owed)
-                by_tag: dict[bytes, list[bytes]] = {}
-                for tag, part in (pair for chunk in owed.chunks for pair in chunk.split(TAG)):
-                    by_tag.setdefault(tag, []).append(kernel.pack_entries(part, "entries")[0])
-                answer.released += [(lane.tenant, tag, b"".join(entries)) for tag, entries in by_tag.items()]
-                self._engine.balance([lane], now_ns)
+        """Complete the answer, and keep it for a retry."""
+        self._add_backlog(answer, now_ns)
+        answer.expires_ns = now_ns + self._engine.config.retry_window
         call = answer.call
         self._returned.pop((call.tenant, call.chunk_id), None)  # the id now stands for this answer
         answer.size_bytes = _ANSWER_BYTES + len(answer.entries) + sum(len(r[2]) for r in answer.released)

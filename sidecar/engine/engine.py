@@ -1,7 +1,7 @@
 """The engine: chunks go to their tenants' rules, within the budgets."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from sidecar import log
 from sidecar.chunk import SECOND, Chunk, inverted
@@ -12,13 +12,22 @@ from sidecar.engine.stage import Stage
 from sidecar.engine.tally import Counts, Tally, Traffic
 from sidecar.engine.tenants import OVERFLOW, Account, Directory
 from sidecar.kernel.types import OPAQUE
-from sidecar.rules.base import Turn
+from sidecar.rules.base import RuleOptions, Turn
 from sidecar.rules.deduplicate import Deduplicator
 
 Parts = list[tuple[str, Chunk]]
 """A chunk's records by tenant name."""
 
 _IDLE_NS = 60 * SECOND  # a tenant unseen for this long goes if it has no keys, or if another needs its place
+
+
+def _unchanged(lane: Lane, rules: Sequence[RuleOptions]) -> Iterator[Stage | None]:
+    """For each rule, the stage of the lane that already runs it."""
+    spare = list(lane.stages)
+    for rule in rules:
+        if stage := next((stage for stage in spare if stage.options.identity == rule.identity), None):
+            spare.remove(stage)
+        yield stage
 
 
 class Engine:
@@ -53,8 +62,15 @@ class Engine:
             self._fit(account, lane, now_ns)
         return lane
 
+    def by_lane(self, listener: str, parts: Parts, now_ns: int) -> dict[Lane, Chunk]:
+        """Names past `max_tenants` share a lane, so their records make one part."""
+        chunks: dict[Lane, list[Chunk]] = {}
+        for name, chunk in parts:
+            chunks.setdefault(self.lane(listener, name, now_ns), []).append(chunk)
+        return {lane: each[0] if len(each) == 1 else Chunk.merge(each) for lane, each in chunks.items()}
+
     def lanes(self) -> Iterator[Lane]:
-        return (lane for account in list(self.accounts.values()) for lane in account.lanes.values())
+        return (lane for account in list(self.accounts.values()) for lane in list(account.lanes.values()))
 
     def process(
         self,
@@ -65,11 +81,13 @@ class Engine:
         outlet: Outlet | None = None,
         counts: Counts | None = None,
         retry: bool = False,
+        repeated: bool = False,
         known: Mapping[bytes, int] | None = None,
     ) -> list[Lane]:
         """Returns the lanes that the chunk touched. It may be acknowledged when all that they now owe is safe.
 
-        Its own output goes to `outlet`, if given. Under `retry` nothing is suppressed.
+        Its own output goes to `outlet`, if given. Under `retry` nothing is suppressed, since the chunk's first
+        output may be gone. Under `repeated` no rule counts the records, since their first output is on its way.
         """
         lanes = []
         for name, chunk in parts:
@@ -77,11 +95,12 @@ class Engine:
             lane.traffic.received += len(chunk)
             lane.traffic.received_bytes += chunk.size()
             turn = Turn(now_ns, lane.max_bytes, known)
+            stages = [stage for stage in lane.stages if not stage.rule.suppresses] if retry else lane.stages
             if 1 in (opaque := chunk.flagged(OPAQUE)):
-                logs = lane.feed(chunk.take(inverted(opaque)), 0, turn, counts, retry)
+                logs = lane.feed(chunk.take(inverted(opaque)), stages, turn, counts, repeated)
                 lane.emit(Chunk.merge([logs, chunk.take(opaque)]), outlet)
             else:
-                lane.emit(lane.feed(chunk, 0, turn, counts, retry), outlet)
+                lane.emit(lane.feed(chunk, stages, turn, counts, repeated), outlet)
             lane.settle(now_ns)
             lanes.append(lane)
         self.balance(lanes, now_ns)
@@ -101,21 +120,50 @@ class Engine:
                     edited = stage.rule.apply(chunk.take(mask), Turn(now_ns)).chunk
                     chunk = Chunk.merge([edited, chunk.take(inverted(mask))])
 
-    def tick(self, now_ns: int) -> bool:
-        """Fire the timers that are due. True if more are due already."""
+    def tick(self, now_ns: int) -> None:
+        """Fire the timers that are due. Each rule releases only a part of what is due, so more may be left."""
+        for _ in self.tick_steps(lambda: now_ns):
+            pass
+
+    def tick_steps(self, clock: Callable[[], int]) -> Iterator[str]:
+        """As `tick`. Like the other `_steps` methods, it yields a tenant's name before each short step."""
+        now_ns = clock()
         due = [lane for lane in self.lanes() if lane.due_ns <= now_ns]
         for lane in due:
-            lane.expire(now_ns)
+            yield lane.tenant
+            lane.expire(clock())
         if now_ns - self._swept_ns >= SECOND:
             self._sweep(now_ns)
-        self.balance(due, now_ns)
-        return any(lane.due_ns <= now_ns for lane in due)
+        self.balance(due, clock())
+
+    def compact_steps(self) -> Iterator[str]:
+        """Take records that their rules have released out of the state folder."""
+        for lane in self.lanes():
+            if lane.copies and lane.copies.is_wasteful():
+                yield from (lane.tenant for _ in lane.copies.compact())
 
     def drain(self, now_ns: int) -> None:
-        """Release all that is held."""
+        """Release all that is held. On a live server, run `drain_steps` first, so that little is left for this."""
         for lane in self.lanes():
             lane.drain(now_ns)
         self.balance(list(self.lanes()), now_ns)
+
+    def drain_steps(self, lanes: Iterable[Lane], clock: Callable[[], int]) -> Iterator[str]:
+        for lane in list(lanes):
+            yield from self._drain_steps(lane, lane.stages, clock)
+
+    def reload_steps(self, config: Config, clock: Callable[[], int]) -> Iterator[str]:
+        """Release most of what a `reload` with this configuration would have to release at once."""
+        directory = Directory(config)
+        for lane in list(self.lanes()):
+            if any(stage.rule.held for stage in lane.stages):
+                staying = list(filter(None, _unchanged(lane, directory.look_up(lane.tenant)[1].rules)))
+                yield from self._drain_steps(lane, lane.departing(staying), clock)
+
+    def _drain_steps(self, lane: Lane, stages: Sequence[Stage], clock: Callable[[], int]) -> Iterator[str]:
+        for _ in lane.drain_steps(stages, clock):
+            self.balance([lane], clock())
+            yield lane.tenant
 
     def reload(self, config: Config, now_ns: int) -> None:
         """Rules that have not changed keep their state."""
@@ -176,11 +224,10 @@ class Engine:
         options, limit = account.options, self.config.max_size
         account.max_bytes = lane.max_bytes = limit if options.max_size is None else min(options.max_size, limit)
         lane.traffic = self.traffic[account.label, lane.listener]
-        spare, stages = list(lane.stages), []
-        for rule, name in zip(options.rules, options.rule_names, strict=True):
+        stages = []
+        for rule, name, stage in zip(options.rules, options.rule_names, _unchanged(lane, options.rules), strict=True):
             tally = self.tallies[account.label, name]
-            if stage := next((stage for stage in spare if stage.options.identity == rule.identity), None):
-                spare.remove(stage)
+            if stage:
                 stage.name, stage.tally = name, tally
             stages.append(stage or Stage(rule, f"{account.name}:{lane.listener}", name, tally))
         if stages != lane.stages:

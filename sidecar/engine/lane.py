@@ -1,7 +1,8 @@
 """One tenant's records on one listener: its rules, and what is still owed for them."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
@@ -10,18 +11,19 @@ from typing import NamedTuple
 from sidecar import log
 from sidecar.chunk import Chunk, selector
 from sidecar.engine.debts import Debts, Ticket
+from sidecar.engine.held import HeldCopies
+from sidecar.engine.slices import FIRST_SCALE
 from sidecar.engine.stage import HELD_MASK, Stage
 from sidecar.engine.tally import Counts, Traffic
 from sidecar.kernel.types import DIGEST_BYTES, HELD, OPENED
 from sidecar.rules.base import PART_BYTES, Outcome, Rule, Turn
 from sidecar.rules.deduplicate import Deduplicator
 from sidecar.state.database import Item, Kind
-from sidecar.state.records import dump_records
 from sidecar.state.store import Store
 
 NEVER = 2**63
 _OPENED, _DRAIN = selector(OPENED), methodcaller("drain")
-_STORED_BYTES, _UNSHARED_BYTES, _KEY_BYTES = 800, 1000, 160  # CPython's own overhead
+_UNSHARED_BYTES, _KEY_BYTES = 1000, 160  # CPython's own overhead
 
 Outlet = Callable[["Lane", Chunk], None]
 """Takes a lane's output. Before it returns it must `owe` for whatever is not yet delivered."""
@@ -60,14 +62,23 @@ class Lane:
         self.max_bytes = 0  # the most that the tenant could ever be allowed
         self.size_bytes = 0  # of its rules
         self.parked_bytes = 0  # of output that waits, in memory, for a caller to collect it
-        self.noted_bytes = 0  # of notes on stored copies to delete, and on keys to share
+        self.backlog_bytes = 0  # the same, with what callers have collected and not yet confirmed
         self.due_ns = NEVER
+        self.slice_scale = FIRST_SCALE
+        self.copies = HeldCopies(surroundings.store, self.safe) if surroundings.store else None
+        self.only_in_memory = False  # in this step a rule took records, and the state folder got no copy of them
+        self._unshared_bytes = 0
         self._unshared: dict[object, list[tuple[bytes, int]]] = {}  # keys whose records are not yet delivered
         self._unstored = False  # a rule holds what the state folder had no room for
 
     @property
     def busy(self) -> bool:
         return bool(self.safe or self.delivered) or any(stage.rule.held for stage in self.stages)
+
+    @property
+    def noted_bytes(self) -> int:
+        """The memory of its notes on stored copies to delete, and on keys to share."""
+        return self._unshared_bytes + (self.copies.size_bytes if self.copies else 0)
 
     def owe(self) -> Debt:
         return Debt(self.safe.open(), self.delivered.open())
@@ -80,18 +91,33 @@ class Lane:
         self.safe.close(debt.safe)
         self.delivered.close(debt.delivered)
 
-    def feed(self, chunk: Chunk, start: int, turn: Turn, counts: Counts | None = None, retry: bool = False) -> Chunk:
-        """Run the rules from the one at `start`. The caller must `emit` the result and then `settle`."""
-        for index in range(start, len(self.stages)):
-            stage = self.stages[index]
-            if not chunk or (retry and stage.rule.suppresses):
-                continue
-            chunk, fed, outcome = stage.apply(chunk, turn, counts)
-            if self._surroundings.store and HELD in outcome.verdicts and stage.rule.held_since() is not None:
-                self._store_held(self._surroundings.store, stage, fed.take(outcome.verdicts.translate(HELD_MASK)), turn)
+    def feed(
+        self, chunk: Chunk, stages: Sequence[Stage], turn: Turn, counts: Counts | None = None, repeated: bool = False
+    ) -> Chunk:
+        """Run some of the lane's rules. The caller must `emit` the result and then `settle`."""
+        for stage in stages:
+            if not chunk:
+                break
+            chunk, fed, outcome = stage.apply(chunk, turn, counts, repeated)
+            if self.copies and HELD in outcome.verdicts:
+                self._store_held(self.copies, stage, fed.take(outcome.verdicts.translate(HELD_MASK)), turn)
             if isinstance(stage.rule, Deduplicator) and stage.rule.options.shared and OPENED in outcome.verdicts:
-                self._share_later(stage.rule, self.stages[index + 1 :], fed, outcome, turn.now_ns)
+                self._share_later(stage.rule, self._after(stage), fed, outcome, turn.now_ns)
         return chunk
+
+    def stages_left_for(self, item: Item) -> list[Stage]:
+        """The rules that stored records have not yet been through, even if the rules have changed since."""
+        if not item.label:
+            return []
+        identities = [stage.options.identity for stage in self.stages]
+        if item.note:
+            passed = item.note.split()[1:]
+        else:  # the first release noted only the rule that held them
+            passed = identities[: identities.index(label)] if (label := item.label.decode()) in identities else []
+        left = []
+        for stage in self.stages:
+            passed.remove(stage.options.identity) if stage.options.identity in passed else left.append(stage)
+        return left
 
     def emit(self, chunk: Chunk, outlet: Outlet | None = None) -> None:
         if not chunk:
@@ -124,6 +150,16 @@ class Lane:
         self._release(_DRAIN, now_ns, self.stages)
         self.settle(now_ns)
 
+    def drain_steps(self, stages: Sequence[Stage], clock: Callable[[], int]) -> Iterator[None]:
+        """As `drain`, a part in each step. Other work may come between steps, and what it adds may stay held."""
+        for stage in list(stages):
+            for part in self._parts(stage, _DRAIN):
+                self._pass_on(stage, part, now_ns := clock())
+                self.settle(now_ns)
+                yield
+                if stage not in self.stages:
+                    return
+
     def forget(self, now_ns: int) -> None:
         """Some output will not be delivered after all, so no key may stand for it."""
         self.unshare()
@@ -134,15 +170,19 @@ class Lane:
         for note in list(self._unshared):
             self._take_unshared(note)
 
-    def replace(self, stages: list[Stage], now_ns: int) -> None:
-        """What the departing rules hold leaves through the old rules.
+    def departing(self, stages: Sequence[Stage]) -> list[Stage]:
+        """The stages that must release what they hold before `stages` take over.
 
-        If rules change places, all of them let go: a held record could meet a rule again, as its own repeat.
+        If rules change places, all of them must: a held record could meet a rule again, as its own repeat.
         """
-        self.unshare()
         staying = [stage for stage in self.stages if stage in stages]
         in_order = staying == [stage for stage in stages if stage in staying]
-        self._release(_DRAIN, now_ns, [stage for stage in self.stages if not (in_order and stage in staying)])
+        return [stage for stage in self.stages if not (in_order and stage in staying)]
+
+    def replace(self, stages: list[Stage], now_ns: int) -> None:
+        """What the departing rules hold leaves through the old rules."""
+        self.unshare()
+        self._release(_DRAIN, now_ns, self.departing(stages))
         self.settle(now_ns)
         self.stages = stages
         self.settle(now_ns)
@@ -152,7 +192,9 @@ class Lane:
         if self._unstored or not self._surroundings.holding:
             self._release(_DRAIN, now_ns, self.stages)
             self._unstored = False
-        self.size_bytes, self.due_ns = 0, NEVER
+        self.size_bytes, self.due_ns, self.only_in_memory = 0, NEVER, False
+        if self.copies:
+            self.copies.delete_released()
         for stage in self.stages:
             while stage.waiting and ((since := stage.rule.held_since()) is None or since > stage.waiting[0][0]):
                 stage.waiting.popleft()[1](now_ns)
@@ -162,34 +204,47 @@ class Lane:
 
     def _release(self, let_go: Callable[[Rule], Iterable[Chunk]], now_ns: int, stages: Sequence[Stage]) -> None:
         """Have each of these rules in turn let some records go, and send them through the rules after it."""
-        for index, stage in enumerate(self.stages):
-            for part in let_go(stage.rule) if stage in stages else ():
-                self.emit(self.feed(stage.released(part), index + 1, Turn(now_ns, self.max_bytes)))
+        for stage in self.stages:
+            for part in self._parts(stage, let_go) if stage in stages else ():
+                self._pass_on(stage, part, now_ns)
 
-    def _store_held(self, store: Store, stage: Stage, held: Chunk, turn: Turn) -> None:
-        if not self._surroundings.holding:
+    def _after(self, stage: Stage) -> list[Stage]:
+        return self.stages[self.stages.index(stage) + 1 :]
+
+    def _pass_on(self, stage: Stage, part: Chunk, now_ns: int) -> None:
+        self.emit(self.feed(stage.released(part), self._after(stage), Turn(now_ns, self.max_bytes)))
+
+    def _parts(self, stage: Stage, let_go: Callable[[Rule], Iterable[Chunk]]) -> Iterator[Chunk]:
+        """What a rule lets go. If the rule fails, the records that it held leave as they came, and it starts afresh."""
+        try:
+            yield from let_go(stage.rule)
+        except Exception as error:
+            log.bug(
+                "a rule failed while releasing records, and was restarted", error, owner=stage.owner, rule=stage.name
+            )
+            stage.tally.errors += 1
+            self.unshare()
+            rescued: list[Chunk] = []
+            with contextlib.suppress(Exception):
+                rescued.extend(stage.rule.drain())
+            rescued.extend(self.copies.read_back(stage) if self.copies else ())
+            stage.restart()
+            yield Chunk([record._replace(position=0) for chunk in rescued for record in chunk.records()])
+
+    def _store_held(self, copies: HeldCopies, stage: Stage, held: Chunk, turn: Turn) -> None:
+        if not self._surroundings.holding or stage.rule.held_since() is None:  # they leave in this very step
+            self.only_in_memory = True
             return
-        payload = dump_records(held)
-        if not store.has_room(len(payload)):
-            self._unstored = True
-            return
-        item = store.put(
-            Item(Kind.HELD, self.listener, self.tenant, stage.options.identity.encode(), len(held)), payload
-        )
-        store.then(partial(self.safe.close, self.safe.open()))
-        self.noted_bytes += _STORED_BYTES
-        stage.waiting.append((turn.now_ns, partial(self._delete_when_safe, store, item)))
-
-    def _delete_when_safe(self, store: Store, item: Item, _now_ns: int) -> None:
-        def delete() -> None:
-            self.noted_bytes -= _STORED_BYTES
-            store.delete(item)
-
-        self.safe.then(delete)
+        passed = (each.options.identity for each in self.stages[: self.stages.index(stage)])
+        label, note = stage.options.identity.encode(), " ".join(["after", *passed])
+        if not copies.add(
+            stage, Item(Kind.HELD, self.listener, self.tenant, label, len(held), note=note), held, turn.now_ns
+        ):
+            self.only_in_memory = self._unstored = True
 
     def _take_unshared(self, note: object) -> list[tuple[bytes, int]]:
         if keys := self._unshared.pop(note, []):
-            self.noted_bytes -= _UNSHARED_BYTES + _KEY_BYTES * len(keys)
+            self._unshared_bytes -= _UNSHARED_BYTES + _KEY_BYTES * len(keys)
         return keys
 
     def _share_later(self, rule: Deduplicator, later: list[Stage], fed: Chunk, outcome: Outcome, now_ns: int) -> None:
@@ -200,7 +255,7 @@ class Lane:
             (outcome.digests[at * DIGEST_BYTES : (at + 1) * DIGEST_BYTES], now_ns if t is None or not by_record else t)
             for at, t in itertools.compress(enumerate(fed.times()), outcome.verdicts.translate(_OPENED))
         ]
-        self.noted_bytes += _UNSHARED_BYTES + _KEY_BYTES * len(self._unshared[note])
+        self._unshared_bytes += _UNSHARED_BYTES + _KEY_BYTES * len(self._unshared[note])
 
         def share() -> None:
             if keys := self._take_unshared(note):

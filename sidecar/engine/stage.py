@@ -22,15 +22,24 @@ class Stage:
         self.waiting: deque[tuple[int, Callable[[int], None]]] = deque()
         self._evictions = 0
 
-    def apply(self, chunk: Chunk, turn: Turn, counts: Counts | None) -> tuple[Chunk, Chunk, Outcome]:
-        """Returns what goes on, the records that the rule was fed, and its own account of them."""
+    def restart(self) -> None:
+        self.rule, self._evictions = self.options.start(self.owner), 0
+
+    def apply(
+        self, chunk: Chunk, turn: Turn, counts: Counts | None, repeated: bool = False
+    ) -> tuple[Chunk, Chunk, Outcome]:
+        """Returns what goes on, the records that the rule was fed, and its own account of them.
+
+        `repeated` records have been through the rules before, so a rule that counts drops them unseen.
+        """
         tally = self.tally
         tally.received += len(chunk)
         tally.received_bytes += chunk.size()
         mask = self.options.selects(chunk)
         fed = chunk if mask is None else chunk.take(mask)
         try:
-            outcome = self.rule.apply(fed, turn)
+            is_counted = repeated and self.options.counts
+            outcome = Outcome(EMPTY, bytes([DROPPED]) * len(fed)) if is_counted else self.rule.apply(fed, turn)
             suppressed, absorbed = outcome.verdicts.count(DROPPED), outcome.verdicts.count(HELD)
             if len(outcome.chunk) + suppressed + absorbed < len(fed):
                 raise AssertionError("records are gone that have no verdict")

@@ -72,8 +72,7 @@ class Listener:
         """Release what is held, hold nothing more, and wait a while for the output to be safe."""
         engine, safe = self._hub.engine, asyncio.Event()
         held = sum(stage.rule.held for lane in engine.lanes() for stage in lane.stages if not stage.options.dry_run)
-        engine.surroundings.holding = False
-        engine.drain(self._hub.now_ns())
+        await self._hub.drain()
         log.info("draining", released=held)
         receipt = Receipt(list(engine.lanes()), safe.set)
         try:

@@ -14,15 +14,16 @@ from sidecar.engine.receipt import Receipt
 from sidecar.errors import LimitError, PeerError
 from sidecar.net import sockets
 from sidecar.net.forward_sender import ForwardSender
-from sidecar.net.gate import Reader
+from sidecar.net.gate import SMALL_BYTES, ReadDeadline, Reader
 from sidecar.net.hub import Hub, Unauthenticated
 from sidecar.net.relay import Relay
+from sidecar.net.retries import Connection, RecentChunks
+from sidecar.net.threads import THREAD_BYTES, in_thread
 from sidecar.wire import handshake
 from sidecar.wire.forward import ForwardCodec, Frame, Values, frames
 
 NAME, CODEC = "forward", ForwardCodec()
 _SCRATCH = memoryview(bytearray(1 << 20))  # every connection reads into it, and copies out at once
-_SIP_BYTES = 4096  # what an idle connection may read while there is no room, to show that it has something
 _MAX_UNACKNOWLEDGED = 256
 _LINGER_SECONDS = 5  # for acknowledgements still owed to a sender that has finished
 
@@ -34,6 +35,8 @@ class Listener:
         self.relay = Relay(hub, NAME, ForwardCodec("keep" if to == "stdout" else to.entries), ForwardSender)
         self.connections: set[asyncio.Task[None]] = set()
         self.warned = False
+        self.recent = RecentChunks()
+        self.decoding = asyncio.Lock()  # a frame may inflate, so only one at a time is decoded on another thread
         self._server: asyncio.Server | None = None
 
     @property
@@ -71,8 +74,9 @@ class _Connection(asyncio.BufferedProtocol):
         self._unread: deque[bytes] = deque()
         self._acks: deque[_Ack] = deque()
         self._event = asyncio.Event()  # anything has happened
-        self._wanting = self._ended = self._clogged = False
-        self._patience = 0.0  # seconds that the sender still has for this frame
+        self._wanting = self._clogged = False
+        self._state = Connection()
+        self._deadline: ReadDeadline | None = None  # for the frame that is being read
         self._tenant: str | None = None
         self._key = listener.options.shared_key
         self._account: handshake.Account | None = None
@@ -93,7 +97,8 @@ class _Connection(asyncio.BufferedProtocol):
         task.add_done_callback(connections.discard)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return _SCRATCH if self._reader.may_read else _SCRATCH[:_SIP_BYTES]
+        """With no room, an idle connection still reads a little, to show that it has something."""
+        return _SCRATCH[: max(self._reader.allowance, SMALL_BYTES)]
 
     def buffer_updated(self, nbytes: int) -> None:
         self._unread.append(bytes(_SCRATCH[:nbytes]))
@@ -104,12 +109,12 @@ class _Connection(asyncio.BufferedProtocol):
         self._event.set()
 
     def eof_received(self) -> bool:
-        self._ended = True
+        self._state.ended = True
         self._event.set()
         return self._transport.get_extra_info("sslcontext") is None
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._ended = True
+        self._state.ended = True
         self._event.set()
 
     def pause_writing(self) -> None:
@@ -150,9 +155,9 @@ class _Connection(asyncio.BufferedProtocol):
                     start = kernel.skip(values, 0)
                     self._authenticate(greeting, values[:start])
                     greeting = None
-                await self._take(frames(values, self._hub.config.limits.bounds, start))
+                await self._take(frames(values, self._hub.config.limits.bounds, start), len(values))
                 self._reader.finish(sum(map(len, self._unread)))
-                self._patience = 0.0
+                self._deadline = None
                 del values
             self._reader.hold(self._values.buffered + sum(map(len, self._unread)))
             del data
@@ -160,26 +165,27 @@ class _Connection(asyncio.BufferedProtocol):
             raise PeerError("the connection ended inside a frame")
 
     async def _read(self, expecting: bool) -> bytes:
-        """Empty at the end. Only the time spent waiting for the sender counts against it."""
+        """Empty at the end."""
         limit = self._hub.config.limits.read_timeout
-        while not self._unread and not self._ended:
+        while not self._unread and not self._state.ended:
+            if expecting or self._values.buffered:
+                self._deadline = self._deadline or ReadDeadline(limit.seconds)
             if self._values.buffered:
                 await self._reader.permit()
-                if self._unread or self._ended:
+                if self._unread or self._state.ended:
                     break
             self._wanting = True
             self._transport.resume_reading()
-            if not (expecting or self._values.buffered):
+            if self._deadline is None:
                 await self._happening()
                 continue
-            loop = asyncio.get_running_loop()
-            deadline = loop.time() + (self._patience or limit.seconds)
-            timer = loop.call_at(deadline, self._event.set)
-            await self._happening()
-            timer.cancel()
-            self._patience = deadline - loop.time()
-            if self._patience <= 0.001:
-                raise LimitError(f"a frame took longer than limits.read_timeout ({limit})")
+            try:
+                async with asyncio.timeout(self._deadline.start_waiting()):
+                    while not self._unread and not self._state.ended:
+                        await self._happening()
+            except TimeoutError:
+                raise LimitError(f"a frame took longer than limits.read_timeout ({limit})") from None
+            self._deadline.stop_waiting()
         self._hub.active_ns = self._hub.now_ns()
         return self._unread.popleft() if self._unread else b""
 
@@ -187,19 +193,26 @@ class _Connection(asyncio.BufferedProtocol):
         self._event.clear()
         await self._event.wait()
 
-    async def _take(self, decoded: Iterator[Frame]) -> None:
+    async def _take(self, decoded: Iterator[Frame], size_bytes: int) -> None:
         while True:
             while (len(self._acks) >= _MAX_UNACKNOWLEDGED or self._clogged) and not self._transport.is_closing():
                 self._reader.yield_overdraft()
                 await self._happening()
-            await self._reader.permit()
-            if (frame := next(decoded, None)) is None:
+            if (frame := await self._decode(decoded, size_bytes)) is None:
                 return
             if self._checked is not self._hub.config:
                 self._check_again()
             self._reader.hold(self._reader.held_bytes + frame.size_bytes)
             await self._admit(frame)
             self._reader.hold(self._reader.held_bytes - frame.size_bytes)
+
+    async def _decode(self, decoded: Iterator[Frame], size_bytes: int) -> Frame | None:
+        await self._hub.scheduler.turn(self._state)
+        await self._reader.permit()
+        if size_bytes <= THREAD_BYTES:
+            return next(decoded, None)
+        async with self._listener.decoding:
+            return await in_thread(lambda: next(decoded, None))
 
     async def _admit(self, frame: Frame) -> None:
         relay, senders = self._listener.relay, len(self._listener.connections)
@@ -208,18 +221,23 @@ class _Connection(asyncio.BufferedProtocol):
                 self._listener.warned = True
                 log.warning(
                     "a sender asks for no acknowledgements, so a crash or a full queue here can lose its records; "
-                    "set require_ack_response: true and retry_limit: no_limits in its output",
+                    "in Fluent Bit's output set require_ack_response: true and retry_limit: no_limits, "
+                    "and in Fluentd's set require_ack_response true",
                     peer=self._peer,
                 )
             await relay.admit(frame.chunk, self._tenant, None, senders)
             return
-        ack = _Ack(frame.ack)
+        ack, progress = _Ack(frame.ack), None
+        if self._hub.config.counts and frame.chunk:
+            progress = self._listener.recent.progress(frame.ack, frame.chunk, self._state)
 
         def on_safe() -> None:
             ack.safe = True
+            if progress:
+                progress.acknowledged = True
             self._write_acks()
 
-        ack.receipt = await relay.admit(frame.chunk, self._tenant, on_safe, senders)
+        ack.receipt = await relay.admit(frame.chunk, self._tenant, on_safe, senders, progress)
         self._acks.append(ack)
         self._write_acks()
 
@@ -227,7 +245,7 @@ class _Connection(asyncio.BufferedProtocol):
         """In the order of their frames, and each in one piece."""
         while self._acks and self._acks[0].safe and not self._transport.is_closing():
             self._transport.write(self._acks.popleft().reply)
-            if self._ended or not self._wanting:
+            if self._state.ended or not self._wanting:
                 self._event.set()
 
     def _greet(self) -> handshake.ServerHandshake | None:

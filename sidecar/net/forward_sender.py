@@ -133,8 +133,8 @@ class _Link(asyncio.Protocol):
         if self.closed or self._transport is None or self._transport.is_closing():
             future.set_exception(Failure(Fault.UNREACHABLE, self.closed or "the connection was closed"))
             return future
-        self.pending[chunk_id] = future, loop.call_later(self._to.timeout.seconds, self._time_out)
         self._transport.writelines(write_frame(tag, packed, chunk_id, self._to.compression))
+        self.pending[chunk_id] = future, loop.call_later(self._to.timeout.seconds, self._time_out)
         return future
 
     def _time_out(self) -> None:

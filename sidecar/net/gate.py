@@ -1,9 +1,13 @@
 """Push-back: who may read while `max_in_flight` is taken."""
 
 import asyncio
+import sys
+import time
 from collections import Counter
 
 from sidecar.engine.flight import InFlight
+
+SMALL_BYTES = 4096
 
 
 class Gate:
@@ -11,12 +15,26 @@ class Gate:
         self.flight = flight
         self.starved: Counter[str] = Counter()  # readers waiting for room, by listener
         self.overdrawn: Reader | None = None
+        self.reserved_bytes = 0  # held by readers of small chunks that were let past a full budget
         self._sleepers: list[asyncio.Future[None]] = []
         flight.on_change = self.wake
 
     @property
     def has_room(self) -> bool:
-        return self.flight.used_bytes < self.flight.limit_bytes
+        """Answers that are kept for retries count for at most half, so that they alone keep no reader out."""
+        flight = self.flight
+        answer_bytes = min(flight.answer_bytes, flight.limit_bytes // 2)
+        return flight.reading_bytes + flight.output_bytes + answer_bytes < flight.limit_bytes
+
+    @property
+    def small_bytes(self) -> int:
+        """The most that a reader may hold while there is no room.
+
+        A quarter of the budget, on top of it, keeps small chunks moving while large ones are read and processed.
+        """
+        free_bytes = self.flight.limit_bytes // 4 - self.reserved_bytes
+        is_blocked = self.flight.output_bytes >= self.flight.limit_bytes
+        return 0 if is_blocked or free_bytes <= 0 else max(free_bytes // 16, SMALL_BYTES)
 
     def wake(self) -> None:
         sleepers, self._sleepers = self._sleepers, []
@@ -33,11 +51,12 @@ class Gate:
 class Reader:
     """The memory that one connection or call holds for input that has not yet been processed."""
 
-    __slots__ = ("_gate", "_listener", "held_bytes")
+    __slots__ = ("_gate", "_listener", "_on_reserve", "held_bytes")
 
     def __init__(self, gate: Gate, listener: str) -> None:
         self._gate, self._listener = gate, listener
         self.held_bytes = 0
+        self._on_reserve = False
 
     def __enter__(self) -> "Reader":
         return self
@@ -46,25 +65,33 @@ class Reader:
         self.finish()
 
     @property
-    def may_read(self) -> bool:
-        return self._gate.has_room or self._gate.overdrawn is self
+    def allowance(self) -> int:
+        """How many more bytes it may read now."""
+        gate = self._gate
+        return sys.maxsize if gate.has_room or gate.overdrawn is self else gate.small_bytes - self.held_bytes
 
-    async def permit(self) -> None:
+    async def permit(self, expected_bytes: int = 1) -> None:
         """Wait for room. Partial frames alone could fill the budget for ever, so one reader at a time may overdraw."""
         gate = self._gate
-        while not self.may_read:
+        while (allowance := self.allowance) < expected_bytes:
             if gate.overdrawn is None and gate.flight.output_bytes < gate.flight.limit_bytes:
                 gate.overdrawn = self
-                return
+                continue
             gate.starved[self._listener] += 1
             try:
                 await gate.changed()
             finally:
                 gate.starved[self._listener] -= 1
+        self._use_reserve(allowance < sys.maxsize)
+
+    def _use_reserve(self, on_reserve: bool) -> None:
+        self._gate.reserved_bytes += self.held_bytes * (on_reserve - self._on_reserve)
+        self._on_reserve = on_reserve
 
     def hold(self, size_bytes: int) -> None:
         """Set what it holds."""
         self._gate.flight.reading_bytes += size_bytes - self.held_bytes
+        self._gate.reserved_bytes += (size_bytes - self.held_bytes) * self._on_reserve
         self.held_bytes = size_bytes
 
     def yield_overdraft(self) -> None:
@@ -74,5 +101,26 @@ class Reader:
 
     def finish(self, left_bytes: int = 0) -> None:
         """Its chunk has been processed or refused."""
+        self._use_reserve(False)
         self.hold(left_bytes)
         self.yield_overdraft()
+
+
+class ReadDeadline:
+    """How long a sender may still take over one chunk, under `limits.read_timeout`.
+
+    Time in which we do not read is not the sender's fault. But a sender that has had the whole limit since its chunk
+    began must answer promptly once we do read, or else senders that have stopped would time out one after another.
+    """
+
+    def __init__(self, limit_seconds: float) -> None:
+        self._limit, self._began = limit_seconds, time.monotonic()
+        self._used = self._since = 0.0
+
+    def start_waiting(self) -> float:
+        """Returns how many seconds this wait may last."""
+        self._since = time.monotonic()
+        return min(self._limit - self._used, max(self._began + self._limit - self._since, self._limit / 20))
+
+    def stop_waiting(self) -> None:
+        self._used += time.monotonic() - self._since

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import grpc
@@ -9,12 +10,15 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
 
+from sidecar.chunk import Chunk
 from sidecar.config.listeners import Inlet
-from sidecar.engine.desk import LISTENER, Answer, Call, Desk
+from sidecar.engine.desk import LISTENER, MESSAGE_BYTES, PAGE_BYTES, Answer, Call, Desk
+from sidecar.engine.engine import Parts
 from sidecar.errors import LimitError, PeerError
 from sidecar.net.gate import Reader
-from sidecar.net.hub import Hub
+from sidecar.net.hub import Busy, Hub, Slice
 from sidecar.net.rpc_server import Context, RpcServer, header
+from sidecar.net.threads import in_thread_if_large
 from sidecar.v1 import processor_pb2 as pb
 from sidecar.wire.shapes import Form, read_chunk
 
@@ -29,6 +33,7 @@ class _Stream:
         self.writing = asyncio.Lock()
         self.parked = asyncio.Event()
         self.callers: dict[str, tuple[str, bool]] = {}  # by tenant carried: the name it came under, and will_confirm
+        self.pages: dict[str, Answer] = {}  # by tenant: a push that left more behind, which waits until it is confirmed
 
 
 class Listener(RpcServer):
@@ -36,6 +41,7 @@ class Listener(RpcServer):
         self._desk = hub.desk = Desk(hub.engine, hub.flight)
         self._desk.on_parked = self._on_parked
         self._streams: set[_Stream] = set()
+        self._running: dict[tuple[str, str] | bytes, asyncio.Task[Answer]] = {}  # by tenant and chunk id, if it has one
         self._seconds = hub.chunk_seconds.labels(LISTENER)
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             "Process": grpc.stream_unary_rpc_method_handler(self._process),
@@ -49,6 +55,12 @@ class Listener(RpcServer):
     def _options(self) -> Inlet:
         return cast(Inlet, self._hub.config.listen.grpc)
 
+    async def close(self) -> None:
+        await super().close()
+        for task in (running := list(self._running.values())):
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
     async def _process(self, _requests: object, context: Context) -> bytes:
         async with self.guarded(context):
             self._tenant(context, "")  # a stranger is not read
@@ -61,9 +73,13 @@ class Listener(RpcServer):
             self._tenant(context, "")
             with Reader(self._hub.gate, LISTENER) as reader:
                 request = self._parse(pb.FlushRequest, await self.read(context, reader))
-            tenant, now_ns = self._tenant(context, request.tenant), self._hub.now_ns()
-            self._desk.confirm(tenant, request.delivered, now_ns)
-            answer = self._desk.flush(Call.of(tenant, b"", request.chunk_id, request.will_confirm, None), now_ns)
+            hub, tenant = self._hub, self._tenant(context, request.tenant)
+            self._desk.confirm(tenant, request.delivered, hub.now_ns())
+            call = Call.of(tenant, b"", request.chunk_id, request.will_confirm, None)
+            if (answer := self._desk.recall(call)) is None:
+                await hub.scheduler.run(hub.engine.drain_steps(self._desk.flushed_by(call), hub.now_ns))
+                await self._wait_for_namesake(call)
+                answer = self._desk.flush(call, PAGE_BYTES if request.paged else MESSAGE_BYTES, hub.now_ns())
             return await self._respond(answer, _END_TO_END, None)
 
     async def _process_stream(self, _requests: object, context: Context) -> None:
@@ -77,7 +93,7 @@ class Listener(RpcServer):
                     with Reader(self._hub.gate, LISTENER) as reader:
                         reader.hold(len(message))
                         await reader.permit()
-                        answer, form = await self._answer(self.plain(message, envelope=True), context)
+                        answer, form = await self._answer(await self.plain(message, reader, envelope=True), context)
                     del message
                     if answer:
                         caller = answer.call.tenant, answer.call.will_confirm
@@ -85,6 +101,8 @@ class Listener(RpcServer):
                     if len(stream.callers) > 2 * len(self._hub.engine.accounts):
                         stream.callers = {n: c for n, c in stream.callers.items() if n in self._hub.engine.accounts}
                     await self._respond(answer, form, stream)
+                    if answer and answer.more:
+                        stream.parked.set()
                 async with stream.writing:  # let a push finish
                     pushing.cancel()
         finally:
@@ -101,10 +119,18 @@ class Listener(RpcServer):
             while await stream.parked.wait():
                 stream.parked.clear()
                 for name, (tenant, will_confirm) in list(stream.callers.items()):
+                    if name in stream.pages and stream.pages[name].owed:
+                        continue
+                    stream.pages.pop(name, None)
                     if self._desk.waiting(name):
                         self._tenant(stream.context, tenant)  # its token may have been withdrawn
-                        answer = self._desk.collect(Call.push(tenant, will_confirm), [name], self._hub.now_ns())
+                        answer = self._desk.collect(
+                            Call.push(tenant, will_confirm), [name], PAGE_BYTES, self._hub.now_ns()
+                        )
                         await self._respond(answer, _END_TO_END, stream)
+                        if answer.more:
+                            stream.pages[name] = answer
+                            stream.parked.set()
 
     def _tenant(self, context: Context, named: str) -> str:
         authorization = header(context, "authorization") if self._hub.engine.directory.tokens else None
@@ -121,28 +147,71 @@ class Listener(RpcServer):
 
     async def _answer(self, message: bytes, context: Context) -> tuple[Answer | None, Form]:
         """No answer is made for a request that only confirms, so that it is never handed records."""
-        hub, desk, began = self._hub, self._desk, time.perf_counter()
+        hub, desk = self._hub, self._desk
         request = self._parse(pb.ProcessRequest, message)
         tenant, tag, data = self._tenant(context, request.tenant), request.tag.encode(), request.chunk
-        chunk, form = read_chunk(data, tag, hub.config.limits.bounds)
+        chunk, form = await in_thread_if_large(read_chunk, data, tag, hub.config.limits.bounds)
         hub.active_ns = hub.now_ns()
         desk.confirm(tenant, request.delivered, hub.active_ns)
         if request.delivered and not (data or request.chunk_id):
             return None, form
-        call, parts = (
-            Call.of(tenant, tag, request.chunk_id, request.will_confirm, data),
-            hub.engine.route(chunk, tenant),
-        )
-        known = await hub.known(LISTENER, parts) if hub.shared else None
-        answer = desk.process(call, parts, form.shape, hub.now_ns(), known)
+        call = Call.of(tenant, tag, request.chunk_id, request.will_confirm, data)
+        await self._wait_for_namesake(call)
+        if answer := desk.recall(call):
+            return answer, form
+        # A caller that times out must find the work done when it retries, so the work outlives the call.
+        name = _name_of(call)
+        task = self._running[name] = asyncio.create_task(self._run(call, chunk, len(data), form))
+        task.add_done_callback(lambda _: self._running.pop(name))
+        try:
+            return await asyncio.shield(task), form
+        except asyncio.CancelledError:
+            reader = Reader(hub.gate, LISTENER)
+            reader.hold(len(message))
+            task.add_done_callback(partial(self._on_orphan_done, reader))
+            raise
+
+    def _on_orphan_done(self, reader: Reader, task: "asyncio.Task[Answer]") -> None:
+        reader.finish()
+        if not task.cancelled() and not task.exception():
+            self._desk.unsent(task.result(), self._hub.now_ns())
+
+    async def _wait_for_namesake(self, call: Call) -> None:
+        while earlier := self._running.get(_name_of(call)):
+            await asyncio.wait([earlier])
+
+    async def _run(self, call: Call, chunk: Chunk, size_bytes: int, form: Form) -> Answer:
+        hub, desk, began, admitted = self._hub, self._desk, time.perf_counter(), set[str]()
+        answer = desk.begin(call, size_bytes, hub.now_ns())
+
+        async def admit(parts: Parts) -> bool:
+            now_ns = hub.now_ns()
+            for name in {name for name, records in parts if records} - admitted:
+                if not desk.admits(hub.engine.lane(LISTENER, name, now_ns), now_ns):
+                    raise Busy(
+                        "the tenant's budget is full of released records that no caller has confirmed; "
+                        "list each answer's id in `delivered`, and call Flush to collect the rest"
+                    )
+                admitted.add(name)
+            return True
+
+        def feed(piece: Slice) -> None:
+            desk.feed(answer, piece.parts, hub.active_ns, piece.known)
+
+        try:
+            await hub.process(LISTENER, chunk, call.tenant, admit, feed)
+        except BaseException:
+            if answer.lanes:
+                desk.abandon(answer, hub.now_ns())
+            raise
         self._seconds.observe(time.perf_counter() - began)
-        return answer, form
+        return desk.finish(answer, form.shape, hub.now_ns())
 
     async def _respond(self, answer: Answer | None, form: Form, stream: _Stream | None) -> bytes:
         """What a rule has taken is committed before the caller hears of it."""
         response = b"" if answer is None else _response(answer, form).SerializeToString()
         try:
-            await self._hub.committed()
+            await self._hub.committed(answer.lanes if answer else ())
             if stream:
                 async with stream.writing:
                     await stream.context.write(response)
@@ -153,6 +222,10 @@ class Listener(RpcServer):
         if answer:
             self._desk.sent(answer, self._hub.now_ns())
         return response
+
+
+def _name_of(call: Call) -> tuple[str, str] | bytes:
+    return (call.tenant, call.chunk_id) if call.repeatable else call.key
 
 
 def _response(answer: Answer, form: Form) -> pb.ProcessResponse:
@@ -166,4 +239,5 @@ def _response(answer: Answer, form: Form) -> pb.ProcessResponse:
             received=counts.received, kept=counts.kept, suppressed=counts.suppressed, absorbed=counts.absorbed
         ),
         chunk_id=answer.call.chunk_id,
+        more=answer.more,
     )

@@ -3,19 +3,22 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from prometheus_client import Histogram
 
 from sidecar import log
+from sidecar.chunk import Chunk
 from sidecar.config.listeners import Inlet
 from sidecar.config.options import Config
 from sidecar.engine.engine import Engine, Parts
 from sidecar.engine.flight import InFlight
-from sidecar.engine.lane import Surroundings
+from sidecar.engine.lane import Lane, Surroundings
+from sidecar.engine.slices import rescale, slice_at
 from sidecar.errors import LimitError, PeerError
 from sidecar.net.gate import Gate
+from sidecar.net.scheduler import Scheduler
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
 
@@ -38,12 +41,22 @@ class Busy(PeerError):
     """Not now. The sender must be told in a way that makes it try again."""
 
 
+class Slice(NamedTuple):
+    """Some of a chunk's records, ready for the rules."""
+
+    start: int  # where in the chunk
+    records: Chunk
+    parts: Parts
+    known: Mapping[bytes, int] | None  # what other replicas have delivered of them
+
+
 class Hub:
     def __init__(self, config: Config, store: Store | None, shared: SharedKeys | None) -> None:
         self.store, self.shared = store, shared
         self.engine = Engine(config, Surroundings(store, shared.publish if shared else None))
         self.flight = InFlight(config.max_in_flight, store)
         self.gate = Gate(self.flight)
+        self.scheduler = Scheduler()
         self.relays: dict[str, Relay] = {}
         self.desk: Desk | None = None
         self.ready = False
@@ -84,17 +97,54 @@ class Hub:
             raise Forbidden("the token belongs to another tenant")
         return owner or named
 
-    async def known(self, listener: str, parts: Parts) -> Mapping[bytes, int] | None:
-        """What other replicas have delivered of these records."""
-        if self.shared is None or not self.shared.up:
-            return None
-        return await self.shared.look_up(list(self.engine.questions(listener, parts, self.now_ns())))
+    async def process(
+        self,
+        listener: str,
+        chunk: Chunk,
+        tenant: str | None,
+        admit: Callable[[Parts], Awaitable[bool]],
+        feed: Callable[[Slice], None],
+    ) -> None:
+        """Give a chunk to `feed` a slice at a time, taking turns with other tenants.
 
-    async def committed(self) -> None:
-        if self.store and self.store.pending_bytes:
+        Before each slice, `admit` may refuse the chunk, or wait for room. It returns False if it had to wait.
+        """
+        engine, start, scale = self.engine, 0, 1.0
+        while True:
+            records = slice_at(chunk, start, scale)
+            lanes = engine.by_lane(listener, engine.route(records, tenant), self.now_ns())
+            tried, scale = scale, min(lane.slice_scale for lane in lanes)
+            if scale < tried and len(slice_at(chunk, start, scale)) < len(records):
+                continue
+            parts = [(lane.tenant, part) for lane, part in lanes.items()]
+            owner, known = parts[0][0] if len(parts) == 1 else id(chunk), None
+            if self.shared and self.shared.up:
+                await self.scheduler.turn(owner, continuing=start > 0)
+                known = await self.shared.look_up(list(engine.questions(listener, parts, self.now_ns())))
+            await self.scheduler.turn(owner, continuing=start > 0)
+            while not await admit(parts):
+                await self.scheduler.turn(owner, continuing=True)
+            self.active_ns, began = self.now_ns(), time.perf_counter()
+            feed(Slice(start, records, parts, known))
+            rescale(lanes, records, time.perf_counter() - began)
+            if (start := start + len(records)) >= len(chunk):
+                return
+
+    async def committed(self, lanes: Iterable[Lane]) -> None:
+        """Wait until the state folder has the records that these lanes' rules hold. Other lanes' do not matter."""
+        for debts in [lane.copies.committed for lane in lanes if lane.copies and lane.copies.committed]:
             done = asyncio.Event()
-            self.store.then(done.set)
-            await done.wait()
+            waiter = debts.then(done.set)
+            try:
+                await done.wait()
+            finally:
+                debts.cancel(waiter)
+
+    async def drain(self) -> None:
+        """Release all that rules hold, and have them hold nothing more."""
+        await self.scheduler.run(self.engine.drain_steps(self.engine.lanes(), self.now_ns))
+        self.engine.surroundings.holding = False
+        self.engine.drain(self.now_ns())
 
     def refused(self, listener: str, peer: object, error: PeerError) -> None:
         kinds = {LimitError: "limit", Busy: "busy", Unauthenticated: "authentication", Forbidden: "authentication"}

@@ -44,6 +44,7 @@ _TENANT_GAUGES = {
     "largest_state_bytes": ("largest_bytes", "Memory that its rules take for its largest name."),
     "budget_bytes": ("budget_bytes", "The memory allowed to each of its names."),
     "queued_bytes": ("queued_bytes", "Output in memory that waits for a next hop or a caller."),
+    "stalled_seconds": ("stalled_seconds", "How long its output has waited with none of it acknowledged."),
 }
 
 
@@ -108,6 +109,11 @@ class Metrics(Collector):
             ("sent_frames_total", "Frames that the next hop acknowledged.", [(n, x.successes) for n, x in ledgers]),
             ("retries_total", "Attempts to reach the next hop that failed.", [(n, x.retries) for n, x in ledgers]),
             ("spooled_total", "Payloads put in the state folder unacknowledged.", [(n, x.spooled) for n, x in ledgers]),
+            (
+                "isolated_records",
+                "Records that the next hop keeps failing on, and that are retried apart from the others.",
+                [(n, x.isolated_records) for n, x in ledgers],
+            ),
             (
                 "dead_letter_records_total",
                 "Records that became dead letters.",

@@ -13,7 +13,7 @@ from sidecar.chunk import Chunk
 from sidecar.config.listeners import OtlpInlet
 from sidecar.errors import LimitError, PeerError
 from sidecar.net import sockets
-from sidecar.net.gate import Reader
+from sidecar.net.gate import ReadDeadline, Reader
 from sidecar.net.http_server import HttpServer
 from sidecar.net.hub import Busy, Forbidden, Hub, Unauthenticated
 from sidecar.net.otlp_sender import PROTOBUF, SERVICE, otlp_sender
@@ -100,17 +100,16 @@ class Listener:
         return _answer(as_json, 200)
 
     async def _body(self, request: web.BaseRequest, reader: Reader, peer: str) -> bytes:
-        limits, loop = self._hub.config.limits, asyncio.get_running_loop()
+        limits = self._hub.config.limits
         if (request.content_length or 0) > limits.chunk_size:
             raise too_large(limits.chunk_size)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body, patience = io.BytesIO(), limits.read_timeout.seconds
+        body, deadline = io.BytesIO(), ReadDeadline(limits.read_timeout.seconds)
         while True:
             await reader.permit()
-            deadline = loop.time() + patience
             try:
-                async with asyncio.timeout_at(deadline):
+                async with asyncio.timeout(deadline.start_waiting()):
                     piece = await request.content.readany()
             except TimeoutError:
                 raise Busy(f"the body took longer than limits.read_timeout ({limits.read_timeout})") from None
@@ -125,7 +124,7 @@ class Listener:
                 raise too_large(limits.chunk_size)
             body.write(piece)
             reader.hold(body.tell())
-            patience = deadline - loop.time()
+            deadline.stop_waiting()
 
 
 def _misfit(request: web.BaseRequest, encoding: str) -> tuple[int, str] | None:

@@ -11,16 +11,29 @@ from sidecar.chunk import SECOND, Chunk, Codec
 from sidecar.config.listeners import RelayInlet, To
 from sidecar.config.values import Address
 from sidecar.engine.engine import Parts
+from sidecar.engine.lane import Lane
 from sidecar.engine.ledger import Fault, Frame, Ledger, Queue
 from sidecar.engine.receipt import Receipt
+from sidecar.engine.tenants import OVERFLOW
 from sidecar.net.gate import Reader
-from sidecar.net.hub import Busy, Hub
-from sidecar.net.sender import Failure, Sender
+from sidecar.net.hub import Busy, Hub, Slice
+from sidecar.net.retries import Progress
+from sidecar.net.sender import Failure, Send, Sender
 from sidecar.net.stdout import StdoutSender
 
 _STALLED_NS = 2 * SECOND
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_ASKED_DELAY = 0.05, 2.0, 300.0
 _TO_STDOUT = To(address=Address("stdout", None), max_frames=1, max_connections=1)
+
+
+def _started(send: Send, frame: Frame) -> asyncio.Future[None]:
+    """A sender that raises has failed like any other, so that its frame goes back to the queue."""
+    try:
+        return send(frame.queue.lane.tenant, frame.tag, frame.packed)
+    except Exception as error:
+        failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        failed.set_exception(error)
+        return failed
 
 
 class Relay:
@@ -52,27 +65,57 @@ class Relay:
             self._to, self._sender = self._connect()
 
     async def admit(
-        self, chunk: Chunk, tenant: str | None, on_safe: Callable[[], None] | None, senders: int
+        self,
+        chunk: Chunk,
+        tenant: str | None,
+        on_safe: Callable[[], None] | None,
+        senders: int,
+        progress: Progress | None = None,
     ) -> Receipt | None:
-        """Process a chunk once its tenants' queues have room. With no `on_safe` its sender would never try again.
+        """Process a chunk as its tenants' queues have room. With no `on_safe` its sender would never try again.
 
         `senders` are the listener's open connections or calls. A blocked tenant cannot take the last quarter of them.
         """
-        hub = self._hub
-        parts = hub.engine.route(chunk, tenant)
+        hub, began = self._hub, 0.0
+        lanes: dict[Lane, None] = {}
         crowded = senders > max(hub.config.limits.connections * 3 // 4, 1)
-        if on_safe and crowded and any(q and q.lane.safe and self._stalled(q) for q in self._queues(parts)):
-            raise Busy("its tenant's output is blocked, and others need the rest of limits.connections")
-        while hub.flight.output_bytes >= hub.flight.limit_bytes // 2 and (full := self._full(parts)):
-            if on_safe and any(map(self._in_the_way, full)):
-                raise Busy("its tenant's output is blocked, and others need the room")
-            await hub.gate.changed()
-        began = time.perf_counter()
-        known = await hub.known(self._name, parts) if hub.shared else None
-        hub.active_ns = hub.now_ns()
-        lanes = hub.engine.process(self._name, parts, hub.active_ns, known=known)
+
+        async def admit(parts: Parts) -> bool:
+            if on_safe and crowded and any(q and q.lane.safe and self._stalled(q) for q in self._queues(parts)):
+                raise Busy("its tenant's output is blocked, and others need the rest of limits.connections")
+            at_once = True
+            while hub.flight.output_bytes >= hub.flight.limit_bytes // 2 and (full := self._full(parts)):
+                if on_safe and any(map(self._in_the_way, full)):
+                    raise Busy("its tenant's output is blocked, and others need the room")
+                at_once = False
+                await hub.gate.changed()
+            return at_once
+
+        def feed(piece: Slice) -> None:
+            nonlocal began
+            began = began or time.perf_counter()
+            lanes.update(dict.fromkeys(self._process(piece, tenant, progress)))
+
+        await hub.process(self._name, chunk, tenant, admit, feed)
         self._seconds.observe(time.perf_counter() - began)
-        return Receipt(lanes, on_safe) if on_safe else None
+        return Receipt(list(lanes), on_safe) if on_safe else None
+
+    def _process(self, piece: Slice, tenant: str | None, progress: Progress | None) -> list[Lane]:
+        engine, now_ns, parts, lanes = self._hub.engine, self._hub.active_ns, piece.parts, []
+        if progress:
+            if progress.config is not engine.config:  # its records might now go to other tenants
+                progress.config, progress.processed = engine.config, 0
+            records, repeated = piece.records, progress.processed - piece.start
+            if repeated > 0:
+                lanes = engine.process(
+                    self._name, engine.route(records.slice(0, repeated), tenant), now_ns, repeated=True
+                )
+                if OVERFLOW in engine.accounts:  # the first try's output may be waiting there
+                    lanes.append(engine.lane(self._name, OVERFLOW, now_ns))
+                parts = engine.route(records.slice(repeated, len(records)), tenant) if repeated < len(records) else []
+            if repeated >= 0:
+                progress.processed = max(progress.processed, piece.start + len(records))
+        return lanes + engine.process(self._name, parts, now_ns, known=piece.known)
 
     async def deliver(self, read: Callable[[Reader], Awaitable[Chunk]], tenant: str | None) -> None:
         """For a protocol of calls: return when the call may be answered. The input is let go before that wait."""
@@ -96,7 +139,9 @@ class Relay:
 
     def _full(self, parts: Parts) -> list[Queue | None]:
         """Of these tenants, the queues of those that may queue no more."""
-        return [queue for queue in self._queues(parts) if self._hub.flight.over_share(queue.size_bytes if queue else 0)]
+        return [
+            queue for queue in self._queues(parts) if self._hub.flight.over_share(queue.blocking_bytes if queue else 0)
+        ]
 
     def _stalled(self, queue: Queue) -> bool:
         return self._hub.now_ns() - queue.moved_ns >= _STALLED_NS
@@ -133,11 +178,11 @@ class Relay:
                     log.warning(
                         "the next hop failed; retrying", listener=self._name, to=self._to.address, cause=failure
                     )
-                    await asyncio.sleep(min(failure.retry_after_seconds, _LONGEST_ASKED_DELAY))
                     if not self.reachable:  # keep the slot, so that a thousand tenants do not each keep knocking
                         await asyncio.sleep(delay * random.uniform(0.5, 1))
                         continue
-                await asyncio.sleep(0 if failure.fault is Fault.REFUSED else delay * random.uniform(0.5, 1))
+                pause = 0 if failure.fault is Fault.REFUSED else delay * random.uniform(0.5, 1)
+                await asyncio.sleep(max(pause, min(failure.retry_after_seconds, _LONGEST_ASKED_DELAY)))
         finally:
             del self._pumps[queue]
 
@@ -154,7 +199,7 @@ class Relay:
                         and self._may_send(len(flying), sent, cautious)
                         and (frame := self.ledger.take(queue))
                     ):
-                        future = send(queue.lane.tenant, frame.tag, frame.packed)
+                        future = _started(send, frame)
                         future.add_done_callback(lambda _: wake.set())
                         flying[future], sent = frame, sent + 1
                         self._sending_bytes += len(frame.packed.payload)
@@ -164,7 +209,9 @@ class Relay:
                     wake.clear()
                     for future in [future for future in flying if future.done()]:
                         outcome = self._land(flying.pop(future), future)
-                        failure, cautious = failure or outcome, outcome is not None
+                        cautious = outcome is not None
+                        if outcome and (not failure or outcome.retry_after_seconds > failure.retry_after_seconds):
+                            failure = outcome
         except Failure as unreachable:
             self.reachable = False
             self.ledger.retries += 1
@@ -193,8 +240,9 @@ class Relay:
         if not isinstance(error, Failure):
             log.bug("a sender failed", error, listener=self._name)
             error = Failure(Fault.UNREACHABLE, type(error).__name__)
-        self.ledger.failed(frame, error.fault, str(error))
-        return error
+        if self.ledger.failed(frame, error.fault, str(error)):
+            return error
+        return Failure(Fault.REFUSED, str(error), error.retry_after_seconds)  # which does not delay the next frame
 
     async def close(self) -> None:
         self._closed = True

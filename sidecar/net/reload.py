@@ -59,6 +59,7 @@ class Reloader:
         hub.config_ok = True
         if config == hub.config or not hub.ready:
             return
+        await hub.scheduler.run(hub.engine.reload_steps(config, hub.now_ns))
         hub.engine.reload(config, hub.now_ns())
         hub.flight.limit_bytes = config.max_in_flight
         if hub.store:

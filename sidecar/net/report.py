@@ -37,6 +37,7 @@ class TenantReport(msgspec.Struct, kw_only=True):
     largest_bytes: int
     budget_bytes: int
     queued_bytes: int
+    stalled_seconds: float = 0
     received: int
     received_bytes: int
     emitted: int

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 import grpc
+from cachetools import LRUCache
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from sidecar import log
@@ -17,7 +18,7 @@ from sidecar.net import sockets
 from sidecar.net.gate import Reader
 from sidecar.net.hub import Busy, Forbidden, Hub, Unauthenticated
 from sidecar.net.threads import inflated
-from sidecar.wire.compression import inflate, method_of, too_large
+from sidecar.wire.compression import method_of, too_large
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -120,6 +121,8 @@ class RpcServer:
     ) -> None:
         self._hub, self._name, self._service = hub, name, service
         self._turns, self._slow_readers = _Turns(_READERS), 0
+        self._small_turns = _Turns(2)  # for peers whose last message was small, while large ones fill the budget
+        self._last_bytes: LRUCache[str, int] = LRUCache(1024)  # by peer
         self._recent_bytes = 0  # the size of the largest recent message
         limits = hub.config.limits
         self.server = grpc.aio.server(
@@ -194,11 +197,7 @@ class RpcServer:
         message = await self._receive(context, reader)
         self._recent_bytes = max(len(message), self._recent_bytes * 7 // 8)
         reader.hold(len(message))
-        room = self._room(message, envelope)
-        if method := method_of(message):
-            message = await inflated(message, method, room, reader)
-            reader.hold(len(message))
-        return message
+        return await self.plain(message, reader, envelope)
 
     async def _receive(self, context: Context, reader: Reader) -> bytes:
         """gRPC hides a message's size until it is whole, so only a few are received at once, each with room reserved.
@@ -212,16 +211,18 @@ class RpcServer:
             nonlocal slow, late
             slow = True
             self._slow_readers += 1
-            self._turns.release()
+            turns.release()
             reader.finish()
             if self._slow_readers > _SLOW_READERS and not timeout.expired():
                 late = f"the message is arriving slowly, and so are {_SLOW_READERS} others"
                 timeout.reschedule(loop.time())
 
-        await self._turns.acquire()
+        gate, last_bytes = self._hub.gate, self._last_bytes.get(peer)
+        small_bytes = last_bytes if last_bytes and not gate.has_room and last_bytes <= gate.small_bytes else 0
+        await (turns := self._small_turns if small_bytes else self._turns).acquire()
         try:
-            await reader.permit()
-            reader.hold(max(self._hub.flight.limit_bytes // (2 * _READERS), self._recent_bytes))
+            await reader.permit(last_bytes or gate.flight.limit_bytes // 96)  # a stranger gets little of the reserve
+            reader.hold(small_bytes or max(gate.flight.limit_bytes // (2 * _READERS), self._recent_bytes))
             turn = loop.call_later(_TURN_SECONDS, end_turn)
             try:
                 async with asyncio.timeout(limits.read_timeout.seconds) as timeout:
@@ -237,9 +238,10 @@ class RpcServer:
             if slow:
                 self._slow_readers -= 1
             else:
-                self._turns.release()
+                turns.release()
         if not isinstance(message, bytes):
             raise self._why_no_message(context)
+        self._last_bytes[peer] = len(message)
         return message
 
     def _why_no_message(self, context: Context) -> PeerError:
@@ -252,17 +254,16 @@ class RpcServer:
             f" ({self._hub.config.limits.chunk_size}), or it is compressed with zstd or snappy; over gRPC, use gzip"
         )
 
-    def _room(self, message: bytes, envelope: bool) -> int:
-        """What the message may inflate to. It is refused if it is larger already."""
+    async def plain(self, message: bytes, reader: Reader, envelope: bool) -> bytes:
+        """The message, inflated if it was compressed."""
         max_bytes = self._hub.config.limits.chunk_size
         room = max_bytes + _ENVELOPE_BYTES * envelope
         if len(message) > room:
             raise too_large(max_bytes)
-        return room
-
-    def plain(self, message: bytes, envelope: bool) -> bytes:
-        room = self._room(message, envelope)
-        return inflate(message, method, room) if (method := method_of(message)) else message
+        if method := method_of(message):
+            message = await inflated(message, method, room, reader)
+            reader.hold(len(message))
+        return message
 
 
 def header(context: Context, name: str) -> str:

@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from pathlib import Path
 
 from sidecar import __version__, kernel, log
@@ -24,6 +24,7 @@ _TICK_SECONDS = 0.1
 _QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after this long
 _PATIENCE_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
 _LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
+_RESTORING_NS = SECOND  # at a start, how long stored records go back to their rules before any new ones come
 _FAULT = 70  # the exit code
 
 
@@ -75,6 +76,10 @@ class Server:
         try:
             if self._carryover:
                 self._carryover.load(hub.now_ns())
+                restoring, enough_ns = self._carryover.restore_steps(hub.now_ns), hub.now_ns() + _RESTORING_NS
+                while next(restoring, None) is not None and hub.now_ns() < enough_ns:
+                    pass
+                self._spawn(self._keep_restoring(self._carryover, restoring))
             for each in self._listeners:
                 await each.start()
         except BaseException:
@@ -88,8 +93,10 @@ class Server:
         for risk, place in risks(hub.config):
             log.warning(risk, **place)
         self._spawn(self._keep_time())
+        self._spawn(self._keep_releasing())
         if hub.store:
             self._spawn(self._keep_committing(hub.store))
+            self._spawn(self._keep_compacting())
         if hub.shared:
             self._spawn(hub.shared.run())
         if self.reloader:
@@ -111,17 +118,37 @@ class Server:
     async def _keep_time(self) -> None:
         hub = self.hub
         while True:
-            more = hub.engine.tick(hub.now_ns())
             for relay in hub.relays.values():
                 relay.ledger.tick()
             if hub.desk:
                 hub.desk.tick(hub.now_ns())
-            if self._carryover and hub.ready:
-                self._carryover.restore(hub.now_ns())
-                if not self._committing.locked():
-                    self._carryover.resend(hub.now_ns())
+            if self._carryover and hub.ready and not self._committing.locked():
+                self._carryover.resend(hub.now_ns())
             hub.gate.wake()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def _keep_releasing(self) -> None:
+        hub = self.hub
+        while True:
+            began_ns = hub.now_ns()
+            await hub.scheduler.run(hub.engine.tick_steps(hub.now_ns))
+            more = any(lane.due_ns <= began_ns for lane in hub.engine.lanes())
             await asyncio.sleep(0.001 if more else _TICK_SECONDS)
+
+    async def _keep_restoring(self, carryover: Carryover, steps: Iterator[str]) -> None:
+        hub = self.hub
+        while True:
+            for tenant in steps:
+                await hub.scheduler.turn(tenant, continuing=True)
+                if self.stopping.is_set():
+                    break
+            await asyncio.sleep(_TICK_SECONDS)
+            steps = carryover.restore_steps(hub.now_ns) if hub.ready else iter(())
+
+    async def _keep_compacting(self) -> None:
+        while True:
+            await self.hub.scheduler.run(self.hub.engine.compact_steps())
+            await asyncio.sleep(1)
 
     async def _keep_committing(self, store: Store) -> None:
         """What gathers during one commit is the next group."""
@@ -149,12 +176,12 @@ class Server:
         began_ns = hub.now_ns()
         deadline_ns = began_ns + hub.config.grace * 3 // 4
         log.info("stopping", grace=str(hub.config.grace))
-        hub.ready = hub.engine.surroundings.holding = False
-        hub.engine.drain(began_ns)
+        hub.ready = False
         for each in self._listeners:
             await each.stop_accepting()
         for relay in hub.relays.values():  # so that senders are acknowledged even if the next hop is dead
             relay.ledger.spool_after_ns = min(relay.ledger.spool_after_ns or _QUIET_NS, _QUIET_NS)
+        await hub.drain()
         while hub.now_ns() < deadline_ns and not self._finished(began_ns, deadline_ns):
             await asyncio.sleep(0.02)
         await self._close(save=True)

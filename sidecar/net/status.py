@@ -35,6 +35,7 @@ class TenantStatus:
     largest_bytes: int = 0
     budget_bytes: int = 0  # for each name
     queued_bytes: int = 0
+    stalled_seconds: float = 0
     rules: dict[str, RuleStatus] = field(default_factory=dict)
 
 
@@ -57,6 +58,8 @@ def tenants(hub: Hub, samples: bool = False) -> dict[str, TenantStatus]:
         for lane in account.lanes.values():
             queue = hub.relays[lane.listener].ledger.queues.get(lane) if lane.listener in hub.relays else None
             tenant.queued_bytes += queue.size_bytes if queue else lane.parked_bytes
+            if queue:
+                tenant.stalled_seconds = max(tenant.stalled_seconds, (hub.now_ns() - queue.moved_ns) / 1e9)
             for stage in lane.stages:
                 rule = tenant.rules[stage.name]
                 rule.keys += stage.rule.keys

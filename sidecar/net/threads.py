@@ -5,11 +5,13 @@ import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
+from sidecar import kernel
 from sidecar.errors import LimitError
 from sidecar.net.gate import Reader
 from sidecar.wire.compression import inflate
 
-_SMALL_BYTES = 1 << 20  # a few milliseconds of work
+_SMALL_BYTES = 1 << 20  # a few milliseconds of inflating
+THREAD_BYTES = (4 << 20) if kernel.NAME == "native" else (64 << 10)  # and of decoding
 Result = TypeVar("Result")
 
 
@@ -27,7 +29,7 @@ async def in_thread(work: Callable[..., Result], *arguments: object) -> Result:
 
 
 async def in_thread_if_large(work: Callable[..., Result], body: bytes, *arguments: object) -> Result:
-    return work(body, *arguments) if len(body) <= _SMALL_BYTES else await in_thread(work, body, *arguments)
+    return work(body, *arguments) if len(body) <= THREAD_BYTES else await in_thread(work, body, *arguments)
 
 
 async def inflated(body: bytes, method: str, max_bytes: int, reader: Reader) -> bytes:
@@ -36,6 +38,6 @@ async def inflated(body: bytes, method: str, max_bytes: int, reader: Reader) -> 
         with contextlib.suppress(LimitError):
             return inflate(body, method, _SMALL_BYTES)
     reader.hold(len(body))
-    await reader.permit()
+    await reader.permit(max_bytes)
     reader.hold(len(body) + max_bytes)
     return await in_thread(inflate, body, method, max_bytes)

@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +13,10 @@ from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_te
 from sidecar.config.paths import FieldPath, TargetPath
 from sidecar.config.values import Count, Duration, Positive, Size, doc
 from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, RELEASED, KeySpec, Path
-from sidecar.rules.base import PART_BYTES, Clock, Outcome, Rule, RuleOptions, Turn
+from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleOptions, Turn
 from sidecar.rules.merge import Merged, Strategy
 
 _GROUP_BYTES, _REST_BYTES = 800, 150  # CPython's own overhead
-_EXPIRED_AT_ONCE = 1000
 
 
 class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
@@ -271,7 +270,8 @@ class _Aggregator(Rule):
         return earliest[0] if earliest else None
 
     def expire(self, now_ns: int) -> Chunk:
-        while len(self._done) < _EXPIRED_AT_ONCE and (earliest := self._earliest()) and earliest[0] <= now_ns:
+        level = self._size_bytes - PART_BYTES
+        while not self._part_is_full(level) and (earliest := self._earliest()) and earliest[0] <= now_ns:
             self._close(earliest[1])
         return self._emit()
 
@@ -281,15 +281,24 @@ class _Aggregator(Rule):
         return self._emit()
 
     def drain(self) -> Iterator[Chunk]:
-        level = self._size_bytes - PART_BYTES
-        for key in sorted(self._by_age, key=lambda key: self._by_age[key].rank):
-            self._close(key)
-            if self._size_bytes <= max(level, 0):
-                level = self._size_bytes - PART_BYTES
-                yield self._emit()
+        keys = deque(sorted(self._by_age, key=lambda key: self._by_age[key].rank))
+        while keys:
+            level = self._size_bytes - PART_BYTES
+            while keys and not self._part_is_full(level):
+                if (key := keys.popleft()) in self._by_age:
+                    self._close(key)
+            yield self._emit()
+
+    def _part_is_full(self, level: int) -> bool:
+        return len(self._done) >= PART_RECORDS or self._size_bytes <= level
 
     def held_since(self) -> int | None:
         return next((batch.born for batch in self._by_age.values()), None)
+
+    def still_held(self, chunk: Chunk, arrived_ns: int) -> bytes:
+        digests, _ = self._options.keyer.digest(chunk, self._seed)
+        batches = (self._by_age.get(digests[at : at + DIGEST_BYTES]) for at in range(0, len(digests), DIGEST_BYTES))
+        return bytes(batch is not None and batch.born <= arrived_ns for batch in batches)
 
     def top(self, count: int) -> list[tuple[int, bytes]]:
         return sorted(((batch.count, batch.first.body) for batch in self._by_age.values()), reverse=True)[:count]

@@ -11,7 +11,7 @@ from sidecar.chunk import EMPTY, Chunk, both, inverted
 from sidecar.config.values import Options, Text, doc
 from sidecar.rules.conditions import Condition
 
-PART_BYTES = 1 << 20  # about how much of a large release is made at a time
+PART_RECORDS, PART_BYTES = 500, 512 << 10  # about how much of a large release is made at a time
 
 Clock = Annotated[
     Literal["record", "arrival"],
@@ -73,11 +73,18 @@ class Rule:
         return EMPTY
 
     def drain(self) -> Iterable[Chunk]:
-        """Release all that is held, a part at a time, so that it is never all in memory twice."""
+        """Release all that is held, a part at a time, so that it is never all in memory twice.
+
+        The rule may be given more records between two parts. It need not release those.
+        """
         return ()
 
     def held_since(self) -> int | None:
         """Every record judged HELD before this arrival time has left. None if they all have."""
+        return None
+
+    def still_held(self, chunk: Chunk, arrived_ns: int) -> bytes | None:
+        """Of these records, which it judged HELD at that time, the mask of those that may not have left yet."""
         return None
 
     def top(self, count: int) -> list[tuple[int, bytes]]:
@@ -105,6 +112,11 @@ class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
     def holds(self) -> bool:
         """Whether a crash with no state folder could lose records that it has taken."""
         return False
+
+    @property
+    def counts(self) -> bool:
+        """Whether its output says how many records it took, or what they were, so that it must not take one twice."""
+        return self.holds
 
     @property
     def timed(self) -> bool:

@@ -12,11 +12,12 @@ from sidecar.chunk import SECOND, Chunk
 from sidecar.config.paths import FieldPath, TargetPath
 from sidecar.config.values import Count, Duration, Positive, Size, doc
 from sidecar.kernel.types import KeySpec, TableSpec
-from sidecar.rules.base import Clock, Outcome, Rule, RuleOptions, Turn
+from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleOptions, Turn
 from sidecar.rules.normalize import Normalize, masks_for
 
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
-_EXPIRED_AT_ONCE = 2000  # so that a mass expiry does not hold up chunks
+_EXPIRED_AT_ONCE = 2000  # keys that hold no record
+_KEYS_PER_PART = 32_000
 _SAVED_AT_ONCE = 20_000
 
 
@@ -68,6 +69,10 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
     @property
     def holds(self) -> bool:
         return self.interval is not None
+
+    @property
+    def counts(self) -> bool:
+        return bool(self.summary or self.count_field or self.interval)
 
     @property
     def timed(self) -> bool:
@@ -139,15 +144,17 @@ class Deduplicator(Rule):
         return self._table.next_due()
 
     def expire(self, now_ns: int) -> Chunk:
-        return self._table.expire(now_ns, _EXPIRED_AT_ONCE)
+        return self._table.expire(now_ns, PART_RECORDS if self.held else _EXPIRED_AT_ONCE, PART_BYTES)
 
     def shrink(self, max_bytes: int) -> Chunk:
         return self._table.shrink(max_bytes)
 
     def drain(self) -> Iterator[Chunk]:
-        most = max(self.held // 32, _EXPIRED_AT_ONCE)  # each call passes over the entries that hold nothing
-        while self.held:
-            yield self._table.drain(most)
+        # Each call passes over the keys that hold nothing, so with many of them the parts are larger.
+        left, scale = self.held, max((self.keys - self.held) // _KEYS_PER_PART, 1)
+        while left > 0 and self.held:
+            yield (part := self._table.drain(PART_RECORDS * scale, PART_BYTES * scale))
+            left -= len(part)
 
     def held_since(self) -> int | None:
         return self._table.oldest() if self.options.interval else None

@@ -102,6 +102,12 @@ def insert(database: sqlite3.Connection, item: Item, payload: bytes) -> None:
     database.execute(statement, (*row, xxhash.xxh3_64_digest(payload), payload))
 
 
+def update(database: sqlite3.Connection, item: Item, payload: bytes) -> None:
+    """It does nothing if the item has been deleted."""
+    statement = "UPDATE items SET records = ?, size = ?, checksum = ?, payload = ? WHERE id = ?"
+    database.execute(statement, (item.records, item.size, xxhash.xxh3_64_digest(payload), payload, item.id))
+
+
 def payload_of(database: sqlite3.Connection, item_id: int) -> bytes:
     try:
         row = database.execute("SELECT checksum, payload FROM items WHERE id = ?", (item_id,)).fetchone()

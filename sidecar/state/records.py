@@ -1,13 +1,16 @@
 """The stored form of held records."""
 
+import itertools
+from collections.abc import Iterator
+
 import msgspec
 
 from sidecar.chunk import Chunk, Origin, Record
 
 # The origins, then for each record: its origin's index, time, flags, source, and body. The body is given as its length
 # if the source ends with it.
-_Stored = tuple[list[tuple[bytes, bytes, bytes, bytes]], list[tuple[int, int | None, int, bytes, bytes | int]]]
-_DECODER = msgspec.msgpack.Decoder(_Stored)
+_DECODER = msgspec.msgpack.Decoder(tuple[list[tuple[bytes, bytes, bytes, bytes]], list[msgspec.Raw]])
+_ROW_DECODER = msgspec.msgpack.Decoder(tuple[int, int | None, int, bytes, bytes | int])
 
 
 def dump_records(chunk: Chunk) -> bytes:
@@ -21,18 +24,23 @@ def dump_records(chunk: Chunk) -> bytes:
 
 def load_records(payload: bytes, flags: int = 0) -> Chunk:
     """`flags` are added to each record's own."""
+    return Chunk.merge(list(load_slices(payload, flags)))
+
+
+def load_slices(payload: bytes, flags: int = 0) -> Iterator[Chunk]:
+    """As `load_records`, a thousand at a time. The first release stored a whole chunk in one item, however large."""
     stored, rows = _DECODER.decode(payload)
     origins = [Origin(*origin) for origin in stored]
-    return Chunk(
-        [
-            Record(
-                source[len(source) - body :] if isinstance(body, int) else body,
-                time_ns,
-                source,
-                origins[origin],
-                position,
-                own | flags,
-            )
-            for position, (origin, time_ns, own, source, body) in enumerate(rows)
-        ]
+    records = (
+        Record(
+            source[len(source) - body :] if isinstance(body, int) else body,
+            time_ns,
+            source,
+            origins[origin],
+            position,
+            own | flags,
+        )
+        for position, (origin, time_ns, own, source, body) in enumerate(map(_ROW_DECODER.decode, rows))
     )
+    while batch := list(itertools.islice(records, 1000)):
+        yield Chunk(batch)

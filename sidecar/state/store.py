@@ -25,10 +25,11 @@ def _version_of(file: Path) -> tuple[int, int]:
 class Batch:
     puts: dict[int, tuple[Item, bytes]] = field(default_factory=dict)
     deletes: list[int] = field(default_factory=list)
+    shortened: dict[int, tuple[Item, bytes]] = field(default_factory=dict)
     then: list[Callable[[], None]] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.puts or self.deletes or self.then)
+        return bool(self.puts or self.deletes or self.shortened or self.then)
 
 
 class Store:
@@ -156,10 +157,18 @@ class Store:
         self.on_change()
         return item
 
+    def shorten(self, item: Item, records: int, payload: bytes) -> Item:
+        """Replace an item's records with some of them. Until a commit succeeds, a read gives them all."""
+        shorter = item._replace(records=records, size=len(payload))
+        self._next.shortened[item.id] = shorter, payload
+        self.used_bytes -= item.size - shorter.size
+        self.on_change()
+        return shorter
+
     def delete(self, item: Item) -> None:
         self.used_bytes -= self._dead.pop(item.id, 0) if item.kind == Kind.RESEND else item.size + _ROW_BYTES
         if withdrawn := self._next.puts.pop(item.id, None):
-            self.pending_bytes -= item.size
+            self.pending_bytes -= withdrawn[0].size
         if self.failing or not withdrawn:  # a commit that reported a failure may have been written all the same
             self._next.deletes.append(item.id)
             self.on_change()
@@ -188,6 +197,8 @@ class Store:
                     self._writer.commit()
                 for item, payload in batch.puts.values():
                     database.insert(self._writer, item, payload)
+                for item, payload in batch.shortened.values():
+                    database.update(self._writer, item, payload)
             if displaced := self._displaced():  # after the commit, so that no acknowledgement rests on a lost file
                 return f"{self.folder / displaced[-1]} was deleted or replaced while the server was using it"
             if self.keys_are_stale and self._keys_discarded:
@@ -208,6 +219,7 @@ class Store:
         if self.failing:
             later, self._next = self._next, batch
             batch.puts |= later.puts
+            batch.shortened |= later.shortened
             batch.then += later.then
             for item_id in later.deletes:
                 if withdrawn := batch.puts.pop(item_id, None):

@@ -23,28 +23,32 @@ class ProcessRequest(_message.Message):
     def __init__(self, tenant: _Optional[str] = ..., tag: _Optional[str] = ..., chunk: _Optional[bytes] = ..., chunk_id: _Optional[str] = ..., will_confirm: _Optional[bool] = ..., delivered: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ProcessResponse(_message.Message):
-    __slots__ = ("chunk", "released", "counts", "chunk_id")
+    __slots__ = ("chunk", "released", "counts", "chunk_id", "more")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     RELEASED_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     CHUNK_ID_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     released: _containers.RepeatedCompositeFieldContainer[Released]
     counts: Counts
     chunk_id: str
-    def __init__(self, chunk: _Optional[bytes] = ..., released: _Optional[_Iterable[_Union[Released, _Mapping]]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., chunk_id: _Optional[str] = ...) -> None: ...
+    more: bool
+    def __init__(self, chunk: _Optional[bytes] = ..., released: _Optional[_Iterable[_Union[Released, _Mapping]]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., chunk_id: _Optional[str] = ..., more: _Optional[bool] = ...) -> None: ...
 
 class FlushRequest(_message.Message):
-    __slots__ = ("tenant", "chunk_id", "will_confirm", "delivered")
+    __slots__ = ("tenant", "chunk_id", "will_confirm", "delivered", "paged")
     TENANT_FIELD_NUMBER: _ClassVar[int]
     CHUNK_ID_FIELD_NUMBER: _ClassVar[int]
     WILL_CONFIRM_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
+    PAGED_FIELD_NUMBER: _ClassVar[int]
     tenant: str
     chunk_id: str
     will_confirm: bool
     delivered: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, tenant: _Optional[str] = ..., chunk_id: _Optional[str] = ..., will_confirm: _Optional[bool] = ..., delivered: _Optional[_Iterable[str]] = ...) -> None: ...
+    paged: bool
+    def __init__(self, tenant: _Optional[str] = ..., chunk_id: _Optional[str] = ..., will_confirm: _Optional[bool] = ..., delivered: _Optional[_Iterable[str]] = ..., paged: _Optional[bool] = ...) -> None: ...
 
 class Counts(_message.Message):
     __slots__ = ("received", "kept", "suppressed", "absorbed")

@@ -16,6 +16,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach the next hop of its {{ $labels.listener }} listener"
           description: Output is queued and retried, and senders are pushed back once there is no room. The log has the cause.
+      - alert: SidecarTenantStalled
+        expr: sidecar_tenant_stalled_seconds{job="dedup-sidecar"} > 300 unless on (instance) sidecar_next_hop_up{job="dedup-sidecar"} == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The next hop of {{ $labels.instance }} takes none of the output of {{ $labels.tenant }}"
+          description: It is overloaded, or it fails on some of the records. The sidecar's log has its answer.
       - alert: SidecarStateFolderFailing
         expr: sidecar_store_failing{job="dedup-sidecar"} == 1
         for: 2m

@@ -1,0 +1,117 @@
+"""The state folder's copies of the records that rules hold."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from sidecar import log
+from sidecar.chunk import Chunk
+from sidecar.engine.debts import Debts
+from sidecar.engine.stage import Stage
+from sidecar.kernel.types import RELEASED
+from sidecar.state.database import Item, StateError
+from sidecar.state.records import dump_records, load_records
+from sidecar.state.store import Store
+
+_COPY_BYTES = 800  # CPython's own overhead
+_SPARE_RECORDS = 100  # stored records that have left their rule, and are not yet worth a compaction
+_REWRITTEN_BYTES = 4 << 20  # the most that waits in memory to replace stored copies
+
+
+@dataclass(slots=True)
+class _Copy:
+    item: Item
+    arrived_ns: int
+    records: int  # not counting those that a compaction has found to be released
+
+
+class HeldCopies:
+    """One lane's copies. Each is stored as its records go into a rule, and deleted when their output is safe."""
+
+    def __init__(self, store: Store, safe: Debts) -> None:
+        self._store, self._safe = store, safe
+        self.committed = Debts()  # open while a copy waits for its commit
+        self._copies: dict[Stage, OrderedDict[int, _Copy]] = {}  # oldest first, by item id
+        self._records: dict[Stage, int] = {}
+        self._count = self._rewritten_bytes = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self._count * _COPY_BYTES + self._rewritten_bytes
+
+    def add(self, stage: Stage, item: Item, held: Chunk, now_ns: int) -> bool:
+        """False if the state folder has no room."""
+        payload = dump_records(held)
+        if not self._store.has_room(len(payload)):
+            return False
+        item = self._store.put(item, payload)
+        for debts in (self._safe, self.committed):
+            self._store.then(partial(debts.close, debts.open()))
+        self._copies.setdefault(stage, OrderedDict())[item.id] = _Copy(item, now_ns, len(held))
+        self._records[stage] = self._records.get(stage, 0) + len(held)
+        self._count += 1
+        return True
+
+    def delete_released(self) -> None:
+        """Call it when all that the rules have released is with the lane's output."""
+        for stage, copies in list(self._copies.items()):
+            since_ns = stage.rule.held_since()
+            while copies and (since_ns is None or since_ns > (next(iter(copies.values()))).arrived_ns):
+                self._safe.then(partial(self._delete, self._take(stage, next(iter(copies)))))
+
+    def read_back(self, stage: Stage) -> Iterator[Chunk]:
+        """The records of a rule that has failed. A copy that cannot be read stays in the folder, for the next start."""
+        for copy in list(self._copies.get(stage, {}).values()):
+            if (records := self._read(copy)) is None:
+                self._take(stage, copy.item.id)
+                self._count -= 1
+            else:
+                yield records
+
+    def is_wasteful(self) -> bool:
+        return any(records > 2 * stage.rule.held + _SPARE_RECORDS for stage, records in self._records.items())
+
+    def compact(self) -> Iterator[None]:
+        """Take released records out of the copies, one copy in each step.
+
+        Copies are deleted oldest first, so without this one group that stays open would keep all the later ones.
+        """
+        for stage, copies in list(self._copies.items()):
+            for item_id in list(copies):
+                yield
+                if self._rewritten_bytes > _REWRITTEN_BYTES:
+                    return
+                if (copy := copies.get(item_id)) is None or (records := self._read(copy)) is None:
+                    continue
+                if (mask := stage.rule.still_held(records, copy.arrived_ns)) is None:
+                    break
+                if not (left := mask.count(1)):
+                    self._safe.then(partial(self._delete, self._take(stage, item_id)))
+                elif left < copy.records:
+                    self._records[stage] -= copy.records - left
+                    copy.records, payload = left, dump_records(records.take(mask))
+                    self._rewritten_bytes += len(payload)
+                    self._safe.then(partial(self._rewrite, copy, left, payload))
+
+    def _read(self, copy: _Copy) -> Chunk | None:
+        try:
+            return load_records(self._store.read(copy.item), RELEASED)
+        except StateError as error:
+            log.error("cannot read held records from the state folder", cause=error)
+            return None
+
+    def _take(self, stage: Stage, item_id: int) -> _Copy:
+        copy = self._copies[stage].pop(item_id)
+        self._records[stage] -= copy.records
+        if not self._copies[stage]:
+            del self._copies[stage], self._records[stage]
+        return copy
+
+    def _delete(self, copy: _Copy) -> None:
+        self._count -= 1
+        self._store.delete(copy.item)
+
+    def _rewrite(self, copy: _Copy, records: int, payload: bytes) -> None:
+        self._rewritten_bytes -= len(payload)
+        copy.item = self._store.shorten(copy.item, records, payload)
