@@ -24,6 +24,7 @@ _RULE = '{tenant="shop", rule="r"}'
 FAULTS = {
     "SidecarDown": {"up{}": ("1+0", "0+0")},
     "SidecarNextHopDown": {"sidecar_next_hop_up{}": ("1+0", "0+0")},
+    "SidecarTenantStalled": {'sidecar_tenant_stalled_seconds{tenant="shop"}': ("1+0", "0+60")},
     "SidecarStateFolderFailing": {"sidecar_store_failing{}": ("0+0", "1+0")},
     "SidecarStateFolderFilling": {
         "sidecar_store_bytes{}": ("7+0", "9+0"),

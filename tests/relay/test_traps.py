@@ -1,5 +1,6 @@
 """Ways in which a plain relay hangs or loses records."""
 
+import itertools
 import signal
 
 import pytest
@@ -104,7 +105,7 @@ def test_a_record_that_cannot_fit_is_a_dead_letter_and_the_rest_go_on(start, pro
 
 
 def test_a_record_too_deep_for_fluent_bit_is_a_dead_letter_and_the_rest_go_on(pipeline):
-    deep = "bottom"
+    deep, numbers = "bottom", itertools.count()
     for _ in range(62):
         deep = {"in": deep}
     pipeline.shipper("fluent-bit/forward/receiver.yaml", 24224)
@@ -113,6 +114,7 @@ def test_a_record_too_deep_for_fluent_bit_is_a_dead_letter_and_the_rest_go_on(pi
         assert client.send([{"log": "warm"}])
         client.write(frame([{"log": "before"}, {"log": "deep", "in": deep}, {"log": "after"}]))
         assert client.read() == {"ack": "id"}
+        eventually(lambda: client.send([{"log": str(next(numbers)) * 400}]) and server.metric("dead_letters"), 60)
     assert server.metric("dead_letter_records_total") == 1
     pipeline.wait_for(["before", "after"])
 

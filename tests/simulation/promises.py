@@ -100,5 +100,5 @@ def check_budgets(replica):
 
 def check_nothing_is_left(replica):
     left = [replica.flight.used_bytes, replica.store.used_bytes, len(stored_keys(replica.folder))]
-    left += [lane.busy + lane.parked_bytes + lane.noted_bytes for lane in replica.engine.lanes()]
+    left += [lane.busy + lane.parked_bytes + lane.backlog_bytes + lane.noted_bytes for lane in replica.engine.lanes()]
     require(not any(left), "memory is bounded", f"at rest it still has {left}")

@@ -25,7 +25,9 @@ class Replica:
         self.flying = []  # frames that the next hop has not answered
         self.responses = []  # of Process: ready, and not yet written
         self._commit = None  # the next step of the commit that is under way
+        self.unfinished = []  # calls of Process that have had some of their slices
         self.carryover.load(clock())
+        list(self.carryover.restore_steps(clock))
 
     def _publish(self, prefix, _window_ns, keys):
         self._shared.update({(prefix, digest): time_ns for digest, time_ns in keys})
@@ -44,7 +46,8 @@ class Replica:
         self.engine.tick(now_ns)
         self.ledger.tick()
         self.desk.tick(now_ns)
-        self.carryover.restore(now_ns)
+        list(self.carryover.restore_steps(self._clock))
+        list(self.engine.compact_steps())
         if not self._commit:
             self.carryover.resend(now_ns)
 
@@ -69,6 +72,8 @@ class Replica:
 
     def stop(self):
         self.drain()
+        for answer, *_ in self.unfinished:
+            self.desk.abandon(answer, self._clock())
         for frame in self.flying:
             self.ledger.failed(frame, Fault.UNREACHABLE, "stopped")
         while self._commit:

@@ -15,6 +15,7 @@ from sidecar.chunk import Chunk, pack, unpack
 from sidecar.engine import engine, receipt
 from sidecar.engine.debts import Debts
 from sidecar.engine.engine import Engine
+from sidecar.engine.held import HeldCopies
 from sidecar.engine.lane import Lane
 from sidecar.engine.stage import Stage
 from sidecar.kernel.types import EDITED
@@ -26,7 +27,7 @@ SEEDS = range(*map(int, os.environ.get("SIMULATION_SEEDS", "100").split(":")))
 EVENTS = {
     "acknowledgement lost", "answer lost", "answer never confirmed", "clean stop", "commit failed", "confirmation lost",
     "crash", "dead letters sent again", "eviction", "frame lost", "next hop's acknowledgement lost", "restored",
-    "rules reordered", "sender gone", "shared hit", "shared store down", "spooled",
+    "rules reordered", "sender gone", "shared hit", "shared store down", "spooled", "call abandoned",
 }  # fmt: skip
 
 
@@ -51,9 +52,9 @@ def test_the_promises_hold():
     assert set(events) == EVENTS or len(SEEDS) < 30
 
 
-def _delete_at_once(lane, *arguments, delete_when_safe=Lane._delete_when_safe):
-    with mock.patch.object(lane, "safe", Debts()):
-        delete_when_safe(lane, *arguments)
+def _delete_at_once(copies, delete_released=HeldCopies.delete_released):
+    with mock.patch.object(copies, "_safe", Debts()):
+        delete_released(copies)
 
 
 def _share_at_once(lane, rule, _later, *arguments, share_later=Lane._share_later):
@@ -75,7 +76,7 @@ FAULTS = {
         "nothing is lost",
     ),
     "not waiting for a commit": (Store, "then", lambda _, done: done(), "nothing is lost"),
-    "deleting held records early": (Lane, "_delete_when_safe", _delete_at_once, "nothing is lost"),
+    "deleting held records early": (HeldCopies, "delete_released", _delete_at_once, "nothing is lost"),
     "sharing keys early": (Lane, "_share_later", _share_at_once, "nothing is lost"),
     "ignoring the budget": (Engine, "balance", lambda *_: None, "memory is bounded"),
     "evicting from everyone": (engine, "water_level", lambda *_: 0, "tenants are isolated"),

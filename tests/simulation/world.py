@@ -4,17 +4,18 @@ import random
 import struct
 from collections import Counter
 from dataclasses import dataclass
+from types import SimpleNamespace
 from unittest import mock
 
 from sidecar import log
 from sidecar.chunk import OURS, SECOND
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
-from sidecar.engine import carryover, receipt
+from sidecar.engine import carryover, held, receipt
 from sidecar.engine.desk import Call
 from sidecar.engine.ledger import Fault
 from sidecar.state.letters import dead_letters
-from sidecar.state.records import load_records
+from sidecar.state.records import load_slices
 from sidecar.wire.shapes import read_chunk
 from tests.simulation import promises
 from tests.simulation.replica import Replica
@@ -64,6 +65,7 @@ class World:
         }
         self._rules = {name: rng.sample(_RULES, rng.randint(1, 3)) for name in _BUSY}
         self._key_count, self._faults = rng.choice([10, 100, 10_000]), True
+        self._page_bytes = rng.choice([2000, 1 << 20])
         self._blocked = None  # a tenant whose output the next hop does not answer
         self._folders, self._replicas = [folder / "a", folder / "b"][: rng.randint(1, 2)], []
         self._tallies, self._restored, self._current = {}, Counter(), None
@@ -72,10 +74,14 @@ class World:
         turns = {
             self._write: 10, self._offer: 16, self._respond: 10, self._confirm: 6, self._send: 12, self._answer: 12,
             self._commit: 24, self._tick: 8, self._flush: 0.5, self._reload: 1.5, self._drain: 0.3, self._resend: 0.5,
-            self._block: 0.5, self._crash: 0.7, self._restart: 0.7,
+            self._continue: 16, self._block: 0.5, self._crash: 0.7, self._restart: 0.7,
         }  # fmt: skip
         turns = {turn: weight * self._rng.choice([0.3, 1, 1, 3]) for turn, weight in turns.items()}
-        with mock.patch.object(log, "silent", True), mock.patch.object(carryover, "load_records", self._load_records):
+        with (
+            mock.patch.object(log, "silent", True),
+            mock.patch.object(carryover, "load_slices", self._load_slices),
+            mock.patch.object(held, "_SPARE_RECORDS", 0),
+        ):
             try:
                 self._replicas = list(map(self._start, self._folders))
                 for turn in self._rng.choices(list(turns), list(turns.values()), k=steps):
@@ -126,6 +132,8 @@ class World:
             turn(replica)
         if not replica.ledger.queues.keys() - {replica.engine.lane("forward", "one", self._now_ns)}:
             self._offer(replica)
+        while replica.unfinished:
+            self._continue(replica)
         replica.commit()
         while replica.responses or self._confirmations:
             self._respond(replica)
@@ -166,17 +174,37 @@ class World:
             if chunk.callee is not replica and chunk.callee in self._replicas:
                 return
             chunk.callee = replica
-        parts = replica.engine.route(read_chunk(chunk.data, chunk.tag, OURS)[0], chunk.tenant)
+        records = read_chunk(chunk.data, chunk.tag, OURS)[0]
+        parts = replica.engine.route(records, chunk.tenant)
         known = None if self._chance(0.1, "shared store down") else replica.known(chunk.listener, parts)
         self.events["shared hit"] += bool(known)
         if chunk.listener == "grpc":
             call = Call.of(chunk.tenant, chunk.tag, str(chunk.records[0]["n"]), True, chunk.data)
-            self._await_commit(replica, replica.desk.process(call, parts, "entries", self._now_ns, known), chunk)
+            if answer := replica.desk.recall(call):
+                self._await_commit(replica, answer, chunk)
+            elif all(chunk is not other for _, other, *_ in replica.unfinished):
+                answer = replica.desk.begin(call, len(chunk.data), self._now_ns)
+                answer.page_bytes = answer.released_room = self._page_bytes
+                replica.unfinished.append((answer, chunk, records, known))
         elif all(replica.has_room(name) for name, _ in parts):
             lanes = replica.engine.process("forward", parts, self._now_ns, known=known)
             waiting = receipt.Receipt(lanes, lambda: self._acknowledge(replica, chunk))
             if self._chance(0.1, "sender gone"):
                 waiting.cancel()
+
+    def _continue(self, replica):
+        """Calls of Process take turns, a slice at a time."""
+        if not replica.unfinished:
+            return
+        answer, chunk, records, known = self._pick(replica.unfinished)
+        count = self._rng.choice([2, 25, 25])
+        replica.desk.feed(answer, replica.engine.route(records.slice(0, count), chunk.tenant), self._now_ns, known)
+        if count >= len(records):
+            self._await_commit(replica, replica.desk.finish(answer, "entries", self._now_ns), chunk)
+        elif self._chance(0.1, "call abandoned"):
+            replica.desk.abandon(answer, self._now_ns)
+        else:
+            replica.unfinished.append((answer, chunk, records.slice(count, len(records)), known))
 
     def _acknowledge(self, replica, chunk):
         self._witness.relayed(chunk.keys, replica.folder)
@@ -186,10 +214,11 @@ class World:
     def _flush(self, replica):
         for tenant in [self._rng.choice(["", *_BUSY])] if self._faults else [*_BUSY, "quiet"]:
             call = Call.of(tenant, b"", f"flush {self._rng.random()}", True, None)
-            self._await_commit(replica, replica.desk.flush(call, self._now_ns), None)
+            self._await_commit(replica, replica.desk.flush(call, self._page_bytes, self._now_ns), None)
 
     def _await_commit(self, replica, answer, chunk):
-        replica.store.then(lambda: replica.responses.append((answer, chunk)))
+        commits = [SimpleNamespace(safe=lane.copies.committed) for lane in answer.lanes]
+        receipt.Receipt(commits, lambda: replica.responses.append((answer, chunk)))
 
     def _respond(self, replica):
         if not replica.responses:
@@ -295,8 +324,8 @@ class World:
         self._tallies[folder] = {id(tally): tally for tally in replica.engine.tallies.values()}
         return replica
 
-    def _load_records(self, payload, flags):
-        chunk = load_records(payload, flags)
-        self._restored[self._current] += len(chunk)
-        self.events["restored"] += 1
-        return chunk
+    def _load_slices(self, payload, flags):
+        for chunk in load_slices(payload, flags):
+            self._restored[self._current] += len(chunk)
+            self.events["restored"] += 1
+            yield chunk

@@ -103,9 +103,10 @@ Stage.released = released
 """
 
 
-def test_a_fault_of_its_own_ends_it_without_deleting_what_it_mislaid(serve, sink, tmp_path):
+def test_a_fault_of_its_own_ends_it_without_deleting_what_it_mislaid(serve, sink, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     (tmp_path / "sitecustomize.py").write_text(_MISLAYING)
-    server = serve(relay(sink, COLLECT | {"window": "2s"}), {"PYTHONPATH": str(tmp_path)})
+    server = serve(relay(sink, COLLECT | {"window": "2s"}))
     assert send(server, keyed("a"))
     assert server.process.wait(60) == 70 and server.logged("cannot go on") and not sink.records
     (tmp_path / "sitecustomize.py").unlink()

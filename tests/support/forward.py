@@ -8,6 +8,7 @@ import socket
 import struct
 import sys
 import threading
+import uuid
 
 import msgpack
 
@@ -82,8 +83,9 @@ class ForwardClient:
 
     def send(self, records, **options):
         """True if the frame is acknowledged."""
+        chunk_id = options.setdefault("chunk", uuid.uuid4().hex)
         self.write(frame(records, **options))
-        return self.read() == {"ack": options.get("chunk", "id")}
+        return self.read() == {"ack": chunk_id}
 
     def close(self):
         self.socket.close()

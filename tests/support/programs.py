@@ -1,6 +1,7 @@
 """Outside programs."""
 
 import os
+import random
 import shutil
 import socket
 import time
@@ -20,9 +21,16 @@ def require(program):
 
 
 def free_port():
-    """Below the range that outgoing connections use, so that none takes it while its server is down."""
+    """Below the range that outgoing connections use, so that none takes it while its server is down.
+
+    When tests run in parallel, each worker has ports of its own.
+    """
+    worker, workers = (
+        int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]),
+        int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)),
+    )
     while True:
-        port = 10000 + int.from_bytes(os.urandom(2)) % 22000
+        port = random.SystemRandom().randrange(10000 + worker, 32000, workers)
         if port not in _handed_out:
             try:
                 socket.create_server(("127.0.0.1", port)).close()
