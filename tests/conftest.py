@@ -1,10 +1,13 @@
 import itertools
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.forward import ForwardSink
+from tests.support.relays import Relay
 from tests.support.server import Server
+from tests.support.shippers import Pipeline
 
 # A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -32,3 +35,32 @@ def sink():
     started = ForwardSink().start()
     yield started
     started.stop()
+
+
+@pytest.fixture
+def background():
+    """Runs a call that waits, and returns its future."""
+    pool = ThreadPoolExecutor(80)
+    yield pool.submit
+    pool.shutdown(wait=False, cancel_futures=True)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts relays."""
+    relays, numbers = [], itertools.count()
+
+    def start(protocol, config=None, **options):
+        relays.append(Relay(tmp_path / f"relay{next(numbers)}", protocol, config, **options))
+        return relays[-1].start()
+
+    yield start
+    for relay in relays:
+        relay.stop()
+
+
+@pytest.fixture
+def pipeline(tmp_path):
+    made = Pipeline(tmp_path)
+    yield made
+    made.stop()

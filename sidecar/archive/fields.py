@@ -1,6 +1,6 @@
 """Fields of a log record, named as in the rules."""
 
-from sidecar.config.paths import TargetPath, listed
+from sidecar.options.paths import TargetPath, listed
 
 
 class Field:

@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from sidecar.cli.options import Command, Parsed
-from sidecar.config.values import Address
 from sidecar.errors import SidecarError
+from sidecar.options.values import Address
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OPTIONS: list[Callable[[Any], Any]] = [

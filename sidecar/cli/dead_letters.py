@@ -33,9 +33,9 @@ def command(
 
     It works whether or not the server is running. `show` prints the records as JSON lines.
     """
-    from sidecar.net.listeners import codec
+    from sidecar.server.wiring import codec
     from sidecar.state.database import Kind
-    from sidecar.state.letters import dead_letters
+    from sidecar.state.dead_letters import dead_letters
     from sidecar.wire.lines import describe
 
     if action in ("resend", "delete") and not (ids or tenant or everything):

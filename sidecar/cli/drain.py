@@ -6,8 +6,8 @@ import click
 
 from sidecar.cli.admin import Admin, admin_options
 from sidecar.cli.options import Parsed
-from sidecar.config.values import Duration
 from sidecar.errors import SidecarError
+from sidecar.options.values import Duration
 
 
 @click.command("drain")

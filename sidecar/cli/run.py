@@ -9,8 +9,8 @@ import click
 
 from sidecar import allocator
 from sidecar.cli.options import Parsed, config_option
-from sidecar.config.paths import FieldPath, listed
 from sidecar.errors import ConfigError
+from sidecar.options.paths import FieldPath, listed
 
 if TYPE_CHECKING:
     from sidecar.config.options import Config

@@ -22,7 +22,7 @@ def command(config_path: Path | None) -> None:
 
     from sidecar.config.load import Loaded, load
     from sidecar.config.options import Config
-    from sidecar.net.server import Server
+    from sidecar.server.server import Server
 
     loaded = load(config_path) if config_path else Loaded(Config(), [])
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from sidecar.cli.options import Parsed
-from sidecar.config.paths import FieldPath
-from sidecar.config.values import Duration
 from sidecar.errors import SidecarError
+from sidecar.options.paths import FieldPath
+from sidecar.options.values import Duration
 
 if TYPE_CHECKING:
     from sidecar.offline.formats import Format

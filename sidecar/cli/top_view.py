@@ -11,7 +11,7 @@ from rich.text import Text
 
 from sidecar.cli.admin import Admin
 from sidecar.errors import SidecarError
-from sidecar.net.report import RuleReport, ServerReport, TenantReport
+from sidecar.server.status_schema import RuleReport, ServerReport, TenantReport
 from sidecar.text import human_size, printable
 
 # Each with the narrowest terminal that has room for it.

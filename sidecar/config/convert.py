@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect as types
 
 from sidecar.config.documents import expand
-from sidecar.config.values import File
+from sidecar.options.values import File
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]

@@ -3,7 +3,7 @@
 import ssl
 from typing import Annotated, Literal
 
-from sidecar.config.values import Address, Duration, File, Options, Positive, Size, Text, doc
+from sidecar.options.values import Address, Duration, File, Options, Positive, Size, Text, doc
 
 
 class _Tls(Options, frozen=True, kw_only=True):
@@ -67,7 +67,7 @@ class ClientTls(_Tls, frozen=True, kw_only=True):
         return context
 
 
-class To(Options, frozen=True, kw_only=True):
+class OutputOptions(Options, frozen=True, kw_only=True):
     """A next hop."""
 
     address: Annotated[Address, doc("Where it listens.")]
@@ -86,7 +86,7 @@ class To(Options, frozen=True, kw_only=True):
             raise ValueError('"max_size" must be at least 1KiB')
 
 
-class ForwardTo(To, frozen=True, kw_only=True):
+class ForwardOutputOptions(OutputOptions, frozen=True, kw_only=True):
     """A next hop that speaks Forward."""
 
     entries: Annotated[
@@ -107,7 +107,7 @@ class ForwardTo(To, frozen=True, kw_only=True):
             raise ValueError('"username" is part of the handshake, which needs "shared_key"')
 
 
-class CallTo(To, frozen=True, kw_only=True):
+class CallOutputOptions(OutputOptions, frozen=True, kw_only=True):
     """A next hop that takes calls, as Vector's protocol and OTLP do."""
 
     compression: Annotated[Literal["none", "gzip"], doc("How to compress requests.")] = "none"
@@ -121,7 +121,7 @@ class CallTo(To, frozen=True, kw_only=True):
                 raise ValueError(f'header "{name}" has a character that a header cannot hold')
 
 
-class OtlpTo(CallTo, frozen=True, kw_only=True):
+class OtlpOutputOptions(CallOutputOptions, frozen=True, kw_only=True):
     """A next hop that speaks OTLP."""
 
     protocol: Annotated[Literal["grpc", "http"], doc("How to call it.")] = "grpc"
@@ -143,7 +143,7 @@ class Endpoint(Options, frozen=True, kw_only=True):
         return bool(self.tls and self.tls.ca)
 
 
-class Inlet(Endpoint, frozen=True, kw_only=True):
+class ListenerOptions(Endpoint, frozen=True, kw_only=True):
     """The listener for the `Processor` API."""
 
     trusted: Annotated[
@@ -151,14 +151,14 @@ class Inlet(Endpoint, frozen=True, kw_only=True):
     ] = False
 
 
-class RelayInlet(Inlet, frozen=True, kw_only=True):
-    to: Annotated[To | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
+class RelayOptions(ListenerOptions, frozen=True, kw_only=True):
+    to: Annotated[OutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
 
 
-class ForwardInlet(RelayInlet, frozen=True, kw_only=True):
+class ForwardListenerOptions(RelayOptions, frozen=True, kw_only=True):
     """The listener for Fluent Bit, Fluentd and their client libraries."""
 
-    to: Annotated[ForwardTo | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
+    to: Annotated[ForwardOutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
     shared_key: Annotated[Text | None, doc("Demand the handshake, with this key.")] = None
     users: Annotated[dict[str, str], doc("User names and passwords of senders that may write as any tenant.")] = {}
 
@@ -167,18 +167,18 @@ class ForwardInlet(RelayInlet, frozen=True, kw_only=True):
             raise ValueError('"users" are part of the handshake, which needs "shared_key"')
 
 
-class VectorInlet(RelayInlet, frozen=True, kw_only=True):
+class VectorListenerOptions(RelayOptions, frozen=True, kw_only=True):
     """The listener for Vector's `vector` sink."""
 
-    to: Annotated[CallTo | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
+    to: Annotated[CallOutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
 
 
-class OtlpInlet(RelayInlet, frozen=True, kw_only=True):
+class OtlpListenerOptions(RelayOptions, frozen=True, kw_only=True):
     """The listeners for OTLP logs."""
 
     address: Annotated[Address | None, doc("Where to listen for gRPC.")] = None  # type: ignore[assignment]
     http_address: Annotated[Address | None, doc("Where to listen for HTTP.")] = None
-    to: Annotated[OtlpTo | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
+    to: Annotated[OtlpOutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
     tenant_header: Annotated[
         str, doc("The header that names the tenant. It goes onward, and reads as `$TAG`.", pattern=r"^[A-Za-z0-9_-]+$")
     ] = "X-Scope-OrgID"
@@ -195,15 +195,18 @@ class OtlpInlet(RelayInlet, frozen=True, kw_only=True):
 class Listen(Options, frozen=True, kw_only=True):
     """Each listener is optional."""
 
-    grpc: Annotated[Inlet | None, doc("The `Processor` API.")] = None
+    grpc: Annotated[ListenerOptions | None, doc("The `Processor` API.")] = None
     admin: Annotated[Endpoint | None, doc("Metrics, probes, `top` and `drain`.")] = None
-    forward: Annotated[ForwardInlet | None, doc("The Forward relay.")] = None
-    vector: Annotated[VectorInlet | None, doc("The relay for Vector's own protocol.")] = None
-    otlp: Annotated[OtlpInlet | None, doc("The OTLP relay.")] = None
+    forward: Annotated[ForwardListenerOptions | None, doc("The Forward relay.")] = None
+    vector: Annotated[VectorListenerOptions | None, doc("The relay for Vector's own protocol.")] = None
+    otlp: Annotated[OtlpListenerOptions | None, doc("The OTLP relay.")] = None
 
     @classmethod
     def usual(cls) -> "Listen":
-        return cls(grpc=Inlet(address=Address("127.0.0.1", 50051)), admin=Endpoint(address=Address("127.0.0.1", 9464)))
+        return cls(
+            grpc=ListenerOptions(address=Address("127.0.0.1", 50051)),
+            admin=Endpoint(address=Address("127.0.0.1", 9464)),
+        )
 
     def enabled(self) -> dict[str, Endpoint]:
         return {name: options for name in self.__struct_fields__ if (options := getattr(self, name))}

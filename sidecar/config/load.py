@@ -9,10 +9,10 @@ import xxhash
 
 from sidecar.config.convert import OptionError, Place, convert
 from sidecar.config.documents import config_files, read_document
-from sidecar.config.listeners import ForwardInlet, Inlet, RelayInlet, VectorInlet
+from sidecar.config.listeners import ForwardListenerOptions, ListenerOptions, RelayOptions, VectorListenerOptions
 from sidecar.config.options import Config
-from sidecar.config.values import File, is_host
 from sidecar.errors import ConfigError, MachineError
+from sidecar.options.values import File, is_host
 
 _WRONG_PATH = (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO, errno.EINVAL)
 
@@ -150,18 +150,18 @@ def _check_serving(config: Config) -> None:
         if one.covers(other) or other.covers(one):
             raise OptionError(("listen", second), f'{other} is taken by "{first}"')
     for name, options in config.listen.enabled().items():
-        if isinstance(options, RelayInlet) and not isinstance(options.to, str):
+        if isinstance(options, RelayOptions) and not isinstance(options.to, str):
             if options.to.spool_after and not config.state.dir:
                 raise OptionError(("listen", name, "to", "spool_after"), 'it needs "state.dir"')
             if options.to.tls and options.to.tls.server_name and not is_host(options.to.tls.server_name):
                 raise OptionError(("listen", name, "to", "tls", "server_name"), "it is not a host name")
             if any(address.covers(options.to.address) for address in options.addresses):
                 raise OptionError(("listen", name, "to", "address"), "the next hop is this very listener")
-        if not tokens or not isinstance(options, Inlet) or options.trusted:
+        if not tokens or not isinstance(options, ListenerOptions) or options.trusted:
             continue
-        if isinstance(options, VectorInlet):
+        if isinstance(options, VectorListenerOptions):
             raise OptionError(("listen", name), 'tenants have tokens, but Vector cannot send one; set "trusted: true"')
-        if isinstance(options, ForwardInlet) and not options.shared_key:
+        if isinstance(options, ForwardListenerOptions) and not options.shared_key:
             raise OptionError(
                 ("listen", name), 'tenants have tokens; set "shared_key" to take them, or "trusted: true"'
             )

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import msgspec
 
 from sidecar.config.listeners import Listen
-from sidecar.config.paths import FieldPath
-from sidecar.config.values import Duration, File, Options, Positive, Size, Text, doc
 from sidecar.kernel.types import Bounds
+from sidecar.options.paths import FieldPath
+from sidecar.options.values import Duration, File, Options, Positive, Size, Text, doc
 from sidecar.rules import AnyRule
 
 DEFAULT_TENANT = "default"

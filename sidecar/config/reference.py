@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import inspect as types
 
 from sidecar.config.options import Config
-from sidecar.config.paths import FieldPath, TargetPath
 from sidecar.config.schema import described, plain_default, schema, summary
-from sidecar.config.values import Address, Duration, File, Size
+from sidecar.options.paths import FieldPath, TargetPath
+from sidecar.options.values import Address, Duration, File, Size
 from sidecar.rules.base import RuleOptions
 
 _VALUES = {Duration: "duration", Size: "size", FieldPath: "path", TargetPath: "field", Address: "address", File: "file"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sidecar.config.listeners import ForwardInlet, Inlet
+from sidecar.config.listeners import ForwardListenerOptions, ListenerOptions
 from sidecar.config.options import Config
 
 
@@ -13,8 +13,8 @@ def risks(config: Config) -> Iterator[tuple[str, dict[str, str]]]:
         yield "rules hold records in memory only, so a crash would lose them; set state.dir", {}
     has_tokens = any(tenant.tokens for tenant in tenants)
     for name, options in config.listen.enabled().items():
-        if not isinstance(options, Inlet) or all(address.is_local for address in options.addresses):
+        if not isinstance(options, ListenerOptions) or all(address.is_local for address in options.addresses):
             continue
-        has_key = isinstance(options, ForwardInlet) and options.shared_key
+        has_key = isinstance(options, ForwardListenerOptions) and options.shared_key
         if not (has_key or (has_tokens and not options.trusted) or options.mutual_tls):
             yield "listening beyond loopback with no authentication; use tokens or mutual TLS", {"listener": name}

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import inspect as types
 
 from sidecar.config.options import Config
-from sidecar.config.paths import FieldPath
-from sidecar.config.values import Address, Duration, Size
+from sidecar.options.paths import FieldPath
+from sidecar.options.values import Address, Duration, Size
 
 Schema = dict[str, Any]
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from sidecar import log
 from sidecar.chunk import Chunk
-from sidecar.engine.debts import Debts
+from sidecar.delivery.acks import AckTracker
 from sidecar.engine.stage import Stage
 from sidecar.kernel.types import RELEASED
 from sidecar.state.database import Item, StateError
@@ -29,9 +29,9 @@ class _Copy:
 class HeldCopies:
     """One lane's copies. Each is stored as its records go into a rule, and deleted when their output is safe."""
 
-    def __init__(self, store: Store, safe: Debts) -> None:
+    def __init__(self, store: Store, safe: AckTracker) -> None:
         self._store, self._safe = store, safe
-        self.committed = Debts()  # open while a copy waits for its commit
+        self.committed = AckTracker()  # open while a copy waits for its commit
         self._copies: dict[Stage, OrderedDict[int, _Copy]] = {}  # oldest first, by item id
         self._records: dict[Stage, int] = {}
         self._count = self._rewritten_bytes = 0
@@ -46,8 +46,8 @@ class HeldCopies:
         if not self._store.has_room(len(payload)):
             return False
         item = self._store.put(item, payload)
-        for debts in (self._safe, self.committed):
-            self._store.then(partial(debts.close, debts.open()))
+        for acks in (self._safe, self.committed):
+            self._store.then(partial(acks.close, acks.open()))
         self._copies.setdefault(stage, OrderedDict())[item.id] = _Copy(item, now_ns, len(held))
         self._records[stage] = self._records.get(stage, 0) + len(held)
         self._count += 1

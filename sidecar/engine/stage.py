@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 from sidecar import log
 from sidecar.chunk import EMPTY, Chunk, both, inverted, selector
-from sidecar.engine.tally import Counts, Tally
+from sidecar.engine.stats import Counts, RuleStats
 from sidecar.kernel.types import DROPPED, HELD, RELEASED
-from sidecar.rules.base import Outcome, RuleOptions, Turn
+from sidecar.rules.base import Outcome, RuleContext, RuleOptions
 
 _DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
 
 
 class Stage:
-    __slots__ = ("_evictions", "name", "options", "owner", "rule", "tally", "waiting")
+    __slots__ = ("_evictions", "name", "options", "owner", "rule", "stats", "waiting")
 
-    def __init__(self, options: RuleOptions, owner: str, name: str, tally: Tally) -> None:
-        self.options, self.owner, self.name, self.tally = options, owner, name, tally
+    def __init__(self, options: RuleOptions, owner: str, name: str, stats: RuleStats) -> None:
+        self.options, self.owner, self.name, self.stats = options, owner, name, stats
         self.rule = options.start(owner)
         # What to do, given the time, once the records held by some arrival time have all left. Oldest first.
         self.waiting: deque[tuple[int, Callable[[int], None]]] = deque()
@@ -26,20 +26,20 @@ class Stage:
         self.rule, self._evictions = self.options.start(self.owner), 0
 
     def apply(
-        self, chunk: Chunk, turn: Turn, counts: Counts | None, repeated: bool = False
+        self, chunk: Chunk, context: RuleContext, counts: Counts | None, repeated: bool = False
     ) -> tuple[Chunk, Chunk, Outcome]:
         """Returns what goes on, the records that the rule was fed, and its own account of them.
 
         `repeated` records have been through the rules before, so a rule that counts drops them unseen.
         """
-        tally = self.tally
-        tally.received += len(chunk)
-        tally.received_bytes += chunk.size()
+        stats = self.stats
+        stats.received += len(chunk)
+        stats.received_bytes += chunk.size()
         mask = self.options.selects(chunk)
         fed = chunk if mask is None else chunk.take(mask)
         try:
             is_counted = repeated and self.options.counts
-            outcome = Outcome(EMPTY, bytes([DROPPED]) * len(fed)) if is_counted else self.rule.apply(fed, turn)
+            outcome = Outcome(EMPTY, bytes([DROPPED]) * len(fed)) if is_counted else self.rule.apply(fed, context)
             suppressed, absorbed = outcome.verdicts.count(DROPPED), outcome.verdicts.count(HELD)
             if len(outcome.chunk) + suppressed + absorbed < len(fed):
                 raise AssertionError("records are gone that have no verdict")
@@ -48,28 +48,28 @@ class Stage:
             outcome, suppressed, absorbed = Outcome(fed, errors=len(fed)), 0, 0
         self._count(fed, outcome, suppressed, absorbed, None if self.options.dry_run else counts)
         if self.options.dry_run:
-            tally.samples.note(fed, outcome)
+            stats.samples.note(fed, outcome)
             return chunk, EMPTY, Outcome(EMPTY)
         return outcome.chunk if mask is None else Chunk.merge([outcome.chunk, chunk.take(inverted(mask))]), fed, outcome
 
     def released(self, chunk: Chunk) -> Chunk:
         """Count what the rule let go outside `apply`, and return what goes on."""
-        self.tally.released += len(chunk)
-        self.tally.released_bytes += chunk.size()
+        self.stats.released += len(chunk)
+        self.stats.released_bytes += chunk.size()
         self._count_evictions()
         return EMPTY if self.options.dry_run else chunk
 
     def _count(self, fed: Chunk, outcome: Outcome, suppressed: int, absorbed: int, counts: Counts | None) -> None:
-        tally, verdicts = self.tally, outcome.verdicts
+        stats, verdicts = self.stats, outcome.verdicts
         suppressed_bytes = fed.size(verdicts.translate(_DROPPED)) if suppressed else 0
         absorbed_bytes = fed.size(verdicts.translate(HELD_MASK)) if absorbed else 0
-        tally.suppressed += suppressed
-        tally.suppressed_bytes += suppressed_bytes
-        tally.absorbed += absorbed
-        tally.absorbed_bytes += absorbed_bytes
+        stats.suppressed += suppressed
+        stats.suppressed_bytes += suppressed_bytes
+        stats.absorbed += absorbed
+        stats.absorbed_bytes += absorbed_bytes
         if released := len(outcome.chunk) - (len(fed) - suppressed - absorbed):
-            tally.released += released
-            tally.released_bytes += max(outcome.chunk.size() - (fed.size() - suppressed_bytes - absorbed_bytes), 0)
+            stats.released += released
+            stats.released_bytes += max(outcome.chunk.size() - (fed.size() - suppressed_bytes - absorbed_bytes), 0)
         if counts is not None and (suppressed or absorbed):
             if 1 in (earlier := fed.flagged(RELEASED)):  # those came in another chunk, and were counted with it
                 suppressed -= both(earlier, verdicts.translate(_DROPPED)).count(1)
@@ -77,14 +77,14 @@ class Stage:
             counts.suppressed += suppressed
             counts.absorbed += absorbed
         if outcome.missing:
-            tally.missing += outcome.missing
+            stats.missing += outcome.missing
             log.warning("records lack a field that a rule needs, and passed", owner=self.owner, rule=self.name)
         if outcome.errors:
-            tally.errors += outcome.errors
+            stats.errors += outcome.errors
             log.warning("a rule could not handle some values", owner=self.owner, rule=self.name)
         self._count_evictions()
 
     def _count_evictions(self) -> None:
         evictions = self.rule.evictions
-        self.tally.evictions += evictions - self._evictions
+        self.stats.evictions += evictions - self._evictions
         self._evictions = evictions

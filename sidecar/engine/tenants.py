@@ -5,13 +5,13 @@ import hashlib
 import hmac
 
 from sidecar.config.options import DEFAULT_TENANT, Config, Tenant
-from sidecar.engine.lane import Lane
+from sidecar.engine.pipeline import Pipeline
 
 UNMATCHED, OVERFLOW = "(unmatched)", "(overflow)"  # labels for names with no rules, and with no room
 _NO_RULES = Tenant()
 
 
-class Directory:
+class TenantResolver:
     def __init__(self, config: Config) -> None:
         self._tenants = config.tenants
         matches = [(pattern, label) for label, tenant in config.tenants.items() for pattern in tenant.match]
@@ -38,13 +38,13 @@ class Directory:
         return owner
 
 
-class Account:
+class TenantState:
     """The state of one tenant name."""
 
-    __slots__ = ("label", "lanes", "max_bytes", "name", "options", "seen_ns", "size_bytes")
+    __slots__ = ("label", "max_bytes", "name", "options", "pipelines", "seen_ns", "size_bytes")
 
     def __init__(self, name: str, label: str, options: Tenant, now_ns: int) -> None:
         self.name, self.label, self.options, self.seen_ns = name, label, options, now_ns
-        self.lanes: dict[str, Lane] = {}
+        self.pipelines: dict[str, Pipeline] = {}
         self.max_bytes = 0
         self.size_bytes = 0  # as last weighed

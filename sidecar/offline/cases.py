@@ -44,15 +44,15 @@ def _seen(body: bytes) -> Any:
 
 def _work(replay: Replay, tenant: str) -> Iterator[str]:
     """What each rule did, which is often the reason."""
-    for (label, name), tally in replay.engine.tallies.items():
+    for (label, name), stats in replay.engine.rule_stats.items():
         if label == tenant:
             counts = {
-                "received": tally.received,
-                "suppressed": tally.suppressed,
-                "absorbed": tally.absorbed,
-                "released": tally.released,
-                "lacked a field": tally.missing,
-                "errors": tally.errors,
+                "received": stats.received,
+                "suppressed": stats.suppressed,
+                "absorbed": stats.absorbed,
+                "released": stats.released,
+                "lacked a field": stats.missing,
+                "errors": stats.errors,
             }
             work = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "0 received"
-            yield f'rule "{name}": {work}' + " (dry run, so it changed nothing)" * tally.dry_run
+            yield f'rule "{name}": {work}' + " (dry run, so it changed nothing)" * stats.dry_run

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from sidecar.chunk import SECOND, Chunk
-from sidecar.config.paths import FieldPath
 from sidecar.kernel.types import OPAQUE
+from sidecar.options.paths import FieldPath
 
 _MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _NAMED = rb"(?P<month>%b)" % b"|".join(_MONTHS)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sidecar.chunk import raw
-from sidecar.config.paths import FieldPath
 from sidecar.kernel.types import Path
+from sidecar.options.paths import FieldPath
 
 _ABSENT: Any = object()
 _KINDS = {bool: "true or false", int: "a whole number", float: "a decimal", str: "text", list: "a list", dict: "a map"}

@@ -29,17 +29,17 @@ class Replay:
         log.silent = True
         self.engine, self.now_ns = Engine(_on_record_time(config)), now_ns
         self._released: list[Chunk] = []
-        self.engine.outlets[_LISTENER] = lambda lane, chunk: self._released.append(chunk)
+        self.engine.outlets[_LISTENER] = lambda pipeline, chunk: self._released.append(chunk)
 
     def feed(self, chunk: Chunk, tenant: str | None = None) -> list[Chunk]:
         own: list[Chunk] = []
         parts = self.engine.route(chunk, tenant)
-        self.engine.process(_LISTENER, parts, self.now_ns, outlet=lambda lane, part: own.append(part))
+        self.engine.process(_LISTENER, parts, self.now_ns, outlet=lambda pipeline, part: own.append(part))
         return [*([Chunk.merge(own)] if len(own) > 1 else own), *self._take()]
 
     def advance(self, now_ns: int) -> list[Chunk]:
         """Timers fire in the order in which they fall due, each at its own time."""
-        while (due_ns := min((lane.due_ns for lane in self.engine.lanes()), default=now_ns + 1)) <= now_ns:
+        while (due_ns := min((pipeline.due_ns for pipeline in self.engine.pipelines()), default=now_ns + 1)) <= now_ns:
             self.now_ns = max(self.now_ns, due_ns)
             self.engine.tick(self.now_ns)
         self.now_ns = max(self.now_ns, now_ns)

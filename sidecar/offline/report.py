@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sidecar.engine.engine import Engine
-from sidecar.engine.tally import Tally
+from sidecar.engine.stats import RuleStats
 from sidecar.engine.tenants import OVERFLOW, UNMATCHED
 from sidecar.offline.formats import Decoder
 from sidecar.text import human_size, printable, table
@@ -17,7 +17,7 @@ def _share(part: int, whole: int) -> str:
 
 def report(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[str]:
     """`untimed` is how many records had no readable time, or None if no time was asked for."""
-    used = {key: tally for key, tally in engine.tallies.items() if tally.received}
+    used = {key: stats for key, stats in engine.rule_stats.items() if stats.received}
     rows: list[tuple[str, ...]] = [
         (
             label,
@@ -37,8 +37,8 @@ def report(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[st
         f"{_share(received_bytes - emitted_bytes, received_bytes)} of the bytes saved"
     )
     notes = [*_input_notes(engine, decoder, untimed)]
-    for (label, name), tally in used.items():
-        notes += _rule_notes(f'tenant "{label}", rule "{name}"', tally, decoder)
+    for (label, name), stats in used.items():
+        notes += _rule_notes(f'tenant "{label}", rule "{name}"', stats, decoder)
     yield from map(printable, notes)
 
 
@@ -49,7 +49,7 @@ def _input_notes(engine: Engine, decoder: Decoder, untimed: int | None) -> Itera
         yield f"warning: {decoder.not_json:,} lines are not JSON objects, and passed: {places}{more}"
     if untimed:
         yield f"warning: {untimed:,} records have no time at --time-field (a date, or a number since 1970)"
-    timed = any(stage.options.timed for lane in engine.lanes() for stage in lane.stages)
+    timed = any(stage.options.timed for pipeline in engine.pipelines() for stage in pipeline.stages)
     if untimed is None and timed and decoder.format != "msgpack":
         yield "warning: with no --time-field, windows move only while waiting for input"
     for (label, _), traffic in engine.traffic.items():
@@ -58,13 +58,13 @@ def _input_notes(engine: Engine, decoder: Decoder, untimed: int | None) -> Itera
             yield f"warning: {traffic.received:,} records passed untouched, as their tenants {why}"
 
 
-def _rule_notes(place: str, tally: Tally, decoder: Decoder) -> Iterator[str]:
-    if tally.missing:
+def _rule_notes(place: str, stats: RuleStats, decoder: Decoder) -> Iterator[str]:
+    if stats.missing:
         hint = '; a line of text has only the field "log"' * (decoder.format == "text")
-        yield f"warning: {place}: {tally.missing:,} records lack a field that it needs, and passed{hint}"
-    if tally.errors:
-        yield f"warning: {place}: {tally.errors:,} errors"
-    if tally.evictions:
-        yield f"note: {place}: gave way {tally.evictions:,} times for want of room"
-    for first, second in tally.samples.pairs.values():
+        yield f"warning: {place}: {stats.missing:,} records lack a field that it needs, and passed{hint}"
+    if stats.errors:
+        yield f"warning: {place}: {stats.errors:,} errors"
+    if stats.evictions:
+        yield f"note: {place}: gave way {stats.evictions:,} times for want of room"
+    for first, second in stats.samples.pairs.values():
         yield from (f"{place} would merge:", f"    {first}", f"    {second}")

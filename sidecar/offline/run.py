@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from sidecar.chunk import SECOND, Chunk
 from sidecar.config.options import Config
-from sidecar.config.paths import FieldPath
 from sidecar.errors import SidecarError
 from sidecar.offline.clock import Clock
 from sidecar.offline.formats import Decoder
@@ -16,6 +15,7 @@ from sidecar.offline.progress import Bar
 from sidecar.offline.replay import Replay
 from sidecar.offline.report import report
 from sidecar.offline.source import Source
+from sidecar.options.paths import FieldPath
 
 
 class _Stopped(Exception):

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from sidecar import kernel
 from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_text, raw, to_json, unpack
-from sidecar.config.paths import FieldPath, TargetPath
-from sidecar.config.values import Count, Duration, Positive, Size, doc
 from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, RELEASED, KeySpec, Path
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleOptions, Turn
+from sidecar.options.paths import FieldPath, TargetPath
+from sidecar.options.values import Count, Duration, Positive, Size, doc
+from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
 from sidecar.rules.merge import Merged, Strategy
 
 _GROUP_BYTES, _REST_BYTES = 800, 150  # CPython's own overhead
@@ -134,7 +134,7 @@ class _Aggregator(Rule):
     def evictions(self) -> int:
         return self._evictions
 
-    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         options = self._options
         digests, _ = options.keyer.digest(chunk, self._seed)
         records = chunk.records()
@@ -147,7 +147,7 @@ class _Aggregator(Rule):
                 item = None if value is None else self._item(value)
             except UNREADABLE:
                 item = None
-            if item is None or not self._add(key, record, *item, turn):
+            if item is None or not self._add(key, record, *item, context):
                 missing += value is None
                 self._errors += value is not None
                 verdicts[index] = KEPT
@@ -164,9 +164,9 @@ class _Aggregator(Rule):
         text = raw(decoded) if isinstance(decoded, str) else decoded if isinstance(decoded, bytes) else to_json(decoded)
         return value if self._separator is None else text, len(text)
 
-    def _add(self, key: bytes, record: Record, item: Any, size: int, turn: Turn) -> bool:
+    def _add(self, key: bytes, record: Record, item: Any, size: int, context: RuleContext) -> bool:
         """False if the record cannot be merged, and so must pass."""
-        options, now_ns = self._options, turn.now_ns
+        options, now_ns = self._options, context.now_ns
         time_ns = record.time_ns if options.clock == "record" and record.time_ns is not None else now_ns
         batch = self._by_age.get(key)
         rank = batch.rank if batch else next(self._ranks)
@@ -199,7 +199,7 @@ class _Aggregator(Rule):
             self._by_rest.move_to_end(key)
         if batch.count >= self._max_count or batch.item_bytes >= self._max_size:
             self._close(key, record.position)
-        while len(self._by_age) > options.max_groups or self._size_bytes > turn.max_bytes:
+        while len(self._by_age) > options.max_groups or self._size_bytes > context.max_bytes:
             self._evict(record.position)
         return True
 

@@ -8,8 +8,8 @@ import msgspec
 import xxhash
 
 from sidecar.chunk import EMPTY, Chunk, both, inverted
-from sidecar.config.values import Options, Text, doc
-from sidecar.rules.conditions import Condition
+from sidecar.options.conditions import Condition
+from sidecar.options.values import Options, Text, doc
 
 PART_RECORDS, PART_BYTES = 500, 512 << 10  # about how much of a large release is made at a time
 
@@ -19,12 +19,12 @@ Clock = Annotated[
 ]
 
 
-class Turn(NamedTuple):
+class RuleContext(NamedTuple):
     """The circumstances of one call."""
 
     now_ns: int
     max_bytes: int = 2**62  # the most that the tenant could ever be allowed
-    known: Mapping[bytes, int] | None = None  # digests, and times, of records that other replicas delivered
+    remote_keys: Mapping[bytes, int] | None = None  # digests, and times, of records that other replicas delivered
 
 
 class Outcome(NamedTuple):
@@ -57,7 +57,7 @@ class Rule:
         """How often it has forgotten a key, or released early, for want of room."""
         return 0
 
-    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         raise NotImplementedError
 
     def next_due(self) -> int | None:

@@ -5,9 +5,9 @@ from typing import Annotated
 import msgspec
 
 from sidecar.chunk import Chunk
-from sidecar.config.paths import FieldPath, TargetPath
-from sidecar.config.values import doc
-from sidecar.rules.base import Outcome, Rule, RuleOptions, Turn
+from sidecar.options.paths import FieldPath, TargetPath
+from sidecar.options.values import doc
+from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
 
 
 class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
@@ -24,6 +24,6 @@ class _Copier(Rule):
     def __init__(self, options: Copy) -> None:
         self._options = options
 
-    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         edited, errors = chunk.write(self._options.to.steps, chunk.read(self._options.source.steps))
         return Outcome(edited, errors=errors)

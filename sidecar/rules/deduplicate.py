@@ -9,10 +9,10 @@ import xxhash
 
 from sidecar import kernel
 from sidecar.chunk import SECOND, Chunk
-from sidecar.config.paths import FieldPath, TargetPath
-from sidecar.config.values import Count, Duration, Positive, Size, doc
 from sidecar.kernel.types import KeySpec, TableSpec
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleOptions, Turn
+from sidecar.options.paths import FieldPath, TargetPath
+from sidecar.options.values import Count, Duration, Positive, Size, doc
+from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
 from sidecar.rules.normalize import Normalize, masks_for
 
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
@@ -132,11 +132,13 @@ class Deduplicator(Rule):
     def evictions(self) -> int:
         return self._table.evictions
 
-    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         options, table = self.options, self._table
         digests, missing = options.keyer.digest(chunk, self._seed)
-        max_bytes = min(options.max_size or turn.max_bytes, turn.max_bytes)
-        kept, verdicts = table.admit(chunk, digests, turn.now_ns, max_bytes, turn.known if options.shared else None)
+        max_bytes = min(options.max_size or context.max_bytes, context.max_bytes)
+        kept, verdicts = table.admit(
+            chunk, digests, context.now_ns, max_bytes, context.remote_keys if options.shared else None
+        )
         errors, self._errors = table.errors - self._errors, table.errors
         return Outcome(kept, verdicts, digests, missing, errors + missing * (options.missing == "error"))
 

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 import mmh3
 
 from sidecar.chunk import UNREADABLE, Chunk, fields, jsonable, pack, raw, unpack
-from sidecar.config.paths import FieldPath, TargetPath
-from sidecar.config.values import doc
-from sidecar.rules.base import Outcome, Rule, RuleOptions, Turn
+from sidecar.options.paths import FieldPath, TargetPath
+from sidecar.options.values import doc
+from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
 from sidecar.rules.normalize import Normalize, masks_for
 
 Method = Literal[
@@ -64,7 +64,7 @@ class _Fingerprinter(Rule):
         self._paths = sorted(options.fields, key=_logstash_name) if by_name else options.fields
         self._names = [_logstash_name(path) for path in self._paths]
 
-    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         columns = [chunk.read(path.steps) for path in self._paths]
         rows: Iterable[Any] = zip(*columns, strict=True) if columns else chunk.records()
         results: list[bytes | None] = []

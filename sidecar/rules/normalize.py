@@ -5,21 +5,13 @@ import unicodedata
 from typing import Annotated, Literal
 
 from sidecar import kernel
-from sidecar.config.values import Options, Text, doc
 from sidecar.kernel.types import MaskSpec
+from sidecar.options.conditions import compile_pattern
+from sidecar.options.values import Options, Text, doc
 from sidecar.rules.tokens import TOKENS
 
 MaskName = Literal["timestamps", "uuids", "ips", "hex", "numbers", "case", "whitespace", "punctuation", "articles"]
 _ARTICLES = ("a", "an", "the")
-
-
-def compile_pattern(pattern: str) -> kernel.Pattern:
-    try:
-        return kernel.Pattern(pattern)
-    except ValueError as error:
-        raise ValueError(
-            f"not a pattern in RE2's syntax, which has no look-around or back-reference: {error}"
-        ) from None
 
 
 class OwnMask(Options, frozen=True, kw_only=True):

@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from sidecar.chunk import Chunk
-from sidecar.config.paths import TargetPath
-from sidecar.config.values import doc
-from sidecar.rules.base import Outcome, Rule, RuleOptions, Turn
+from sidecar.options.paths import TargetPath
+from sidecar.options.values import doc
+from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
 
 
 class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
@@ -25,7 +25,7 @@ class _Remover(Rule):
     def __init__(self, options: Remove) -> None:
         self._options = options
 
-    def apply(self, chunk: Chunk, turn: Turn) -> Outcome:
+    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         for path in self._options.fields:
             chunk = chunk.remove(path.steps)
         return Outcome(chunk)

@@ -10,8 +10,8 @@ from typing import Any
 
 import cramjam
 
-from sidecar.config.values import Size
 from sidecar.errors import LimitError, PeerError
+from sidecar.options.values import Size
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from sidecar.config.documents import read_document
-from sidecar.config.listeners import ForwardTo, Listen, OtlpTo
+from sidecar.config.listeners import ForwardOutputOptions, Listen, OtlpOutputOptions
 from sidecar.config.options import Config, Limits, Tenant
 from sidecar.rules import AnyRule
 from tests.deploy.charts import CHART, SCENARIOS, container, helm, installable, one, pod_template, render, scenario
@@ -171,7 +171,7 @@ def test_the_schema_has_the_servers_options():
     types = SCHEMA["definitions"]["tenant"]["properties"]["rules"]["items"]["properties"]["type"]["enum"]
     assert set(types) == {options.__struct_config__.tag for options in AnyRule.__args__}
     next_hop = SCHEMA["definitions"]["to"]["oneOf"][1]["propertyNames"]["enum"]
-    assert set(next_hop) == {*ForwardTo.__struct_fields__, *OtlpTo.__struct_fields__}
+    assert set(next_hop) == {*ForwardOutputOptions.__struct_fields__, *OtlpOutputOptions.__struct_fields__}
 
 
 @pytest.mark.parametrize("text", ["user <no value> left", "<<", "\x1b\\[0m é😀\u2028<<\n"])

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from sidecar.cli.admin import Admin
 from sidecar.cli.top_view import View, read_status
-from sidecar.config.values import Address
+from sidecar.options.values import Address
 from tests.deploy.charts import ROOT
 from tests.support.forward import ForwardClient
 from tests.support.server import Server

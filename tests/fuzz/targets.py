@@ -18,12 +18,13 @@ from sidecar.archive.fields import parse_fields
 from sidecar.archive.times import LATEST_NS, BadTime, TimeReader
 from sidecar.chunk import inverted, pack
 from sidecar.config.load import load
-from sidecar.config.paths import FieldPath
-from sidecar.config.values import Address, Duration, File, Size
 from sidecar.errors import SidecarError
 from sidecar.kernel.types import OPAQUE, Bounds, KeySpec
 from sidecar.offline.formats import Decoder
-from sidecar.rules.normalize import compile_pattern, masks_for
+from sidecar.options.conditions import compile_pattern
+from sidecar.options.paths import FieldPath
+from sidecar.options.values import Address, Duration, File, Size
+from sidecar.rules.normalize import masks_for
 from sidecar.wire.compression import inflate, method_of
 from sidecar.wire.forward import ForwardCodec, Values, frames, option, string
 from sidecar.wire.handshake import ClientHandshake, ServerHandshake

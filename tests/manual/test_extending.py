@@ -29,7 +29,7 @@ import asyncio
 
 from sidecar import kernel
 from sidecar.chunk import OURS, Packed
-from sidecar.net.relay import Relay
+from sidecar.net.inputs.relay import Relay
 from sidecar.wire.lines import write_lines
 
 class _Codec:
@@ -72,8 +72,8 @@ def test_each_is_one_file_and_one_registration(serve, tmp_path):
     (package / "rules/stamp.py").write_text(RULE)
     register(package / "rules/__init__.py", "AnyRule = ", "from sidecar.rules.stamp import Stamp\n")
     register(package / "rules/__init__.py", "Deduplicate | ", "Stamp | ")
-    (package / "net/lines.py").write_text(PROTOCOL)
-    register(package / "config/listeners.py", "    otlp: ", "    lines: RelayInlet | None = None\n")
+    (package / "net/inputs/lines.py").write_text(PROTOCOL)
+    register(package / "config/listeners.py", "    otlp: ", "    lines: RelayOptions | None = None\n")
 
     rules = [{"type": "deduplicate"}, {"type": "stamp", "text": "seen"}]
     config = {"listen": {"lines": {"to": "stdout"}}, "tenants": {"default": {"rules": rules}}}

@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.chunk import SECOND
 from sidecar.offline.replay import Replay
-from sidecar.rules.base import Turn
+from sidecar.rules.base import RuleContext
 from tests.support.rules import chunk_of, config_of, decoded, exactly, fed
 
 COUNT = {"type": "aggregate", "fields": ["a"], "keep": ["a"], "count_field": "count"}
@@ -45,7 +45,7 @@ def test_past_max_groups_the_oldest_leaves_early():
     replay = Replay(config_of([{**COUNT, "max_groups": 2}]))
     assert decoded(replay.feed(chunk_of([{"a": a} for a in "xyxz"]))) == [{"a": "x", "count": 2}]
     assert decoded(replay.finish()) == [{"a": "y", "count": 1}, {"a": "z", "count": 1}]
-    assert replay.engine.tallies["default", "aggregate"].evictions == 1
+    assert replay.engine.rule_stats["default", "aggregate"].evictions == 1
 
 
 def test_groups_never_span_tags():
@@ -102,7 +102,7 @@ def test_a_sum_past_64_bits_becomes_a_float():
 )
 def test_the_memory_accounted_for_is_the_memory_taken(options, groups):
     rule = config_of([{"type": "aggregate", "fields": ["g"], **options}]).tenants["default"].rules[0].start("t")
-    turn = Turn(1_800_000_000 * SECOND)
+    turn = RuleContext(1_800_000_000 * SECOND)
 
     def feed(start):
         records = [

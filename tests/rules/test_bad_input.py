@@ -103,7 +103,7 @@ def test_a_record_that_python_cannot_hold_passes_among_good_ones(rule):
     out = replay.feed(Chunk([Record(body, 0, body, position=i) for i, body in enumerate([odd, b"\x81\xa1a\x01"])]))
     bodies = [record.body for chunk in out + replay.finish() for record in chunk.records()]
     assert (len(bodies), bodies[0]) == (2, odd)
-    assert replay.engine.tallies["default", rule["type"]].errors == 1
+    assert replay.engine.rule_stats["default", rule["type"]].errors == 1
 
 
 @pytest.mark.parametrize("fault", [lambda chunk: 1 / 0, lambda chunk: Outcome(chunk.take(b"\1\0"))])

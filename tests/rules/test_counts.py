@@ -87,7 +87,7 @@ def test_counts_add_up_through_expiry_eviction_reload_and_shutdown(kind):
                 out += (reloaded := replay.advance(replay.now_ns))
                 by_reload += len(reloaded)
         out += (last := replay.finish())
-        (tally,) = replay.engine.tallies.values()
+        (tally,) = replay.engine.rule_stats.values()
         assert weights(decoded(out)) == weights(records), seed
         assert (tally.received, tally.kept + tally.released, tally.errors) == (120, len(decoded(out)), 0), seed
         evictions, at_shutdown = evictions + tally.evictions, at_shutdown + len(last)
@@ -132,16 +132,16 @@ def test_the_output_does_not_depend_on_where_chunks_are_cut(seed):
 def test_a_dry_run_changes_nothing_and_counts_what_the_rule_would_do(kind):
     for seed in range(8):
         rng = random.Random(seed)
-        (records, times), rule, tallies = stream(rng, 80), kind(rng), []
+        (records, times), rule, rule_stats = stream(rng, 80), kind(rng), []
         slices = cuts(rng, 80)
         for dry_run in (False, True):
             replay, out = Replay(config_of([{**rule, "dry_run": dry_run}])), []
             for cut in slices:
                 out += replay.advance(round(max(times[cut]) * SECOND)) + replay.feed(chunk_of(records[cut], times[cut]))
             out += replay.finish()
-            (tally,) = replay.engine.tallies.values()
-            tallies.append((tally.received, tally.suppressed, tally.absorbed, tally.released, tally.saved_bytes))
+            (tally,) = replay.engine.rule_stats.values()
+            rule_stats.append((tally.received, tally.suppressed, tally.absorbed, tally.released, tally.saved_bytes))
         assert [record for chunk in out for record in chunk.records()] == [
             record for cut in slices for record in chunk_of(records[cut], times[cut]).records()
         ]
-        assert tallies[0] == tallies[1], seed
+        assert rule_stats[0] == rule_stats[1], seed

@@ -73,9 +73,9 @@ def check_counts(counts, sent, returned):
     require((counts.received, counts.kept) == (len(sent), kept), "all is accounted for", f"{counts}, but {kept} kept")
 
 
-def check_conservation(engine, tallies, restored):
+def check_conservation(engine, rule_stats, restored):
     """What came in, less what the rules say they took, plus what they say they made, came out."""
-    taken = sum(t.suppressed + t.absorbed - t.released for t in tallies if not t.dry_run)
+    taken = sum(t.suppressed + t.absorbed - t.released for t in rule_stats if not t.dry_run)
     came, left = (sum(getattr(each, name) for each in engine.traffic.values()) for name in ("received", "emitted"))
     require(came + restored - taken == left, "all is accounted for", f"{came} + {restored} - {taken} != {left}")
 
@@ -83,22 +83,29 @@ def check_conservation(engine, tallies, restored):
 def check_budgets(replica):
     engine, store, promise = replica.engine, replica.store, "memory is bounded"
     sizes = {
-        account: sum(stage.rule.size_bytes for lane in account.lanes.values() for stage in lane.stages)
-        for account in engine.accounts.values()
+        tenant_state: sum(
+            stage.rule.size_bytes for pipeline in tenant_state.pipelines.values() for stage in pipeline.stages
+        )
+        for tenant_state in engine.tenant_states.values()
     }
-    require(all(size <= account.max_bytes for account, size in sizes.items()), promise, "a tenant is over")
+    require(all(size <= tenant_state.max_bytes for tenant_state, size in sizes.items()), promise, "a tenant is over")
     require(sum(sizes.values()) <= engine.config.max_size, promise, "the rules are over")
-    queued = sum(queue.size_bytes for queue in replica.ledger.queues.values())
-    require(replica.flight.queued_bytes == queued, promise, "the queues are miscounted")
+    queued = sum(queue.size_bytes for queue in replica.send_queue.queues.values())
+    require(replica.memory.queued_bytes == queued, promise, "the queues are miscounted")
     one_letter = max(store._dead.values(), default=0)
     require(store.used_bytes - one_letter <= store.max_bytes, promise, "the state folder is over")
-    quiet = engine.tallies["quiet", "deduplicate"]
+    quiet = engine.rule_stats["quiet", "deduplicate"]
     require(
-        not quiet.evictions or replica.desk.unconfirmed or replica.ledger.dead_records, "tenants are isolated", quiet
+        not quiet.evictions or replica.response_cache.unconfirmed or replica.send_queue.dead_records,
+        "tenants are isolated",
+        quiet,
     )
 
 
 def check_nothing_is_left(replica):
-    left = [replica.flight.used_bytes, replica.store.used_bytes, len(stored_keys(replica.folder))]
-    left += [lane.busy + lane.parked_bytes + lane.backlog_bytes + lane.noted_bytes for lane in replica.engine.lanes()]
+    left = [replica.memory.used_bytes, replica.store.used_bytes, len(stored_keys(replica.folder))]
+    left += [
+        pipeline.busy + pipeline.waiting_bytes + pipeline.backlog_bytes + pipeline.noted_bytes
+        for pipeline in replica.engine.pipelines()
+    ]
     require(not any(left), "memory is bounded", f"at rest it still has {left}")

@@ -1,11 +1,11 @@
 """One run of a server: the production engine, ledger, desk and state folder, wired as `sidecar.net` wires them."""
 
-from sidecar.engine.carryover import Carryover
-from sidecar.engine.desk import Desk
+from sidecar.delivery.memory import MemoryBudget
+from sidecar.delivery.response_cache import ResponseCache
+from sidecar.delivery.send_queue import Fault, SendQueue
 from sidecar.engine.engine import Engine
-from sidecar.engine.flight import InFlight
-from sidecar.engine.lane import Surroundings
-from sidecar.engine.ledger import Fault, Ledger
+from sidecar.engine.pipeline import PipelineServices
+from sidecar.engine.recovery import Recovery
 from sidecar.state.store import Store
 from sidecar.wire.forward import ForwardCodec
 
@@ -16,40 +16,42 @@ class Replica:
         self.folder, self._clock, self._shared = folder, clock, shared
         self.store = Store(folder, config.state.max_size)
         self.store._writer.execute("PRAGMA synchronous = OFF")  # a crash here is of the process, not the machine
-        self.engine = Engine(config, Surroundings(self.store, self._publish))
-        self.flight = InFlight(config.max_in_flight, self.store)
-        self.ledger = Ledger(ForwardCodec(), self.flight, self.store, clock, 2000)
-        self.engine.outlets["forward"], self.ledger.balance = self.ledger.put, self.engine.balance
-        self.desk = Desk(self.engine, self.flight)
-        self.carryover = Carryover(self.store, self.engine, self.flight, {"forward": self.ledger}, self.desk)
+        self.engine = Engine(config, PipelineServices(self.store, self._publish))
+        self.memory = MemoryBudget(config.max_in_flight, self.store)
+        self.send_queue = SendQueue(ForwardCodec(), self.memory, self.store, clock, 2000)
+        self.engine.outlets["forward"], self.send_queue.balance = self.send_queue.put, self.engine.balance
+        self.response_cache = ResponseCache(self.engine, self.memory)
+        self.recovery = Recovery(
+            self.store, self.engine, self.memory, {"forward": self.send_queue}, self.response_cache
+        )
         self.flying = []  # frames that the next hop has not answered
         self.responses = []  # of Process: ready, and not yet written
         self._commit = None  # the next step of the commit that is under way
         self.unfinished = []  # calls of Process that have had some of their slices
-        self.carryover.load(clock())
-        list(self.carryover.restore_steps(clock))
+        self.recovery.load(clock())
+        list(self.recovery.restore_steps(clock))
 
     def _publish(self, prefix, _window_ns, keys):
         self._shared.update({(prefix, digest): time_ns for digest, time_ns in keys})
 
     def known(self, listener, parts):
-        questions = self.engine.questions(listener, parts, self._clock())
-        asked = [(prefix, digest) for prefix, digests in questions for digest in digests]
+        shared_lookups = self.engine.shared_lookups(listener, parts, self._clock())
+        asked = [(prefix, digest) for prefix, digests in shared_lookups for digest in digests]
         return {key[1]: self._shared[key] for key in asked if key in self._shared}
 
     def has_room(self, tenant):
-        queue = self.ledger.queues.get(self.engine.lane("forward", tenant, self._clock()))
-        return not self.flight.over_share(queue.size_bytes if queue else 0)
+        queue = self.send_queue.queues.get(self.engine.pipeline("forward", tenant, self._clock()))
+        return not self.memory.over_share(queue.size_bytes if queue else 0)
 
     def tick(self):
         now_ns = self._clock()
         self.engine.tick(now_ns)
-        self.ledger.tick()
-        self.desk.tick(now_ns)
-        list(self.carryover.restore_steps(self._clock))
+        self.send_queue.tick()
+        self.response_cache.tick(now_ns)
+        list(self.recovery.restore_steps(self._clock))
         list(self.engine.compact_steps())
         if not self._commit:
-            self.carryover.resend(now_ns)
+            self.recovery.resend(now_ns)
 
     def advance_commit(self, fails=False):
         """A commit takes three steps, and anything may happen between them. It can fail before or after it writes."""
@@ -67,15 +69,15 @@ class Replica:
             self.advance_commit()
 
     def drain(self):
-        self.engine.surroundings.holding = False
+        self.engine.services.holding = False
         self.engine.drain(self._clock())
 
     def stop(self):
         self.drain()
         for answer, *_ in self.unfinished:
-            self.desk.abandon(answer, self._clock())
+            self.response_cache.abandon(answer, self._clock())
         for frame in self.flying:
-            self.ledger.failed(frame, Fault.UNREACHABLE, "stopped")
+            self.send_queue.failed(frame, Fault.UNREACHABLE, "stopped")
         while self._commit:
             self.advance_commit()
-        self.carryover.save(self._clock())
+        self.recovery.save(self._clock())

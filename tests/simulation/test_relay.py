@@ -18,12 +18,13 @@ from sidecar import log
 from sidecar.chunk import OURS
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
-from sidecar.engine import ledger
+from sidecar.delivery import send_queue
+from sidecar.delivery.retries import Connection, RecentChunks
 from sidecar.engine.stage import Stage
-from sidecar.net import relay, sockets
-from sidecar.net.forward_sender import ForwardSender
-from sidecar.net.hub import Busy, Hub
-from sidecar.net.retries import Connection, RecentChunks
+from sidecar.net.inputs import relay
+from sidecar.net.outputs.forward import ForwardSender
+from sidecar.net.runtime import Busy, Runtime
+from sidecar.net.transport import sockets
 from sidecar.state.database import Kind
 from sidecar.state.store import Store
 from sidecar.wire.forward import ForwardCodec
@@ -112,8 +113,8 @@ class World:
         self.config = convert(options | {"tenant_from": "t", "tenants": {"default": {"rules": [rule]}}}, Config)
 
     async def run(self):
-        self.hub, self.recent = Hub(self.config, self.store, None), RecentChunks()
-        self.relay = relay.Relay(self.hub, "forward", ForwardCodec(), ForwardSender)
+        self.runtime, self.recent = Runtime(self.config, self.store, None), RecentChunks()
+        self.relay = relay.Relay(self.runtime, "forward", ForwardCodec(), ForwardSender)
         background = [asyncio.create_task(self._tick()), asyncio.create_task(self._change_moods())]
         try:
             async with asyncio.timeout(3000):
@@ -132,11 +133,11 @@ class World:
 
     async def _tick(self):
         while True:
-            await self.hub.scheduler.run(self.hub.engine.tick_steps(self.hub.now_ns))
-            self.relay.ledger.tick()
+            await self.runtime.scheduler.run(self.runtime.engine.tick_steps(self.runtime.now_ns))
+            self.relay.send_queue.tick()
             while self.store.dirty:
                 self.store.commit()
-            self.hub.gate.wake()
+            self.runtime.backpressure.wake()
             await asyncio.sleep(0.25)
 
     async def _change_moods(self):
@@ -185,7 +186,9 @@ class World:
         arrived = {record.get("n") for record in self.hop.records + dead + isolated} | set(counted)
         require(all(record["n"] in arrived for record in self.sent), "nothing is lost", "some never arrived")
         require(max(counted.values()) == 1, "a retry is counted once", counted.most_common(1))
-        require(not self.hub.flight.used_bytes or self.relay.ledger.isolated_records, "it ends", "memory is left")
+        require(
+            not self.runtime.memory.used_bytes or self.relay.send_queue.isolated_records, "it ends", "memory is left"
+        )
 
 
 def simulate(seeds, folder):
@@ -202,7 +205,7 @@ def simulate(seeds, folder):
             mock.patch.object(sockets, "connect", world.hop.connect),
             mock.patch.object(relay, "random", world.rng),
             mock.patch.multiple(time, perf_counter=work_for_a_while, monotonic=loop.time),
-            mock.patch.object(Hub, "now_ns", lambda _, loop=loop: int(loop.seconds * 1e9)),
+            mock.patch.object(Runtime, "now_ns", lambda _, loop=loop: int(loop.seconds * 1e9)),
             contextlib.closing(world.store),
             asyncio.Runner(loop_factory=lambda loop=loop: loop) as runner,
         ):
@@ -227,8 +230,8 @@ def _count_again(stage, chunk, turn, counts, _repeated, apply=Stage.apply):
 
 
 FAULTS = {
-    "stranding a frame": (relay, "_started", lambda send, f: send(f.queue.lane.tenant, f.tag, f.packed), "it ends"),
-    "blaming a record for an overload": (ledger, "_CONVICTED", 0, "only bad records"),
+    "stranding a frame": (relay, "_started", lambda send, f: send(f.queue.pipeline.tenant, f.tag, f.packed), "it ends"),
+    "blaming a record for an overload": (send_queue, "_CONVICTED", 0, "only bad records"),
     "counting a retry again": (Stage, "apply", _count_again, "counted once"),
 }
 

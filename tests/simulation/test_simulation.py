@@ -12,11 +12,12 @@ from unittest import mock
 import pytest
 
 from sidecar.chunk import Chunk, pack, unpack
-from sidecar.engine import engine, receipt
-from sidecar.engine.debts import Debts
+from sidecar.delivery import barrier
+from sidecar.delivery.acks import AckTracker
+from sidecar.engine import engine
 from sidecar.engine.engine import Engine
 from sidecar.engine.held import HeldCopies
-from sidecar.engine.lane import Lane
+from sidecar.engine.pipeline import Pipeline
 from sidecar.engine.stage import Stage
 from sidecar.kernel.types import EDITED
 from sidecar.state.store import Store
@@ -53,34 +54,34 @@ def test_the_promises_hold():
 
 
 def _delete_at_once(copies, delete_released=HeldCopies.delete_released):
-    with mock.patch.object(copies, "_safe", Debts()):
+    with mock.patch.object(copies, "_safe", AckTracker()):
         delete_released(copies)
 
 
-def _share_at_once(lane, rule, _later, *arguments, share_later=Lane._share_later):
-    share_later(lane, rule, [], *arguments)
-    with mock.patch.object(lane, "delivered", Debts()):
-        next(stage for stage in lane.stages if stage.rule is rule).waiting.pop()[1](0)
+def _share_at_once(pipeline, rule, _later, *arguments, share_later=Pipeline._share_later):
+    share_later(pipeline, rule, [], *arguments)
+    with mock.patch.object(pipeline, "delivered", AckTracker()):
+        next(stage for stage in pipeline.stages if stage.rule is rule).waiting.pop()[1](0)
 
 
-def _encode_again(lane, chunk, outlet=None, emit=Lane.emit):
+def _encode_again(pipeline, chunk, outlet=None, emit=Pipeline.emit):
     records = [r._replace(body=pack(unpack(r.body)), flags=r.flags | EDITED) for r in chunk.records()]
-    emit(lane, Chunk(records), outlet)
+    emit(pipeline, Chunk(records), outlet)
 
 
 FAULTS = {
     "acknowledging early": (
-        receipt,
-        "Receipt",
-        lambda _, done, real=receipt.Receipt: real([], done),
+        barrier,
+        "AckBarrier",
+        lambda _, done, real=barrier.AckBarrier: real([], done),
         "nothing is lost",
     ),
     "not waiting for a commit": (Store, "then", lambda _, done: done(), "nothing is lost"),
     "deleting held records early": (HeldCopies, "delete_released", _delete_at_once, "nothing is lost"),
-    "sharing keys early": (Lane, "_share_later", _share_at_once, "nothing is lost"),
+    "sharing keys early": (Pipeline, "_share_later", _share_at_once, "nothing is lost"),
     "ignoring the budget": (Engine, "balance", lambda *_: None, "memory is bounded"),
     "evicting from everyone": (engine, "water_level", lambda *_: 0, "tenants are isolated"),
-    "encoding records again": (Lane, "emit", _encode_again, "records are unchanged"),
+    "encoding records again": (Pipeline, "emit", _encode_again, "records are unchanged"),
     "not counting releases": (Stage, "released", lambda s, c: Chunk() if s.options.dry_run else c, "accounted for"),
 }
 

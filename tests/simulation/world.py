@@ -11,10 +11,11 @@ from sidecar import log
 from sidecar.chunk import OURS, SECOND
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
-from sidecar.engine import carryover, held, receipt
-from sidecar.engine.desk import Call
-from sidecar.engine.ledger import Fault
-from sidecar.state.letters import dead_letters
+from sidecar.delivery import barrier
+from sidecar.delivery.response_cache import Call
+from sidecar.delivery.send_queue import Fault
+from sidecar.engine import held, recovery
+from sidecar.state.dead_letters import dead_letters
 from sidecar.state.records import load_slices
 from sidecar.wire.shapes import read_chunk
 from tests.simulation import promises
@@ -68,7 +69,7 @@ class World:
         self._page_bytes = rng.choice([2000, 1 << 20])
         self._blocked = None  # a tenant whose output the next hop does not answer
         self._folders, self._replicas = [folder / "a", folder / "b"][: rng.randint(1, 2)], []
-        self._tallies, self._restored, self._current = {}, Counter(), None
+        self._rule_stats, self._restored, self._current = {}, Counter(), None
 
     def run(self, steps):
         turns = {
@@ -79,7 +80,7 @@ class World:
         turns = {turn: weight * self._rng.choice([0.3, 1, 1, 3]) for turn, weight in turns.items()}
         with (
             mock.patch.object(log, "silent", True),
-            mock.patch.object(carryover, "load_slices", self._load_slices),
+            mock.patch.object(recovery, "load_slices", self._load_slices),
             mock.patch.object(held, "_SPARE_RECORDS", 0),
         ):
             try:
@@ -96,9 +97,9 @@ class World:
         self._now_ns += self._rng.choice([0, 1000])
         turn(replica)
         replica = self._replicas[self._folders.index(place)]
-        self._tallies[place] |= {id(tally): tally for tally in replica.engine.tallies.values()}
+        self._rule_stats[place] |= {id(stats): stats for stats in replica.engine.rule_stats.values()}
         promises.check_budgets(replica)
-        promises.check_conservation(replica.engine, self._tallies[place].values(), self._restored[place])
+        promises.check_conservation(replica.engine, self._rule_stats[place].values(), self._restored[place])
 
     def _heal(self):
         """The faults end. One tenant stays blocked for a while, and must not hold up the others."""
@@ -121,16 +122,18 @@ class World:
     def _unfinished(self):
         if self._blocked:
             # Tenants share the state folder. One whose dead letter finds it full waits for whoever filled it.
-            if any(parcel.verdict for r in self._replicas for *_, parcel in r.ledger._sitting_out):
+            if any(fragment.verdict for r in self._replicas for *_, fragment in r.send_queue._deferred):
                 return False
             return any(chunk.tenant not in (self._blocked, "") for chunk in self._pending)
-        busy = any(r.store.used_bytes or any(lane.busy for lane in r.engine.lanes()) for r in self._replicas)
+        busy = any(
+            r.store.used_bytes or any(pipeline.busy for pipeline in r.engine.pipelines()) for r in self._replicas
+        )
         return busy or self._pending
 
     def _work(self, replica):
         for turn in (self._send, self._answer) * 4:
             turn(replica)
-        if not replica.ledger.queues.keys() - {replica.engine.lane("forward", "one", self._now_ns)}:
+        if not replica.send_queue.queues.keys() - {replica.engine.pipeline("forward", "one", self._now_ns)}:
             self._offer(replica)
         while replica.unfinished:
             self._continue(replica)
@@ -180,15 +183,15 @@ class World:
         self.events["shared hit"] += bool(known)
         if chunk.listener == "grpc":
             call = Call.of(chunk.tenant, chunk.tag, str(chunk.records[0]["n"]), True, chunk.data)
-            if answer := replica.desk.recall(call):
+            if answer := replica.response_cache.recall(call):
                 self._await_commit(replica, answer, chunk)
             elif all(chunk is not other for _, other, *_ in replica.unfinished):
-                answer = replica.desk.begin(call, len(chunk.data), self._now_ns)
+                answer = replica.response_cache.begin(call, len(chunk.data), self._now_ns)
                 answer.page_bytes = answer.released_room = self._page_bytes
                 replica.unfinished.append((answer, chunk, records, known))
         elif all(replica.has_room(name) for name, _ in parts):
-            lanes = replica.engine.process("forward", parts, self._now_ns, known=known)
-            waiting = receipt.Receipt(lanes, lambda: self._acknowledge(replica, chunk))
+            pipelines = replica.engine.process("forward", parts, self._now_ns, remote_keys=known)
+            waiting = barrier.AckBarrier(pipelines, lambda: self._acknowledge(replica, chunk))
             if self._chance(0.1, "sender gone"):
                 waiting.cancel()
 
@@ -198,11 +201,13 @@ class World:
             return
         answer, chunk, records, known = self._pick(replica.unfinished)
         count = self._rng.choice([2, 25, 25])
-        replica.desk.feed(answer, replica.engine.route(records.slice(0, count), chunk.tenant), self._now_ns, known)
+        replica.response_cache.feed(
+            answer, replica.engine.route(records.slice(0, count), chunk.tenant), self._now_ns, known
+        )
         if count >= len(records):
-            self._await_commit(replica, replica.desk.finish(answer, "entries", self._now_ns), chunk)
+            self._await_commit(replica, replica.response_cache.finish(answer, "entries", self._now_ns), chunk)
         elif self._chance(0.1, "call abandoned"):
-            replica.desk.abandon(answer, self._now_ns)
+            replica.response_cache.abandon(answer, self._now_ns)
         else:
             replica.unfinished.append((answer, chunk, records.slice(count, len(records)), known))
 
@@ -214,20 +219,20 @@ class World:
     def _flush(self, replica):
         for tenant in [self._rng.choice(["", *_BUSY])] if self._faults else [*_BUSY, "quiet"]:
             call = Call.of(tenant, b"", f"flush {self._rng.random()}", True, None)
-            self._await_commit(replica, replica.desk.flush(call, self._page_bytes, self._now_ns), None)
+            self._await_commit(replica, replica.response_cache.flush(call, self._page_bytes, self._now_ns), None)
 
     def _await_commit(self, replica, answer, chunk):
-        commits = [SimpleNamespace(safe=lane.copies.committed) for lane in answer.lanes]
-        receipt.Receipt(commits, lambda: replica.responses.append((answer, chunk)))
+        commits = [SimpleNamespace(safe=pipeline.copies.committed) for pipeline in answer.pipelines]
+        barrier.AckBarrier(commits, lambda: replica.responses.append((answer, chunk)))
 
     def _respond(self, replica):
         if not replica.responses:
             return
         answer, chunk = self._pick(replica.responses)
         if self._chance(0.3, "answer lost") or (chunk and chunk not in self._pending):
-            replica.desk.unsent(answer, self._now_ns)
+            replica.response_cache.unsent(answer, self._now_ns)
             return
-        replica.desk.sent(answer, self._now_ns)
+        replica.response_cache.sent(answer, self._now_ns)
         returned = self._witness.arrived("grpc", answer.call.tenant, answer.entries)
         for tenant, _, entries in answer.released:
             promises.require(answer.call.tenant in ("", tenant), "tenants are isolated", "another's were released")
@@ -242,13 +247,13 @@ class World:
         if self._confirmations:
             index, call = self._pick(self._confirmations)
             if not self._chance(0.1, "confirmation lost"):
-                self._replicas[index].desk.confirm(call.tenant, [call.chunk_id], self._now_ns)
+                self._replicas[index].response_cache.confirm(call.tenant, [call.chunk_id], self._now_ns)
 
     # The next hop.
 
     def _send(self, replica):
-        queues = [q for q in replica.ledger.queues.values() if q.waiting and q.lane.tenant != self._blocked]
-        if queues and (frame := replica.ledger.take(self._rng.choice(queues))):
+        queues = [q for q in replica.send_queue.queues.values() if q.waiting and q.pipeline.tenant != self._blocked]
+        if queues and (frame := replica.send_queue.take(self._rng.choice(queues))):
             replica.flying.append(frame)
 
     def _answer(self, replica):
@@ -256,15 +261,17 @@ class World:
             return
         frame = self._pick(replica.flying)
         if self._faults and b"\xa3bad\xc3" in frame.packed.payload:
-            replica.ledger.failed(frame, self._rng.choice([Fault.REFUSED, Fault.DROPPED, Fault.PARTLY_REFUSED]), "bad")
+            replica.send_queue.failed(
+                frame, self._rng.choice([Fault.REFUSED, Fault.DROPPED, Fault.PARTLY_REFUSED]), "bad"
+            )
         elif self._chance(0.2, "frame lost"):
-            replica.ledger.failed(frame, self._rng.choice([Fault.UNREACHABLE, Fault.DROPPED]), "lost")
+            replica.send_queue.failed(frame, self._rng.choice([Fault.UNREACHABLE, Fault.DROPPED]), "lost")
         else:
-            self._witness.arrived("forward", frame.queue.lane.tenant, frame.packed.payload)
+            self._witness.arrived("forward", frame.queue.pipeline.tenant, frame.packed.payload)
             if self._chance(0.1, "next hop's acknowledgement lost"):
-                replica.ledger.failed(frame, Fault.DROPPED, "no answer")
+                replica.send_queue.failed(frame, Fault.DROPPED, "no answer")
             else:
-                replica.ledger.acknowledged(frame)
+                replica.send_queue.acknowledged(frame)
 
     def _block(self, _replica):
         self._blocked = self._rng.choice([None, *_BUSY])
@@ -290,7 +297,7 @@ class World:
             at = self._rng.randrange(len(rules) + 1)
             rules[at : at + self._rng.randint(0, 2)] = self._rng.sample(_RULES, len(rules) < 4)
         replica.engine.reload(self._config(), self._now_ns)
-        replica.engine.surroundings.holding = True
+        replica.engine.services.holding = True
 
     def _drain(self, replica):
         replica.drain()
@@ -311,17 +318,17 @@ class World:
         self._replace(replica)
 
     def _replace(self, replica):
-        self.events["eviction"] += sum(tally.evictions for tally in self._tallies[replica.folder].values())
-        self.events["spooled"] += replica.ledger.spooled
-        self.events["answer never confirmed"] += replica.desk.unconfirmed
+        self.events["eviction"] += sum(stats.evictions for stats in self._rule_stats[replica.folder].values())
+        self.events["spooled"] += replica.send_queue.spooled
+        self.events["answer never confirmed"] += replica.response_cache.unconfirmed
         replica.store.close()
         self._replicas[self._replicas.index(replica)] = self._start(replica.folder)
 
     def _start(self, folder):
-        self._current, self._tallies[folder], self._restored[folder] = folder, {}, 0
+        self._current, self._rule_stats[folder], self._restored[folder] = folder, {}, 0
         replica = Replica(folder, self._config(), lambda: self._now_ns, self._shared)
-        replica.ledger.spool_after_ns = self._rng.choice([None, SECOND // 5])
-        self._tallies[folder] = {id(tally): tally for tally in replica.engine.tallies.values()}
+        replica.send_queue.spool_after_ns = self._rng.choice([None, SECOND // 5])
+        self._rule_stats[folder] = {id(stats): stats for stats in replica.engine.rule_stats.values()}
         return replica
 
     def _load_slices(self, payload, flags):

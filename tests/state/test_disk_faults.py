@@ -11,12 +11,12 @@ import pytest
 
 from sidecar.state import database
 from sidecar.state.database import Item, Kind, StateError
-from sidecar.state.letters import dead_letters
+from sidecar.state.dead_letters import dead_letters
 from sidecar.state.store import Store
-from tests.state.relaying import COLLECT, DEDUPLICATE, keyed, relay, send
 from tests.support.forward import ForwardClient, frame
 from tests.support.process import kept, request, stub_for
 from tests.support.programs import eventually, require
+from tests.support.state import COLLECT, DEDUPLICATE, keyed, relay, send
 
 HELD = Item(Kind.HELD, "forward")
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from sidecar.v1 import processor_pb2 as pb
-from tests.state.relaying import COLLECT, DEDUPLICATE, keyed, query, relay, send, stored
 from tests.support.forward import ForwardClient, frame
 from tests.support.process import kept, released, request, stub_for
 from tests.support.programs import eventually
 from tests.support.server import sidecar
+from tests.support.state import COLLECT, DEDUPLICATE, keyed, query, relay, send, stored
 
 
 def test_held_records_outlive_sigkill_and_resume_at_their_rule_or_leave_if_it_is_gone(serve, sink):

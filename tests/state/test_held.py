@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.state.relaying import COLLECT, keyed, relay, send, stored
 from tests.support.programs import eventually
+from tests.support.state import COLLECT, keyed, relay, send, stored
 
 COUNT = {"type": "aggregate", "fields": ["k"], "keep": ["k"], "count_field": "n", "timeout": "1h"}
 

@@ -3,9 +3,9 @@
 import pytest
 
 from sidecar.v1 import processor_pb2 as pb
-from tests.state.relaying import COLLECT, DEDUPLICATE, keyed
 from tests.support.process import kept, released, request, stub_for
 from tests.support.programs import eventually
+from tests.support.state import COLLECT, DEDUPLICATE, keyed
 
 
 def test_a_restarted_caller_that_sends_more_under_an_old_id_loses_nothing(serve):

@@ -12,13 +12,13 @@ import pytest
 from sidecar.config.convert import convert
 from sidecar.rules import AnyRule
 from sidecar.v1 import processor_pb2 as pb
-from tests.state.relaying import keyed, query
 from tests.support.calls import CallClient
 from tests.support.forward import ForwardClient
 from tests.support.process import kept, released, request, stub_for
 from tests.support.programs import eventually
 from tests.support.relays import sink_for, unwrapped, wrapped
 from tests.support.server import sidecar
+from tests.support.state import keyed, query
 
 PROTOCOLS = {"forward": "forward", "otlp": "otlp-grpc", "vector": "vector"}  # by listener
 BY_KEY = {"type": "deduplicate", "fields": ["attributes.k"]}

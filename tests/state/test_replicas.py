@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from tests.state.relaying import DEDUPLICATE, keyed, relay, send
 from tests.support.forward import ForwardClient, frame
 from tests.support.programs import eventually, free_port
 from tests.support.relays import Authority
+from tests.support.state import DEDUPLICATE, keyed, relay, send
 from tests.support.valkey import Valkey, join
 
 SHARED = DEDUPLICATE | {"window": "1h", "shared": True}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.state.relaying import COLLECT
 from tests.support.process import request, stub_for
 from tests.support.relays import Authority
 from tests.support.server import sidecar
+from tests.support.state import COLLECT
 
 _HOLDING = {"type": "deduplicate", "fields": ["k"], "summary": True}
 _TRYING = {"type": "deduplicate", "fields": ["k"], "normalize": ["numbers"], "dry_run": True}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.state.relaying import relay, stored
 from tests.support import captures
 from tests.support.forward import ForwardClient, event_time
 from tests.support.programs import eventually
+from tests.support.state import relay, stored
 
 
 @pytest.mark.parametrize(("capture", "entries"), [("fwd_ack", "auto"), ("fwd_groups", "plain")])

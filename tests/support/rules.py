@@ -31,14 +31,14 @@ def play(rules, steps):
     for seconds, record in steps:
         out += replay.advance(round(seconds * SECOND))
         out += replay.feed(chunk_of([record], seconds))
-    return decoded(out + replay.finish()), list(replay.engine.tallies.values())
+    return decoded(out + replay.finish()), list(replay.engine.rule_stats.values())
 
 
 def fed(rules, records, seconds=0, **options):
     """Feed one chunk, then flush. Returns the output and the first rule's tally."""
     replay = Replay(config_of(rules, **options))
     out = replay.feed(chunk_of(records, seconds)) + replay.finish()
-    return decoded(out), next(iter(replay.engine.tallies.values()))
+    return decoded(out), next(iter(replay.engine.rule_stats.values()))
 
 
 def exactly(value):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from sidecar.chunk import raw
 from sidecar.config.convert import convert
 from sidecar.offline.suggest.profile import Field, Role, tells_outcome
-from sidecar.rules.normalize import MaskName, OwnMask, compile_pattern, masks_for
+from sidecar.options.conditions import compile_pattern
+from sidecar.rules.normalize import MaskName, OwnMask, masks_for
 
 Mask = str | dict[str, str]
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from sidecar.chunk import Chunk, Record
 from sidecar.config.convert import convert
 from sidecar.config.options import DEFAULT_TENANT, Config
-from sidecar.engine.tally import Traffic
+from sidecar.engine.stats import Traffic
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, OPENED
 from sidecar.offline.replay import Replay
-from sidecar.rules.base import Turn
+from sidecar.rules.base import RuleContext
 
 _EXAMPLES = 60  # to choose a varied few from
 _BETWEEN_TIMERS = 100  # records
@@ -39,10 +39,10 @@ def measure(rule: dict[str, Any], chunks: list[Chunk], now_ns: int, before: Meas
     for chunk in chunks:
         replay.feed(chunk)
     replay.finish()
-    (traffic,), (tally,) = replay.engine.traffic.values(), replay.engine.tallies.values()
+    (traffic,), (stats,) = replay.engine.traffic.values(), replay.engine.rule_stats.values()
     memory_bytes, gave_way = _memory(config, chunks)
     keys, examples = _examples(config, chunks, now_ns, before.keys if before else None)
-    return Measurement(traffic, tally.suppressed, tally.released, memory_bytes, gave_way, examples, keys)
+    return Measurement(traffic, stats.suppressed, stats.released, memory_bytes, gave_way, examples, keys)
 
 
 def _memory(config: Config, chunks: list[Chunk]) -> tuple[int, bool]:
@@ -54,14 +54,14 @@ def _memory(config: Config, chunks: list[Chunk]) -> tuple[int, bool]:
             replay.advance(min(filter(None, part.times()), default=0))
             replay.feed(part)
             peak_bytes = max(peak_bytes, replay.engine.size_bytes)
-    return peak_bytes, any(tally.evictions for tally in replay.engine.tallies.values())
+    return peak_bytes, any(stats.evictions for stats in replay.engine.rule_stats.values())
 
 
 def _judged(config: Config, chunks: list[Chunk], now_ns: int) -> Iterator[tuple[bytes, int, Chunk, int]]:
     """Each record's key, its verdict, and where it is."""
     rule = config.tenants[DEFAULT_TENANT].rules[0].start(DEFAULT_TENANT)
     for chunk in chunks:
-        outcome = rule.apply(chunk, Turn(now_ns, config.max_size))
+        outcome = rule.apply(chunk, RuleContext(now_ns, config.max_size))
         for index, verdict in enumerate(outcome.verdicts):
             yield outcome.digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES], verdict, chunk, index
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from sidecar.chunk import SECOND, Chunk, instant_ns, raw
 from sidecar.config.documents import expand
-from sidecar.config.paths import TargetPath
 from sidecar.kernel.types import Path
+from sidecar.options.paths import TargetPath
 from sidecar.rules.normalize import MaskName, masks_for
 
 _MOST_PATHS, _DEEPEST, _LONGEST = 500, 8, 2000

@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 from sidecar.chunk import Chunk
-from sidecar.config.paths import FieldPath
 from sidecar.errors import SidecarError
 from sidecar.offline.clock import Clock
 from sidecar.offline.suggest.candidates import candidates
 from sidecar.offline.suggest.measure import Measurement, measure
 from sidecar.offline.suggest.profile import Field, Role, profile, time_field
 from sidecar.offline.suggest.sample import Sample
+from sidecar.options.paths import FieldPath
 
 _WORTHWHILE = 0.01  # of the records: what a candidate must save beyond the one before it
 

@@ -1,0 +1,93 @@
+"""Counters. They belong to a tenant as configured, so that their number is bounded, and they outlive reloads."""
+
+import itertools
+from dataclasses import dataclass, field
+
+from sidecar.chunk import Chunk, selector, show
+from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, NO_DIGEST
+from sidecar.rules.base import Outcome
+
+_MERGED = selector(DROPPED, HELD)
+
+
+@dataclass(slots=True)
+class Counts:
+    """What became of one chunk's own records."""
+
+    received: int = 0
+    suppressed: int = 0
+    absorbed: int = 0
+
+    @property
+    def kept(self) -> int:
+        return self.received - self.suppressed - self.absorbed
+
+
+@dataclass(slots=True)
+class Traffic:
+    """Into and out of a tenant's rules, on one listener."""
+
+    received: int = 0
+    received_bytes: int = 0
+    emitted: int = 0
+    emitted_bytes: int = 0
+
+
+class Samples:
+    """A few pairs of records that a dry run would have taken for one. It looks at a few records of each chunk."""
+
+    MOST, _LOOKED_AT, _REMEMBERED = 5, 16, 256
+
+    def __init__(self) -> None:
+        self.pairs: dict[bytes, tuple[str, str]] = {}
+        self._firsts: dict[bytes, str] = {}
+
+    def note(self, chunk: Chunk, outcome: Outcome) -> None:
+        if len(self.pairs) >= self.MOST or not outcome.digests:
+            return
+        merged = outcome.verdicts.translate(_MERGED)
+        indexes = itertools.islice(itertools.compress(itertools.count(), merged), self._LOOKED_AT)
+        for index in sorted({*indexes, *range(min(len(chunk), self._LOOKED_AT))}):
+            digest = outcome.digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
+            if digest == NO_DIGEST or digest in self.pairs or len(self.pairs) >= self.MOST:
+                continue
+            earliest = outcome.digests.find(digest) // DIGEST_BYTES
+            first = self._firsts.get(digest) or (show(chunk.record(earliest).body) if earliest < index else None)
+            if first and merged[index]:
+                self.pairs[digest] = first, show(chunk.record(index).body)
+            elif len(self._firsts) < self._REMEMBERED:
+                self._firsts.setdefault(digest, show(chunk.record(index).body))
+            elif merged[index]:
+                del self._firsts[next(iter(self._firsts))]
+                self._firsts[digest] = show(chunk.record(index).body)
+
+
+@dataclass(slots=True)
+class RuleStats:
+    """One rule's work: received = kept + suppressed + absorbed. In a dry run, what it would have done."""
+
+    dry_run: bool = False
+    received: int = 0
+    suppressed: int = 0
+    absorbed: int = 0
+    released: int = 0
+    received_bytes: int = 0
+    suppressed_bytes: int = 0
+    absorbed_bytes: int = 0
+    released_bytes: int = 0
+    missing: int = 0
+    errors: int = 0
+    evictions: int = 0
+    samples: Samples = field(default_factory=Samples)
+
+    @property
+    def kept(self) -> int:
+        return self.received - self.suppressed - self.absorbed
+
+    @property
+    def kept_bytes(self) -> int:
+        return self.received_bytes - self.suppressed_bytes - self.absorbed_bytes
+
+    @property
+    def saved_bytes(self) -> int:
+        return self.suppressed_bytes + self.absorbed_bytes - self.released_bytes

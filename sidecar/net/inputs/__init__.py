@@ -1,0 +1,1 @@
+"""The listeners that receive records, one file for each protocol."""

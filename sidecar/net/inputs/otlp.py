@@ -1,0 +1,151 @@
+"""The OTLP logs listeners, for gRPC and for HTTP."""
+
+import asyncio
+import io
+import json
+from typing import cast
+
+import grpc
+from aiohttp import web
+
+from sidecar import kernel
+from sidecar.chunk import Chunk
+from sidecar.config.listeners import OtlpListenerOptions
+from sidecar.delivery.backpressure import ReadDeadline, Reservation
+from sidecar.errors import LimitError, PeerError
+from sidecar.net.inputs.relay import Relay
+from sidecar.net.outputs.otlp import PROTOBUF, SERVICE, otlp_sender
+from sidecar.net.runtime import Busy, Forbidden, Runtime, Unauthenticated
+from sidecar.net.transport import sockets
+from sidecar.net.transport.grpc_server import Context, GrpcServer, header
+from sidecar.net.transport.http_server import HttpServer
+from sidecar.net.transport.threads import in_thread, in_thread_if_large, inflated
+from sidecar.peers import otlp_pb2
+from sidecar.wire.compression import METHODS, too_large
+from sidecar.wire.otlp import OtlpCodec
+from sidecar.wire.otlp_json import json_to_protobuf
+
+NAME, CODEC = "otlp", OtlpCodec()
+_JSON = "application/json"
+_STATUSES = {Busy: 503, Unauthenticated: 401, Forbidden: 403, LimitError: 413}  # only the first is retried
+
+
+class Listener:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._relay = Relay(runtime, NAME, CODEC, lambda to: otlp_sender(to, lambda: self._options.tenant_header))
+        self._rpc = GrpcServer(runtime, NAME, SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(self._export)})
+        self._http = HttpServer(runtime, NAME, self._post)
+        self._converting = asyncio.Lock()
+
+    @property
+    def _options(self) -> OtlpListenerOptions:
+        return cast(OtlpListenerOptions, self._runtime.config.listen.otlp)
+
+    async def start(self) -> None:
+        if self._options.address:
+            await self._rpc.start()
+        if self._options.http_address:
+            await self._http.start(self._options.http_address)
+
+    async def stop_accepting(self) -> None:
+        await self._rpc.stop_accepting()
+        await self._http.stop_accepting()
+
+    async def close(self) -> None:
+        await asyncio.gather(self._rpc.close(), self._http.close())
+
+    def _tenant(self, authorization: str, named: str) -> str:
+        """It is also the tag, which is how it reaches the next hop's header."""
+        if not (named.isascii() and named.isprintable()):
+            raise PeerError(f"the {self._options.tenant_header} header is not printable ASCII")
+        return self._runtime.tenant_for(self._options, authorization, named)
+
+    async def _export(self, _requests: object, context: Context) -> bytes:
+        async def read(reservation: Reservation) -> Chunk:
+            message = await self._rpc.read(context, reservation)
+            return await in_thread_if_large(
+                kernel.read_otlp, message, tenant.encode(), self._runtime.config.limits.bounds
+            )
+
+        async with self._rpc.guarded(context):
+            tenant = self._tenant(
+                header(context, "authorization"), header(context, self._options.tenant_header.lower())
+            )
+            await self._relay.deliver(read, tenant)
+        return b""
+
+    async def _post(self, request: web.BaseRequest) -> web.Response:
+        as_json, peer = request.content_type == _JSON, sockets.peer_name(request.transport)
+        encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
+        if misfit := _misfit(request, encoding):
+            self._runtime.refused(NAME, peer, PeerError(misfit[1]))
+            return _answer(as_json, *misfit)
+
+        async def read(reservation: Reservation) -> Chunk:
+            bounds = self._runtime.config.limits.bounds
+            body = await self._body(request, reservation, peer)
+            body = body if encoding == "identity" else await inflated(body, encoding, bounds.size_bytes, reservation)
+            reservation.hold(len(body))
+            if as_json:
+                async with self._converting:  # it is slow, and takes memory that no budget covers
+                    body = await in_thread(json_to_protobuf, body)
+            return await in_thread_if_large(kernel.read_otlp, body, tenant.encode(), bounds)
+
+        try:
+            headers = request.headers
+            tenant = self._tenant(headers.get("Authorization", ""), headers.get(self._options.tenant_header, ""))
+            await self._relay.deliver(read, tenant)
+        except PeerError as error:
+            self._runtime.refused(NAME, peer, error)
+            return _answer(as_json, _STATUSES.get(type(error), 400), str(error))
+        return _answer(as_json, 200)
+
+    async def _body(self, request: web.BaseRequest, reservation: Reservation, peer: str) -> bytes:
+        limits = self._runtime.config.limits
+        if (request.content_length or 0) > limits.chunk_size:
+            raise too_large(limits.chunk_size)
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body, deadline = io.BytesIO(), ReadDeadline(limits.read_timeout.seconds)
+        while True:
+            await reservation.permit()
+            try:
+                async with asyncio.timeout(deadline.start_waiting()):
+                    piece = await request.content.readany()
+            except TimeoutError:
+                raise Busy(f"the body took longer than limits.read_timeout ({limits.read_timeout})") from None
+            except (web.RequestPayloadError, OSError):
+                raise PeerError("the body is cut short or badly framed") from None
+            except asyncio.CancelledError:
+                self._runtime.refused(NAME, peer, PeerError("the connection ended inside a body"))
+                raise
+            if not piece:
+                return body.getvalue()
+            if body.tell() + len(piece) > limits.chunk_size:
+                raise too_large(limits.chunk_size)
+            body.write(piece)
+            reservation.hold(body.tell())
+            deadline.stop_waiting()
+
+
+def _misfit(request: web.BaseRequest, encoding: str) -> tuple[int, str] | None:
+    """The status and the reason, if this is no export of logs."""
+    if request.path.rstrip("/") != "/v1/logs":
+        return 404, "only logs are taken, at /v1/logs"
+    if request.method != "POST":
+        return 405, "use POST"
+    if request.content_type not in (_JSON, PROTOBUF, "application/protobuf"):
+        return 415, f"the Content-Type must be {PROTOBUF} or {_JSON}"
+    if encoding not in ("identity", *METHODS):
+        return 415, f"the Content-Encoding is {encoding[:40]!a}; send the body plain, or as {', '.join(METHODS)}"
+    return None
+
+
+def _answer(as_json: bool, status: int, message: str = "") -> web.Response:
+    if as_json:
+        body = json.dumps({"message": message} if message else {}).encode()
+    else:
+        body = otlp_pb2.Status(message=message.encode(errors="replace")).SerializeToString()
+    headers = {"Retry-After": "1"} if status == 503 else {}
+    return web.Response(status=status, body=body, content_type=_JSON if as_json else PROTOBUF, headers=headers)

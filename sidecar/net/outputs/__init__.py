@@ -1,0 +1,1 @@
+"""The senders that deliver records to a next hop, one file for each protocol."""

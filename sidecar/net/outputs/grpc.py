@@ -1,0 +1,185 @@
+"""Sending to a next hop over gRPC."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from sidecar.chunk import Packed
+from sidecar.config.listeners import CallOutputOptions, ClientTls
+from sidecar.delivery.send_queue import Fault
+from sidecar.net.outputs.sender import Failure, Send
+from sidecar.net.transport import sockets
+from sidecar.net.transport.threads import in_thread
+from sidecar.peers import otlp_pb2
+
+# Any other code is about the next hop, its load or our credentials. OTLP calls DATA_LOSS and OUT_OF_RANGE retryable,
+# but Vector's OTLP source answers so to a log that it will never take, so they too may be one record's fault.
+FAULTS = {
+    grpc.StatusCode.INVALID_ARGUMENT: Fault.REFUSED,
+    grpc.StatusCode.UNKNOWN: Fault.DROPPED,
+    grpc.StatusCode.INTERNAL: Fault.DROPPED,
+    grpc.StatusCode.FAILED_PRECONDITION: Fault.DROPPED,
+    grpc.StatusCode.ALREADY_EXISTS: Fault.DROPPED,
+    grpc.StatusCode.DATA_LOSS: Fault.DROPPED,
+    grpc.StatusCode.OUT_OF_RANGE: Fault.DROPPED,
+}
+_QUICK_TO_COMPRESS_BYTES = 256 << 10
+_CHANNEL_OPTIONS = [
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
+    ("grpc.max_send_message_length", -1),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would share the old one's connection
+]
+
+
+def _retry_after_seconds(error: grpc.aio.AioRpcError) -> float | None:
+    """The delay in the answer's RetryInfo, if it has one."""
+    details = next((value for key, value in error.trailing_metadata() or () if key == "grpc-status-details-bin"), b"")
+    with contextlib.suppress(DecodeError):
+        for detail in otlp_pb2.Status.FromString(details if isinstance(details, bytes) else b"").details:
+            if detail.type_url.endswith(b"/google.rpc.RetryInfo"):
+                delay = otlp_pb2.RetryInfo.FromString(detail.value).retry_delay
+                return max(delay.seconds + delay.nanos / 1e9, 0)
+    return None
+
+
+def _failure(error: grpc.aio.AioRpcError, faults: Mapping[grpc.StatusCode, Fault]) -> Failure:
+    fault, wait_seconds = faults.get(error.code(), Fault.UNREACHABLE), _retry_after_seconds(error)
+    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in str(error.details()):
+        fault = Fault.REFUSED
+    elif fault is Fault.DROPPED and wait_seconds is not None:  # it expects to recover, so no record is to blame
+        fault = Fault.UNREACHABLE
+    return Failure(fault, f"it answered {error.code().name}", wait_seconds or 0)
+
+
+def _credentials(tls: ClientTls) -> grpc.ChannelCredentials:
+    """Left alone, gRPC trusts a list of its own and not the system's."""
+    ca, key, cert = (file.content if file else None for file in (tls.ca, tls.key, tls.cert))
+    if ca is None:
+        ca = sockets.system_authorities(os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH")) or None
+    return grpc.ssl_channel_credentials(ca, key, cert)
+
+
+class _Channel:
+    """gRPC compresses in the thread that starts a call. Only its blocking API can start one off the event loop."""
+
+    def __init__(self, to: CallOutputOptions, method: str, credentials: grpc.ChannelCredentials | None) -> None:
+        options: list[tuple[str, Any]] = list(_CHANNEL_OPTIONS)
+        if to.tls and to.tls.server_name:
+            options.append(("grpc.ssl_target_name_override", to.tls.server_name))
+        compression = grpc.Compression.Gzip if to.compression == "gzip" else None
+
+        def open_with(api: Any) -> Any:
+            if credentials:
+                return api.secure_channel(str(to.address), credentials, options, compression)
+            return api.insecure_channel(str(to.address), options, compression)
+
+        self._channel, self._blocking = open_with(grpc.aio), open_with(grpc) if compression else None
+        self._method = self._channel.unary_unary(method)
+        self._blocking_method: Any = self._blocking and self._blocking.unary_unary(method)
+
+    async def connects(self) -> bool:
+        state = self._channel.get_state(try_to_connect=True)
+        while state in (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING):
+            await asyncio.sleep(0.01)
+            state = self._channel.get_state(try_to_connect=True)
+        return bool(state == grpc.ChannelConnectivity.READY)
+
+    async def call(self, payload: bytes, **options: Any) -> Any:
+        if not self._blocking or len(payload) <= _QUICK_TO_COMPRESS_BYTES:
+            return await self._method(payload, **options)
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+        def on_end(_call: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(ended.set)
+
+        try:
+            call = await in_thread(lambda: self._blocking_method.future(payload, **options))
+        except ValueError:
+            raise grpc.aio.UsageError("the channel was closed") from None
+        call.add_done_callback(on_end)
+        try:
+            await ended.wait()
+        finally:
+            call.cancel()
+        if call.code() != grpc.StatusCode.OK:  # raising the call itself would keep the payload in a reference cycle
+            trailers = grpc.aio.Metadata(*call.trailing_metadata() or ())
+            raise grpc.aio.AioRpcError(call.code(), grpc.aio.Metadata(), trailers, call.details())
+        return call.result()
+
+    async def close(self) -> None:
+        if self._blocking:
+            await in_thread(self._blocking.close)
+        await self._channel.close()
+
+
+class GrpcSender:
+    def __init__(
+        self,
+        to: CallOutputOptions,
+        method: str,
+        faults: Mapping[grpc.StatusCode, Fault],
+        headers_for: Callable[[bytes], dict[str, str]] = lambda tag: {},
+        check_answer: Callable[[bytes], None] = lambda answer: None,
+    ) -> None:
+        self._to, self._method, self._faults = to, method, faults
+        self._headers_for, self._check_answer = headers_for, check_answer
+        self._credentials = _credentials(to.tls) if to.tls else None
+        self._channel = _Channel(self._to, self._method, self._credentials)
+        self._answers = 0
+        self._retired: dict[_Channel, asyncio.Task[None]] = {}
+        self._closed = False
+
+    def _reconnect(self) -> None:
+        """Replace a connection that has gone silent. Calls that are still on it get the rest of their time.
+
+        Keepalive pings cannot do this, because a gRPC server by default hangs up on more than one in five minutes.
+        """
+        old, self._channel = self._channel, _Channel(self._to, self._method, self._credentials)
+        self._retired[old] = asyncio.create_task(self._retire(old))
+
+    async def _retire(self, channel: _Channel) -> None:
+        await asyncio.sleep(self._to.timeout.seconds)
+        await channel.close()
+        del self._retired[channel]
+
+    @contextlib.asynccontextmanager
+    async def link(self) -> AsyncIterator[Send]:
+        if not await self._channel.connects():
+            raise Failure(Fault.UNREACHABLE, "cannot connect" + " (check the certificates too)" * bool(self._to.tls))
+        yield lambda tenant, tag, packed: asyncio.ensure_future(self._call(tag, packed))
+
+    async def _call(self, tag: bytes, packed: Packed) -> None:
+        headers = {name.lower(): value for name, value in (self._to.headers | self._headers_for(tag)).items()}
+        channel, answers = self._channel, self._answers
+        try:
+            answer = await channel.call(
+                packed.payload, timeout=self._to.timeout.seconds, metadata=tuple(headers.items())
+            )
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                self._answers += 1
+            elif self._answers == answers and channel is self._channel and not self._closed:
+                self._reconnect()
+            raise _failure(error, self._faults) from None
+        except grpc.aio.UsageError:
+            raise Failure(Fault.UNREACHABLE, "the channel was closed") from None
+        self._answers += 1
+        self._check_answer(answer)
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._retired.values():
+            task.cancel()
+        for channel in (self._channel, *self._retired):
+            await channel.close()

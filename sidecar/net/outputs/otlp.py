@@ -1,0 +1,119 @@
+"""Sending to a next hop that speaks OTLP."""
+
+import asyncio
+import contextlib
+import email.utils
+import re
+import urllib.parse
+from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import aiohttp
+from google.protobuf.message import DecodeError
+
+from sidecar.chunk import Packed
+from sidecar.config.listeners import OtlpOutputOptions
+from sidecar.delivery.send_queue import Fault
+from sidecar.net.outputs.grpc import FAULTS, GrpcSender
+from sidecar.net.outputs.sender import CONNECT_SECONDS, Failure, Send, Sender
+from sidecar.net.transport import sockets
+from sidecar.net.transport.threads import in_thread_if_large
+from sidecar.peers import otlp_pb2
+from sidecar.wire.compression import deflate
+
+SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
+PROTOBUF = "application/x-protobuf"
+# Any other status is about the next hop, its load or our credentials. The Collector says 500 for a permanent error.
+_FAULTS = {400: Fault.REFUSED, 413: Fault.REFUSED, 422: Fault.REFUSED, 500: Fault.DROPPED}
+# Go, nginx and Apache answer 400 to these too, and no log is to blame.
+_TLS_FAULT = re.compile(
+    rb"HTTP request (to an|was sent to) HTTPS|SSL certificate (error|was sent)|plain HTTP to an SSL"
+)
+
+
+def otlp_sender(to: OtlpOutputOptions, tenant_header: Callable[[], str]) -> Sender:
+    def headers_for(tag: bytes) -> dict[str, str]:
+        return {tenant_header(): urllib.parse.quote(tag, safe=bytes(range(32, 127)))} if tag else {}
+
+    if to.protocol == "http":
+        return _HttpSender(to, headers_for)
+    return GrpcSender(to, f"/{SERVICE}/Export", FAULTS, headers_for, _check_answer)
+
+
+def _check_answer(answer: bytes) -> None:
+    """The protocol forbids sending a partly refused request again, and does not say which logs were refused."""
+    with contextlib.suppress(DecodeError):
+        if rejected := otlp_pb2.ExportAnswer.FromString(answer).partial_success.rejected_log_records:
+            raise Failure(Fault.PARTLY_REFUSED, f"it rejected {rejected} of the logs sent with these")
+
+
+def _retry_after_seconds(value: str) -> float:
+    """The header holds a number of seconds, or a date."""
+    if value.isascii() and value.isdigit():
+        return float(value)
+    try:
+        date = email.utils.parsedate_to_datetime(value)
+        return max((date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0)
+    except (ValueError, OverflowError):
+        return 0
+
+
+class _HttpSender:
+    def __init__(self, to: OtlpOutputOptions, headers_for: Callable[[bytes], dict[str, str]]) -> None:
+        self._to, self._headers_for = to, headers_for
+        self._connects = True  # as far as the last request showed
+        unix = to.address.port is None
+        self._url = f"{'https' if to.tls else 'http'}://{'localhost' if unix else to.address}{to.path}"
+        self._tls: dict[str, Any] = {"ssl": to.tls.context, "server_hostname": to.tls.server_name} if to.tls else {}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.UnixConnector(to.address.host, limit=0) if unix else aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=to.timeout.seconds),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=["Accept-Encoding"],
+        )
+
+    @contextlib.asynccontextmanager
+    async def link(self) -> AsyncIterator[Send]:
+        if not self._connects:  # requests connect by themselves, which would hide from the relay that it is down
+            try:
+                async with asyncio.timeout(min(self._to.timeout.seconds, CONNECT_SECONDS)):
+                    (await sockets.connect(self._to, asyncio.Protocol())).close()
+            except OSError as error:
+                raise Failure(Fault.UNREACHABLE, sockets.cause_of(error)) from None
+            self._connects = True
+        yield lambda tenant, tag, packed: asyncio.ensure_future(self._post(tag, packed))
+
+    async def _post(self, tag: bytes, packed: Packed) -> None:
+        body = packed.payload
+        headers = {name.lower(): value for name, value in (self._to.headers | self._headers_for(tag)).items()}
+        headers["content-type"] = PROTOBUF
+        if self._to.compression != "none":
+            headers["content-encoding"] = self._to.compression
+            body = await in_thread_if_large(deflate, body, self._to.compression)
+        if self._session.closed:
+            raise Failure(Fault.UNREACHABLE, "the session was closed")
+        try:
+            async with self._session.post(
+                self._url, data=body, headers=headers, allow_redirects=False, **self._tls
+            ) as response:
+                try:
+                    answer = await response.content.readexactly(1 << 16)
+                except asyncio.IncompleteReadError as whole:
+                    answer = whole.partial
+        except (aiohttp.ClientError, OSError) as error:
+            self._connects = False
+            raise Failure(Fault.UNREACHABLE, f"cannot post: {type(error).__name__}") from None
+        if response.status == 400 and response.content_type != PROTOBUF and _TLS_FAULT.search(answer[:400]):
+            raise Failure(Fault.UNREACHABLE, "it wants TLS, or another client certificate; see to.tls")
+        if not 200 <= response.status < 300:
+            wait_seconds = _retry_after_seconds(response.headers.get("Retry-After", "").strip())
+            fault = _FAULTS.get(response.status, Fault.UNREACHABLE)
+            if fault is Fault.DROPPED and wait_seconds:  # it expects to recover, so no log is to blame
+                fault = Fault.UNREACHABLE
+            raise Failure(fault, f"it answered HTTP {response.status}", wait_seconds)
+        if response.content_type == PROTOBUF:
+            _check_answer(answer)
+
+    async def close(self) -> None:
+        await self._session.close()

@@ -1,0 +1,50 @@
+"""`to: stdout`: JSON lines in place of a next hop."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+
+from sidecar.chunk import Codec, Packed
+from sidecar.delivery.send_queue import Fault
+from sidecar.errors import PeerError
+from sidecar.net.outputs.sender import Failure, Send
+from sidecar.wire.lines import describe
+
+_WRITING = threading.Lock()  # between listeners
+
+
+class StdoutSender:
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+
+    @contextlib.asynccontextmanager
+    async def link(self) -> AsyncIterator[Send]:
+        yield self._send
+
+    def _send(self, tenant: str, tag: bytes, packed: Packed) -> asyncio.Future[None]:
+        """A thread writes, so that a stalled pipe pushes back. It is a daemon, so that the pipe cannot hold up exit."""
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+
+        def write() -> None:
+            try:
+                records = [] if packed.whole else self._codec.unpack(packed.payload, tag).records()
+                lines = memoryview(b"".join(describe(record, tenant) for record in records if record.body))
+                with _WRITING:
+                    while lines:
+                        lines = lines[os.write(sys.stdout.fileno(), lines) :]
+                done.set_result(None)
+            except OSError as error:
+                done.set_exception(Failure(Fault.UNREACHABLE, f"cannot write to stdout: {error.strerror}"))
+            except PeerError as error:
+                done.set_exception(Failure(Fault.REFUSED, str(error)))
+
+        threading.Thread(target=write, daemon=True).start()
+        return asyncio.wrap_future(done)
+
+    async def close(self) -> None:
+        pass

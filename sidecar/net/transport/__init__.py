@@ -1,0 +1,1 @@
+"""Sockets, TLS, and the gRPC and HTTP servers that the listeners share."""

@@ -1,0 +1,275 @@
+"""What the three gRPC listeners share: the server, and reading a message within the budget."""
+
+import asyncio
+import contextlib
+import traceback
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+import grpc
+from cachetools import LRUCache
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from sidecar import log
+from sidecar.config.listeners import Endpoint, ServerTls
+from sidecar.delivery.backpressure import Reservation
+from sidecar.errors import LimitError, PeerError, SidecarError
+from sidecar.net.runtime import Busy, Forbidden, Runtime, Unauthenticated
+from sidecar.net.transport import sockets
+from sidecar.net.transport.threads import inflated
+from sidecar.wire.compression import method_of, too_large
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+# Every shipper retries UNAVAILABLE, and gives up on the others.
+_CODES = {
+    Busy: grpc.StatusCode.UNAVAILABLE,
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    Forbidden: grpc.StatusCode.PERMISSION_DENIED,
+}
+_ENVELOPE_BYTES = 1 << 20  # what a request may hold beside its chunk
+_READERS, _SLOW_READERS = 8, 16  # messages that a listener receives at once
+_TURN_SECONDS = 0.25  # a message that takes longer is slow
+
+
+def _credentials(current: Callable[[], ServerTls | None], first: ServerTls) -> grpc.ServerCredentials:
+    def configuration(tls: ServerTls) -> Any:
+        pairs = [(tls.key.content, tls.cert.content)] if tls.key and tls.cert else []
+        return grpc.ssl_server_certificate_configuration(pairs, tls.ca.content if tls.ca else None)
+
+    loaded = [first]
+
+    def fetch() -> Any:
+        tls = current()
+        if tls is None or tls == loaded[0]:
+            return None
+        loaded[0] = tls
+        return configuration(tls)
+
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(first), fetch, require_client_authentication=bool(first.ca)
+    )
+
+
+class _CallLimit(grpc.aio.ServerInterceptor):
+    """Applies `limits.connections`. gRPC's own limit answers RESOURCE_EXHAUSTED, which makes OTLP senders drop logs."""
+
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        self._runtime, self._name = runtime, name
+        self._calls = 0
+
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
+        if self._calls >= self._runtime.config.limits.connections:
+            return grpc.stream_unary_rpc_method_handler(self._refuse)
+        if task := asyncio.current_task():  # it lasts as long as the call
+            self._calls += 1
+            task.add_done_callback(self._ended)
+        return await continuation(handler_call_details)
+
+    def _ended(self, _task: object) -> None:
+        self._calls -= 1
+
+    async def _refuse(self, _requests: object, context: Context) -> None:
+        cause = Busy(f"more calls than limits.connections ({self._runtime.config.limits.connections})")
+        self._runtime.refused(self._name, context.peer(), cause)
+        with contextlib.suppress(grpc.aio.InternalError):  # the call ended under us
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(cause))
+
+
+class _Turns:
+    """A semaphore that serves its newest and its oldest waiter in turn.
+
+    So a new call need not wait behind a crowd of stalled ones, and no call waits for ever.
+    """
+
+    def __init__(self, free: int) -> None:
+        self._free, self._newest_next = free, False
+        self._waiters: deque[asyncio.Future[None]] = deque()
+
+    async def acquire(self) -> None:
+        if self._free:
+            self._free -= 1
+            return
+        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        try:
+            await waiter
+        except asyncio.CancelledError:
+            if not waiter.cancelled():
+                self.release()
+            elif waiter in self._waiters:
+                self._waiters.remove(waiter)
+            raise
+
+    def release(self) -> None:
+        self._newest_next = not self._newest_next
+        while self._waiters:
+            waiter = self._waiters.pop() if self._newest_next else self._waiters.popleft()
+            if not waiter.done():
+                return waiter.set_result(None)
+        self._free += 1
+
+
+class GrpcServer:
+    """A listener that speaks only gRPC is a subclass.
+
+    Unary methods are served as client streams, which is the same on the wire: a call is read only when it may be.
+    """
+
+    def __init__(
+        self, runtime: Runtime, name: str, service: str, methods: Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]
+    ) -> None:
+        self._runtime, self._name, self._service = runtime, name, service
+        self._turns, self._slow_readers = _Turns(_READERS), 0
+        self._small_turns = _Turns(2)  # for peers whose last message was small, while large ones fill the budget
+        self._last_bytes: LRUCache[str, int] = LRUCache(1024)  # by peer
+        self._recent_bytes = 0  # the size of the largest recent message
+        limits = runtime.config.limits
+        self.server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler(service, dict(methods))],
+            interceptors=[_CallLimit(runtime, name)],
+            options=[
+                # Past its own limit gRPC answers with a code that shippers retry for ever, so ours comes first.
+                ("grpc.max_receive_message_length", 2 * limits.chunk_size + _ENVELOPE_BYTES),
+                ("grpc.per_message_decompression", 0),
+                ("grpc.max_send_message_length", -1),
+                ("grpc.so_reuseport", 0),
+                # A call that waits for its turn buffers no more than this.
+                ("grpc.http2.bdp_probe", 0),
+                ("grpc.http2.lookahead_bytes", 4 << 10),
+                # A connection keeps its read buffer while it is idle, and gRPC would let that grow to megabytes.
+                ("grpc.experimental.tcp_max_read_buffer_size", 64 << 10),
+                ("grpc.experimental.tcp_max_read_chunk_size", 64 << 10),
+                ("grpc.http2.max_frame_size", 1 << 20),
+                ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.enable_channelz", 0),
+            ],
+        )
+        self._health: Any = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+
+    async def start(self) -> None:
+        def options() -> Endpoint:
+            return self._runtime.config.listen.enabled()[self._name]
+
+        address = options().address
+        sockets.check_free(address)
+        try:
+            if tls := options().tls:
+                self.server.add_secure_port(str(address), _credentials(lambda: options().tls, tls))
+            else:
+                self.server.add_insecure_port(str(address))
+        except RuntimeError:
+            raise SidecarError(f"cannot listen on {address}") from None
+        await self.server.start()
+        await self._health.set(self._service, health_pb2.HealthCheckResponse.SERVING)
+
+    async def stop_accepting(self) -> None:
+        """Calls are still taken, since they carry confirmations and a sender may have nowhere else to go."""
+        await self._health.enter_graceful_shutdown()
+
+    async def close(self) -> None:
+        await self.server.stop(0.1)
+
+    @contextlib.asynccontextmanager
+    async def guarded(self, context: Context) -> AsyncIterator[None]:
+        """Turn a fault into the status that makes the sender do the right thing."""
+        peer = context.peer()  # it is gone once gRPC has ended the call
+        try:
+            try:
+                yield
+            except BaseException as error:  # gRPC keeps it in a cycle, and its frames would keep the request alive
+                traceback.clear_frames(error.__traceback__)
+                raise
+        except PeerError as error:
+            self._runtime.refused(self._name, peer, error)
+            await context.abort(_CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error))
+        except (grpc.aio.BaseError, asyncio.InvalidStateError):  # the call ended under us
+            raise asyncio.CancelledError from None
+        except Exception as error:
+            log.bug("a call failed", error, listener=self._name)
+            self._runtime.refused(self._name, peer, Busy("internal error"))
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "internal error")
+
+    async def read(self, context: Context, reservation: Reservation, envelope: bool = False) -> bytes:
+        """The call's one message, inflated."""
+        message = await self._receive(context, reservation)
+        self._recent_bytes = max(len(message), self._recent_bytes * 7 // 8)
+        reservation.hold(len(message))
+        return await self.plain(message, reservation, envelope)
+
+    async def _receive(self, context: Context, reservation: Reservation) -> bytes:
+        """gRPC hides a message's size until it is whole, so only a few are received at once, each with room reserved.
+
+        A slow one gives up its turn and its room, so that it keeps nobody out. Only a few may be slow at once.
+        """
+        limits, loop, peer = self._runtime.config.limits, asyncio.get_running_loop(), context.peer()
+        slow, late = False, f"the message took longer than limits.read_timeout ({limits.read_timeout})"
+
+        def end_turn() -> None:
+            nonlocal slow, late
+            slow = True
+            self._slow_readers += 1
+            turns.release()
+            reservation.finish()
+            if self._slow_readers > _SLOW_READERS and not timeout.expired():
+                late = f"the message is arriving slowly, and so are {_SLOW_READERS} others"
+                timeout.reschedule(loop.time())
+
+        backpressure, last_bytes = self._runtime.backpressure, self._last_bytes.get(peer)
+        small_bytes = (
+            last_bytes if last_bytes and not backpressure.has_room and last_bytes <= backpressure.small_bytes else 0
+        )
+        await (turns := self._small_turns if small_bytes else self._turns).acquire()
+        try:
+            await reservation.permit(
+                last_bytes or backpressure.memory.limit_bytes // 96
+            )  # a stranger gets little of the reserve
+            reservation.hold(small_bytes or max(backpressure.memory.limit_bytes // (2 * _READERS), self._recent_bytes))
+            turn = loop.call_later(_TURN_SECONDS, end_turn)
+            try:
+                async with asyncio.timeout(limits.read_timeout.seconds) as timeout:
+                    message = await context.read()
+            except TimeoutError:
+                raise Busy(late) from None
+            except asyncio.CancelledError:
+                self._runtime.refused(self._name, peer, self._why_no_message(context))
+                raise
+            finally:
+                turn.cancel()
+        finally:
+            if slow:
+                self._slow_readers -= 1
+            else:
+                turns.release()
+        if not isinstance(message, bytes):
+            raise self._why_no_message(context)
+        self._last_bytes[peer] = len(message)
+        return message
+
+    def _why_no_message(self, context: Context) -> PeerError:
+        """gRPC itself ends a call that is too large or whose compression it does not know, and does not say which."""
+        seconds = context.time_remaining()
+        if seconds is not None and seconds < _TURN_SECONDS:
+            return Busy("the sender's own timeout passed before its message was read")
+        return LimitError(
+            "gRPC gave us no message: the sender gave up, or the message is far past limits.chunk_size"
+            f" ({self._runtime.config.limits.chunk_size}), or it is compressed with zstd or snappy; over gRPC, use gzip"
+        )
+
+    async def plain(self, message: bytes, reservation: Reservation, envelope: bool) -> bytes:
+        """The message, inflated if it was compressed."""
+        max_bytes = self._runtime.config.limits.chunk_size
+        room = max_bytes + _ENVELOPE_BYTES * envelope
+        if len(message) > room:
+            raise too_large(max_bytes)
+        if method := method_of(message):
+            message = await inflated(message, method, room, reservation)
+            reservation.hold(len(message))
+        return message
+
+
+def header(context: Context, name: str) -> str:
+    value = next((value for key, value in context.invocation_metadata() or () if key == name), "")
+    return value if isinstance(value, str) else ""

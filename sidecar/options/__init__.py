@@ -1,0 +1,1 @@
+"""The types of option values that both the rules and the configuration need."""

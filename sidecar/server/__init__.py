@@ -1,0 +1,1 @@
+"""The running server: wiring, timers, reloads, the admin routes, metrics and status."""

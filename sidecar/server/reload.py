@@ -1,0 +1,98 @@
+"""Reloading the configuration, on SIGHUP and when its files change."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from sidecar import log
+from sidecar.config.load import Loaded, fingerprint, load
+from sidecar.config.options import Config
+from sidecar.config.risks import risks
+from sidecar.errors import ConfigError, MachineError
+from sidecar.net.runtime import Runtime
+
+_POLL_SECONDS = 1.0  # content is compared, so Kubernetes' swapped links and editors' renames need no special case
+
+
+class Reloader:
+    def __init__(self, runtime: Runtime, path: Path, loaded: Loaded) -> None:
+        self._runtime, self._path, self._files = runtime, path, loaded.named_files
+        self.asked = asyncio.Event()
+        self._unreadable = False  # the last try failed through a fault of the machine
+
+    async def run(self) -> None:
+        # A change counts once it has stood for a poll, so that a file is not read half written.
+        applied = seen = 0
+        while True:
+            previous, seen = seen, await asyncio.to_thread(fingerprint, self._path, self._files)
+            is_due = seen != applied or not self._runtime.config_ok or self._unreadable
+            if self.asked.is_set() or (seen == previous and is_due):
+                self.asked.clear()
+                await self._reload(is_news=applied != seen)
+                applied = applied if self._unreadable else seen
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.asked.wait(), _POLL_SECONDS)
+
+    async def _reload(self, is_news: bool) -> None:
+        """A bad configuration is tried again quietly, since the fault may be in a file that is not yet watched."""
+        runtime, was_unreadable, self._unreadable = self._runtime, self._unreadable, False
+        try:
+            config, self._files = await asyncio.to_thread(load, self._path)
+            if changed := _needing_restart(runtime.config, config):
+                raise ConfigError(f"{self._path}: a change to {changed} needs a restart")
+            if runtime.shared:  # last, as it either takes effect or raises
+                runtime.shared.configure(*shared_options(config))
+        except MachineError as error:  # it says nothing about the files, so `config_ok` stays as it is
+            self._unreadable = True
+            if not was_unreadable:
+                log.error("this machine cannot read the configuration now; the old one keeps running", cause=error)
+            return
+        except Exception as error:
+            if is_news or runtime.config_ok:
+                runtime.reloads["failure"] += 1
+                if isinstance(error, ConfigError):
+                    log.error("the configuration is wrong; the old one keeps running", cause=error)
+                else:
+                    log.bug("the configuration could not be read; the old one keeps running", error)
+            runtime.config_ok = False
+            return
+        runtime.config_ok = True
+        if config == runtime.config or not runtime.ready:
+            return
+        await runtime.scheduler.run(runtime.engine.reload_steps(config, runtime.now_ns))
+        runtime.engine.reload(config, runtime.now_ns())
+        runtime.memory.limit_bytes = config.max_in_flight
+        if runtime.store:
+            runtime.store.max_bytes = config.state.max_size
+        for relay in runtime.relays.values():
+            relay.reload()
+        runtime.reloads["success"] += 1
+        log.info("reloaded", tenants=len(config.tenants))
+        for risk, place in risks(config):
+            log.warning(risk, **place)
+
+
+def shared_options(config: Config) -> tuple[str, bytes | None, float]:
+    state = config.state
+    return state.shared or "", state.shared_ca.content if state.shared_ca else None, state.shared_timeout.seconds
+
+
+def _fixed(config: Config) -> dict[str, object]:
+    """What sockets, files and queued output were made with."""
+    state, limits = config.state, config.limits
+    fixed: dict[str, object] = {
+        "state.dir": state.dir,
+        "state.shared": bool(state.shared),
+        "limits.chunk_size": limits.chunk_size,
+        "limits.connections": limits.connections,
+    }
+    for name, options in config.listen.enabled().items():
+        fixed[f"listen.{name}"] = options.addresses, bool(options.tls), options.mutual_tls
+        to = getattr(options, "to", None)
+        fixed[f"listen.{name}.to"] = to == "stdout", getattr(to, "entries", ""), getattr(to, "max_connections", 0)
+    return fixed
+
+
+def _needing_restart(old: Config, new: Config) -> str | None:
+    before, after = _fixed(old), _fixed(new)
+    return next((name for name in before | after if before.get(name) != after.get(name)), None)

@@ -1,0 +1,238 @@
+"""The server: it starts the listeners, keeps the timers and commits going, and stops in good order."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Coroutine, Iterator
+from pathlib import Path
+
+from sidecar import __version__, kernel, log
+from sidecar.chunk import SECOND
+from sidecar.config.load import Loaded
+from sidecar.config.risks import risks
+from sidecar.engine.recovery import Recovery
+from sidecar.net.runtime import Runtime
+from sidecar.server.reload import Reloader, shared_options
+from sidecar.server.wiring import listener
+from sidecar.state.database import Kind
+from sidecar.state.shared import SharedKeys
+from sidecar.state.store import Store
+
+_TICK_SECONDS = 0.1
+_QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after this long
+_PATIENCE_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
+_LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
+_RESTORING_NS = SECOND  # at a start, how long stored records go back to their rules before any new ones come
+_FAULT = 70  # the exit code
+
+
+class Server:
+    """Make it inside a running event loop."""
+
+    def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
+        config, state = loaded.config, loaded.config.state
+        shared = SharedKeys(*shared_options(config)) if state.shared else None
+        store = Store(state.folder, state.max_size) if state.folder else None
+        self.runtime = runtime = Runtime(config, store, shared)
+        self._listeners = [listener(name, runtime) for name in config.listen.enabled()]
+        send_queues = {name: relay.send_queue for name, relay in runtime.relays.items()}
+        self._recovery = (
+            Recovery(store, runtime.engine, runtime.memory, send_queues, runtime.response_cache) if store else None
+        )
+        # A pipe gives its content once, and would then read as a configuration with no rules and no tokens.
+        self.reloader = Reloader(runtime, path, loaded) if path and (path.is_file() or path.is_dir()) else None
+        self.stopping = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._committing = asyncio.Lock()
+        self._fault: BaseException | None = None
+
+    async def run(self) -> None:
+        """Serve until SIGTERM or SIGINT."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self.stopping.set)
+        loop.add_signal_handler(signal.SIGHUP, self.reloader.asked.set if self.reloader else lambda: None)
+        await self.start()
+        await self.stopping.wait()
+        if self._fault and self.runtime.store:
+            # Memory is suspect, and the folder is not. An orderly stop would delete copies of what the fault mislaid.
+            os._exit(_FAULT)
+        watchdog = threading.Timer(max(self.runtime.config.grace.seconds, _LEAST_GRACE_SECONDS), self._give_up)
+        watchdog.daemon = True
+        watchdog.start()
+        await self.stop()
+        if self._fault:
+            raise SystemExit(_FAULT)
+
+    def _give_up(self) -> None:
+        """On another thread, since a disk that hangs holds up the loop. It costs what a crash does."""
+        folder = self.runtime.store.folder if self.runtime.store else None
+        log.error("the grace ran out; what was committed is left for the next start", dir=folder)
+        os._exit(_FAULT)
+
+    async def start(self) -> None:
+        runtime = self.runtime
+        listening = {name: ", ".join(map(str, o.addresses)) for name, o in runtime.config.listen.enabled().items()}
+        try:
+            if self._recovery:
+                self._recovery.load(runtime.now_ns())
+                restoring, enough_ns = self._recovery.restore_steps(runtime.now_ns), runtime.now_ns() + _RESTORING_NS
+                while next(restoring, None) is not None and runtime.now_ns() < enough_ns:
+                    pass
+                self._spawn(self._keep_restoring(self._recovery, restoring))
+            for each in self._listeners:
+                await each.start()
+        except BaseException:
+            await self._close()
+            raise
+        log.info("serving", version=__version__, kernel=kernel.NAME, **listening)
+        if kernel.NAME == "python":
+            log.warning(
+                "using the Python kernel, which is many times slower; install Rust and reinstall for the native one"
+            )
+        for risk, place in risks(runtime.config):
+            log.warning(risk, **place)
+        self._spawn(self._keep_time())
+        self._spawn(self._keep_releasing())
+        if runtime.store:
+            self._spawn(self._keep_committing(runtime.store))
+            self._spawn(self._keep_compacting())
+        if runtime.shared:
+            self._spawn(runtime.shared.run())
+        if self.reloader:
+            self._spawn(self.reloader.run())
+        runtime.ready = True
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        """These never end. If one does, the server stops, since it could no longer keep its promises."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (fault := task.exception()):
+                log.bug("the server cannot go on", fault)
+                self._fault = fault
+                self.stopping.set()
+
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(ended)
+
+    async def _keep_time(self) -> None:
+        runtime = self.runtime
+        while True:
+            for relay in runtime.relays.values():
+                relay.send_queue.tick()
+            if runtime.response_cache:
+                runtime.response_cache.tick(runtime.now_ns())
+            if self._recovery and runtime.ready and not self._committing.locked():
+                self._recovery.resend(runtime.now_ns())
+            runtime.backpressure.wake()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def _keep_releasing(self) -> None:
+        runtime = self.runtime
+        while True:
+            began_ns = runtime.now_ns()
+            await runtime.scheduler.run(runtime.engine.tick_steps(runtime.now_ns))
+            more = any(pipeline.due_ns <= began_ns for pipeline in runtime.engine.pipelines())
+            await asyncio.sleep(0.001 if more else _TICK_SECONDS)
+
+    async def _keep_restoring(self, recovery: Recovery, steps: Iterator[str]) -> None:
+        runtime = self.runtime
+        while True:
+            for tenant in steps:
+                await runtime.scheduler.turn(tenant, continuing=True)
+                if self.stopping.is_set():
+                    break
+            await asyncio.sleep(_TICK_SECONDS)
+            steps = recovery.restore_steps(runtime.now_ns) if runtime.ready else iter(())
+
+    async def _keep_compacting(self) -> None:
+        while True:
+            await self.runtime.scheduler.run(self.runtime.engine.compact_steps())
+            await asyncio.sleep(1)
+
+    async def _keep_committing(self, store: Store) -> None:
+        """What gathers during one commit is the next group."""
+        work = asyncio.Event()
+        store.on_change = work.set
+        while True:
+            if not store.dirty and not store.failing:
+                work.clear()
+                with contextlib.suppress(TimeoutError):  # an empty commit notices a folder that has been deleted
+                    async with asyncio.timeout(1):
+                        await work.wait()
+            async with self._committing:
+                store.begin()
+                store.finish(failure := await asyncio.to_thread(store.write))
+                if self._recovery and self.runtime.ready:
+                    self._recovery.resend(self.runtime.now_ns())
+            self.runtime.backpressure.wake()
+            if failure:
+                log.error("cannot write to the state folder; senders are pushed back", cause=failure)
+                await asyncio.sleep(0.5)
+
+    async def stop(self) -> None:
+        """All the steps share one deadline, `grace`. Its last quarter is kept for saving."""
+        runtime = self.runtime
+        began_ns = runtime.now_ns()
+        deadline_ns = began_ns + runtime.config.grace * 3 // 4
+        log.info("stopping", grace=str(runtime.config.grace))
+        runtime.ready = False
+        for each in self._listeners:
+            await each.stop_accepting()
+        for relay in runtime.relays.values():  # so that senders are acknowledged even if the next hop is dead
+            relay.send_queue.spool_after_ns = min(relay.send_queue.spool_after_ns or _QUIET_NS, _QUIET_NS)
+        await runtime.drain()
+        while runtime.now_ns() < deadline_ns and not self._finished(began_ns, deadline_ns):
+            await asyncio.sleep(0.02)
+        await self._close(save=True)
+
+    def _finished(self, began_ns: int, deadline_ns: int) -> bool:
+        runtime, now_ns = self.runtime, self.runtime.now_ns()
+        if now_ns - runtime.active_ns < _QUIET_NS and now_ns < (began_ns + deadline_ns) // 2:
+            return False
+        for pipeline in filter(lambda pipeline: pipeline.delivered or pipeline.safe, runtime.engine.pipelines()):
+            queue = (
+                runtime.relays[pipeline.listener].send_queue.queues.get(pipeline)
+                if pipeline.listener in runtime.relays
+                else None
+            )
+            moved_ns = max(queue.moved_ns if queue else runtime.active_ns, began_ns)
+            if now_ns - moved_ns < _PATIENCE_NS or (queue and pipeline.safe):
+                return False
+        return True
+
+    async def _close(self, save: bool = False) -> None:
+        runtime = self.runtime
+        await asyncio.gather(*(each.close() for each in self._listeners))
+        await asyncio.gather(*(relay.close() for relay in runtime.relays.values()))
+        async with self._committing:
+            for task in self._tasks:
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if save:
+            if self._recovery:
+                self._recovery.save(runtime.now_ns())
+            self._report()
+        if runtime.store:
+            runtime.store.close()
+
+    def _report(self) -> None:
+        """Say what is left, and where."""
+        runtime = self.runtime
+        if runtime.store and (items := runtime.store.items(Kind.HELD, Kind.QUEUED)):
+            records = sum(item.records for item in items)
+            log.warning(
+                "records are left in the state folder, for the next start", records=records, dir=runtime.store.folder
+            )
+        unsent = sum(relay.send_queue.unstored_records() for relay in runtime.relays.values())
+        uncollected = runtime.response_cache.unsafe_records(runtime.now_ns()) if runtime.response_cache else 0
+        if unsent or uncollected:
+            fate = "the state folder has the rest" if runtime.store else "those that rules held are lost"
+            log.error(
+                f"records are left in memory only; senders still have those that were not acknowledged, and {fate}",
+                records=unsent + uncollected,
+                way_out="raise state.max_size, or free the disk" if runtime.store else "set state.dir",
+            )
+        log.info("stopped")

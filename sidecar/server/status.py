@@ -1,0 +1,115 @@
+"""A snapshot of the server, from which both `/metrics` and `/status` are made."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from sidecar import __version__, kernel
+from sidecar.chunk import show
+from sidecar.engine.stats import RuleStats, Traffic
+from sidecar.engine.tenants import OVERFLOW, UNMATCHED
+from sidecar.net.runtime import Runtime
+from sidecar.server.status_schema import NextHop, Repeat, RuleReport, ServerReport, TenantReport
+
+_TOP = 5
+_COUNTERS = ["received", "kept", "suppressed", "absorbed", "released", "received_bytes", "saved_bytes"]
+_COUNTERS += ["missing", "errors", "evictions", "dry_run"]
+_TRAFFIC = ["received", "received_bytes", "emitted", "emitted_bytes"]
+
+
+@dataclass
+class RuleStatus:
+    stats: RuleStats
+    keys: int = 0
+    held: int = 0
+    size_bytes: int = 0
+    top: list[tuple[int, bytes]] = field(default_factory=list)
+    would_merge: list[tuple[str, str]] = field(default_factory=list)
+
+
+@dataclass
+class TenantStatus:
+    """All the names that share one configured tenant's rules."""
+
+    names: int = 0
+    size_bytes: int = 0
+    largest_bytes: int = 0
+    budget_bytes: int = 0  # for each name
+    queued_bytes: int = 0
+    stalled_seconds: float = 0
+    rules: dict[str, RuleStatus] = field(default_factory=dict)
+
+
+def tenants(runtime: Runtime, samples: bool = False) -> dict[str, TenantStatus]:
+    engine, limit = runtime.engine, runtime.config.max_size
+    result = defaultdict(TenantStatus)
+    for label, options in runtime.config.tenants.items():
+        rules = {name: RuleStatus(engine.rule_stats[label, name]) for name in options.rule_names}
+        for rule in rules.values() if samples else ():
+            rule.would_merge = list(rule.stats.samples.pairs.values())
+        result[label] = TenantStatus(budget_bytes=int(min(options.max_size or limit, limit)), rules=rules)
+    for label in (UNMATCHED, OVERFLOW):  # their counts outlive their names
+        if any(label == seen for seen, _ in engine.traffic):
+            result.setdefault(label, TenantStatus())
+    for tenant_state in engine.tenant_states.values():
+        tenant = result[tenant_state.label]
+        tenant.names += 1
+        tenant.size_bytes += tenant_state.size_bytes
+        tenant.largest_bytes = max(tenant.largest_bytes, tenant_state.size_bytes)
+        for pipeline in tenant_state.pipelines.values():
+            queue = (
+                runtime.relays[pipeline.listener].send_queue.queues.get(pipeline)
+                if pipeline.listener in runtime.relays
+                else None
+            )
+            tenant.queued_bytes += queue.size_bytes if queue else pipeline.waiting_bytes
+            if queue:
+                tenant.stalled_seconds = max(tenant.stalled_seconds, (runtime.now_ns() - queue.moved_ns) / 1e9)
+            for stage in pipeline.stages:
+                rule = tenant.rules[stage.name]
+                rule.keys += stage.rule.keys
+                rule.held += stage.rule.held
+                rule.size_bytes += stage.rule.size_bytes
+                if samples and stage.rule.held:
+                    rule.top = sorted(rule.top + stage.rule.top(_TOP), reverse=True)[:_TOP]
+    return result
+
+
+def status(runtime: Runtime, samples: bool) -> ServerReport:
+    """`samples` are of every tenant's records."""
+    traffic: dict[str, list[Traffic]] = defaultdict(list)
+    for (label, _), counts in runtime.engine.traffic.items():
+        traffic[label].append(counts)
+    return ServerReport(
+        version=__version__,
+        kernel=kernel.NAME,
+        started_ns=runtime.started_ns,
+        uptime_seconds=(runtime.now_ns() - runtime.started_ns) / 1e9,
+        draining=not runtime.engine.services.holding,
+        config_ok=runtime.config_ok,
+        size_bytes=runtime.engine.size_bytes,
+        max_size_bytes=int(runtime.config.max_size),
+        in_flight_bytes=runtime.memory.used_bytes,
+        max_in_flight_bytes=int(runtime.memory.limit_bytes),
+        dead_letters=runtime.store.dead_letters if runtime.store else 0,
+        next_hops={name: NextHop(relay.reachable, relay.send_queue.retries) for name, relay in runtime.relays.items()},
+        tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(runtime, samples).items()},
+    )
+
+
+def _tenant_report(tenant: TenantStatus, traffic: list[Traffic]) -> TenantReport:
+    return TenantReport(
+        **{name: value for name, value in vars(tenant).items() if name != "rules"},
+        **{name: sum(getattr(counts, name) for counts in traffic) for name in _TRAFFIC},
+        rules={name: _rule_report(rule) for name, rule in tenant.rules.items()},
+    )
+
+
+def _rule_report(rule: RuleStatus) -> RuleReport:
+    return RuleReport(
+        **{counter: getattr(rule.stats, counter) for counter in _COUNTERS},
+        keys=rule.keys,
+        held=rule.held,
+        size_bytes=rule.size_bytes,
+        top=[Repeat(count, show(body)) for count, body in rule.top],
+        would_merge=rule.would_merge,
+    )
