@@ -1,5 +1,5 @@
 """The offline tool that removes duplicates from stored files. The server never imports it.
 
-`find` lists the folders, `workers` shares them out and `folder` takes each one through `lock`, `rewrite`, `verify`
-and `swap`. What a row is, and when two are the same, is the business of a `format.Format`.
+`find` lists the folders, and `workers` hands each one to `folder.process`. That function reads the files through
+`formats`, writes and checks the new files with `rewrite`, and puts them in place with `commit`.
 """

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from sidecar.archive.commit.paths import OLD, STAGING, current_path, owner_of
 from sidecar.archive.options import Options
-from sidecar.archive.siblings import OLD, STAGING, owner_of, visible
 from sidecar.errors import SidecarError
 
 _SAMPLE_GLOB = ("asset*", "*", "ch*")
@@ -24,7 +24,7 @@ class Folder:
 def find_folders(options: Options) -> list[Folder]:
     """The folders of this run's shard, in path order."""
     root, logs = options.root, options.logs
-    if not os.path.isdir(visible(root)):
+    if not os.path.isdir(current_path(root)):
         raise SidecarError(f"{root} is not a folder, or cannot be reached")
     found: dict[Path, Folder] = {}
     for path, pattern, error in _walk(root, logs.glob if logs else _SAMPLE_GLOB, match_files=logs is not None):
@@ -70,7 +70,7 @@ def _entries(folder: Path) -> tuple[set[str], set[str]]:
     folders: set[str] = set()
     files: set[str] = set()
     try:
-        with os.scandir(visible(folder)) as entries:
+        with os.scandir(current_path(folder)) as entries:
             for entry in entries:
                 if (owner := owner_of(entry.name)) is None:
                     (folders if entry.is_dir() else files).add(entry.name)

@@ -9,16 +9,17 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from sidecar.archive import rewrite, swap
-from sidecar.archive.faults import FolderError, LeftAlone, blame
+from sidecar.archive.commit import swap
+from sidecar.archive.commit.lock import locked, require_unlocked
+from sidecar.archive.commit.paths import STAGING, current_path, sibling
+from sidecar.archive.errors import FolderError, FolderSkipped, errors_about
 from sidecar.archive.find import Folder
 from sidecar.archive.layout import layout_of, require_eligible
-from sidecar.archive.lock import locked, require_unlocked
 from sidecar.archive.options import Options
 from sidecar.archive.outcome import Outcome, Progress, Status
-from sidecar.archive.siblings import STAGING, sibling, visible
+from sidecar.archive.rewrite.staging import Job, Original, count_if_clean, scan, stage
+from sidecar.archive.rewrite.verify import verify
 from sidecar.archive.times import NS_PER_SECOND
-from sidecar.archive.verify import verify
 
 OnProgress = Callable[[Progress], None]
 
@@ -29,24 +30,24 @@ def process(folder: Folder, options: Options, on_progress: OnProgress) -> Outcom
         return Outcome(folder.name, Status.FAILED, folder.error)
     interrupted = False
     try:
-        with blame(None), ExitStack() as held:
-            _screen(folder, options)
+        with errors_about(None), ExitStack() as held:
+            _require_rewritable(folder, options)
             if options.dry_run:
                 require_unlocked(folder.path)
             else:
                 held.enter_context(locked(folder.path))
             interrupted = swap.was_interrupted(folder.path)
             if not options.dry_run:
-                swap.settle(folder.path)
+                swap.finish_or_undo(folder.path)
             outcome = _deduplicate(folder, options, on_progress)
-    except LeftAlone as reason:
+    except FolderSkipped as reason:
         outcome = Outcome(folder.name, reason.status, str(reason))
     except FolderError as error:
         outcome = Outcome(folder.name, Status.FAILED, str(error))
     return replace(outcome, interrupted_before=interrupted)
 
 
-def _screen(folder: Folder, options: Options) -> None:
+def _require_rewritable(folder: Folder, options: Options) -> None:
     """Turn away, without creating even a lock file, a folder that is not to be rewritten."""
     require_eligible(folder, options)
     if swap.was_interrupted(folder.path):
@@ -60,16 +61,16 @@ def _screen(folder: Folder, options: Options) -> None:
 
 
 def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> Outcome:
-    source = visible(folder.path)
+    source = current_path(folder.path)
     before = swap.listing(source)
     layout = layout_of(folder, source, before, options.logs)
     originals = []
     for name in layout.files:
         on_progress(Progress(folder.name, 0, name))
-        originals.append(rewrite.survey(layout.format, source / name))
+        originals.append(scan(layout.format, source / name))
     rows_to_read, rows_read = 2 * sum(original.rows for original in originals), 0
     if not rows_to_read:
-        raise LeftAlone("it has only empty files")
+        raise FolderSkipped("it has only empty files")
     if options.logs:
         _require_old(originals, options.recent_from)
 
@@ -78,26 +79,26 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
         rows_read += rows
         on_progress(Progress(folder.name, min(rows_read / rows_to_read, 1), name))
 
-    job = rewrite.Job(layout.format, originals, options.window_ns, on_read)
-    if counts := rewrite.count_if_clean(job):
+    job = Job(layout.format, originals, options.window_ns, on_read)
+    if counts := count_if_clean(job):
         return Outcome(folder.name, Status.CLEAN, "no duplicates, and one file for each window and group", counts)
     with _staging(folder.path, options.dry_run) as staging:
-        staged, counts = rewrite.stage(job, staging, layout.name_of)
+        staged, counts = stage(job, staging, layout.name_of)
         verify(job, staged, staging)
         for name in layout.markers:
-            with blame(name):
+            with errors_about(name):
                 shutil.copyfile(source / name, staging / name)
         if not options.dry_run:
             swap.swap(folder.path, before)
     return Outcome(folder.name, Status.REWRITTEN, counts=counts)
 
 
-def _require_old(originals: list[rewrite.Original], recent_from: date) -> None:
+def _require_old(originals: list[Original], recent_from: date) -> None:
     """A log folder need not have a date in its name, so its records are asked too."""
     recent_ns = (recent_from - date(1970, 1, 1)).days * 86_400 * NS_PER_SECOND
     for original in originals:
         if any(piece.last_ns >= recent_ns for piece in original.pieces):
-            raise LeftAlone(f"{original.path.name} has records from yesterday (UTC) or later", Status.RECENT)
+            raise FolderSkipped(f"{original.path.name} has records from yesterday (UTC) or later", Status.RECENT)
 
 
 @contextmanager
@@ -110,8 +111,8 @@ def _staging(folder: Path, dry_run: bool) -> Iterator[Path]:
         raise FolderError("it is read-only, so its files could not be deleted")
     staging = sibling(folder, STAGING)
     try:
-        with blame(staging.name):
+        with errors_about(staging.name):
             staging.mkdir(mode=folder.stat().st_mode & 0o777 | 0o700)
         yield staging
     finally:
-        swap.settle(folder)
+        swap.finish_or_undo(folder)

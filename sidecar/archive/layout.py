@@ -8,14 +8,14 @@ from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from sidecar.archive.faults import FolderError, LeftAlone
+from sidecar.archive.errors import FolderError, FolderSkipped
 from sidecar.archive.find import Folder
-from sidecar.archive.format import Format
-from sidecar.archive.log_jsonl import JsonLines, is_gzip
-from sidecar.archive.log_parquet import ParquetLogs
+from sidecar.archive.formats.base import Format
+from sidecar.archive.formats.jsonl_logs import JsonLines, is_gzip
+from sidecar.archive.formats.parquet_logs import ParquetLogs
+from sidecar.archive.formats.samples import Samples
 from sidecar.archive.options import LogOptions, Options
 from sidecar.archive.outcome import Status
-from sidecar.archive.samples import Samples
 
 _SAMPLE_FILE = re.compile(r"part-[0-9]+\.parquet")
 _LOG_FILE = re.compile(
@@ -44,12 +44,12 @@ def require_eligible(folder: Folder, options: Options) -> None:
     """Raise if the folder's place rules out a rewrite, whatever is in it."""
     day = _day_in(folder.name) if options.logs else _sample_day(folder.path.parent.name)
     if day and day >= options.recent_from:
-        raise LeftAlone("dated yesterday (UTC) or later", Status.RECENT)
+        raise FolderSkipped("dated yesterday (UTC) or later", Status.RECENT)
     if folder.path.is_symlink():
-        raise LeftAlone("it is a symbolic link")
+        raise FolderSkipped("it is a symbolic link")
     for parent in (folder.path, *folder.path.parents) if options.logs else ():
         for index in (found for pattern in _TABLE_INDEXES for found in parent.glob(pattern)):
-            raise LeftAlone(f"it belongs to a table that lists its files in {index.relative_to(parent).parts[0]}")
+            raise FolderSkipped(f"it belongs to a table that lists its files in {index.relative_to(parent).parts[0]}")
 
 
 def layout_of(folder: Folder, source: Path, names: Iterable[str], logs: LogOptions | None) -> Layout:
@@ -57,16 +57,16 @@ def layout_of(folder: Folder, source: Path, names: Iterable[str], logs: LogOptio
     names = sorted(names)
     for name in names:
         if (source / name).is_symlink() or not (source / name).is_file():
-            raise LeftAlone(f"{name} is not a regular file")
+            raise FolderSkipped(f"{name} is not a regular file")
     markers = [name for name in names if logs and name in _MARKERS]
     files = [name for name in names if name not in markers]
     if not files:
-        raise LeftAlone("it has no files")
+        raise FolderSkipped("it has no files")
     if logs:
         return _log_layout(files, markers, folder.file_pattern, logs)
     for name in files:
         if not _SAMPLE_FILE.fullmatch(name):
-            raise LeftAlone(f"unfinished: {name} is not named part-<digits>.parquet")
+            raise FolderSkipped(f"unfinished: {name} is not named part-<digits>.parquet")
     return Layout(Samples(), files, markers)
 
 
@@ -74,12 +74,12 @@ def _log_layout(files: list[str], markers: list[str], pattern: str, logs: LogOpt
     matches = []
     for name in files:
         if not (match := _LOG_FILE.fullmatch(name)):
-            raise LeftAlone(f"unfinished: {name} is not named like a file of Parquet or JSON Lines")
+            raise FolderSkipped(f"unfinished: {name} is not named like a file of Parquet or JSON Lines")
         if not fnmatchcase(name, pattern):
-            raise LeftAlone(f"{name} does not match {pattern}, and a folder is only rewritten whole")
+            raise FolderSkipped(f"{name} does not match {pattern}, and a folder is only rewritten whole")
         matches.append(match)
     if len({bool(match["parquet"]) for match in matches}) > 1:
-        raise LeftAlone("it mixes Parquet and JSON Lines")
+        raise FolderSkipped("it mixes Parquet and JSON Lines")
     model = max(matches, key=lambda match: is_gzip(match.string))
     kind = ParquetLogs(logs) if model["parquet"] else JsonLines(logs, compress=is_gzip(model.string))
     # Whoever finds the old files by this pattern must find the new ones too.
@@ -94,7 +94,7 @@ def _sample_day(name: str) -> date:
     with suppress(ValueError):
         if (day := date.fromisoformat(name)).isoformat() == name:
             return day
-    raise LeftAlone(f"{name} is not a date written YYYY-MM-DD")
+    raise FolderSkipped(f"{name} is not a date written YYYY-MM-DD")
 
 
 def _day_in(path: str) -> date | None:

@@ -9,9 +9,8 @@ from pathlib import Path, PurePosixPath
 
 import click
 
-from sidecar.archive.fields import parse_fields
 from sidecar.archive.find import find_folders
-from sidecar.archive.options import LogOptions, Options, Shard
+from sidecar.archive.options import LogOptions, Options, Shard, parse_fields
 from sidecar.archive.outcome import Outcome, Status
 from sidecar.archive.times import LATEST_NS, NS_PER_SECOND, UNIT_NS, TimeReader
 from sidecar.errors import SidecarError

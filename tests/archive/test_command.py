@@ -10,10 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sidecar.archive import rewrite
+from sidecar.archive.commit.paths import current_path
 from sidecar.archive.find import find_folders
 from sidecar.archive.options import Options
-from sidecar.archive.siblings import visible
+from sidecar.archive.rewrite import staging
 from sidecar.archive.workers import process_all
 from tests.archive.archives import (
     CHANNEL,
@@ -75,7 +75,7 @@ def test_finding_nothing_to_work_on_is_an_error(tmp_path, channel, root, flags, 
 
 
 def test_the_root_of_the_file_system_can_be_the_root_of_an_archive():
-    assert visible(Path("/")) == Path("/")
+    assert current_path(Path("/")) == Path("/")
 
 
 def test_without_the_extra_help_works_and_a_run_says_what_to_install(tmp_path):
@@ -204,7 +204,7 @@ def test_a_signal_ends_the_run_with_a_report_and_no_litter(tmp_path, channel, mo
     write_samples(channel.with_name("ch00"), 1, [(1, 1)])
     write_replayed(channel)
     before, handler = fingerprint(tmp_path), signal.getsignal(signal_number)
-    after(monkeypatch, rewrite, "_write", lambda *_: signal.raise_signal(signal_number))
+    after(monkeypatch, staging, "_write", lambda *_: signal.raise_signal(signal_number))
     result = invoke(tmp_path)
     assert result.exit_code == 130
     assert "1 clean" in result.stdout and "Folders left for the next run: 1." in result.stdout

@@ -14,7 +14,7 @@ from unittest import mock
 import yaml
 
 from sidecar import kernel
-from sidecar.archive.fields import parse_fields
+from sidecar.archive.options import parse_fields
 from sidecar.archive.times import LATEST_NS, BadTime, TimeReader
 from sidecar.chunk import inverted, pack
 from sidecar.config.load import load

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, TypeAlias
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sidecar.archive.faults import FolderError
-from sidecar.archive.format import Ints, Piece
+from sidecar.archive.errors import FolderError
+from sidecar.archive.formats.base import Ints, Piece
 
 Footer: TypeAlias = tuple[tuple[bytes, bytes], ...]
 
@@ -79,7 +79,7 @@ class Reader:
                     if unread:
                         raise FolderError("a row group does not have the rows that the footer counts")
 
-    def survey(self, path: Path, time_column: str, read_times: Callable[[Any], Ints]) -> list[Piece]:
+    def scan(self, path: Path, time_column: str, read_times: Callable[[Any], Ints]) -> list[Piece]:
         metadata = self._metadata(path)
         spans = (
             Piece.spanning(run, map(read_times, self.batches(path, run, [time_column]))) for run in self._runs(metadata)

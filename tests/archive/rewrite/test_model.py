@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.archive import buckets
+from sidecar.archive.rewrite import buckets
 from tests.archive.archives import (
     CHANNEL,
     IDENTITY,

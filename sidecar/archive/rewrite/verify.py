@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from sidecar.archive.buckets import buckets_in, split
-from sidecar.archive.faults import FolderError, blame
-from sidecar.archive.format import Mask, Rows, times_of
-from sidecar.archive.rewrite import Job, Staged, read_staged
+from sidecar.archive.errors import FolderError, errors_about
+from sidecar.archive.formats.base import Mask, Rows, times_of
+from sidecar.archive.rewrite.buckets import buckets_in, split
+from sidecar.archive.rewrite.staging import Job, Staged, read_staged
 
 # Loading a window to look up a few rows, again and again, would take quadratic time on a shuffled folder. Rows that
 # are fewer than this share of their window wait, and are looked up together at the end.
@@ -81,7 +81,7 @@ class _Check:
     def _read(self, file: Staged) -> Rows:
         kind = self._job.format
         self._job.on_read(f"new file {file.path.name}", 0)
-        with blame(f"check failed: new file {file.path.name}"):
+        with errors_about(f"check failed: new file {file.path.name}"):
             kept = read_staged(kind, file)
             times = times_of(kept)
             if {int(time) // self._job.window_ns for time in (times.min(), times.max())} != {file.window}:

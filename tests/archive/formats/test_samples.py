@@ -7,8 +7,8 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
-from sidecar.archive import buckets, rewrite
-from sidecar.archive.samples import Samples
+from sidecar.archive.formats.samples import Samples
+from sidecar.archive.rewrite import buckets, staging
 from tests.archive.archives import (
     IDENTITY,
     LINEAR,
@@ -157,7 +157,7 @@ def test_a_window_is_written_before_later_files_are_read(tmp_path, channel, monk
         write_samples(channel, 9 - number, [(number * WINDOW, 0)] * 2)
     write_samples(channel, 1, [])  # With an empty file, it takes no reading to tell that the folder is not clean.
     events = []
-    after(monkeypatch, rewrite.Job, "read", lambda *_: events.append("read"))
+    after(monkeypatch, staging.Job, "read", lambda *_: events.append("read"))
     after(monkeypatch, Samples, "write", lambda *_: events.append("write"))
     run_one(tmp_path)
     assert events[:8] == ["read", "write"] * 4

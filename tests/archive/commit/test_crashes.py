@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from sidecar.archive import swap
+from sidecar.archive.commit import swap
 from tests.archive.archives import (
     CHANNEL,
     IDENTITY,
@@ -115,7 +115,7 @@ def die_in_rename(monkeypatch, root, *flags):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "rename", fatal)
-        patch.setattr(swap, "settle", lambda _: None)
+        patch.setattr(swap, "finish_or_undo", lambda _: None)
         assert invoke(root, *flags).exit_code == 130
 
 

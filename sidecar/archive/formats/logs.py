@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidecar.archive.format import Format, Ints, Mask, Rows, times_of
+from sidecar.archive.formats.base import Format, Ints, Mask, Rows, times_of
 from sidecar.archive.options import LogOptions
 from sidecar.archive.outcome import Counts
 
@@ -17,7 +17,7 @@ def record_rows(times: Ints, keys: Any, keyless: Any, records: Any) -> Rows:
     return pa.table({"time": times, "key": keys, "keyless": keyless, "record": records})
 
 
-class Records(Format):
+class LogFormat(Format):
     def __init__(self, options: LogOptions) -> None:
         self.options = options
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidecar.archive.format import Ints
+from sidecar.archive.formats.base import Ints
 from sidecar.archive.times import OUT_OF_RANGE, BadTime, TimeReader
 
 # The spellings that Arrow reads as `TimeReader` does, in years whose nanoseconds cannot overflow.

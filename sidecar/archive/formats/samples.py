@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sidecar.archive import parquet
-from sidecar.archive.faults import FolderError
-from sidecar.archive.format import Format, Ints, Mask, Piece, Rows, times_of
+from sidecar.archive.errors import FolderError
+from sidecar.archive.formats import parquet_io
+from sidecar.archive.formats.base import Format, Ints, Mask, Piece, Rows, times_of
 from sidecar.archive.outcome import Counts
 
 Bits = NDArray[np.uint64]
@@ -22,24 +22,24 @@ _SCHEMA = pa.schema([pa.field(_TIME, pa.int64(), nullable=False), pa.field(_VALU
 
 class Samples(Format):
     def __init__(self) -> None:
-        self._reader = parquet.Reader(batch_rows=262_144)
-        self._groups: dict[parquet.Footer, int] = {}
-        self._footers: list[parquet.Footer] = []
+        self._reader = parquet_io.Reader(batch_rows=262_144)
+        self._groups: dict[parquet_io.Footer, int] = {}
+        self._footers: list[parquet_io.Footer] = []
         self._calibrated: list[bool] = []
 
     def group(self, path: Path) -> int:
-        with parquet.opened(path) as file:
+        with parquet_io.opened(path) as file:
             if not file.schema_arrow.equals(_SCHEMA):
                 raise FolderError(f"unexpected schema ({_describe(file.schema_arrow)}); expected {_describe(_SCHEMA)}")
-            footer = parquet.footer_of(path, file)
+            footer = parquet_io.footer_of(path, file)
         if footer not in self._groups:
             self._groups[footer] = len(self._footers)
             self._footers.append(footer)
             self._calibrated.append(_is_calibrated(footer))
         return self._groups[footer]
 
-    def survey(self, path: Path) -> list[Piece]:
-        return self._reader.survey(path, _TIME, times_of)
+    def scan(self, path: Path) -> list[Piece]:
+        return self._reader.scan(path, _TIME, times_of)
 
     def read(self, path: Path, row_groups: range | None = None) -> Iterator[Rows]:
         for batch in self._reader.batches(path, row_groups):
@@ -63,7 +63,7 @@ class Samples(Format):
 
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None:
         encodings = {"use_dictionary": [_VALUE], "column_encoding": {_TIME: "DELTA_BINARY_PACKED"}}
-        parquet.write(file, rows, self._footers[group], compression="zstd", **encodings)
+        parquet_io.write(file, rows, self._footers[group], compression="zstd", **encodings)
 
     def locate(self, rows: Rows, kept: Rows) -> Ints:
         times, bits, kept_times, kept_bits = times_of(rows), _bits_of(rows), times_of(kept), _bits_of(kept)
@@ -91,7 +91,7 @@ def _describe(schema: Any) -> str:
     return ", ".join(f"{field.name}: {'optional' if field.nullable else 'required'} {field.type}" for field in schema)
 
 
-def _is_calibrated(footer: parquet.Footer) -> bool:
+def _is_calibrated(footer: parquet_io.Footer) -> bool:
     """Anything but a plain identity counts as a real calibration, since rows under one are never given up."""
     text = dict(footer).get(b"calibration")
     if text is None:

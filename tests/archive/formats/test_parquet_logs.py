@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.archive import buckets
-from sidecar.archive.value_bytes import value_bytes
+from sidecar.archive.formats.value_bytes import value_bytes
+from sidecar.archive.rewrite import buckets
 from tests.archive.archives import LOGS, names_in, refusal, run_one
 
 T = 1_700_000_100

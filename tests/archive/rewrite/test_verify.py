@@ -4,8 +4,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sidecar.archive import rewrite
-from sidecar.archive.samples import Samples
+from sidecar.archive import folder as folder_module
+from sidecar.archive.formats.samples import Samples
+from sidecar.archive.rewrite import staging
 from tests.archive.archives import (
     IDENTITY,
     LINEAR,
@@ -49,7 +50,7 @@ DAMAGE = {
 @pytest.mark.parametrize(("damage", "complaint"), DAMAGE.values(), ids=DAMAGE)
 def test_the_check_catches_damage_done_after_the_read_back(tmp_path, channel, monkeypatch, damage, complaint):
     write_replayed(channel)
-    after(monkeypatch, rewrite, "stage", lambda _job, staging, _names: damage(staging / "part-0001.parquet"))
+    after(monkeypatch, folder_module, "stage", lambda _job, folder, _names: damage(folder / "part-0001.parquet"))
     reason = refusal(tmp_path)
     assert reason.startswith("check failed") and complaint in reason
 
@@ -57,7 +58,7 @@ def test_the_check_catches_damage_done_after_the_read_back(tmp_path, channel, mo
 @pytest.mark.parametrize("damage", [damage for damage, _ in DAMAGE.values()], ids=DAMAGE)
 def test_the_read_back_catches_a_bad_write(tmp_path, channel, monkeypatch, damage):
     write_replayed(channel)
-    after(monkeypatch, rewrite, "_write", lambda _kind, staged, _rows: damage(staged.path))
+    after(monkeypatch, staging, "_write", lambda _kind, staged, _rows: damage(staged.path))
     assert refusal(tmp_path).startswith("new file part-0001.parquet: ")
 
 
@@ -92,8 +93,8 @@ def test_the_check_catches_a_mistake_of_the_merge(tmp_path, channel, monkeypatch
 
 def test_the_check_counts_the_rows_it_has_seen(tmp_path, channel, monkeypatch):
     write_replayed(channel)
-    read = rewrite.Job.read
-    monkeypatch.setattr(rewrite.Job, "read", lambda *arguments: (rows.slice(1) for rows in read(*arguments)))
+    read = staging.Job.read
+    monkeypatch.setattr(staging.Job, "read", lambda *arguments: (rows.slice(1) for rows in read(*arguments)))
     assert refusal(tmp_path) == "check failed: 58 rows were checked, but the folder has 60"
 
 
@@ -109,16 +110,16 @@ def test_the_check_catches_an_altered_log_record(tmp_path, monkeypatch, old, new
     records = [{"ts": 1700000000, "id": 1, "note": "kept"}, {"ts": 1700000000, "note": "no id"}]
     write_lines(tmp_path / "app/a.jsonl", records * 2)
 
-    def damage(_job, staging, _names):
-        path = staging / "part-0001.jsonl"
+    def damage(_job, folder, _names):
+        path = folder / "part-0001.jsonl"
         write_lines(path, [line.replace(old, new) for line in read_lines(path)])
 
-    after(monkeypatch, rewrite, "stage", damage)
+    after(monkeypatch, folder_module, "stage", damage)
     assert complaint in refusal(tmp_path, *LOGS, "--fields", "id")
 
 
 def test_the_check_catches_a_lost_copy_of_a_keyless_record(tmp_path, monkeypatch):
     write_lines(tmp_path / "app/a.jsonl", [{"ts": 1700000000}] * 2 + [{"ts": 1700000900}])
-    sweep = rewrite._sweep
-    monkeypatch.setattr(rewrite, "_sweep", lambda *job: ((at, {0: rows[0][:1]}) for at, rows in sweep(*job)))
+    sweep = staging._rows_by_window
+    monkeypatch.setattr(staging, "_rows_by_window", lambda *job: ((at, {0: rows[0][:1]}) for at, rows in sweep(*job)))
     assert "number of records without a key" in refusal(tmp_path, *LOGS, "--fields", "id")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.archive.time_columns import read_column
+from sidecar.archive.formats.time_columns import read_column
 from sidecar.archive.times import BadTime, TimeReader
 
 spellings = st.builds(

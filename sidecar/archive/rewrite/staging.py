@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from sidecar.archive.buckets import buckets_in, split
-from sidecar.archive.faults import FolderError, blame
-from sidecar.archive.format import Format, Piece, Rows
+from sidecar.archive.errors import FolderError, errors_about
+from sidecar.archive.formats.base import Format, Piece, Rows
 from sidecar.archive.outcome import Counts
+from sidecar.archive.rewrite.buckets import buckets_in, split
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Job:
 
     def read(self, original: Original, row_groups: range | None = None) -> Iterator[Rows]:
         self.on_read(original.path.name, 0)
-        with blame(original.path.name):
+        with errors_about(original.path.name):
             for rows in filter(len, self.format.read(original.path, row_groups)):
                 self.on_read(original.path.name, len(rows))
                 yield rows
@@ -57,9 +57,9 @@ class Job:
         )
 
 
-def survey(kind: Format, path: Path) -> Original:
-    with blame(path.name):
-        return Original(path, path.stat().st_size, kind.group(path), kind.survey(path))
+def scan(kind: Format, path: Path) -> Original:
+    with errors_about(path.name):
+        return Original(path, path.stat().st_size, kind.group(path), kind.scan(path))
 
 
 def count_if_clean(job: Job) -> Counts | None:
@@ -84,7 +84,7 @@ def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[
     """Write a file for each window and group into `staging`, and read each back."""
     staged: list[Staged] = []
     counts = job.counts_before()
-    for window, rows_by_group in _sweep(job, staging):
+    for window, rows_by_group in _rows_by_window(job, staging):
         kept, dropped = job.format.merge(rows_by_group)
         counts += dropped
         for group, rows in kept.items():
@@ -92,7 +92,7 @@ def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[
                 continue
             file = Staged(staging / name_of(len(staged) + 1), window, group, len(rows))
             job.on_read(f"new file {file.path.name}", 0)
-            with blame(f"new file {file.path.name}"):
+            with errors_about(f"new file {file.path.name}"):
                 _write(job.format, file, rows)
                 if not job.format.identical(read_staged(job.format, file), rows).all():
                     raise FolderError("its rows read back differently")
@@ -110,7 +110,7 @@ def read_staged(kind: Format, file: Staged) -> Rows:
     return pa.concat_tables(batches).combine_chunks()
 
 
-def _sweep(job: Job, scratch: Path) -> Iterator[tuple[int, dict[int, Rows]]]:
+def _rows_by_window(job: Job, scratch: Path) -> Iterator[tuple[int, dict[int, Rows]]]:
     """Each window's rows, earliest window first, handed over as soon as no unread piece can add to them."""
     pieces = [(original, piece) for original in job.originals for piece in original.pieces]
     with buckets_in(scratch) as buckets:

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from sidecar.archive import folder as folder_module
-from sidecar.archive import rewrite
-from sidecar.archive.lock import locked
+from sidecar.archive.commit.lock import locked
+from sidecar.archive.rewrite import staging
 from tests.archive.archives import (
     CHANNEL,
     LOGS,
@@ -221,7 +221,7 @@ def test_a_folder_that_cannot_be_listed_is_a_failure(tmp_path, channel, monkeypa
 
 def test_running_out_of_memory_fails_only_the_folder(tmp_path, channel, monkeypatch):
     write_replayed(channel)
-    after(monkeypatch, rewrite, "_write", lambda *_: bytearray(1 << 62))
+    after(monkeypatch, staging, "_write", lambda *_: bytearray(1 << 62))
     assert "out of memory" in refusal(tmp_path)
 
 

@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from sidecar.archive.faults import blame
-from sidecar.archive.format import Rows, times_of
+from sidecar.archive.errors import errors_about
+from sidecar.archive.formats.base import Rows, times_of
 
 MAX_HELD_BYTES = 64 << 20
 _TABLE_OVERHEAD_BYTES = 2048
@@ -51,7 +51,7 @@ class Buckets:
 
     def add(self, window: int, group: int, rows: Rows, rank: int = 0) -> None:
         self._parts[window].append(_Part(rank, group, rows))
-        self._held_bytes += _weight(rows)
+        self._held_bytes += _size_bytes(rows)
         if self._held_bytes > MAX_HELD_BYTES:
             self._spill()
 
@@ -66,11 +66,11 @@ class Buckets:
                 tables[part.group].append(self._load(part))
             else:
                 tables[part.group].append(part.rows)
-                self._held_bytes -= _weight(part.rows)
+                self._held_bytes -= _size_bytes(part.rows)
         return {group: pa.concat_tables(parts) for group, parts in tables.items()}
 
     def _spill(self) -> None:
-        with blame(_SPILL_FILE):
+        with errors_about(_SPILL_FILE):
             self._spill_file.seek(0, 2)
             for part in (part for parts in self._parts.values() for part in parts if part.rows is not None):
                 part.offset = self._spill_file.tell()
@@ -80,7 +80,7 @@ class Buckets:
         self._held_bytes = 0
 
     def _load(self, part: _Part) -> Rows:
-        with blame(_SPILL_FILE):
+        with errors_about(_SPILL_FILE):
             self._spill_file.seek(part.offset)
             options = pa.ipc.IpcReadOptions(use_threads=False)
             return pa.ipc.open_stream(self._spill_file.read(part.size_bytes), options=options).read_all()
@@ -93,7 +93,7 @@ def buckets_in(scratch: Path) -> Iterator[Buckets]:
         yield Buckets(spill)
 
 
-def _weight(rows: Rows) -> int:
+def _size_bytes(rows: Rows) -> int:
     return int(rows.get_total_buffer_size()) + _TABLE_OVERHEAD_BYTES
 
 

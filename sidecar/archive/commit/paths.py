@@ -16,7 +16,7 @@ def owner_of(name: str) -> str | None:
     return owner if owner and dot + ending in SUFFIXES else None
 
 
-def visible(folder: Path) -> Path:
+def current_path(folder: Path) -> Path:
     """Where the folder's files are: under the old name, if a run died between its two renames."""
     old = sibling(folder, OLD)
     return old if not os.path.exists(folder) and os.path.exists(old) else folder

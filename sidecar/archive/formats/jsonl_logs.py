@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidecar.archive.faults import FolderError
-from sidecar.archive.format import Ints, Piece, Rows
+from sidecar.archive.errors import FolderError
+from sidecar.archive.formats.base import Ints, Piece, Rows
+from sidecar.archive.formats.logs import LogFormat, record_rows
+from sidecar.archive.formats.time_columns import read_column
+from sidecar.archive.formats.value_bytes import joined, value_bytes
 from sidecar.archive.options import LogOptions
-from sidecar.archive.records import Records, record_rows
-from sidecar.archive.time_columns import read_column
 from sidecar.archive.times import BadTime
-from sidecar.archive.value_bytes import joined, value_bytes
 
 _BATCH_CHARS = 4 << 20
 _WRITE_LINES = 4096
@@ -76,7 +76,7 @@ def is_gzip(name: str) -> bool:
     return name.lower().endswith(".gz")
 
 
-class JsonLines(Records):
+class JsonLines(LogFormat):
     def __init__(self, options: LogOptions, compress: bool) -> None:
         super().__init__(options)
         self._compress = compress
@@ -84,7 +84,7 @@ class JsonLines(Records):
     def group(self, path: Path) -> int:
         return 0
 
-    def survey(self, path: Path) -> list[Piece]:
+    def scan(self, path: Path) -> list[Piece]:
         piece = Piece.spanning(None, map(self._times, self._batches(path, key_of=lambda *_: None)))
         return [piece] if piece else []
 

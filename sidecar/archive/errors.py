@@ -16,7 +16,7 @@ class FolderError(SidecarError):
     """The folder cannot be rewritten, and that counts as a failure."""
 
 
-class LeftAlone(Exception):
+class FolderSkipped(Exception):
     """The folder is not ready to be rewritten, which is no failure."""
 
     def __init__(self, reason: str, status: Status = Status.SKIPPED) -> None:
@@ -25,7 +25,7 @@ class LeftAlone(Exception):
 
 
 @contextmanager
-def blame(subject: str | None) -> Iterator[None]:
+def errors_about(subject: str | None) -> Iterator[None]:
     """Turn a fault of the disk, or of a file's content, into an error that names `subject` or the file at fault."""
     try:
         yield

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sidecar.archive.faults import LeftAlone, blame
-from sidecar.archive.siblings import LOCK, sibling
+from sidecar.archive.commit.paths import LOCK, sibling
+from sidecar.archive.errors import FolderSkipped, errors_about
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     path = sibling(folder, LOCK)
-    with blame(path.name):
+    with errors_about(path.name):
         descriptor = _acquire(path)
     try:
         yield
@@ -30,7 +30,7 @@ def locked(folder: Path) -> Iterator[None]:
 def require_unlocked(folder: Path) -> None:
     """For a dry run, which may not create so much as a lock file."""
     path = sibling(folder, LOCK)
-    with blame(path.name), suppress(FileNotFoundError), path.open("rb") as file:
+    with errors_about(path.name), suppress(FileNotFoundError), path.open("rb") as file:
         _try_lock(file.fileno(), fcntl.LOCK_SH)
 
 
@@ -53,4 +53,4 @@ def _try_lock(descriptor: int, mode: int) -> None:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise LeftAlone("another run is working on it") from None
+        raise FolderSkipped("another run is working on it") from None

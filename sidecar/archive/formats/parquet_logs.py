@@ -11,15 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sidecar.archive import parquet
-from sidecar.archive.faults import FolderError
-from sidecar.archive.fields import Field
-from sidecar.archive.format import Ints, Piece, Rows
-from sidecar.archive.options import LogOptions
-from sidecar.archive.records import Records, record_rows
-from sidecar.archive.time_columns import read_column
+from sidecar.archive.errors import FolderError
+from sidecar.archive.formats import parquet_io
+from sidecar.archive.formats.base import Ints, Piece, Rows
+from sidecar.archive.formats.logs import LogFormat, record_rows
+from sidecar.archive.formats.time_columns import read_column
+from sidecar.archive.formats.value_bytes import joined, value_bytes
+from sidecar.archive.options import Field, LogOptions
 from sidecar.archive.times import OUT_OF_RANGE, BadTime
-from sidecar.archive.value_bytes import joined, value_bytes
 
 # These pairs restate the schema, with details such as the length of a frame that differ from copy to copy.
 _BOOKKEEPING = (b"ARROW:schema", b"pandas")
@@ -31,28 +30,28 @@ _CODEC_NAMES = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}
 class _Group:
     schema: Any
     column_types: list[str]
-    pairs: parquet.Footer
-    footer: parquet.Footer = field(compare=False)
+    pairs: parquet_io.Footer
+    footer: parquet_io.Footer = field(compare=False)
     writer_options: dict[str, Any] = field(compare=False)
 
     @classmethod
     def of(cls, path: Path, file: Any) -> "_Group":
-        footer = parquet.footer_of(path, file)
+        footer = parquet_io.footer_of(path, file)
         pairs = tuple(pair for pair in footer if pair[0] not in _BOOKKEEPING)
         return cls(
             _plain_schema(file.schema_arrow), list(map(_column_type, file.schema)), pairs, footer, _writer_options(file)
         )
 
 
-class ParquetLogs(Records):
+class ParquetLogs(LogFormat):
     def __init__(self, options: LogOptions) -> None:
         super().__init__(options)
-        self._reader = parquet.Reader(batch_rows=16_384)
+        self._reader = parquet_io.Reader(batch_rows=16_384)
         self._groups: list[_Group] = []
         self._has_int96 = False
 
     def group(self, path: Path) -> int:
-        with parquet.opened(path) as file:
+        with parquet_io.opened(path) as file:
             group = _Group.of(path, file)
             if group not in self._groups:
                 no_rows = pa.RecordBatch.from_pylist([], schema=group.schema)
@@ -65,11 +64,11 @@ class ParquetLogs(Records):
             known.writer_options = group.writer_options | known.writer_options  # An empty file shows no codec.
         return self._groups.index(group)
 
-    def survey(self, path: Path) -> list[Piece]:
+    def scan(self, path: Path) -> list[Piece]:
         if self._has_int96:
             self._require_int96_in_range(path)
         time_column = str(self.options.time_field.steps[0])
-        return self._reader.survey(path, time_column, lambda batch: self._times(_plain(batch)))
+        return self._reader.scan(path, time_column, lambda batch: self._times(_plain(batch)))
 
     def read(self, path: Path, row_groups: range | None = None) -> Iterator[Rows]:
         for batch in map(_plain, self._reader.batches(path, row_groups)):
@@ -86,7 +85,7 @@ class ParquetLogs(Records):
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None:
         like = self._groups[group]
         table = pa.Table.from_arrays(rows["record"].flatten(), schema=like.schema)
-        parquet.write(file, table, like.footer, **like.writer_options)
+        parquet_io.write(file, table, like.footer, **like.writer_options)
 
     def content(self, rows: Rows) -> Any:
         return value_bytes(rows["record"])
@@ -198,7 +197,7 @@ def _require_writable(group: _Group, paths: list[str]) -> None:
     """Refuse, before any work is done, a column that would come back from a rewrite as another type."""
     trial = io.BytesIO()
     no_rows = pa.Table.from_batches([], schema=group.schema)
-    parquet.write(trial, no_rows, group.footer, **group.writer_options)
+    parquet_io.write(trial, no_rows, group.footer, **group.writer_options)
     written = map(_column_type, pq.ParquetFile(trial).schema)
     for path, before, after in zip(paths, group.column_types, written, strict=True):
         if before != after:

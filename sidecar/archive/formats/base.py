@@ -47,7 +47,7 @@ class Format(ABC):
         """The number of the file's group, counted from 0 in the order that groups are met."""
 
     @abstractmethod
-    def survey(self, path: Path) -> list[Piece]:
+    def scan(self, path: Path) -> list[Piece]:
         """The file's pieces, in order. Their spans come from the times themselves, since statistics may be wrong."""
 
     @abstractmethod

@@ -20,8 +20,8 @@ from typing import TypeAlias
 
 import msgspec
 
-from sidecar.archive.faults import FolderError, blame
-from sidecar.archive.siblings import JOURNAL, OLD, STAGING, sibling
+from sidecar.archive.commit.paths import JOURNAL, OLD, STAGING, sibling
+from sidecar.archive.errors import FolderError, errors_about
 
 Listing: TypeAlias = dict[str, tuple[int, int, int]]  # size, modification time and inode, by name
 
@@ -50,48 +50,48 @@ def was_interrupted(folder: Path) -> bool:
 
 
 def swap(folder: Path, originals: Listing) -> None:
-    """Steps 1 to 3. The caller must `settle` the folder afterwards, whether or not this succeeds."""
+    """Steps 1 to 3. The caller must `finish_or_undo` the folder afterwards, whether or not this succeeds."""
     staging, old, journal = (sibling(folder, suffix) for suffix in (STAGING, OLD, JOURNAL))
     require_unchanged(folder, originals)
-    with blame(staging.name):
+    with errors_about(staging.name):
         _copy_access(folder, staging)
         _sync(staging)
-    with blame(journal.name), journal.open("xb") as file:
+    with errors_about(journal.name), journal.open("xb") as file:
         file.write(msgspec.msgpack.encode(_Journal(_encoded(originals), _encoded(listing(staging)))))
         file.flush()
         os.fsync(file.fileno())
-    with blame(f"renaming {folder.name}"):
+    with errors_about(f"renaming {folder.name}"):
         folder.rename(old)
     require_unchanged(old, originals)
-    with blame(f"renaming {staging.name}"):
+    with errors_about(f"renaming {staging.name}"):
         staging.rename(folder)
 
 
-def settle(folder: Path) -> None:
+def finish_or_undo(folder: Path) -> None:
     """Finish or undo whatever a rewrite has begun, and leave nothing beside the folder."""
     staging, old, journal = (sibling(folder, suffix) for suffix in (STAGING, OLD, JOURNAL))
     if not was_interrupted(folder):
         return
-    with blame(old.name):
+    with errors_about(old.name):
         if old.exists():
             _sync(folder.parent)  # The renames must reach the disk before any deletion does.
             if folder.exists():
-                _retire(old, folder, _read_journal(journal))
+                _remove_old(old, folder, _read_journal(journal))
             else:
                 old.rename(folder)
             _sync(folder.parent)
-    with blame(staging.name):
+    with errors_about(staging.name):
         if staging.exists():
             if not folder.exists():
                 raise FolderError(
                     f"it is all that is left of {folder.name}, and may be incomplete; rename or delete it"
                 )
             shutil.rmtree(staging)
-    with blame(journal.name):
+    with errors_about(journal.name):
         journal.unlink(missing_ok=True)
 
 
-def _retire(old: Path, folder: Path, journal: _Journal) -> None:
+def _remove_old(old: Path, folder: Path, journal: _Journal) -> None:
     swapped = journal.staged.items() <= _encoded(listing(folder)).items()
     for name, state in listing(old).items():
         path, namesake = old / name, folder / name
