@@ -4,9 +4,9 @@ import contextlib
 import json
 import sys
 import time
-from datetime import UTC, datetime
 
 from sidecar.text import printable
+from sidecar.times import rfc3339
 
 _BURST, _PERIOD_SECONDS = 5, 30.0
 _LONGEST_FIELD = 2000  # a cause may quote what a peer sent
@@ -33,7 +33,7 @@ def _emit(level: str, message: str, fields: dict[str, object]) -> None:
     if count >= _BURST or silent:
         return
     fields = {key: _plain(value) for key, value in fields.items()}
-    stamp = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    stamp = rfc3339(time.time_ns(), "milliseconds")
     if sys.stderr.isatty():
         pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in fields.items())
         line = printable(" ".join([stamp, level.upper(), message, *pairs]))

@@ -19,7 +19,7 @@ from sidecar.archive.options import Options
 from sidecar.archive.outcome import Outcome, Progress, Status
 from sidecar.archive.rewrite.staging import Job, Original, count_if_clean, scan, stage
 from sidecar.archive.rewrite.verify import verify
-from sidecar.archive.times import NS_PER_SECOND
+from sidecar.times import SECOND
 
 OnProgress = Callable[[Progress], None]
 
@@ -95,7 +95,7 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
 
 def _require_old(originals: list[Original], recent_from: date) -> None:
     """A log folder need not have a date in its name, so its records are asked too."""
-    recent_ns = (recent_from - date(1970, 1, 1)).days * 86_400 * NS_PER_SECOND
+    recent_ns = (recent_from - date(1970, 1, 1)).days * 86_400 * SECOND
     for original in originals:
         if any(piece.last_ns >= recent_ns for piece in original.pieces):
             raise FolderSkipped(f"{original.path.name} has records from yesterday (UTC) or later", Status.RECENT)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from sidecar.archive.times import NS_PER_SECOND, TimeReader
 from sidecar.options.paths import TargetPath, listed
+from sidecar.times import SECOND, TimeReader
 
 
 class Field:
@@ -71,4 +71,4 @@ class Options:
 
     @property
     def window_ns(self) -> int:
-        return max(self.rotate_secs, 1) * NS_PER_SECOND
+        return max(self.rotate_secs, 1) * SECOND

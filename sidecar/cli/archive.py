@@ -12,9 +12,9 @@ import click
 from sidecar.archive.find import find_folders
 from sidecar.archive.options import LogOptions, Options, Shard, parse_fields
 from sidecar.archive.outcome import Outcome, Status
-from sidecar.archive.times import LATEST_NS, NS_PER_SECOND, UNIT_NS, TimeReader
 from sidecar.errors import SidecarError
 from sidecar.text import printable
+from sidecar.times import LATEST_NS, SECOND, UNIT_NS, TimeReader
 
 
 def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Shard:
@@ -29,7 +29,7 @@ def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Sh
 @click.option("--dry-run", is_flag=True, help="Rewrite and check in a temporary folder, and change nothing in ROOT.")
 @click.option(
     "--rotate-secs",
-    type=click.IntRange(0, LATEST_NS // NS_PER_SECOND),
+    type=click.IntRange(0, LATEST_NS // SECOND),
     default=300,
     metavar="N",
     help="Seconds that one file covers, 300 by default. Use the archiver's value.",

@@ -15,7 +15,6 @@ import yaml
 
 from sidecar import kernel
 from sidecar.archive.options import parse_fields
-from sidecar.archive.times import LATEST_NS, BadTime, TimeReader
 from sidecar.chunk import inverted, pack
 from sidecar.config.load import load
 from sidecar.errors import SidecarError
@@ -25,6 +24,7 @@ from sidecar.options.conditions import compile_pattern
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Address, Duration, File, Size
 from sidecar.rules.normalize import masks_for
+from sidecar.times import LATEST_NS, BadTime, TimeReader
 from sidecar.wire.compression import inflate, method_of
 from sidecar.wire.forward import ForwardCodec, Values, frames, option, string
 from sidecar.wire.handshake import ClientHandshake, ServerHandshake

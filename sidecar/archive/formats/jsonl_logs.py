@@ -20,7 +20,7 @@ from sidecar.archive.formats.logs import LogFormat, record_rows
 from sidecar.archive.formats.time_columns import read_column
 from sidecar.archive.formats.value_bytes import joined, value_bytes
 from sidecar.archive.options import LogOptions
-from sidecar.archive.times import BadTime
+from sidecar.times import BadTime
 
 _BATCH_CHARS = 4 << 20
 _WRITE_LINES = 4096

@@ -18,7 +18,7 @@ from sidecar.archive.formats.logs import LogFormat, record_rows
 from sidecar.archive.formats.time_columns import read_column
 from sidecar.archive.formats.value_bytes import joined, value_bytes
 from sidecar.archive.options import Field, LogOptions
-from sidecar.archive.times import OUT_OF_RANGE, BadTime
+from sidecar.times import OUT_OF_RANGE, BadTime
 
 # These pairs restate the schema, with details such as the length of a frame that differ from copy to copy.
 _BOOKKEEPING = (b"ARROW:schema", b"pandas")

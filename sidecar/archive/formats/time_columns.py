@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sidecar.archive.formats.base import Ints
-from sidecar.archive.times import OUT_OF_RANGE, BadTime, TimeReader
+from sidecar.times import OUT_OF_RANGE, BadTime, TimeReader
 
 # The spellings that Arrow reads as `TimeReader` does, in years whose nanoseconds cannot overflow.
 _LOCAL = r"^(1[7-9]|2[01])\d\d-\d\d-\d\d[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?"

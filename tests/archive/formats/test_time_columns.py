@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sidecar.archive.formats.time_columns import read_column
-from sidecar.archive.times import BadTime, TimeReader
+from sidecar.times import BadTime, TimeReader
 
 spellings = st.builds(
     lambda moment, separator, fraction, zone: moment.isoformat(separator, "seconds") + fraction + zone,
