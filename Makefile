@@ -3,14 +3,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 SOURCES := pyproject.toml native/Cargo.toml $(shell find native/src -name '*.rs')
+# Each worker takes whole files, so a server that a file's tests share, such as kube-apiserver, starts only once.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+UNIT_TESTS := $(wildcard $(addprefix tests/,options kernel rules wire config engine simulation))
 
-.PHONY: demo test lint bench chaos fuzz docs protos
+.PHONY: demo test test-unit lint bench chaos fuzz docs protos
 
 demo: .venv/installed
+	@echo "Starting a server, and sending it the logs in examples/demo."
 	@$(BIN)/python examples/demo/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# The tests that open no sockets, for use while editing.
+test-unit: .venv/installed-dev
+	$(PYTEST) $(UNIT_TESTS) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -41,12 +49,16 @@ protos: .venv/installed-dev
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed; try make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	@echo "Creating a Python environment in .venv."
+	@$(PYTHON) -m venv .venv
 
-.venv/installed: $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+# The demo runs on the Python kernel. With CARGO=false the optional Rust build fails at once, and pip goes on without it.
+.venv/installed: pyproject.toml | $(BIN)/python
+	@echo "Installing the sidecar and its Python dependencies into .venv. The demo needs no Rust build."
+	@CARGO=false $(BIN)/pip install --quiet --editable .
 	@touch $@
 
 .venv/installed-dev: $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	@echo "Installing the development tools into .venv and, if Rust is installed, compiling the kernel. This can take minutes."
+	@$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/installed

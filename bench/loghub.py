@@ -1,33 +1,37 @@
-"""How many lines of the loghub samples survive the masks, and whether any kind of event is lost.
+"""How many bytes and lines of the loghub samples each rule saves, and whether the masks lose any kind of event.
 
     python bench/loghub.py FOLDER [SYSTEM...]
 
-FOLDER is a copy of https://github.com/logpai/loghub. Rules see each raw line as {log: LINE}. The samples' own CSV files
-give each line's time and its EventId, which is lost if no line that carries it survives.
+FOLDER is a copy of https://github.com/logpai/loghub. Each raw line becomes a container log as Fluent Bit ships it, and
+bytes are those of the records as compact JSON. The samples' own CSV files give each line's time and its EventId. An
+EventId is lost if the masks, with no expiry, leave no line that carries it.
 """
 
 import argparse
 import csv
+import json
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from sidecar.chunk import SECOND, Chunk, Record, pack
+from sidecar.chunk import SECOND, Chunk, Record, pack, unpack
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
-from sidecar.kernel.types import RELEASED
 from sidecar.offline.replay import Replay
 from sidecar.text import table
 
 DEVELOPMENT = ("Apache", "OpenSSH", "OpenStack", "Spark")
 MASKS = ["timestamps", "uuids", "ips", "hex", "numbers"]
+# The rule in helm/overlays/fluent-bit.yaml, which the README's figure is for.
+STARTER = {"type": "deduplicate", "ignore": ["time"], "window": "60s", "summary": True}
 RULES = {
-    "exact": {},
-    "masks": {"normalize": MASKS},
-    "masks, 60s": {"normalize": MASKS, "window": "60s"},
-    "masks, 60s, summary": {"normalize": MASKS, "window": "60s", "summary": True},
+    "starter": STARTER,
+    "masks": {**STARTER, "normalize": MASKS},
+    "masks, no summary": {**STARTER, "normalize": MASKS, "summary": False},
 }
+NO_EXPIRY = {"type": "deduplicate", "ignore": ["time"], "normalize": MASKS}
 # A row's time, and its format; None for seconds since 1970. Logs with no year are given a leap year.
 TIMES = {
     "Android": ("2016-{Date} {Time}", "%Y-%m-%d %H:%M:%S.%f"),
@@ -49,11 +53,16 @@ TIMES = {
 }
 
 
-class Result(NamedTuple):
+class Volume(NamedTuple):
     lines: int
+    size_bytes: int
+
+
+class Result(NamedTuple):
+    before: Volume
+    after: list[Volume]  # for each of RULES
     events: int
-    survivors: list[int]  # for each of RULES
-    lost: list[str]  # under the masks with no expiry
+    lost: list[str]
 
 
 def time_ns(system: str, row: dict[str, str]) -> int:
@@ -65,32 +74,53 @@ def time_ns(system: str, row: dict[str, str]) -> int:
     return round(seconds * 1000) * SECOND // 1000
 
 
+def container_log(system: str, line: bytes, at_ns: int) -> bytes:
+    name = system.lower()
+    record = {
+        "time": datetime.fromtimestamp(at_ns / SECOND, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z"),
+        "stream": "stdout",
+        "logtag": "F",
+        "log": line.decode(errors="surrogateescape"),
+        "kubernetes": {"namespace_name": "default", "pod_name": f"{name}-0", "container_name": name, "host": "node-1"},
+    }
+    return pack(record)
+
+
 def survivors(chunk: Chunk, rule: dict[str, object]) -> list[Record]:
-    replay = Replay(convert({"tenants": {"default": {"rules": [{"type": "deduplicate", **rule}]}}}, Config))
+    replay = Replay(convert({"tenants": {"default": {"rules": [rule]}}}, Config))
     return [record for part in replay.feed(chunk) + replay.finish() for record in part.records()]
+
+
+def volume(records: list[Record]) -> Volume:
+    return Volume(len(records), sum(len(json.dumps(unpack(record.body), separators=(",", ":"))) for record in records))
 
 
 def evaluate(folder: Path, system: str) -> Result:
     lines = (folder / system / f"{system}_2k.log").read_bytes().splitlines()
     with (folder / system / f"{system}_2k.log_structured.csv").open(newline="", errors="replace") as file:
         rows = list(csv.DictReader(file))
-    chunk = Chunk(
-        [
-            Record(pack({"log": line.decode(errors="surrogateescape")}), time_ns(system, row), line, position=index)
-            for index, (line, row) in enumerate(zip(lines, rows, strict=True))
-        ]
-    )
-    outputs = {name: survivors(chunk, rule) for name, rule in RULES.items()}
+    times = [time_ns(system, row) for row in rows]
+    records = [
+        Record(container_log(system, line, at_ns), at_ns, line, position=index)
+        for index, (line, at_ns) in enumerate(zip(lines, times, strict=True))
+    ]
+    chunk = Chunk(records)
     events = {row["EventId"] for row in rows}
-    left = {rows[record.position]["EventId"] for record in outputs["masks"] if not record.flags & RELEASED}
-    return Result(len(lines), len(events), [len(output) for output in outputs.values()], sorted(events - left))
+    left = {rows[record.position]["EventId"] for record in survivors(chunk, NO_EXPIRY)}
+    after = [volume(survivors(chunk, rule)) for rule in RULES.values()]
+    return Result(volume(records), after, len(events), sorted(events - left))
+
+
+def total(volumes: Iterable[Volume]) -> Volume:
+    return Volume(*map(sum, zip(*volumes, strict=True)))
 
 
 def summed(name: str, results: list[Result]) -> tuple[str, ...]:
-    lines = sum(result.lines for result in results)
-    shares = (f"{sum(counts) / lines:.2%}" for counts in zip(*(result.survivors for result in results), strict=True))
+    before = total(result.before for result in results)
+    after = map(total, zip(*(result.after for result in results), strict=True))
+    saved = (f"{1 - kept.size_bytes / before.size_bytes:.1%} ({1 - kept.lines / before.lines:.1%})" for kept in after)
     lost, events = sum(len(result.lost) for result in results), sum(result.events for result in results)
-    return name, f"{lines:,}", *shares, f"{lost} of {events}"
+    return name, f"{before.lines:,}", *saved, f"{lost} of {events}"
 
 
 def main() -> None:
@@ -109,7 +139,7 @@ def main() -> None:
     groups["held out"] = [result for system, result in results.items() if system not in DEVELOPMENT]
     groups["all"] = list(results.values())
     rows = [summed(name, group) for name, group in groups.items() if group]
-    print("\n".join(table([("surviving", "lines", *RULES, "EventIds lost"), *rows], 1)))
+    print("\n".join(table([("bytes (lines) saved", "lines", *RULES, "EventIds lost"), *rows], 1)))
     for system, result in results.items():
         if result.lost:
             print(f"{system} lost {', '.join(result.lost)}")
