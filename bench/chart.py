@@ -1,4 +1,4 @@
-"""The bar chart of docs/performance.md."""
+"""The bar chart of docs/reference/performance.md."""
 
 from xml.sax.saxutils import escape
 

@@ -95,7 +95,7 @@ initContainers:
       preStop:
         exec:
           command: [sidecar, drain, --wait, 10s]
-    resources: # enough for the default budgets; nothing checks it if you raise them (docs/sizing.md)
+    resources: # enough for the default budgets; nothing checks it if you raise them (docs/guides/sizing.md)
       requests: {cpu: 100m, memory: 320Mi}
       limits: {memory: 320Mi}
     securityContext:

@@ -5,15 +5,21 @@ import yaml
 
 from tests.deploy.charts import application, container, render
 from tests.manual.pages import blocks
+from tests.support.server import sidecar
+
+PAGE = "docs/guides/kubernetes.md"
 
 
 def example(word):
-    (block,) = (block for block in blocks("docs/kubernetes.md", "yaml") if word in block)
+    (block,) = (block for block in blocks(PAGE, "yaml") if word in block)
     return block
 
 
-def test_the_first_install(pod):
-    objects = render(yaml.safe_load(example("serviceMonitor")), release="dedup-sidecar")
+def test_the_first_install(pod, tmp_path):
+    tenants = example("shop-*")
+    (tmp_path / "tenants.yaml").write_text(tenants)
+    assert sidecar("check", "--rules-only", "-c", tmp_path / "tenants.yaml").returncode == 0
+    objects = render(yaml.safe_load(example("serviceMonitor")) | yaml.safe_load(tenants), release="dedup-sidecar")
     assert {("StatefulSet", "dedup-sidecar"), ("Service", "dedup-sidecar")} <= {
         (item["kind"], item["metadata"]["name"]) for item in objects
     }

@@ -106,7 +106,8 @@ def test_every_metric_and_label_in_use_exists(exposition):
 
 
 def test_the_manual_names_every_metric_and_alert(exposition):
-    manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    pages = (ROOT / "docs/reference/metrics.md").read_text() + (ROOT / "docs/guides/monitoring.md").read_text()
+    manual = set(re.findall(r"`(\w+)`", pages))
     names = re.findall(r"(?m)^# TYPE sidecar_(\w+)", exposition) + [alert["alert"] for alert in ALERTS]
     assert [name for name in names if name not in manual] == []
 

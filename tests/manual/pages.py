@@ -15,7 +15,7 @@ from tests.support.programs import free_port
 from tests.support.shippers import moved
 
 ROOT = Path(__file__).parents[2]
-PAGES = [page.relative_to(ROOT).as_posix() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+PAGES = [page.relative_to(ROOT).as_posix() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))]
 _DONE = "the block has ended"
 
 
@@ -29,7 +29,7 @@ class Shell:
     def __init__(self, folder):
         self.folder, self.ports = folder, collections.defaultdict(free_port)
         shutil.copytree(ROOT / "examples", folder / "examples")
-        for file in folder.glob("examples/**/*.yaml"):
+        for file in [*folder.glob("examples/**/*.yaml"), *folder.glob("examples/**/*.conf")]:
             file.write_text(moved(file.read_text(), self.ports))
         (folder / ".venv/bin").mkdir(parents=True)
         (folder / ".venv/bin/activate").touch()  # this environment is on PATH already

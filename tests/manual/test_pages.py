@@ -6,15 +6,21 @@ import re
 import pytest
 import yaml
 
+from bench.loghub import STARTER
 from tests.archive.archives import CHANNEL, write_replayed
 from tests.manual.pages import PAGES, ROOT, blocks
 from tests.support.programs import eventually, listening, require
 from tests.support.server import sidecar
 
-SHIPPERS = {"docs/fluent-bit.md": "fluent-bit", "docs/vector.md": "vector"}
-WITH_OWN_TESTS = {"README.md", "docs/kubernetes.md", "docs/archive.md", "docs/api.md", *SHIPPERS}
-NOT_OURS = ("docs/kubernetes.md", "docs/archive.md")  # their YAML is for Helm and Kubernetes
-NOT_TYPED = ("kubectl ", "make ", "pip ", "sidecar top  ")  # a cluster, the long runs, an install, and a live screen
+SHIPPERS = {
+    "docs/guides/fluent-bit.md": "fluent-bit",
+    "docs/guides/fluentd.md": "fluentd",
+    "docs/guides/otlp.md": "otelcol",
+    "docs/guides/vector.md": "vector",
+}
+API, ARCHIVE, KUBERNETES = "docs/reference/api.md", "docs/guides/archive.md", "docs/guides/kubernetes.md"
+WITH_OWN_TESTS = {"docs/getting-started.md", API, ARCHIVE, KUBERNETES, *SHIPPERS}
+NOT_TYPED = ("make ", "python bench/", "pip ", "sidecar top  ")  # the long runs, an install, and a live screen
 
 
 def commands(page):
@@ -37,6 +43,14 @@ def test_commands_succeed(shell, page):
     assert shell.type(commands(page))
 
 
+def texts(written):
+    """The log lines in one line of a receiver's output, which for the Collector is a whole request."""
+    if "resourceLogs" not in written:
+        return [written.get("log") or written["message"]]
+    scopes = (scope for resource in written["resourceLogs"] for scope in resource["scopeLogs"])
+    return [log["body"]["stringValue"] for scope in scopes for log in scope["logRecords"]]
+
+
 @pytest.mark.parametrize(("page", "program"), SHIPPERS.items())
 def test_a_shippers_first_trial(shell, page, program):
     require(program)
@@ -44,7 +58,7 @@ def test_a_shippers_first_trial(shell, page, program):
 
     def arrived():
         lines = (line for out in shell.folder.rglob("out.jsonl") for line in out.read_text().split("\n")[:-1])
-        return sorted(record.get("log") or record["message"] for record in map(json.loads, lines))
+        return sorted(text for line in lines for text in texts(json.loads(line)))
 
     eventually(lambda: "b" in arrived(), 60)
     assert arrived() == ["a", "b"]
@@ -52,14 +66,14 @@ def test_a_shippers_first_trial(shell, page, program):
 
 def test_the_client_example(shell):
     start_server(shell)
-    (program,) = blocks("docs/api.md", "python")
+    (program,) = blocks(API, "python")
     assert "[{'log': 'disk full'}, {'log': 'retrying'}]" in shell.type(f"python - <<'END'\n{program}END")
 
 
 def test_the_grpcurl_example(shell):
     require("grpcurl")
     start_server(shell)
-    assert json.loads(shell.type(commands("docs/api.md")))["counts"]["suppressed"] == "1"
+    assert json.loads(shell.type(commands(API)))["counts"]["suppressed"] == "1"
 
 
 def test_the_archive_commands(shell):
@@ -67,12 +81,12 @@ def test_the_archive_commands(shell):
     (shell.folder / "logs/web").mkdir(parents=True)
     shell.type("""echo '{"time": "2024-01-02T00:00:00Z", "id": 1}' | sed p | gzip > logs/web/a.jsonl.gz""")
     shell.type("touch -d 2024-01-02 logs/web/a.jsonl.gz")
-    output = shell.type(commands("docs/archive.md").replace(" /", " ./"))
+    output = shell.type(commands(ARCHIVE).replace(" /", " ./"))
     assert "rewritten" in output
     assert shell.type("zcat logs/web/*.gz").count("\n") == 1
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in NOT_OURS and blocks(page, "yaml")])
+@pytest.mark.parametrize("page", [page for page in PAGES if page != KUBERNETES and blocks(page, "yaml")])
 def test_configurations_are_valid(page, tmp_path):
     for block in blocks(page, "yaml"):
         config = yaml.safe_load(block)
@@ -81,6 +95,18 @@ def test_configurations_are_valid(page, tmp_path):
         secrets = dict.fromkeys(re.findall(r"\$\{(\w+)\}", block), "secret")
         done = sidecar("check", "--rules-only", "-c", tmp_path / "config.yaml", env=secrets)
         assert done.returncode == 0, block + done.stderr.decode()
+
+
+def test_the_readmes_starter_rule_is_the_one_that_is_shipped_and_measured():
+    overlay = yaml.safe_load((ROOT / "helm/overlays/fluent-bit.yaml").read_text())
+    for text in (blocks("README.md", "yaml")[0], overlay["config"]["extraFiles"]["sidecar.yaml"]):
+        assert yaml.safe_load(text)["tenants"]["default"]["rules"] == [STARTER]
+
+
+def test_the_index_lists_every_guide_and_reference_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = [page.removeprefix("docs/") for page in PAGES if page.count("/") == 2]
+    assert pages and [page for page in pages if f"({page})" not in index] == []
 
 
 def test_links_lead_somewhere():

@@ -25,7 +25,7 @@
 {{- end -}}
 {{- end -}}
 
-{{/* The MiB that the server may need. docs/sizing.md explains each term. */}}
+{{/* The MiB that the server may need. docs/guides/sizing.md explains each term. */}}
 {{- define "dedup-sidecar.neededMiB" -}}
 {{- $state := include "dedup-sidecar.bytes" .Values.config.max_size -}}
 {{- $inFlight := include "dedup-sidecar.bytes" .Values.config.max_in_flight -}}
