@@ -7,13 +7,13 @@ from sidecar.options.values import Address, Duration, File, Options, Positive, S
 
 
 class _Tls(Options, frozen=True, kw_only=True):
-    cert: Annotated[File | None, doc("Our certificate chain, in PEM.")] = None
-    key: Annotated[File | None, doc("Its private key, in PEM, not encrypted.")] = None
+    cert: Annotated[File | None, doc("The PEM file with the sidecar's certificate chain.")] = None
+    key: Annotated[
+        File | None, doc("The PEM file with the certificate's private key, which must not be encrypted.")
+    ] = None
     ca: Annotated[
         File | None,
-        doc(
-            "The authorities that sign the peer's certificate. A listener with one demands a certificate (mutual TLS)."
-        ),
+        doc("The PEM file with the certificate authorities to trust. On a listener, it turns on mutual TLS."),
     ] = None
 
     def _fill(self, context: ssl.SSLContext) -> ssl.SSLContext:
@@ -33,14 +33,14 @@ class _Tls(Options, frozen=True, kw_only=True):
 
 
 class ServerTls(_Tls, frozen=True, kw_only=True):
-    """TLS for a listener. Changed files apply to new connections."""
+    """When a certificate file changes, new connections use the new file."""
 
     def __post_init__(self) -> None:
         if self.cert is None:
             raise ValueError('a listener needs "cert" and "key"')
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.verify_mode = ssl.CERT_REQUIRED if self.ca else ssl.CERT_NONE
-        context.num_tickets = 0  # a resumed session would outlive the withdrawal of its authority
+        context.num_tickets = 0  # A resumed session would let a client in after its authority was removed.
         context.options |= ssl.OP_NO_TICKET
         self.__dict__["context"] = self._fill(context)
 
@@ -51,9 +51,11 @@ class ServerTls(_Tls, frozen=True, kw_only=True):
 
 
 class ClientTls(_Tls, frozen=True, kw_only=True):
-    """TLS to a next hop. `tls: {}` trusts the system's authorities."""
+    """With `tls: {}`, the sidecar trusts the system's certificate authorities."""
 
-    server_name: Annotated[str | None, doc("The name to expect in its certificate, if not the address's.")] = None
+    server_name: Annotated[
+        str | None, doc("The name in the next hop's certificate, if it differs from the host in `address`.")
+    ] = None
 
     def __post_init__(self) -> None:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -68,18 +70,21 @@ class ClientTls(_Tls, frozen=True, kw_only=True):
 
 
 class OutputOptions(Options, frozen=True, kw_only=True):
-    """A next hop."""
+    """The options that every kind of next hop takes."""
 
-    address: Annotated[Address, doc("Where it listens.")]
-    tls: Annotated[ClientTls | None, doc("Speak TLS to it.")] = None
-    max_size: Annotated[Size, doc("The largest frame to send, before compression.")] = Size(4_000_000)
+    address: Annotated[Address, doc("The address of the next hop.")]
+    tls: Annotated[ClientTls | None, doc("Connect to the next hop with TLS.")] = None
+    max_size: Annotated[Size, doc("The largest frame or request to send, before compression.")] = Size(4_000_000)
     spool_after: Annotated[
         Duration | None,
-        doc("Commit output still unacknowledged by then to the state folder, and acknowledge its senders."),
+        doc(
+            "If the next hop has not acknowledged output after this long, the sidecar stores it in `state.dir` and "
+            "acknowledges the sender."
+        ),
     ] = None
-    timeout: Annotated[Duration, doc("How long to wait for an acknowledgement.")] = Duration.parse("30s")
-    max_frames: Annotated[Positive, doc("Frames in flight for each tenant.")] = 4
-    max_connections: Annotated[Positive, doc("Tenants sending at once.")] = 32
+    timeout: Annotated[Duration, doc("How long to wait for the next hop's acknowledgement.")] = Duration.parse("30s")
+    max_frames: Annotated[Positive, doc("How many frames of one tenant may await acknowledgement at once.")] = 4
+    max_connections: Annotated[Positive, doc("How many tenants may send to the next hop at once.")] = 32
 
     def __post_init__(self) -> None:
         if self.max_size < 1024:
@@ -87,19 +92,20 @@ class OutputOptions(Options, frozen=True, kw_only=True):
 
 
 class ForwardOutputOptions(OutputOptions, frozen=True, kw_only=True):
-    """A next hop that speaks Forward."""
+    """The server that receives the output over the Forward protocol."""
 
     entries: Annotated[
         Literal["auto", "keep", "plain"],
         doc(
             "`plain` sends `[time, record]`, which every receiver reads, and leaves out Fluent Bit's metadata and "
-            "groups. `keep` sends each entry as it came. `auto` is `plain`, but keeps any metadata and groups."
+            "groups. `keep` sends each entry as it arrived. `auto` acts like `plain`, except that it keeps any "
+            "metadata and groups."
         ),
     ] = "auto"
     compression: Annotated[Literal["none", "gzip", "zstd"], doc("How to compress frames.")] = "none"
-    shared_key: Annotated[Text | None, doc("Its handshake key.")] = None
-    username: Annotated[str, doc("Our user name in its handshake.")] = ""
-    password: Annotated[str, doc("Our password in its handshake.")] = ""
+    shared_key: Annotated[Text | None, doc("The `shared_key` that the next hop expects.")] = None
+    username: Annotated[str, doc("The user name that the next hop expects.")] = ""
+    password: Annotated[str, doc("The password that the next hop expects.")] = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,10 +114,10 @@ class ForwardOutputOptions(OutputOptions, frozen=True, kw_only=True):
 
 
 class CallOutputOptions(OutputOptions, frozen=True, kw_only=True):
-    """A next hop that takes calls, as Vector's protocol and OTLP do."""
+    """The server that receives the output over Vector's protocol."""
 
     compression: Annotated[Literal["none", "gzip"], doc("How to compress requests.")] = "none"
-    headers: Annotated[dict[str, str], doc("Headers for each request, such as `authorization`.")] = {}
+    headers: Annotated[dict[str, str], doc("Headers to add to each request, such as `authorization`.")] = {}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,17 +128,17 @@ class CallOutputOptions(OutputOptions, frozen=True, kw_only=True):
 
 
 class OtlpOutputOptions(CallOutputOptions, frozen=True, kw_only=True):
-    """A next hop that speaks OTLP."""
+    """The server that receives the output over OTLP."""
 
-    protocol: Annotated[Literal["grpc", "http"], doc("How to call it.")] = "grpc"
-    path: Annotated[str, doc("The path to post to, over HTTP.", pattern=r"^/[!-~]*$")] = "/v1/logs"
+    protocol: Annotated[Literal["grpc", "http"], doc("Whether to send over gRPC or HTTP.")] = "grpc"
+    path: Annotated[str, doc("The URL path to post to, with `protocol: http`.", pattern=r"^/[!-~]*$")] = "/v1/logs"
 
 
 class Endpoint(Options, frozen=True, kw_only=True):
-    """The listener for metrics, probes and the `top` and `drain` commands."""
+    """This listener serves metrics, health probes, `sidecar top` and `sidecar drain`."""
 
-    address: Annotated[Address, doc("Where to listen.")]
-    tls: Annotated[ServerTls | None, doc("Speak TLS.")] = None
+    address: Annotated[Address, doc("The address to listen on.")]
+    tls: Annotated[ServerTls | None, doc("Require TLS from clients.")] = None
 
     @property
     def addresses(self) -> list[Address]:
@@ -144,23 +150,28 @@ class Endpoint(Options, frozen=True, kw_only=True):
 
 
 class ListenerOptions(Endpoint, frozen=True, kw_only=True):
-    """The listener for the `Processor` API."""
+    """This listener serves the `Processor` gRPC API."""
 
     trusted: Annotated[
-        bool, doc("Take senders with no token, and believe the tenant they name, even though tenants have tokens.")
+        bool,
+        doc("Accept senders that have no token, even though tenants have tokens. Such a sender may name any tenant."),
     ] = False
 
 
 class RelayOptions(ListenerOptions, frozen=True, kw_only=True):
-    to: Annotated[OutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
+    to: Annotated[
+        OutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
+    ]
 
 
 class ForwardListenerOptions(RelayOptions, frozen=True, kw_only=True):
-    """The listener for Fluent Bit, Fluentd and their client libraries."""
+    """This listener receives logs from Fluent Bit, Fluentd and their client libraries."""
 
-    to: Annotated[ForwardOutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
-    shared_key: Annotated[Text | None, doc("Demand the handshake, with this key.")] = None
-    users: Annotated[dict[str, str], doc("User names and passwords of senders that may write as any tenant.")] = {}
+    to: Annotated[
+        ForwardOutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
+    ]
+    shared_key: Annotated[Text | None, doc("Require senders to authenticate with this key.")] = None
+    users: Annotated[dict[str, str], doc("The user names and passwords of senders that may write to any tenant.")] = {}
 
     def __post_init__(self) -> None:
         if self.users and not self.shared_key:
@@ -168,19 +179,27 @@ class ForwardListenerOptions(RelayOptions, frozen=True, kw_only=True):
 
 
 class VectorListenerOptions(RelayOptions, frozen=True, kw_only=True):
-    """The listener for Vector's `vector` sink."""
+    """This listener receives logs from Vector's `vector` sink."""
 
-    to: Annotated[CallOutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
+    to: Annotated[
+        CallOutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
+    ]
 
 
 class OtlpListenerOptions(RelayOptions, frozen=True, kw_only=True):
-    """The listeners for OTLP logs."""
+    """This listener receives OTLP logs over gRPC, HTTP or both."""
 
-    address: Annotated[Address | None, doc("Where to listen for gRPC.")] = None  # type: ignore[assignment]
-    http_address: Annotated[Address | None, doc("Where to listen for HTTP.")] = None
-    to: Annotated[OtlpOutputOptions | Literal["stdout"], doc("The next hop, or `stdout` for JSON lines.")]
+    address: Annotated[Address | None, doc("The address to listen on for gRPC.")] = None  # type: ignore[assignment]
+    http_address: Annotated[Address | None, doc("The address to listen on for HTTP.")] = None
+    to: Annotated[
+        OtlpOutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
+    ]
     tenant_header: Annotated[
-        str, doc("The header that names the tenant. It goes onward, and reads as `$TAG`.", pattern=r"^[A-Za-z0-9_-]+$")
+        str,
+        doc(
+            "The request header that names the tenant. It is passed on to the next hop, and rules read it as `$TAG`.",
+            pattern=r"^[A-Za-z0-9_-]+$",
+        ),
     ] = "X-Scope-OrgID"
 
     def __post_init__(self) -> None:
@@ -193,13 +212,13 @@ class OtlpListenerOptions(RelayOptions, frozen=True, kw_only=True):
 
 
 class Listen(Options, frozen=True, kw_only=True):
-    """Each listener is optional."""
+    """Give at least one listener. The others stay off."""
 
-    grpc: Annotated[ListenerOptions | None, doc("The `Processor` API.")] = None
-    admin: Annotated[Endpoint | None, doc("Metrics, probes, `top` and `drain`.")] = None
-    forward: Annotated[ForwardListenerOptions | None, doc("The Forward relay.")] = None
-    vector: Annotated[VectorListenerOptions | None, doc("The relay for Vector's own protocol.")] = None
-    otlp: Annotated[OtlpListenerOptions | None, doc("The OTLP relay.")] = None
+    grpc: Annotated[ListenerOptions | None, doc("Serves the `Processor` gRPC API.")] = None
+    admin: Annotated[Endpoint | None, doc("Serves metrics, health probes, `sidecar top` and `sidecar drain`.")] = None
+    forward: Annotated[ForwardListenerOptions | None, doc("Receives logs from Fluent Bit and Fluentd.")] = None
+    vector: Annotated[VectorListenerOptions | None, doc("Receives logs from Vector.")] = None
+    otlp: Annotated[OtlpListenerOptions | None, doc("Receives OTLP logs.")] = None
 
     @classmethod
     def usual(cls) -> "Listen":

@@ -1,4 +1,4 @@
-"""The whole configuration: budgets, limits, state and tenants. Listeners are in `listeners`, rules in their files."""
+"""The options for budgets, limits, state and tenants. Those of listeners and rules have their own files."""
 
 import os
 from functools import cached_property
@@ -17,15 +17,15 @@ DEFAULT_TENANT = "default"
 
 
 class Limits(Options, frozen=True, kw_only=True):
-    """Input past a limit is refused, naming the limit."""
+    """The sidecar refuses input that exceeds one of these limits, and its error names the limit."""
 
-    chunk_size: Annotated[Size, doc("The largest chunk, also after decompression.")] = Size(32 << 20)
+    chunk_size: Annotated[Size, doc("The largest chunk, both before and after decompression.")] = Size(32 << 20)
     chunk_records: Annotated[Positive, doc("The most records in a chunk.")] = 500_000
     depth: Annotated[int, doc("The deepest nesting in a record.", ge=1, le=128)] = 64
     connections: Annotated[Positive, doc("The most open connections, or gRPC calls, for each listener.")] = 512
     tenant_length: Annotated[Positive, doc("The longest tenant name or chunk id, in bytes.")] = 256
     tag_length: Annotated[Positive, doc("The longest tag, in bytes.")] = 1024
-    read_timeout: Annotated[Duration, doc("How long a sender may take over one chunk.")] = Duration.parse("30s")
+    read_timeout: Annotated[Duration, doc("How long a sender may take to send one chunk.")] = Duration.parse("30s")
 
     def __post_init__(self) -> None:
         if not 1024 <= self.chunk_size <= 512 << 20:
@@ -37,18 +37,22 @@ class Limits(Options, frozen=True, kw_only=True):
 
 
 class State(Options, frozen=True, kw_only=True):
-    """What outlives the process."""
+    """These options say where the sidecar keeps data that must survive a restart."""
 
-    dir: Annotated[str | None, doc("The state folder: held records, spooled output, dead letters and keys.")] = None
-    max_size: Annotated[Size, doc("The most that the folder stores.")] = Size(1 << 30)
+    dir: Annotated[
+        str | None, doc("The folder that stores held records, spooled output, dead letters and remembered keys.")
+    ] = None
+    max_size: Annotated[Size, doc("The most data to store in `dir`.")] = Size(1 << 30)
     shared: Annotated[
         str | None,
         doc(
-            "The Valkey or Redis that rules with `shared: true` use: `redis://[user:password@]host:port[/db]`, "
-            "or `rediss://` for TLS. A cluster is recognised from any one of its nodes."
+            "The Valkey or Redis server for rules with `shared: true`, as `redis://[user:password@]host:port[/db]`. "
+            "Use `rediss://` for TLS. For a cluster, name any one of its nodes."
         ),
     ] = None
-    shared_ca: Annotated[File | None, doc("The authorities that sign the shared store's certificate.")] = None
+    shared_ca: Annotated[
+        File | None, doc("The PEM file with the certificate authorities to trust for the shared store.")
+    ] = None
     shared_timeout: Annotated[Duration, doc("How long a chunk waits for the shared store.")] = Duration.parse("100ms")
 
     def __post_init__(self) -> None:
@@ -63,33 +67,37 @@ class State(Options, frozen=True, kw_only=True):
 
 
 class Step(Options, frozen=True, kw_only=True):
-    """One record of a test's input."""
+    """Each item is one record that the test sends to the rules."""
 
     record: Annotated[dict[str, Any], doc("The record.")]
     t: Annotated[
         Annotated[float, msgspec.Meta(ge=0, le=4e9)] | None,
-        doc("When it arrives, in seconds. By default, with the one before it."),
+        doc("When the record arrives, in seconds. By default, at the same time as the one before."),
     ] = None
-    tag: Annotated[str, doc("Its tag.")] = ""
+    tag: Annotated[str, doc("The record's tag.")] = ""
 
 
 class Case(Options, frozen=True, kw_only=True):
-    """A test of a tenant's rules, run by `sidecar test`."""
+    """`sidecar test` runs each test case against the tenant's rules."""
 
-    name: Annotated[str, doc("What it shows.")]
-    input: Annotated[tuple[Step, ...], doc("The records fed, in order. All that is held is released at the end.")]
+    name: Annotated[str, doc("The name of the test case.")]
+    input: Annotated[
+        tuple[Step, ...], doc("The records to send, in order. After the last one, rules release all that they hold.")
+    ]
     output: Annotated[tuple[dict[str, Any], ...], doc("Every record that must come out, in order.")]
 
 
 class Tenant(Options, frozen=True, kw_only=True):
-    """Rules, and the tenant names that get them. Each name has its own state and its own budget."""
+    """A tenant is a set of rules. Every name that it matches has its own state and memory budget."""
 
-    match: Annotated[tuple[str, ...], doc("More names for these rules, with `*` and `?` as wildcards.")] = ()
-    max_size: Annotated[Size | None, doc("The most memory that the rules take for one name.")] = None
-    token: Annotated[Text | None, doc("What a sender shows to be this tenant. Use `${VAR}`.")] = None
-    token_file: Annotated[File | None, doc("A file of tokens, one on each line, so that two can overlap.")] = None
-    rules: Annotated[tuple[AnyRule, ...], doc("Applied in order.")] = ()
-    tests: Annotated[tuple[Case, ...], doc("Cases for `sidecar test`.")] = ()
+    match: Annotated[tuple[str, ...], doc("Other tenant names that get these rules. `*` and `?` are wildcards.")] = ()
+    max_size: Annotated[Size | None, doc("The most memory that the rules may use for one tenant name.")] = None
+    token: Annotated[Text | None, doc("The token that a sender needs to write to this tenant. Use `${VAR}`.")] = None
+    token_file: Annotated[
+        File | None, doc("A file with one token on each line. To rotate a token, list both for a while.")
+    ] = None
+    rules: Annotated[tuple[AnyRule, ...], doc("The rules, which apply in this order.")] = ()
+    tests: Annotated[tuple[Case, ...], doc("The test cases that `sidecar test` runs.")] = ()
 
     def __post_init__(self) -> None:
         if self.token_file and not self.token_file.content.split():
@@ -104,7 +112,7 @@ class Tenant(Options, frozen=True, kw_only=True):
 
     @cached_property
     def rule_names(self) -> list[str]:
-        """A rule with no name is called by its type, and by its place too if another has that type."""
+        """An unnamed rule is named after its type. If two such rules share a type, each name ends in its position."""
         kinds = [rule.kind for rule in self.rules if rule.name is None]
         return [
             rule.name or (rule.kind if kinds.count(rule.kind) == 1 else f"{rule.kind}-{place}")
@@ -113,20 +121,31 @@ class Tenant(Options, frozen=True, kw_only=True):
 
 
 class Config(Options, frozen=True, kw_only=True):
-    """The top level of a configuration file."""
+    """These options go at the top level of a configuration file."""
 
-    listen: Annotated[Listen, doc("Where to listen. With none: `grpc` and `admin`, on loopback.")] = msgspec.field(
+    listen: Annotated[Listen, doc("The listeners. By default, `grpc` and `admin` listen on loopback.")] = msgspec.field(
         default_factory=Listen.usual
     )
     state: Annotated[State, doc("The state folder and the shared store.")] = State()
     limits: Annotated[Limits, doc("Limits on input.")] = Limits()
-    max_size: Annotated[Size, doc("The most memory that all rules take together.")] = Size(64 << 20)
-    max_in_flight: Annotated[Size, doc("The most memory for chunks being read, queued or remembered.")] = Size(32 << 20)
-    max_tenants: Annotated[Positive, doc("The most tenant names with state. Past it, new ones pass untouched.")] = 1000
-    retry_window: Annotated[Duration, doc("How long `Process` keeps an answer for a retry.")] = Duration.parse("5m")
-    grace: Annotated[Duration, doc("How long SIGTERM may take.")] = Duration.parse("20s")
-    tenant_from: Annotated[FieldPath | None, doc("Where a record names its tenant, if its sender does not.")] = None
-    tenants: Annotated[dict[str, Tenant], doc("Rules by tenant name. `default` serves every other name.")] = {}
+    max_size: Annotated[Size, doc("The most memory that the rules of all tenants may use together.")] = Size(64 << 20)
+    max_in_flight: Annotated[
+        Size, doc("The most memory for chunks that are being read or sent, and for cached responses.")
+    ] = Size(32 << 20)
+    max_tenants: Annotated[
+        Positive, doc("The most tenant names to keep state for. Records of any further name pass unchanged.")
+    ] = 1000
+    retry_window: Annotated[Duration, doc("How long `Process` caches a response, in case the client retries.")] = (
+        Duration.parse("5m")
+    )
+    grace: Annotated[Duration, doc("How long the sidecar may take to shut down after SIGTERM.")] = Duration.parse("20s")
+    tenant_from: Annotated[
+        FieldPath | None, doc("The field that names a record's tenant, if the sender names none.")
+    ] = None
+    tenants: Annotated[
+        dict[str, Tenant],
+        doc("The tenants, by name. The tenant `default` handles every name that no other tenant matches."),
+    ] = {}
 
     def __post_init__(self) -> None:
         if self.max_in_flight < 64 << 10:

@@ -1,4 +1,4 @@
-"""`when` and `unless`."""
+"""The conditions that `when` and `unless` take."""
 
 import functools
 from functools import cached_property
@@ -22,15 +22,21 @@ def compile_pattern(pattern: str) -> kernel.Pattern:
 
 
 class Condition(Options, frozen=True, kw_only=True):
-    """A `field` with one of `equals`, `in`, `exists` and `matches`; or `all` or `any` of other conditions."""
+    """A condition tests one `field` with `equals`, `in`, `exists` or `matches`, or it combines other conditions with
+    `all` or `any`.
+    """
 
-    field: Annotated[FieldPath | None, doc("The path to look at.")] = None
-    equals: Annotated[Any, doc('Its value is this. `1` equals `1.0` but not `"1"`.')] = msgspec.UNSET
-    among: Annotated[tuple[Any, ...] | None, doc("Its value is one of these.")] = msgspec.field(default=None, name="in")
-    exists: Annotated[bool | None, doc("It is present, even if null; with `false`, absent.")] = None
-    matches: Annotated[str | None, doc("It is a string in which this RE2 pattern is found.")] = None
-    all: Annotated[tuple["Condition", ...], doc("Every one of these holds.")] = ()
-    any: Annotated[tuple["Condition", ...], doc("At least one of these holds.")] = ()
+    field: Annotated[FieldPath | None, doc("The field to test.")] = None
+    equals: Annotated[Any, doc('The field has this value. `1` equals `1.0`, but not `"1"`.')] = msgspec.UNSET
+    among: Annotated[tuple[Any, ...] | None, doc("The field has one of these values.")] = msgspec.field(
+        default=None, name="in"
+    )
+    exists: Annotated[
+        bool | None, doc("With `true`, the field is present, even if null. With `false`, it is absent.")
+    ] = None
+    matches: Annotated[str | None, doc("The field is a string that contains a match of this RE2 pattern.")] = None
+    all: Annotated[tuple["Condition", ...], doc("All of these conditions are true.")] = ()
+    any: Annotated[tuple["Condition", ...], doc("At least one of these conditions is true.")] = ()
 
     def __post_init__(self) -> None:
         tests = [self.equals is not msgspec.UNSET, *(x is not None for x in (self.among, self.exists, self.matches))]
@@ -51,7 +57,7 @@ class Condition(Options, frozen=True, kw_only=True):
         return None if self.matches is None else compile_pattern(self.matches)
 
     def test(self, chunk: Chunk) -> bytes:
-        """The mask of the records that meet it."""
+        """Returns a mask of the records that meet the condition."""
         if self.field is None:
             return functools.reduce(both if self.all else either, (part.test(chunk) for part in self.all or self.any))
         if self._pattern is not None:

@@ -1,4 +1,4 @@
-"""Paths to fields, in our spelling, Fluent Bit's and Vector's."""
+"""Paths to the fields of a record, written in our own syntax, Fluent Bit's or Vector's."""
 
 import re
 from typing import Self
@@ -9,12 +9,12 @@ MAX_STEPS = 32
 _NAME = r"""[^\s.\[\]"']+(?: +[^\s.\[\]"']+)*"""
 _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'((?:[^']|'')*)'"
 _STEP = re.compile(rf"\.({_NAME})|\.{_DOUBLE}|\.?\[\s*(?:{_DOUBLE}|{_SINGLE}|(\d{{1,9}}))\s*\]")
-_SLIP = re.compile(r"^%|[*,\u2018\u2019\u201c\u201d]")  # as a name, it would silently match nothing
+_SLIP = re.compile(r"^%|[*,\u2018\u2019\u201c\u201d]")  # These are likely mistakes, which would match no field.
 _BETWEEN_COMMAS = re.compile(rf"(?:{_DOUBLE}|{_SINGLE}|[^,])+")
 
 
 def listed(text: str) -> list[str]:
-    """The items of a flag such as `--fields a,b`. A comma inside quotes is part of a path."""
+    """Splits the value of a flag such as `--fields a,b`. A comma inside quotes is part of a path."""
     return [item[0].strip() for item in _BETWEEN_COMMAS.finditer(text)]
 
 
@@ -63,7 +63,7 @@ class FieldPath:
         return self.steps[0] is None
 
     def overlaps(self, other: "FieldPath") -> bool:
-        """Whether one lies inside the other."""
+        """Whether the paths are equal, or one lies inside the other."""
         return all(mine == theirs for mine, theirs in zip(self.steps, other.steps, strict=False))
 
     def __eq__(self, other: object) -> bool:
@@ -73,7 +73,7 @@ class FieldPath:
         return hash(self.steps)
 
     def __str__(self) -> str:
-        """A spelling that `parse` reads back."""
+        """Writes the path so that `parse` can read it back."""
         text = ""
         for step in self.steps:
             if not isinstance(step, bytes):

@@ -1,4 +1,4 @@
-"""The values that options take, each parsed from the spellings that people use. They raise ValueError."""
+"""The types of option values. Each `parse` accepts the usual ways to write one, or raises ValueError."""
 
 import ipaddress
 import os
@@ -31,7 +31,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 def doc(text: str, **constraints: Any) -> msgspec.Meta:
-    """An option's description, for the reference and the schema."""
+    """Describes an option for docs/options.md and the JSON Schema."""
     return msgspec.Meta(description=text, **constraints)
 
 
@@ -76,7 +76,8 @@ class Size(int):
         wanted = "a size such as 10KB, 16MiB or 16Mi"
         text = _spelled(value, wanted)
         found = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(i?))?(?:b|bytes?)?", text.lower().replace("_", ""))
-        if not found or ("." in found[1] and not found[2]):  # 1.000 is a thousand to some, and one to others
+        # "1.000" is a thousand in some countries, and one in others.
+        if not found or ("." in found[1] and not found[2]):
             raise ValueError(f'"{text}" is not {wanted}')
         size = int(Decimal(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
         if size >= 2**60:
@@ -94,7 +95,7 @@ Positive = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 
 
 def is_host(text: str) -> bool:
-    """Whether resolvers and TLS take it as a name or an IP address."""
+    """Whether `text` is valid as a host name or an IP address."""
     return bool(re.fullmatch(r"[\w:-]{1,63}(\.[\w-]{1,63})*\.?", text, re.ASCII))
 
 
@@ -127,7 +128,7 @@ class Address:
             return False
 
     def covers(self, other: "Address") -> bool:
-        """Whether a listener here is sure to get what is sent there. Port 0 is any free port."""
+        """Whether a listener on this address is sure to receive what is sent to `other`. Port 0 is any free port."""
         mine, theirs = ("127.0.0.1" if each.host == "localhost" else each.host for each in (self, other))
         return self.port == other.port != 0 and (mine == theirs or (mine, theirs) == ("0.0.0.0", "127.0.0.1"))
 
@@ -144,7 +145,7 @@ class Address:
 
 
 class File:
-    """The path of a file. It is read with the configuration, and again whenever it changes."""
+    """The path of a file. The sidecar reads it with the configuration, and again whenever it changes."""
 
     def __init__(self, path: Path, content: bytes) -> None:
         self.path, self.content = path, content

@@ -1,4 +1,4 @@
-"""`normalize`: which masks a key passes through."""
+"""The `normalize` option, which masks parts of the strings in a key."""
 
 import functools
 import unicodedata
@@ -15,11 +15,11 @@ _ARTICLES = ("a", "an", "the")
 
 
 class OwnMask(Options, frozen=True, kw_only=True):
-    """A mask of your own. Give one of the three."""
+    """A custom mask takes exactly one of these three options."""
 
-    words: Annotated[tuple[str, ...], doc("Words to leave out, in any case.")] = ()
-    pattern: Annotated[Text | None, doc("An RE2 pattern to mask.")] = None
-    keep: Annotated[Text | None, doc("An RE2 pattern to shield from all masks.")] = None
+    words: Annotated[tuple[str, ...], doc("Words to leave out of the key, in upper or lower case.")] = ()
+    pattern: Annotated[Text | None, doc("Text that matches this RE2 pattern is masked.")] = None
+    keep: Annotated[Text | None, doc("Text that matches this RE2 pattern is never masked.")] = None
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.words, self.pattern, self.keep))) != 1:
@@ -32,7 +32,8 @@ class OwnMask(Options, frozen=True, kw_only=True):
 
 
 Normalize = Annotated[
-    tuple[MaskName | OwnMask, ...], doc("Masks for the strings in the key, in any order. The record is not changed.")
+    tuple[MaskName | OwnMask, ...],
+    doc("Parts of strings to ignore when making the key. Their order does not matter, and the record is not changed."),
 ]
 
 
@@ -57,5 +58,5 @@ def masks_for(normalize: tuple[MaskName | OwnMask, ...]) -> kernel.Masks | None:
 
 @functools.lru_cache(maxsize=256)
 def _compiled(spec: MaskSpec) -> kernel.Masks:
-    """Many tenants ask for the same masks, and compiling them takes time and memory."""
+    """The result is cached, because many tenants use the same masks and compiling them takes time and memory."""
     return kernel.Masks(spec)

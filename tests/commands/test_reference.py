@@ -13,11 +13,11 @@ import yaml
 from sidecar.config.convert import OptionError, convert
 from sidecar.config.documents import read_document
 from sidecar.config.options import Config
-from sidecar.config.schema import schema
+from sidecar.config.reference import schema
 from tests.manual.pages import blocks
 
 ROOT = Path(__file__).parents[2]
-VALIDATOR = jsonschema.Draft7Validator(schema())
+VALIDATOR = jsonschema.Draft202012Validator(schema())
 EXAMPLES = [
     file
     for file in sorted((ROOT / "examples").rglob("*.y*ml"))
@@ -40,12 +40,14 @@ def test_the_committed_files_are_current(tmp_path):
 
 
 def test_every_option_is_described_in_both():
-    jsonschema.Draft7Validator.check_schema(schema())
+    jsonschema.Draft202012Validator.check_schema(schema())
     page = (ROOT / "docs" / "options.md").read_text()
-    for group in (schema(), *schema()["definitions"].values()):
+    for group in schema()["$defs"].values():
         for name, option in group["properties"].items():
-            assert option["description"] and f"`{name}`" in page, name
-    assert set(re.findall(r"\]\(#(\w+)\)", page)) <= {title.lower() for title in re.findall(r"(?m)^## (.*)", page)}
+            assert (name == "type" or option["description"]) and f"`{name}`" in page, name
+    headings = re.findall(r"(?m)^## (.*)", page)
+    assert set(re.findall(r"\]\(#(.+?)\)", page)) <= {title.lower().replace(" ", "-") for title in headings}
+    assert not [title for title in headings if re.search("[a-z][A-Z]", title)], "give the class a plain heading"
 
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: str(file.relative_to(ROOT)))
