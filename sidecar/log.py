@@ -4,6 +4,8 @@ import contextlib
 import json
 import sys
 import time
+import traceback
+from functools import partial
 
 from sidecar.text import printable
 from sidecar.times import rfc3339
@@ -21,8 +23,11 @@ def _plain(value: object) -> object:
     return text if len(text) <= _LONGEST_FIELD else text[:_LONGEST_FIELD] + "..."
 
 
-def _emit(level: str, message: str, fields: dict[str, object]) -> None:
-    """`message` is a constant: each is limited to a burst per period, and the next line says how many were skipped."""
+def _emit(level: str, /, message: str, **fields: object) -> None:
+    """Writes one line. `message` must be a constant, because it is the key for rate limiting.
+
+    Each message is written at most `_BURST` times in a period, and its next line says how many were skipped.
+    """
     now = time.monotonic()
     began, count = _recent.get(message, (now, 0))
     if now - began > _PERIOD_SECONDS:
@@ -43,22 +48,11 @@ def _emit(level: str, message: str, fields: dict[str, object]) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def info(message: str, **fields: object) -> None:
-    _emit("info", message, fields)
-
-
-def warning(message: str, **fields: object) -> None:
-    _emit("warning", message, fields)
-
-
-def error(message: str, **fields: object) -> None:
-    _emit("error", message, fields)
+info, warning, error = (partial(_emit, level) for level in ("info", "warning", "error"))
 
 
 def bug(message: str, cause: BaseException, **fields: object) -> None:
-    """Log a fault of our own by its type and place. Its text is left out, as it may quote a record."""
-    trace = cause.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    place = f"{trace.tb_frame.f_globals.get('__name__')}:{trace.tb_lineno}" if trace else ""
-    _emit("error", message, {**fields, "exception": type(cause).__name__, "at": place})
+    """Logs an unexpected exception by its type and location. Its text is left out, because it may quote a record."""
+    places = [f"{frame.f_globals.get('__name__')}:{line}" for frame, line in traceback.walk_tb(cause.__traceback__)]
+    place = places[-1] if places else ""
+    _emit("error", message, **fields | {"exception": type(cause).__name__, "at": place})

@@ -32,7 +32,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
 
 
 def admin_options(command: Command) -> Command:
-    """The arguments of `Admin`."""
+    """Adds the options that `Admin` takes to a command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

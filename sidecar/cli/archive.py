@@ -6,6 +6,7 @@ import re
 import signal
 from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import click
 
@@ -61,17 +62,7 @@ def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Sh
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def command(
-    root: Path,
-    dry_run: bool,
-    rotate_secs: int,
-    glob: str | None,
-    time_field: str | None,
-    fields: tuple[str, ...],
-    time_unit: str | None,
-    time_format: str | None,
-    jobs: int,
-    shard: Shard,
-    as_json: bool,
+    root: Path, dry_run: bool, rotate_secs: int, glob: str | None, jobs: int, shard: Shard, as_json: bool, **flags: Any
 ) -> None:
     """Remove duplicate rows from the archive in ROOT, one folder at a time.
 
@@ -85,10 +76,8 @@ def command(
       sidecar archive ROOT --glob '**/*.jsonl.gz' --time-field time --fields id
     """
     root = Path(os.path.realpath(root))
-    logs = None
-    if glob is not None:
-        logs = _log_options(root, glob, time_field, fields, TimeReader(time_unit, time_format))
-    elif time_field or fields or time_unit or time_format:
+    logs = None if glob is None else _log_options(root, glob, **flags)
+    if logs is None and any(flags.values()):
         raise click.UsageError("--fields and the --time options are for logs, and need --glob")
     if not all(map(importlib.util.find_spec, ("pyarrow", "numpy"))):
         raise SidecarError("this command needs the archive extra: pip install 'dedup-sidecar[archive]'")
@@ -96,7 +85,12 @@ def command(
 
 
 def _log_options(
-    root: Path, glob: str, time_field: str | None, fields: tuple[str, ...], time_reader: TimeReader
+    root: Path,
+    glob: str,
+    time_field: str | None,
+    fields: tuple[str, ...],
+    time_unit: str | None,
+    time_format: str | None,
 ) -> LogOptions:
     try:
         time_fields = () if time_field is None else parse_fields(time_field)
@@ -108,7 +102,7 @@ def _log_options(
     pattern = PurePosixPath(glob)
     if not glob or pattern.is_absolute() or ".." in pattern.parts:
         raise click.UsageError(f"--glob must be a pattern relative to {printable(str(root))}, and stay inside it")
-    return LogOptions(pattern.parts, time_fields[0], key, time_reader)
+    return LogOptions(pattern.parts, time_fields[0], key, TimeReader(time_unit, time_format))
 
 
 def _run(options: Options, jobs: int, as_json: bool) -> int:

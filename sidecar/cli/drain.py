@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from sidecar.cli.admin import Admin, admin_options
-from sidecar.cli.options import Parsed
+from sidecar.cli.options import DURATION
 from sidecar.errors import SidecarError
 from sidecar.options.values import Duration
 
@@ -13,11 +13,7 @@ from sidecar.options.values import Duration
 @click.command("drain")
 @admin_options
 @click.option(
-    "--wait",
-    type=Parsed("duration", Duration.parse),
-    default="10s",
-    show_default=True,
-    help="How long to wait for the output to be safe.",
+    "--wait", type=DURATION, default="10s", show_default=True, help="How long to wait for the output to be safe."
 )
 @click.option("--resume", is_flag=True, help="Let rules hold records again.")
 def command(wait: Duration, resume: bool, **admin: Any) -> None:

@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
+from sidecar.options.paths import FieldPath
+from sidecar.options.values import Duration
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -23,7 +26,7 @@ def config_option(required: bool = False) -> Callable[[Command], Command]:
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """A value spelled as in the configuration."""
+    """A flag whose value is written as it is in the configuration."""
 
     def __init__(self, name: str, parse: Callable[[object], object]) -> None:
         self.name, self._parse = name, parse
@@ -33,3 +36,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             return self._parse(value) if isinstance(value, str) else value
         except ValueError as error:
             self.fail(str(error), param, ctx)
+
+
+DURATION, FIELD_PATH = Parsed("duration", Duration.parse), Parsed("path", FieldPath.parse)
+FORMAT = click.Choice(["jsonl", "text", "msgpack"])

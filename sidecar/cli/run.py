@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sidecar import allocator
-from sidecar.cli.options import Parsed, config_option
+from sidecar.cli.options import FIELD_PATH, FORMAT, config_option
 from sidecar.errors import ConfigError
 from sidecar.options.paths import FieldPath, listed
 
@@ -23,13 +23,8 @@ _LISTS = ("fields", "ignore", "normalize")
 @config_option()
 @click.option("--tenant", help="Whose rules apply. By default `tenant_from` decides, or the only tenant has them all.")
 @click.option("--tag", default="", help="The records' tag.")
-@click.option(
-    "--format",
-    "file_format",
-    type=click.Choice(["jsonl", "text", "msgpack"]),
-    help="By default, what the input looks like.",
-)
-@click.option("--time-field", type=Parsed("path", FieldPath.parse), help="Where a record has its time, for windows.")
+@click.option("--format", "file_format", type=FORMAT, help="By default, what the input looks like.")
+@click.option("--time-field", type=FIELD_PATH, help="Where a record has its time, for windows.")
 @click.option("--fields", multiple=True, metavar="PATH,...", help="The key. By default, the whole record.")
 @click.option("--ignore", multiple=True, metavar="PATH,...", help="Paths left out of a whole-record key.")
 @click.option("--normalize", multiple=True, metavar="MASK,...", help="Masks, such as timestamps,uuids,ips,hex,numbers.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sidecar.cli.options import Parsed
+from sidecar.cli.options import DURATION, FIELD_PATH, FORMAT
 from sidecar.errors import SidecarError
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration
@@ -15,15 +15,9 @@ if TYPE_CHECKING:
 
 
 @click.command("suggest")
-@click.option(
-    "--format", "file_format", type=click.Choice(["jsonl", "text", "msgpack"]), help="By default, what it looks like."
-)
-@click.option(
-    "--time-field", type=Parsed("path", FieldPath.parse), help="Where a record has its time. By default, it is found."
-)
-@click.option(
-    "--window", type=Parsed("duration", Duration.parse), default="60s", show_default=True, help="The rules' window."
-)
+@click.option("--format", "file_format", type=FORMAT, help="By default, what it looks like.")
+@click.option("--time-field", type=FIELD_PATH, help="Where a record has its time. By default, it is found.")
+@click.option("--window", type=DURATION, default="60s", show_default=True, help="The rules' window.")
 @click.option("--summary/--no-summary", default=True, help="Whether the rules report what they drop. They do.")
 @click.option(
     "--sample",

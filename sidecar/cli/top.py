@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from sidecar.cli.admin import Admin, admin_options
-from sidecar.cli.options import Parsed
+from sidecar.cli.options import DURATION
 from sidecar.errors import SidecarError
 from sidecar.options.values import Duration
 
@@ -16,7 +16,7 @@ from sidecar.options.values import Duration
 @admin_options
 @click.option(
     "--interval",
-    type=Parsed("duration", Duration.parse),
+    type=DURATION,
     default="1s",
     show_default=True,
     help="The time between readings, over which rates are taken.",
@@ -37,7 +37,7 @@ def command(interval: Duration, once: bool, tenants: tuple[str, ...], samples: b
         time.sleep(interval.seconds)
         view.update(read_status(admin))
         if not console.is_terminal:
-            console.width = max(console.width, 160)  # a pipe has no edge to cut names and samples at
+            console.width = max(console.width, 160)  # A pipe has no width, so leave room for names and samples.
         console.print(view)
         return
     with contextlib.suppress(KeyboardInterrupt), Live(view, console=console, screen=True, auto_refresh=False) as live:

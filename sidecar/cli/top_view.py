@@ -1,4 +1,4 @@
-"""What `sidecar top` shows. Names and samples are other people's text, so they are never read as markup."""
+"""Draws the screen of `sidecar top`. Names and samples come from users, so they are never read as markup."""
 
 from collections.abc import Collection, Iterator
 from datetime import timedelta
@@ -14,7 +14,7 @@ from sidecar.errors import SidecarError
 from sidecar.server.status_schema import RuleReport, ServerReport, TenantReport
 from sidecar.text import human_size, printable
 
-# Each with the narrowest terminal that has room for it.
+# Each column is shown only in a terminal that is at least this wide.
 _COLUMNS = {
     "in/s": 0,
     "out/s": 0,
@@ -69,7 +69,7 @@ class View:
         notes = [_line(text, "yellow") for text in _notes(tenants)]
         samples = list(_samples(tenants)) if self._samples else []
         rows = list(self._rows(tenants))
-        if options.height:  # a screen, which does not scroll: the table gets at least half of it
+        if options.height:  # A screen does not scroll, so the table gets at least half of it.
             spare = max(options.height - len(head) - len(rows) - 4, options.height // 2 - 4, 0)
             notes = notes[: spare // 2 if samples else spare]
             samples = samples[: spare - len(notes)]
@@ -127,7 +127,7 @@ def _figures(
 
 
 def _table(rows: list[tuple[Text, dict[str, str]]], width: int) -> Table:
-    """Names are cut before any figure is."""
+    """In a narrow terminal, names are shortened so that the figures stay whole."""
     columns = [name for name, needed in _COLUMNS.items() if width >= needed]
     taken = sum(max([len(name), *(len(cells.get(name, "")) for _, cells in rows)]) + 3 for name in columns)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)

@@ -16,7 +16,12 @@ class _Tls(Options, frozen=True, kw_only=True):
         doc("The PEM file with the certificate authorities to trust. On a listener, it turns on mutual TLS."),
     ] = None
 
-    def _fill(self, context: ssl.SSLContext) -> ssl.SSLContext:
+    @property
+    def context(self) -> ssl.SSLContext:
+        context: ssl.SSLContext = self.__dict__["context"]
+        return context
+
+    def _load_files(self, context: ssl.SSLContext) -> None:
         if (self.cert is None) != (self.key is None):
             raise ValueError('"cert" and "key" go together')
         try:
@@ -29,7 +34,7 @@ class _Tls(Options, frozen=True, kw_only=True):
                 context.load_verify_locations(self.ca.path)
         except OSError:
             raise ValueError(f"{self.ca} holds no PEM certificate") from None
-        return context
+        self.__dict__["context"] = context
 
 
 class ServerTls(_Tls, frozen=True, kw_only=True):
@@ -42,12 +47,7 @@ class ServerTls(_Tls, frozen=True, kw_only=True):
         context.verify_mode = ssl.CERT_REQUIRED if self.ca else ssl.CERT_NONE
         context.num_tickets = 0  # A resumed session would let a client in after its authority was removed.
         context.options |= ssl.OP_NO_TICKET
-        self.__dict__["context"] = self._fill(context)
-
-    @property
-    def context(self) -> ssl.SSLContext:
-        context: ssl.SSLContext = self.__dict__["context"]
-        return context
+        self._load_files(context)
 
 
 class ClientTls(_Tls, frozen=True, kw_only=True):
@@ -61,12 +61,7 @@ class ClientTls(_Tls, frozen=True, kw_only=True):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if self.ca is None:
             context.load_default_certs()
-        self.__dict__["context"] = self._fill(context)
-
-    @property
-    def context(self) -> ssl.SSLContext:
-        context: ssl.SSLContext = self.__dict__["context"]
-        return context
+        self._load_files(context)
 
 
 class OutputOptions(Options, frozen=True, kw_only=True):
