@@ -6,9 +6,9 @@ import platform
 
 # mallopt's number for each setting, our value, and the environment variable that a user may set instead.
 _SETTINGS = (
-    (-1, 8 << 20, "MALLOC_TRIM_THRESHOLD_"),  # keep the memory of one chunk for the next
-    (-3, 4 << 20, "MALLOC_MMAP_THRESHOLD_"),  # and take a chunk's memory from there
-    (-8, 1, "MALLOC_ARENA_MAX"),  # in one place, not once for each of gRPC's threads
+    (-1, 8 << 20, "MALLOC_TRIM_THRESHOLD_"),  # Keep freed memory for the next chunk.
+    (-3, 4 << 20, "MALLOC_MMAP_THRESHOLD_"),  # Allocate chunks from that memory, not with mmap.
+    (-8, 1, "MALLOC_ARENA_MAX"),  # Use one arena, not one for each of gRPC's threads.
 )
 
 

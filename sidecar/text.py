@@ -1,10 +1,10 @@
-"""Showing other people's text, and sizes, to a person."""
+"""Formats untrusted text, sizes and tables for a terminal."""
 
 from collections.abc import Iterator
 
 
 def printable(text: str) -> str:
-    """Spell out control characters and stray bytes, so that `text` cannot steer a terminal or forge a log line."""
+    """Escapes control characters and invalid bytes, so that `text` cannot control a terminal or forge a log line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -17,7 +17,7 @@ def human_size(size_bytes: float) -> str:
 
 
 def table(rows: list[tuple[str, ...]], text_columns: int) -> Iterator[str]:
-    """The first columns go to the left and the rest to the right."""
+    """Aligns the first `text_columns` columns to the left, and the rest to the right."""
     rows = [tuple(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -1,4 +1,4 @@
-"""The two ways in which work on one folder ends early. Neither stops the run."""
+"""The two ways in which work on one folder can end early. The run goes on with the next folder."""
 
 import gzip
 import os
@@ -26,7 +26,7 @@ class FolderSkipped(Exception):
 
 @contextmanager
 def errors_about(subject: str | None) -> Iterator[None]:
-    """Turn a fault of the disk, or of a file's content, into an error that names `subject` or the file at fault."""
+    """Turns a disk error or a damaged file into a FolderError that names `subject`, or else the file concerned."""
     try:
         yield
     except (FolderError, OSError, EOFError, MemoryError, UnicodeDecodeError, zlib.error, ArrowException) as error:

@@ -1,4 +1,4 @@
-"""Listing the folders of an archive, with those that a crash has left under another name."""
+"""Lists the folders of an archive, including any that a crash left under a temporary name."""
 
 import os
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class Folder:
 
 
 def find_folders(options: Options) -> list[Folder]:
-    """The folders of this run's shard, in path order."""
+    """Returns the folders of this run's shard, in path order."""
     root, logs = options.root, options.logs
     if not os.path.isdir(current_path(root)):
         raise SidecarError(f"{root} is not a folder, or cannot be reached")
@@ -43,7 +43,7 @@ def _walk(folder: Path, glob: tuple[str, ...], match_files: bool) -> Iterator[tu
         yield folder, "*", f"cannot be listed: {error.strerror}"
         return
     if not glob:
-        if files or not folders or not match_files:  # A folder of nothing but folders is only the way to others.
+        if files or not folders or not match_files:  # Skip a folder that holds only other folders.
             yield folder, "*", None
         return
     pattern, rest = glob[0], glob[1:]

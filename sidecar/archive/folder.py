@@ -1,4 +1,4 @@
-"""One folder, from its lock to its swap."""
+"""Takes one folder through every step: lock, read, write, verify and swap."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ OnProgress = Callable[[Progress], None]
 
 
 def process(folder: Folder, options: Options, on_progress: OnProgress) -> Outcome:
-    """Deduplicate one folder. A fault of its files or of the disk is an outcome, not an exception."""
+    """Deduplicates one folder. Bad files and disk errors are reported in the outcome, not raised."""
     if folder.error:
         return Outcome(folder.name, Status.FAILED, folder.error)
     interrupted = False
@@ -48,7 +48,7 @@ def process(folder: Folder, options: Options, on_progress: OnProgress) -> Outcom
 
 
 def _require_rewritable(folder: Folder, options: Options) -> None:
-    """Turn away, without creating even a lock file, a folder that is not to be rewritten."""
+    """Raises if the folder must not be rewritten. It runs before the lock, so a skipped folder gets no lock file."""
     require_eligible(folder, options)
     if swap.was_interrupted(folder.path):
         return
@@ -94,7 +94,7 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
 
 
 def _require_old(originals: list[Original], recent_from: date) -> None:
-    """A log folder need not have a date in its name, so its records are asked too."""
+    """Skips a folder with recent records. The name of a log folder may have no date to go by."""
     recent_ns = (recent_from - date(1970, 1, 1)).days * 86_400 * SECOND
     for original in originals:
         if any(piece.last_ns >= recent_ns for piece in original.pieces):

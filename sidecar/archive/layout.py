@@ -1,4 +1,4 @@
-"""What a folder's name and the names in it say: whether it may be rewritten, in which format and under what names."""
+"""Decides from names alone whether a folder may be rewritten, what its format is, and how to name its new files."""
 
 import re
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ class Layout:
 
 
 def require_eligible(folder: Folder, options: Options) -> None:
-    """Raise if the folder's place rules out a rewrite, whatever is in it."""
+    """Raises if the folder's date or location rules out a rewrite."""
     day = _day_in(folder.name) if options.logs else _sample_day(folder.path.parent.name)
     if day and day >= options.recent_from:
         raise FolderSkipped("dated yesterday (UTC) or later", Status.RECENT)
@@ -53,7 +53,7 @@ def require_eligible(folder: Folder, options: Options) -> None:
 
 
 def layout_of(folder: Folder, source: Path, names: Iterable[str], logs: LogOptions | None) -> Layout:
-    """The layout of `folder`, whose entries are `names` in `source`."""
+    """Works out the layout from `names`, the entries of `source`, which is where the folder is now."""
     names = sorted(names)
     for name in names:
         if (source / name).is_symlink() or not (source / name).is_file():

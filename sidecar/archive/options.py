@@ -1,4 +1,4 @@
-"""What a run was asked to do."""
+"""The options of one run of `sidecar archive`."""
 
 import hashlib
 import os
@@ -43,7 +43,7 @@ class Shard:
     count: int = 1
 
     def owns(self, folder: str) -> bool:
-        """Decided by the name alone, so machines agree even when they list the archive at different moments."""
+        """Only the name decides, so machines agree even when they list the archive at different moments."""
         digest = hashlib.blake2b(os.fsencode(folder), digest_size=8).digest()
         return int.from_bytes(digest) % self.count == self.index
 
@@ -56,10 +56,6 @@ class LogOptions:
     time_reader: TimeReader = field(default_factory=TimeReader)
 
 
-def _yesterday() -> date:
-    return datetime.now(UTC).date() - timedelta(days=1)
-
-
 @dataclass(frozen=True)
 class Options:
     root: Path
@@ -67,7 +63,7 @@ class Options:
     rotate_secs: int = 300
     dry_run: bool = False
     shard: Shard = Shard()
-    recent_from: date = field(default_factory=_yesterday)
+    recent_from: date = field(default_factory=lambda: datetime.now(UTC).date() - timedelta(days=1))
 
     @property
     def window_ns(self) -> int:

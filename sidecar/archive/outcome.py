@@ -1,4 +1,4 @@
-"""What became of a folder."""
+"""The progress and the result of the work on one folder."""
 
 from dataclasses import astuple, dataclass, field
 from enum import StrEnum
@@ -14,7 +14,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Counts:
-    """Always `rows_before = rows_after + duplicates + identity_copies`. Conflicts and keyless rows are kept rows."""
+    """`rows_before = rows_after + duplicates + identity_copies`. Conflicts and keyless rows are among those kept."""
 
     files_before: int = 0
     files_after: int = 0
@@ -43,5 +43,5 @@ class Outcome:
 @dataclass(frozen=True)
 class Progress:
     folder: str
-    share: float  # of the folder's work that is done
-    file: str  # the one opened last
+    share: float  # how much of the folder's work is done, from 0 to 1
+    file: str  # the file that was opened last

@@ -1,4 +1,4 @@
-"""Showing a run to a person or to a program."""
+"""The progress bar and the final report, as text or JSON."""
 
 import json
 from collections import Counter
@@ -43,7 +43,7 @@ class ProgressBar:
 class Report:
     outcomes: list[Outcome]
     dry_run: bool
-    unfinished: int  # folders that a signal kept the run from
+    unfinished: int  # folders that were left undone because a signal stopped the run
 
     def as_json(self) -> str:
         folders = []

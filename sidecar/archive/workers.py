@@ -1,8 +1,8 @@
-"""Sharing folders out among processes.
+"""Distributes folders among worker processes.
 
-Even a single job runs in a worker, because some damaged files make pyarrow abort. Each worker has a pipe of its own.
-So one that dies fails only the folder in its hands, where a `concurrent.futures` pool would break as a whole.
-Closing the pipe, as the parent's death does too, stops a worker: its next report fails, and it clears up and leaves.
+Even a single job runs in a worker, because some damaged files make pyarrow abort. Each worker has its own pipe, so a
+worker that dies fails only its current folder. A `concurrent.futures` pool would fail as a whole. When its pipe closes,
+or the parent dies, a worker cannot send its next report, so it cleans up and exits.
 """
 
 import multiprocessing
@@ -20,7 +20,7 @@ from sidecar.archive.outcome import Outcome, Progress, Status
 def process_all(
     folders: list[Folder], options: Options, jobs: int, on_progress: Callable[[Progress], None]
 ) -> Generator[Outcome]:
-    """The outcome of each folder, as it ends. Closing the generator stops the workers."""
+    """Yields the outcome of each folder as it finishes. Closing the generator stops the workers."""
     waiting = deque(folders)
     workers: list[_Worker] = []
     try:
@@ -51,7 +51,7 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # The progress bar has a thread, so forking is not safe.
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end, options))
-        # These often go to a whole process group. The worker inherits deafness to them, and is stopped by its parent.
+        # These signals often go to the whole process group. The worker ignores them, and its parent stops it.
         handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             self.process.start()
@@ -84,7 +84,7 @@ class _Worker:
 
 
 def _serve(pipe: Connection, options: Options) -> None:
-    from sidecar.archive.folder import process  # The parent need not pay for pyarrow.
+    from sidecar.archive.folder import process  # Only workers import pyarrow, which is slow to load.
 
     with suppress(EOFError, ConnectionError):
         while True:

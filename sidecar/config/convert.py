@@ -1,4 +1,4 @@
-"""From plain values to typed options, with errors that say where, what, and the near spelling."""
+"""Converts plain values to typed options. An error gives the place, the problem and the closest valid spelling."""
 
 import difflib
 import re
@@ -64,7 +64,7 @@ def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> 
             return tuple(_build(item, kind.item_type, (*place, index), files) for index, item in enumerate(items))
     if isinstance(value, str) and "tests" not in place[2:3]:
         value = expand(value)
-        value.encode()  # a lone surrogate, from an escape or the environment, is no text
+        value.encode()  # Raises for a lone surrogate, which an escape or the environment can hold.
     match kind:
         case types.AnyType():
             return value
@@ -98,7 +98,7 @@ def _mapping(value: object) -> dict[str, Any]:
 
 
 def _pick(value: object, union: types.UnionType) -> types.Type:
-    """The member of a union that a value is meant for."""
+    """Chooses the member of a union that the value is meant for."""
     members = [member.type if isinstance(member, types.Metadata) else member for member in union.types]
     structs = [member for member in members if isinstance(member, types.StructType)]
     others = [member for member in members if not isinstance(member, types.StructType | types.NoneType)]

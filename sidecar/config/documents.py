@@ -1,4 +1,4 @@
-"""From YAML files to plain values."""
+"""Reads YAML files into plain values."""
 
 import os
 import re
@@ -11,8 +11,9 @@ from sidecar.errors import ConfigError
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 64
-MAX_VALUES = 500_000  # aliases can make a small file stand for any number
-_GUARDS = ("token", "token_file", "shared_key", "tls", "ca", "when", "unless")  # a blank must not switch one off
+MAX_VALUES = 500_000  # With aliases, a small file can expand to any number of values.
+# Leaving one of these blank by mistake must not turn a protection off.
+_NEVER_BLANK = ("token", "token_file", "shared_key", "tls", "ca", "when", "unless")
 _VARIABLE = re.compile(r"(\$?)\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*)|([^}]*))\}")
 
 
@@ -56,7 +57,7 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem="a key must be text; quote it", problem_mark=key.start_mark)
             if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
-            if key.value in _GUARDS and value.tag.endswith(":null") and not value.value:
+            if key.value in _NEVER_BLANK and value.tag.endswith(":null") and not value.value:
                 problem = f'"{key.value}" is empty; give it a value, or write null'
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
@@ -75,7 +76,7 @@ for _tag, _pattern in {
 
 
 def config_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's YAML and JSON files. Hidden ones are skipped: Kubernetes keeps copies in them."""
+    """Returns the file, or a folder's YAML and JSON files. It skips hidden ones, where Kubernetes keeps copies."""
     if not path.is_dir():
         return [path]
     suffixes = (".yaml", ".yml", ".json")
@@ -94,7 +95,7 @@ def read_document(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        if "undefined alias" in str(error.problem):  # it would quote what may be a password
+        if "undefined alias" in str(error.problem):  # PyYAML's message could quote a password.
             raise ConfigError(f"{file}: {line}no such anchor; quote a leading *") from None
         hint = " (quote a ${VAR} inside {...} or [...])" if str(error.problem).endswith("but got '{'") else ""
         hint += " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
@@ -112,13 +113,13 @@ def read_document(file: Path) -> dict[str, Any]:
 
 
 def expand(text: str) -> str:
-    """Put in `${VAR}` and `${VAR:-fallback}`, also spelled `${env:VAR}`. `$${VAR}` is the text `${VAR}`."""
+    """Replaces `${VAR}`, `${VAR:-fallback}` and `${env:VAR}` from the environment. `$${VAR}` gives `${VAR}`."""
 
     def replacement(found: re.Match[str]) -> str:
         escaped, name, fallback, unknown = found.groups()
         if escaped:
             return found[0][1:]
-        if unknown:  # left as it is, it would make a token that anyone could guess
+        if unknown:  # Left unexpanded, this could become a token that anyone can guess.
             raise ValueError("a variable is ${VAR} or ${VAR:-fallback}; write $${ for the text ${")
         if fallback is None and name not in os.environ:
             raise ValueError(f"the environment variable {name} is not set")

@@ -33,9 +33,9 @@ def load(path: Path, *, rules_only: bool = False) -> Loaded:
 
 
 def _machine_fault(error: BaseException | None) -> OSError | None:
-    """The system's error behind a complaint, unless the configuration is to blame for it.
+    """Returns the OSError that caused `error` if the machine is at fault, and None if the configuration is.
 
-    A file that is missing, forbidden, a folder or no certificate raises a subclass of OSError.
+    A file that is missing, forbidden, a folder or not a certificate raises a subclass of OSError.
     """
     if not isinstance(error, OSError):
         return _machine_fault(error.__context__) if error else None
@@ -62,7 +62,7 @@ def _load(path: Path, rules_only: bool) -> Loaded:
 
 
 def fingerprint(path: Path, named_files: list[Path]) -> int:
-    """A number that changes when the content of any of the files does."""
+    """Returns a number that changes whenever the content of any of the files does."""
     digest = xxhash.xxh3_128()
     try:
         files = config_files(path)
@@ -77,7 +77,7 @@ def fingerprint(path: Path, named_files: list[Path]) -> int:
 
 
 def _merge(path: Path) -> tuple[dict[str, Any], dict[Place, Path]]:
-    """All the files' options, and the file that gave each tenant and each other top-level option."""
+    """Returns the merged options, and the file that each tenant and top-level option came from."""
     merged: dict[str, Any] = {"tenants": {}}
     sources: dict[Place, Path] = {}
     try:

@@ -1,4 +1,4 @@
-"""What a valid configuration leaves open. `check` says it, and so does the server at its start and after a reload."""
+"""Warnings about a configuration that is valid but risky. `sidecar check` prints them, and the server logs them."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from sidecar.config.options import Config
 
 
 def risks(config: Config) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each warning, and where it applies."""
+    """Yields each warning, with the place where it applies."""
     tenants = config.tenants.values()
     if not config.state.dir and any(rule.holds and not rule.dry_run for tenant in tenants for rule in tenant.rules):
         yield "rules hold records in memory only, so a crash would lose them; set state.dir", {}

@@ -1,4 +1,4 @@
-"""Running the cases that tenants write beside their rules."""
+"""Runs the test cases that tenants write beside their rules."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ class Verdict(NamedTuple):
 
 
 def run_case(config: Config, tenant: str, case: Case) -> Verdict:
-    """Fresh rules get the records one by one, with timers firing between them, and are drained at the end."""
+    """Sends the records one by one to new rules, fires timers between them, and drains the rules at the end."""
     place = f'tenant "{tenant}", test "{case.name}"'
     wanted = [_seen(_packed(record, f"{place}, output {n}")) for n, record in enumerate(case.output, 1)]
     replay, now_ns, output = Replay(config), 0, []
@@ -43,7 +43,7 @@ def _seen(body: bytes) -> Any:
 
 
 def _work(replay: Replay, tenant: str) -> Iterator[str]:
-    """What each rule did, which is often the reason."""
+    """Describes what each rule did, which often explains a failure."""
     for (label, name), stats in replay.engine.rule_stats.items():
         if label == tenant:
             counts = {

@@ -16,7 +16,7 @@ _SEARCHED_BYTES, _TRIED_RECORDS = 160, 200
 
 
 class Clock:
-    """The first chunk that has times decides their form."""
+    """Reads the time at `path`. The first chunk that has times decides which date format is used."""
 
     def __init__(self, path: FieldPath) -> None:
         self.path = path
@@ -45,7 +45,7 @@ class Clock:
         return (form.search(value or b"", 0, _SEARCHED_BYTES) for value in chunk.read(self.path.steps))
 
     def _usual_form(self, chunk: Chunk) -> re.Pattern[bytes] | None:
-        """The one that most records have."""
+        """Returns the date format that more than half of the records have, if there is one."""
         for form in LOG_DATES:
             if 2 * sum(bool(date and log_date_ns(date)) for date in self._dates(chunk, form)) > len(chunk):
                 return form

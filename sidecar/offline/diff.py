@@ -1,4 +1,4 @@
-"""How two lists of records differ, for a person. Types count; the order of an object's keys does not."""
+"""Describes how two lists of records differ. Types matter, but the order of an object's keys does not."""
 
 import difflib
 import itertools
@@ -15,7 +15,7 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a decimal", str:
 
 
 def differences(wanted: list[Any], got: list[Any]) -> Iterator[str]:
-    """Lines that start with `-` for a record that did not come, and `+` for one that should not have. None if equal."""
+    """Yields `-` lines for missing records and `+` lines for unexpected ones, or nothing if the lists are equal."""
     left, right = list(map(_spelled, wanted)), list(map(_spelled, got))
     if left == right:
         return

@@ -1,4 +1,4 @@
-"""The formats of files: blocks of bytes to chunks, and chunks back to bytes."""
+"""Decodes the blocks of a file into chunks, and encodes chunks in the same format."""
 
 import itertools
 import re
@@ -21,7 +21,10 @@ _NAMED = 5  # bad lines reported by number
 
 @dataclass
 class Decoder:
-    """With no `format`, the first input decides: msgpack by its name, jsonl if a line near its start is an object."""
+    """If `format` is None, the first input decides it.
+
+    The file's name shows whether it is msgpack. Otherwise it is jsonl if a line near its start is a JSON object.
+    """
 
     format: Format | None
     tag: bytes
@@ -75,13 +78,14 @@ class Decoder:
 
 
 def _line_count(lines: bytes, chunk: Chunk) -> int:
-    """Counting line ends would add a tenth to a run, so the last record's position is used where it can be."""
+    """Uses the last record's position where it can, because counting line ends makes a run a tenth slower."""
     last = chunk.record(len(chunk) - 1) if chunk else None
     return last.position + 1 if last and lines.endswith(b"\n" + last.source) else lines.count(b"\n")
 
 
 def _recognised(name: str, start: bytes) -> Format:
-    if re.match(rb'\s*(\[\s*\{\s*"|\{[ \t]*\r?\n\s*")', start):  # taken as text, it would lose its closing braces
+    # Read as text, it would lose its repeated closing braces.
+    if re.match(rb'\s*(\[\s*\{\s*"|\{[ \t]*\r?\n\s*")', start):
         way_out = "convert it with jq -c '.[]', or give --format"
         raise SidecarError(f"{name}: it is a JSON array or indented JSON, not an object on each line; {way_out}")
     return "jsonl" if re.search(rb'(?m)^[ \t]*\{[ \t]*["}]', start) else "text"

@@ -1,4 +1,4 @@
-"""A progress bar for long files, shown only where it disturbs nothing."""
+"""A progress bar for long files. It appears only if standard error is a terminal and standard output is not."""
 
 import sys
 import time

@@ -23,15 +23,15 @@ class _Stopped(Exception):
 
 
 class Run:
-    """The arrival clock moves only while it waits for input, so a file gives the same result on any machine."""
+    """The arrival clock advances only while waiting for input, so a file gives the same result on any machine."""
 
     def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
         self._decoder, self._tenant, self._clock = decoder, tenant, Clock(time_field) if time_field else None
         self._replay = Replay(config, time.time_ns())
-        self.signal = 0  # the one that ended it early
+        self.signal = 0  # the signal that ended the run early, if any
 
     def filter(self, sources: list[Source]) -> None:
-        """What rules hold is written out however it ends, unless the output itself has gone (BrokenPipeError)."""
+        """Held records are written however the run ends, unless the output is closed (BrokenPipeError)."""
         sizes = [source.size_bytes for source in sources]
         bar = Bar(None if None in sizes else sum(filter(None, sizes)))
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -52,7 +52,7 @@ class Run:
         return report(self._replay.engine, self._decoder, self._clock.untimed if self._clock else None)
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        """It stops between chunks. A second signal ends it at once."""
+        """The first signal stops the run after the current chunk. A second one ends it at once."""
         self.signal = number
         signal.signal(number, signal.SIG_DFL)
 

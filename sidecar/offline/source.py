@@ -1,4 +1,4 @@
-"""Reading a file or a pipe in blocks, plain or gzip, without ever waiting to fill one."""
+"""Reads a file or a pipe, plain or gzip, in blocks. It never waits for a block to fill."""
 
 import codecs
 import gzip
@@ -38,14 +38,14 @@ class Source:
         self.size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def blocks(self, on_wait: Callable[[float], None] = lambda seconds: None) -> Iterator[bytes]:
-        """`on_wait` is told of each tenth of a second in which a pipe gives nothing, or gives little."""
-        return self._read() if self.size_bytes is not None else self._watch(on_wait)
+        """While a pipe is idle, this calls `on_wait` about every tenth of a second with the time spent waiting."""
+        return self._read() if self.size_bytes is not None else self._read_pipe(on_wait)
 
     def _read(self) -> Iterator[bytes]:
         try:
             with open(0 if self.path == "-" else self.path, "rb", closefd=self.path != "-") as file:
                 compressed = file.peek(2)[:2] in (b"\x1f\x8b", b"\x1f")
-                stream: io.BufferedIOBase = gzip.GzipFile(fileobj=_Prompt(file)) if compressed else file
+                stream: io.BufferedIOBase = gzip.GzipFile(fileobj=_UnbufferedReader(file)) if compressed else file
                 while block := stream.read1(_BLOCK_BYTES):
                     self.read_bytes = file.tell() if self.size_bytes is not None else 0
                     yield block
@@ -54,10 +54,10 @@ class Source:
         except OSError as error:
             raise SidecarError(f"{self.name}: {error.strerror}") from None
 
-    def _watch(self, on_wait: Callable[[float], None]) -> Iterator[bytes]:
+    def _read_pipe(self, on_wait: Callable[[float], None]) -> Iterator[bytes]:
         blocks: queue.Queue[bytes | SidecarError | None] = queue.Queue(4)
 
-        def pump() -> None:
+        def read_into_queue() -> None:
             try:
                 for block in self._read():
                     blocks.put(block)
@@ -65,7 +65,7 @@ class Source:
             except SidecarError as error:
                 blocks.put(error)
 
-        threading.Thread(target=pump, daemon=True).start()
+        threading.Thread(target=read_into_queue, daemon=True).start()
         waited = 0.0
         while True:
             began = time.monotonic()
@@ -85,7 +85,7 @@ class Source:
                 yield block
 
 
-class _Prompt(io.RawIOBase):
+class _UnbufferedReader(io.RawIOBase):
     """Gives gzip what a pipe has now, where a buffered file would wait for more."""
 
     def __init__(self, file: io.BufferedIOBase) -> None:
@@ -96,7 +96,7 @@ class _Prompt(io.RawIOBase):
 
 
 def whole_lines(name: str, blocks: Iterator[bytes], max_bytes: int) -> Iterator[bytes]:
-    """The same bytes, without a BOM, cut only at line ends."""
+    """Yields the same bytes, without a BOM, in blocks that end at a line end."""
     pieces: list[bytes] = []
     size, first = 0, True
     for block in blocks:

@@ -9,7 +9,9 @@ MAX_STEPS = 32
 _NAME = r"""[^\s.\[\]"']+(?: +[^\s.\[\]"']+)*"""
 _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'((?:[^']|'')*)'"
 _STEP = re.compile(rf"\.({_NAME})|\.{_DOUBLE}|\.?\[\s*(?:{_DOUBLE}|{_SINGLE}|(\d{{1,9}}))\s*\]")
-_SLIP = re.compile(r"^%|[*,\u2018\u2019\u201c\u201d]")  # These are likely mistakes, which would match no field.
+_LIKELY_MISTAKE = re.compile(
+    r"^%|[*,\u2018\u2019\u201c\u201d]"
+)  # These are likely mistakes, which would match no field.
 _BETWEEN_COMMAS = re.compile(rf"(?:{_DOUBLE}|{_SINGLE}|[^,])+")
 
 
@@ -20,7 +22,7 @@ def listed(text: str) -> list[str]:
 
 def _step(found: re.Match[str]) -> bytes | int:
     name, dotted, double, single, index = found.groups()
-    if name and _SLIP.search(name):
+    if name and _LIKELY_MISTAKE.search(name):
         raise ValueError(
             f"a path has no wildcards, %metadata or curly quotes, and a list needs brackets, as in [a, b]; "
             f'for a field of that very name, write ."{name}"'

@@ -1,4 +1,4 @@
-"""The `merge` strategies of `aggregate`. A field's state is packed bytes where it can be, so its size is known."""
+"""The `merge` strategies of `aggregate`. Values are kept as msgpack where possible, so that their size is known."""
 
 import sys
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class _Field:
     @property
     def memory_bytes(self) -> int:
         size = len(self.data)
-        spare = size >> 3  # a bytearray grows by an eighth to spare
+        spare = size >> 3  # A bytearray allocates up to an eighth more than it holds.
         return size + spare + (size + self.count * _UNIQUE_BYTES) * (self.strategy == "flat_unique")
 
     def takes(self, value: object) -> bool:
@@ -107,7 +107,7 @@ _Tree = dict[Any, "_Field | _Tree"]
 
 
 class Merged:
-    """Records merged leaf by leaf. With no strategy, numbers are summed and anything else keeps its first value."""
+    """Merges records field by field. By default, numbers are summed and other fields keep their first value."""
 
     __slots__ = ("_strategies", "_tree", "data_bytes", "memory_bytes")
 
@@ -118,11 +118,11 @@ class Merged:
         self.memory_bytes = 0
 
     def takes(self, record: dict[Any, Any]) -> bool:
-        """False if one of its values is of the wrong type. A null of the wrong type says nothing, and is skipped."""
+        """Whether every value has a type that its strategy can combine. Nulls never count as the wrong type."""
         return self._fits(self._tree, record, ())
 
     def add(self, record: dict[Any, Any]) -> bool:
-        """False if a value of the wrong type was left out."""
+        """Merges the record in. Returns False if a value of the wrong type was left out."""
         return self._merge(self._tree, record, ())
 
     def _fits(self, tree: _Tree, record: dict[Any, Any], path: Path) -> bool:

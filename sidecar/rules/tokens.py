@@ -1,7 +1,7 @@
-"""What the built-in masks take for a timestamp, a UUID, an address or a hexadecimal id.
+"""The patterns of the built-in masks for timestamps, UUIDs, addresses and hexadecimal ids.
 
 Each pattern matches a whole token, starts and ends on a letter or digit, and has no capturing group. Only a plain run
-of hex digits is unbounded, so any engine takes linear time over them. Earlier ones are tried first.
+of hex digits is unbounded, so any regex engine matches them in linear time. Earlier patterns are tried first.
 """
 
 from sidecar.kernel.types import NUMBER_MARK

@@ -1,4 +1,4 @@
-"""Compression, with a bound on what it may inflate to."""
+"""Compresses and decompresses data, with a limit on the decompressed size."""
 
 import gzip
 import io
@@ -22,7 +22,8 @@ _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78": "deflate"}
 METHODS = ("gzip", "zstd", "deflate", "zlib", "snappy", "x-snappy-framed", "lz4")  # as Content-Encoding names them
 _SNAPPY_STREAM = b"\xff\x06\x00\x00sNaPpY"
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
-_STEP_BYTES = 8192  # what follows a member's end is copied, so a long step would make many members quadratic
+# The bytes after a gzip member are copied, so large steps would take quadratic time on many members.
+_STEP_BYTES = 8192
 
 
 def too_large(max_bytes: int) -> LimitError:
@@ -34,7 +35,7 @@ def _inflates_too_far(max_bytes: int) -> LimitError:
 
 
 def method_of(data: bytes) -> str | None:
-    """The compression that `data` starts like. No message of the protocols here starts so when it is plain."""
+    """Recognises compressed data by its first bytes. No uncompressed message of our protocols starts with them."""
     return next((method for magic, method in _MAGIC.items() if data.startswith(magic)), None)
 
 
@@ -74,7 +75,7 @@ def _inflate_in_steps(data: bytes, method: str, max_bytes: int) -> bytes:
 
 
 def _inflate_into(decompress: Callable[[Any, Any], int], data: bytes, max_bytes: int) -> bytes:
-    """The buffer is the bound. Only the pages that get written take memory."""
+    """Decompresses into a buffer of `max_bytes`, which enforces the limit. Only the written pages use memory."""
     with mmap.mmap(-1, max_bytes, flags=mmap.MAP_PRIVATE) as buffer:
         try:
             return buffer[: decompress(data, buffer)]

@@ -1,4 +1,4 @@
-"""Fluent's Forward protocol: its frames, in and out."""
+"""Reads and writes the frames of Fluent's Forward protocol."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -15,19 +15,19 @@ _MAX_ACK_BYTES = 1024
 _STR_HEADS = {0xD9: 2, 0xDA: 3, 0xDB: 5} | dict.fromkeys(range(0xA0, 0xC0), 1)
 _BIN_HEADS = {0xC4: 2, 0xC5: 3, 0xC6: 5}
 _SENDER_OPTIONS = {"limits.chunk_size": "chunk_limit_size", "limits.chunk_records": "chunk_limit_records"}  # Fluentd's
-_SURE_DEPTH = Bounds(2**40, 2**31, 60)  # Fluent Bit acknowledges, and then loses, a packed record that is much deeper
+_SAFE_DEPTH = Bounds(2**40, 2**31, 60)  # Fluent Bit acknowledges, and then loses, a packed record that is much deeper
 
 
 class Frame(NamedTuple):
-    """A frame of metrics or traces is one opaque record: its payload, then its options."""
+    """One decoded frame. A frame of metrics or traces becomes one opaque record with its payload and options."""
 
     chunk: Chunk
-    ack: bytes | None  # the reply that it asks for
+    ack: bytes | None  # the acknowledgement to send, if the sender asked for one
     size_bytes: int = 0  # what it inflated to, if it was compressed
 
 
 def string(value: bytes | None) -> bytes | None:
-    """The bytes of a str or a bin."""
+    """Returns the content of a msgpack str or bin, or None for any other value."""
     head = (_STR_HEADS.get(value[0]) or _BIN_HEADS.get(value[0])) if value else None
     return value[head:] if value and head else None
 
@@ -37,7 +37,7 @@ def option(options: bytes, name: bytes) -> bytes | None:
 
 
 def _with_advice(error: LimitError) -> LimitError:
-    """A sender sends a refused chunk again unchanged, so somebody has to change a limit on one side."""
+    """Adds which limit to change, because a sender retries a refused chunk unchanged."""
     for ours, theirs in _SENDER_OPTIONS.items():
         if ours in str(error):
             return LimitError(
@@ -64,7 +64,8 @@ class Values:
             yield whole
         if self._splitter.broken:
             raise PeerError("byte 0xc1 is not msgpack")
-        if self._pieces and len(self._pieces[-1]) < 1024:  # a sender that trickles must not cost an object a byte
+        # Join small pieces, or a slow sender would cost an object for each byte.
+        if self._pieces and len(self._pieces[-1]) < 1024:
             self._pieces[-1] = b"".join([self._pieces[-1], data])
         elif data:
             self._pieces.append(data)
@@ -74,7 +75,7 @@ class Values:
 
 
 def frames(data: bytes, bounds: Bounds, at: int = 0) -> Iterator[Frame]:
-    """The frames in a run of whole values, each decoded only when it is asked for."""
+    """Decodes the frames in `data` one at a time. `data` must hold whole msgpack values."""
     while at < len(data):
         if data[at] == 0xC0:  # a heartbeat
             at += 1
@@ -190,7 +191,7 @@ class ForwardCodec:
 
 
 def write_frame(tag: bytes, packed: Packed, chunk_id: bytes, compression: str = "none") -> list[bytes]:
-    """A frame that asks for an acknowledgement, in pieces."""
+    """Encodes a frame that asks for an acknowledgement. It returns pieces, so that the payload is not copied."""
     head, payload = b"\x93" + pack_text(tag), packed.payload
     if packed.whole:
         end = kernel.skip(payload, 0)
@@ -204,7 +205,7 @@ def write_frame(tag: bytes, packed: Packed, chunk_id: bytes, compression: str = 
 
 def _shallow(payload: bytes) -> bool:
     try:
-        kernel.read_entries(payload, 0, None, b"", _SURE_DEPTH)
+        kernel.read_entries(payload, 0, None, b"", _SAFE_DEPTH)
     except LimitError:
         return False
     return True

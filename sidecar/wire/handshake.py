@@ -51,7 +51,7 @@ class ServerHandshake:
         self.helo = _pack("HELO", {"nonce": self._nonce, "auth": self._auth, "keepalive": True})
 
     def check(self, ping: bytes, accounts: Iterable[Account]) -> tuple[Account | None, bytes]:
-        """The account, or None if it named none or none was wanted, and the PONG. Raises Refused."""
+        """Returns the sender's account and the PONG, or raises Refused. The account is None if no user logged in."""
         host, salt, key_digest, user, password_digest = _read(ping, b"PING", *[bytes] * 5)
         if not hmac.compare_digest(key_digest, _digest(salt, host, self._nonce, self._key)):
             raise Refused("shared_key mismatch")

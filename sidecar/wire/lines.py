@@ -1,11 +1,11 @@
-"""Records as lines, for people and for files."""
+"""Writes records as lines of text or JSON."""
 
 from sidecar.chunk import UNREADABLE, Chunk, Record, fields, iso_time, raw, rewritten, show, sources, to_json, unpack
 from sidecar.kernel.types import EDITED, OPAQUE
 
 
 def write_lines(chunk: Chunk, as_json: bool) -> bytes:
-    """A line that no rule edited is as it came. An edited line of text is JSON if it has gained other fields."""
+    """Unedited lines are written as they arrived. A line of text becomes JSON if a rule has added fields to it."""
 
     def rewrite(record: Record) -> Record:
         members = unpack(record.body)
@@ -17,7 +17,7 @@ def write_lines(chunk: Chunk, as_json: bool) -> bytes:
 
 
 def describe(record: Record, tenant: str) -> bytes:
-    """One line of valid JSON with the record and all that is known about it."""
+    """Returns one line of JSON with the record, its time, its tenant and its tag."""
     try:
         members = None if record.flags & OPAQUE else fields(record)
         time = None if record.time_ns is None else iso_time(record.time_ns)

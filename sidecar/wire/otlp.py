@@ -79,7 +79,7 @@ def _rebuild_origin(origin: Origin) -> Origin:
 
 
 def _field(number: int, *parts: bytes) -> list[bytes]:
-    """A length-delimited field around parts that are serialised already, so that they are not parsed and copied."""
+    """Wraps serialised parts in a length-delimited protobuf field, without parsing or copying them."""
     head, length = bytearray([number << 3 | 2]), sum(map(len, parts))
     while length > 127:
         head.append(length & 127 | 128)

@@ -15,7 +15,8 @@ from sidecar.errors import LimitError, PeerError
 from sidecar.peers import otlp_pb2 as pb
 
 _MAX_NESTING = 110  # of messages; the kernel then applies the exact limits
-_MAX_MARKS = 1_000_000  # each may cost 100 bytes and a microsecond or more, which no budget covers
+# Each of `{`, `[` and `,` can take 100 bytes and a microsecond to parse, and no budget covers that.
+_MAX_MARKS = 1_000_000
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")
 _SEVERITIES = {"SEVERITY_NUMBER_UNSPECIFIED": 0} | {
     f"SEVERITY_NUMBER_{level}{step}": 1 + 4 * index + offset

@@ -1,4 +1,4 @@
-"""The chunks of `Process`: entries or bare maps, end to end or in one array."""
+"""Reads the chunks of `Process`. They hold entries or bare maps, either concatenated or in one array."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from sidecar.wire.compression import too_large
 
 
 def array_at(data: bytes, at: int) -> tuple[int, int] | None:
-    """If an array starts here, its length and where its elements start."""
+    """If a msgpack array starts at `at`, returns its length and the offset of its first element."""
     first = data[at] if at < len(data) else 0
     if first >> 4 == 9:
         return first & 15, at + 1
@@ -37,7 +37,7 @@ class Form(NamedTuple):
 
 
 def wrapping_array(data: bytes) -> tuple[int, int] | None:
-    """The first value is an entry, not a wrapper, if it is a pair of something that is no map and a map."""
+    """Like `array_at`, but returns None if the first value is one `[time, record]` entry and not a list of records."""
     array = array_at(data, 0)
     if array is None or array[0] != 2 or is_map(data, array[1]):
         return array

@@ -34,7 +34,7 @@ def _read(value: bytes) -> Any:
 
 
 def _fill(target: pb.Value, value: Any) -> None:
-    """Every value sets a member, even zero or empty: Vector drops a container with an unset value in it."""
+    """Always sets a member, even for zero or empty, because Vector drops a container that holds an unset value."""
     match value:
         case bool():
             target.flag = value
@@ -65,7 +65,7 @@ def _fill_fields(fields: Any, members: dict[Any, Any]) -> None:
 
 
 def _rebuild(record: Record) -> Record:
-    """The event keeps its metadata. An aggregate keeps its first item's `timestamp`, as it keeps its time anywhere."""
+    """Encodes an edited record into its original event, keeping the metadata and an aggregate's first `timestamp`."""
     event = pb.Event.FromString(pb.Batch.FromString(record.source).events[0])
     log, members = event.log, _read(record.body)
     if log.HasField("value") and not log.value.HasField("object") and list(members) == ["message"]:

@@ -1,7 +1,7 @@
-"""Keeping two runs out of one folder.
+"""Stops two runs from working on the same folder.
 
-The lock is on a file and not on the folder, because NFS shares only the locks of files between machines. The kernel
-releases it when its holder dies, so the file that a killed run leaves behind blocks nobody.
+The lock is on a file beside the folder, because NFS shares only file locks between machines. The operating system
+releases it when its holder dies, so a lock file that a killed run leaves behind blocks nobody.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def require_unlocked(folder: Path) -> None:
-    """For a dry run, which may not create so much as a lock file."""
+    """Checks the lock without taking it, because a dry run must not create any file."""
     path = sibling(folder, LOCK)
     with errors_about(path.name), suppress(FileNotFoundError), path.open("rb") as file:
         _try_lock(file.fileno(), fcntl.LOCK_SH)

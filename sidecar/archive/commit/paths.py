@@ -1,4 +1,4 @@
-"""The names that a rewrite uses beside its folder."""
+"""The temporary files and folders that a rewrite creates beside its folder."""
 
 import os
 from pathlib import Path
@@ -11,12 +11,12 @@ def sibling(folder: Path, suffix: str) -> Path:
 
 
 def owner_of(name: str) -> str | None:
-    """The name of the folder that `name` stands beside, if it is one of these names."""
+    """Returns `ch01` for a temporary name such as `ch01.dedupe-old`, and None for any other name."""
     owner, dot, ending = name.rpartition(".")
     return owner if owner and dot + ending in SUFFIXES else None
 
 
 def current_path(folder: Path) -> Path:
-    """Where the folder's files are: under the old name, if a run died between its two renames."""
+    """Returns where the folder's files are now. If a run died between its two renames, they have the old name."""
     old = sibling(folder, OLD)
     return old if not os.path.exists(folder) and os.path.exists(old) else folder

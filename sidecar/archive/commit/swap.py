@@ -50,7 +50,7 @@ def was_interrupted(folder: Path) -> bool:
 
 
 def swap(folder: Path, originals: Listing) -> None:
-    """Steps 1 to 3. The caller must `finish_or_undo` the folder afterwards, whether or not this succeeds."""
+    """Does steps 1 to 3. The caller must call `finish_or_undo` afterwards, even if this fails."""
     staging, old, journal = (sibling(folder, suffix) for suffix in (STAGING, OLD, JOURNAL))
     require_unchanged(folder, originals)
     with errors_about(staging.name):

@@ -1,10 +1,10 @@
-"""What the rewrite and its check need to know about a kind of file."""
+"""The interface that every file format implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,12 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 
 def times_of(rows: Rows) -> Ints:
-    times: Ints = rows.column(0).to_numpy()
-    return times
+    return cast(Ints, rows.column(0).to_numpy())
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A stretch of a file that can be read by itself. It has at least one row."""
+    """A part of a file that can be read by itself. It has at least one row."""
 
     row_groups: range | None
     rows: int
@@ -40,39 +39,45 @@ class Piece:
 
 
 class Format(ABC):
-    """An instance serves one folder. Only rows of one *group* may share a file."""
+    """Reads and writes the files of one folder.
+
+    Files with the same schema and metadata form a *group*. Rows of different groups never share a new file.
+    """
 
     @abstractmethod
     def group(self, path: Path) -> int:
-        """The number of the file's group, counted from 0 in the order that groups are met."""
+        """Returns the number of the file's group. Groups are numbered from 0 as they are first seen."""
 
     @abstractmethod
     def scan(self, path: Path) -> list[Piece]:
-        """The file's pieces, in order. Their spans come from the times themselves, since statistics may be wrong."""
+        """Returns the file's pieces in order. It reads every time, because a file's statistics may be wrong."""
 
     @abstractmethod
     def read(self, path: Path, row_groups: range | None = None) -> Iterator[Rows]:
-        """The rows of a piece, or of the whole file, in batches of bounded size."""
+        """Yields the rows of a piece, or of the whole file, in batches of bounded size."""
 
     @abstractmethod
     def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], Counts]:
-        """The rows to keep of each group in one window, sorted, with counts of duplicates and the like."""
+        """Removes the duplicates in one window. Returns each group's remaining rows, sorted, and the counts."""
 
     @abstractmethod
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None: ...
 
     @abstractmethod
     def locate(self, rows: Rows, kept: Rows) -> Ints:
-        """For each row, the first position in `kept` that has its key, or -1. It shares no logic with `merge`."""
+        """Returns, for each row, the first position in `kept` that has its key, or -1.
+
+        Verification relies on this, so it must share no logic with `merge`.
+        """
 
     @abstractmethod
     def identical(self, left: Rows, right: Rows) -> Mask:
-        """Row by row, whether the two are the same in every bit, and not just in their keys."""
+        """Compares the two row by row, in every bit and not only by key."""
 
     def supersedes(self, group: int, other: int) -> bool:
-        """Whether a row in `group` makes its copy in `other` needless."""
+        """Whether a row of group `other` may be dropped when `group` has the same row."""
         return False
 
     def keyless(self, rows: Rows) -> Mask:
-        """Which rows are kept however often they occur."""
+        """Marks the rows that lack a key field. Every copy of such a row is kept."""
         return np.zeros(len(rows), dtype=np.bool_)

@@ -28,7 +28,7 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=deci
 
 
 def _exact_number(text: str) -> int | decimal.Decimal:
-    """One value for all spellings of a number, and two for two numbers that a float could not tell apart."""
+    """Reads a number exactly: `1.0` equals `1`, and numbers stay different even where a float would round them."""
     number = decimal.Decimal(text).normalize(_EXACT)
     return int(number) if number.adjusted() < 40 and number == number.to_integral_value() else number
 
@@ -39,7 +39,7 @@ _encode = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
 def _decode(text: str) -> object:
-    """Loggers also write what JSON forbids: `NaN`, `Infinity`, and the half of a surrogate pair that a cut leaves."""
+    """Also accepts invalid JSON that loggers write: `NaN`, `Infinity`, and half of a truncated surrogate pair."""
     try:
         return _decode_strictly(text)
     except msgspec.DecodeError:
@@ -57,14 +57,17 @@ def _canonical(value: object) -> bytes | None:
 
 
 def _whole_key(record: object, text: str) -> bytes:
-    """Decoding keeps only the last value of a repeated name, and so loses quotes. Such a line equals only itself."""
+    """Returns the record's canonical JSON, or the line itself if the line repeats a field name.
+
+    Decoding keeps only the last value of a repeated name, which shows as fewer quotes in the canonical JSON.
+    """
     key = _canonical(record)
     return key if key and key.count(b'"') == text.count('"') + text.count("\\u0022") else text.encode()
 
 
 @dataclass
 class _Batch:
-    """Lines, and what was taken from them. Decoded records are not kept: so many would busy the garbage collector."""
+    """Lines with their times and keys. Keeping the decoded records would slow down the garbage collector."""
 
     numbers: list[int] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
@@ -115,7 +118,7 @@ class JsonLines(LogFormat):
                 batch = _Batch()
                 for line in lines:
                     number += 1
-                    text = line.removeprefix("\ufeff").removesuffix("\n")  # Joined files have a BOM at each seam.
+                    text = line.removeprefix("\ufeff").removesuffix("\n")  # Concatenated files may each have a BOM.
                     if not text or text.isspace():
                         continue
                     try:

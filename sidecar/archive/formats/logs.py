@@ -1,7 +1,7 @@
-"""What log files of every kind share: which records are duplicates, and which copy stays."""
+"""The part that all log formats share: which records are duplicates, and which copy is kept."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from sidecar.archive.outcome import Counts
 
 
 def record_rows(times: Ints, keys: Any, keyless: Any, records: Any) -> Rows:
-    """`keys` spell out the time and the key fields in full or, for a keyless record, the whole record."""
+    """Each key holds the full time and key fields. If a record lacks a key field, its key holds the whole record."""
     return pa.table({"time": times, "key": keys, "keyless": keyless, "record": records})
 
 
@@ -23,7 +23,7 @@ class LogFormat(Format):
 
     @abstractmethod
     def content(self, rows: Rows) -> Any:
-        """For each record, a value that changes if any part of it does."""
+        """Returns a value for each record that changes if any part of the record does."""
 
     def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], Counts]:
         kept, counts = {}, Counts()
@@ -38,13 +38,10 @@ class LogFormat(Format):
         return kept, counts
 
     def locate(self, rows: Rows, kept: Rows) -> Ints:
-        positions: Ints = pc.index_in(rows["key"], kept["key"]).fill_null(-1).to_numpy().astype(np.int64)
-        return positions
+        return cast(Ints, pc.index_in(rows["key"], kept["key"]).fill_null(-1).to_numpy().astype(np.int64))
 
     def identical(self, left: Rows, right: Rows) -> Mask:
-        same: Mask = pc.equal(self.content(left), self.content(right)).to_numpy(zero_copy_only=False)
-        return same
+        return cast(Mask, pc.equal(self.content(left), self.content(right)).to_numpy(zero_copy_only=False))
 
     def keyless(self, rows: Rows) -> Mask:
-        keyless: Mask = rows["keyless"].to_numpy()
-        return keyless
+        return cast(Mask, rows["keyless"].to_numpy())

@@ -25,7 +25,7 @@ def opened(path: Path, **options: Any) -> Iterator[Any]:
 
 
 def footer_of(path: Path, file: Any) -> Footer:
-    """The pairs in their stored order, which pyarrow loses. So each key is looked for in the footer's bytes."""
+    """Returns the footer's key-value pairs in stored order. pyarrow loses that order, so this searches the bytes."""
     pairs = (file.metadata.metadata or {}).items()
     if len(pairs) < 2:
         return tuple(pairs)
@@ -44,7 +44,7 @@ def _as_first_thrift_field(text: bytes) -> bytes:
 
 
 def write(file: BinaryIO, table: Any, footer: Footer, **options: Any) -> None:
-    """Write `table` with exactly the pairs of `footer`. Left to itself, pyarrow adds a pair or drops them all."""
+    """Writes `table` with exactly the key-value pairs of `footer`. By default pyarrow adds one or drops them all."""
     with pq.ParquetWriter(file, table.schema, store_schema=False, write_page_checksum=True, **options) as writer:
         writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
         if footer:
@@ -90,7 +90,7 @@ class Reader:
         return pieces
 
     def _runs(self, metadata: Any) -> Iterator[range]:
-        """Neighbouring row groups, joined until they fill a batch."""
+        """Yields ranges of consecutive row groups, each with enough rows to fill a batch."""
         start = rows = 0
         for number in range(metadata.num_row_groups):
             rows += metadata.row_group(number).num_rows

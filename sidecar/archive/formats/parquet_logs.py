@@ -20,7 +20,7 @@ from sidecar.archive.formats.value_bytes import joined, value_bytes
 from sidecar.archive.options import Field, LogOptions
 from sidecar.times import OUT_OF_RANGE, BadTime
 
-# These pairs restate the schema, with details such as the length of a frame that differ from copy to copy.
+# These footer keys repeat the schema, with details such as a data frame's length that differ between files.
 _BOOKKEEPING = (b"ARROW:schema", b"pandas")
 _IMPLIED_TYPES = ("Int(bitWidth=32, isSigned=true)", "Int(bitWidth=64, isSigned=true)")
 _CODEC_NAMES = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}
@@ -104,7 +104,7 @@ class ParquetLogs(LogFormat):
             raise FolderError(f'the time field "{self.options.time_field}" {error}') from None
 
     def _require_int96_in_range(self, path: Path) -> None:
-        """pyarrow wraps a far INT96 date around without a word, and would then write the wrong date back."""
+        """pyarrow silently overflows on a distant INT96 date, and would then write the wrong date back."""
         exact = self._reader.batches(path, None)
         coarse = self._reader.batches(path, None, coerce_int96_timestamp_unit="ms")
         for in_ns, in_ms in zip(exact, coarse, strict=True):
@@ -119,7 +119,7 @@ def _plain(batch: Any) -> Any:
 
 
 def _plain_schema(schema: Any) -> Any:
-    """`schema` without string views, whose rows Arrow cannot pick out. Parquet stores them as any other string."""
+    """Replaces string views, which Arrow's `take` does not support. Parquet stores them like any other string."""
     return pa.schema(map(_plain_field, schema))
 
 
@@ -169,7 +169,7 @@ def _column(batch: Any, wanted: Field) -> Any:
 
 
 def _column_type(column: Any) -> str:
-    """A column's Parquet type, without the differences between writers that no reader minds."""
+    """Returns a column's Parquet type, leaving out differences between writers that do not affect readers."""
     logical = str(column.logical_type).split(", is_from_converted_type")[0]
     if column.logical_type.type == "DECIMAL":
         return logical

@@ -1,9 +1,9 @@
-"""Sample files: a timestamp and a value a row, and the calibration in the footer."""
+"""Files of sensor samples. Each row is a timestamp and a value, and the footer holds the calibration."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -80,8 +80,7 @@ class Samples(Format):
         return np.where((kept_times[at] == times) & (kept_bits[at] == bits), at, -1)
 
     def identical(self, left: Rows, right: Rows) -> Mask:
-        same: Mask = (times_of(left) == times_of(right)) & (_bits_of(left) == _bits_of(right))
-        return same
+        return cast(Mask, (times_of(left) == times_of(right)) & (_bits_of(left) == _bits_of(right)))
 
     def supersedes(self, group: int, other: int) -> bool:
         return self._calibrated[group] and not self._calibrated[other]
@@ -92,7 +91,7 @@ def _describe(schema: Any) -> str:
 
 
 def _is_calibrated(footer: parquet_io.Footer) -> bool:
-    """Anything but a plain identity counts as a real calibration, since rows under one are never given up."""
+    """Anything but a plain identity counts as calibrated. That is the safe side, as calibrated rows take priority."""
     text = dict(footer).get(b"calibration")
     if text is None:
         return False
@@ -104,12 +103,11 @@ def _is_calibrated(footer: parquet_io.Footer) -> bool:
 
 
 def _bits_of(rows: Rows) -> Bits:
-    bits: Bits = rows.column(1).to_numpy().view(np.uint64)
-    return bits
+    return cast(Bits, rows.column(1).to_numpy().view(np.uint64))
 
 
 def _search(ordered: Ints, times: Ints) -> Ints:
-    """`np.searchsorted`, without the search if `times` is a stretch of `ordered`, and without cache misses if not."""
+    """Does what `np.searchsorted` does, but faster. It needs no search if `times` is a slice of `ordered`."""
     start = int(np.searchsorted(ordered, times[0]))
     if np.array_equal(ordered[start : start + len(times)], times) and (times[1:] > times[:-1]).all():
         return np.arange(start, start + len(times), dtype=np.int64)
@@ -119,13 +117,13 @@ def _search(ordered: Ints, times: Ints) -> Ints:
 
 
 def _starts(times: Ints, bits: Bits) -> Mask:
-    """Which rows differ from the one before."""
+    """Marks the rows that differ from the row before."""
     return np.concatenate(([True], (times[1:] != times[:-1]) | (bits[1:] != bits[:-1])))
 
 
 def _distinct(times: Ints, bits: Bits) -> tuple[Ints, Bits]:
-    """Each row once, ordered by time and then bits."""
-    # The stable sort is the faster on long runs that are already in order, as replays are. Only conflicts need more.
+    """Returns each distinct row once, ordered by time and then by the bits of its value."""
+    # The stable sort is faster on long runs that are already in order, as replayed data is.
     in_runs = np.count_nonzero(times[1:] < times[:-1]) <= len(times) // 100
     order = np.argsort(times, kind="stable" if in_runs else "quicksort")
     times, bits = times[order], bits[order]
@@ -141,10 +139,11 @@ def _distinct(times: Ints, bits: Bits) -> tuple[Ints, Bits]:
 
 
 def _without(times: Ints, bits: Bits, others: list[tuple[Ints, Bits]]) -> tuple[Ints, Bits]:
-    """Those of the distinct rows given that are in none of `others`."""
+    """Returns the rows that appear in none of `others`. The rows must be distinct."""
     all_times = np.concatenate([*(other_times for other_times, _ in others), times])
     all_bits = np.concatenate([*(other_bits for _, other_bits in others), bits])
-    order = np.lexsort((all_bits, all_times))  # Stable, so one of these rows is first among equals only if alone.
+    # The sort is stable, so one of our rows comes first among equal rows only if `others` lack it.
+    order = np.lexsort((all_bits, all_times))
     firsts = order[_starts(all_times[order], all_bits[order])]
     alone = firsts[firsts >= len(all_times) - len(times)]
     return all_times[alone], all_bits[alone]

@@ -1,6 +1,6 @@
-"""Reading a whole column of times at once, where its form allows."""
+"""Converts a whole column of times with Arrow, as a fast path for `TimeReader`."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ _FORMS = ((_LOCAL + r"(Z|[+-]([01]\d|2[0-3]):?[0-5]\d)$", "UTC"), (_LOCAL + "$",
 
 
 def read_column(reader: TimeReader, column: Any) -> Ints | None:
-    """What `reader.read` would make of each value, or None if the values have to be read one by one."""
+    """Returns what `reader.read` would for each value, or None if the values must be read one by one."""
     kind = column.type
     if column.null_count or not len(column):
         return None
@@ -49,5 +49,4 @@ def _scale(reader: TimeReader, column: Any) -> Ints | None:
             return None
     except BadTime:
         return None
-    times: Ints = column.to_numpy().astype(np.int64) * unit_ns
-    return times
+    return cast(Ints, column.to_numpy().astype(np.int64) * unit_ns)

@@ -1,7 +1,7 @@
-"""Arrow values of any type as byte strings that are equal exactly when the values are, bit for bit.
+"""Encodes Arrow values of any type as byte strings that are equal only if the values are equal in every bit.
 
-Arrow itself cannot hash lists or maps, and holds NaN unequal to NaN. Every string made here shows where it ends, so
-strings can be joined without two different rows coming out alike.
+Arrow cannot hash lists or maps, and it treats NaN as unequal to NaN. Each string has a fixed or a stated length, so
+joining the strings of two different rows never gives the same result.
 """
 
 from typing import Any

@@ -20,7 +20,7 @@ _SPILL_FILE = "scratch file"
 
 
 def split(rows: Rows, window_ns: int) -> Iterator[tuple[int, Rows]]:
-    """The rows of each window, in their old order. No part keeps the memory of another alive."""
+    """Yields the rows of each window in their original order. No part shares memory with another."""
     times = times_of(rows)
     first = int(times.min()) // window_ns
     if (span := int(times.max()) // window_ns - first) == 0:
@@ -42,7 +42,7 @@ class _Part:
 
 
 class Buckets:
-    """Rows waiting for their window's turn. Past `MAX_HELD_BYTES` they wait in a file."""
+    """Holds rows until their window is processed. Beyond `MAX_HELD_BYTES`, it moves them to a temporary file."""
 
     def __init__(self, spill: IO[bytes]) -> None:
         self._spill_file = spill
@@ -59,7 +59,7 @@ class Buckets:
         return sorted(self._parts)
 
     def pop(self, window: int) -> dict[int, Rows]:
-        """A window's rows by group, in order of rank and then of arrival."""
+        """Removes and returns a window's rows by group, ordered by rank and then by arrival."""
         tables = defaultdict(list)
         for part in sorted(self._parts.pop(window), key=lambda part: (part.group, part.rank)):
             if part.rows is None:
@@ -88,7 +88,7 @@ class Buckets:
 
 @contextmanager
 def buckets_in(scratch: Path) -> Iterator[Buckets]:
-    """Buckets that spill to a nameless file in `scratch`, which not even a kill leaves behind."""
+    """The temporary file in `scratch` has no name, so even a killed process leaves nothing behind."""
     with tempfile.TemporaryFile(dir=scratch, buffering=0) as spill:
         yield Buckets(spill)
 

@@ -40,7 +40,7 @@ class Job:
     format: Format
     originals: list[Original]
     window_ns: int
-    on_read: Callable[[str, int], None]  # a file that is opened or read, and the original rows that this gave
+    on_read: Callable[[str, int], None]  # called with a file's name and the number of original rows read
 
     def read(self, original: Original, row_groups: range | None = None) -> Iterator[Rows]:
         self.on_read(original.path.name, 0)
@@ -63,7 +63,7 @@ def scan(kind: Format, path: Path) -> Original:
 
 
 def count_if_clean(job: Job) -> Counts | None:
-    """The folder's counts if a rewrite would leave the same rows in as many files, else None."""
+    """Returns the folder's counts if a rewrite would change nothing, and None otherwise."""
     files: dict[int, dict[int, Original]] = {}
     for original in job.originals:
         windows = {time // job.window_ns for piece in original.pieces for time in (piece.first_ns, piece.last_ns)}
@@ -111,7 +111,7 @@ def read_staged(kind: Format, file: Staged) -> Rows:
 
 
 def _rows_by_window(job: Job, scratch: Path) -> Iterator[tuple[int, dict[int, Rows]]]:
-    """Each window's rows, earliest window first, handed over as soon as no unread piece can add to them."""
+    """Yields each window's rows, earliest first, as soon as no unread piece can add to that window."""
     pieces = [(original, piece) for original in job.originals for piece in original.pieces]
     with buckets_in(scratch) as buckets:
         for rank, (original, piece) in sorted(enumerate(pieces), key=lambda ranked: ranked[1][1].first_ns):

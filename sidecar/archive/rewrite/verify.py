@@ -1,7 +1,7 @@
-"""The check that stands between staged files and the deletion of the originals.
+"""Checks the staged files before any original is deleted.
 
-It rereads each original from front to back and looks every row up in the staged files. It takes nothing from the
-rewrite's order of reading, its sorting or its choice of rows.
+It reads each original again and looks up every row in the staged files. It does not reuse the rewrite's reading order,
+sorting or choice of rows, so that a bug in those cannot hide itself.
 """
 
 from collections import Counter, defaultdict
@@ -22,7 +22,7 @@ _WORTH_LOADING = 1 / 8
 
 
 def verify(job: Job, staged: list[Staged], scratch: Path) -> None:
-    """Raise FolderError unless `staged` has every original row, or a copy that stands for it, and nothing else."""
+    """Raises FolderError unless `staged` has every original row, or a duplicate of it, and nothing else."""
     check = _Check(job, staged)
     with buckets_in(scratch) as waiting:
         for original in job.originals:

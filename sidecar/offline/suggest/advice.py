@@ -1,4 +1,4 @@
-"""A study as a configuration file, with the findings as its comments."""
+"""Writes the suggested rules as a configuration file, with the findings as comments."""
 
 import itertools
 import json
@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from sidecar.chunk import Chunk, Record, show
-from sidecar.offline.suggest.candidates import RUNGS
+from sidecar.offline.suggest.candidates import LEVELS
 from sidecar.offline.suggest.measure import Example
 from sidecar.offline.suggest.profile import Field, Role
 from sidecar.offline.suggest.study import Study, Suggestion
@@ -21,7 +21,7 @@ _SEVERE = {"error", "err", "fatal", "critical", "crit", "panic", "alert", "emerg
 
 
 def advice(study: Study, picked: Suggestion | None, tenant: str, dry_run: bool) -> Iterator[str]:
-    """Every candidate is a tenant of its own name; a `picked` one is `tenant`, alone."""
+    """Each candidate becomes a tenant named after it. If one is `picked`, it alone is written, as `tenant`."""
     shown = [picked] if picked else study.suggestions
     yield from _comments(_about(study))
     yield from _comments(["", *_fields(study)])
@@ -48,7 +48,7 @@ def _comments(lines: Iterator[str] | list[str], indent: str = "") -> Iterator[st
 
 
 def _scalar(value: object) -> str:
-    """Printable text, quoted unless every YAML reader would take it for text."""
+    """Writes a YAML scalar. Text is quoted unless every YAML reader would take it for text."""
     if not isinstance(value, str):
         return json.dumps(value)
     plain = re.fullmatch(r"[A-Za-z_][\w./-]*|[0-9]+[a-z]{1,2}", value, re.ASCII)
@@ -94,8 +94,10 @@ def _fields(study: Study) -> Iterator[str]:
     rows: list[tuple[str, ...]] = [("field that varies", "looks like", "in the key", "values seen")]
     for field in varying[:_MOST_FIELDS]:
         first = next((suggestion.name for suggestion in study.suggestions if field in suggestion.ignored), None)
-        fate = f'not from "{first}" on' if first else "always"
-        rows.append((_cut(str(field.path), _VALUE_WIDTH), field.role, fate, f"{field.distinct:,} in {field.present:,}"))
+        in_key = f'not from "{first}" on' if first else "always"
+        rows.append(
+            (_cut(str(field.path), _VALUE_WIDTH), field.role, in_key, f"{field.distinct:,} in {field.present:,}")
+        )
     yield from table(rows, 3) if varying else ["No field varies."]
     if len(varying) > _MOST_FIELDS:
         yield f"and {len(varying) - _MOST_FIELDS} more"
@@ -152,13 +154,13 @@ def _next_steps(study: Study, picked: Suggestion | None, dry_run: bool) -> Itera
 
 def _findings(study: Study, suggestion: Suggestion) -> Iterator[str]:
     result = suggestion.result
-    yield RUNGS[suggestion.name].meaning
+    yield LEVELS[suggestion.name].meaning
     yield f"It drops {result.suppressed:,} of {study.records:,} records" + (
         f", and reports them in {result.summaries:,} summaries." if result.summaries else "."
     )
     if any(isinstance(mask, dict) and "keep" in mask for mask in suggestion.rule.get("normalize", ())):
         yield "The `keep` patterns hold status codes and names apart."
-    if result.gave_way:
+    if result.evicted:
         yield "It filled the default max_size and forgot keys; more memory would save more."
     yield "For example (kept | dropped):"
     varied: dict[str, Example] = {}
@@ -170,13 +172,13 @@ def _findings(study: Study, suggestion: Suggestion) -> Iterator[str]:
 
 
 def _message(record: Record, fields: list[Field]) -> str:
-    """Its longest text, or else all of it."""
+    """Returns the record's longest message, or the whole record if it has none."""
     texts = (_shown(record, field) for field in fields if field.role in (Role.TEXT, Role.CONSTANT, Role.OUTCOME))
     return max((text for text in texts if " " in text), key=len, default=show(record.body, _MESSAGE_WIDTH))
 
 
 def _differences(example: Example, study: Study, suggestion: Suggestion) -> Iterator[str]:
-    """What an earlier candidate already left out comes last."""
+    """Lists the fields in which the two records differ. Those that an earlier candidate ignored come last."""
     place = study.suggestions.index(suggestion)
     earlier = study.suggestions[place - 1].ignored if place else []
     pairs = {field: (_shown(example.kept, field), _shown(example.merged, field)) for field in study.fields}
@@ -194,7 +196,7 @@ def _shown(record: Record, field: Field) -> str:
 
 
 def _contrast(kept: str, merged: str) -> str:
-    """Of two texts with as many words, the last few words that differ. The first is usually just a time."""
+    """Shows the last few words in which two texts differ. The first difference is usually only a time."""
     left, right = ((text.strip('"') if " " in text else text).split(" ") for text in (kept, merged))
     words = zip(left, right, strict=True) if len(left) == len(right) else [(kept, merged)]
     pairs = [pair for pair in words if pair[0] != pair[1]]

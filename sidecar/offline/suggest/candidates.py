@@ -1,6 +1,6 @@
-"""A ladder of rules. Each takes all that the one before it does out of the key, and more.
+"""The candidate rules, from cautious to aggressive. Each ignores all that the one before it does, and more.
 
-The key is always the whole record less what is named, so a field that the sample lacked still tells records apart.
+The key is always the whole record without the ignored fields, so a field that the sample lacked still counts.
 """
 
 import re
@@ -16,7 +16,7 @@ from sidecar.rules.normalize import MaskName, OwnMask, masks_for
 
 Mask = str | dict[str, str]
 
-# What `numbers` must not take: a failure would then be merged into a success.
+# The `numbers` mask must leave these alone, or a failure would be merged into a success.
 _STATUSES = (
     r'HTTP/[0-9.]+"? [1-5][0-9]{2}\b',
     r'(?i)(?:\b|_)(?:status|code|errno|error|exit|signal|rc)(?:code)?"?[=: ]+"?-?[0-9]{1,5}(?:\.?$|[^\w.:/-])',
@@ -27,7 +27,7 @@ _NAME = r"^[\w.:-]+$"  # masks apply to every string in a key, and would take `w
 _PATTERNS = (r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", r'\?[\w.%-]+=[^\s"]*')  # an email address; a query string
 _PAIR = re.compile(r'\b([A-Za-z][A-Za-z0-9_]{0,40})=([^\s,;&"]+)')
 _NAMING = (Role.SOURCE, Role.OUTCOME, Role.LABEL)
-_MANY = 10  # values of one `name=value`, after the masks
+_MANY = 10  # A `name=value` pair is masked if it has this many values.
 _MOST_PAIRS = 5
 
 
@@ -37,26 +37,26 @@ class Candidate(NamedTuple):
     masks: list[Mask]
 
     def rule(self, window: str, summary: bool) -> dict[str, Any]:
-        """As it is written in a configuration."""
+        """Returns the rule as it is written in a configuration."""
         ignore = [str(field.path) for field in self.ignore]
         options = {"ignore": ignore, "normalize": self.masks, "window": window, "summary": summary}
         return {"type": "deduplicate", **{name: value for name, value in options.items() if value}}
 
 
-class _Rung(NamedTuple):
+class _Level(NamedTuple):
     roles: tuple[Role, ...]
     masks: tuple[MaskName, ...]
     meaning: str
 
 
-RUNGS = {
-    "exact": _Rung((), (), "Records that are equal in every field."),
-    "cautious": _Rung((Role.TIME, Role.COUNTER), ("timestamps",), "Records that differ only in when they were made."),
-    "moderate": _Rung((Role.ID,), ("uuids", "hex"), "Records that differ only in times and ids."),
-    "bold": _Rung(
+LEVELS = {
+    "exact": _Level((), (), "Records that are equal in every field."),
+    "cautious": _Level((Role.TIME, Role.COUNTER), ("timestamps",), "Records that differ only in when they were made."),
+    "moderate": _Level((Role.ID,), ("uuids", "hex"), "Records that differ only in times and ids."),
+    "bold": _Level(
         (Role.MEASURE,), ("ips", "numbers"), "Records that differ only in times, ids, addresses and numbers."
     ),
-    "aggressive": _Rung(
+    "aggressive": _Level(
         (Role.SOURCE,), ("case", "whitespace"), "Records that say the same, whatever their sender or their values."
     ),
 }
@@ -65,20 +65,20 @@ RUNGS = {
 def candidates(fields: list[Field]) -> Iterator[Candidate]:
     roles: set[Role] = set()
     masks: list[Mask] = []
-    for name, rung in RUNGS.items():
-        roles.update(rung.roles)
+    for name, level in LEVELS.items():
+        roles.update(level.roles)
         kept = [field for field in fields if field.role not in roles and field.role != Role.CONSTANT]
         texts = {text for field in kept for text in field.strings if field.role == Role.TEXT or " " in text}
         if name == "aggressive":
-            for mask in [*_learned(texts, masks), *rung.masks]:
+            for mask in [*_learned(texts, masks), *level.masks]:
                 if len(_masked(texts, [*masks, mask])) < 0.98 * len(_masked(texts, masks)):
                     masks.append(mask)
         else:
-            for mask in rung.masks:
+            for mask in level.masks:
                 if _masked(texts, [*masks, mask]) != _masked(texts, masks):
                     masks.append(mask)
-        shields = _shields(kept, texts, masks)
-        yield Candidate(name, [field for field in fields if field.role in roles], [*masks, *shields])
+        keep = _keep_patterns(kept, texts, masks)
+        yield Candidate(name, [field for field in fields if field.role in roles], [*masks, *keep])
 
 
 def _masked(texts: set[str], masks: list[Mask]) -> set[bytes]:
@@ -86,7 +86,7 @@ def _masked(texts: set[str], masks: list[Mask]) -> set[bytes]:
     return {compiled.apply(raw(text)) if compiled else raw(text) for text in texts}
 
 
-def _shields(kept: list[Field], texts: set[str], masks: list[Mask]) -> list[Mask]:
+def _keep_patterns(kept: list[Field], texts: set[str], masks: list[Mask]) -> list[Mask]:
     patterns = []
     if "numbers" in masks:
         patterns += [pattern for pattern in _STATUSES if _found(pattern, texts)]
@@ -102,7 +102,7 @@ def _found(pattern: str, texts: set[str]) -> bool:
 
 
 def _learned(texts: set[str], masks: list[Mask]) -> Iterator[Mask]:
-    """Patterns for what the built-in masks leave: `name=value` with many values, addresses and query strings."""
+    """Suggests masks for what the built-in ones miss: `name=value` pairs, email addresses and query strings."""
     values: defaultdict[str, set[str]] = defaultdict(set)
     for text in _masked(texts, masks):
         for name, value in _PAIR.findall(text.decode(errors="replace")):

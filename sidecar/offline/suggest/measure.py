@@ -1,4 +1,4 @@
-"""What a rule does to a sample, found by running it."""
+"""Measures a rule by running it over a sample."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -27,26 +27,26 @@ class Measurement(NamedTuple):
     suppressed: int
     summaries: int
     memory_bytes: int  # at its peak
-    gave_way: bool  # the default budget was too small
+    evicted: bool  # the default budget was too small
     examples: list[Example]
     keys: list[bytes]  # of each record
 
 
 def measure(rule: dict[str, Any], chunks: list[Chunk], now_ns: int, before: Measurement | None) -> Measurement:
-    """The saving is that of `sidecar run`. The examples are pairs which the rule `before` told apart."""
+    """Measures the saving as `sidecar run` would. The examples are pairs that the rule `before` kept apart."""
     config = convert({"tenants": {DEFAULT_TENANT: {"rules": [rule]}}}, Config)
     replay = Replay(config, now_ns)
     for chunk in chunks:
         replay.feed(chunk)
     replay.finish()
     (traffic,), (stats,) = replay.engine.traffic.values(), replay.engine.rule_stats.values()
-    memory_bytes, gave_way = _memory(config, chunks)
+    memory_bytes, evicted = _memory(config, chunks)
     keys, examples = _examples(config, chunks, now_ns, before.keys if before else None)
-    return Measurement(traffic, stats.suppressed, stats.released, memory_bytes, gave_way, examples, keys)
+    return Measurement(traffic, stats.suppressed, stats.released, memory_bytes, evicted, examples, keys)
 
 
 def _memory(config: Config, chunks: list[Chunk]) -> tuple[int, bool]:
-    """As in a server, where records arrive at their own times and timers free the keys that have expired."""
+    """Returns the peak memory and whether keys were evicted. As in a server, timers free the expired keys."""
     replay, peak_bytes = Replay(config), 0
     for chunk in chunks:
         for start in range(0, len(chunk), _BETWEEN_TIMERS):
@@ -57,8 +57,8 @@ def _memory(config: Config, chunks: list[Chunk]) -> tuple[int, bool]:
     return peak_bytes, any(stats.evictions for stats in replay.engine.rule_stats.values())
 
 
-def _judged(config: Config, chunks: list[Chunk], now_ns: int) -> Iterator[tuple[bytes, int, Chunk, int]]:
-    """Each record's key, its verdict, and where it is."""
+def _verdicts(config: Config, chunks: list[Chunk], now_ns: int) -> Iterator[tuple[bytes, int, Chunk, int]]:
+    """Yields each record's key, verdict, chunk and index."""
     rule = config.tenants[DEFAULT_TENANT].rules[0].start(DEFAULT_TENANT)
     for chunk in chunks:
         outcome = rule.apply(chunk, RuleContext(now_ns, config.max_size))
@@ -74,7 +74,7 @@ def _examples(
     pairs: dict[bytes, tuple[Chunk, int, Chunk, int]] = {}
     dropped: Counter[bytes] = Counter()
     newly: Counter[bytes] = Counter()
-    for place, (key, verdict, chunk, index) in enumerate(_judged(config, chunks, now_ns)):
+    for place, (key, verdict, chunk, index) in enumerate(_verdicts(config, chunks, now_ns)):
         keys.append(key)
         if verdict == OPENED:
             openers[key] = place, chunk, index

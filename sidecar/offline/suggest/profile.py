@@ -1,4 +1,4 @@
-"""What each field of a sample is, judged by its values and its name."""
+"""Guesses the role of each field of a sample from its name and its values."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ from sidecar.options.paths import TargetPath
 from sidecar.rules.normalize import MaskName, masks_for
 
 _MOST_PATHS, _DEEPEST, _LONGEST = 500, 8, 2000
-_FEW = 12  # values, up to which a field may be a closed set
+_FEW = 12  # A field with at most this many values may be an enumeration.
 _YEARS = range(946_684_800 * SECOND, 4_102_444_800 * SECOND)  # 2000 to 2100
 
 _OUTCOMES = {"status", "code", "level", "severity", "error", "err", "errno", "result", "outcome", "reason", "priority"}
@@ -54,7 +54,7 @@ def name_words(name: str) -> list[str]:
 
 
 def tells_outcome(name: str) -> bool:
-    """`status`, `exit_code` and `event_id` do; `event_time` and `error_count` do not."""
+    """True for `status`, `exit_code` and `event_id`, but not for `event_time` or `error_count`."""
     words = name_words(name)
     words = words[:-1] if words[-1:] in (["id"], ["number"], ["text"], ["name"]) else words
     return bool(words) and words[-1] in _OUTCOMES
@@ -76,7 +76,7 @@ def profile(records: list[dict[Any, Any]]) -> list[Field]:
 
 
 def time_field(fields: list[Field], chunk: Chunk) -> TargetPath | None:
-    """The field from which most records have a time. Of equals, a field that is only a time, and then the first."""
+    """Returns the field that gives the most records a time. In a tie, a field that holds only a time wins."""
     best, most = None, len(chunk) // 2
     for field in sorted(fields, key=lambda field: field.role != Role.TIME):
         if field.role in (Role.TIME, Role.TEXT, Role.LABEL, Role.CONSTANT) and (
@@ -100,7 +100,7 @@ def _leaves(members: dict[Any, Any], path: Path) -> Iterator[tuple[Path, Any]]:
 
 
 def _can_be_written(path: TargetPath) -> bool:
-    """A field whose name no configuration can spell stays in the key."""
+    """Whether a configuration can name this field. If it cannot, the field stays in the key."""
     try:
         return str(path).isprintable() and TargetPath.parse(expand(str(path))) == path
     except ValueError:
@@ -144,19 +144,19 @@ def _role(path: Path, values: list[Any], distinct: int, strings: frozenset[str])
 
 
 def _nearly_all(strings: frozenset[str], *names: MaskName) -> bool:
-    """Whether these masks leave nothing of the values."""
+    """Whether these masks cover the whole of nearly every string."""
     masks = masks_for(names)
     assert masks is not None
     return sum(bool(text) and len(masks.apply(raw(text))) == 1 for text in strings) >= 0.9 * len(strings)
 
 
 def _one_shape(strings: frozenset[str]) -> bool:
-    """Such as `12ms`, `job-7` or an address: all the same, but for their digits."""
+    """Whether the strings differ only in their digits, as `12ms` and `340ms` do."""
     return len({re.sub(r"[0-9]+(\.[0-9]+)?", "0", text) for text in strings}) == 1
 
 
 def _is_epoch(value: Any) -> bool:
-    """In seconds, milliseconds, microseconds or nanoseconds."""
+    """Whether the value is a plausible time since 1970, in any unit from seconds to nanoseconds."""
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}(\.[0-9]{1,9})?", value):
         value = float(value)
     return type(value) in (int, float) and any(_YEARS.start <= value * 1000**n < _YEARS.stop for n in range(4))

@@ -1,4 +1,4 @@
-"""The start of a file, small enough to run many rules over."""
+"""Reads the start of a file, as a sample that is small enough to run many rules over."""
 
 import itertools
 from collections.abc import Iterator
@@ -25,11 +25,14 @@ class Sample:
     whole: bool = True  # the file has no more
 
     def logs(self) -> Iterator[Chunk]:
-        """Without the lines that no rule sees."""
+        """Yields the chunks without their unparsed lines, which no rule sees."""
         return (chunk.take(inverted(chunk.flagged(OPAQUE))) for chunk in self.chunks)
 
     def spread(self) -> tuple[Chunk, list[dict[Any, Any]]]:
-        """Some records from all over it, in order, and their fields. Runs, unlike a stride, miss no periodic line."""
+        """Returns records from all over the sample, with their decoded fields.
+
+        It takes runs of consecutive records, because taking every Nth could miss a line that recurs regularly.
+        """
         chunks = list(self.logs())
         count, size = sum(map(len, chunks)), sum(chunk.size() for chunk in chunks)
         stride = max(count // _DECODED, size // _DECODED_BYTES, 1)
@@ -46,7 +49,7 @@ class Sample:
 
 
 def read_sample(source: Source, file_format: Format | None, most: int) -> Sample:
-    """Up to `most` lines, or msgpack records."""
+    """Reads at most `most` lines or msgpack records."""
     sample = Sample(source, Decoder(file_format, b"", Bounds()))
     room_bytes = max(most * BYTES_A_RECORD, _LEAST_BYTES)
     blocks, room = _first_lines(sample, most, room_bytes), most

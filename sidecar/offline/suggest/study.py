@@ -1,4 +1,4 @@
-"""From a sample to the candidates that are worth a look."""
+"""Measures each candidate on a sample, and keeps those that save enough."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from sidecar.offline.suggest.profile import Field, Role, profile, time_field
 from sidecar.offline.suggest.sample import Sample
 from sidecar.options.paths import FieldPath
 
-_WORTHWHILE = 0.01  # of the records: what a candidate must save beyond the one before it
+_WORTHWHILE = 0.01  # A candidate must save this share of the records more than the one before it.
 
 
 class Suggestion(NamedTuple):
@@ -59,7 +59,7 @@ def study(sample: Sample, clock: FieldPath | None, window: str, summary: bool, n
 
 
 def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: FieldPath | None) -> FieldPath | None:
-    """Returns where the times were."""
+    """Gives the sample's records their times, and returns the field that the times came from."""
     if given is None and None not in spread.times():
         return None
     dated = [field.path for role in (Role.TIME, Role.TEXT) for field in fields if field.role == role and field.strings]
