@@ -21,7 +21,9 @@ from bench.programs import Program, cpu_seconds, running
 from bench.traffic import Sink
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
-from sidecar.chunk import OURS
+from sidecar.chunk import OURS, SECOND
+from sidecar.kernel import python
+from sidecar.kernel.types import Bounds, KeySpec, TableSpec
 from sidecar.v1 import processor_pb2 as pb
 from tests.support.programs import free_port
 
@@ -88,6 +90,21 @@ async def _loop(workload: Workload) -> float:
                 seen[entry[1]["log"]] = True
                 kept.append(msgpack.packb(entry))
         out.append(b"".join(kept))
+    seconds = time.process_time() - began
+    records = [record for _, record in msgpack.Unpacker(io.BytesIO(b"".join(out)))]
+    _check_records(functools.partial(_field_of, records), workload)
+    return workload.records / seconds
+
+
+async def _python_kernel(workload: Workload) -> float:
+    """The job of `_loop`, done by the Python kernel: read, key, deduplicate and pack, with no network."""
+    chunks, out = encoded(workload, "entries"), []
+    keyer, table = python.Keyer(KeySpec(fields=((b"log",),))), python.Table(TableSpec(window_ns=60 * SECOND))
+    began = time.process_time()
+    for data in chunks:
+        chunk, _ = python.read_entries(data, 0, None, b"app", Bounds())
+        kept, _ = table.admit(chunk, keyer.digest(chunk, 0)[0], 0, 1 << 30)
+        out.append(python.pack_entries(kept, "entries")[0])
     seconds = time.process_time() - began
     records = [record for _, record in msgpack.Unpacker(io.BytesIO(b"".join(out)))]
     _check_records(functools.partial(_field_of, records), workload)
@@ -220,9 +237,10 @@ def cases(workload: Workload) -> list[Case]:
     )
     return [
         Case("msgpack and cachetools", call(_loop, base)),
+        Case("Python kernel alone", call(_python_kernel, base)),
         Case("Process", call(_process, base)),
         Case("ProcessStream", call(_process, base, stream=True)),
-        Case("Process, Python kernel", call(_process, tenth, "python")),
+        Case("Process, Python kernel", call(_process, base, "python")),
         *forward("PackedForward", "packed"),
         *reversed(forward("Forward", "forward")),
         Case("Forward, five masks", call(_drained, base, {**RULE, "normalize": MASKS}, masked)),
@@ -256,6 +274,9 @@ def cases(workload: Workload) -> list[Case]:
 TARGETS = [
     ("Process", "msgpack and cachetools", 5),
     ("ProcessStream", "msgpack and cachetools", 5),
+    # All three get the same records. The loop and the kernel alone have no network; Process is the whole server.
+    ("Python kernel alone", "msgpack and cachetools", 0.8),
+    ("Process, Python kernel", "msgpack and cachetools", 0.8),
     ("Forward", "Fluent Bit, Forward, Lua dedup", 10),
     ("Forward", "Fluent Bit, Forward, no filter", 1.5),
     ("PackedForward", "Fluent Bit, PackedForward, Lua dedup", 10),

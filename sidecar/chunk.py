@@ -1,4 +1,4 @@
-"""`Chunk`, the one type that flows, and helpers for the Python code that must look at a single value in one."""
+"""`Chunk`, the batch of records that every layer passes on, and helpers for masks and single values."""
 
 import json
 import math
@@ -15,15 +15,15 @@ __all__ = ["Chunk", "Origin", "Record"]
 
 SECOND = 10**9
 EMPTY = Chunk()
-UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError)  # what a value that Python cannot hold raises
+UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError)  # raised by decoding an unusual value
 
-OURS = Bounds(size_bytes=2**40, records=2**31, depth=192)  # for reading back what we wrote ourselves
+OURS = Bounds(size_bytes=2**40, records=2**31, depth=192)  # limits for data that the sidecar itself wrote
 
 _FLIP = bytes.maketrans(b"\0\1", b"\1\0")
 
 
 class Packed(NamedTuple):
-    """Records in a protocol's own form. Payloads with one tag can be joined end to end, unless one is `whole`."""
+    """Records in a protocol's own form. Payloads with the same tag can be concatenated, unless one is `whole`."""
 
     payload: bytes
     records: int
@@ -62,12 +62,12 @@ def either(left: bytes, right: bytes) -> bytes:
 
 
 def selector(*verdicts: int) -> bytes:
-    """A table for `bytes.translate` that turns verdicts into the mask of these."""
+    """Return a `bytes.translate` table that maps these verdicts to 1, and all others to 0."""
     return bytes(code in verdicts for code in range(256))
 
 
 def unpack(value: bytes) -> Any:
-    """Stray bytes in a string survive as surrogates, which `pack` turns back."""
+    """Decode msgpack. Invalid UTF-8 becomes surrogates, which `pack` turns back into the same bytes."""
     return msgpack.unpackb(value, strict_map_key=False, unicode_errors="surrogateescape")
 
 
@@ -92,7 +92,7 @@ def map_header(length: int) -> bytes:
 
 
 def fields(record: Record) -> dict[Any, Any]:
-    """All that paths can see in a record: its body over its context."""
+    """Return every field that a path can reach. A field in the body hides one of the same name in the context."""
     return {**(unpack(record.origin.context) if record.origin.context else {}), **unpack(record.body)}
 
 
@@ -106,14 +106,14 @@ def instant_ns(value: object) -> int | None:
 
 
 def iso_time(time_ns: int) -> str:
-    """UTC, with 3, 6 or 9 decimals."""
+    """Format a time as ISO 8601 in UTC, with 3, 6 or 9 decimals."""
     seconds, nanos = divmod(time_ns, SECOND)
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
     return f"{moment:%Y-%m-%dT%H:%M:%S}." + f"{nanos:09}".removesuffix("000").removesuffix("000") + "Z"
 
 
 def jsonable(value: Any) -> Any:
-    """A decoded value as JSON can hold it: bytes and times become strings, and NaN and the infinities null."""
+    """Convert a decoded value for JSON. Bytes and times become strings. NaN and infinity become null."""
     match value:
         case dict():
             return {str(jsonable(key)): jsonable(item) for key, item in value.items()}
@@ -134,12 +134,12 @@ _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def to_json(value: object) -> bytes:
-    """Compact JSON. Stray bytes stay as they are, so the result is valid UTF-8 only if the value was."""
+    """Encode as compact JSON. Invalid UTF-8 in the value is written unchanged."""
     return raw(_COMPACT.encode(jsonable(value)))
 
 
 def show(body: bytes, most: int = 400) -> str:
-    """A record, for a person."""
+    """Format a record for display, in at most `most` characters."""
     try:
         text = to_json(unpack(body)).decode(errors="replace")
     except UNREADABLE:

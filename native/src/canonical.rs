@@ -1,4 +1,4 @@
-//! The one spelling of a value that keys are compared by. Stored and shared digests depend on it: it must not change.
+//! The canonical encoding by which keys are compared. It must not change: stored and shared digests depend on it.
 
 use crate::masks::{Masks, Scratch};
 use crate::types::{MAX_RECURSION, Path, Step};
@@ -6,7 +6,7 @@ use crate::walk::{self, Kind, Number};
 
 pub const ABSENT: u8 = b'a';
 pub const NULL: u8 = b'n';
-/// Leads the bytes of a value that cannot be walked, which then equals only itself.
+/// The prefix for a value that is not valid msgpack. Such a value equals only the same bytes.
 const UNREADABLE: u8 = b'!';
 
 #[inline]
@@ -77,20 +77,20 @@ struct Member {
 
 /// Writes canonical forms, reusing its buffers.
 #[derive(Default)]
-pub struct Speller {
+pub struct Canonicalizer {
     pub out: Vec<u8>,
     members: Vec<Member>,
     masking: Scratch,
 }
 
-impl Speller {
-    pub fn spell(&mut self, value: &[u8]) -> &[u8] {
+impl Canonicalizer {
+    pub fn encode(&mut self, value: &[u8]) -> &[u8] {
         self.out.clear();
         self.put(value, &NOTHING, None);
         &self.out
     }
 
-    /// Widths and key order do not count, 1 is 1.0, and of repeated keys the last stands. `masks` rewrite strings.
+    /// Encode equal values alike: widths and key order are ignored, 1 equals 1.0, and a repeated key's last use wins.
     #[inline]
     pub fn put(&mut self, value: &[u8], ignore: &Ignore, masks: Option<&Masks>) {
         let start = self.out.len();
@@ -173,7 +173,7 @@ impl Speller {
         Some(at)
     }
 
-    /// Put the members from `first` on, which end the output, in the order of their keys, and forget them.
+    /// Sort the members from `first` onwards by key, in place at the end of the output, and pop them off the list.
     fn sort_members(&mut self, first: usize) {
         let (out, members) = (&mut self.out, &mut self.members[first..]);
         let order = |out: &[u8], a: &Member, b: &Member| {

@@ -1,4 +1,4 @@
-//! A run of records, and what can be done to all of them at once. A mask has a byte for each record, 0 or 1.
+//! A batch of records, and the operations on a whole batch. A mask has a byte for each record, 0 or 1.
 //!
 //! A chunk is rows that point into shared, immutable stores, so choosing among records copies none of their bytes.
 
@@ -9,14 +9,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use crate::canonical::Speller;
+use crate::canonical::Canonicalizer;
 use crate::paths::{self, Editor};
 use crate::pattern::Pattern;
 use crate::times::field_time;
 use crate::types::{EDITED, Origin, Record, Step};
 use crate::walk::{self, Number};
 
-/// A stretch of a store: of its input or, counting on from the end of that, of its arena.
+/// A byte range in a store. Offsets past the end of the store's input refer to its arena.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Span {
     start: usize,
@@ -65,7 +65,7 @@ pub struct Row {
     source: Span,
     pub time_ns: Option<i64>,
     pub position: i64,
-    /// The start and the end of its stretch of the store's.
+    /// This row's range within the store's key offsets.
     key_offsets: (u32, u32),
     origin: u32,
     store: u32,
@@ -105,20 +105,20 @@ impl Builder {
         self.store.arena.reserve(arena_bytes);
     }
 
-    /// An empty tail in which to note the key offsets of the next record.
+    /// Return the list to which the next record's key offsets should be appended.
     #[inline]
     pub fn key_offsets(&mut self) -> &mut Vec<u16> {
         self.store.key_offsets.truncate(self.claimed as usize);
         &mut self.store.key_offsets
     }
 
-    /// Take over a row of the parent.
+    /// Add a row of the parent, without copying its bytes.
     #[inline]
     pub fn keep(&mut self, row: &Row) {
         self.rows.push(*row);
     }
 
-    /// Let `write` append to the arena. If it fails, what it wrote is taken back.
+    /// Let `write` append to the arena. If it fails, its output is discarded.
     #[inline]
     pub fn try_write<T, E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<T, E>) -> Result<(Span, T), E> {
         let Store { input, arena, .. } = &mut self.store;
@@ -232,7 +232,7 @@ impl Chunk {
         Self { stores: self.stores.clone(), rows }
     }
 
-    /// All their records, by position. Equal positions stay in the order given.
+    /// Combine the chunks, sorted by position. Records with equal positions keep their order.
     pub fn merge(chunks: &[&Self]) -> Self {
         let (mut stores, mut numbers) = (Vec::new(), HashMap::default());
         let mut rows = Vec::with_capacity(chunks.iter().map(|chunk| chunk.len()).sum());
@@ -256,7 +256,7 @@ impl Chunk {
         self.rows.iter().zip(mask).filter(|(_, wanted)| **wanted != 0).map(|(row, _)| row)
     }
 
-    /// The bytes that the records took on arrival; for an edited one, the bytes of its body.
+    /// Return the records' size as they arrived. An edited record counts as the size of its body.
     pub fn size(&self, mask: Option<&[u8]>) -> usize {
         let size = |row: &Row| if row.flags & EDITED == 0 { row.source.len() } else { row.body.len() };
         mask.map_or_else(|| self.rows.iter().map(size).sum(), |mask| self.chosen(mask).map(size).sum())
@@ -272,7 +272,7 @@ impl Chunk {
         self.with_rows(self.rows.get(range).unwrap_or_default().to_vec())
     }
 
-    /// The records by the string or integer at `path`, in the order first seen. Any other value has an empty name.
+    /// Group the records by the string or integer at `path`, in order of appearance. Others get an empty name.
     pub fn split(&self, path: &[Step]) -> Vec<(Cow<'_, [u8]>, Self)> {
         let (mut counts, mut numbers) = (Vec::new(), HashMap::<Cow<[u8]>, usize>::default());
         let mut number_of = |value, length| {
@@ -321,16 +321,17 @@ impl Chunk {
     }
 
     pub fn among(&self, path: &[Step], values: &[impl AsRef<[u8]>]) -> Vec<u8> {
-        let mut speller = Speller::default();
-        let wanted: HashSet<Vec<u8>> = values.iter().map(|value| speller.spell(value.as_ref()).to_vec()).collect();
-        self.mask_where(path, |value| wanted.contains(speller.spell(value)))
+        let mut canonicalizer = Canonicalizer::default();
+        let wanted: HashSet<Vec<u8>> =
+            values.iter().map(|value| canonicalizer.encode(value.as_ref()).to_vec()).collect();
+        self.mask_where(path, |value| wanted.contains(canonicalizer.encode(value)))
     }
 
     pub fn matching(&self, path: &[Step], pattern: &Pattern) -> Vec<u8> {
         self.mask_where(path, |value| walk::text(value).is_some_and(|text| pattern.found_in(text)))
     }
 
-    /// Set `path` in each record that has a value. Also counts those left as they were for want of a way.
+    /// Set `path` in each record that has a value. Also count the records where it could not be set.
     pub fn write(&self, path: &[Step], values: &[Option<impl AsRef<[u8]>>]) -> (Self, usize) {
         let (mut out, mut editor, mut failed) = (Builder::from_parent(self), Editor::default(), 0);
         for (row, value) in self.rows.iter().zip(values) {
@@ -356,7 +357,7 @@ impl Chunk {
         out.finish()
     }
 
-    /// Take each record's time from `path`. Also counts the logs that keep their old time for want of one.
+    /// Take each record's time from `path`. Also count the logs with no time there, which keep their own.
     pub fn timed(&self, path: &[Step]) -> (Self, usize) {
         let mut untimed = 0;
         let rows = self.rows.iter().zip(self.read(path)).map(|(row, value)| {

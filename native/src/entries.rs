@@ -45,7 +45,7 @@ fn is_map(data: &[u8], at: usize) -> Result<bool> {
     Ok(walk::head(data, at)?.kind == Kind::Map)
 }
 
-/// Where the record at `at` ends. It is to be the next that `out` takes.
+/// Return where the record at `at` ends. The caller must add this record to `out` next.
 #[inline(always)]
 fn record_end(data: &[u8], at: usize, bounds: &Bounds, out: &mut Builder) -> Result<usize> {
     match walk::head(data, at)? {
@@ -72,7 +72,7 @@ fn entry_head<'a>(data: &'a [u8], at: usize, bounds: &Bounds) -> Result<(Time<'a
     Ok((time, walk::skip_within(data, metadata, bounds.depth)?))
 }
 
-/// Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry.
+/// Read `count` entries, or all of them, and return where they end. `bare` also accepts a map with no time.
 ///
 /// Without `bare`, an entry whose record is nil is skipped, as Fluentd skips it.
 pub fn read_entries(
@@ -109,7 +109,7 @@ pub fn read_entries(
     Ok((out.finish(), at))
 }
 
-/// Read a run of `[tag, time, record]` frames as entries. It stops, and says where, at anything else or amiss.
+/// Read `[tag, time, record]` frames up to the first other or invalid frame, and return where they end.
 pub fn read_messages(data: &[u8], mut start: usize, bounds: &Bounds) -> (Chunk, usize) {
     let (mut out, mut origin) = (Builder::default(), Arc::new(Origin::default()));
     while data.get(start) == Some(&0x93) && out.count() < bounds.records {
@@ -182,7 +182,7 @@ fn put_entry(record: &Record, shape: Shape, put: &mut impl FnMut(&[u8])) {
     put(record.body);
 }
 
-/// Hand the records to `put`, end to end and in pieces. Returns how many values that makes, markers included.
+/// Pass the packed records to `put` in pieces. Return the number of values, including group markers.
 pub fn pack_entries(chunk: &Chunk, shape: Shape, mut put: impl FnMut(&[u8])) -> usize {
     let (mut opened, mut markers): (Option<&Arc<Origin>>, _) = (None, 0);
     let same_group =

@@ -1,4 +1,4 @@
-//! The compiled kernel. Each module is the twin of the file of that name in `sidecar/kernel/python`, which defines
+//! The compiled kernel. Each module matches the file of the same name in `sidecar/kernel/python`, which defines
 //! what it must do. Only `bindings` knows about Python.
 
 #![forbid(unsafe_code)]

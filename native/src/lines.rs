@@ -85,7 +85,7 @@ fn put_json(out: &mut Vec<u8>, line: &[u8], depth: usize) -> Result<(), Unreadab
     Ok(json.finish()?)
 }
 
-/// A record for each line, whose position is the line's index. Its source keeps its line end, or gains one.
+/// A record for each line, whose position is the line's index. Its source always ends with a newline.
 pub fn read_lines(input: &Bytes, as_json: bool, tag: &[u8], bounds: &Bounds) -> Chunk {
     let (mut out, origin) = (Builder::reading(input), Arc::new(Origin::tagged(tag)));
     out.reserve(input.len() + input.len() / 8);

@@ -1,4 +1,4 @@
-//! Masks: taking out of a string what varies for no reason.
+//! Masks remove the parts of a string that should not count in a key, such as numbers and ids.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -23,7 +23,7 @@ struct Tokens {
 }
 
 impl Tokens {
-    /// An automaton is slow to build and not small, and rules choose among a few lists, so they share them.
+    /// Rules with the same token list share one automaton, because it is large and slow to build.
     fn shared(spec: &[(String, u8)]) -> Result<Arc<Self>, String> {
         const MOST: usize = 32;
         static BUILT: Mutex<Vec<Arc<Tokens>>> = Mutex::new(Vec::new());
@@ -137,7 +137,7 @@ impl Masks {
         }
     }
 
-    /// A token is whole: no ASCII letter or digit touches it. Numbers are found inside words too, and lose a sign.
+    /// A token must not touch an ASCII letter or digit. A number may, and its minus sign is removed with it.
     fn mask_tokens(&self, text: &[u8], out: &mut Vec<u8>) {
         let (mut at, mut in_word) = (0, false);
         while let Some(&byte) = text.get(at) {

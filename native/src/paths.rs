@@ -1,4 +1,4 @@
-//! Reading, writing and removing the value at a path. Of repeated keys the last counts, as in Fluent Bit.
+//! Reads, writes and removes the value at a path. If a map repeats a key, the last one counts, as in Fluent Bit.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ fn child<'a>(value: &'a [u8], step: &Step) -> Option<&'a [u8]> {
     }
 }
 
-/// As `child`, of a record's body.
+/// Like `child`, for a record's body.
 #[inline(always)]
 fn top_child<'a>(record: &Record<'a>, step: &Step) -> Option<&'a [u8]> {
     let (Step::Key(wanted), [_, ..]) = (step, record.key_offsets) else { return child(record.body, step) };
@@ -123,7 +123,7 @@ fn splice(value: &[u8], path: &[Step], new: Option<&[u8]>, out: &mut Vec<u8>) ->
     Some(())
 }
 
-/// Edits one record after another. What it returns lasts until the next edit.
+/// Edits one record after another. The returned record is valid until the next edit.
 #[derive(Default)]
 pub struct Editor {
     spliced: Vec<u8>,
@@ -132,7 +132,7 @@ pub struct Editor {
 }
 
 impl Editor {
-    /// Set a path, making the maps that lead to it, or remove it. None if that is impossible or there is nothing to.
+    /// Set `path`, creating any missing maps, or remove it if `new` is None. Return None if nothing was edited.
     pub fn edit<'a>(&'a mut self, record: Record<'a>, path: &[Step], new: Option<&[u8]>) -> Option<Record<'a>> {
         let first = path.first().filter(|_| !record.body.is_empty() && path.len() <= MAX_RECURSION)?;
         let Origin { tag, context, group, subgroup } = &**record.origin;

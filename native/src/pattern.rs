@@ -1,6 +1,6 @@
 //! A user's regular expression, which is in RE2's syntax and must mean what it means there.
 //!
-//! It is rewritten for the regex crate with every literal spelled as a number, so that nothing which is plain text to
+//! It is rewritten for the regex crate with every literal written as a number, so that nothing that is plain text to
 //! RE2 (`{`, `\<`, or `[` and `&&` in a class) is an operator. The bindings first let RE2 refuse what it would refuse.
 
 use regex_automata::Input;
@@ -8,12 +8,12 @@ use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind};
 
-/// Each search is linear, and this many of them keep the sum linear.
+/// The limit on matches in one string. Each search takes linear time, so the total does too.
 const MAX_MATCHES: usize = 256;
 
 pub struct Pattern(Regex);
 
-/// A stretch of a text that a pattern has cut up.
+/// A part of a text that has been split at a pattern's matches.
 pub enum Piece<'a> {
     Gap(&'a [u8]),
     Match(&'a [u8]),
@@ -36,7 +36,7 @@ impl Pattern {
         self.0.is_match(text)
     }
 
-    /// Hand over all of `text`, in order. Empty matches cut nothing.
+    /// Split `text` at the matches and pass on every piece, in order. Empty matches are ignored.
     pub fn cut<'a>(&self, text: &'a [u8], mut take: impl FnMut(Piece<'a>)) {
         let (mut done, mut at) = (0, 0);
         for _ in 0..MAX_MATCHES {
@@ -86,7 +86,7 @@ fn literal(character: char) -> String {
     format!(r"\x{{{:x}}}", u32::from(character))
 }
 
-/// What is left of a pattern that is being translated. Each method returns None for what it cannot translate.
+/// The part of a pattern not yet translated. A method returns None if it cannot translate its input.
 struct Source<'a>(&'a str);
 
 impl<'a> Source<'a> {
@@ -137,7 +137,7 @@ impl<'a> Source<'a> {
         Some(out)
     }
 
-    /// What follows `(`. Nothing is captured, and of flags that repeat the last stands.
+    /// Translate what follows `(`. Groups never capture. If a flag repeats, the last one counts.
     fn group(&mut self) -> Option<String> {
         if self.eat("?P<") || self.eat("?<") {
             self.until(">")?;
@@ -160,7 +160,7 @@ impl<'a> Source<'a> {
         if is_count(least) && (most.is_empty() || is_count(most)) { self.take(counts.len() + 2) } else { None }
     }
 
-    /// What follows `[`.
+    /// Translate the character class that follows `[`.
     fn class(&mut self) -> Option<String> {
         let mut out = String::from(if self.eat("^") { "[^" } else { "[" });
         loop {

@@ -89,7 +89,7 @@ impl Prose {
         }
     }
 
-    /// A listed word goes, with the space after it. Punctuation goes, or becomes a space if it parts two words.
+    /// Remove listed words and the space after them. Remove punctuation, leaving a space between two words.
     fn rewrite_runs(&self, text: &[u8], mut is_listed: impl FnMut(&[u8]) -> bool, out: &mut Vec<u8>) {
         let start = out.len();
         let (mut last, mut parted, mut dropped_word) = (Class::Other, false, false);

@@ -50,7 +50,7 @@ impl Origin {
     }
 }
 
-/// A view of one record. Its `body` is a msgpack map unless a caller made it up, so nothing may rely on that.
+/// A view of one record. Python can build one from any bytes, so never assume that `body` is valid msgpack.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub body: &'a [u8],
@@ -73,7 +73,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// Call before taking one record more than `count`.
+    /// Refuse another record if `count` has already reached the limit.
     pub fn check_count(&self, count: usize) -> Result<()> {
         if count < self.records { Ok(()) } else { Err(Error::TooManyRecords(self.records)) }
     }

@@ -1,4 +1,4 @@
-//! Finding the way through msgpack without decoding it, and writing its shortest forms.
+//! Finds where msgpack values start and end without decoding them, and writes values in their shortest form.
 
 use crate::error::{Error, Result};
 
@@ -349,17 +349,17 @@ pub fn packed<T>(put: impl FnOnce(&mut Vec<u8>, T), value: T) -> Vec<u8> {
 /// Finds where values end in a stream. It reads each byte once, however the stream is cut.
 #[derive(Debug, Default)]
 pub struct Splitter {
-    /// Values still owed to the open top-level value.
+    /// How many more values the unfinished top-level value needs.
     pending: u64,
-    /// Bytes still owed to a scalar.
+    /// How many more bytes an unfinished scalar needs.
     skipping: usize,
-    /// A header that the last piece cut.
+    /// The start of a header that was split between two pieces.
     cut: Vec<u8>,
     pub broken: bool,
 }
 
 impl Splitter {
-    /// How many bytes of `data` lead up to the end of the last top-level value that it completes; 0 if none.
+    /// Return the offset in `data` where the last complete top-level value ends, or 0 if none ends there.
     pub fn feed(&mut self, data: &[u8]) -> usize {
         if self.broken {
             return 0;

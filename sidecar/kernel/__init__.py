@@ -1,4 +1,4 @@
-"""The per-record loops, written twice: `python` defines the behaviour and `_native` is the fast one.
+"""The per-record loops. `python` defines their behaviour, and `_native` does the same faster, in Rust.
 
 `SIDECAR_KERNEL=python|native` forces one. Otherwise the native one is used if it was built.
 """

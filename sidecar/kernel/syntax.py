@@ -1,4 +1,4 @@
-"""The syntax of users' patterns. RE2 is the judge of it for both kernels."""
+"""Both kernels validate users' patterns with RE2, so that they refuse the same ones."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import re2
 
 
 def compile_re2(pattern: str) -> Any:
-    """The pattern, for searching bytes. Raises ValueError, with the cause, if it is not one."""
+    """Compile a pattern for searching bytes. An invalid pattern raises ValueError with the cause."""
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True

@@ -1,4 +1,4 @@
-"""The plain values that cross the kernel's interface. Both kernels take and return these very classes."""
+"""The plain values that cross the kernel's interface. Both kernels take and return these classes."""
 
 from typing import Literal, NamedTuple
 
@@ -8,8 +8,8 @@ Path = tuple[bytes | int | None, ...]
 TAG: Path = (None,)
 
 # The bits of `Record.flags`.
-EDITED = 1  # `body` no longer says what `source` says
-REGROUPED = 2  # `origin.context` no longer says what `origin.group` says
+EDITED = 1  # a rule changed `body`, so `source` is out of date
+REGROUPED = 2  # a rule changed `origin.context`, so `origin.group` is out of date
 RELEASED = 4  # a rule held it, or made it from records that it held
 OPAQUE = 8  # not a log: it has no body, and no rule sees it
 
@@ -19,8 +19,8 @@ KEPT, DROPPED, OPENED, HELD = 0, 1, 2, 3  # OPENED is kept, as the first of a ne
 DIGEST_BYTES = 16
 NO_DIGEST = bytes(DIGEST_BYTES)  # the record lacks a key field
 
-NUMBER_MARK, PATTERN_MARK = 0xF8, 0xF9  # what a mask leaves behind: bytes that no UTF-8 text contains
-MAX_MATCHES = 256  # per user pattern and string: each search is linear, and this keeps the sum of them linear
+NUMBER_MARK, PATTERN_MARK = 0xF8, 0xF9  # masks replace text with these, which never occur in UTF-8
+MAX_MATCHES = 256  # for one pattern in one string, so that the total search time stays linear
 
 BIG_INTEGER = 127  # the ext type that holds the digits of a JSON integer wider than 64 bits
 
@@ -28,12 +28,12 @@ Shape = Literal["entries", "bare", "plain", "auto"]
 
 
 class Origin(NamedTuple):
-    """What neighbouring records share."""
+    """Where a record came from. Neighbouring records usually share one origin."""
 
     tag: bytes = b""
-    context: bytes = b""  # a msgpack map, or nothing: fields that paths find when the record lacks them
-    group: bytes = b""  # the codec's own: a start marker up to its record, or an OTLP resource
-    subgroup: bytes = b""  # the codec's own: an OTLP scope
+    context: bytes = b""  # empty, or a msgpack map that paths search when the record lacks a field
+    group: bytes = b""  # for the codec: a Fluent group marker without its map, or an OTLP resource
+    subgroup: bytes = b""  # for the codec: an OTLP scope
 
 
 class Record(NamedTuple):
@@ -41,7 +41,7 @@ class Record(NamedTuple):
     time_ns: int | None = None  # fits 64 bits, signed
     source: bytes = b""  # the record as it arrived, in its protocol
     origin: Origin = Origin()
-    position: int = 0  # its place in the input; for a released record, that of the record that pushed it out
+    position: int = 0  # its index in the input; a released record takes the index of the one that released it
     flags: int = 0
 
 
@@ -68,7 +68,7 @@ class MaskSpec(NamedTuple):
 
 
 class KeySpec(NamedTuple):
-    fields: tuple[Path, ...] = ()  # none: the whole record, with its context
+    fields: tuple[Path, ...] = ()  # if empty, the key is the whole record and its context
     ignore: tuple[Path, ...] = ()
     missing: Literal["pass", "null", "distinct"] = "pass"
     origin: bool = False  # whether the tag and the context are part of every key

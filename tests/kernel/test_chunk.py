@@ -172,3 +172,22 @@ def test_a_chunk_outlives_its_input_and_its_parent(kernel):
     chunk, _ = kernel.read_entries(b"".join(msgpack.packb({"n": n}) for n in range(2000)), 0, None, b"", BOUNDS, True)
     chunk = chunk.write((b"m",), [b"\x01"] + [None] * 1999)[0].slice(0, 2)
     assert bodies_of(chunk) == [{"n": 0, "m": 1}, {"n": 1}]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"\x81\xdb\0\0\0\x01k\xda\0\x01x",  # odd widths
+        b"\x82\xa1k\xa1y\xa1k\xa1x",  # a repeated key
+        b"\x82\xa1k\xa1x\xc4\x01k\xa1y",  # a bin key with the same bytes
+        b"\x82\x91\x80\x01\xa1k\xa1x",  # an unhashable key
+        b"\x82\xa1\xff\xa1\xfe\xa1k\xa1x",  # invalid UTF-8
+        b"\x82\xa1t\xd4\xff\0\xa1k\xa1x",  # an invalid timestamp
+        msgpack.packb({"k": "x", "large": "y" * 70_000}),
+    ],
+    ids=range(7),
+)
+def test_an_unusual_record_changes_neither_its_own_key_nor_its_neighbours(kernel, body):
+    chunk = kernel.Chunk([Record(each) for each in (b"\x81\xa1k\xa1x", body, b"\x81\xa1k\xa1x")])
+    digest = xxhash.xxh3_128_digest(b"s\1\0\0\0x")
+    assert kernel.Keyer(KeySpec(((b"k",),))).digest(chunk, 0) == (digest * 3, 0)

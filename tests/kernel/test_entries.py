@@ -145,3 +145,35 @@ def test_the_splitter_knows_an_oversized_value_by_its_header(kernel):
     splitter = kernel.Splitter()
     assert splitter.feed(b"\x93\xa1t\xc6\x10\0\0\0") == 0
     assert splitter.owed == 2**28 + 1
+
+
+@randomly(400)
+def test_kernels_read_entries_of_one_shape_alike(native, random):
+    """The Python kernel reads such a chunk all at once."""
+    before, after = random.choice([(b"\x92", b""), (b"\x92\x92", b"\x80"), (b"\x92\x92", b"\xdf\0\0\0\0")])
+    times = [random.choice([b"\xd7\0" + random.randbytes(8)] * 20 + [GROUP_START, b"\x05"]) for _ in range(5)]
+    data = b"".join(before + time + after + generate.mapping(random) for time in times)
+    data = generate.damaged(random, data) if random.random() < 0.3 else data
+    arguments = data, 0, random.choice([None, None, 0, 3, 6]), b"t", generate.bounds(random), random.random() < 0.5
+    assert outcome(native.read_entries, *arguments) == outcome(python.read_entries, *arguments)
+
+
+@pytest.mark.parametrize("time", [b"\x05", b"\xd7\0" + bytes(8)])
+@pytest.mark.parametrize("innermost", [b"\x90", b"\x91\x01"])
+@pytest.mark.parametrize("depth", [2, 64, 192])
+def test_the_depth_limit_is_exact(kernel, time, innermost, depth):
+    data = b"\x92" + time + b"\x81\xa0" * (depth - 1) + innermost
+    assert len(kernel.read_entries(data, 0, None, b"", Bounds(depth=depth))[0]) == 1
+    with pytest.raises(LimitError, match="nested deeper"):
+        kernel.read_entries(data, 0, None, b"", Bounds(depth=depth - 1))
+
+
+def test_skip_has_no_depth_limit(kernel):
+    assert kernel.skip(b"\x91" * 5000 + b"\x01\x02", 0) == 5001
+
+
+def test_an_ext_that_claims_four_gigabytes_is_cut_short(kernel):
+    """msgpack's Unpacker reads this header as an empty value."""
+    data = b"\x92\xd7\0" + bytes(8) + b"\x81\xa0\xc9\xff\xff\xff\xff"
+    refusal = PeerError, "offset 13: the data ends inside a value"
+    assert outcome(kernel.skip, data, 0) == outcome(kernel.read_entries, data, 0, None, b"", BOUNDS) == refusal

@@ -15,11 +15,11 @@ def digest(key):
     return key.to_bytes(16)
 
 
-def admit(kernel, table, *copies, now=0, max_bytes=ROOMY, known=None):
+def admit(kernel, table, *copies, now=0, max_bytes=ROOMY, remote_keys=None):
     """Each copy is a key and a time in seconds."""
     records = [Record(msgpack.packb({"t": time}), time * SECOND) for _, time in copies]
     digests = b"".join(digest(key) for key, _ in copies)
-    out, verdicts = table.admit(kernel.Chunk(records), digests, now * SECOND, max_bytes, known)
+    out, verdicts = table.admit(kernel.Chunk(records), digests, now * SECOND, max_bytes, remote_keys)
     return bodies_of(out), list(verdicts)
 
 
@@ -56,7 +56,7 @@ def test_the_least_recently_seen_key_is_forgotten(kernel):
 
 def test_a_copy_that_another_replica_delivered_covers_its_window(kernel):
     table = kernel.Table(TableSpec(window_ns=10 * SECOND))
-    assert admit(kernel, table, (1, 5), (2, 11), known={digest(1): 0, digest(2): 0})[1] == [DROPPED, OPENED]
+    assert admit(kernel, table, (1, 5), (2, 11), remote_keys={digest(1): 0, digest(2): 0})[1] == [DROPPED, OPENED]
 
 
 @pytest.mark.parametrize("max_bytes", [-1, 0, 1000, 50_000])
@@ -105,9 +105,9 @@ def live(kernel, spec, random, keys):
     for _ in range(12):
         now_ns += random.randint(0, 3 * SECOND)
         records, digests = some_copies(random, random.randrange(keys), keys, now_ns)
-        known = {digest(random.randrange(keys)): now_ns - random.randint(0, 4) * SECOND for _ in range(3)}
+        remote_keys = {digest(random.randrange(keys)): now_ns - random.randint(0, 4) * SECOND for _ in range(3)}
         yield table.unknown(kernel.Chunk(records), digests, now_ns)
-        yield table.admit(kernel.Chunk(records), digests, now_ns, ROOMY, random.choice([None, known]))
+        yield table.admit(kernel.Chunk(records), digests, now_ns, ROOMY, random.choice([None, remote_keys]))
         match random.randrange(12):
             case 0:
                 yield table.shrink(0), table.size_bytes

@@ -14,7 +14,7 @@ use super::run;
 use crate::chunk::Chunk;
 use crate::types::Path;
 
-/// Immutable. It may keep the whole of the buffer it was read from alive; `records()` are copies.
+/// A chunk is immutable, and may keep its whole input buffer in memory. `records()` returns copies.
 #[pyclass(name = "Chunk", module = "sidecar.kernel._native", frozen)]
 pub struct PyChunk(pub Chunk);
 

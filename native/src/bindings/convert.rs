@@ -61,12 +61,12 @@ impl FromPyObject<'_, '_> for Missing {
 pub struct Size(isize);
 
 impl Size {
-    /// As a limit, where less than nothing is nothing.
+    /// Convert to a limit. A negative number becomes zero.
     pub fn limit(self) -> usize {
         self.0.max(0).unsigned_abs()
     }
 
-    /// As an end of a slice, where a negative one counts from the back.
+    /// Convert to a slice index. A negative number counts from the end.
     pub fn within(self, length: usize) -> usize {
         if self.0 < 0 { length.saturating_add_signed(self.0) } else { self.limit().min(length) }
     }
@@ -95,7 +95,7 @@ pub fn one_each(chunk: &Chunk, items: usize) -> PyResult<()> {
     Err(PyValueError::new_err(format!("expected an item for each of {} records, not {items}", chunk.len())))
 }
 
-/// The pieces that `write` hands over, end to end. It is called twice, first to measure them, so they are copied once.
+/// Concatenate the pieces from `write`. It runs twice, first to measure them, so that they are copied only once.
 pub fn joined<'py, T>(
     py: Python<'py>,
     write: impl Fn(&mut dyn FnMut(&[u8])) -> T,

@@ -11,12 +11,12 @@ use crate::masks::{Masks, Scratch};
 use crate::pattern::Pattern;
 use crate::types::{KeySpec, MaskSpec};
 
-/// Let RE2 judge a pattern, so that both kernels refuse the same ones in the same words.
+/// Let RE2 validate a pattern, so that both kernels refuse the same ones in the same words.
 fn check_syntax(py: Python, pattern: &str) -> PyResult<()> {
     py.import("sidecar.kernel.syntax")?.call_method1("compile_re2", (pattern,)).map(drop)
 }
 
-/// A user's regular expression, in RE2's syntax. Raises ValueError, with the cause, if it is not one.
+/// A user's regular expression, in RE2's syntax. An invalid pattern raises ValueError with the cause.
 #[pyclass(name = "Pattern", module = "sidecar.kernel._native", frozen)]
 pub struct PyPattern(pub Pattern);
 

@@ -1,4 +1,4 @@
-//! The module `sidecar.kernel._native`. It converts arguments and results, and lets go of the GIL around long loops.
+//! The module `sidecar.kernel._native`. It converts arguments and results, and releases the GIL around long loops.
 
 mod chunk;
 mod convert;
@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 /// About how many bytes of input make as much work as one record.
 const RECORD_BYTES: usize = 256;
 
-/// Do the work for this many records, without the GIL unless getting it back could take longer than the work.
+/// Run `work`, releasing the GIL only if there are enough records to be worth the wait to get it back.
 fn run<T: Ungil>(py: Python, records: usize, work: impl Ungil + FnOnce() -> T) -> T {
     if records < 512 { work() } else { py.detach(work) }
 }

@@ -43,7 +43,7 @@ pub fn skip(data: PyBackedBytes, at: usize) -> PyResult<usize> {
     Ok(walk::skip(&data, at)?)
 }
 
-/// Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry.
+/// Read `count` entries, or all of them, and return where they end. `bare` also accepts a map with no time.
 #[pyfunction]
 #[pyo3(signature = (data, start, count, tag, bounds, bare = false))]
 pub fn read_entries(
@@ -61,7 +61,7 @@ pub fn read_entries(
     Ok((PyChunk(chunk), end))
 }
 
-/// Read a run of `[tag, time, record]` frames as entries. It stops, and says where, at anything else or amiss.
+/// Read `[tag, time, record]` frames up to the first other or invalid frame, and return where they end.
 #[pyfunction]
 pub fn read_messages(py: Python, data: PyBackedBytes, start: usize, bounds: Bounds) -> (PyChunk, usize) {
     let records = data.len().saturating_sub(start) / RECORD_BYTES;
@@ -96,7 +96,7 @@ pub fn has_metadata(chunk: &PyChunk) -> bool {
     entries::has_metadata(&chunk.0)
 }
 
-/// The records end to end, and how many values that makes, markers included.
+/// Return the packed records and the number of values, including group markers.
 #[pyfunction]
 pub fn pack_entries<'py>(py: Python<'py>, chunk: &PyChunk, shape: Shape) -> PyResult<(Bound<'py, PyBytes>, usize)> {
     joined(py, |put| entries::pack_entries(&chunk.0, shape, put))

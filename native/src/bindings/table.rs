@@ -13,7 +13,7 @@ use super::run;
 use crate::table::{SAVED_BYTES, Table};
 use crate::types::{Digest, TableSpec};
 
-/// The keys that a `deduplicate` rule has seen. Another thread that asks while it works without the GIL waits its turn.
+/// The keys that a `deduplicate` rule has seen. A lock protects them while the GIL is released.
 #[pyclass(name = "Table", module = "sidecar.kernel._native", frozen)]
 pub struct PyTable(Mutex<Table>);
 
@@ -73,7 +73,7 @@ impl PyTable {
         self.lock(py).errors
     }
 
-    #[pyo3(signature = (chunk, digests, now_ns, max_bytes, known = None))]
+    #[pyo3(signature = (chunk, digests, now_ns, max_bytes, remote_keys = None))]
     fn admit(
         &self,
         py: Python,
@@ -81,16 +81,16 @@ impl PyTable {
         digests: PyBackedBytes,
         now_ns: i64,
         max_bytes: Size,
-        known: Option<Bound<PyMapping>>,
+        remote_keys: Option<Bound<PyMapping>>,
     ) -> PyResult<(PyChunk, Vec<u8>)> {
         let digests = digests_of(chunk, &digests)?;
-        let known: HashMap<Digest, i64> = match known {
-            Some(known) => known.items()?.iter().map(|item| item.extract()).collect::<PyResult<_>>()?,
+        let remote_keys: HashMap<Digest, i64> = match remote_keys {
+            Some(remote_keys) => remote_keys.items()?.iter().map(|item| item.extract()).collect::<PyResult<_>>()?,
             None => HashMap::default(),
         };
         let table = &mut *self.lock(py);
         let (out, verdicts) =
-            run(py, digests.len(), || table.admit(&chunk.0, digests, now_ns, max_bytes.limit(), &known));
+            run(py, digests.len(), || table.admit(&chunk.0, digests, now_ns, max_bytes.limit(), &remote_keys));
         Ok((PyChunk(out), verdicts))
     }
 

@@ -90,7 +90,7 @@ fn put_list<P: Protocol>(out: &mut Vec<u8>, mut message: Message) -> Parsed<usiz
     Ok(depth + 1)
 }
 
-/// A map whose members are each there or not.
+/// Writes a map whose members are all optional.
 pub struct Members<'a> {
     out: &'a mut Vec<u8>,
     map: Unclosed,

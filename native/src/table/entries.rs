@@ -13,12 +13,12 @@ use super::list::{Linked, Links, List, NONE, UNLINKED};
 use super::paged::Paged;
 use crate::types::Digest;
 
-/// How many digests are worth warming at once.
+/// How many digests to prefetch at once.
 pub const BLOCK: usize = 64;
-/// How far along a chain it is worth warming.
+/// How many links of a chain to prefetch.
 const LINKS_FOLLOWED: usize = 3;
 
-/// The bucket whose entries a new one shares out.
+/// The existing bucket that is split to fill a new one.
 fn split_by(new: u32) -> u32 {
     new ^ (1 << new.ilog2())
 }
@@ -29,18 +29,18 @@ pub struct Entry {
     pub digest: Digest,
     /// On the rule's clock.
     pub opened: i64,
-    /// By arrival.
+    /// An arrival time.
     pub touched: i64,
     pub copies: u64,
     recency: Links,
     next_in_bucket: u32,
-    /// It has expired, but has a count for the next copy to carry.
-    owing: bool,
+    /// The entry has expired, but its count has yet to be written into the key's next record.
+    unreported: bool,
 }
 
 impl Entry {
-    pub fn is_owing(&self) -> bool {
-        self.owing
+    pub fn is_unreported(&self) -> bool {
+        self.unreported
     }
 }
 
@@ -54,9 +54,9 @@ impl Linked for Entry {
 pub struct Entries {
     pub slots: Paged<Entry>,
     buckets: Paged<u32>,
-    /// Whoever knows a digest's seed still cannot fill one bucket.
+    /// Keeps a sender who knows the digest seed from aiming keys at one bucket.
     hasher: RandomState,
-    /// The live entries and the owing ones, each least recently seen first.
+    /// The live entries and the unreported ones, each least recently seen first.
     lists: [List; 2],
 }
 
@@ -70,8 +70,8 @@ impl Entries {
         self.lists[0].oldest()
     }
 
-    /// The entry that is least missed.
-    pub fn first_to_go(&self) -> Option<u32> {
+    /// The oldest unreported entry, or else the least recently seen live one.
+    pub fn next_to_evict(&self) -> Option<u32> {
         self.lists[1].oldest().or(self.oldest_live())
     }
 
@@ -103,7 +103,7 @@ impl Entries {
     /// Fetch what admitting these digests will need, and return the slots that they are likely to be in.
     ///
     /// It goes in rounds whose reads do not depend on each other, so that their cache misses overlap.
-    pub fn warm(&self, digests: &[Digest; BLOCK]) -> [u32; BLOCK] {
+    pub fn prefetch(&self, digests: &[Digest; BLOCK]) -> [u32; BLOCK] {
         let buckets = digests.each_ref().map(|digest| self.bucket(digest));
         let mut slots = self.buckets.gather(&buckets).map(|&slot| slot);
         for _ in 0..LINKS_FOLLOWED {
@@ -119,7 +119,7 @@ impl Entries {
     }
 
     /// Fetch the chains that the next new entries will split.
-    pub fn warm_growth(&self) {
+    pub fn prefetch_growth(&self) {
         let count = self.buckets.len();
         let mut slots = self.buckets.gather(&from_fn(|n| split_by(count + n as u32))).map(|&slot| slot);
         for _ in 0..LINKS_FOLLOWED {
@@ -127,8 +127,8 @@ impl Entries {
         }
     }
 
-    /// The digests of the next live entries to go. There must be one.
-    pub fn next_to_go(&self) -> [Digest; BLOCK] {
+    /// The digests of the live entries that will be evicted next. There must be one.
+    pub fn next_evictions(&self) -> [Digest; BLOCK] {
         let mut slot = self.oldest_live().unwrap_or(0);
         from_fn(|_| {
             let entry = &self.slots[slot];
@@ -148,26 +148,33 @@ impl Entries {
         if self.buckets.len() <= slot {
             self.split_bucket();
         }
-        let entry =
-            Entry { digest, opened: 0, touched: 0, copies: 0, recency: UNLINKED, next_in_bucket: NONE, owing: false };
+        let entry = Entry {
+            digest,
+            opened: 0,
+            touched: 0,
+            copies: 0,
+            recency: UNLINKED,
+            next_in_bucket: NONE,
+            unreported: false,
+        };
         self.slots.push(entry);
         self.chain(slot);
         self.lists[0].push(&mut self.slots, slot);
         slot
     }
 
-    /// Make an entry the most recent of the live ones, or of the owing ones.
+    /// Make an entry the most recent of the live ones, or of the unreported ones.
     #[inline(always)]
-    pub fn requeue(&mut self, slot: u32, owing: bool) {
-        let was_owing = std::mem::replace(&mut self.slots[slot].owing, owing);
-        self.lists[usize::from(was_owing)].unlink(&mut self.slots, slot);
-        self.lists[usize::from(owing)].push(&mut self.slots, slot);
+    pub fn requeue(&mut self, slot: u32, unreported: bool) {
+        let was_unreported = std::mem::replace(&mut self.slots[slot].unreported, unreported);
+        self.lists[usize::from(was_unreported)].unlink(&mut self.slots, slot);
+        self.lists[usize::from(unreported)].push(&mut self.slots, slot);
     }
 
     /// Remove an entry. The one in the last slot moves to its place.
     pub fn swap_remove(&mut self, slot: u32) {
-        let (last, Entry { next_in_bucket, owing, .. }) = (self.slots.len() - 1, &self.slots[slot]);
-        let (next, list) = (*next_in_bucket, usize::from(*owing));
+        let (last, Entry { next_in_bucket, unreported, .. }) = (self.slots.len() - 1, &self.slots[slot]);
+        let (next, list) = (*next_in_bucket, usize::from(*unreported));
         *self.link_to(slot) = next;
         self.lists[list].unlink(&mut self.slots, slot);
         if slot != last {
@@ -175,7 +182,7 @@ impl Entries {
         }
         self.slots.swap_remove(slot);
         if slot != last {
-            self.lists[usize::from(self.slots[slot].owing)].moved(&mut self.slots, slot);
+            self.lists[usize::from(self.slots[slot].unreported)].moved(&mut self.slots, slot);
         }
         // One bucket to spare saves a full table from splitting and merging it for every new key.
         if last == 0 {

@@ -30,8 +30,8 @@ pub const SAVED_BYTES: usize = DIGEST_BYTES + 4 * 8;
 
 /// What an entry also has in a table that holds records.
 struct Holding {
-    /// By arrival.
-    born: i64,
+    /// An arrival time.
+    created: i64,
     age: Links,
     held: Option<Held>,
 }
@@ -42,31 +42,31 @@ impl Linked for Holding {
     }
 }
 
-/// The records that one call lets go.
+/// The records that one call returns.
 #[derive(Default)]
 struct Output {
     chunk: Builder,
-    /// That of the record being admitted.
+    /// The position of the record being admitted.
     position: i64,
     released_bytes: usize,
-    /// Made with the first stamp, as most calls have none. A record takes up to three stamps.
-    stamping: Option<([Editor; 3], Arc<Origin>)>,
+    /// Created on first use, because most calls edit nothing. A record gets up to three fields.
+    editors: Option<([Editor; 3], Arc<Origin>)>,
 }
 
 /// Set a path, if there is one, and count a failure.
-fn stamp<'a>(
+fn set_field<'a>(
     editor: &'a mut Editor,
     record: Record<'a>,
     path: Option<&[Step]>,
     value: &[u8],
     errors: &mut u64,
 ) -> Record<'a> {
-    let stamped = path.map_or(Some(record), |path| editor.edit(record, path, Some(value)));
-    *errors += u64::from(stamped.is_none());
-    stamped.unwrap_or(record)
+    let edited = path.map_or(Some(record), |path| editor.edit(record, path, Some(value)));
+    *errors += u64::from(edited.is_none());
+    edited.unwrap_or(record)
 }
 
-/// Under `summary` it holds each key's first dropped copy, under `interval` its first copy, until the entry ends.
+/// With `summary`, the table holds each key's first dropped record. With `interval`, it holds the first record.
 #[derive(Default)]
 pub struct Table {
     spec: TableSpec,
@@ -80,9 +80,9 @@ pub struct Table {
     held_bytes: usize,
     /// Records held now.
     pub held: usize,
-    /// Keys ever forgotten for want of room.
+    /// Keys evicted so far.
     pub evictions: u64,
-    /// Counts or times that could never be written into their record.
+    /// Counts and times that could not be written into their record.
     pub errors: u64,
 }
 
@@ -99,21 +99,21 @@ impl Table {
         self.len() == 0
     }
 
-    /// The memory it really takes. Zero when empty.
+    /// The memory that the table uses. It is zero when the table is empty.
     #[inline]
     pub fn size_bytes(&self) -> usize {
         let columns = self.last_times.size_bytes() + self.last_positions.size_bytes() + self.holdings.size_bytes();
         self.entries.size_bytes() + columns + self.held_bytes
     }
 
-    /// What goes on, and a verdict for each record. `known` has the times of copies that others have delivered.
+    /// Return the records to send, and each input's verdict. `remote_keys` says when other replicas sent a key.
     pub fn admit(
         &mut self,
         chunk: &Chunk,
         digests: &[Digest],
         now_ns: i64,
         max_bytes: usize,
-        known: &HashMap<Digest, i64>,
+        remote_keys: &HashMap<Digest, i64>,
     ) -> (Chunk, Vec<u8>) {
         let mut out = Output { chunk: Builder::from_parent(chunk), ..Output::default() };
         let mut verdicts = Vec::with_capacity(chunk.len());
@@ -123,7 +123,7 @@ impl Table {
         let mut fitted = None;
         let mut before_last_block = (self.len(), self.evictions);
         for (rows, digests) in chunk.rows().chunks(BLOCK).zip(digests.chunks(BLOCK)) {
-            let likely_slots = self.warm(digests, &mut before_last_block);
+            let likely_slots = self.prefetch(digests, &mut before_last_block);
             for ((row, digest), likely) in rows.iter().zip(digests).zip(likely_slots) {
                 if *digest == NO_DIGEST {
                     out.chunk.keep(row);
@@ -132,8 +132,8 @@ impl Table {
                 }
                 out.position = row.position;
                 let time_ns = self.clock(row, now_ns);
-                let (slot, owed) = self.enter(digest, likely, time_ns, now_ns, known, &mut out);
-                verdicts.push(self.judge(slot, chunk, row, time_ns, owed, &mut out));
+                let (slot, dropped) = self.count_copy(digest, likely, time_ns, now_ns, remote_keys, &mut out);
+                verdicts.push(self.decide(slot, chunk, row, time_ns, dropped, &mut out));
                 if fitted != Some((self.len(), self.held_bytes)) {
                     self.make_room(max_count, max_bytes, &mut out);
                     fitted = Some((self.len(), self.held_bytes));
@@ -143,7 +143,7 @@ impl Table {
         (out.chunk.finish(), verdicts)
     }
 
-    /// The digests, each once, that have no entry whose window covers their record.
+    /// Return the distinct digests of the records that no live entry's window covers.
     pub fn unknown(&self, chunk: &Chunk, digests: &[Digest], now_ns: i64) -> Vec<Digest> {
         let mut listed = HashSet::default();
         let unknown = chunk.rows().iter().zip(digests).filter(|&(row, digest)| {
@@ -155,10 +155,10 @@ impl Table {
 
     /// The earliest arrival time at which `expire` has work.
     pub fn next_due(&self) -> Option<i128> {
-        self.due_by_age().into_iter().chain(self.due_by_rest()).map(|(due, _)| due).min()
+        self.due_by_age().into_iter().chain(self.due_by_idle()).map(|(due, _)| due).min()
     }
 
-    /// End up to `most` entries whose time is up by arrival. It stops once it has released `max_bytes`.
+    /// Expire up to `most` entries that are due at `now_ns`. Stop early after releasing `max_bytes` of records.
     pub fn expire(&mut self, now_ns: i64, most: usize, max_bytes: usize) -> Chunk {
         let mut out = Output::default();
         let is_due = |&(due, _): &(i128, u32)| due <= now_ns.into();
@@ -166,9 +166,9 @@ impl Table {
             if out.released_bytes >= max_bytes {
                 break;
             } else if let Some((_, slot)) = self.due_by_age().filter(is_due) {
-                self.end(slot, &mut out);
-            } else if let Some((_, slot)) = self.due_by_rest().filter(is_due) {
-                self.retire(slot, &mut out);
+                self.remove_entry(slot, &mut out);
+            } else if let Some((_, slot)) = self.due_by_idle().filter(is_due) {
+                self.expire_entry(slot, &mut out);
             } else {
                 break;
             }
@@ -182,7 +182,7 @@ impl Table {
         out.chunk.finish()
     }
 
-    /// End up to `most` of the entries that hold a record, oldest first, until it has released `max_bytes`.
+    /// Release up to `most` held records, oldest first. Stop early after releasing `max_bytes` of them.
     pub fn drain(&mut self, most: usize, max_bytes: usize) -> Chunk {
         let mut out = Output::default();
         let mut slot = self.by_age.oldest().unwrap_or(NONE);
@@ -190,7 +190,7 @@ impl Table {
         while self.held > left && out.released_bytes < max_bytes {
             let mut next = self.holdings[slot].age.newer;
             if self.holdings[slot].held.is_some() {
-                self.end(slot, &mut out);
+                self.remove_entry(slot, &mut out);
                 if next == self.holdings.len() {
                     next = slot; // it was in the last slot, and has moved
                 }
@@ -202,10 +202,10 @@ impl Table {
 
     /// When the oldest entry arrived, in a table that holds records.
     pub fn oldest(&self) -> Option<i64> {
-        self.by_age.oldest().map(|slot| self.holdings[slot].born)
+        self.by_age.oldest().map(|slot| self.holdings[slot].created)
     }
 
-    /// The copies seen, and the body held, of the most repeated keys. Of equals, the older comes first.
+    /// Return the count and the held body of the most repeated keys. In a tie, the older key comes first.
     pub fn top(&self, count: usize) -> Vec<(u64, &[u8])> {
         let newer = |&slot: &u32| Some(self.holdings[slot].age.newer).filter(|&newer| newer != NONE);
         let mut best: Vec<(u64, &Held)> = Vec::new();
@@ -223,18 +223,18 @@ impl Table {
         best.into_iter().map(|(copies, held)| (copies, held.body())).collect()
     }
 
-    /// Take out up to `most` keys, least recently seen first, for `load`. Call `drain` first.
+    /// Remove up to `most` keys, least recently seen first, and encode them for `load`. Call `drain` first.
     pub fn dump(&mut self, most: usize) -> Vec<u8> {
         let mut saved = Vec::with_capacity(most.min(self.len()) * SAVED_BYTES);
         for _ in 0..most {
-            let Some(slot) = self.entries.first_to_go() else { break };
+            let Some(slot) = self.entries.next_to_evict() else { break };
             let entry = &self.entries.slots[slot];
             let last_time = if self.spec.timeout_ns > 0 { self.last_times[slot] } else { entry.opened };
             saved.extend_from_slice(&entry.digest);
             for word in [entry.opened as u64, last_time as u64, self.gap(slot), entry.copies] {
                 saved.extend_from_slice(&word.to_le_bytes());
             }
-            self.end(slot, &mut Output::default());
+            self.remove_entry(slot, &mut Output::default());
         }
         saved
     }
@@ -252,24 +252,24 @@ impl Table {
         }
     }
 
-    /// Bring into the cache what a block will need, expecting it to add and evict about as the last one did.
+    /// Prefetch what a block of records will need, assuming that it adds and evicts as much as the last block.
     ///
     /// Returns the slots that its digests are likely to be in.
-    fn warm(&self, digests: &[Digest], before_last: &mut (usize, u64)) -> [u32; BLOCK] {
+    fn prefetch(&self, digests: &[Digest], before_last: &mut (usize, u64)) -> [u32; BLOCK] {
         const ALREADY_CACHED: usize = 4096;
         let (len, evictions) = std::mem::replace(before_last, (self.len(), self.evictions));
         let (Ok(digests), ALREADY_CACHED..) = (digests.try_into(), self.len()) else { return [NONE; BLOCK] };
         if self.len() > len + BLOCK / 4 {
-            self.entries.warm_growth();
+            self.entries.prefetch_growth();
         }
         if self.evictions - evictions > BLOCK as u64 / 4 {
-            self.warm_keys(&self.entries.next_to_go());
+            self.prefetch_keys(&self.entries.next_evictions());
         }
-        self.warm_keys(digests)
+        self.prefetch_keys(digests)
     }
 
-    fn warm_keys(&self, digests: &[Digest; BLOCK]) -> [u32; BLOCK] {
-        let slots = self.entries.warm(digests);
+    fn prefetch_keys(&self, digests: &[Digest; BLOCK]) -> [u32; BLOCK] {
+        let slots = self.entries.prefetch(digests);
         if self.keeps_last_times() {
             self.last_times.fetch(&slots, |&time_ns| time_ns as u32);
         }
@@ -307,31 +307,31 @@ impl Table {
     #[inline]
     fn is_over(&self, slot: u32, time_ns: i64) -> bool {
         let (spec, entry) = (&self.spec, &self.entries.slots[slot]);
-        entry.is_owing()
+        entry.is_unreported()
             || (spec.window_ns > 0 && time_ns.abs_diff(entry.opened) > spec.window_ns)
             || (spec.timeout_ns > 0 && time_ns.abs_diff(self.last_times[slot]) > spec.timeout_ns)
             || (spec.interval_ns > 0 && self.interval_of(time_ns) != self.interval_of(entry.opened))
     }
 
-    /// Count a copy. Returns its entry's slot, and the copies that an entry which ends here had dropped.
+    /// Count a copy. Return its entry's slot and, if the key's old entry expired, how many copies that dropped.
     #[inline]
-    fn enter(
+    fn count_copy(
         &mut self,
         digest: &Digest,
         likely: u32,
         time_ns: i64,
         now_ns: i64,
-        known: &HashMap<Digest, i64>,
+        remote_keys: &HashMap<Digest, i64>,
         out: &mut Output,
     ) -> (u32, u64) {
         self.position += 1;
         if self.spec.distance > 0 {
             while let Some(slot) = self.entries.oldest_live().filter(|&slot| self.gap(slot) > self.spec.distance) {
-                self.retire(slot, out);
+                self.expire_entry(slot, out);
             }
         }
         let is_there = self.entries.slots.get(likely).is_some_and(|entry| entry.digest == *digest);
-        let (slot, owed, is_new) = match if is_there { Some(likely) } else { self.entries.find(digest) } {
+        let (slot, dropped, is_new) = match if is_there { Some(likely) } else { self.entries.find(digest) } {
             None => (self.insert(*digest, now_ns), 0, true),
             Some(slot) => {
                 let is_over = self.is_over(slot, time_ns);
@@ -341,16 +341,16 @@ impl Table {
         };
         let entry = &mut self.entries.slots[slot];
         if is_new {
-            (entry.opened, entry.copies) = match known.get(digest) {
+            (entry.opened, entry.copies) = match remote_keys.get(digest) {
                 Some(&other) if time_ns.abs_diff(other) <= self.spec.window_ns => {
-                    (other, self.spec.limit.saturating_add(owed))
+                    (other, self.spec.limit.saturating_add(dropped))
                 }
                 _ => (time_ns, 0),
             };
         }
         entry.copies = entry.copies.saturating_add(1);
         self.note_seen(slot, time_ns, self.position, now_ns);
-        (slot, owed)
+        (slot, dropped)
     }
 
     #[inline]
@@ -365,15 +365,15 @@ impl Table {
     }
 
     #[inline]
-    fn judge(&mut self, slot: u32, chunk: &Chunk, row: &Row, time_ns: i64, owed: u64, out: &mut Output) -> u8 {
+    fn decide(&mut self, slot: u32, chunk: &Chunk, row: &Row, time_ns: i64, dropped: u64, out: &mut Output) -> u8 {
         let copies = self.entries.slots[slot].copies;
         if self.spec.interval_ns == 0 && copies <= self.spec.limit {
             match self.spec.count_path.as_deref() {
                 None => out.chunk.keep(row),
                 path => {
-                    let ([editor, ..], _) = out.stamping.get_or_insert_default();
-                    let count = packed(walk::put_int, owed.into());
-                    out.chunk.push(stamp(editor, chunk.record(row), path, &count, &mut self.errors));
+                    let ([editor, ..], _) = out.editors.get_or_insert_default();
+                    let count = packed(walk::put_int, dropped.into());
+                    out.chunk.push(set_field(editor, chunk.record(row), path, &count, &mut self.errors));
                 }
             }
             return if copies == 1 { OPENED } else { KEPT };
@@ -389,15 +389,15 @@ impl Table {
     /// When the oldest entry is due, and its slot.
     fn due_by_age(&self) -> Option<(i128, u32)> {
         let (spec, slot) = (&self.spec, self.by_age.oldest()?);
-        let born = self.holdings[slot].born;
+        let created = self.holdings[slot].created;
         if spec.interval_ns > 0 {
-            return Some(((self.interval_of(born) + 1) * i128::from(spec.interval_ns), slot));
+            return Some(((self.interval_of(created) + 1) * i128::from(spec.interval_ns), slot));
         }
-        (spec.window_ns > 0).then(|| (i128::from(born) + i128::from(spec.window_ns) + 1, slot))
+        (spec.window_ns > 0).then(|| (i128::from(created) + i128::from(spec.window_ns) + 1, slot))
     }
 
     /// When the least recently seen live entry is due, and its slot.
-    fn due_by_rest(&self) -> Option<(i128, u32)> {
+    fn due_by_idle(&self) -> Option<(i128, u32)> {
         let (spec, slot) = (&self.spec, self.entries.oldest_live()?);
         let touched = self.entries.slots[slot].touched;
         if self.holds() {
@@ -416,7 +416,7 @@ impl Table {
             self.last_positions.push(0);
         }
         if self.holds() {
-            self.holdings.push(Holding { born: now_ns, age: UNLINKED, held: None });
+            self.holdings.push(Holding { created: now_ns, age: UNLINKED, held: None });
             self.by_age.push(&mut self.holdings, slot);
         }
         slot
@@ -426,30 +426,30 @@ impl Table {
     fn reopen(&mut self, slot: u32, now_ns: i64, out: &mut Output) -> u64 {
         if self.holds() {
             self.release(slot, out);
-            self.holdings[slot].born = now_ns;
+            self.holdings[slot].created = now_ns;
             self.by_age.push(&mut self.holdings, slot);
         }
         self.entries.slots[slot].copies.saturating_sub(self.spec.limit)
     }
 
-    /// A live entry has expired.
-    fn retire(&mut self, slot: u32, out: &mut Output) {
+    /// Remove an expired entry, or keep it as unreported if the key's next record must carry its count.
+    fn expire_entry(&mut self, slot: u32, out: &mut Output) {
         if self.spec.count_path.is_some() && !self.holds() && self.entries.slots[slot].copies > self.spec.limit {
             self.entries.requeue(slot, true);
         } else {
-            self.end(slot, out);
+            self.remove_entry(slot, out);
         }
     }
 
     fn make_room(&mut self, max_count: usize, max_bytes: usize, out: &mut Output) {
         while self.len() > max_count || self.size_bytes() > max_bytes {
-            let Some(slot) = self.entries.first_to_go() else { break };
+            let Some(slot) = self.entries.next_to_evict() else { break };
             self.evictions += 1;
-            self.end(slot, out);
+            self.remove_entry(slot, out);
         }
     }
 
-    fn end(&mut self, slot: u32, out: &mut Output) {
+    fn remove_entry(&mut self, slot: u32, out: &mut Output) {
         if self.holds() {
             self.release(slot, out);
             self.holdings.swap_remove(slot);
@@ -462,7 +462,7 @@ impl Table {
         self.last_positions.swap_remove(slot);
     }
 
-    /// Take an entry off the list by age, and let its record go, stamped with its counts.
+    /// Take an entry off the list by age, and release its record with the counts written into it.
     fn release(&mut self, slot: u32, out: &mut Output) {
         self.by_age.unlink(&mut self.holdings, slot);
         let Some(held) = self.holdings[slot].held.take() else { return };
@@ -470,17 +470,18 @@ impl Table {
         self.held_bytes -= held.size_bytes();
         let (spec, copies) = (&self.spec, i128::from(self.entries.slots[slot].copies));
         let [first, last] = [held.held_ns(), self.last_times[slot]].map(|time_ns| rfc3339(time_ns, spec.summary));
-        let (editors, origin) = out.stamping.get_or_insert_default();
+        let (editors, origin) = out.editors.get_or_insert_default();
         let mut record = held.record(origin, out.position);
         out.released_bytes += record.body.len() + record.source.len();
         if spec.summary {
             let summary = summary(copies - i128::from(spec.limit), &first, &last);
-            record = stamp(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut self.errors);
+            record =
+                set_field(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut self.errors);
         } else {
             let paths = [&spec.count_path, &spec.first_path, &spec.last_path];
             let values = [packed(walk::put_int, copies), packed(walk::put_text, &first), packed(walk::put_text, &last)];
             for ((editor, path), value) in editors.iter_mut().zip(paths).zip(values) {
-                record = stamp(editor, record, path.as_deref(), &value, &mut self.errors);
+                record = set_field(editor, record, path.as_deref(), &value, &mut self.errors);
             }
         }
         out.chunk.push(Record { flags: record.flags | RELEASED, ..record });

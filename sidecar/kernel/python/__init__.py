@@ -1,4 +1,4 @@
-"""The plain kernel. It defines what the native one must do."""
+"""The Python kernel. The compiled kernel must give the same results."""
 
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.entries import has_metadata, pack_entries, read_entries, read_messages

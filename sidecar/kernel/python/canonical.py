@@ -1,4 +1,4 @@
-"""The one spelling of a value that keys are compared by. Stored and shared digests depend on it: it must not change."""
+"""The canonical encoding by which keys are compared. It must not change: stored and shared digests depend on it."""
 
 import math
 import struct
@@ -8,10 +8,11 @@ from sidecar.kernel.python import walk
 from sidecar.kernel.types import Path
 
 ABSENT, NULL = b"a", b"n"
+_SIZED = struct.Struct("<cI")
 
 
 def sized(mark: bytes, raw: bytes) -> bytes:
-    return mark + struct.pack("<I", len(raw)) + raw
+    return _SIZED.pack(mark, len(raw)) + raw
 
 
 def _below(ignore: Sequence[Path], step: bytes | int | None) -> list[Path]:
@@ -19,8 +20,10 @@ def _below(ignore: Sequence[Path], step: bytes | int | None) -> list[Path]:
 
 
 def canonical(value: bytes, ignore: Sequence[Path] = (), mask: Callable[[bytes], bytes] | None = None) -> bytes:
-    """Widths and key order do not count, 1 is 1.0, and of repeated keys the last stands. `mask` rewrites strings."""
+    """Encode equal values alike: widths and key order are ignored, 1 equals 1.0, and a repeated key's last use wins."""
     match walk.kind_of(value):
+        case walk.STR:
+            return sized(b"s", mask(walk.payload(value)) if mask else walk.payload(value))
         case walk.NIL:
             return NULL
         case walk.BOOL:
@@ -30,8 +33,6 @@ def canonical(value: bytes, ignore: Sequence[Path] = (), mask: Callable[[bytes],
             if -(2**63) <= amount < 2**64 and amount == int(amount):
                 return b"i" + int(amount).to_bytes(16, "little", signed=True)
             return b"?" if math.isnan(amount) else b"d" + struct.pack("<d", amount)
-        case walk.STR:
-            return sized(b"s", mask(walk.payload(value)) if mask else walk.payload(value))
         case walk.BIN:
             return sized(b"b", walk.payload(value))
         case walk.EXT:

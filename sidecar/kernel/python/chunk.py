@@ -1,4 +1,4 @@
-"""A run of records, and what can be done to all of them at once. A mask is `bytes`, one per record, 0 or 1."""
+"""A batch of records, and the operations on a whole batch. A mask is `bytes`, one per record, 0 or 1."""
 
 import itertools
 from collections.abc import Sequence
@@ -17,17 +17,17 @@ def _name(value: bytes | None) -> bytes:
 
 
 class Chunk:
-    """Immutable. It may keep the whole of the buffer it was read from alive; `records()` are copies."""
+    """A chunk is immutable, and may keep its whole input buffer in memory. `records()` returns copies."""
 
     def __init__(self, records: Sequence[Record] = ()) -> None:
-        self._records = list(records)
+        self._records, self._sizes = list(records), list[int]()
 
     def __len__(self) -> int:
         return len(self._records)
 
     @staticmethod
     def merge(chunks: Sequence["Chunk"]) -> "Chunk":
-        """All their records, by position. Equal positions stay in the order given."""
+        """Combine the chunks, sorted by position. Records with equal positions keep their order."""
         return Chunk(sorted((r for chunk in chunks for r in chunk._records), key=lambda record: record.position))
 
     def records(self) -> list[Record]:
@@ -40,9 +40,11 @@ class Chunk:
         return [record.time_ns for record in self._records]
 
     def size(self, mask: bytes | None = None) -> int:
-        """The bytes that the records took on arrival; for an edited one, the bytes of its body."""
-        records = self._records if mask is None else self.take(mask)._records
-        return sum(len(record.body if record.flags & EDITED else record.source) for record in records)
+        """Return the records' size as they arrived. An edited record counts as the size of its body."""
+        self._sizes = self._sizes or [len(r.body if r.flags & EDITED else r.source) for r in self._records]
+        if mask is not None and len(mask) != len(self):
+            raise ValueError("the mask must have one byte for each record")
+        return sum(self._sizes if mask is None else itertools.compress(self._sizes, mask))
 
     def take(self, mask: bytes) -> "Chunk":
         return Chunk([record for record, wanted in zip(self._records, mask, strict=True) if wanted])
@@ -51,10 +53,10 @@ class Chunk:
         return Chunk(self._records[start:stop])
 
     def split(self, path: Path) -> list[tuple[bytes, "Chunk"]]:
-        """The records by the string or integer at `path`, in the order first seen. Any other value is named b""."""
+        """Group the records by the string or integer at `path`, in order of appearance. Others get an empty name."""
         parts: dict[bytes, list[Record]] = {}
-        for record in self._records:
-            parts.setdefault(_name(paths.read(record, path)), []).append(record)
+        for record, text in zip(self._records, paths.decode_texts(self._records, path), strict=True):
+            parts.setdefault(text or _name(paths.read(record, path)), []).append(record)
         return [(name, Chunk(records)) for name, records in parts.items()]
 
     def runs(self) -> list[tuple[Origin, bytes]]:
@@ -64,26 +66,28 @@ class Chunk:
 
     def flagged(self, flags: int) -> bytes:
         """The mask of records with any of these flags."""
-        return bytes(bool(record.flags & flags) for record in self._records)
+        return bytes([record.flags & flags != 0 for record in self._records])
 
     def present(self, path: Path) -> bytes:
         return bytes(value is not None for value in self.read(path))
 
     def among(self, path: Path, values: Sequence[bytes]) -> bytes:
-        """The mask of records whose value equals one of these, as keys are equal."""
+        """Return the mask of records whose value equals one of these. Values are compared as keys are."""
         wanted = set(map(canonical, values))
         return bytes(value is not None and canonical(value) in wanted for value in self.read(path))
 
     def matching(self, path: Path, pattern: Pattern) -> bytes:
         """The mask of records whose value is a string in which the pattern is found."""
-        return bytes((text := walk.text(value)) is not None and pattern.found_in(text) for value in self.read(path))
+        found = zip(self._records, paths.decode_texts(self._records, path), strict=True)
+        texts = (text or walk.text(paths.read(record, path)) for record, text in found)
+        return bytes(text is not None and pattern.found_in(text) for text in texts)
 
     def read(self, path: Path) -> list[bytes | None]:
         """Each record's value at `path`, as msgpack; None where it has none."""
         return [paths.read(record, path) for record in self._records]
 
     def write(self, path: Path, values: Sequence[bytes | None]) -> tuple["Chunk", int]:
-        """Set `path` in each record whose value is not None. Also counts those left as they were for want of a way."""
+        """Set `path` in each record whose value is not None. Also count the records where it could not be set."""
         pairs = zip(self._records, values, strict=True)
         edited = [record if value is None else paths.edit(record, path, value) for record, value in pairs]
         return Chunk([new or old for new, old in zip(edited, self._records, strict=True)]), edited.count(None)
@@ -92,7 +96,7 @@ class Chunk:
         return Chunk([paths.edit(record, path, None) or record for record in self._records])
 
     def timed(self, path: Path) -> tuple["Chunk", int]:
-        """Take each record's time from `path`. Also counts the logs that keep their old time for want of one."""
+        """Take each record's time from `path`. Also count the logs with no time there, which keep their own."""
         records, untimed = [], 0
         for record, value in zip(self._records, self.read(path), strict=True):
             time_ns = None if value is None else field_time(value)

@@ -1,6 +1,8 @@
 """Fluent's entries: `[time, record]`, `[[time, metadata], record]`, and the markers around a group of them."""
 
+import re
 import struct
+from itertools import islice, pairwise
 
 from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.python import walk
@@ -10,10 +12,12 @@ from sidecar.kernel.types import EDITED, RELEASED, Bounds, Origin, Record, Shape
 
 _GROUP_START, _GROUP_END = b"\x00\xff\xff\xff\xff\0\0\0\0", b"\x00\xff\xff\xff\xfe\0\0\0\0"
 _END_MARKER = b"\x92\x92\xd7" + _GROUP_END + b"\xdf\0\0\0\0" * 2  # as Fluent Bit writes it
+# How nearly every entry starts: an EventTime, perhaps with empty metadata. A group marker's time starts with 0xff.
+_USUAL_HEAD = re.compile(rb"(\x92(\x92)?\xd7\0)[^\xff].{7}((?(2)(?:\x80|\xdf\0{4})))", re.DOTALL)
 
 
 def check_count(count: int, bounds: Bounds) -> None:
-    """Call before taking one record more than `count`."""
+    """Refuse another record if `count` has already reached the limit."""
     if count >= bounds.records:
         raise LimitError(f"more records than limits.chunk_records ({bounds.records})")
 
@@ -44,13 +48,36 @@ def _entry_head(data: bytes, at: int, bounds: Bounds) -> tuple[bytes, int]:
     return time, _map(data, at, "the metadata", bounds)
 
 
+def _read_usual(data: bytes, start: int, count: int | None, tag: bytes, bounds: Bounds) -> tuple[Chunk, int] | None:
+    """Read all the entries at once, if they are valid and all start in the same usual way. Otherwise return None."""
+    if not (first := _USUAL_HEAD.match(data, start)):
+        return None
+    edges = [start, *islice(walk.ends(data, start), bounds.records if count is None else min(count, bounds.records))]
+    sources, end, width = [data[a:b] for a, b in pairwise(edges)], edges[-1], len(first[0])
+    heads = b"".join([data[at : at + width + 1] for at in edges[:-1]])
+    usual = rb"(?s:%b[^\xff].{7}%b[\x80-\x8f\xde\xdf])*+" % (re.escape(first[1]), re.escape(first[3]))
+    complete = end == len(data) if count is None else len(sources) == count
+    as_array = walk.header(walk.ARRAY, len(sources)) + data[start:end]
+    if not (complete and re.fullmatch(usual, heads) and walk.is_shallow(as_array, bounds.depth + 2)):
+        return None
+    origin, times = Origin(tag), struct.iter_unpack(f">{len(first[1])}xII{len(first[3]) + 1}x", heads)
+    new = tuple.__new__  # twice as fast as calling Record
+    records = [
+        new(Record, (source[width:], seconds * SECOND + nanos, source, origin, position, 0))
+        for position, (source, (seconds, nanos)) in enumerate(zip(sources, times, strict=True))
+    ]
+    return Chunk(records), end
+
+
 def read_entries(
     data: bytes, start: int, count: int | None, tag: bytes, bounds: Bounds, bare: bool = False
 ) -> tuple[Chunk, int]:
-    """Read `count` entries, or all there are, and say where they end. `bare` also allows maps with no entry.
+    """Read `count` entries, or all of them, and return where they end. `bare` also accepts a map with no time.
 
     Without `bare`, an entry whose record is nil is skipped, as Fluentd skips it.
     """
+    if usual := _read_usual(data, start, count, tag, bounds):
+        return usual
     records: list[Record] = []
     origin = ungrouped = Origin(tag)
     at, seen = start, 0
@@ -74,7 +101,7 @@ def read_entries(
 
 
 def read_messages(data: bytes, start: int, bounds: Bounds) -> tuple[Chunk, int]:
-    """Read a run of `[tag, time, record]` frames as entries. It stops, and says where, at anything else or amiss."""
+    """Read `[tag, time, record]` frames up to the first other or invalid frame, and return where they end."""
     records: list[Record] = []
     while data[start : start + 1] == b"\x93" and len(records) < bounds.records:
         try:
@@ -133,7 +160,7 @@ def _entry(record: Record, shape: Shape) -> bytes:
 
 
 def pack_entries(chunk: Chunk, shape: Shape) -> tuple[bytes, int]:
-    """The records end to end, and how many values that makes, markers included.
+    """Return the packed records and the number of values, including group markers.
 
     Under "entries" and "bare" a record keeps the shape it came in, but a released one takes the shape named.
     "plain" writes `[time, record]` with a time that is never a float. "auto" is "entries" for a record with

@@ -1,12 +1,12 @@
-"""From records to the digests of their keys."""
+"""Computes the digest of each record's key."""
 
-import xxhash
+from xxhash import xxh3_128_digest
 
 from sidecar.kernel.python.canonical import ABSENT, NULL, canonical, sized
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.masks import Masks
-from sidecar.kernel.python.paths import read
-from sidecar.kernel.types import NO_DIGEST, KeySpec, Record
+from sidecar.kernel.python.paths import decode_texts, read
+from sidecar.kernel.types import NO_DIGEST, KeySpec, Path, Record
 
 
 class Keyer:
@@ -15,26 +15,26 @@ class Keyer:
         self._mask = masks.apply if masks else None
 
     def digest(self, chunk: Chunk, seed: int) -> tuple[bytes, int]:
-        """The 128-bit digests of the chunk's keys, end to end, and how many records have none."""
-        keys = [self._key(record) for record in chunk.records()]
-        digests = (NO_DIGEST if key is None else xxhash.xxh3_128_digest(key, seed) for key in keys)
-        return b"".join(digests), keys.count(None)
+        """Return the 128-bit digests of the chunk's keys, concatenated, and the number of records with no key."""
+        spec, mask, records = self._spec, self._mask, chunk.records()
+        columns = [self._field(records, path) for path in spec.fields] or [
+            [  # The context identifies the record's source, so it is never masked.
+                body and canonical(body, spec.ignore, mask) + (context and canonical(context, spec.ignore))
+                for body, context in ((record.body, record.origin.context) for record in records)
+            ]
+        ]
+        if spec.origin:
+            origins = (record.origin for record in records)
+            columns.insert(0, [sized(b"g", o.tag) + (o.context and canonical(o.context)) for o in origins])
+        keys = columns[0] if len(columns) == 1 else [b"".join(p) if all(p) else b"" for p in zip(*columns, strict=True)]
+        return b"".join([xxh3_128_digest(key, seed) if key else NO_DIGEST for key in keys]), keys.count(b"")
 
-    def _key(self, record: Record) -> bytes | None:
-        spec, origin = self._spec, record.origin
-        if not record.body:
-            return None
-        key = sized(b"g", origin.tag) + (canonical(origin.context) if origin.context else b"") if spec.origin else b""
-        if not spec.fields:
-            # The context says who is speaking, so it is never masked.
-            context = canonical(origin.context, spec.ignore) if origin.context else b""
-            return key + canonical(record.body, spec.ignore, self._mask) + context
-        for path in spec.fields:
-            value = read(record, path)
-            if value is not None:
-                key += canonical(value, (), self._mask)
-            elif spec.missing == "pass":
-                return None
-            else:
-                key += NULL if spec.missing == "null" else ABSENT
-        return key
+    def _field(self, records: list[Record], path: Path) -> list[bytes]:
+        """Return the canonical form of each record's field. It is empty if the record has no key."""
+        mask, missing = self._mask, {"pass": b"", "null": NULL, "distinct": ABSENT}[self._spec.missing]
+
+        def slowly(record: Record) -> bytes:
+            return record.body and (canonical(value, (), mask) if (value := read(record, path)) else missing)
+
+        texts = zip(records, decode_texts(records, path), strict=True)
+        return [sized(b"s", mask(text) if mask else text) if text else slowly(record) for record, text in texts]

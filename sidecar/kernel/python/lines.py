@@ -11,7 +11,7 @@ from sidecar.kernel.python import walk
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.types import BIG_INTEGER, OPAQUE, Bounds, Origin, Record
 
-_ENDLESS_NUMBER = re.compile(r"-?\d{4301}")  # JSON lets a parser limit numbers, and the native kernel's stops here
+_OVERLONG_NUMBER = re.compile(r"-?\d{4301}")  # the compiled kernel's JSON parser refuses numbers this long
 
 
 def _integer(digits: str) -> Any:
@@ -24,14 +24,14 @@ def _real(digits: str) -> float:
 
 
 def _bounded(digits: str) -> str:
-    return _refuse(digits) if _ENDLESS_NUMBER.match(digits) else digits
+    return _refuse(digits) if _OVERLONG_NUMBER.match(digits) else digits
 
 
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(constant)
 
 
-class _Repeating(dict[str, Any]):
+class _RepeatedKeys(dict[str, Any]):
     """An object with a repeated key, which msgpack then packs with all its members."""
 
     def __init__(self, members: list[tuple[str, Any]]) -> None:
@@ -46,7 +46,7 @@ class _Repeating(dict[str, Any]):
 
 def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
     unique = dict(members)
-    return unique if len(unique) == len(members) else _Repeating(members)
+    return unique if len(unique) == len(members) else _RepeatedKeys(members)
 
 
 _DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_real, parse_constant=_refuse, object_pairs_hook=_object)
@@ -62,7 +62,7 @@ def _from_json(line: bytes, depth: int) -> bytes:
 
 
 def read_lines(data: bytes, as_json: bool, tag: bytes, bounds: Bounds) -> Chunk:
-    """A record for each line, whose position is the line's index. Its source keeps its line end, or gains one.
+    """A record for each line, whose position is the line's index. Its source always ends with a newline.
 
     Text reads as `{log: line}`, and a blank line is opaque. Under `as_json` a blank line is left out, and one that is
     not a JSON object within `bounds.depth` is opaque.

@@ -1,4 +1,4 @@
-"""Masks: taking out of a string what varies for no reason."""
+"""Masks remove the parts of a string that should not count in a key, such as numbers and ids."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ _WORD, _SPACE, _PUNCTUATION, _OTHER = range(4)
 
 
 class Pattern:
-    """A user's regular expression, in RE2's syntax. Raises ValueError, with the cause, if it is not one."""
+    """A user's regular expression, in RE2's syntax. An invalid pattern raises ValueError with the cause."""
 
     def __init__(self, pattern: str) -> None:
         self._regex = compile_re2(pattern)
@@ -22,8 +22,8 @@ class Pattern:
     def found_in(self, text: bytes) -> bool:
         return self._regex.search(text) is not None
 
-    def _cut(self, text: bytes) -> Iterator[tuple[bytes, bytes, bool]]:
-        """Each gap, the match after it, and False if that "match" is the unsearched rest of the text."""
+    def _split(self, text: bytes) -> Iterator[tuple[bytes, bytes, bool]]:
+        """Yield (text before a match, the match, True), and finally (the rest, any unsearched text, False)."""
         done = at = 0
         for _ in range(MAX_MATCHES):
             found = self._regex.search(text, at) if at <= len(text) else None
@@ -53,7 +53,7 @@ class Masks:
         self._keep = None if spec.keep is None else Pattern(spec.keep)
         self._pattern = None if spec.pattern is None else Pattern(spec.pattern)
         self._words = frozenset(spec.words)
-        # A token is whole: no ASCII letter or digit touches it. Numbers are found inside words too, and lose a sign.
+        # A token must not touch an ASCII letter or digit. A number may, and its minus sign is removed with it.
         choices = [rf"(?<![0-9A-Za-z])({pattern})(?![0-9A-Za-z])" for pattern, _ in spec.tokens]
         self._marks = [bytes([mark]) for _, mark in spec.tokens]
         if spec.numbers:
@@ -64,13 +64,13 @@ class Masks:
     def apply(self, text: bytes) -> bytes:
         if self._keep is None:
             return self._mask(text)
-        return b"".join(self._mask(gap) + kept for gap, kept, _ in self._keep._cut(text))
+        return b"".join(self._mask(gap) + kept for gap, kept, _ in self._keep._split(text))
 
     def _mask(self, text: bytes) -> bytes:
         spec = self._spec
         if self._pattern:
-            cuts = self._pattern._cut(text)
-            text = b"".join(gap + (bytes([PATTERN_MARK]) if matched else rest) for gap, rest, matched in cuts)
+            pieces = self._pattern._split(text)
+            text = b"".join(gap + (bytes([PATTERN_MARK]) if matched else rest) for gap, rest, matched in pieces)
         if self._tokens:
             text = self._tokens.sub(lambda found: self._marks[(found.lastindex or 0) - 1], text)
         if spec.numbers:
@@ -80,22 +80,22 @@ class Masks:
         return text
 
     def _prose(self, text: str) -> str:
-        """A listed word goes, with the space after it. Punctuation goes, or becomes a space if it parts two words."""
+        """Remove listed words and the space after them. Remove punctuation, leaving a space between two words."""
         spec = self._spec
         runs = [(kind, "".join(run)) for kind, run in itertools.groupby(text.casefold() if spec.case else text, _kind)]
         out: list[str] = []
-        last_kind, parted, dropped_word = _OTHER, False, False
+        last_kind, needs_space, dropped_word = _OTHER, False, False
         for kind, run in runs:
             after_dropped_word, dropped_word = dropped_word, kind == _WORD and run.casefold() in self._words
             if dropped_word or (kind == _SPACE and after_dropped_word):
                 continue
             if kind == _PUNCTUATION and spec.punctuation:
-                parted = parted or last_kind == _WORD
+                needs_space = needs_space or last_kind == _WORD
             elif kind == _SPACE and spec.whitespace:
-                parted, last_kind = True, _SPACE
+                needs_space, last_kind = True, _SPACE
             else:
-                if out and parted and (last_kind == _SPACE or kind == _WORD):
+                if out and needs_space and (last_kind == _SPACE or kind == _WORD):
                     out.append(" ")
                 out.append(run)
-                last_kind, parted = kind, False
+                last_kind, needs_space = kind, False
         return "".join(out)

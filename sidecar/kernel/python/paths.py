@@ -1,20 +1,22 @@
-"""Reading, writing and removing the value at a path. Of repeated keys the last counts, as in Fluent Bit."""
+"""Reads, writes and removes the value at a path. If a map repeats a key, the last one counts, as in Fluent Bit."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Sequence
+
+import msgpack
 
 from sidecar.kernel.python.walk import ARRAY, MAP, header, items, kind_of, pack_text, pairs, text
 from sidecar.kernel.types import EDITED, REGROUPED, Path, Record
 
 
-def _child(value: bytes, step: bytes | int | None) -> bytes | None:
-    if isinstance(step, bytes) and kind_of(value) == MAP:
+def _child(value: bytes | None, step: bytes | int | None) -> bytes | None:
+    if value and isinstance(step, bytes) and kind_of(value) == MAP:
         return next((item for key, item in reversed(pairs(value)) if text(key) == step), None)
-    if isinstance(step, int) and kind_of(value) == ARRAY:
+    if value and isinstance(step, int) and kind_of(value) == ARRAY:
         return next((item for index, item in enumerate(items(value)) if index == step), None)
     return None
-
-
-def _in_context(record: Record, path: Path) -> bool:
-    context = record.origin.context
-    return bool(context and path) and _child(record.body, path[0]) is None and _child(context, path[0]) is not None
 
 
 def read(record: Record, path: Path) -> bytes | None:
@@ -23,16 +25,26 @@ def read(record: Record, path: Path) -> bytes | None:
             return pack_text(record.origin.tag)
         parts = record.origin.tag.split(b".")
         return pack_text(parts[path[1]]) if isinstance(path[1], int) and path[1] < len(parts) else None
-    if not record.body:
-        return None
-    value: bytes | None = record.origin.context if _in_context(record, path) else record.body
-    for step in path:
-        value = _child(value, step) if value else None
-    return value
+    if not record.body or not path:
+        return record.body or None
+    value = _child(record.body, path[0]) or _child(record.origin.context, path[0])
+    return functools.reduce(_child, path[1:], value)
+
+
+def decode_texts(records: Sequence[Record], path: Path) -> list[bytes]:
+    """Find the strings at `path` by decoding the bodies, which is fast. Where the result is empty, use `read`."""
+    texts = []
+    bodies = b"".join([r.body if 0 < len(r.body) < 65536 else b"\x80" for r in records])  # decoding multiplies size
+    with contextlib.suppress(ValueError):  # A body has a key that is not a string, a bin, or an invalid timestamp.
+        for value in msgpack.Unpacker(io.BytesIO(bodies if all(path) else b""), raw=True, max_bin_len=0):
+            for step in path:
+                value = value.get(step) if type(value) is dict else None
+            texts.append(value if type(value) is bytes else b"")
+    return texts + [b""] * (len(records) - len(texts))
 
 
 def _splice(value: bytes, path: Path, new: bytes | None) -> bytes | None:
-    """`value` with `new` at `path`, or without the path if `new` is None. None if the path cannot be followed."""
+    """Put `new` at `path`, or remove the path if `new` is None. Return None if the path cannot be followed."""
     step, rest = path[0], path[1:]
     if isinstance(step, bytes) and kind_of(value) == MAP:
         kind, members = MAP, pairs(value)
@@ -60,10 +72,10 @@ def _splice(value: bytes, path: Path, new: bytes | None) -> bytes | None:
 
 
 def edit(record: Record, path: Path, new: bytes | None) -> Record | None:
-    """Set a path, making the maps that lead to it, or remove it. None if that is impossible or there is nothing to."""
+    """Set `path`, creating any missing maps, or remove it if `new` is None. Return None if nothing was edited."""
     if not path or not record.body:
         return None
-    if _in_context(record, path):
+    if _child(record.origin.context, path[0]) and not _child(record.body, path[0]):
         context = _splice(record.origin.context, path, new)
         if context is None:
             return None

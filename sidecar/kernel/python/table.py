@@ -6,8 +6,10 @@ import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import msgpack
+from cachetools import Cache, LRUCache
 
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.paths import edit
@@ -15,14 +17,15 @@ from sidecar.kernel.python.times import SECOND, rfc3339
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, KEPT, NO_DIGEST, OPENED, RELEASED, Path, Record, TableSpec
 
 _SAVED = struct.Struct("<16sqqQQ")  # digest, opened, last time, records since last seen, copies
-_ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 440, 140, 300  # what CPython really takes, with its dicts at their emptiest
+_ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 560, 140, 300  # measured on CPython, when its dicts have the most spare room
 
 
 @dataclass(slots=True)
 class _Entry:
+    digest: bytes
     copies: int
-    opened: int  # on the rule's clock, as `last_time` is
-    born: int  # by arrival, as `touched` is
+    opened: int  # on the rule's clock, like `last_time`
+    created: int  # arrival time, like `touched`
     last_time: int = 0
     last_position: int = 0
     touched: int = 0
@@ -30,103 +33,114 @@ class _Entry:
     held_time: int = 0
 
 
+class _LiveEntries(LRUCache[bytes, _Entry | None]):
+    """An LRUCache can show its least recently used entry only by popping it, so this one keeps that entry aside."""
+
+    popped: _Entry | None = None
+
+    def __missing__(self, digest: bytes) -> _Entry | None:
+        return self.popped if self.popped and self.popped.digest == digest else None
+
+    def least_recent(self) -> _Entry | None:
+        self.popped = self.popped or (self.popitem()[1] if self else None)
+        return self.popped
+
+
 def _held_bytes(record: Record) -> int:
     return _HELD_BYTES + len(record.body) + len(record.source) + sum(map(len, record.origin))
 
 
-def _keyed(chunk: Chunk, digests: bytes) -> Iterator[tuple[Record, bytes]]:
-    cut = (digests[at : at + DIGEST_BYTES] for at in range(0, len(digests), DIGEST_BYTES))
-    return zip(chunk.records(), cut, strict=True)
+def _keyed(chunk: Chunk, digests: bytes) -> Iterator[tuple[Record, tuple[bytes]]]:
+    return zip(chunk.records(), struct.iter_unpack(f"{DIGEST_BYTES}s", digests), strict=True)
 
 
 class Table:
-    """Under `summary` it holds each key's first dropped copy, under `interval` its first copy, until the entry ends.
+    """With `summary`, the table holds each key's first dropped record. With `interval`, it holds the first record.
 
-    Every method that can end entries returns the records they held, stamped with their counts.
+    When a method removes an entry, it returns the record that the entry held, with the counts written into it.
     """
 
     def __init__(self, spec: TableSpec) -> None:
         self._spec = spec
         self._holds = spec.summary or spec.interval_ns > 0
-        self._live: OrderedDict[bytes, _Entry] = OrderedDict()  # least recently seen first
-        self._owing: OrderedDict[bytes, _Entry] = OrderedDict()  # expired, but with a count for the next copy to carry
-        self._by_age: OrderedDict[bytes, _Entry] = OrderedDict()  # only if it holds records
-        self._position = 0
-        self._held_bytes = self._released_bytes = 0
+        self._live = _LiveEntries(sys.maxsize)  # `admit` evicts, because an evicted entry must release its record
+        self._unreported: OrderedDict[bytes, _Entry] = OrderedDict()  # expired; the key's next record gets the count
+        self._by_age: OrderedDict[bytes, _Entry] = OrderedDict()  # used only if the table holds records
+        self._count = self._position = self._held_bytes = self._released_bytes = 0
         self.held = 0  # records held now
-        self.evictions = 0  # keys ever forgotten for want of room
-        self.errors = 0  # counts or times that could never be written into their record
+        self.evictions = 0  # keys evicted so far
+        self.errors = 0  # counts and times that could not be written into their record
 
     def __len__(self) -> int:
-        return len(self._live) + len(self._owing)
+        return self._count
 
     @property
     def size_bytes(self) -> int:
-        """The memory it really takes, which differs between the kernels. Zero when empty."""
-        return len(self) * _ENTRY_BYTES + len(self._by_age) * _AGE_BYTES + self._held_bytes
+        """The memory that the table uses. It differs between the kernels, and is zero when the table is empty."""
+        return self._count * _ENTRY_BYTES + len(self._by_age) * _AGE_BYTES + self._held_bytes
 
     def admit(
-        self, chunk: Chunk, digests: bytes, now_ns: int, max_bytes: int, known: Mapping[bytes, int] | None = None
+        self, chunk: Chunk, digests: bytes, now_ns: int, max_bytes: int, remote_keys: Mapping[bytes, int] | None = None
     ) -> tuple[Chunk, bytes]:
-        """What goes on, and a verdict for each record. `known` has the times of copies that others have delivered."""
-        spec = self._spec
-        out: list[Record] = []
-        verdicts = bytearray()
-        for record, digest in _keyed(chunk, digests):
+        """Return the records to send, and each input's verdict. `remote_keys` says when other replicas sent a key."""
+        spec, live, out, verdicts = self._spec, self._live, list[Record](), bytearray()
+        limit, distance, record_clock, fits = spec.limit, spec.distance, spec.record_clock, False
+        for record, (digest,) in _keyed(chunk, digests):
             if digest == NO_DIGEST:
                 out.append(record)
                 verdicts.append(KEPT)
                 continue
             self._position += 1
-            while spec.distance and self._live and self._too_far(next(iter(self._live.values()))):
-                self._retire(out, record.position)
-            time_ns, owed = self._clock(record, now_ns), 0
-            entry = self._live.get(digest) or self._owing.get(digest)
-            if entry and (digest in self._owing or self._expired(entry, time_ns)):
-                owed, entry = max(entry.copies - spec.limit, 0), None
-                self._end(digest, out, record.position)
-            if entry is None:
-                other = known.get(digest) if known else None
-                covered = other is not None and abs(time_ns - other) <= spec.window_ns
-                entry = _Entry(spec.limit, other or 0, now_ns) if covered else _Entry(0, time_ns, now_ns)
-                self._insert(digest, entry)
-                entry.copies += owed if covered else 0
-            self._live.move_to_end(digest)
+            while distance and (old := live.least_recent()) and self._position - old.last_position > distance:
+                self._expire_entry(old, out, record.position)
+            time_ns = record.time_ns if record_clock and record.time_ns is not None else now_ns
+            entry, dropped = live.__getitem__(digest), 0  # CPython calls this faster than `live[digest]`
+            if entry is None or self._is_expired(entry, time_ns):
+                if entry := entry or self._unreported.get(digest):
+                    dropped = max(entry.copies - limit, 0)
+                    self._remove(entry, out, record.position)
+                entry, fits = self._insert(_Entry(digest, 0, time_ns, now_ns)), False
+                if remote_keys and digest in remote_keys and abs(time_ns - remote_keys[digest]) <= spec.window_ns:
+                    entry.copies, entry.opened = limit + dropped, remote_keys[digest]
+            elif entry is live.popped:
+                live[digest], live.popped = entry, None
             entry.copies += 1
             entry.last_time, entry.last_position, entry.touched = time_ns, self._position, now_ns
-            verdicts.append(self._judge(entry, record, owed, out))
-            while len(self) > (spec.max_count or len(self)) or self.size_bytes > max(max_bytes, 0):
+            if entry.copies <= limit and not spec.interval_ns:
+                out.append(self._set_field(record, spec.count_path, dropped))
+                verdicts.append(OPENED if entry.copies == 1 else KEPT)
+            else:
+                verdicts.append(HELD if entry.copies == 1 else DROPPED)
+                if self._holds and entry.held is None:
+                    entry.held, entry.held_time, fits = record, time_ns, False
+                    self.held += 1
+                    self._held_bytes += _held_bytes(record)
+            while not fits and (0 < spec.max_count < self._count or self.size_bytes > max(max_bytes, 0)):
                 self._evict(out, record.position)
+            fits = True
         return Chunk(out), bytes(verdicts)
 
     def unknown(self, chunk: Chunk, digests: bytes, now_ns: int) -> list[bytes]:
-        """The digests, each once, that have no entry whose window covers their record."""
-        return list(
-            dict.fromkeys(
-                digest
-                for record, digest in _keyed(chunk, digests)
-                if digest != NO_DIGEST
-                and (digest not in self._live or self._expired(self._live[digest], self._clock(record, now_ns)))
-            )
-        )
+        """Return the distinct digests of the records that no live entry's window covers."""
+        found = {}
+        for record, (digest,) in _keyed(chunk, digests):
+            time_ns = record.time_ns if self._spec.record_clock and record.time_ns is not None else now_ns
+            if digest != NO_DIGEST and (not (entry := self._peek(digest)) or self._is_expired(entry, time_ns)):
+                found[digest] = True
+        return list(found)
 
     def next_due(self) -> int | None:
-        """The earliest arrival time at which `expire` has work."""
-        return min((due for due in (self._due_by_age(), self._due_by_rest()) if due is not None), default=None)
+        """Return the earliest arrival time at which `expire` has something to do."""
+        return min((due[0] for due in (self._due_by_age(), self._due_by_idle()) if due), default=None)
 
     def expire(self, now_ns: int, most: int, max_bytes: int = sys.maxsize) -> Chunk:
-        """End up to `most` entries whose time is up by arrival. It stops once it has released `max_bytes`."""
-        out: list[Record] = []
-        stop = self._released_bytes + max_bytes
+        """Expire up to `most` entries that are due at `now_ns`. Stop early after releasing `max_bytes` of records."""
+        out, stop = list[Record](), self._released_bytes + max_bytes
         for _ in range(most):
-            if self._released_bytes >= stop:
+            due = next((due for due in (self._due_by_age(), self._due_by_idle()) if due and due[0] <= now_ns), None)
+            if not due or self._released_bytes >= stop:
                 break
-            if (due := self._due_by_age()) is not None and due <= now_ns:
-                self._end(next(iter(self._by_age)), out)
-            elif (due := self._due_by_rest()) is not None and due <= now_ns:
-                self._retire(out)
-            else:
-                break
+            self._expire_entry(due[1], out)
         return Chunk(out)
 
     def shrink(self, max_bytes: int) -> Chunk:
@@ -136,49 +150,44 @@ class Table:
         return Chunk(out)
 
     def drain(self, most: int, max_bytes: int = sys.maxsize) -> Chunk:
-        """End up to `most` of the entries that hold a record, oldest first, until it has released `max_bytes`."""
-        out: list[Record] = []
-        stop = self._released_bytes + max_bytes
-        for digest in list(itertools.islice((digest for digest, entry in self._by_age.items() if entry.held), most)):
-            if self._released_bytes >= stop:
-                break
-            self._end(digest, out)
+        """Release up to `most` held records, oldest first. Stop early after releasing `max_bytes` of them."""
+        out, stop = list[Record](), self._released_bytes + max_bytes
+        for entry in list(itertools.islice((entry for entry in self._by_age.values() if entry.held), most)):
+            if self._released_bytes < stop:
+                self._remove(entry, out)
         return Chunk(out)
 
     def oldest(self) -> int | None:
-        """When the oldest entry arrived, in a table that holds records."""
-        return next((entry.born for entry in self._by_age.values()), None)
+        """Return when the oldest entry arrived. Only a table that holds records tracks this."""
+        return next((entry.created for entry in self._by_age.values()), None)
 
     def top(self, count: int) -> list[tuple[int, bytes]]:
-        """The copies seen, and the body held, of the most repeated keys. Of equals, the older comes first."""
+        """Return the count and the held body of the most repeated keys. In a tie, the older key comes first."""
         held = [(entry.copies, entry.held.body) for entry in self._by_age.values() if entry.held]
         return sorted(held, key=lambda pair: -pair[0])[:count]
 
     def dump(self, most: int) -> bytes:
-        """Take out up to `most` keys, least recently seen first, for `load`. Call `drain` first."""
+        """Remove up to `most` keys, least recently seen first, and encode them for `load`. Call `drain` first."""
         saved = bytearray()
         for _ in range(min(most, len(self))):
-            digest, entry = next(iter((self._owing or self._live).items()))
+            entry = self._next_to_evict()
             last_time = entry.last_time if self._spec.timeout_ns else entry.opened
             gap = self._position - entry.last_position if self._spec.distance else 0
-            saved += _SAVED.pack(digest, entry.opened, last_time, gap, entry.copies)
-            self._end(digest, [])
+            saved += _SAVED.pack(entry.digest, entry.opened, last_time, gap, entry.copies)
+            self._remove(entry, [])
         return bytes(saved)
 
     def load(self, saved: bytes, now_ns: int) -> None:
         if len(saved) % _SAVED.size:
             raise ValueError("the saved keys are cut short")
         for digest, opened, last_time, gap, copies in _SAVED.iter_unpack(saved):
-            if digest not in self._live and digest not in self._owing and not self._spec.interval_ns:
-                self._insert(digest, _Entry(copies, opened, now_ns, last_time, self._position - gap, now_ns))
+            if not (self._peek(digest) or digest in self._unreported or self._spec.interval_ns):
+                self._insert(_Entry(digest, copies, opened, now_ns, last_time, self._position - gap, now_ns))
 
-    def _clock(self, record: Record, now_ns: int) -> int:
-        return record.time_ns if self._spec.record_clock and record.time_ns is not None else now_ns
+    def _peek(self, digest: bytes) -> _Entry | None:
+        return Cache.__getitem__(self._live, digest)  # unlike LRUCache's own lookup, this is not counted as a use
 
-    def _too_far(self, entry: _Entry) -> bool:
-        return self._position - entry.last_position > self._spec.distance
-
-    def _expired(self, entry: _Entry, time_ns: int) -> bool:
+    def _is_expired(self, entry: _Entry, time_ns: int) -> bool:
         spec = self._spec
         return (
             0 < spec.window_ns < abs(time_ns - entry.opened)
@@ -186,72 +195,66 @@ class Table:
             or (spec.interval_ns > 0 and time_ns // spec.interval_ns != entry.opened // spec.interval_ns)
         )
 
-    def _judge(self, entry: _Entry, record: Record, owed: int, out: list[Record]) -> int:
-        spec = self._spec
-        if not spec.interval_ns and entry.copies <= spec.limit:
-            out.append(self._stamp(record, spec.count_path, owed))
-            return OPENED if entry.copies == 1 else KEPT
-        if self._holds and entry.held is None:
-            entry.held, entry.held_time = record, entry.last_time
-            self.held += 1
-            self._held_bytes += _held_bytes(record)
-        return HELD if entry.copies == 1 else DROPPED
+    def _due_by_age(self) -> tuple[int, _Entry] | None:
+        spec, entry = self._spec, next(iter(self._by_age.values()), None)
+        if entry and spec.interval_ns:
+            return (entry.created // spec.interval_ns + 1) * spec.interval_ns, entry
+        return (entry.created + spec.window_ns + 1, entry) if entry and spec.window_ns else None
 
-    def _due_by_age(self) -> int | None:
-        spec, born = self._spec, self.oldest()
-        if born is not None and spec.interval_ns:
-            return (born // spec.interval_ns + 1) * spec.interval_ns
-        return born + spec.window_ns + 1 if born is not None and spec.window_ns else None
-
-    def _due_by_rest(self) -> int | None:
-        spec, entry = self._spec, next(iter(self._live.values()), None)
+    def _due_by_idle(self) -> tuple[int, _Entry] | None:
+        spec, entry = self._spec, self._live.least_recent()
         if entry and self._holds:
-            return entry.touched + spec.timeout_ns + 1 if spec.timeout_ns else None
-        return (entry.touched // SECOND + 1) * SECOND + spec.retain_ns if entry and spec.retain_ns else None
+            return (entry.touched + spec.timeout_ns + 1, entry) if spec.timeout_ns else None
+        return ((entry.touched // SECOND + 1) * SECOND + spec.retain_ns, entry) if entry and spec.retain_ns else None
 
-    def _insert(self, digest: bytes, entry: _Entry) -> None:
-        self._live[digest] = entry
+    def _insert(self, entry: _Entry) -> _Entry:
+        self._count += 1
+        self._live[entry.digest] = entry
         if self._holds:
-            self._by_age[digest] = entry
+            self._by_age[entry.digest] = entry
+        return entry
 
-    def _retire(self, out: list[Record], position: int = 0) -> None:
-        """The least recently seen live entry has expired."""
-        digest, entry = next(iter(self._live.items()))
+    def _expire_entry(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
+        self._remove(entry, out, position)
         if self._spec.count_path is not None and not self._holds and entry.copies > self._spec.limit:
-            self._owing[digest] = self._live.pop(digest)
-        else:
-            self._end(digest, out, position)
+            self._count += 1
+            self._unreported[entry.digest] = entry
+
+    def _next_to_evict(self) -> _Entry:
+        return cast(_Entry, next(iter(self._unreported.values()), None) or self._live.least_recent())
 
     def _evict(self, out: list[Record], position: int = 0) -> None:
         self.evictions += 1
-        self._end(next(iter(self._owing or self._live)), out, position)
+        self._remove(self._next_to_evict(), out, position)
 
-    def _end(self, digest: bytes, out: list[Record], position: int = 0) -> None:
-        spec, entry = self._spec, self._live.pop(digest, None) or self._owing.pop(digest)
-        self._by_age.pop(digest, None)
-        if not len(self):  # an emptied dict keeps its slots until it is cleared
-            self._live.clear()
-            self._owing.clear()
-            self._by_age.clear()
+    def _remove(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
+        spec = self._spec
+        if entry is self._live.popped:
+            self._live.popped = None
+        elif not self._unreported.pop(entry.digest, None):
+            del self._live[entry.digest]
+        self._by_age.pop(entry.digest, None)
+        self._count -= 1
+        if not self._count:  # An emptied dict keeps its memory until it is cleared.
+            for entries in (self._live, self._unreported, self._by_age):
+                entries.clear()
         if (record := entry.held) is None:
             return
         self.held -= 1
         self._held_bytes -= _held_bytes(record)
         self._released_bytes += len(record.body) + len(record.source)
-        first, last = (
-            rfc3339(t, "milliseconds" if spec.summary else "seconds") for t in (entry.held_time, entry.last_time)
-        )
+        unit = "milliseconds" if spec.summary else "seconds"
+        first, last = rfc3339(entry.held_time, unit), rfc3339(entry.last_time, unit)
         if spec.summary:
-            record = self._stamp(
-                record, (b"dedup",), {"count": entry.copies - spec.limit, "first": first, "last": last}
-            )
+            summary = {"count": entry.copies - spec.limit, "first": first, "last": last}
+            record = self._set_field(record, (b"dedup",), summary)
         else:
             for path, value in ((spec.count_path, entry.copies), (spec.first_path, first), (spec.last_path, last)):
-                record = self._stamp(record, path, value)
+                record = self._set_field(record, path, value)
         time_ns = entry.held_time if record.time_ns is None else record.time_ns
         out.append(record._replace(time_ns=time_ns, position=position, flags=record.flags | RELEASED))
 
-    def _stamp(self, record: Record, path: Path | None, value: object) -> Record:
-        stamped = record if path is None else edit(record, path, msgpack.packb(value))
-        self.errors += stamped is None
-        return stamped or record
+    def _set_field(self, record: Record, path: Path | None, value: object) -> Record:
+        edited = record if path is None else edit(record, path, msgpack.packb(value))
+        self.errors += edited is None
+        return edited or record

@@ -1,7 +1,11 @@
-"""Finding the way through msgpack without decoding it, so that odd widths, repeated keys and stray bytes survive."""
+"""Finds where msgpack values start and end. Values stay as bytes, so odd widths and invalid UTF-8 are preserved."""
 
+import contextlib
+import io
 import struct
 from collections.abc import Iterator
+
+import msgpack
 
 from sidecar.errors import LimitError, PeerError
 
@@ -26,68 +30,77 @@ _HEADS: dict[int, tuple[int, int, int]] = {
     **{0xDC + n: (ARRAY, 2 << n, 0) for n in range(2)},
     **{0xDE + n: (MAP, 2 << n, 0) for n in range(2)},
 }
-
-
-def _cut_short(offset: int) -> PeerError:
-    return PeerError(f"offset {offset}: the data ends inside a value")
-
-
-def _unused_byte(offset: int) -> PeerError:
-    return PeerError(f"offset {offset}: byte 0xc1 is not msgpack")
+_LARGEST_EXT = b"\xc9\xff\xff\xff\xff"  # msgpack's Unpacker overflows on this header, and reads the value as empty
 
 
 def head(data: bytes, at: int) -> tuple[int, int, int]:
-    """The kind of the value at `at`, its length in items (containers) or bytes (the rest), and where those start."""
-    if at >= len(data):
-        raise _cut_short(at)
-    if data[at] == 0xC1:
-        raise _unused_byte(at)
-    kind, width, length = _HEADS[data[at]]
-    start = at + 1 + width
-    if width:
-        length += int.from_bytes(data[at + 1 : start])
-    if start + (length if kind < ARRAY else 0) > len(data):
-        raise _cut_short(at)
-    return kind, length, start
+    """Return the value's kind, its length (in items for a container, else in bytes), and where its content starts."""
+    if at < len(data):
+        if data[at] == 0xC1:
+            raise PeerError(f"offset {at}: byte 0xc1 is not msgpack")
+        kind, width, length = _HEADS[data[at]]
+        start = at + 1 + width
+        if width:
+            length += int.from_bytes(data[at + 1 : start])
+        if start + (length if kind < ARRAY else 0) <= len(data):
+            return kind, length, start
+    raise PeerError(f"offset {at}: the data ends inside a value")
+
+
+def ends(data: bytes, at: int) -> Iterator[int]:
+    """Yield where each value from `at` onwards ends. Stop at the first one that msgpack cannot skip."""
+    stream = io.BytesIO(data)
+    stream.seek(at)
+    unpacker = msgpack.Unpacker(stream, read_size=4096)
+    with contextlib.suppress(msgpack.UnpackException):
+        while True:
+            unpacker.skip()
+            yield at + unpacker.tell()
+
+
+def is_shallow(value: bytes, depth: int) -> bool:
+    """Check quickly that a value is valid and nests at most `depth` deep. If this fails, it may still be both.
+
+    msgpack refuses to nest past 1,024 levels, so wrapping the value in arrays leaves it only `depth` of them.
+    """
+    return _LARGEST_EXT not in value and any(ends(b"\x91" * (1025 - depth) + value, 0))
 
 
 def skip(data: bytes, at: int) -> int:
-    """Where the value at `at` ends."""
-    pending = 1
-    while pending:
-        kind, length, at = head(data, at)
-        pending -= 1
-        if kind < ARRAY:
-            at += length
-        else:
-            pending += length * 2 if kind == MAP else length
-    return at
+    """Return where the value at `at` ends."""
+    end = next(ends(data, at), 0)
+    return end if end and data.find(_LARGEST_EXT, at, end) < 0 else _skip_slowly(data, at, None)
 
 
 def skip_within(data: bytes, at: int, depth: int) -> int:
-    """As `skip`, refusing containers nested more than `depth` deep."""
-    pending, outer = 1, list[int]()
-    while pending or outer:
-        if not pending:
-            pending = outer.pop()
-            continue
+    """Like `skip`, but raise LimitError if containers nest more than `depth` deep."""
+    end = next(ends(data, at), 0)
+    return end if end and is_shallow(data[at:end], depth) else _skip_slowly(data, at, depth)
+
+
+def _skip_slowly(data: bytes, at: int, depth: int | None) -> int:
+    """Read one header at a time, because msgpack reports neither a value's depth nor the offset of an error."""
+    pending = [1]  # how many values are left in each open container
+    while pending:
         kind, length, start = head(data, at)
-        pending -= 1
-        if kind < ARRAY:
-            at = start + length
-        elif len(outer) >= depth:
-            raise LimitError(f"offset {at}: nested deeper than limits.depth ({depth})")
-        else:
-            outer.append(pending)
-            at, pending = start, length * 2 if kind == MAP else length
+        pending[-1] -= 1
+        if kind >= ARRAY and depth is not None:
+            if len(pending) > depth:
+                raise LimitError(f"offset {at}: nested deeper than limits.depth ({depth})")
+            pending.append(0)
+        pending[-1] += length * (kind == ARRAY) + 2 * length * (kind == MAP)
+        at = start + length * (kind < ARRAY)
+        while pending and not pending[-1]:
+            pending.pop()
     return at
 
 
 def items(value: bytes) -> Iterator[bytes]:
-    """The elements of an array, or the keys and values of a map in turn."""
+    """Yield the elements of an array, or the keys and values of a map in turn."""
     kind, length, at = head(value, 0)
+    found = ends(value, at)
     for _ in range(length * 2 if kind == MAP else length):
-        start, at = at, skip(value, at)
+        start, at = at, next(found, 0) or skip(value, at)
         yield value[start:at]
 
 
@@ -101,8 +114,8 @@ def kind_of(value: bytes) -> int:
 
 
 def payload(value: bytes) -> bytes:
-    """The bytes of a str or bin; for an ext, its type and then its bytes."""
-    return value[head(value, 0)[2] :]
+    """Return the bytes of a str or a bin. For an ext, the first byte is its type."""
+    return value[1 + _HEADS[value[0]][1] :]
 
 
 def text(value: bytes | None) -> bytes | None:
@@ -133,13 +146,13 @@ class Splitter:
     """Finds where values end in a stream. It reads each byte once, however the stream is cut."""
 
     def __init__(self) -> None:
-        self._pending = 0  # values still owed to the open top-level value
-        self._skipping = 0  # bytes still owed to a scalar
-        self._head = b""  # a header that the last piece cut
-        self.broken = False  # it met a byte that is not msgpack, and reads no further
+        self._pending = 0  # how many more values the unfinished top-level value needs
+        self._skipping = 0  # how many more bytes an unfinished scalar needs
+        self._head = b""  # the start of a header that was split between two pieces
+        self.broken = False  # set at a byte that is not msgpack; nothing after that byte is read
 
     def feed(self, data: bytes) -> int:
-        """How many bytes of `data` lead up to the end of the last top-level value that it completes; 0 if none."""
+        """Return the offset in `data` where the last complete top-level value ends, or 0 if none ends there."""
         carried = len(self._head)
         data, self._head = self._head + data, b""
         at, complete = self._skipping, 0
