@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 @click.command("suggest")
-@click.option("--format", "file_format", type=FORMAT, help="By default, what it looks like.")
+@click.option("--format", "file_format", type=FORMAT, help="By default, the format is detected.")
 @click.option("--time-field", type=FIELD_PATH, help="Where a record has its time. By default, it is found.")
 @click.option("--window", type=DURATION, default="60s", show_default=True, help="The rules' window.")
-@click.option("--summary/--no-summary", default=True, help="Whether the rules report what they drop. They do.")
+@click.option("--summary/--no-summary", default=True, help="Whether the rules send summaries. On by default.")
 @click.option(
     "--sample",
     "most",

@@ -50,7 +50,7 @@ _INTRODUCTION = """\
 
 <!-- Written by `python -m sidecar.config.reference`. Change the types, not this file. -->
 
-This page lists every option of the configuration file. [Rules](rules.md) explains what the rules do.
+This page lists every option of the configuration file. [Rules](reference/rules.md) explains what the rules do.
 
 - An unknown option is an error. `sidecar check -c CONFIG` tells you where it is.
 - You can write a single item in place of a list: `fields: log` means `fields: [log]`.

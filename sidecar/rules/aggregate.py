@@ -22,25 +22,31 @@ _GROUP_BYTES, _REST_BYTES = 800, 150  # CPython's own overhead
 class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     """Holds records in groups, and emits one for each batch: joined text, an array, a count or a merged record."""
 
-    fields: Annotated[tuple[FieldPath, ...], doc("The paths that make a group. Groups never span tags.")] = ()
-    value: Annotated[FieldPath | None, doc("The item to collect. By default, the whole record.")] = None
-    target: Annotated[TargetPath | None, doc("Receives the items.")] = None
-    separator: Annotated[str | None, doc("Join the items as text with this. By default they make an array.")] = None
-    count_field: Annotated[TargetPath | None, doc("Receives the number of items.")] = None
-    keep: Annotated[tuple[TargetPath, ...], doc("Paths copied from the first record.")] = ()
+    fields: Annotated[tuple[FieldPath, ...], doc("The fields to group by. Each tag has its own groups.")] = ()
+    value: Annotated[FieldPath | None, doc("The field to collect. By default, the whole record.")] = None
+    target: Annotated[TargetPath | None, doc("The field for the collected items.")] = None
+    separator: Annotated[str | None, doc("Join the items with this text. By default, they form an array.")] = None
+    count_field: Annotated[TargetPath | None, doc("The field for the number of items.")] = None
+    keep: Annotated[tuple[TargetPath, ...], doc("The fields to copy from the batch's first record.")] = ()
     merge: Annotated[
-        dict[str, Strategy] | None, doc("Emit the merged record, with these strategies by path. `{}` is the defaults.")
+        dict[str, Strategy] | None,
+        doc("Merge the batch into one record, with these strategies by field. `{}` uses the default strategies."),
     ] = None
     wrong_type: Annotated[
         Literal["skip", "pass"],
-        doc("With a value that `merge` cannot combine: leave that value out, or pass its record whole."),
+        doc("If `merge` cannot combine a value, `skip` leaves the value out, and `pass` lets its record through."),
     ] = "skip"
-    window: Annotated[Duration | None, doc("A batch's life from its first item. 10s if there is no `timeout`.")] = None
-    timeout: Annotated[Duration | None, doc("A batch's life from its latest item.")] = None
+    window: Annotated[
+        Duration | None,
+        doc("Send a batch this long after its first item. The default is 10s, unless `timeout` is set."),
+    ] = None
+    timeout: Annotated[Duration | None, doc("Send a batch this long after its latest item.")] = None
     clock: Clock = "record"
-    max_count: Annotated[Count, doc("The most items in a batch. 0 is 1,000 with a `target`, else no limit.")] = 0
-    max_size: Annotated[Size | None, doc("The most bytes of items in a batch: 10KB, or 1MB under `merge`.")] = None
-    max_groups: Annotated[Positive, doc("The most open groups. Past it the oldest leaves early.")] = 10_000
+    max_count: Annotated[
+        Count, doc("The most items in a batch. 0 means 1,000 if `target` is set, and otherwise no limit.")
+    ] = 0
+    max_size: Annotated[Size | None, doc("The most bytes in a batch. By default 10KB, or 1MB with `merge`.")] = None
+    max_groups: Annotated[Positive, doc("The most open groups. Beyond it, the oldest batch is sent early.")] = 10_000
 
     def __post_init__(self) -> None:
         if self.merge is not None and (self.target or self.value or self.keep):

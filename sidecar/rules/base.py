@@ -15,7 +15,7 @@ PART_RECORDS, PART_BYTES = 500, 512 << 10  # about how much of a large release i
 
 Clock = Annotated[
     Literal["record", "arrival"],
-    doc("Whose time the windows use. A record with no time of its own uses its arrival."),
+    doc("`record` measures windows by each record's own time, if it has one. `arrival` uses the time of arrival."),
 ]
 
 
@@ -95,10 +95,10 @@ class Rule:
 class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
     """Options that every rule takes."""
 
-    name: Annotated[Text | None, doc("Its name in reports and metrics. By default, its type.")] = None
-    when: Annotated[Condition | None, doc("Apply it only to records that meet this.")] = None
-    unless: Annotated[Condition | None, doc("Exempt records that meet this.")] = None
-    dry_run: Annotated[bool, doc("Count and sample what it would do, and change nothing.")] = False
+    name: Annotated[Text | None, doc("The rule's name in reports and metrics. By default, its type.")] = None
+    when: Annotated[Condition | None, doc("Apply the rule only to records that meet this condition.")] = None
+    unless: Annotated[Condition | None, doc("Skip the rule for records that meet this condition.")] = None
+    dry_run: Annotated[bool, doc("Report what the rule would do, but change nothing.")] = False
 
     def start(self, owner: str) -> Rule:
         """A fresh rule. `owner` names its tenant and listener."""

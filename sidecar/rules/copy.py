@@ -13,8 +13,8 @@ from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
 class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
     """Copies a value. A record that lacks it is left alone."""
 
-    source: Annotated[FieldPath, doc("The path to read.")] = msgspec.field(name="from")
-    to: Annotated[TargetPath, doc("The path to set. An old value is overwritten.")]
+    source: Annotated[FieldPath, doc("The field to read.")] = msgspec.field(name="from")
+    to: Annotated[TargetPath, doc("The field to set. Any old value is overwritten.")]
 
     def start(self, owner: str) -> Rule:
         return _Copier(self)

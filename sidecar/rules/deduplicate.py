@@ -24,33 +24,40 @@ _SAVED_AT_ONCE = 20_000
 class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
     """Keeps the first `limit` records of each key and drops the rest, until the key's entry expires."""
 
-    fields: Annotated[tuple[FieldPath, ...], doc("The paths that make the key. By default, the whole record.")] = ()
-    ignore: Annotated[tuple[TargetPath, ...], doc("Paths left out of a whole-record key.")] = ()
+    fields: Annotated[tuple[FieldPath, ...], doc("The fields to compare. By default, the whole record.")] = ()
+    ignore: Annotated[tuple[TargetPath, ...], doc("The fields to leave out when comparing whole records.")] = ()
     normalize: Normalize = ()
     missing: Annotated[
         Literal["pass", "null", "distinct", "error"],
         doc(
-            "What a record that lacks one of `fields` does: pass, count the field as null, count it as one more "
-            "value, or pass as an error."
+            "What to do with a record that lacks one of `fields`. `pass` lets it through, `error` also counts an "
+            "error, `null` treats the field as null, and `distinct` treats its absence as a value of its own."
         ),
     ] = "pass"
-    limit: Annotated[Positive, doc("Records kept for each key, the first included.")] = 1
-    window: Annotated[Duration | None, doc("An entry's life from the record that opened it.")] = None
-    timeout: Annotated[Duration | None, doc("An entry's life from its latest record, kept or dropped.")] = None
-    distance: Annotated[Count, doc("The largest gap, in records, since the key was last seen. 0 is no limit.")] = 0
+    limit: Annotated[Positive, doc("How many records of each key to keep, counting the first.")] = 1
+    window: Annotated[Duration | None, doc("A key expires this long after its first record.")] = None
+    timeout: Annotated[Duration | None, doc("A key expires this long after its latest record.")] = None
+    distance: Annotated[
+        Count, doc("A key expires once its latest record is more than this many records back. 0 is no limit.")
+    ] = 0
     clock: Clock = "record"
-    max_count: Annotated[Count, doc("The most keys remembered. 0 is no limit.")] = 0
-    max_size: Annotated[Size | None, doc("The most memory taken.")] = None
+    max_count: Annotated[Count, doc("The most keys to remember. 0 is no limit.")] = 0
+    max_size: Annotated[Size | None, doc("The most memory that the rule may use.")] = None
     summary: Annotated[
-        bool, doc("When an entry ends, emit its first dropped copy with `dedup: {count, first, last}`.")
+        bool, doc("When a key expires, send its first dropped copy with `dedup: {count, first, last}`.")
     ] = False
     count_field: Annotated[
         TargetPath | None,
-        doc("Receives the copies dropped since the key last passed; under `interval`, all the copies."),
+        doc(
+            "The field for the number of copies dropped since the key last passed. With `interval`, it counts all "
+            "copies."
+        ),
     ] = None
-    interval: Annotated[Duration | None, doc("Hold each key's first record, and emit it at the next tick.")] = None
-    first_field: Annotated[TargetPath | None, doc("Under `interval`, receives the first copy's time.")] = None
-    last_field: Annotated[TargetPath | None, doc("Under `interval`, receives the last copy's time.")] = None
+    interval: Annotated[Duration | None, doc("Hold each key's first record, and send it when the interval ends.")] = (
+        None
+    )
+    first_field: Annotated[TargetPath | None, doc("With `interval`, the field for the first copy's time.")] = None
+    last_field: Annotated[TargetPath | None, doc("With `interval`, the field for the last copy's time.")] = None
     shared: Annotated[bool, doc("Share keys with other replicas, through `state.shared`.")] = False
 
     def __post_init__(self) -> None:

@@ -25,14 +25,19 @@ Method = Literal[
 class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
     """Writes a digest of some fields into another."""
 
-    fields: Annotated[tuple[FieldPath, ...], doc("The paths to digest. By default, every top-level field.")] = ()
-    target: Annotated[TargetPath, doc("Where the digest goes.")] = TargetPath((b"fingerprint",))
-    method: Annotated[Method, doc("How to digest.")] = "sha256"
-    key: Annotated[str | None, doc("A secret that makes the digest an HMAC; for `ipv4_network`, the prefix.")] = None
+    fields: Annotated[tuple[FieldPath, ...], doc("The fields to hash. By default, every top-level field.")] = ()
+    target: Annotated[TargetPath, doc("The field for the digest.")] = TargetPath((b"fingerprint",))
+    method: Annotated[Method, doc("The hash function to use.")] = "sha256"
+    key: Annotated[
+        str | None, doc("A secret that makes the digest an HMAC. For `ipv4_network`, it is the prefix length.")
+    ] = None
     base64: Annotated[bool, doc("Write base64 in place of hex.")] = False
     concatenate: Annotated[
         bool | None,
-        doc("Digest all the fields, with their names. Otherwise the last one present wins. On for several fields."),
+        doc(
+            "Hash all of `fields` with their names, which is the default for several fields. With `false`, hash only "
+            "the last one that is present."
+        ),
     ] = None
     normalize: Normalize = ()
 

@@ -11,7 +11,7 @@ from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
 class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
     """Deletes fields."""
 
-    fields: Annotated[tuple[TargetPath, ...], doc("The paths to delete, in order.")]
+    fields: Annotated[tuple[TargetPath, ...], doc("The fields to delete, in order.")]
 
     def __post_init__(self) -> None:
         if not self.fields:
