@@ -56,9 +56,9 @@ def _read_usual(data: bytes, start: int, count: int | None, tag: bytes, bounds: 
     sources, end, width = [data[a:b] for a, b in pairwise(edges)], edges[-1], len(first[0])
     heads = b"".join([data[at : at + width + 1] for at in edges[:-1]])
     usual = rb"(?s:%b[^\xff].{7}%b[\x80-\x8f\xde\xdf])*+" % (re.escape(first[1]), re.escape(first[3]))
+    depth = bounds.depth + 1  # an entry is one level around its record
     complete = end == len(data) if count is None else len(sources) == count
-    as_array = walk.header(walk.ARRAY, len(sources)) + data[start:end]
-    if not (complete and re.fullmatch(usual, heads) and walk.is_shallow(as_array, bounds.depth + 2)):
+    if not (complete and re.fullmatch(usual, heads) and walk.is_shallow(data[start:end], len(sources), depth)):
         return None
     origin, times = Origin(tag), struct.iter_unpack(f">{len(first[1])}xII{len(first[3]) + 1}x", heads)
     new = tuple.__new__  # twice as fast as calling Record

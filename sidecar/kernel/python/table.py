@@ -85,6 +85,7 @@ class Table:
         """Return the records to send, and each input's verdict. `remote_keys` says when other replicas sent a key."""
         spec, live, out, verdicts = self._spec, self._live, list[Record](), bytearray()
         limit, distance, record_clock, fits = spec.limit, spec.distance, spec.record_clock, False
+        window, has_timer = spec.window_ns or 2**65, spec.timeout_ns or spec.interval_ns
         for record, (digest,) in _keyed(chunk, digests):
             if digest == NO_DIGEST:
                 out.append(record)
@@ -95,7 +96,7 @@ class Table:
                 self._expire_entry(old, out, record.position)
             time_ns = record.time_ns if record_clock and record.time_ns is not None else now_ns
             entry, dropped = live.__getitem__(digest), 0  # CPython calls this faster than `live[digest]`
-            if entry is None or self._is_expired(entry, time_ns):
+            if not entry or (self._is_expired(entry, time_ns) if has_timer else abs(time_ns - entry.opened) > window):
                 if entry := entry or self._unreported.get(digest):
                     dropped = max(entry.copies - limit, 0)
                     self._remove(entry, out, record.position)

@@ -30,6 +30,7 @@ _HEADS: dict[int, tuple[int, int, int]] = {
     **{0xDC + n: (ARRAY, 2 << n, 0) for n in range(2)},
     **{0xDE + n: (MAP, 2 << n, 0) for n in range(2)},
 }
+_CONTAINERS = bytes(byte in _HEADS and _HEADS[byte][0] >= ARRAY for byte in range(256))
 _LARGEST_EXT = b"\xc9\xff\xff\xff\xff"  # msgpack's Unpacker overflows on this header, and reads the value as empty
 
 
@@ -58,12 +59,12 @@ def ends(data: bytes, at: int) -> Iterator[int]:
             yield at + unpacker.tell()
 
 
-def is_shallow(value: bytes, depth: int) -> bool:
-    """Check quickly that a value is valid and nests at most `depth` deep. If this fails, it may still be both.
+def is_shallow(values: bytes, count: int, depth: int) -> bool:
+    """Check quickly that `count` values are valid and nest at most `depth` deep. They may be even if this fails.
 
-    msgpack refuses to nest past 1,024 levels, so wrapping the value in arrays leaves it only `depth` of them.
+    msgpack refuses to nest past 1,024 levels, so wrapping the values in arrays leaves them only `depth` levels.
     """
-    return _LARGEST_EXT not in value and any(ends(b"\x91" * (1025 - depth) + value, 0))
+    return _LARGEST_EXT not in values and any(ends(b"\x91" * (1024 - depth) + header(ARRAY, count) + values, 0))
 
 
 def skip(data: bytes, at: int) -> int:
@@ -75,7 +76,9 @@ def skip(data: bytes, at: int) -> int:
 def skip_within(data: bytes, at: int, depth: int) -> int:
     """Like `skip`, but raise LimitError if containers nest more than `depth` deep."""
     end = next(ends(data, at), 0)
-    return end if end and is_shallow(data[at:end], depth) else _skip_slowly(data, at, depth)
+    value = data[at:end]  # It cannot nest deeper than its number of bytes that look like a container's header.
+    shallow = value.translate(_CONTAINERS).count(1) <= depth and _LARGEST_EXT not in value
+    return end if end and (shallow or is_shallow(value, 1, depth)) else _skip_slowly(data, at, depth)
 
 
 def _skip_slowly(data: bytes, at: int, depth: int | None) -> int:
