@@ -19,3 +19,15 @@ class PeerError(SidecarError):
 
 class LimitError(PeerError):
     """A peer sent something past a configured limit, which the message names."""
+
+
+class Unauthenticated(PeerError):
+    """A peer showed no valid credentials."""
+
+
+class Forbidden(PeerError):
+    """A peer's credentials are valid, but not for the tenant that it named."""
+
+
+class Busy(PeerError):
+    """The server cannot take a request now. The sender must be told in a way that makes it try again."""

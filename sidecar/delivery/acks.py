@@ -1,53 +1,64 @@
-"""Knowing when everything up to some point is done, though things finish in any order."""
+"""Tracking which output has been acknowledged, and so when a sender may be acknowledged in turn."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from sidecar import log
+from sidecar.engine.output import Output
+from sidecar.engine.pipeline import Pipeline
+from sidecar.state.store import Store
 
 
 class Ticket:
     __slots__ = ("place",)
 
     def __init__(self, place: int) -> None:
-        self.place = place  # 0 once closed
+        self.place = place  # its place in its tracker's order, or 0 once it is complete
 
 
 class AckTracker:
-    __slots__ = ("_count", "_open", "_waiting")
+    """Tells when everything tracked so far is complete, although things complete in any order."""
+
+    __slots__ = ("_count", "_pending", "_waiting")
 
     def __init__(self) -> None:
-        self._count = 0  # debts and waiters are numbered in one series
-        self._open: OrderedDict[int, int] = OrderedDict()  # tickets open, by place
+        self._count = 0  # tickets and callbacks are numbered in one series
+        self._pending: OrderedDict[int, int] = OrderedDict()  # how many tickets are pending in each place
         self._waiting: OrderedDict[int, Callable[[], None]] = OrderedDict()
 
-    def __bool__(self) -> bool:
-        return bool(self._open)
+    @property
+    def is_complete(self) -> bool:
+        return not self._pending
 
-    def open(self) -> Ticket:
+    def track(self) -> Ticket:
         self._count += 1
-        self._open[self._count] = 1
+        self._pending[self._count] = 1
         return Ticket(self._count)
 
-    def share(self, ticket: Ticket) -> Ticket:
-        """Another ticket in the place of one that is open."""
-        self._open[ticket.place] += 1
+    def split(self, ticket: Ticket) -> Ticket:
+        """Another ticket in the same place as a pending one."""
+        self._pending[ticket.place] += 1
         return Ticket(ticket.place)
 
-    def close(self, ticket: Ticket) -> None:
-        """Closing twice is harmless."""
+    def complete(self, ticket: Ticket) -> None:
+        """Completing a ticket twice is harmless."""
         place, ticket.place = ticket.place, 0
         if not place:
             return
-        self._open[place] -= 1
-        if not self._open[place]:
-            del self._open[place]
-        while self._waiting and next(iter(self._waiting)) < next(iter(self._open), self._count + 1):
+        self._pending[place] -= 1
+        if not self._pending[place]:
+            del self._pending[place]
+        while self._waiting and next(iter(self._waiting)) < next(iter(self._pending), self._count + 1):
             self._waiting.popitem(last=False)[1]()
 
     def then(self, callback: Callable[[], None]) -> int:
-        """Call back once all the debts now open are closed. The result is for `cancel`."""
+        """Call back once all the tickets that are pending now are complete. Pass the result to `cancel`."""
         self._count += 1
         waiter = self._count
-        if self._open:
+        if self._pending:
             self._waiting[waiter] = callback
         else:
             callback()
@@ -55,3 +66,92 @@ class AckTracker:
 
     def cancel(self, waiter: int) -> None:
         self._waiting.pop(waiter, None)
+
+
+class AckBarrier:
+    """Calls back once several trackers are complete. Every relayed chunk is acknowledged through one of these.
+
+    It waits for the output of earlier chunks too, so a retry that was wholly suppressed still waits for its first copy.
+    """
+
+    __slots__ = ("_callback", "_left", "_waiters")
+
+    def __init__(self, trackers: Sequence[AckTracker], callback: Callable[[], None]) -> None:
+        self._callback, self._left = callback, len(trackers) + 1
+        self._waiters = [(tracker, tracker.then(self._one_less)) for tracker in trackers]
+        self._one_less()
+
+    def _one_less(self) -> None:
+        self._left -= 1
+        if not self._left:
+            self._callback()
+
+    def cancel(self) -> None:
+        """The sender has gone. Its output is still delivered."""
+        for tracker, waiter in self._waiters:
+            tracker.cancel(waiter)
+
+
+class PipelineAcks:
+    """The trackers of one pipeline."""
+
+    __slots__ = ("committed", "delivered", "safe")
+
+    def __init__(self) -> None:
+        self.safe, self.delivered = AckTracker(), AckTracker()
+        self.committed = AckTracker()  # for the stored copies of the records that its rules hold
+
+
+class PendingAck(NamedTuple):
+    """Some output that its destination has not yet acknowledged."""
+
+    acks: PipelineAcks
+    safe: Ticket
+    delivered: Ticket
+
+    def split(self) -> "PendingAck":
+        """Another one in the same place in the order, for a part of this output."""
+        return PendingAck(self.acks, self.acks.safe.split(self.safe), self.acks.delivered.split(self.delivered))
+
+    def stored(self) -> None:
+        self.acks.safe.complete(self.safe)
+
+    def complete(self) -> None:
+        self.acks.safe.complete(self.safe)
+        self.acks.delivered.complete(self.delivered)
+
+
+class TrackedOutput(Output[Pipeline]):
+    """An output whose destination acknowledges what it gets."""
+
+    def __init__(self) -> None:
+        self._acks: WeakKeyDictionary[Pipeline, PipelineAcks] = WeakKeyDictionary()
+
+    def acks(self, pipeline: Pipeline) -> PipelineAcks:
+        return self._acks.get(pipeline) or self._acks.setdefault(pipeline, PipelineAcks())
+
+    def track(self, pipeline: Pipeline) -> PendingAck:
+        acks = self.acks(pipeline)
+        return PendingAck(acks, acks.safe.track(), acks.delivered.track())
+
+    def block(self, pipeline: Pipeline, error: Exception) -> None:
+        """Records were mislaid, and keys already suppress their copies. So a retry must never be acknowledged."""
+        log.bug("output could not be queued; its tenant is pushed back until a restart", error, tenant=pipeline.tenant)
+        self.track(pipeline)
+
+    def when_safe(self, pipeline: Pipeline, callback: Callable[[], None]) -> None:
+        self.acks(pipeline).safe.then(callback)
+
+    def when_delivered(self, pipeline: Pipeline, callback: Callable[[], None]) -> None:
+        self.acks(pipeline).delivered.then(callback)
+
+    def wait_for_commit(self, pipeline: Pipeline, store: Store) -> None:
+        acks = self.acks(pipeline)
+        for tracker in (acks.safe, acks.committed):
+            store.then(partial(tracker.complete, tracker.track()))
+
+    def is_safe(self, pipeline: Pipeline) -> bool:
+        return self.acks(pipeline).safe.is_complete
+
+    def is_delivered(self, pipeline: Pipeline) -> bool:
+        return self.acks(pipeline).delivered.is_complete

@@ -1,4 +1,4 @@
-"""Push-back: who may read while `max_in_flight` is taken."""
+"""Back-pressure: which connections and calls may read more input, given the `max_in_flight` budget."""
 
 import asyncio
 import sys
@@ -13,18 +13,17 @@ SMALL_BYTES = 4096
 class Backpressure:
     def __init__(self, memory: MemoryBudget) -> None:
         self.memory = memory
-        self.starved: Counter[str] = Counter()  # readers waiting for room, by listener
+        self.waiting: Counter[str] = Counter()  # readers waiting for room, by listener
         self.overdrawn: Reservation | None = None
         self.reserved_bytes = 0  # held by readers of small chunks that were let past a full budget
         self._sleepers: list[asyncio.Future[None]] = []
-        memory.on_change = self.wake
 
     @property
     def has_room(self) -> bool:
-        """Answers that are kept for retries count for at most half, so that they alone keep no reader out."""
+        """Cached responses count for at most half, so that they alone keep no reader out."""
         memory = self.memory
-        answer_bytes = min(memory.answer_bytes, memory.limit_bytes // 2)
-        return memory.reading_bytes + memory.output_bytes + answer_bytes < memory.limit_bytes
+        response_bytes = min(memory.response_bytes, memory.limit_bytes // 2)
+        return memory.reading_bytes + memory.output_bytes + response_bytes < memory.limit_bytes
 
     @property
     def small_bytes(self) -> int:
@@ -75,17 +74,17 @@ class Reservation:
         )
 
     async def permit(self, expected_bytes: int = 1) -> None:
-        """Wait for room. Partial frames alone could fill the budget for ever, so one reader at a time may overdraw."""
+        """Wait for room. One reader at a time may exceed the budget, or partial frames could fill it for ever."""
         backpressure = self._backpressure
         while (allowance := self.allowance) < expected_bytes:
             if backpressure.overdrawn is None and backpressure.memory.output_bytes < backpressure.memory.limit_bytes:
                 backpressure.overdrawn = self
                 continue
-            backpressure.starved[self._listener] += 1
+            backpressure.waiting[self._listener] += 1
             try:
                 await backpressure.changed()
             finally:
-                backpressure.starved[self._listener] -= 1
+                backpressure.waiting[self._listener] -= 1
         self._use_reserve(allowance < sys.maxsize)
 
     def _use_reserve(self, on_reserve: bool) -> None:
@@ -93,7 +92,7 @@ class Reservation:
         self._on_reserve = on_reserve
 
     def hold(self, size_bytes: int) -> None:
-        """Set what it holds."""
+        """Set how much it holds."""
         self._backpressure.memory.reading_bytes += size_bytes - self.held_bytes
         self._backpressure.reserved_bytes += (size_bytes - self.held_bytes) * self._on_reserve
         self.held_bytes = size_bytes

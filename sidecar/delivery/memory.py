@@ -1,4 +1,4 @@
-"""The `max_in_flight` budget."""
+"""The `max_in_flight` budget: the memory of chunks that are being read, queued or cached."""
 
 from collections.abc import Callable
 
@@ -11,18 +11,18 @@ class MemoryBudget:
         self._store = store
         self.reading_bytes = 0  # frames partly read, or read and waiting for their turn
         self.queued_bytes = 0  # output for next hops
-        self.answer_bytes = 0  # answers kept for retries; they give way rather than block
-        self.on_change: Callable[[], None] = lambda: None
+        self.response_bytes = 0  # responses that are cached for retries; these are evicted when room is short
+        self.on_freed: Callable[[], None] = lambda: None
 
     @property
     def output_bytes(self) -> int:
-        """What frees itself only when a next hop or the disk does its part."""
+        """The memory that only a next hop or the disk can free."""
         return self.queued_bytes + (self._store.pending_bytes if self._store else 0)
 
     @property
     def used_bytes(self) -> int:
-        return self.reading_bytes + self.answer_bytes + self.output_bytes
+        return self.reading_bytes + self.response_bytes + self.output_bytes
 
     def over_share(self, queue_bytes: int) -> bool:
-        """A tenant may queue only as much as is still free. One alone gets half, and there is always some left."""
+        """A tenant may queue only as much as is still free. So one alone gets half, and some is always left."""
         return queue_bytes >= self.limit_bytes - self.output_bytes

@@ -1,19 +1,21 @@
-"""A relay's output, from the rules to the next hop's acknowledgement: a queue for each tenant."""
+"""The output of a relay. It keeps each tenant's records until the next hop acknowledges them.
+
+It also decides what is retried, what is spooled to the state folder, and what becomes a dead letter.
+"""
 
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from enum import Enum
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from sidecar import log
 from sidecar.chunk import SECOND, Chunk, Codec, Packed
+from sidecar.delivery.acks import TrackedOutput
+from sidecar.delivery.fragments import Fault, Fragment, Frame, QueuedPayload, TenantQueue
 from sidecar.delivery.memory import MemoryBudget
-from sidecar.engine.pipeline import PendingAck, Pipeline
+from sidecar.engine.engine import Clock, Engine
+from sidecar.engine.pipeline import Pipeline
 from sidecar.errors import PeerError
 from sidecar.kernel.types import TAG
 from sidecar.state.database import Item, Kind, StateError, Unavailable
@@ -21,113 +23,64 @@ from sidecar.state.store import Store
 
 _FRAGMENT_BYTES = 700  # CPython's own overhead
 _FRAME_BYTES = 128  # room for what a protocol wraps a payload in, apart from the tag
-_SUSPECT = 3  # failures before a parcel is split
-_CONVICTED = 5  # failures of one record, each after the next hop took others with its tag, before it is a dead letter
-_ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next hop took what it had failed on
-_FREE_SPLITS, _SPLIT_EVERY_NS = 32, 10 * SECOND  # while nothing succeeds, so that an outage does not shred the queue
+_FAILURES_TO_SPLIT, _ISOLATED_FAILURES_TO_GIVE_UP = 3, 5
+_ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next hop took something that it had failed on
 _DEFER_NS, _LONGEST_DEFER_NS = SECOND, 10 * SECOND
 
 
-class Fault(Enum):
-    UNREACHABLE = "unreachable"  # transport, authentication or overload: not the frame's fault
-    DROPPED = "dropped"  # it took the frame and closed, or never answered: perhaps the frame's fault
-    REFUSED = "refused"  # it says that the content is wrong
-    PARTLY_REFUSED = "partly refused"  # it kept some records and refused others, without saying which
-
-
-@dataclass(slots=True, eq=False)
-class QueuedPayload:
-    """One payload as it was queued. It is done when all the parcels that it was split into are."""
-
-    ack: PendingAck
-    fragments: int = 1
-    item: Item | None = None  # its copy in the state folder
-
-
-@dataclass(eq=False)
-class _TagHistory:
-    """What the next hop has done with one tenant's tag since it began to fail on it.
-
-    Other tags prove nothing, since a next hop may route each to a buffer of its own.
-    """
-
-    accepted_ns: int
-    accepted_bytes: int = 0
-    splits: int = 0  # since it last accepted something
-
-
-@dataclass(slots=True, order=True)
-class Fragment:
-    order: tuple[int, ...]
-    queued: QueuedPayload = field(compare=False)
-    tag: bytes = field(compare=False)
-    packed: Packed = field(compare=False)  # its payload is empty while only the state folder has it
-    size: int = field(compare=False)
-    queued_ns: int = field(compare=False)
-    failures: int = field(default=0, compare=False)
-    isolated_failures: int = field(default=0, compare=False)
-    history: _TagHistory | None = field(default=None, compare=False)
-    accepted_before: int = field(default=0, compare=False)  # the history's bytes at its last conviction
-    failed_alone: bool = field(default=False, compare=False)  # a frame of nothing else has failed
-    isolated: bool = field(default=False, compare=False)  # it is a single record that keeps failing
-    verdict: str = field(default="", compare=False)  # why it is a dead letter, if it must not be sent again
-    done: bool = field(default=False, compare=False)
-
-
-@dataclass(slots=True, eq=False)
-class TenantQueue:
-    pipeline: Pipeline
-    waiting: list[Fragment] = field(default_factory=list)  # a heap
-    fragments: int = 0  # waiting, in flight or sitting out
-    size_bytes: int = 0
-    moved_ns: int = 0  # when it was last empty or acknowledged
-    histories: WeakValueDictionary[bytes, _TagHistory] | None = None  # by tag; each lives as long as its parcels
-    isolated: int = 0  # of its parcels
-
-    @property
-    def blocking_bytes(self) -> int:
-        """What counts against its tenant's share. Isolated records alone do not: only new output can judge them."""
-        return self.size_bytes if self.fragments > self.isolated else 0
-
-
-class Frame(NamedTuple):
-    queue: TenantQueue
-    tag: bytes
-    packed: Packed
-    fragments: list[Fragment]
-
-
-class SendQueue:
-    def __init__(
-        self, codec: Codec, memory: MemoryBudget, store: Store | None, clock: Callable[[], int], max_bytes: int
-    ) -> None:
-        self.codec, self._memory, self._store, self._clock = codec, memory, store, clock
-        self.max_bytes = max_bytes
+class SendQueue(TrackedOutput):
+    def __init__(self, listener: str, codec: Codec, engine: Engine, memory: MemoryBudget, clock: Clock) -> None:
+        super().__init__()
+        self._listener, self._codec, self._engine, self._memory, self._clock = listener, codec, engine, memory, clock
+        self._store = engine.services.store
+        self.max_bytes = 0  # of a frame
         self.spool_after_ns: int | None = None
         self.queues: dict[Pipeline, TenantQueue] = {}
         self.on_work: Callable[[TenantQueue], None] = lambda queue: None
-        self.balance: Callable[[list[Pipeline], int], None] = lambda pipelines, now_ns: None  # the engine's
+        self.reachable = True  # the last attempt reached the next hop
         self.successes = self.retries = self.dead_records = self.spooled = 0
         self._erratic_until_ns = 0
         self._orders = itertools.count()
         self._unspooled: deque[tuple[TenantQueue, Fragment]] = deque()  # oldest first; only when there is a store
         self._deferred: list[tuple[int, int, TenantQueue, Fragment]] = []  # a heap, by when each is tried again
+        self._resending: set[int] = set()  # the ids of dead letters that are queued again
 
     @property
     def isolated_records(self) -> int:
         return sum(queue.isolated for queue in self.queues.values())
 
-    def put(self, pipeline: Pipeline, chunk: Chunk) -> None:
-        """The lane's outlet."""
-        for tag, part in chunk.split(TAG):
-            for packed in self._fitted(part, self.max_bytes - _FRAME_BYTES - len(tag)):
-                self._enqueue(pipeline, QueuedPayload(pipeline.owe()), tag, packed, len(packed.payload))
+    def write(self, pipeline: Pipeline, chunk: Chunk) -> None:
+        try:
+            for tag, part in chunk.split(TAG):
+                for packed in self._pack_within(part, self.max_bytes - _FRAME_BYTES - len(tag)):
+                    self._enqueue(pipeline, QueuedPayload(self.track(pipeline)), tag, packed, len(packed.payload))
+        except Exception as error:
+            self.block(pipeline, error)
 
-    def restore(self, pipeline: Pipeline, item: Item) -> None:
-        """Queue output that the state folder has."""
-        queued = QueuedPayload(pipeline.owe(), item=item)
-        pipeline.safe.close(queued.ack.safe)
-        self._enqueue(pipeline, queued, item.label, Packed(b"", item.records, item.whole), item.size)
+    def has_room(self, pipeline: Pipeline) -> bool:
+        queue = self.queues.get(pipeline)
+        return not self._memory.over_share(queue.blocking_bytes if queue else 0)
+
+    def load(self, store: Store, now_ns: int) -> bool:
+        self._enqueue_stored(store.items(Kind.QUEUED))
+        return True
+
+    def save(self, store: Store, now_ns: int) -> bool:
+        self.spool(now_ns)
+        return True
+
+    def resend(self, asked: list[Item]) -> None:
+        """`asked` are all the dead letters that are marked to be sent again, including those already queued."""
+        if asked:
+            self._enqueue_stored(item for item in asked if item.id not in self._resending)
+            self._resending = {item.id for item in asked}
+
+    def _enqueue_stored(self, items: Iterable[Item]) -> None:
+        for item in (item for item in items if item.listener == self._listener):
+            pipeline = self._engine.pipeline(item.listener, item.tenant, self._clock())
+            queued = QueuedPayload(self.track(pipeline), item=item)
+            queued.ack.stored()
+            self._enqueue(pipeline, queued, item.label, Packed(b"", item.records, item.whole), item.size)
 
     def take(self, queue: TenantQueue) -> Frame | None:
         """The queue's next frame. Adjacent output with one tag leaves as one, unless it has been failing."""
@@ -178,12 +131,12 @@ class SendQueue:
         queue, alone, back_off = frame.queue, len(frame.fragments) == 1, fault is not Fault.REFUSED
         for fragment in frame.fragments:
             if fault is not Fault.UNREACHABLE:
-                fragment.failures += _SUSPECT if fault is Fault.REFUSED else 1
+                fragment.failures += _FAILURES_TO_SPLIT if fault is Fault.REFUSED else 1
                 fragment.failed_alone |= alone and fault is Fault.DROPPED
             if fault is Fault.PARTLY_REFUSED:
-                fragment.verdict = cause
+                fragment.dead_letter_cause = cause
                 self._dead_letter(queue, fragment, cause)
-            elif fault is Fault.UNREACHABLE or not alone or fragment.failures < _SUSPECT:
+            elif fault is Fault.UNREACHABLE or not alone or fragment.failures < _FAILURES_TO_SPLIT:
                 self._retry(queue, fragment)
             elif fault is Fault.REFUSED:
                 self._split_or_dead_letter(queue, fragment, cause)
@@ -197,18 +150,16 @@ class SendQueue:
         heapq.heappush(queue.waiting, fragment)
 
     def _isolate(self, queue: TenantQueue, fragment: Fragment, cause: str) -> bool:
-        """The next hop keeps failing on this parcel without saying why. It may hold a bad record, or the hop be full.
+        """The next hop keeps failing on this fragment without saying why. Either a record is bad, or the hop is full.
 
         A single record that fails goes to the state folder, so that its senders need not wait, and is tried again
         every few seconds. It becomes a dead letter only if it goes on failing while the hop reliably takes others.
         Returns False if the hop looks more like being overloaded.
         """
         now_ns = self._clock()
-        if queue.histories is None:
-            queue.histories = WeakValueDictionary()
-        history = fragment.history = queue.histories.setdefault(fragment.tag, _TagHistory(now_ns))
+        history = fragment.history = queue.history_of(fragment.tag, now_ns)
         if not fragment.isolated:
-            if history.splits >= _FREE_SPLITS + (now_ns - history.accepted_ns) // _SPLIT_EVERY_NS:
+            if not history.may_split(now_ns):
                 self._retry(queue, fragment, last=True)
                 return False
             history.splits += 1
@@ -221,14 +172,8 @@ class SendQueue:
                 tenant=queue.pipeline.tenant,
                 cause=cause,
             )
-        if now_ns < self._erratic_until_ns:
-            fragment.isolated_failures, fragment.accepted_before = 0, history.accepted_bytes
-        elif history.accepted_bytes - fragment.accepted_before >= fragment.size:
-            fragment.isolated_failures, fragment.accepted_before = (
-                fragment.isolated_failures + 1,
-                history.accepted_bytes,
-            )
-        if fragment.isolated_failures >= _CONVICTED:
+        fragment.count_isolated_failure(history, now_ns < self._erratic_until_ns)
+        if fragment.isolated_failures >= _ISOLATED_FAILURES_TO_GIVE_UP:
             self._dead_letter(queue, fragment, f"{cause}, again and again while other output succeeded")
         else:
             self._spool(queue, fragment)
@@ -239,8 +184,8 @@ class SendQueue:
         now_ns = self._clock()
         while self._deferred and self._deferred[0][0] <= now_ns:
             *_, queue, fragment = heapq.heappop(self._deferred)
-            if fragment.verdict:
-                self._dead_letter(queue, fragment, fragment.verdict)
+            if fragment.dead_letter_cause:
+                self._dead_letter(queue, fragment, fragment.dead_letter_cause)
             else:
                 self._retry(queue, fragment, last=fragment.isolated)
                 self.on_work(queue)
@@ -263,31 +208,31 @@ class SendQueue:
         if not (self._store and self._store.has_room(fragment.size)):
             return False
         queued.item = self._store.put(self._item(Kind.QUEUED, queue, fragment), fragment.packed.payload)
-        self._store.then(partial(queue.pipeline.safe.close, queued.ack.safe))
+        self._store.then(queued.ack.stored)
         self._charge(queue, -fragment.size)
         fragment.packed = fragment.packed._replace(payload=b"")
         self.spooled += 1
         return True
 
     def unstored_records(self) -> int:
-        """Of the output that is not in flight, what only memory has."""
+        """How many of the records that are not in flight are only in memory."""
         fragments = [fragment for queue in self.queues.values() for fragment in queue.waiting]
         fragments += [fragment for *_, fragment in self._deferred]
         return sum(fragment.packed.records for fragment in fragments if fragment.queued.ack.safe.place)
 
-    def _fitted(self, chunk: Chunk, max_bytes: int) -> Iterator[Packed]:
-        packed = self.codec.pack(chunk)
+    def _pack_within(self, chunk: Chunk, max_bytes: int) -> Iterator[Packed]:
+        packed = self._codec.pack(chunk)
         if len(packed.payload) <= max_bytes or len(chunk) == 1:
             yield packed
             return
         step = -(-len(chunk) // (len(packed.payload) // max(max_bytes, 1) + 1))
         del packed
         for start in range(0, len(chunk), step):
-            yield from self._fitted(chunk.slice(start, start + step), max_bytes)
+            yield from self._pack_within(chunk.slice(start, start + step), max_bytes)
 
     def _enqueue(self, pipeline: Pipeline, queued: QueuedPayload, tag: bytes, packed: Packed, size: int) -> None:
         now_ns = self._clock()
-        queue = self.queues.get(pipeline) or self.queues.setdefault(pipeline, TenantQueue(pipeline, moved_ns=now_ns))
+        queue = self.queues.get(pipeline) or self.queues.setdefault(pipeline, TenantQueue(pipeline, now_ns))
         self._add(queue, Fragment((next(self._orders),), queued, tag, packed, size, now_ns))
         self.on_work(queue)
 
@@ -302,10 +247,10 @@ class SendQueue:
         queue.size_bytes += size_bytes
         self._memory.queued_bytes += size_bytes
         if size_bytes < 0:
-            self._memory.on_change()
+            self._memory.on_freed()
 
     def _payload(self, queue: TenantQueue, fragment: Fragment) -> bytes:
-        """Empty if the stored copy cannot be read. The parcel then sits out or, if the copy is damaged, is given up.
+        """Empty if the stored copy cannot be read. The fragment is then deferred, or given up if the copy is damaged.
 
         A damaged copy stays in the folder, for a person to look at.
         """
@@ -330,7 +275,7 @@ class SendQueue:
         if fragment.packed.whole:
             return payload
         try:
-            packed = self.codec.pack(self.codec.unpack(payload, fragment.tag))
+            packed = self._codec.pack(self._codec.unpack(payload, fragment.tag))
         except PeerError:  # a rule made it deeper than any reader takes
             return payload
         fragment.packed = fragment.packed._replace(records=packed.records)
@@ -338,7 +283,7 @@ class SendQueue:
 
     def _forget(self, pipeline: Pipeline) -> None:
         pipeline.forget(now_ns := self._clock())
-        self.balance([pipeline], now_ns)  # the summaries that it let go may have made a later rule grow
+        self._engine.budgets.enforce([pipeline], now_ns)  # the summaries that it released may have made a rule grow
 
     def _finish(self, queue: TenantQueue, fragment: Fragment) -> None:
         queued, fragment.done, fragment.history = fragment.queued, True, None
@@ -356,7 +301,7 @@ class SendQueue:
         if not queued.fragments:
             if self._store and queued.item:
                 self._store.delete(queued.item)
-            queue.pipeline.pay(queued.ack)
+            queued.ack.complete()
 
     def _split(self, queue: TenantQueue, fragment: Fragment) -> bool:
         """False if it is a single record."""
@@ -365,27 +310,27 @@ class SendQueue:
         if not (payload := self._payload(queue, fragment)):
             return True
         try:
-            chunk = self.codec.unpack(payload, fragment.tag)
+            chunk = self._codec.unpack(payload, fragment.tag)
         except PeerError:  # a rule made it deeper than any reader takes
             return False
         if len(chunk) < 2:
             return False
         halves = [
-            self.codec.pack(half)
+            self._codec.pack(half)
             for half in (chunk.slice(0, len(chunk) // 2), chunk.slice(len(chunk) // 2, len(chunk)))
         ]
-        # Halves of stored output share its stored copy. Others get their own, each owed in the original's place.
+        # Halves of stored output share its stored copy. Others get their own, each tracked in the original's place.
         parent = fragment.queued
         for index, packed in enumerate(halves):
             half = Fragment(
                 (*fragment.order, index), parent, fragment.tag, packed, len(packed.payload), fragment.queued_ns
             )
-            half.failures, half.history = min(fragment.failures, _SUSPECT - 1), fragment.history
+            half.failures, half.history = min(fragment.failures, _FAILURES_TO_SPLIT - 1), fragment.history
             half.accepted_before = fragment.history.accepted_bytes if fragment.history else 0
             if parent.item:
                 parent.fragments += 1
             else:
-                half.queued = QueuedPayload(queue.pipeline.share(parent.ack))
+                half.queued = QueuedPayload(parent.ack.split())
             self._add(queue, half)
         self._finish(queue, fragment)
         return True
@@ -395,11 +340,11 @@ class SendQueue:
             self._dead_letter(queue, fragment, cause)
 
     def _defer(self, queue: TenantQueue, fragment: Fragment, delay_ns: int = _DEFER_NS) -> None:
-        """Later output goes ahead, though its senders still wait for this."""
+        """Try it again later, and send other output meanwhile."""
         heapq.heappush(self._deferred, (self._clock() + delay_ns, next(self._orders), queue, fragment))
 
     def _dead_letter(self, queue: TenantQueue, fragment: Fragment, cause: str) -> None:
-        """With no room for it, it sits out and is tried again: the next hop or the folder may have been mended."""
+        """If the state folder has no room for it, it is tried again later, since something may have been fixed."""
         pipeline = queue.pipeline
         if not (self._store and self._store.has_room_for_letter(fragment.size)):
             way_out = "raise state.max_size or clear dead letters" if self._store else "set state.dir"

@@ -1,1 +1,1 @@
-"""Tenants, budgets and delivery. Nothing here touches a socket or reads a clock."""
+"""Tenants, their pipelines and budgets, and recovery after a restart. There are no sockets and no clock here."""

@@ -1,28 +1,31 @@
-"""The engine: chunks go to their tenants' rules, within the budgets."""
+"""The engine routes chunks to their tenants' pipelines, fires the rules' timers, and applies reloads."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from sidecar import log
-from sidecar.chunk import SECOND, Chunk, inverted
+from sidecar.chunk import SECOND, Chunk
 from sidecar.config.options import DEFAULT_TENANT, Config
-from sidecar.engine.budgets import water_level
-from sidecar.engine.pipeline import Outlet, Pipeline, PipelineServices
+from sidecar.engine.budgets import Budgets
+from sidecar.engine.output import Output
+from sidecar.engine.pipeline import Pipeline, PipelineServices
 from sidecar.engine.stage import Stage
 from sidecar.engine.stats import Counts, RuleStats, Traffic
 from sidecar.engine.tenants import OVERFLOW, TenantResolver, TenantState
-from sidecar.kernel.types import OPAQUE
 from sidecar.rules.base import RuleContext, RuleOptions
-from sidecar.rules.deduplicate import Deduplicator
 
 Parts = list[tuple[str, Chunk]]
 """A chunk's records by tenant name."""
 
-_IDLE_NS = 60 * SECOND  # a tenant unseen for this long goes if it has no keys, or if another needs its place
+Clock = Callable[[], int]
+Steps = Iterator[str]
+"""Long work, as a generator that yields a tenant's name between short steps, so that tenants can take turns."""
+
+_IDLE_NS = 60 * SECOND  # a tenant unseen for this long is removed if it has no keys, or if another needs its place
 
 
 def _unchanged(pipeline: Pipeline, rules: Sequence[RuleOptions]) -> Iterator[Stage | None]:
-    """For each rule, the stage of the lane that already runs it."""
+    """For each rule, the stage of the pipeline that already runs it."""
     spare = list(pipeline.stages)
     for rule in rules:
         if stage := next((stage for stage in spare if stage.options.identity == rule.identity), None):
@@ -34,17 +37,17 @@ class Engine:
     def __init__(self, config: Config, services: PipelineServices | None = None) -> None:
         self.config, self.resolver = config, TenantResolver(config)
         self.services = services or PipelineServices()
-        self.outlets: dict[str, Outlet] = {}  # by listener
-        self.tenant_states: dict[str, TenantState] = {}
+        self.outputs: dict[str, Output[Pipeline]] = {}  # by listener
+        self.tenants: dict[str, TenantState] = {}
+        self.budgets = Budgets(self.tenants, config.max_size)
         self.rule_stats: defaultdict[tuple[str, str], RuleStats] = defaultdict(RuleStats)  # by tenant label and rule
         self.traffic: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)  # by tenant label and listener
-        self.size_bytes = 0
-        self._crowded = False  # a new name found no place
+        self._crowded = False  # a new name found no place under max_tenants
         self._swept_ns = 0
         self._declare_rule_stats()
 
     def route(self, chunk: Chunk, tenant: str | None) -> Parts:
-        """`tenant` is the one that the sender named, or its token did."""
+        """`tenant` is the one that the sender or its token named. Without one, each record names its own."""
         if tenant or self.config.tenant_from is None or not chunk:
             return [(tenant or DEFAULT_TENANT, chunk)]
         longest = self.config.limits.tenant_length
@@ -54,29 +57,24 @@ class Engine:
         ]
 
     def pipeline(self, listener: str, name: str, now_ns: int) -> Pipeline:
-        tenant_state = self.tenant_states.get(name) or self._open_tenant_state(name, now_ns)
-        tenant_state.seen_ns = now_ns
-        pipeline = tenant_state.pipelines.get(listener)
-        if pipeline is None:
-            pipeline = tenant_state.pipelines[listener] = Pipeline(
-                listener, tenant_state.name, self.outlets[listener], self.services
+        tenant = self.tenants.get(name) or self._add_tenant(name, now_ns)
+        tenant.seen_ns = now_ns
+        if (pipeline := tenant.pipelines.get(listener)) is None:
+            pipeline = tenant.pipelines[listener] = Pipeline(
+                listener, tenant.name, self.outputs[listener], self.services
             )
-            self._fit(tenant_state, pipeline, now_ns)
+            self._configure(tenant, pipeline, now_ns)
         return pipeline
 
     def by_pipeline(self, listener: str, parts: Parts, now_ns: int) -> dict[Pipeline, Chunk]:
-        """Names past `max_tenants` share a lane, so their records make one part."""
+        """Names past `max_tenants` share a pipeline, so their records make one part."""
         chunks: dict[Pipeline, list[Chunk]] = {}
         for name, chunk in parts:
             chunks.setdefault(self.pipeline(listener, name, now_ns), []).append(chunk)
         return {pipeline: each[0] if len(each) == 1 else Chunk.merge(each) for pipeline, each in chunks.items()}
 
-    def pipelines(self) -> Iterator[Pipeline]:
-        return (
-            pipeline
-            for tenant_state in list(self.tenant_states.values())
-            for pipeline in list(tenant_state.pipelines.values())
-        )
+    def pipelines(self) -> list[Pipeline]:
+        return [pipeline for tenant in self.tenants.values() for pipeline in tenant.pipelines.values()]
 
     def process(
         self,
@@ -84,191 +82,130 @@ class Engine:
         parts: Parts,
         now_ns: int,
         *,
-        outlet: Outlet | None = None,
         counts: Counts | None = None,
         retry: bool = False,
         repeated: bool = False,
         remote_keys: Mapping[bytes, int] | None = None,
     ) -> list[Pipeline]:
-        """Returns the lanes that the chunk touched. It may be acknowledged when all that they now owe is safe.
+        """Run the rules. The sender may be acknowledged when the output of the returned pipelines is safe.
 
-        Its own output goes to `outlet`, if given. Under `retry` nothing is suppressed, since the chunk's first
-        output may be gone. Under `repeated` no rule counts the records, since their first output is on its way.
+        A sender may send a chunk twice. With `retry`, its first output may be gone, so nothing is suppressed. With
+        `repeated`, its first output is on its way, so no summary or aggregate counts it again.
         """
         pipelines = []
         for name, chunk in parts:
-            pipeline = self.pipeline(listener, name, now_ns)
-            pipeline.traffic.received += len(chunk)
-            pipeline.traffic.received_bytes += chunk.size()
-            context = RuleContext(now_ns, pipeline.max_bytes, remote_keys)
+            pipelines.append(pipeline := self.pipeline(listener, name, now_ns))
             stages = [stage for stage in pipeline.stages if not stage.rule.suppresses] if retry else pipeline.stages
-            if 1 in (opaque := chunk.flagged(OPAQUE)):
-                logs = pipeline.feed(chunk.take(inverted(opaque)), stages, context, counts, repeated)
-                pipeline.emit(Chunk.merge([logs, chunk.take(opaque)]), outlet)
-            else:
-                pipeline.emit(pipeline.feed(chunk, stages, context, counts, repeated), outlet)
-            pipeline.settle(now_ns)
-            pipelines.append(pipeline)
-        self.balance(pipelines, now_ns)
+            pipeline.process(chunk, stages, RuleContext(now_ns, pipeline.max_bytes, remote_keys), counts, repeated)
+        self.budgets.enforce(pipelines, now_ns)
         return pipelines
 
     def shared_lookups(self, listener: str, parts: Parts, now_ns: int) -> Iterator[tuple[str, list[bytes]]]:
-        """The prefixes and digests to ask the shared store for before `process`. Nothing is counted or remembered."""
+        """The prefixes and keys to look up in the shared store before `process`. No rule's state changes."""
         for name, chunk in parts:
             stages = self.pipeline(listener, name, now_ns).stages
-            shared = [i for i, s in enumerate(stages) if isinstance(s.rule, Deduplicator) and s.rule.options.shared]
-            for stage in stages[: shared[-1] + 1 if shared else 0]:
-                if isinstance(stage.rule, Deduplicator):
-                    if stage.rule.options.shared:
-                        yield stage.rule.prefix, stage.rule.unknown(chunk, now_ns)
-                elif not stage.options.holds and not stage.options.dry_run:  # an edit, which may make the key
-                    mask = stage.options.selects(chunk) or b"\1" * len(chunk)
-                    edited = stage.rule.apply(chunk.take(mask), RuleContext(now_ns)).chunk
-                    chunk = Chunk.merge([edited, chunk.take(inverted(mask))])
+            last = max((index for index, stage in enumerate(stages) if stage.options.shares), default=-1)
+            for stage in stages[: last + 1]:
+                if lookup := stage.rule.shared_keys(chunk, now_ns):
+                    yield lookup
+                chunk = stage.preview(chunk)
 
     def tick(self, now_ns: int) -> None:
         """Fire the timers that are due. Each rule releases only a part of what is due, so more may be left."""
         for _ in self.tick_steps(lambda: now_ns):
             pass
 
-    def tick_steps(self, clock: Callable[[], int]) -> Iterator[str]:
-        """As `tick`. Like the other `_steps` methods, it yields a tenant's name before each short step."""
+    def tick_steps(self, clock: Clock) -> Steps:
         now_ns = clock()
         due = [pipeline for pipeline in self.pipelines() if pipeline.due_ns <= now_ns]
         for pipeline in due:
             yield pipeline.tenant
             pipeline.expire(clock())
         if now_ns - self._swept_ns >= SECOND:
-            self._sweep(now_ns)
-        self.balance(due, clock())
+            self._remove_idle_tenants(now_ns)
+        self.budgets.enforce(due, clock())
 
-    def compact_steps(self) -> Iterator[str]:
+    def compact_steps(self) -> Steps:
         """Take records that their rules have released out of the state folder."""
         for pipeline in self.pipelines():
             if pipeline.copies and pipeline.copies.is_wasteful():
-                yield from (pipeline.tenant for _ in pipeline.copies.compact())
+                yield from (pipeline.tenant for _ in pipeline.copies.compact(pipeline.when_safe))
 
     def drain(self, now_ns: int) -> None:
-        """Release all that is held. On a live server, run `drain_steps` first, so that little is left for this."""
+        """Release all that is held. A live server runs `drain_steps` first, so that little is left for this."""
         for pipeline in self.pipelines():
             pipeline.drain(now_ns)
-        self.balance(list(self.pipelines()), now_ns)
+        self.budgets.enforce(self.pipelines(), now_ns)
 
-    def drain_steps(self, pipelines: Iterable[Pipeline], clock: Callable[[], int]) -> Iterator[str]:
-        for pipeline in list(pipelines):
+    def drain_steps(self, pipelines: Iterable[Pipeline], clock: Clock) -> Steps:
+        for pipeline in pipelines:
             yield from self._drain_steps(pipeline, pipeline.stages, clock)
 
-    def reload_steps(self, config: Config, clock: Callable[[], int]) -> Iterator[str]:
+    def reload_steps(self, config: Config, clock: Clock) -> Steps:
         """Release most of what a `reload` with this configuration would have to release at once."""
         resolver = TenantResolver(config)
-        for pipeline in list(self.pipelines()):
+        for pipeline in self.pipelines():
             if any(stage.rule.held for stage in pipeline.stages):
                 staying = list(filter(None, _unchanged(pipeline, resolver.look_up(pipeline.tenant)[1].rules)))
                 yield from self._drain_steps(pipeline, pipeline.departing(staying), clock)
 
-    def _drain_steps(self, pipeline: Pipeline, stages: Sequence[Stage], clock: Callable[[], int]) -> Iterator[str]:
-        for _ in pipeline.drain_steps(stages, clock):
-            self.balance([pipeline], clock())
-            yield pipeline.tenant
-
     def reload(self, config: Config, now_ns: int) -> None:
         """Rules that have not changed keep their state."""
-        self.config, self.resolver = config, TenantResolver(config)
+        self.config, self.resolver, self.budgets.max_bytes = config, TenantResolver(config), config.max_size
         self._declare_rule_stats()
-        for tenant_state in self.tenant_states.values():
-            tenant_state.label, tenant_state.options = self.resolver.look_up(tenant_state.name)
-            for pipeline in tenant_state.pipelines.values():
-                self._fit(tenant_state, pipeline, now_ns)
-        self.balance(list(self.pipelines()), now_ns)
+        for tenant in self.tenants.values():
+            tenant.label, tenant.options = self.resolver.look_up(tenant.name)
+            for pipeline in tenant.pipelines.values():
+                self._configure(tenant, pipeline, now_ns)
+        self.budgets.enforce(self.pipelines(), now_ns)
 
-    def balance(self, changed: list[Pipeline], now_ns: int) -> None:
-        """Bring the tenants of these lanes within their budgets, and the process within its own."""
-        for pipeline in changed:
-            if (tenant_state := self.tenant_states.get(pipeline.tenant)) and self._weigh(
-                tenant_state
-            ) > tenant_state.max_bytes:
-                self._shrink(tenant_state, tenant_state.max_bytes, now_ns)
-        if self.size_bytes > self.config.max_size:
-            level = water_level(
-                (tenant_state.size_bytes for tenant_state in self.tenant_states.values()), self.config.max_size
-            )
-            for tenant_state in self.tenant_states.values():
-                if tenant_state.size_bytes > level:
-                    self._shrink(tenant_state, level, now_ns)
+    def _drain_steps(self, pipeline: Pipeline, stages: Sequence[Stage], clock: Clock) -> Steps:
+        for _ in pipeline.drain_steps(stages, clock):
+            self.budgets.enforce([pipeline], clock())
+            yield pipeline.tenant
 
-    def _weigh(self, tenant_state: TenantState) -> int:
-        size_bytes = 0
-        for pipeline in tenant_state.pipelines.values():
-            size_bytes += pipeline.size_bytes + pipeline.waiting_bytes + pipeline.noted_bytes
-        self.size_bytes += size_bytes - tenant_state.size_bytes
-        tenant_state.size_bytes = size_bytes
-        return size_bytes
-
-    def _shrink(self, tenant_state: TenantState, max_bytes: int, now_ns: int) -> None:
-        """Within a tenant, too, the largest rule gives way."""
-        pipelines = tenant_state.pipelines.values()
-        for pipeline in pipelines:
-            if pipeline.noted_bytes > max_bytes // 2:
-                pipeline.unshare()
-        while True:  # what one rule lets go may make a later one grow
-            room = max(max_bytes - sum(pipeline.waiting_bytes + pipeline.noted_bytes for pipeline in pipelines), 0)
-            sizes = [stage.rule.size_bytes for pipeline in pipelines for stage in pipeline.stages]
-            if sum(sizes) <= room:
-                break
-            level = water_level(sizes, room)
-            for pipeline in pipelines:
-                pipeline.shrink(level, now_ns)
-        self._weigh(tenant_state)
-
-    def _open_tenant_state(self, name: str, now_ns: int) -> TenantState:
+    def _add_tenant(self, name: str, now_ns: int) -> TenantState:
         """A name that the configuration spells out always gets a place, so that a flood of names cannot take it."""
-        if len(self.tenant_states) >= self.config.max_tenants and name not in self.resolver.exact and name != OVERFLOW:
+        if len(self.tenants) >= self.config.max_tenants and name not in self.resolver.exact and name != OVERFLOW:
             self._crowded = True
             log.warning("more tenants than max_tenants; the records of new ones pass untouched")
-            return self.tenant_states.get(OVERFLOW) or self._open_tenant_state(OVERFLOW, now_ns)
-        tenant_state = self.tenant_states[name] = TenantState(name, *self.resolver.look_up(name), now_ns)
-        return tenant_state
+            return self.tenants.get(OVERFLOW) or self._add_tenant(OVERFLOW, now_ns)
+        tenant = self.tenants[name] = TenantState(name, *self.resolver.look_up(name), now_ns)
+        return tenant
 
-    def _fit(self, tenant_state: TenantState, pipeline: Pipeline, now_ns: int) -> None:
-        """Give a lane the rules of its account's options."""
-        options, limit = tenant_state.options, self.config.max_size
-        tenant_state.max_bytes = pipeline.max_bytes = (
-            limit if options.max_size is None else min(options.max_size, limit)
-        )
-        pipeline.traffic = self.traffic[tenant_state.label, pipeline.listener]
-        stages = []
-        for rule, name, stage in zip(
-            options.rules, options.rule_names, _unchanged(pipeline, options.rules), strict=True
-        ):
-            stats = self.rule_stats[tenant_state.label, name]
+    def _configure(self, tenant: TenantState, pipeline: Pipeline, now_ns: int) -> None:
+        options, limit, stages = tenant.options, self.config.max_size, []
+        tenant.max_bytes = pipeline.max_bytes = limit if options.max_size is None else min(options.max_size, limit)
+        pipeline.traffic = self.traffic[tenant.label, pipeline.listener]
+        running = _unchanged(pipeline, options.rules)
+        for rule, name, stage in zip(options.rules, options.rule_names, running, strict=True):
+            stats = self.rule_stats[tenant.label, name]
             if stage:
                 stage.name, stage.stats = name, stats
-            stages.append(stage or Stage(rule, f"{tenant_state.name}:{pipeline.listener}", name, stats))
+            stages.append(stage or Stage(rule, f"{tenant.name}:{pipeline.listener}", name, stats))
         if stages != pipeline.stages:
             pipeline.replace(stages, now_ns)
 
     def _declare_rule_stats(self) -> None:
-        """Every configured rule is reported from the start, and a rule that is gone no longer is."""
+        """Report every configured rule from the start, and stop reporting the rules that are gone."""
         old, self.rule_stats = self.rule_stats, defaultdict(RuleStats)
         for label, tenant in self.config.tenants.items():
             for rule, name in zip(tenant.rules, tenant.rule_names, strict=True):
-                stats = old.get((label, name))
+                kept = old.get((label, name))
                 self.rule_stats[label, name] = (
-                    stats if stats and stats.dry_run == rule.dry_run else RuleStats(rule.dry_run)
+                    kept if kept and kept.dry_run == rule.dry_run else RuleStats(rule.dry_run)
                 )
 
-    def _sweep(self, now_ns: int) -> None:
+    def _remove_idle_tenants(self, now_ns: int) -> None:
         crowded, self._crowded, self._swept_ns = self._crowded, False, now_ns
-        for tenant_state in self.tenant_states.values():
-            self._weigh(tenant_state)  # a lane forgets its keys without telling
-        idle = [
-            tenant_state for tenant_state in self.tenant_states.values() if now_ns - tenant_state.seen_ns > _IDLE_NS
-        ]
-        places = max(len(self.tenant_states) // 10, 2) if crowded else 0
-        for tenant_state in sorted(idle, key=lambda tenant_state: tenant_state.seen_ns):
-            if any(pipeline.busy for pipeline in tenant_state.pipelines.values()):
+        for tenant in self.tenants.values():
+            self.budgets.measure(tenant)
+        idle = [tenant for tenant in self.tenants.values() if now_ns - tenant.seen_ns > _IDLE_NS]
+        places = max(len(self.tenants) // 10, 2) if crowded else 0
+        for tenant in sorted(idle, key=lambda tenant: tenant.seen_ns):
+            if any(pipeline.busy for pipeline in tenant.pipelines.values()):
                 continue
-            if not tenant_state.size_bytes or (places > 0 and tenant_state.name not in self.resolver.exact):
+            if not tenant.size_bytes or (places > 0 and tenant.name not in self.resolver.exact):
                 places -= 1
-                self.size_bytes -= tenant_state.size_bytes
-                del self.tenant_states[tenant_state.name]
+                self.budgets.used_bytes -= tenant.size_bytes
+                del self.tenants[tenant.name]

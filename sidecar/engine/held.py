@@ -1,22 +1,44 @@
 """The state folder's copies of the records that rules hold."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from sidecar import log
 from sidecar.chunk import Chunk
-from sidecar.delivery.acks import AckTracker
 from sidecar.engine.stage import Stage
 from sidecar.kernel.types import RELEASED
-from sidecar.state.database import Item, StateError
+from sidecar.state.database import Item, Kind, StateError
 from sidecar.state.records import dump_records, load_records
 from sidecar.state.store import Store
 
 _COPY_BYTES = 800  # CPython's own overhead
 _SPARE_RECORDS = 100  # stored records that have left their rule, and are not yet worth a compaction
 _REWRITTEN_BYTES = 4 << 20  # the most that waits in memory to replace stored copies
+
+WhenSafe = Callable[[Callable[[], None]], None]
+
+
+def stored_item(listener: str, tenant: str, stages: list[Stage], holder: Stage) -> Item:
+    """The row for records that `holder` holds. It notes the rules that they have passed, for `stages_left`."""
+    passed = (stage.options.identity for stage in stages[: stages.index(holder)])
+    return Item(Kind.HELD, listener, tenant, holder.options.identity.encode(), note=" ".join(["after", *passed]))
+
+
+def stages_left(item: Item, stages: Sequence[Stage]) -> list[Stage]:
+    """The rules that stored records have not yet been through, even if the rules have changed since."""
+    if not item.label:
+        return []
+    identities, holder = [stage.options.identity for stage in stages], item.label.decode()
+    if item.note:
+        passed = item.note.split()[1:]
+    else:  # the first release stored only the rule that held them
+        passed = identities[: identities.index(holder)] if holder in identities else []
+    left = []
+    for stage in stages:
+        passed.remove(stage.options.identity) if stage.options.identity in passed else left.append(stage)
+    return left
 
 
 @dataclass(slots=True)
@@ -27,11 +49,10 @@ class _Copy:
 
 
 class HeldCopies:
-    """One lane's copies. Each is stored as its records go into a rule, and deleted when their output is safe."""
+    """One pipeline's copies. Each is stored as its records go into a rule, and deleted when their output is safe."""
 
-    def __init__(self, store: Store, safe: AckTracker) -> None:
-        self._store, self._safe = store, safe
-        self.committed = AckTracker()  # open while a copy waits for its commit
+    def __init__(self, store: Store) -> None:
+        self.store = store
         self._copies: dict[Stage, OrderedDict[int, _Copy]] = {}  # oldest first, by item id
         self._records: dict[Stage, int] = {}
         self._count = self._rewritten_bytes = 0
@@ -43,22 +64,20 @@ class HeldCopies:
     def add(self, stage: Stage, item: Item, held: Chunk, now_ns: int) -> bool:
         """False if the state folder has no room."""
         payload = dump_records(held)
-        if not self._store.has_room(len(payload)):
+        if not self.store.has_room(len(payload)):
             return False
-        item = self._store.put(item, payload)
-        for acks in (self._safe, self.committed):
-            self._store.then(partial(acks.close, acks.open()))
+        item = self.store.put(item._replace(records=len(held)), payload)
         self._copies.setdefault(stage, OrderedDict())[item.id] = _Copy(item, now_ns, len(held))
         self._records[stage] = self._records.get(stage, 0) + len(held)
         self._count += 1
         return True
 
-    def delete_released(self) -> None:
-        """Call it when all that the rules have released is with the lane's output."""
+    def delete_released(self, when_safe: WhenSafe) -> None:
+        """Call it when all that the rules have released has been written to the output."""
         for stage, copies in list(self._copies.items()):
             since_ns = stage.rule.held_since()
             while copies and (since_ns is None or since_ns > (next(iter(copies.values()))).arrived_ns):
-                self._safe.then(partial(self._delete, self._take(stage, next(iter(copies)))))
+                when_safe(partial(self._delete, self._take(stage, next(iter(copies)))))
 
     def read_back(self, stage: Stage) -> Iterator[Chunk]:
         """The records of a rule that has failed. A copy that cannot be read stays in the folder, for the next start."""
@@ -72,7 +91,7 @@ class HeldCopies:
     def is_wasteful(self) -> bool:
         return any(records > 2 * stage.rule.held + _SPARE_RECORDS for stage, records in self._records.items())
 
-    def compact(self) -> Iterator[None]:
+    def compact(self, when_safe: WhenSafe) -> Iterator[None]:
         """Take released records out of the copies, one copy in each step.
 
         Copies are deleted oldest first, so without this one group that stays open would keep all the later ones.
@@ -87,16 +106,16 @@ class HeldCopies:
                 if (mask := stage.rule.still_held(records, copy.arrived_ns)) is None:
                     break
                 if not (left := mask.count(1)):
-                    self._safe.then(partial(self._delete, self._take(stage, item_id)))
+                    when_safe(partial(self._delete, self._take(stage, item_id)))
                 elif left < copy.records:
                     self._records[stage] -= copy.records - left
                     copy.records, payload = left, dump_records(records.take(mask))
                     self._rewritten_bytes += len(payload)
-                    self._safe.then(partial(self._rewrite, copy, left, payload))
+                    when_safe(partial(self._rewrite, copy, left, payload))
 
     def _read(self, copy: _Copy) -> Chunk | None:
         try:
-            return load_records(self._store.read(copy.item), RELEASED)
+            return load_records(self.store.read(copy.item), RELEASED)
         except StateError as error:
             log.error("cannot read held records from the state folder", cause=error)
             return None
@@ -110,8 +129,8 @@ class HeldCopies:
 
     def _delete(self, copy: _Copy) -> None:
         self._count -= 1
-        self._store.delete(copy.item)
+        self.store.delete(copy.item)
 
     def _rewrite(self, copy: _Copy, records: int, payload: bytes) -> None:
         self._rewritten_bytes -= len(payload)
-        copy.item = self._store.shorten(copy.item, records, payload)
+        copy.item = self.store.shorten(copy.item, records, payload)

@@ -1,4 +1,4 @@
-"""A rule in its place: with its conditions, its dry run and its counters."""
+"""A stage is one rule of a pipeline, with its conditions, its dry run and its counters."""
 
 from collections import deque
 from collections.abc import Callable
@@ -13,13 +13,13 @@ _DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
 
 
 class Stage:
-    __slots__ = ("_evictions", "name", "options", "owner", "rule", "stats", "waiting")
+    __slots__ = ("_evictions", "after_release", "name", "options", "owner", "rule", "stats")
 
     def __init__(self, options: RuleOptions, owner: str, name: str, stats: RuleStats) -> None:
         self.options, self.owner, self.name, self.stats = options, owner, name, stats
         self.rule = options.start(owner)
-        # What to do, given the time, once the records held by some arrival time have all left. Oldest first.
-        self.waiting: deque[tuple[int, Callable[[int], None]]] = deque()
+        # Each callback runs once the rule has released all that it held by that time. The oldest is first.
+        self.after_release: deque[tuple[int, Callable[[int], None]]] = deque()
         self._evictions = 0
 
     def restart(self) -> None:
@@ -28,7 +28,7 @@ class Stage:
     def apply(
         self, chunk: Chunk, context: RuleContext, counts: Counts | None, repeated: bool = False
     ) -> tuple[Chunk, Chunk, Outcome]:
-        """Returns what goes on, the records that the rule was fed, and its own account of them.
+        """Returns what goes on, the records that the rule was given, and what the rule did with them.
 
         `repeated` records have been through the rules before, so a rule that counts drops them unseen.
         """
@@ -52,8 +52,20 @@ class Stage:
             return chunk, EMPTY, Outcome(EMPTY)
         return outcome.chunk if mask is None else Chunk.merge([outcome.chunk, chunk.take(inverted(mask))]), fed, outcome
 
+    def preview(self, chunk: Chunk) -> Chunk:
+        """The records with this rule's edits, if it makes any. Nothing is counted or remembered."""
+        if self.options.dry_run or not self.rule.edits:
+            return chunk
+        if (mask := self.options.selects(chunk)) is None:
+            return self.rule.edit(chunk).chunk
+        return Chunk.merge([self.rule.edit(chunk.take(mask)).chunk, chunk.take(inverted(mask))])
+
+    def run_callbacks(self, now_ns: int) -> None:
+        while self.after_release and ((since := self.rule.held_since()) is None or since > self.after_release[0][0]):
+            self.after_release.popleft()[1](now_ns)
+
     def released(self, chunk: Chunk) -> Chunk:
-        """Count what the rule let go outside `apply`, and return what goes on."""
+        """Count what the rule released outside `apply`, and return what goes on."""
         self.stats.released += len(chunk)
         self.stats.released_bytes += chunk.size()
         self._count_evictions()

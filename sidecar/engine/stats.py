@@ -1,4 +1,4 @@
-"""Counters. They belong to a tenant as configured, so that their number is bounded, and they outlive reloads."""
+"""Counters. They are kept for each entry under `tenants`, so their number is bounded, and they outlive reloads."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Traffic:
 
 
 class Samples:
-    """A few pairs of records that a dry run would have taken for one. It looks at a few records of each chunk."""
+    """A few pairs of records that a dry run would have merged. It looks at a few records of each chunk."""
 
     MOST, _LOOKED_AT, _REMEMBERED = 5, 16, 256
 

@@ -1,8 +1,6 @@
-"""Which rules a tenant name gets, and which tenant a token stands for."""
+"""Which rules a tenant name gets."""
 
 import fnmatch
-import hashlib
-import hmac
 
 from sidecar.config.options import DEFAULT_TENANT, Config, Tenant
 from sidecar.engine.pipeline import Pipeline
@@ -17,8 +15,6 @@ class TenantResolver:
         matches = [(pattern, label) for label, tenant in config.tenants.items() for pattern in tenant.match]
         self._patterns = sorted(((p, label) for p, label in matches if "*" in p or "?" in p), key=lambda m: -len(m[0]))
         self.exact = {p: label for p, label in matches if not ("*" in p or "?" in p)} | {n: n for n in config.tenants}
-        self.tokens = [(token, name) for name, tenant in config.tenants.items() for token in tenant.tokens]
-        self._token_digests = [(hashlib.sha256(token).digest(), name) for token, name in self.tokens]
 
     def look_up(self, name: str) -> tuple[str, Tenant]:
         """The label and options for a name: an exact name wins, then the longest pattern, then `default`."""
@@ -29,13 +25,6 @@ class TenantResolver:
         if label in self._tenants:
             return label, self._tenants[label]
         return OVERFLOW if name == OVERFLOW else UNMATCHED, _NO_RULES
-
-    def owner_of(self, token: bytes) -> str | None:
-        """It takes the same time whichever token matches, and however much of one does."""
-        shown, owner = hashlib.sha256(token).digest(), None
-        for digest, name in self._token_digests:
-            owner = name if hmac.compare_digest(shown, digest) else owner
-        return owner
 
 
 class TenantState:

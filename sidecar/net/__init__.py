@@ -1,1 +1,1 @@
-"""Listeners, senders and the server that runs them."""
+"""The network: listeners, senders, and what they share."""

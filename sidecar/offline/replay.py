@@ -1,4 +1,4 @@
-"""The engine, fed by hand, on a clock that moves only when it is told to."""
+"""Runs the engine with no server, on a clock that moves only when it is told to."""
 
 import msgspec
 
@@ -6,6 +6,8 @@ from sidecar import log
 from sidecar.chunk import Chunk
 from sidecar.config.options import Config
 from sidecar.engine.engine import Engine
+from sidecar.engine.output import Output
+from sidecar.engine.pipeline import Pipeline
 
 _LISTENER = "offline"
 
@@ -22,19 +24,29 @@ def _on_record_time(config: Config) -> Config:
     return replace(config, tenants=tenants)
 
 
+class _ListOutput(Output[Pipeline]):
+    def __init__(self) -> None:
+        self.written: list[Chunk] = []
+        self.released: list[Chunk] = []
+
+    def write(self, pipeline: Pipeline, chunk: Chunk) -> None:
+        self.written.append(chunk)
+
+    def write_released(self, pipeline: Pipeline, chunk: Chunk) -> None:
+        self.released.append(chunk)
+
+
 class Replay:
     """Each method returns what came out, in order."""
 
     def __init__(self, config: Config, now_ns: int = 0) -> None:
         log.silent = True
         self.engine, self.now_ns = Engine(_on_record_time(config)), now_ns
-        self._released: list[Chunk] = []
-        self.engine.outlets[_LISTENER] = lambda pipeline, chunk: self._released.append(chunk)
+        self._output = self.engine.outputs[_LISTENER] = _ListOutput()
 
     def feed(self, chunk: Chunk, tenant: str | None = None) -> list[Chunk]:
-        own: list[Chunk] = []
-        parts = self.engine.route(chunk, tenant)
-        self.engine.process(_LISTENER, parts, self.now_ns, outlet=lambda pipeline, part: own.append(part))
+        self.engine.process(_LISTENER, self.engine.route(chunk, tenant), self.now_ns)
+        own, self._output.written = self._output.written, []
         return [*([Chunk.merge(own)] if len(own) > 1 else own), *self._take()]
 
     def advance(self, now_ns: int) -> list[Chunk]:
@@ -50,5 +62,5 @@ class Replay:
         return self._take()
 
     def _take(self) -> list[Chunk]:
-        released, self._released = self._released, []
+        released, self._output.released = self._output.released, []
         return released

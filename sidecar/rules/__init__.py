@@ -1,9 +1,17 @@
-"""The rules. To add one, write its file and list its options here."""
+"""The rules. To add one, write NAME.py with its options in a class called Name, and add NAME to the list here."""
 
-from sidecar.rules.aggregate import Aggregate
-from sidecar.rules.copy import Copy
-from sidecar.rules.deduplicate import Deduplicate
-from sidecar.rules.fingerprint import Fingerprint
-from sidecar.rules.remove import Remove
+import functools
+import importlib
+import operator
+from typing import TYPE_CHECKING
 
-AnyRule = Deduplicate | Aggregate | Fingerprint | Copy | Remove
+from sidecar.rules.base import RuleOptions
+
+NAMES = ["deduplicate", "aggregate", "fingerprint", "copy", "remove"]
+
+if TYPE_CHECKING:
+    AnyRule = RuleOptions
+else:
+    AnyRule = functools.reduce(
+        operator.or_, (getattr(importlib.import_module(f"{__name__}.{name}"), name.title()) for name in NAMES)
+    )

@@ -16,7 +16,7 @@ from sidecar.options.values import Count, Duration, Positive, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
 from sidecar.rules.merge import Merged, Strategy
 
-_GROUP_BYTES, _REST_BYTES = 800, 150  # CPython's own overhead
+_GROUP_BYTES, _TIMEOUT_BYTES = 800, 150  # CPython's own overhead
 
 
 class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
@@ -118,7 +118,7 @@ class _Aggregator(Rule):
         self._max_size = options.max_size or (10_000 if options.merge is None else 1_000_000)
         self._separator = None if options.separator is None else options.separator.encode()
         self._by_age: OrderedDict[bytes, _Batch] = OrderedDict()
-        self._by_rest: OrderedDict[bytes, _Batch] = OrderedDict()  # only under `timeout`
+        self._by_last_item: OrderedDict[bytes, _Batch] = OrderedDict()  # only under `timeout`
         self._ranks = itertools.count()
         self._done: list[tuple[_Batch, int]] = []  # closed, each with the position it leaves at
         self._size_bytes = self._held = self._evictions = 0
@@ -202,7 +202,7 @@ class _Aggregator(Rule):
         self._size_bytes += grown
         self._held += 1
         if options.timeout:
-            self._by_rest.move_to_end(key)
+            self._by_last_item.move_to_end(key)
         if batch.count >= self._max_count or batch.item_bytes >= self._max_size:
             self._close(key, record.position)
         while len(self._by_age) > options.max_groups or self._size_bytes > context.max_bytes:
@@ -213,17 +213,17 @@ class _Aggregator(Rule):
         record, self._by_age[key] = batch.first, batch
         batch.memory_bytes = _GROUP_BYTES + len(record.body) + len(record.source) + sum(map(len, record.origin))
         if self._options.timeout:
-            self._by_rest[key] = batch
-            batch.memory_bytes += _REST_BYTES
+            self._by_last_item[key] = batch
+            batch.memory_bytes += _TIMEOUT_BYTES
         self._size_bytes += batch.memory_bytes
         return batch
 
     def _close(self, key: bytes, position: int = 0) -> None:
         batch = self._by_age.pop(key)
-        self._by_rest.pop(key, None)
+        self._by_last_item.pop(key, None)
         if not self._by_age:  # an emptied dict keeps its slots until it is cleared
             self._by_age.clear()
-            self._by_rest.clear()
+            self._by_last_item.clear()
         self._size_bytes -= batch.memory_bytes
         self._held -= batch.count
         self._done.append((batch, position))
@@ -267,7 +267,7 @@ class _Aggregator(Rule):
         dues = []
         for key, batch in itertools.islice(self._by_age.items(), 1 if self._window_ns else 0):
             dues.append((batch.born + self._window_ns + 1, key))
-        for key, batch in itertools.islice(self._by_rest.items(), 1):
+        for key, batch in itertools.islice(self._by_last_item.items(), 1):
             dues.append((batch.touched + (self._options.timeout or 0) + 1, key))
         return min(dues, key=lambda due: due[0], default=None)
 

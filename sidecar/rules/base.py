@@ -1,4 +1,4 @@
-"""What every rule is. Rules touch no socket, file or clock: time is an argument."""
+"""The base classes of rules. A rule touches no socket, file or clock: the time is always an argument."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -20,11 +20,19 @@ Clock = Annotated[
 
 
 class RuleContext(NamedTuple):
-    """The circumstances of one call."""
+    """What a rule needs while it handles one chunk."""
 
     now_ns: int
-    max_bytes: int = 2**62  # the most that the tenant could ever be allowed
-    remote_keys: Mapping[bytes, int] | None = None  # digests, and times, of records that other replicas delivered
+    max_bytes: int = 2**62  # the tenant's budget
+    remote_keys: Mapping[bytes, int] | None = None  # keys that other replicas delivered, with their times
+
+
+class NewKeys(NamedTuple):
+    """Keys to publish to other replicas."""
+
+    prefix: str  # names the tenant, the listener and the rule
+    window_ns: int
+    keys: list[tuple[bytes, int]]  # each with the time of its record
 
 
 class Outcome(NamedTuple):
@@ -33,12 +41,14 @@ class Outcome(NamedTuple):
     digests: bytes = b""  # their keys, if it has any
     missing: int = 0
     errors: int = 0
+    new_keys: NewKeys | None = None
 
 
 class Rule:
     """One tenant's running rule. The defaults suit a rule with no state."""
 
     suppresses = False  # it drops records, so it must not see a retry of a chunk that it has seen
+    edits = False  # it has no state, and only changes fields; it implements `edit` in place of `apply`
 
     @property
     def size_bytes(self) -> int:
@@ -58,10 +68,13 @@ class Rule:
         return 0
 
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
+        return self.edit(chunk)
+
+    def edit(self, chunk: Chunk) -> Outcome:
         raise NotImplementedError
 
     def next_due(self) -> int | None:
-        """When, by arrival, `expire` next has work."""
+        """When `expire` next has work, on the server's clock."""
         return None
 
     def expire(self, now_ns: int) -> Chunk:
@@ -69,7 +82,7 @@ class Rule:
         return EMPTY
 
     def shrink(self, max_bytes: int) -> Chunk:
-        """Give way, by forgetting keys or releasing early."""
+        """Free memory, by forgetting keys or by releasing records early."""
         return EMPTY
 
     def drain(self) -> Iterable[Chunk]:
@@ -85,6 +98,17 @@ class Rule:
 
     def still_held(self, chunk: Chunk, arrived_ns: int) -> bytes | None:
         """Of these records, which it judged HELD at that time, the mask of those that may not have left yet."""
+        return None
+
+    def snapshot(self) -> Iterable[bytes]:
+        """At a clean stop, after `drain`: what it has learned, in pages for `restore`. It may forget it meanwhile."""
+        return ()
+
+    def restore(self, page: bytes, now_ns: int) -> None:
+        pass
+
+    def shared_keys(self, chunk: Chunk, now_ns: int) -> tuple[str, list[bytes]] | None:
+        """Its prefix in the shared store, and the keys of these records to look up there. It must change no state."""
         return None
 
     def top(self, count: int) -> list[tuple[int, bytes]]:
@@ -119,13 +143,18 @@ class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
         return self.holds
 
     @property
+    def shares(self) -> bool:
+        """Whether it shares keys with other replicas."""
+        return False
+
+    @property
     def timed(self) -> bool:
         """Whether the times of records change its result."""
         return False
 
     @cached_property
     def identity(self) -> str:
-        """Equal for rules that do the same. State is kept by it over a reload or a restart, and shared by it."""
+        """A hash of the options. A rule with the same hash takes over the state after a reload or a restart."""
         options = msgspec.to_builtins(self, enc_hook=str, order="sorted")
         options.pop("name", None)
         return xxhash.xxh3_64_hexdigest(msgspec.json.encode(options))

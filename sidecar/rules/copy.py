@@ -7,7 +7,7 @@ import msgspec
 from sidecar.chunk import Chunk
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
-from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import Outcome, Rule, RuleOptions
 
 
 class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
@@ -21,9 +21,11 @@ class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
 
 
 class _Copier(Rule):
+    edits = True
+
     def __init__(self, options: Copy) -> None:
         self._options = options
 
-    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
+    def edit(self, chunk: Chunk) -> Outcome:
         edited, errors = chunk.write(self._options.to.steps, chunk.read(self._options.source.steps))
         return Outcome(edited, errors=errors)

@@ -1,5 +1,6 @@
 """`deduplicate`: drop the repeats of a key."""
 
+import itertools
 import secrets
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,16 +9,17 @@ from typing import Annotated, Literal
 import xxhash
 
 from sidecar import kernel
-from sidecar.chunk import SECOND, Chunk
-from sidecar.kernel.types import KeySpec, TableSpec
+from sidecar.chunk import SECOND, Chunk, selector
+from sidecar.kernel.types import DIGEST_BYTES, OPENED, KeySpec, TableSpec
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, NewKeys, Outcome, Rule, RuleContext, RuleOptions
 from sidecar.rules.normalize import Normalize, masks_for
 
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
 _EXPIRED_AT_ONCE = 2000  # keys that hold no record
 _KEYS_PER_PART = 32_000
+_OPENED = selector(OPENED)
 _SAVED_AT_ONCE = 20_000
 
 
@@ -82,6 +84,10 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
         return bool(self.summary or self.count_field or self.interval)
 
     @property
+    def shares(self) -> bool:
+        return self.shared
+
+    @property
     def timed(self) -> bool:
         return bool(self.window or self.timeout or self.interval)
 
@@ -109,17 +115,17 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
             last_path=self.last_field.steps if self.last_field else None,
         )
 
-    def start(self, owner: str) -> "Deduplicator":
-        return Deduplicator(self, owner)
+    def start(self, owner: str) -> Rule:
+        return _Deduplicator(self, owner)
 
 
-class Deduplicator(Rule):
+class _Deduplicator(Rule):
     suppresses = True
 
     def __init__(self, options: Deduplicate, owner: str) -> None:
         self.options = options
-        self.prefix = f"{owner}:{options.identity}"  # of its keys in the shared store
-        self._seed = xxhash.xxh3_64_intdigest(self.prefix.encode()) if options.shared else secrets.randbits(64)
+        self._prefix = f"{owner}:{options.identity}"  # of its keys in the shared store
+        self._seed = xxhash.xxh3_64_intdigest(self._prefix.encode()) if options.shared else secrets.randbits(64)
         self._table = kernel.Table(options.table_spec)
         self._errors = 0
 
@@ -147,7 +153,20 @@ class Deduplicator(Rule):
             chunk, digests, context.now_ns, max_bytes, context.remote_keys if options.shared else None
         )
         errors, self._errors = table.errors - self._errors, table.errors
-        return Outcome(kept, verdicts, digests, missing, errors + missing * (options.missing == "error"))
+        errors += missing * (options.missing == "error")
+        new_keys = self._new_keys(chunk, digests, verdicts, context.now_ns) if options.shared else None
+        return Outcome(kept, verdicts, digests, missing, errors, new_keys)
+
+    def _new_keys(self, chunk: Chunk, digests: bytes, verdicts: bytes, now_ns: int) -> NewKeys | None:
+        by_record = self.options.clock == "record"
+        keys = [
+            (
+                digests[at * DIGEST_BYTES : (at + 1) * DIGEST_BYTES],
+                time_ns if by_record and time_ns is not None else now_ns,
+            )
+            for at, time_ns in itertools.compress(enumerate(chunk.times()), verdicts.translate(_OPENED))
+        ]
+        return NewKeys(self._prefix, self.options.window or 0, keys) if keys else None
 
     def next_due(self) -> int | None:
         return self._table.next_due()
@@ -171,15 +190,15 @@ class Deduplicator(Rule):
     def top(self, count: int) -> list[tuple[int, bytes]]:
         return self._table.top(count)
 
-    def unknown(self, chunk: Chunk, now_ns: int) -> list[bytes]:
-        """The digests worth asking other replicas about."""
-        return self._table.unknown(chunk, self.options.keyer.digest(chunk, self._seed)[0], now_ns)
+    def shared_keys(self, chunk: Chunk, now_ns: int) -> tuple[str, list[bytes]] | None:
+        if not self.options.shared:
+            return None
+        return self._prefix, self._table.unknown(chunk, self.options.keyer.digest(chunk, self._seed)[0], now_ns)
 
-    def dump(self) -> Iterator[bytes]:
-        """Empty the table, a page at a time, for `load`."""
+    def snapshot(self) -> Iterator[bytes]:
         while page := self._table.dump(_SAVED_AT_ONCE):
             yield self._seed.to_bytes(8) + page
 
-    def load(self, page: bytes, now_ns: int) -> None:
+    def restore(self, page: bytes, now_ns: int) -> None:
         self._seed = int.from_bytes(page[:8])
         self._table.load(page[8:], now_ns)

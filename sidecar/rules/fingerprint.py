@@ -14,7 +14,7 @@ import mmh3
 from sidecar.chunk import UNREADABLE, Chunk, fields, jsonable, pack, raw, unpack
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
-from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import Outcome, Rule, RuleOptions
 from sidecar.rules.normalize import Normalize, masks_for
 
 Method = Literal[
@@ -60,6 +60,8 @@ def _logstash_name(path: FieldPath) -> bytes:
 
 
 class _Fingerprinter(Rule):
+    edits = True
+
     def __init__(self, options: Fingerprint) -> None:
         self._options = options
         self._masks = masks_for(options.normalize)
@@ -69,7 +71,7 @@ class _Fingerprinter(Rule):
         self._paths = sorted(options.fields, key=_logstash_name) if by_name else options.fields
         self._names = [_logstash_name(path) for path in self._paths]
 
-    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
+    def edit(self, chunk: Chunk) -> Outcome:
         columns = [chunk.read(path.steps) for path in self._paths]
         rows: Iterable[Any] = zip(*columns, strict=True) if columns else chunk.records()
         results: list[bytes | None] = []

@@ -5,7 +5,7 @@ from typing import Annotated
 from sidecar.chunk import Chunk
 from sidecar.options.paths import TargetPath
 from sidecar.options.values import doc
-from sidecar.rules.base import Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import Outcome, Rule, RuleOptions
 
 
 class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
@@ -22,10 +22,12 @@ class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
 
 
 class _Remover(Rule):
+    edits = True
+
     def __init__(self, options: Remove) -> None:
         self._options = options
 
-    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
+    def edit(self, chunk: Chunk) -> Outcome:
         for path in self._options.fields:
             chunk = chunk.remove(path.steps)
         return Outcome(chunk)

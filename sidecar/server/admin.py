@@ -10,20 +10,20 @@ from aiohttp import web
 
 from sidecar import log
 from sidecar.config.listeners import Endpoint
-from sidecar.delivery.barrier import AckBarrier
-from sidecar.net.runtime import Runtime
+from sidecar.delivery.acks import AckBarrier, TrackedOutput
 from sidecar.net.transport.http_server import HttpServer
 from sidecar.options.values import Address
 from sidecar.server.metrics import Metrics
 from sidecar.server.status import status
+from sidecar.server.wiring import Components
 
 NAME = "admin"
 
 
-class Listener:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._metrics = runtime, Metrics(runtime)
-        self._http = HttpServer(runtime, NAME, self._handle)
+class AdminListener:
+    def __init__(self, parts: Components) -> None:
+        self._parts, self._runtime, self._metrics = parts, parts.runtime, Metrics(parts)
+        self._http = HttpServer(parts.runtime, NAME, self._handle)
 
     @property
     def _options(self) -> Endpoint:
@@ -31,9 +31,9 @@ class Listener:
 
     @property
     def _shows_samples(self) -> bool:
-        """Tokens keep tenants from one another's records, and their senders may share our loopback."""
+        """With tokens, tenants must not see one another's records, and their senders may be on our loopback."""
         guarded = self._options.address.port is None or self._options.mutual_tls
-        return guarded or not self._runtime.engine.resolver.tokens
+        return guarded or not self._runtime.authenticator.tokens
 
     async def start(self) -> None:
         await self._http.start(self._options.address)
@@ -56,7 +56,7 @@ class Listener:
             case "/status" | "/drain", _ if not _from_this_machine(request):
                 return web.Response(status=403, text="from loopback only\n")
             case "/status", "GET":
-                return web.json_response(msgspec.to_builtins(status(runtime, self._shows_samples)))
+                return web.json_response(msgspec.to_builtins(status(self._parts, self._shows_samples)))
             case "/drain", "POST":
                 if not re.fullmatch(r"\d{1,5}(\.\d+)?", wait := request.query.get("wait", "10")):
                     return web.Response(status=400, text="wait is a number of seconds\n")
@@ -76,7 +76,9 @@ class Listener:
         )
         await self._runtime.drain()
         log.info("draining", released=held)
-        barrier = AckBarrier(list(engine.pipelines()), safe.set)
+        tracked = [(each.output, each) for each in engine.pipelines()]
+        trackers = [output.acks(each).safe for output, each in tracked if isinstance(output, TrackedOutput)]
+        barrier = AckBarrier(trackers, safe.set)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait_seconds):

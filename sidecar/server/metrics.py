@@ -8,8 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from sidecar import __version__, kernel
-from sidecar.net.runtime import Runtime
 from sidecar.server.status import tenants
+from sidecar.server.wiring import Components
 
 _REASONS = ("authentication", "busy", "limit", "malformed")
 _RULE_COUNTERS = {
@@ -62,12 +62,12 @@ def _single(name: str, text: str, value: float) -> Metric:
 
 
 class Metrics(Collector):
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, parts: Components) -> None:
+        self._parts, self._runtime = parts, parts.runtime
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self._registry.register(self)
-        self._registry.register(runtime.chunk_seconds)
+        self._registry.register(parts.runtime.chunk_seconds)
         ProcessCollector(registry=self._registry)
 
     def text(self) -> bytes:
@@ -79,7 +79,7 @@ class Metrics(Collector):
         yield from self._of_process()
 
     def _of_tenants(self) -> Iterator[Metric]:
-        by_label, traffic = tenants(self._runtime), self._runtime.engine.traffic
+        by_label, traffic = tenants(self._parts), self._runtime.engine.traffic
         rules = [
             ((label, name, str(rule.stats.dry_run).lower()), rule)
             for label, tenant in by_label.items()
@@ -98,12 +98,13 @@ class Metrics(Collector):
 
     def _of_delivery(self) -> Iterator[Metric]:
         runtime = self._runtime
-        relays, send_queues = (
-            runtime.relays.items(),
-            [([name], relay.send_queue) for name, relay in runtime.relays.items()],
-        )
+        send_queues = [([name], queue) for name, queue in self._parts.send_queues.items()]
         for name, text, rows in (
-            ("next_hop_up", "Whether the last attempt reached the next hop.", [([n], r.reachable) for n, r in relays]),
+            (
+                "next_hop_up",
+                "Whether the last attempt reached the next hop.",
+                [(n, x.reachable) for n, x in send_queues],
+            ),
             (
                 "queue_depth",
                 "Payloads not yet acknowledged.",
@@ -131,7 +132,7 @@ class Metrics(Collector):
         # A series that is born at 1 shows no increase, so each starts at 0.
         refusals = dict.fromkeys(product(runtime.config.listen.enabled(), _REASONS), 0) | runtime.refusals
         yield _family("refusals_total", "Chunks and connections refused.", ("listener", "reason"), refusals.items())
-        if response_cache := runtime.response_cache:
+        if response_cache := self._parts.response_cache:
             yield _single("replayed_answers_total", "Retries of Process answered from memory.", response_cache.replays)
             yield _single(
                 "unconfirmed_answers_total", "Answers dropped before they were confirmed.", response_cache.unconfirmed
@@ -151,12 +152,14 @@ class Metrics(Collector):
         yield _family(
             "build_info", "The release and the kernel.", ("version", "kernel"), [((__version__, kernel.NAME), 1)]
         )
-        yield _single("state_bytes", "Memory that all rules take.", runtime.engine.size_bytes)
+        yield _single("state_bytes", "Memory that all rules take.", runtime.engine.budgets.used_bytes)
         yield _single("state_budget_bytes", "max_size.", runtime.config.max_size)
         yield _single(
             "in_flight_bytes", "Memory that chunks being read, queued or remembered take.", runtime.memory.used_bytes
         )
         yield _single("in_flight_budget_bytes", "max_in_flight.", runtime.memory.limit_bytes)
         yield _single("draining", "Whether rules have been told to hold nothing.", not runtime.engine.services.holding)
-        yield _single("config_ok", "Whether the running configuration is what the files say.", runtime.config_ok)
-        yield _family("reloads_total", "Reloads.", ["result"], [([result], n) for result, n in runtime.reloads.items()])
+        yield _single("config_ok", "Whether the running configuration is what the files say.", self._parts.config_ok)
+        yield _family(
+            "reloads_total", "Reloads.", ["result"], [([result], n) for result, n in self._parts.reloads.items()]
+        )

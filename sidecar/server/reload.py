@@ -9,14 +9,14 @@ from sidecar.config.load import Loaded, fingerprint, load
 from sidecar.config.options import Config
 from sidecar.config.risks import risks
 from sidecar.errors import ConfigError, MachineError
-from sidecar.net.runtime import Runtime
+from sidecar.server.wiring import Components
 
 _POLL_SECONDS = 1.0  # content is compared, so Kubernetes' swapped links and editors' renames need no special case
 
 
 class Reloader:
-    def __init__(self, runtime: Runtime, path: Path, loaded: Loaded) -> None:
-        self._runtime, self._path, self._files = runtime, path, loaded.named_files
+    def __init__(self, parts: Components, path: Path, loaded: Loaded) -> None:
+        self._parts, self._path, self._files = parts, path, loaded.named_files
         self.asked = asyncio.Event()
         self._unreadable = False  # the last try failed through a fault of the machine
 
@@ -25,7 +25,7 @@ class Reloader:
         applied = seen = 0
         while True:
             previous, seen = seen, await asyncio.to_thread(fingerprint, self._path, self._files)
-            is_due = seen != applied or not self._runtime.config_ok or self._unreadable
+            is_due = seen != applied or not self._parts.config_ok or self._unreadable
             if self.asked.is_set() or (seen == previous and is_due):
                 self.asked.clear()
                 await self._reload(is_news=applied != seen)
@@ -35,7 +35,7 @@ class Reloader:
 
     async def _reload(self, is_news: bool) -> None:
         """A bad configuration is tried again quietly, since the fault may be in a file that is not yet watched."""
-        runtime, was_unreadable, self._unreadable = self._runtime, self._unreadable, False
+        runtime, was_unreadable, self._unreadable = self._parts.runtime, self._unreadable, False
         try:
             config, self._files = await asyncio.to_thread(load, self._path)
             if changed := _needing_restart(runtime.config, config):
@@ -48,25 +48,20 @@ class Reloader:
                 log.error("this machine cannot read the configuration now; the old one keeps running", cause=error)
             return
         except Exception as error:
-            if is_news or runtime.config_ok:
-                runtime.reloads["failure"] += 1
+            if is_news or self._parts.config_ok:
+                self._parts.reloads["failure"] += 1
                 if isinstance(error, ConfigError):
                     log.error("the configuration is wrong; the old one keeps running", cause=error)
                 else:
                     log.bug("the configuration could not be read; the old one keeps running", error)
-            runtime.config_ok = False
+            self._parts.config_ok = False
             return
-        runtime.config_ok = True
+        self._parts.config_ok = True
         if config == runtime.config or not runtime.ready:
             return
         await runtime.scheduler.run(runtime.engine.reload_steps(config, runtime.now_ns))
-        runtime.engine.reload(config, runtime.now_ns())
-        runtime.memory.limit_bytes = config.max_in_flight
-        if runtime.store:
-            runtime.store.max_bytes = config.state.max_size
-        for relay in runtime.relays.values():
-            relay.reload()
-        runtime.reloads["success"] += 1
+        self._parts.reload(config)
+        self._parts.reloads["success"] += 1
         log.info("reloaded", tenants=len(config.tenants))
         for risk, place in risks(config):
             log.warning(risk, **place)
@@ -78,7 +73,7 @@ def shared_options(config: Config) -> tuple[str, bytes | None, float]:
 
 
 def _fixed(config: Config) -> dict[str, object]:
-    """What sockets, files and queued output were made with."""
+    """The options that only a restart can change."""
     state, limits = config.state, config.limits
     fixed: dict[str, object] = {
         "state.dir": state.dir,

@@ -5,24 +5,25 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from pathlib import Path
 
 from sidecar import __version__, kernel, log
 from sidecar.chunk import SECOND
 from sidecar.config.load import Loaded
 from sidecar.config.risks import risks
+from sidecar.engine.engine import Steps
 from sidecar.engine.recovery import Recovery
 from sidecar.net.runtime import Runtime
 from sidecar.server.reload import Reloader, shared_options
-from sidecar.server.wiring import listener
+from sidecar.server.wiring import Components
 from sidecar.state.database import Kind
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
 
 _TICK_SECONDS = 0.1
 _QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after this long
-_PATIENCE_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
+_STUCK_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
 _LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
 _RESTORING_NS = SECOND  # at a start, how long stored records go back to their rules before any new ones come
 _FAULT = 70  # the exit code
@@ -36,13 +37,14 @@ class Server:
         shared = SharedKeys(*shared_options(config)) if state.shared else None
         store = Store(state.folder, state.max_size) if state.folder else None
         self.runtime = runtime = Runtime(config, store, shared)
-        self._listeners = [listener(name, runtime) for name in config.listen.enabled()]
-        send_queues = {name: relay.send_queue for name, relay in runtime.relays.items()}
-        self._recovery = (
-            Recovery(store, runtime.engine, runtime.memory, send_queues, runtime.response_cache) if store else None
-        )
+        self._parts = parts = Components(runtime)
+        if config.listen.admin:
+            from sidecar.server.admin import AdminListener
+
+            parts.listeners.append(AdminListener(parts))
+        self._recovery = Recovery(store, runtime.engine) if store else None
         # A pipe gives its content once, and would then read as a configuration with no rules and no tokens.
-        self.reloader = Reloader(runtime, path, loaded) if path and (path.is_file() or path.is_dir()) else None
+        self.reloader = Reloader(parts, path, loaded) if path and (path.is_file() or path.is_dir()) else None
         self.stopping = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._committing = asyncio.Lock()
@@ -67,7 +69,7 @@ class Server:
             raise SystemExit(_FAULT)
 
     def _give_up(self) -> None:
-        """On another thread, since a disk that hangs holds up the loop. It costs what a crash does."""
+        """This runs on another thread, because a disk that hangs blocks the event loop. It has the cost of a crash."""
         folder = self.runtime.store.folder if self.runtime.store else None
         log.error("the grace ran out; what was committed is left for the next start", dir=folder)
         os._exit(_FAULT)
@@ -82,7 +84,7 @@ class Server:
                 while next(restoring, None) is not None and runtime.now_ns() < enough_ns:
                     pass
                 self._spawn(self._keep_restoring(self._recovery, restoring))
-            for each in self._listeners:
+            for each in self._parts.listeners:
                 await each.start()
         except BaseException:
             await self._close()
@@ -94,7 +96,7 @@ class Server:
             )
         for risk, place in risks(runtime.config):
             log.warning(risk, **place)
-        self._spawn(self._keep_time())
+        self._spawn(self._keep_ticking())
         self._spawn(self._keep_releasing())
         if runtime.store:
             self._spawn(self._keep_committing(runtime.store))
@@ -104,9 +106,10 @@ class Server:
         if self.reloader:
             self._spawn(self.reloader.run())
         runtime.ready = True
+        self._resend_dead_letters()
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        """These never end. If one does, the server stops, since it could no longer keep its promises."""
+        """These tasks never end. If one does, the server stops, since it could no longer keep its promises."""
 
         def ended(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (fault := task.exception()):
@@ -117,15 +120,15 @@ class Server:
         self._tasks.append(asyncio.create_task(work))
         self._tasks[-1].add_done_callback(ended)
 
-    async def _keep_time(self) -> None:
+    async def _keep_ticking(self) -> None:
         runtime = self.runtime
         while True:
-            for relay in runtime.relays.values():
-                relay.send_queue.tick()
-            if runtime.response_cache:
-                runtime.response_cache.tick(runtime.now_ns())
-            if self._recovery and runtime.ready and not self._committing.locked():
-                self._recovery.resend(runtime.now_ns())
+            for send_queue in self._parts.send_queues.values():
+                send_queue.tick()
+            if self._parts.response_cache:
+                self._parts.response_cache.tick(runtime.now_ns())
+            if not self._committing.locked():
+                self._resend_dead_letters()
             runtime.backpressure.wake()
             await asyncio.sleep(_TICK_SECONDS)
 
@@ -137,7 +140,7 @@ class Server:
             more = any(pipeline.due_ns <= began_ns for pipeline in runtime.engine.pipelines())
             await asyncio.sleep(0.001 if more else _TICK_SECONDS)
 
-    async def _keep_restoring(self, recovery: Recovery, steps: Iterator[str]) -> None:
+    async def _keep_restoring(self, recovery: Recovery, steps: Steps) -> None:
         runtime = self.runtime
         while True:
             for tenant in steps:
@@ -153,7 +156,7 @@ class Server:
             await asyncio.sleep(1)
 
     async def _keep_committing(self, store: Store) -> None:
-        """What gathers during one commit is the next group."""
+        """Changes that are made during one commit go into the next one together."""
         work = asyncio.Event()
         store.on_change = work.set
         while True:
@@ -165,12 +168,18 @@ class Server:
             async with self._committing:
                 store.begin()
                 store.finish(failure := await asyncio.to_thread(store.write))
-                if self._recovery and self.runtime.ready:
-                    self._recovery.resend(self.runtime.now_ns())
+                self._resend_dead_letters()
             self.runtime.backpressure.wake()
             if failure:
                 log.error("cannot write to the state folder; senders are pushed back", cause=failure)
                 await asyncio.sleep(0.5)
+
+    def _resend_dead_letters(self) -> None:
+        """Notice what `sidecar dead-letters` has done. It must not run during a commit."""
+        if self.runtime.store and self.runtime.ready:
+            asked = self.runtime.store.resends()
+            for send_queue in self._parts.send_queues.values():
+                send_queue.resend(asked)
 
     async def stop(self) -> None:
         """All the steps share one deadline, `grace`. Its last quarter is kept for saving."""
@@ -179,10 +188,10 @@ class Server:
         deadline_ns = began_ns + runtime.config.grace * 3 // 4
         log.info("stopping", grace=str(runtime.config.grace))
         runtime.ready = False
-        for each in self._listeners:
+        for each in self._parts.listeners:
             await each.stop_accepting()
-        for relay in runtime.relays.values():  # so that senders are acknowledged even if the next hop is dead
-            relay.send_queue.spool_after_ns = min(relay.send_queue.spool_after_ns or _QUIET_NS, _QUIET_NS)
+        for send_queue in self._parts.send_queues.values():  # so that senders are acknowledged if the next hop is dead
+            send_queue.spool_after_ns = min(send_queue.spool_after_ns or _QUIET_NS, _QUIET_NS)
         await runtime.drain()
         while runtime.now_ns() < deadline_ns and not self._finished(began_ns, deadline_ns):
             await asyncio.sleep(0.02)
@@ -192,21 +201,19 @@ class Server:
         runtime, now_ns = self.runtime, self.runtime.now_ns()
         if now_ns - runtime.active_ns < _QUIET_NS and now_ns < (began_ns + deadline_ns) // 2:
             return False
-        for pipeline in filter(lambda pipeline: pipeline.delivered or pipeline.safe, runtime.engine.pipelines()):
-            queue = (
-                runtime.relays[pipeline.listener].send_queue.queues.get(pipeline)
-                if pipeline.listener in runtime.relays
-                else None
-            )
+        for pipeline in runtime.engine.pipelines():
+            if (is_safe := pipeline.output.is_safe(pipeline)) and pipeline.output.is_delivered(pipeline):
+                continue
+            queue = self._parts.queue_of(pipeline)
             moved_ns = max(queue.moved_ns if queue else runtime.active_ns, began_ns)
-            if now_ns - moved_ns < _PATIENCE_NS or (queue and pipeline.safe):
+            if now_ns - moved_ns < _STUCK_NS or (queue and not is_safe):
                 return False
         return True
 
     async def _close(self, save: bool = False) -> None:
         runtime = self.runtime
-        await asyncio.gather(*(each.close() for each in self._listeners))
-        await asyncio.gather(*(relay.close() for relay in runtime.relays.values()))
+        await asyncio.gather(*(each.close() for each in self._parts.listeners))
+        await asyncio.gather(*(dispatcher.close() for dispatcher in self._parts.dispatchers.values()))
         async with self._committing:
             for task in self._tasks:
                 task.cancel()
@@ -226,8 +233,8 @@ class Server:
             log.warning(
                 "records are left in the state folder, for the next start", records=records, dir=runtime.store.folder
             )
-        unsent = sum(relay.send_queue.unstored_records() for relay in runtime.relays.values())
-        uncollected = runtime.response_cache.unsafe_records(runtime.now_ns()) if runtime.response_cache else 0
+        unsent = sum(send_queue.unstored_records() for send_queue in self._parts.send_queues.values())
+        uncollected = self._parts.response_cache.unsafe_records(runtime.now_ns()) if self._parts.response_cache else 0
         if unsent or uncollected:
             fate = "the state folder has the rest" if runtime.store else "those that rules held are lost"
             log.error(

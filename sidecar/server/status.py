@@ -7,8 +7,8 @@ from sidecar import __version__, kernel
 from sidecar.chunk import show
 from sidecar.engine.stats import RuleStats, Traffic
 from sidecar.engine.tenants import OVERFLOW, UNMATCHED
-from sidecar.net.runtime import Runtime
 from sidecar.server.status_schema import NextHop, Repeat, RuleReport, ServerReport, TenantReport
+from sidecar.server.wiring import Components
 
 _TOP = 5
 _COUNTERS = ["received", "kept", "suppressed", "absorbed", "released", "received_bytes", "saved_bytes"]
@@ -39,7 +39,8 @@ class TenantStatus:
     rules: dict[str, RuleStatus] = field(default_factory=dict)
 
 
-def tenants(runtime: Runtime, samples: bool = False) -> dict[str, TenantStatus]:
+def tenants(parts: Components, samples: bool = False) -> dict[str, TenantStatus]:
+    runtime = parts.runtime
     engine, limit = runtime.engine, runtime.config.max_size
     result = defaultdict(TenantStatus)
     for label, options in runtime.config.tenants.items():
@@ -50,18 +51,14 @@ def tenants(runtime: Runtime, samples: bool = False) -> dict[str, TenantStatus]:
     for label in (UNMATCHED, OVERFLOW):  # their counts outlive their names
         if any(label == seen for seen, _ in engine.traffic):
             result.setdefault(label, TenantStatus())
-    for tenant_state in engine.tenant_states.values():
-        tenant = result[tenant_state.label]
+    for state in engine.tenants.values():
+        tenant = result[state.label]
         tenant.names += 1
-        tenant.size_bytes += tenant_state.size_bytes
-        tenant.largest_bytes = max(tenant.largest_bytes, tenant_state.size_bytes)
-        for pipeline in tenant_state.pipelines.values():
-            queue = (
-                runtime.relays[pipeline.listener].send_queue.queues.get(pipeline)
-                if pipeline.listener in runtime.relays
-                else None
-            )
-            tenant.queued_bytes += queue.size_bytes if queue else pipeline.waiting_bytes
+        tenant.size_bytes += state.size_bytes
+        tenant.largest_bytes = max(tenant.largest_bytes, state.size_bytes)
+        for pipeline in state.pipelines.values():
+            queue = parts.queue_of(pipeline)
+            tenant.queued_bytes += queue.size_bytes if queue else pipeline.output.backlog_bytes(pipeline)
             if queue:
                 tenant.stalled_seconds = max(tenant.stalled_seconds, (runtime.now_ns() - queue.moved_ns) / 1e9)
             for stage in pipeline.stages:
@@ -74,8 +71,9 @@ def tenants(runtime: Runtime, samples: bool = False) -> dict[str, TenantStatus]:
     return result
 
 
-def status(runtime: Runtime, samples: bool) -> ServerReport:
-    """`samples` are of every tenant's records."""
+def status(parts: Components, samples: bool) -> ServerReport:
+    """With `samples`, the report includes some of every tenant's records."""
+    runtime = parts.runtime
     traffic: dict[str, list[Traffic]] = defaultdict(list)
     for (label, _), counts in runtime.engine.traffic.items():
         traffic[label].append(counts)
@@ -85,14 +83,14 @@ def status(runtime: Runtime, samples: bool) -> ServerReport:
         started_ns=runtime.started_ns,
         uptime_seconds=(runtime.now_ns() - runtime.started_ns) / 1e9,
         draining=not runtime.engine.services.holding,
-        config_ok=runtime.config_ok,
-        size_bytes=runtime.engine.size_bytes,
+        config_ok=parts.config_ok,
+        size_bytes=runtime.engine.budgets.used_bytes,
         max_size_bytes=int(runtime.config.max_size),
         in_flight_bytes=runtime.memory.used_bytes,
         max_in_flight_bytes=int(runtime.memory.limit_bytes),
         dead_letters=runtime.store.dead_letters if runtime.store else 0,
-        next_hops={name: NextHop(relay.reachable, relay.send_queue.retries) for name, relay in runtime.relays.items()},
-        tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(runtime, samples).items()},
+        next_hops={name: NextHop(queue.reachable, queue.retries) for name, queue in parts.send_queues.items()},
+        tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(parts, samples).items()},
     )
 
 

@@ -1,17 +1,33 @@
-"""A listener named NAME under `listen` is the class `Listener` of the file NAME.py here.
+"""Making the server's parts, and connecting them to one another.
 
-Each file is imported only if it is used, which keeps an idle server small.
+A relay named NAME under `listen` is `net/inputs/NAME.py` with `net/outputs/NAME.py`. Each file is imported only if the
+configuration uses it, which keeps an idle server small.
 """
 
 import importlib
+from collections import Counter
 from typing import Protocol
 
 from sidecar.chunk import Codec
+from sidecar.config.listeners import OutputOptions, RelayOptions
+from sidecar.config.options import Config
+from sidecar.delivery.fragments import TenantQueue
+from sidecar.delivery.response_cache import LISTENER, ResponseCache
+from sidecar.delivery.send_queue import SendQueue
+from sidecar.engine.pipeline import Pipeline
+from sidecar.net.auth import Authenticator
+from sidecar.net.inputs.relay import Relay
+from sidecar.net.outputs.dispatcher import Dispatcher
+from sidecar.net.outputs.sender import Sender
+from sidecar.net.outputs.stdout import StdoutSender
 from sidecar.net.runtime import Runtime
+from sidecar.options.values import Address
+
+_TO_STDOUT = OutputOptions(address=Address("stdout", None), max_frames=1, max_connections=1)
 
 
 class Listener(Protocol):
-    """It reads its options from the hub each time it needs them, so that a reload reaches it."""
+    """It reads its options from the runtime each time that it needs them, so that a reload reaches it."""
 
     async def start(self) -> None: ...
 
@@ -21,18 +37,70 @@ class Listener(Protocol):
     async def close(self) -> None: ...
 
 
-def _module(name: str) -> str:
-    return {"admin": "sidecar.server.admin", "grpc": "sidecar.net.inputs.process"}.get(
-        name, f"sidecar.net.inputs.{name}"
-    )
-
-
-def listener(name: str, runtime: Runtime) -> Listener:
-    made: Listener = importlib.import_module(_module(name)).Listener(runtime)
-    return made
-
-
-def codec(name: str) -> Codec:
-    """A relay's file also has a `CODEC`, which can read its stored output with no server."""
-    found: Codec = importlib.import_module(_module(name)).CODEC
+def codec(name: str, to: OutputOptions | None = None) -> Codec:
+    """How the relay with this name packs its output. Without `to`, it serves to read stored output."""
+    found: Codec = importlib.import_module(f"sidecar.net.outputs.{name}").codec(to)
     return found
+
+
+class Components:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.listeners: list[Listener] = []
+        self.send_queues: dict[str, SendQueue] = {}  # by listener
+        self.dispatchers: dict[str, Dispatcher] = {}
+        self.response_cache: ResponseCache | None = None
+        self.config_ok = True  # the running configuration is what the files say
+        self.reloads: Counter[str] = Counter(success=0, failure=0)
+        runtime.memory.on_freed = runtime.backpressure.wake
+        for name, options in runtime.config.listen.enabled().items():
+            if isinstance(options, RelayOptions):
+                self._add_relay(name)
+            elif name == LISTENER:
+                self._add_process()
+
+    def queue_of(self, pipeline: Pipeline) -> TenantQueue | None:
+        return (
+            self.send_queues[pipeline.listener].queues.get(pipeline) if pipeline.listener in self.send_queues else None
+        )
+
+    def reload(self, config: Config) -> None:
+        runtime = self.runtime
+        runtime.engine.reload(config, runtime.now_ns())
+        runtime.authenticator, runtime.memory.limit_bytes = Authenticator(config), config.max_in_flight
+        if runtime.store:
+            runtime.store.max_bytes = config.state.max_size
+        for name, dispatcher in self.dispatchers.items():
+            dispatcher.reload(self._next_hop(name))
+
+    def _add_process(self) -> None:
+        from sidecar.net.inputs import process
+
+        runtime = self.runtime
+        cache = self.response_cache = runtime.engine.outputs[LISTENER] = ResponseCache(runtime.engine, runtime.memory)
+        self.listeners.append(listener := process.Listener(runtime, cache))
+        cache.backlog.on_waiting = listener.on_backlog
+        runtime.chunk_seconds.labels(LISTENER)
+
+    def _add_relay(self, name: str) -> None:
+        runtime, to = self.runtime, self._next_hop(name)
+        packer = codec(name, None if to is _TO_STDOUT else to)
+
+        def connect(to: OutputOptions) -> Sender:
+            if to is _TO_STDOUT:
+                return StdoutSender(packer)
+            output = importlib.import_module(f"sidecar.net.outputs.{name}")
+            sender: Sender = output.sender(to, lambda: getattr(runtime.config.listen, name))
+            return sender
+
+        queue = SendQueue(name, packer, runtime.engine, runtime.memory, runtime.now_ns)
+        self.send_queues[name] = runtime.engine.outputs[name] = queue
+        self.dispatchers[name] = Dispatcher(queue, runtime.memory, to, connect)
+        queue.on_work = self.dispatchers[name].wake
+        module = importlib.import_module(f"sidecar.net.inputs.{name}")
+        self.listeners.append(module.Listener(runtime, Relay(runtime, name, queue)))
+        runtime.chunk_seconds.labels(name)
+
+    def _next_hop(self, name: str) -> OutputOptions:
+        options: RelayOptions = getattr(self.runtime.config.listen, name)
+        return _TO_STDOUT if options.to == "stdout" else options.to

@@ -1,1 +1,1 @@
-"""What outlives a process: the state folder, and the keys that replicas share."""
+"""What outlives the process: the state folder, and the keys that replicas share."""

@@ -4,13 +4,13 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sidecar import log
 from sidecar.state import database
-from sidecar.state.database import Item, Kind, StateError
+from sidecar.state.database import Item, Kind, StateError, Unavailable
 
 _ROW_BYTES = 256
 _STALE_KEYS = "stale-keys"  # an empty file, which even a full disk takes: the stored keys and ids must not be loaded
@@ -145,6 +145,26 @@ class Store:
         """Raises StateError if the item is damaged."""
         pending = self._next.puts.get(item.id) or self._writing.puts.get(item.id)
         return pending[1] if pending else database.payload_of(self._reader, item.id)
+
+    def read_unless_damaged(self, item: Item) -> bytes | None:
+        """A damaged item is logged, and stays in the file for a person to look at."""
+        try:
+            return self.read(item)
+        except Unavailable:
+            raise
+        except StateError as error:
+            log.error("a stored item is skipped", cause=error, kind=item.kind, records=item.records)
+            return None
+
+    def put_pages(self, item: Item, pages: Iterable[bytes]) -> bool:
+        """Store an item for each page, committing on this thread as it goes. Returns False if some did not fit."""
+        for page in pages:
+            if not self.has_room(len(page)):
+                return False
+            self.put(item, page)
+            if self.pending_bytes > 4 << 20 and self.commit():
+                return False
+        return True
 
     def put(self, item: Item, payload: bytes) -> Item:
         self._last_id += 1

@@ -1,4 +1,4 @@
-"""A new rule and a new protocol, added to a copy of the package as docs/architecture.md says."""
+"""A new rule and a new protocol, added to a copy of the package as CONTRIBUTING.md says."""
 
 import json
 import shutil
@@ -20,16 +20,13 @@ class _Stamper(Rule):
     def __init__(self, value):
         self._value = value
 
-    def apply(self, chunk, turn):
+    def edit(self, chunk):
         return Outcome(chunk.write((b"stamp",), [self._value] * len(chunk))[0])
 """
 
-PROTOCOL = """
-import asyncio
-
+OUTPUT = """
 from sidecar import kernel
 from sidecar.chunk import OURS, Packed
-from sidecar.net.inputs.relay import Relay
 from sidecar.wire.lines import write_lines
 
 class _Codec:
@@ -39,20 +36,27 @@ class _Codec:
     def unpack(self, payload, tag):
         return kernel.read_lines(payload, True, tag, OURS)
 
-CODEC = _Codec()
+def codec(to):
+    return _Codec()
+"""
+
+INPUT = """
+import asyncio
+
+from sidecar.net.outputs.lines import codec
 
 class Listener:
-    def __init__(self, hub):
-        self._address, self._relay = hub.config.listen.lines.address, Relay(hub, "lines", CODEC, None)
+    def __init__(self, runtime, relay):
+        self._address, self._relay = runtime.config.listen.lines.address, relay
 
     async def start(self):
         self._server = await asyncio.start_server(self._serve, self._address.host, self._address.port)
 
     async def _serve(self, stream, reply):
         async def read(reader):
-            return CODEC.unpack(await stream.read(), b"")
+            return codec(None).unpack(await stream.read(), b"")
 
-        await self._relay.deliver(read, None)
+        await self._relay.receive_call(read, None)
         reply.write(b"ok")
 
     async def stop_accepting(self):
@@ -67,12 +71,12 @@ def register(file, line, addition):
     file.write_text(file.read_text().replace(line, addition + line))
 
 
-def test_each_is_one_file_and_one_registration(serve, tmp_path):
+def test_a_rule_is_one_file_and_one_line_and_a_relay_is_two_files_and_one_line(serve, tmp_path):
     package = shutil.copytree(ROOT / "sidecar", tmp_path / "copy/sidecar")
     (package / "rules/stamp.py").write_text(RULE)
-    register(package / "rules/__init__.py", "AnyRule = ", "from sidecar.rules.stamp import Stamp\n")
-    register(package / "rules/__init__.py", "Deduplicate | ", "Stamp | ")
-    (package / "net/inputs/lines.py").write_text(PROTOCOL)
+    register(package / "rules/__init__.py", '"deduplicate", ', '"stamp", ')
+    (package / "net/inputs/lines.py").write_text(INPUT)
+    (package / "net/outputs/lines.py").write_text(OUTPUT)
     register(package / "config/listeners.py", "    otlp: ", "    lines: RelayOptions | None = None\n")
 
     rules = [{"type": "deduplicate"}, {"type": "stamp", "text": "seen"}]

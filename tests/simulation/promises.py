@@ -86,7 +86,7 @@ def check_budgets(replica):
         tenant_state: sum(
             stage.rule.size_bytes for pipeline in tenant_state.pipelines.values() for stage in pipeline.stages
         )
-        for tenant_state in engine.tenant_states.values()
+        for tenant_state in engine.tenants.values()
     }
     require(all(size <= tenant_state.max_bytes for tenant_state, size in sizes.items()), promise, "a tenant is over")
     require(sum(sizes.values()) <= engine.config.max_size, promise, "the rules are over")
@@ -104,8 +104,6 @@ def check_budgets(replica):
 
 def check_nothing_is_left(replica):
     left = [replica.memory.used_bytes, replica.store.used_bytes, len(stored_keys(replica.folder))]
-    left += [
-        pipeline.busy + pipeline.waiting_bytes + pipeline.backlog_bytes + pipeline.noted_bytes
-        for pipeline in replica.engine.pipelines()
-    ]
+    left += [pipeline.busy + pipeline.overhead_bytes for pipeline in replica.engine.pipelines()]
+    left += [u.waiting_bytes + u.unconfirmed_bytes for u in replica.response_cache.backlog._usage.values()]
     require(not any(left), "memory is bounded", f"at rest it still has {left}")

@@ -1,8 +1,9 @@
-"""One run of a server: the production engine, ledger, desk and state folder, wired as `sidecar.net` wires them."""
+"""One run of a server: the real engine, send queue, response cache and state folder."""
 
+from sidecar.delivery.fragments import Fault
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.delivery.response_cache import ResponseCache
-from sidecar.delivery.send_queue import Fault, SendQueue
+from sidecar.delivery.send_queue import SendQueue
 from sidecar.engine.engine import Engine
 from sidecar.engine.pipeline import PipelineServices
 from sidecar.engine.recovery import Recovery
@@ -18,17 +19,17 @@ class Replica:
         self.store._writer.execute("PRAGMA synchronous = OFF")  # a crash here is of the process, not the machine
         self.engine = Engine(config, PipelineServices(self.store, self._publish))
         self.memory = MemoryBudget(config.max_in_flight, self.store)
-        self.send_queue = SendQueue(ForwardCodec(), self.memory, self.store, clock, 2000)
-        self.engine.outlets["forward"], self.send_queue.balance = self.send_queue.put, self.engine.balance
+        self.send_queue = SendQueue("forward", ForwardCodec(), self.engine, self.memory, clock)
+        self.send_queue.max_bytes = 2000
         self.response_cache = ResponseCache(self.engine, self.memory)
-        self.recovery = Recovery(
-            self.store, self.engine, self.memory, {"forward": self.send_queue}, self.response_cache
-        )
+        self.engine.outputs |= {"forward": self.send_queue, "grpc": self.response_cache}
+        self.recovery = Recovery(self.store, self.engine)
         self.flying = []  # frames that the next hop has not answered
         self.responses = []  # of Process: ready, and not yet written
         self._commit = None  # the next step of the commit that is under way
         self.unfinished = []  # calls of Process that have had some of their slices
         self.recovery.load(clock())
+        self.send_queue.resend(self.store.resends())
         list(self.recovery.restore_steps(clock))
 
     def _publish(self, prefix, _window_ns, keys):
@@ -51,7 +52,7 @@ class Replica:
         list(self.recovery.restore_steps(self._clock))
         list(self.engine.compact_steps())
         if not self._commit:
-            self.recovery.resend(now_ns)
+            self.send_queue.resend(self.store.resends())
 
     def advance_commit(self, fails=False):
         """A commit takes three steps, and anything may happen between them. It can fail before or after it writes."""

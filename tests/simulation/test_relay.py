@@ -21,13 +21,13 @@ from sidecar.config.options import Config
 from sidecar.delivery import send_queue
 from sidecar.delivery.retries import Connection, RecentChunks
 from sidecar.engine.stage import Stage
-from sidecar.net.inputs import relay
-from sidecar.net.outputs.forward import ForwardSender
-from sidecar.net.runtime import Busy, Runtime
+from sidecar.errors import Busy
+from sidecar.net.outputs import dispatcher
+from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
+from sidecar.server.wiring import Components
 from sidecar.state.database import Kind
 from sidecar.state.store import Store
-from sidecar.wire.forward import ForwardCodec
 from sidecar.wire.shapes import read_chunk
 from tests.simulation.promises import Broken, require
 from tests.simulation.test_simulation import SEEDS
@@ -114,7 +114,8 @@ class World:
 
     async def run(self):
         self.runtime, self.recent = Runtime(self.config, self.store, None), RecentChunks()
-        self.relay = relay.Relay(self.runtime, "forward", ForwardCodec(), ForwardSender)
+        self.parts = Components(self.runtime)
+        self.relay, self.send_queue = self.parts.listeners[0].relay, self.parts.send_queues["forward"]
         background = [asyncio.create_task(self._tick()), asyncio.create_task(self._change_moods())]
         try:
             async with asyncio.timeout(3000):
@@ -129,12 +130,12 @@ class World:
         finally:
             for task in background:
                 task.cancel()
-            await self.relay.close()
+            await self.parts.dispatchers["forward"].close()
 
     async def _tick(self):
         while True:
             await self.runtime.scheduler.run(self.runtime.engine.tick_steps(self.runtime.now_ns))
-            self.relay.send_queue.tick()
+            self.send_queue.tick()
             while self.store.dirty:
                 self.store.commit()
             self.runtime.backpressure.wake()
@@ -166,7 +167,7 @@ class World:
         progress = self.recent.progress(chunk_id, chunk, connection)
         with contextlib.suppress(Busy, TimeoutError):
             async with asyncio.timeout(self.rng.choice([0.001, 10, 10])):  # the sender gives up on this try
-                await self.relay.admit(chunk, None, safe.set, 1, progress)
+                await self.relay.receive(chunk, None, safe.set, 1, progress)
                 await safe.wait()
         connection.ended = True
         return safe.is_set()
@@ -186,9 +187,7 @@ class World:
         arrived = {record.get("n") for record in self.hop.records + dead + isolated} | set(counted)
         require(all(record["n"] in arrived for record in self.sent), "nothing is lost", "some never arrived")
         require(max(counted.values()) == 1, "a retry is counted once", counted.most_common(1))
-        require(
-            not self.runtime.memory.used_bytes or self.relay.send_queue.isolated_records, "it ends", "memory is left"
-        )
+        require(not self.runtime.memory.used_bytes or self.send_queue.isolated_records, "it ends", "memory is left")
 
 
 def simulate(seeds, folder):
@@ -203,7 +202,7 @@ def simulate(seeds, folder):
         with (
             mock.patch.object(log, "silent", True),
             mock.patch.object(sockets, "connect", world.hop.connect),
-            mock.patch.object(relay, "random", world.rng),
+            mock.patch.object(dispatcher, "random", world.rng),
             mock.patch.multiple(time, perf_counter=work_for_a_while, monotonic=loop.time),
             mock.patch.object(Runtime, "now_ns", lambda _, loop=loop: int(loop.seconds * 1e9)),
             contextlib.closing(world.store),
@@ -230,8 +229,13 @@ def _count_again(stage, chunk, turn, counts, _repeated, apply=Stage.apply):
 
 
 FAULTS = {
-    "stranding a frame": (relay, "_started", lambda send, f: send(f.queue.pipeline.tenant, f.tag, f.packed), "it ends"),
-    "blaming a record for an overload": (send_queue, "_CONVICTED", 0, "only bad records"),
+    "stranding a frame": (
+        dispatcher,
+        "_start",
+        lambda send, f: send(f.queue.pipeline.tenant, f.tag, f.packed),
+        "it ends",
+    ),
+    "blaming a record for an overload": (send_queue, "_ISOLATED_FAILURES_TO_GIVE_UP", 0, "only bad records"),
     "counting a retry again": (Stage, "apply", _count_again, "counted once"),
 }
 

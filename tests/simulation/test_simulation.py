@@ -7,17 +7,16 @@ import os
 import tempfile
 from collections import Counter
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 from sidecar.chunk import Chunk, pack, unpack
-from sidecar.delivery import barrier
-from sidecar.delivery.acks import AckTracker
-from sidecar.engine import engine
-from sidecar.engine.engine import Engine
+from sidecar.delivery import acks
+from sidecar.delivery.send_queue import SendQueue
+from sidecar.engine import budgets
+from sidecar.engine.budgets import Budgets
 from sidecar.engine.held import HeldCopies
-from sidecar.engine.pipeline import Pipeline
+from sidecar.engine.sharing import UnpublishedKeys
 from sidecar.engine.stage import Stage
 from sidecar.kernel.types import EDITED
 from sidecar.state.store import Store
@@ -53,35 +52,28 @@ def test_the_promises_hold():
     assert set(events) == EVENTS or len(SEEDS) < 30
 
 
-def _delete_at_once(copies, delete_released=HeldCopies.delete_released):
-    with mock.patch.object(copies, "_safe", AckTracker()):
-        delete_released(copies)
+def _delete_at_once(copies, _when_safe, delete_released=HeldCopies.delete_released):
+    delete_released(copies, lambda delete: delete())
 
 
-def _share_at_once(pipeline, rule, _later, *arguments, share_later=Pipeline._share_later):
-    share_later(pipeline, rule, [], *arguments)
-    with mock.patch.object(pipeline, "delivered", AckTracker()):
-        next(stage for stage in pipeline.stages if stage.rule is rule).waiting.pop()[1](0)
-
-
-def _encode_again(pipeline, chunk, outlet=None, emit=Pipeline.emit):
+def _encode_again(queue, pipeline, chunk, write=SendQueue.write):
     records = [r._replace(body=pack(unpack(r.body)), flags=r.flags | EDITED) for r in chunk.records()]
-    emit(pipeline, Chunk(records), outlet)
+    write(queue, pipeline, Chunk(records))
 
 
 FAULTS = {
     "acknowledging early": (
-        barrier,
+        acks,
         "AckBarrier",
-        lambda _, done, real=barrier.AckBarrier: real([], done),
+        lambda _, done, real=acks.AckBarrier: real([], done),
         "nothing is lost",
     ),
     "not waiting for a commit": (Store, "then", lambda _, done: done(), "nothing is lost"),
     "deleting held records early": (HeldCopies, "delete_released", _delete_at_once, "nothing is lost"),
-    "sharing keys early": (Pipeline, "_share_later", _share_at_once, "nothing is lost"),
-    "ignoring the budget": (Engine, "balance", lambda *_: None, "memory is bounded"),
-    "evicting from everyone": (engine, "water_level", lambda *_: 0, "tenants are isolated"),
-    "encoding records again": (Pipeline, "emit", _encode_again, "records are unchanged"),
+    "sharing keys early": (UnpublishedKeys, "add", lambda keys, new, *_: keys._publish(*new), "nothing is lost"),
+    "ignoring the budget": (Budgets, "enforce", lambda *_: None, "memory is bounded"),
+    "evicting from everyone": (budgets, "fair_share", lambda *_: 0, "tenants are isolated"),
+    "encoding records again": (SendQueue, "write", _encode_again, "records are unchanged"),
     "not counting releases": (Stage, "released", lambda s, c: Chunk() if s.options.dry_run else c, "accounted for"),
 }
 

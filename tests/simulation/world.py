@@ -4,16 +4,15 @@ import random
 import struct
 from collections import Counter
 from dataclasses import dataclass
-from types import SimpleNamespace
 from unittest import mock
 
 from sidecar import log
 from sidecar.chunk import OURS, SECOND
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
-from sidecar.delivery import barrier
+from sidecar.delivery import acks
+from sidecar.delivery.fragments import Fault
 from sidecar.delivery.response_cache import Call
-from sidecar.delivery.send_queue import Fault
 from sidecar.engine import held, recovery
 from sidecar.state.dead_letters import dead_letters
 from sidecar.state.records import load_slices
@@ -122,7 +121,7 @@ class World:
     def _unfinished(self):
         if self._blocked:
             # Tenants share the state folder. One whose dead letter finds it full waits for whoever filled it.
-            if any(fragment.verdict for r in self._replicas for *_, fragment in r.send_queue._deferred):
+            if any(fragment.dead_letter_cause for r in self._replicas for *_, fragment in r.send_queue._deferred):
                 return False
             return any(chunk.tenant not in (self._blocked, "") for chunk in self._pending)
         busy = any(
@@ -183,7 +182,7 @@ class World:
         self.events["shared hit"] += bool(known)
         if chunk.listener == "grpc":
             call = Call.of(chunk.tenant, chunk.tag, str(chunk.records[0]["n"]), True, chunk.data)
-            if answer := replica.response_cache.recall(call):
+            if answer := replica.response_cache.cached(call):
                 self._await_commit(replica, answer, chunk)
             elif all(chunk is not other for _, other, *_ in replica.unfinished):
                 answer = replica.response_cache.begin(call, len(chunk.data), self._now_ns)
@@ -191,7 +190,9 @@ class World:
                 replica.unfinished.append((answer, chunk, records, known))
         elif all(replica.has_room(name) for name, _ in parts):
             pipelines = replica.engine.process("forward", parts, self._now_ns, remote_keys=known)
-            waiting = barrier.AckBarrier(pipelines, lambda: self._acknowledge(replica, chunk))
+            waiting = acks.AckBarrier(
+                [replica.send_queue.acks(each).safe for each in pipelines], lambda: self._acknowledge(replica, chunk)
+            )
             if self._chance(0.1, "sender gone"):
                 waiting.cancel()
 
@@ -201,7 +202,7 @@ class World:
             return
         answer, chunk, records, known = self._pick(replica.unfinished)
         count = self._rng.choice([2, 25, 25])
-        replica.response_cache.feed(
+        replica.response_cache.process(
             answer, replica.engine.route(records.slice(0, count), chunk.tenant), self._now_ns, known
         )
         if count >= len(records):
@@ -222,8 +223,8 @@ class World:
             self._await_commit(replica, replica.response_cache.flush(call, self._page_bytes, self._now_ns), None)
 
     def _await_commit(self, replica, answer, chunk):
-        commits = [SimpleNamespace(safe=pipeline.copies.committed) for pipeline in answer.pipelines]
-        barrier.AckBarrier(commits, lambda: replica.responses.append((answer, chunk)))
+        commits = [replica.response_cache.acks(pipeline).committed for pipeline in answer.pipelines]
+        acks.AckBarrier(commits, lambda: replica.responses.append((answer, chunk)))
 
     def _respond(self, replica):
         if not replica.responses:

@@ -10,29 +10,26 @@ from typing import cast
 
 from sidecar import kernel, log
 from sidecar.config.listeners import ForwardListenerOptions
+from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import SMALL_BYTES, ReadDeadline, Reservation
-from sidecar.delivery.barrier import AckBarrier
 from sidecar.delivery.retries import Connection, RecentChunks
-from sidecar.errors import LimitError, PeerError
+from sidecar.errors import LimitError, PeerError, Unauthenticated
 from sidecar.net.inputs.relay import Relay
-from sidecar.net.outputs.forward import ForwardSender
-from sidecar.net.runtime import Runtime, Unauthenticated
+from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import THREAD_BYTES, in_thread
 from sidecar.wire import handshake
-from sidecar.wire.forward import ForwardCodec, Frame, Values, frames
+from sidecar.wire.forward import Frame, Values, frames
 
-NAME, CODEC = "forward", ForwardCodec()
+NAME = "forward"
 _SCRATCH = memoryview(bytearray(1 << 20))  # every connection reads into it, and copies out at once
 _MAX_UNACKNOWLEDGED = 256
-_LINGER_SECONDS = 5  # for acknowledgements still owed to a sender that has finished
+_LINGER_SECONDS = 5  # for the last acknowledgements to a sender that has finished
 
 
 class Listener:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        to = self.options.to
-        self.relay = Relay(runtime, NAME, ForwardCodec("keep" if to == "stdout" else to.entries), ForwardSender)
+    def __init__(self, runtime: Runtime, relay: Relay) -> None:
+        self.runtime, self.relay = runtime, relay
         self.connections: set[asyncio.Task[None]] = set()
         self.warned = False
         self.recent = RecentChunks()
@@ -65,7 +62,7 @@ class _Ack:
 
 
 class _Connection(asyncio.BufferedProtocol):
-    """Forward has no refusal, only a close."""
+    """Forward has no way to refuse a chunk, so we close the connection instead."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener, self._runtime = listener, listener.runtime
@@ -73,8 +70,8 @@ class _Connection(asyncio.BufferedProtocol):
         self._values = Values(self._runtime.config.limits.chunk_size)
         self._unread: deque[bytes] = deque()
         self._acks: deque[_Ack] = deque()
-        self._event = asyncio.Event()  # anything has happened
-        self._wanting = self._clogged = False
+        self._event = asyncio.Event()  # data has arrived, an acknowledgement has gone, or the connection has ended
+        self._wants_data = self._write_paused = False
         self._state = Connection()
         self._deadline: ReadDeadline | None = None  # for the frame that is being read
         self._tenant: str | None = None
@@ -103,9 +100,9 @@ class _Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._unread.append(bytes(_SCRATCH[:nbytes]))
         self._reservation.hold(self._reservation.held_bytes + nbytes)
-        if not self._wanting:
+        if not self._wants_data:
             self._transport.pause_reading()
-        self._wanting = False
+        self._wants_data = False
         self._event.set()
 
     def eof_received(self) -> bool:
@@ -118,10 +115,10 @@ class _Connection(asyncio.BufferedProtocol):
         self._event.set()
 
     def pause_writing(self) -> None:
-        self._clogged = True
+        self._write_paused = True
 
     def resume_writing(self) -> None:
-        self._clogged = False
+        self._write_paused = False
         self._event.set()
 
     async def _serve(self) -> None:
@@ -138,16 +135,16 @@ class _Connection(asyncio.BufferedProtocol):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER_SECONDS):
                     while self._acks and not self._transport.is_closing():
-                        await self._happening()
+                        await self._next_event()
         finally:
             for ack in self._acks:
                 if ack.barrier:
                     ack.barrier.cancel()
-            self._transport.abort() if self._clogged else self._transport.close()
+            self._transport.abort() if self._write_paused else self._transport.close()
             self._reservation.finish()
 
     async def _read_frames(self) -> None:
-        greeting = self._greet()
+        greeting = self._start_handshake()
         while data := await self._read(expecting=greeting is not None):
             for values in self._values.feed(data):
                 start = 0
@@ -174,30 +171,30 @@ class _Connection(asyncio.BufferedProtocol):
                 await self._reservation.permit()
                 if self._unread or self._state.ended:
                     break
-            self._wanting = True
+            self._wants_data = True
             self._transport.resume_reading()
             if self._deadline is None:
-                await self._happening()
+                await self._next_event()
                 continue
             try:
                 async with asyncio.timeout(self._deadline.start_waiting()):
                     while not self._unread and not self._state.ended:
-                        await self._happening()
+                        await self._next_event()
             except TimeoutError:
                 raise LimitError(f"a frame took longer than limits.read_timeout ({limit})") from None
             self._deadline.stop_waiting()
         self._runtime.active_ns = self._runtime.now_ns()
         return self._unread.popleft() if self._unread else b""
 
-    async def _happening(self) -> None:
+    async def _next_event(self) -> None:
         self._event.clear()
         await self._event.wait()
 
     async def _take(self, decoded: Iterator[Frame], size_bytes: int) -> None:
         while True:
-            while (len(self._acks) >= _MAX_UNACKNOWLEDGED or self._clogged) and not self._transport.is_closing():
+            while (len(self._acks) >= _MAX_UNACKNOWLEDGED or self._write_paused) and not self._transport.is_closing():
                 self._reservation.yield_overdraft()
-                await self._happening()
+                await self._next_event()
             if (frame := await self._decode(decoded, size_bytes)) is None:
                 return
             if self._checked is not self._runtime.config:
@@ -225,7 +222,7 @@ class _Connection(asyncio.BufferedProtocol):
                     "and in Fluentd's set require_ack_response true",
                     peer=self._peer,
                 )
-            await relay.admit(frame.chunk, self._tenant, None, senders)
+            await relay.receive(frame.chunk, self._tenant, None, senders)
             return
         ack, progress = _Ack(frame.ack), None
         if self._runtime.config.counts and frame.chunk:
@@ -237,7 +234,7 @@ class _Connection(asyncio.BufferedProtocol):
                 progress.acknowledged = True
             self._write_acks()
 
-        ack.barrier = await relay.admit(frame.chunk, self._tenant, on_safe, senders, progress)
+        ack.barrier = await relay.receive(frame.chunk, self._tenant, on_safe, senders, progress)
         self._acks.append(ack)
         self._write_acks()
 
@@ -245,10 +242,10 @@ class _Connection(asyncio.BufferedProtocol):
         """In the order of their frames, and each in one piece."""
         while self._acks and self._acks[0].safe and not self._transport.is_closing():
             self._transport.write(self._acks.popleft().reply)
-            if self._state.ended or not self._wanting:
+            if self._state.ended or not self._wants_data:
                 self._event.set()
 
-    def _greet(self) -> handshake.ServerHandshake | None:
+    def _start_handshake(self) -> handshake.ServerHandshake | None:
         if not self._key:
             return None
         greeting = handshake.ServerHandshake(self._key, wants_user=bool(self._accounts()))
@@ -258,13 +255,13 @@ class _Connection(asyncio.BufferedProtocol):
 
     def _accounts(self) -> list[handshake.Account]:
         """A user is one of `users`, or a tenant whose password is its token."""
-        users, tokens = self._listener.options.users, self._runtime.engine.resolver.tokens
+        users, tokens = self._listener.options.users, self._runtime.authenticator.tokens
         accounts = [(name, password.encode()) for name, password in users.items()]
         return accounts + [(name, token) for token, name in tokens if name not in users]
 
-    def _takes_strangers(self) -> bool:
+    def _allows_anonymous(self) -> bool:
         options = self._listener.options
-        return not options.users and (options.trusted or not self._runtime.engine.resolver.tokens)
+        return not options.users and (options.trusted or not self._runtime.authenticator.tokens)
 
     def _name_tenant(self) -> None:
         user = self._account[0] if self._account else None
@@ -273,7 +270,7 @@ class _Connection(asyncio.BufferedProtocol):
     def _authenticate(self, greeting: handshake.ServerHandshake, ping: bytes) -> None:
         try:
             self._account, pong = greeting.check(ping, self._accounts())
-            if self._account is None and not self._takes_strangers():
+            if self._account is None and not self._allows_anonymous():
                 raise handshake.Refused("username/password mismatch")
         except handshake.Refused as refusal:
             self._transport.write(refusal.pong)
@@ -284,7 +281,7 @@ class _Connection(asyncio.BufferedProtocol):
 
     def _check_again(self) -> None:
         """After a reload. A withdrawn key or token must not live on in an open connection; the others carry on."""
-        known = self._account in self._accounts() if self._account else self._takes_strangers()
+        known = self._account in self._accounts() if self._account else self._allows_anonymous()
         if not known or self._listener.options.shared_key not in (None, self._key):
             raise Unauthenticated("its credentials have been withdrawn")
         self._name_tenant()

@@ -12,28 +12,26 @@ from sidecar import kernel
 from sidecar.chunk import Chunk
 from sidecar.config.listeners import OtlpListenerOptions
 from sidecar.delivery.backpressure import ReadDeadline, Reservation
-from sidecar.errors import LimitError, PeerError
+from sidecar.errors import Busy, Forbidden, LimitError, PeerError, Unauthenticated
 from sidecar.net.inputs.relay import Relay
-from sidecar.net.outputs.otlp import PROTOBUF, SERVICE, otlp_sender
-from sidecar.net.runtime import Busy, Forbidden, Runtime, Unauthenticated
+from sidecar.net.outputs.otlp import PROTOBUF, SERVICE
+from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.net.transport.grpc_server import Context, GrpcServer, header
 from sidecar.net.transport.http_server import HttpServer
 from sidecar.net.transport.threads import in_thread, in_thread_if_large, inflated
 from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import METHODS, too_large
-from sidecar.wire.otlp import OtlpCodec
 from sidecar.wire.otlp_json import json_to_protobuf
 
-NAME, CODEC = "otlp", OtlpCodec()
+NAME = "otlp"
 _JSON = "application/json"
 _STATUSES = {Busy: 503, Unauthenticated: 401, Forbidden: 403, LimitError: 413}  # only the first is retried
 
 
 class Listener:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._relay = Relay(runtime, NAME, CODEC, lambda to: otlp_sender(to, lambda: self._options.tenant_header))
+    def __init__(self, runtime: Runtime, relay: Relay) -> None:
+        self._runtime, self._relay = runtime, relay
         self._rpc = GrpcServer(runtime, NAME, SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(self._export)})
         self._http = HttpServer(runtime, NAME, self._post)
         self._converting = asyncio.Lock()
@@ -56,10 +54,10 @@ class Listener:
         await asyncio.gather(self._rpc.close(), self._http.close())
 
     def _tenant(self, authorization: str, named: str) -> str:
-        """It is also the tag, which is how it reaches the next hop's header."""
+        """The tenant also becomes the records' tag, which is how it reaches the header that we send to the next hop."""
         if not (named.isascii() and named.isprintable()):
             raise PeerError(f"the {self._options.tenant_header} header is not printable ASCII")
-        return self._runtime.tenant_for(self._options, authorization, named)
+        return self._runtime.authenticator.tenant_for(self._options, authorization, named)
 
     async def _export(self, _requests: object, context: Context) -> bytes:
         async def read(reservation: Reservation) -> Chunk:
@@ -72,15 +70,15 @@ class Listener:
             tenant = self._tenant(
                 header(context, "authorization"), header(context, self._options.tenant_header.lower())
             )
-            await self._relay.deliver(read, tenant)
+            await self._relay.receive_call(read, tenant)
         return b""
 
     async def _post(self, request: web.BaseRequest) -> web.Response:
         as_json, peer = request.content_type == _JSON, sockets.peer_name(request.transport)
         encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
-        if misfit := _misfit(request, encoding):
-            self._runtime.refused(NAME, peer, PeerError(misfit[1]))
-            return _answer(as_json, *misfit)
+        if problem := _check_request(request, encoding):
+            self._runtime.refused(NAME, peer, PeerError(problem[1]))
+            return _answer(as_json, *problem)
 
         async def read(reservation: Reservation) -> Chunk:
             bounds = self._runtime.config.limits.bounds
@@ -95,7 +93,7 @@ class Listener:
         try:
             headers = request.headers
             tenant = self._tenant(headers.get("Authorization", ""), headers.get(self._options.tenant_header, ""))
-            await self._relay.deliver(read, tenant)
+            await self._relay.receive_call(read, tenant)
         except PeerError as error:
             self._runtime.refused(NAME, peer, error)
             return _answer(as_json, _STATUSES.get(type(error), 400), str(error))
@@ -129,7 +127,7 @@ class Listener:
             deadline.stop_waiting()
 
 
-def _misfit(request: web.BaseRequest, encoding: str) -> tuple[int, str] | None:
+def _check_request(request: web.BaseRequest, encoding: str) -> tuple[int, str] | None:
     """The status and the reason, if this is no export of logs."""
     if request.path.rstrip("/") != "/v1/logs":
         return 404, "only logs are taken, at /v1/logs"

@@ -1,7 +1,7 @@
 """The listener for the `Processor` API."""
 
 import asyncio
-import time
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -12,11 +12,12 @@ from grpc_reflection.v1alpha import reflection
 
 from sidecar.chunk import Chunk
 from sidecar.config.listeners import ListenerOptions
+from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import Reservation
 from sidecar.delivery.response_cache import LISTENER, MESSAGE_BYTES, PAGE_BYTES, Call, Response, ResponseCache
-from sidecar.engine.engine import Parts
-from sidecar.errors import LimitError, PeerError
-from sidecar.net.runtime import Busy, Runtime, Slice
+from sidecar.engine.pipeline import Pipeline
+from sidecar.errors import Busy, LimitError, PeerError
+from sidecar.net.runtime import Runtime
 from sidecar.net.transport.grpc_server import Context, GrpcServer, header
 from sidecar.net.transport.threads import in_thread_if_large
 from sidecar.v1 import processor_pb2 as pb
@@ -27,26 +28,20 @@ _END_TO_END = Form("entries", False)
 Request = TypeVar("Request", pb.ProcessRequest, pb.FlushRequest)
 
 
+@dataclass(eq=False)
 class _Stream:
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.writing = asyncio.Lock()
-        self.waiting = asyncio.Event()
-        self.callers: dict[str, tuple[str, bool]] = {}  # by tenant carried: the name it came under, and will_confirm
-        self.pages: dict[
-            str, Response
-        ] = {}  # by tenant: a push that left more behind, which waits until it is confirmed
+    context: Context
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    has_backlog: asyncio.Event = field(default_factory=asyncio.Event)
+    last_calls: dict[str, Call] = field(default_factory=dict)  # for each tenant whose records it has carried
+    pages: dict[str, Response] = field(default_factory=dict)  # the next page is pushed once this one is confirmed
 
 
 class Listener(GrpcServer):
-    def __init__(self, runtime: Runtime) -> None:
-        self._response_cache = runtime.response_cache = ResponseCache(runtime.engine, runtime.memory)
-        self._response_cache.on_waiting = self._on_waiting
+    def __init__(self, runtime: Runtime, cache: ResponseCache) -> None:
+        self._cache = cache
         self._streams: set[_Stream] = set()
-        self._running: dict[
-            tuple[str, str] | bytes, asyncio.Task[Response]
-        ] = {}  # by tenant and chunk id, if it has one
-        self._seconds = runtime.chunk_seconds.labels(LISTENER)
+        self._running: dict[object, asyncio.Task[Response]] = {}  # by `_name_of` their calls
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             "Process": grpc.stream_unary_rpc_method_handler(self._process),
             "Flush": grpc.stream_unary_rpc_method_handler(self._flush),
@@ -55,9 +50,10 @@ class Listener(GrpcServer):
         super().__init__(runtime, LISTENER, _SERVICE, methods)
         reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self.server)
 
-    @property
-    def _options(self) -> ListenerOptions:
-        return cast(ListenerOptions, self._runtime.config.listen.grpc)
+    def on_backlog(self, tenant: str) -> None:
+        for stream in self._streams:
+            if tenant in stream.last_calls:
+                stream.has_backlog.set()
 
     async def close(self) -> None:
         await super().close()
@@ -67,32 +63,28 @@ class Listener(GrpcServer):
 
     async def _process(self, _requests: object, context: Context) -> bytes:
         async with self.guarded(context):
-            self._tenant(context, "")  # a stranger is not read
+            self._tenant(context, "")  # refuse a caller with no token before reading its message
             with Reservation(self._runtime.backpressure, LISTENER) as reservation:
-                answer, form = await self._answer(await self.read(context, reservation, envelope=True), context)
-            return await self._respond(answer, form, None)
+                response, form = await self._handle(await self.read(context, reservation, envelope=True), context)
+            return await self._respond(response, form, None)
 
     async def _flush(self, _requests: object, context: Context) -> bytes:
+        runtime, cache = self._runtime, self._cache
         async with self.guarded(context):
             self._tenant(context, "")
-            with Reservation(self._runtime.backpressure, LISTENER) as reservation:
+            with Reservation(runtime.backpressure, LISTENER) as reservation:
                 request = self._parse(pb.FlushRequest, await self.read(context, reservation))
-            runtime, tenant = self._runtime, self._tenant(context, request.tenant)
-            self._response_cache.confirm(tenant, request.delivered, runtime.now_ns())
-            call = Call.of(tenant, b"", request.chunk_id, request.will_confirm, None)
-            if (answer := self._response_cache.recall(call)) is None:
-                await runtime.scheduler.run(
-                    runtime.engine.drain_steps(self._response_cache.flushed_by(call), runtime.now_ns)
-                )
-                await self._wait_for_namesake(call)
-                answer = self._response_cache.flush(
-                    call, PAGE_BYTES if request.paged else MESSAGE_BYTES, runtime.now_ns()
-                )
-            return await self._respond(answer, _END_TO_END, None)
+            call = Call.of(self._tenant(context, request.tenant), b"", request.chunk_id, request.will_confirm, None)
+            cache.confirm(call.tenant, request.delivered, runtime.now_ns())
+            if (response := cache.cached(call)) is None:
+                await runtime.scheduler.run(runtime.engine.drain_steps(cache.flushed_by(call), runtime.now_ns))
+                await self._wait_for_same_id(call)
+                response = cache.flush(call, PAGE_BYTES if request.paged else MESSAGE_BYTES, runtime.now_ns())
+            return await self._respond(response, _END_TO_END, None)
 
     async def _process_stream(self, _requests: object, context: Context) -> None:
-        stream = _Stream(context)
-        self._streams.add(stream)
+        tenants = self._runtime.engine.tenants
+        self._streams.add(stream := _Stream(context))
         pushing = asyncio.create_task(self._push(stream))
         try:
             async with self.guarded(context):
@@ -101,52 +93,42 @@ class Listener(GrpcServer):
                     with Reservation(self._runtime.backpressure, LISTENER) as reservation:
                         reservation.hold(len(message))
                         await reservation.permit()
-                        answer, form = await self._answer(
-                            await self.plain(message, reservation, envelope=True), context
-                        )
+                        message = await self.plain(message, reservation, envelope=True)
+                        response, form = await self._handle(message, context)
                     del message
-                    if answer:
-                        caller = answer.call.tenant, answer.call.will_confirm
-                        stream.callers |= {pipeline.tenant: caller for pipeline in answer.pipelines}
-                    if len(stream.callers) > 2 * len(self._runtime.engine.tenant_states):
-                        stream.callers = {
-                            n: c for n, c in stream.callers.items() if n in self._runtime.engine.tenant_states
-                        }
-                    await self._respond(answer, form, stream)
-                    if answer and answer.more:
-                        stream.waiting.set()
+                    if response:
+                        stream.last_calls |= {pipeline.tenant: response.call for pipeline in response.pipelines}
+                    if len(stream.last_calls) > 2 * len(tenants):
+                        stream.last_calls = {name: call for name, call in stream.last_calls.items() if name in tenants}
+                    await self._respond(response, form, stream)
+                    if response and response.more:
+                        stream.has_backlog.set()
                 async with stream.writing:  # let a push finish
                     pushing.cancel()
         finally:
             self._streams.discard(stream)
             pushing.cancel()
 
-    def _on_waiting(self, tenant: str) -> None:
-        for stream in self._streams:
-            if tenant in stream.callers:
-                stream.waiting.set()
-
     async def _push(self, stream: _Stream) -> None:
         async with self.guarded(stream.context):
-            while await stream.waiting.wait():
-                stream.waiting.clear()
-                for name, (tenant, will_confirm) in list(stream.callers.items()):
-                    if name in stream.pages and stream.pages[name].owed:
-                        continue
-                    stream.pages.pop(name, None)
-                    if self._response_cache.waiting(name):
-                        self._tenant(stream.context, tenant)  # its token may have been withdrawn
-                        answer = self._response_cache.collect(
-                            Call.push(tenant, will_confirm), [name], PAGE_BYTES, self._runtime.now_ns()
-                        )
-                        await self._respond(answer, _END_TO_END, stream)
-                        if answer.more:
-                            stream.pages[name] = answer
-                            stream.waiting.set()
+            while await stream.has_backlog.wait():
+                stream.has_backlog.clear()
+                stream.pages = {name: page for name, page in stream.pages.items() if page.unconfirmed}
+                for name, last in list(stream.last_calls.items()):
+                    if name not in stream.pages and self._cache.has_backlog(name):
+                        self._tenant(stream.context, last.tenant)  # its token may have been withdrawn
+                        call = Call.push(last.tenant, last.will_confirm)
+                        response = self._cache.collect(call, [name], PAGE_BYTES, self._runtime.now_ns())
+                        await self._respond(response, _END_TO_END, stream)
+                        if response.more:
+                            stream.pages[name] = response
+                            stream.has_backlog.set()
 
     def _tenant(self, context: Context, named: str) -> str:
-        authorization = header(context, "authorization") if self._runtime.engine.resolver.tokens else None
-        return self._runtime.tenant_for(self._options, authorization, named)
+        authenticator, options = self._runtime.authenticator, cast(ListenerOptions, self._runtime.config.listen.grpc)
+        return authenticator.tenant_for(
+            options, header(context, "authorization") if authenticator.tokens else "", named
+        )
 
     def _parse(self, kind: type[Request], message: bytes) -> Request:
         try:
@@ -157,99 +139,93 @@ class Listener(GrpcServer):
             raise LimitError(f"the chunk_id is longer than limits.tenant_length ({longest} bytes)")
         return request
 
-    async def _answer(self, message: bytes, context: Context) -> tuple[Response | None, Form]:
-        """No answer is made for a request that only confirms, so that it is never handed records."""
-        runtime, response_cache = self._runtime, self._response_cache
-        request = self._parse(pb.ProcessRequest, message)
+    async def _handle(self, message: bytes, context: Context) -> tuple[Response | None, Form]:
+        """A request that only confirms gets an empty response, so that it is never handed records."""
+        runtime, request = self._runtime, self._parse(pb.ProcessRequest, message)
         tenant, tag, data = self._tenant(context, request.tenant), request.tag.encode(), request.chunk
         chunk, form = await in_thread_if_large(read_chunk, data, tag, runtime.config.limits.bounds)
         runtime.active_ns = runtime.now_ns()
-        response_cache.confirm(tenant, request.delivered, runtime.active_ns)
+        self._cache.confirm(tenant, request.delivered, runtime.active_ns)
         if request.delivered and not (data or request.chunk_id):
             return None, form
-        call = Call.of(tenant, tag, request.chunk_id, request.will_confirm, data)
-        await self._wait_for_namesake(call)
-        if answer := response_cache.recall(call):
-            return answer, form
+        await self._wait_for_same_id(call := Call.of(tenant, tag, request.chunk_id, request.will_confirm, data))
+        if response := self._cache.cached(call):
+            return response, form
         # A caller that times out must find the work done when it retries, so the work outlives the call.
-        name = _name_of(call)
-        task = self._running[name] = asyncio.create_task(self._run(call, chunk, len(data), form))
-        task.add_done_callback(lambda _: self._running.pop(name))
+        task = self._running[_name_of(call)] = asyncio.create_task(self._run_rules(call, chunk, len(data), form))
+        task.add_done_callback(lambda _: self._running.pop(_name_of(call)))
         try:
             return await asyncio.shield(task), form
         except asyncio.CancelledError:
             reservation = Reservation(runtime.backpressure, LISTENER)
             reservation.hold(len(message))
-            task.add_done_callback(partial(self._on_orphan_done, reservation))
+            task.add_done_callback(partial(self._finish_without_caller, reservation))
             raise
 
-    def _on_orphan_done(self, reservation: Reservation, task: "asyncio.Task[Response]") -> None:
+    def _finish_without_caller(self, reservation: Reservation, task: "asyncio.Task[Response]") -> None:
         reservation.finish()
         if not task.cancelled() and not task.exception():
-            self._response_cache.unsent(task.result(), self._runtime.now_ns())
+            self._cache.unsent(task.result(), self._runtime.now_ns())
 
-    async def _wait_for_namesake(self, call: Call) -> None:
+    async def _wait_for_same_id(self, call: Call) -> None:
         while earlier := self._running.get(_name_of(call)):
             await asyncio.wait([earlier])
 
-    async def _run(self, call: Call, chunk: Chunk, size_bytes: int, form: Form) -> Response:
-        runtime, response_cache, began, admitted = self._runtime, self._response_cache, time.perf_counter(), set[str]()
-        answer = response_cache.begin(call, size_bytes, runtime.now_ns())
-
-        async def admit(parts: Parts) -> bool:
-            now_ns = runtime.now_ns()
-            for name in {name for name, records in parts if records} - admitted:
-                if not response_cache.admits(runtime.engine.pipeline(LISTENER, name, now_ns), now_ns):
+    async def _run_rules(self, call: Call, chunk: Chunk, size_bytes: int, form: Form) -> Response:
+        runtime, cache, admitted = self._runtime, self._cache, set[Pipeline]()
+        response = cache.begin(call, size_bytes, runtime.now_ns())
+        try:
+            async for piece in runtime.slices(LISTENER, chunk, call.tenant):
+                if chunk and not all(
+                    cache.admits(each, runtime.now_ns()) for each in piece.pipelines.keys() - admitted
+                ):
                     raise Busy(
                         "the tenant's budget is full of released records that no caller has confirmed; "
                         "list each answer's id in `delivered`, and call Flush to collect the rest"
                     )
-                admitted.add(name)
-            return True
-
-        def feed(piece: Slice) -> None:
-            response_cache.feed(answer, piece.parts, runtime.active_ns, piece.remote_keys)
-
-        try:
-            await runtime.process(LISTENER, chunk, call.tenant, admit, feed)
+                admitted |= piece.pipelines.keys()
+                with piece:
+                    cache.process(response, piece.parts, runtime.active_ns, piece.remote_keys)
         except BaseException:
-            if answer.pipelines:
-                response_cache.abandon(answer, runtime.now_ns())
+            if response.pipelines:
+                cache.abandon(response, runtime.now_ns())
             raise
-        self._seconds.observe(time.perf_counter() - began)
-        return response_cache.finish(answer, form.shape, runtime.now_ns())
+        return cache.finish(response, form.shape, runtime.now_ns())
 
-    async def _respond(self, answer: Response | None, form: Form, stream: _Stream | None) -> bytes:
-        """What a rule has taken is committed before the caller hears of it."""
-        response = b"" if answer is None else _response(answer, form).SerializeToString()
+    async def _respond(self, response: Response | None, form: Form, stream: _Stream | None) -> bytes:
+        """The caller hears that rules hold its records only once the state folder has committed them."""
+        message = b"" if response is None else _message(response, form).SerializeToString()
+        trackers = [self._cache.acks(pipeline).committed for pipeline in response.pipelines] if response else []
+        barrier = AckBarrier(trackers, (committed := asyncio.Event()).set)
         try:
-            await self._runtime.committed(answer.pipelines if answer else ())
+            await committed.wait()
             if stream:
                 async with stream.writing:
-                    await stream.context.write(response)
+                    await stream.context.write(message)
         except BaseException:
-            if answer:
-                self._response_cache.unsent(answer, self._runtime.now_ns())
+            barrier.cancel()
+            if response:
+                self._cache.unsent(response, self._runtime.now_ns())
             raise
-        if answer:
-            self._response_cache.sent(answer, self._runtime.now_ns())
-        return response
+        if response:
+            self._cache.sent(response, self._runtime.now_ns())
+        return message
 
 
-def _name_of(call: Call) -> tuple[str, str] | bytes:
-    return (call.tenant, call.chunk_id) if call.repeatable else call.key
+def _name_of(call: Call) -> object:
+    return call.id if call.repeatable else call.key
 
 
-def _response(answer: Response, form: Form) -> pb.ProcessResponse:
-    counts = answer.counts
+def _message(response: Response, form: Form) -> pb.ProcessResponse:
+    counts = response.counts
     return pb.ProcessResponse(
-        chunk=form.wrap(answer.entries, answer.count),
+        chunk=form.wrap(response.entries, response.count),
         released=[
-            pb.Released(tenant=tenant, tag=tag.decode(), chunk=entries) for tenant, tag, entries in answer.released
+            pb.Released(tenant=tenant, tag=tag.decode(), chunk=chunk) for tenant, tag, chunk in response.released
         ],
         counts=pb.Counts(
             received=counts.received, kept=counts.kept, suppressed=counts.suppressed, absorbed=counts.absorbed
         ),
-        chunk_id=answer.call.chunk_id,
-        more=answer.more,
+        chunk_id=response.call.chunk_id,
+        more=response.more,
     )

@@ -8,26 +8,21 @@ from sidecar import kernel
 from sidecar.chunk import Chunk
 from sidecar.config.listeners import VectorListenerOptions
 from sidecar.delivery.backpressure import Reservation
-from sidecar.delivery.send_queue import Fault
 from sidecar.net.inputs.relay import Relay
-from sidecar.net.outputs.grpc import FAULTS, GrpcSender
+from sidecar.net.outputs.vector import SERVICE
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport.grpc_server import Context, GrpcServer, header
 from sidecar.net.transport.threads import in_thread_if_large
-from sidecar.wire.vector import VectorCodec
 
-NAME, CODEC = "vector", VectorCodec()
-_SERVICE = "vector.Vector"
-# Vector's source says DATA_LOSS when a sink rejected an event, and OUT_OF_RANGE when the request is too large.
-_FAULTS = FAULTS | {grpc.StatusCode.DATA_LOSS: Fault.REFUSED, grpc.StatusCode.OUT_OF_RANGE: Fault.REFUSED}
+NAME = "vector"
 
 
 class Listener(GrpcServer):
-    def __init__(self, runtime: Runtime) -> None:
-        self._relay = Relay(runtime, NAME, CODEC, lambda to: GrpcSender(to, f"/{_SERVICE}/PushEvents", _FAULTS))
+    def __init__(self, runtime: Runtime, relay: Relay) -> None:
+        self._relay = relay
         methods = {"PushEvents": self._push, "HealthCheck": self._health_check}
         super().__init__(
-            runtime, NAME, _SERVICE, {n: grpc.stream_unary_rpc_method_handler(m) for n, m in methods.items()}
+            runtime, NAME, SERVICE, {n: grpc.stream_unary_rpc_method_handler(m) for n, m in methods.items()}
         )
 
     @property
@@ -40,8 +35,8 @@ class Listener(GrpcServer):
             return await in_thread_if_large(kernel.read_vector, message, self._runtime.config.limits.bounds)
 
         async with self.guarded(context):
-            await self._relay.deliver(
-                read, self._runtime.tenant_for(self._options, header(context, "authorization"), "")
+            await self._relay.receive_call(
+                read, self._runtime.authenticator.tenant_for(self._options, header(context, "authorization"), "")
             )
         return b""
 

@@ -12,15 +12,23 @@ from typing import cast
 from sidecar import kernel
 from sidecar.chunk import Packed
 from sidecar.config.listeners import ForwardOutputOptions
-from sidecar.delivery.send_queue import Fault
+from sidecar.delivery.fragments import Fault
 from sidecar.errors import PeerError
 from sidecar.net.outputs.sender import CONNECT_SECONDS, Failure, Send
 from sidecar.net.transport import sockets
 from sidecar.wire import handshake
-from sidecar.wire.forward import Values, option, string, write_frame
+from sidecar.wire.forward import ForwardCodec, Values, option, string, write_frame
 from sidecar.wire.shapes import is_map
 
 _IDLE_SECONDS = 20  # past this, something between us may have dropped the connection without a word
+
+
+def codec(to: ForwardOutputOptions | None) -> ForwardCodec:
+    return ForwardCodec(to.entries if to else "keep")
+
+
+def sender(to: ForwardOutputOptions, _listener: object) -> "ForwardSender":
+    return ForwardSender(to)
 
 
 class ForwardSender:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from sidecar.chunk import Packed
 from sidecar.config.listeners import CallOutputOptions, ClientTls
-from sidecar.delivery.send_queue import Fault
+from sidecar.delivery.fragments import Fault
 from sidecar.net.outputs.sender import Failure, Send
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import in_thread

@@ -13,14 +13,15 @@ import aiohttp
 from google.protobuf.message import DecodeError
 
 from sidecar.chunk import Packed
-from sidecar.config.listeners import OtlpOutputOptions
-from sidecar.delivery.send_queue import Fault
+from sidecar.config.listeners import OtlpListenerOptions, OtlpOutputOptions
+from sidecar.delivery.fragments import Fault
 from sidecar.net.outputs.grpc import FAULTS, GrpcSender
 from sidecar.net.outputs.sender import CONNECT_SECONDS, Failure, Send, Sender
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import in_thread_if_large
 from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import deflate
+from sidecar.wire.otlp import OtlpCodec
 
 SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
 PROTOBUF = "application/x-protobuf"
@@ -32,9 +33,13 @@ _TLS_FAULT = re.compile(
 )
 
 
-def otlp_sender(to: OtlpOutputOptions, tenant_header: Callable[[], str]) -> Sender:
+def codec(_to: object) -> OtlpCodec:
+    return OtlpCodec()
+
+
+def sender(to: OtlpOutputOptions, listener: Callable[[], OtlpListenerOptions]) -> Sender:
     def headers_for(tag: bytes) -> dict[str, str]:
-        return {tenant_header(): urllib.parse.quote(tag, safe=bytes(range(32, 127)))} if tag else {}
+        return {listener().tenant_header: urllib.parse.quote(tag, safe=bytes(range(32, 127)))} if tag else {}
 
     if to.protocol == "http":
         return _HttpSender(to, headers_for)

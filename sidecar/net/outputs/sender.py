@@ -1,4 +1,4 @@
-"""What a relay needs of the code that talks to its next hop."""
+"""The interface between the dispatcher and the code that talks to a next hop."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from sidecar.chunk import Packed
-from sidecar.delivery.send_queue import Fault
+from sidecar.delivery.fragments import Fault
 
 CONNECT_SECONDS = 10
 
@@ -18,6 +18,7 @@ class Failure(Exception):
         """`retry_after_seconds` is how long the next hop asked us to wait."""
         super().__init__(cause)
         self.fault, self.retry_after_seconds = fault, retry_after_seconds
+        self.back_off = True  # whether to pause before the tenant's next frame
 
 
 Send = Callable[[str, bytes, Packed], asyncio.Future[None]]
@@ -26,6 +27,6 @@ Send = Callable[[str, bytes, Packed], asyncio.Future[None]]
 
 class Sender(Protocol):
     def link(self) -> AbstractAsyncContextManager[Send]:
-        """A way to the next hop that no other tenant's frames can block. Raises Failure if there is none."""
+        """A connection to the next hop that no other tenant's frames can block. Raises Failure if there is none."""
 
     async def close(self) -> None: ...

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Future
 
 from sidecar.chunk import Codec, Packed
-from sidecar.delivery.send_queue import Fault
+from sidecar.delivery.fragments import Fault
 from sidecar.errors import PeerError
 from sidecar.net.outputs.sender import Failure, Send
 from sidecar.wire.lines import describe

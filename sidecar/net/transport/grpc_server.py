@@ -14,8 +14,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from sidecar import log
 from sidecar.config.listeners import Endpoint, ServerTls
 from sidecar.delivery.backpressure import Reservation
-from sidecar.errors import LimitError, PeerError, SidecarError
-from sidecar.net.runtime import Busy, Forbidden, Runtime, Unauthenticated
+from sidecar.errors import Busy, Forbidden, LimitError, PeerError, SidecarError, Unauthenticated
+from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import inflated
 from sidecar.wire.compression import method_of, too_large
@@ -77,7 +77,7 @@ class _CallLimit(grpc.aio.ServerInterceptor):
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(cause))
 
 
-class _Turns:
+class _FairSemaphore:
     """A semaphore that serves its newest and its oldest waiter in turn.
 
     So a new call need not wait behind a crowd of stalled ones, and no call waits for ever.
@@ -120,8 +120,10 @@ class GrpcServer:
         self, runtime: Runtime, name: str, service: str, methods: Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]
     ) -> None:
         self._runtime, self._name, self._service = runtime, name, service
-        self._turns, self._slow_readers = _Turns(_READERS), 0
-        self._small_turns = _Turns(2)  # for peers whose last message was small, while large ones fill the budget
+        self._turns, self._slow_readers = _FairSemaphore(_READERS), 0
+        self._small_turns = _FairSemaphore(
+            2
+        )  # for peers whose last message was small, while large ones fill the budget
         self._last_bytes: LRUCache[str, int] = LRUCache(1024)  # by peer
         self._recent_bytes = 0  # the size of the largest recent message
         limits = runtime.config.limits
@@ -225,7 +227,7 @@ class GrpcServer:
         try:
             await reservation.permit(
                 last_bytes or backpressure.memory.limit_bytes // 96
-            )  # a stranger gets little of the reserve
+            )  # an unknown peer gets little of the reserve
             reservation.hold(small_bytes or max(backpressure.memory.limit_bytes // (2 * _READERS), self._recent_bytes))
             turn = loop.call_later(_TURN_SECONDS, end_turn)
             try:

@@ -8,8 +8,8 @@ from typing import Any, cast
 from aiohttp import web
 
 from sidecar import log
-from sidecar.errors import LimitError, PeerError
-from sidecar.net.runtime import Busy, Runtime
+from sidecar.errors import Busy, LimitError, PeerError
+from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.options.values import Address
 

@@ -53,7 +53,7 @@ def _memory(config: Config, chunks: list[Chunk]) -> tuple[int, bool]:
             part = chunk.slice(start, start + _BETWEEN_TIMERS)
             replay.advance(min(filter(None, part.times()), default=0))
             replay.feed(part)
-            peak_bytes = max(peak_bytes, replay.engine.size_bytes)
+            peak_bytes = max(peak_bytes, replay.engine.budgets.used_bytes)
     return peak_bytes, any(stats.evictions for stats in replay.engine.rule_stats.values())
 
 

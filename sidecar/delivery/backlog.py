@@ -1,0 +1,155 @@
+"""Records that rules have released, and that wait for a caller of `Process` to collect and confirm them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from sidecar import kernel
+from sidecar.chunk import Chunk
+from sidecar.delivery.acks import PendingAck
+from sidecar.engine.pipeline import Pipeline
+from sidecar.engine.slices import FIRST_SCALE, slices
+from sidecar.kernel.types import TAG
+
+ACK_BYTES, _RECORD_BYTES = 400, 100  # CPython's own overhead
+FRAMING_BYTES = 24  # in a response, around each tag's released records, or at most around one bare record
+_GROWING_CALLS = 4  # so many calls may each leave a tenant further past its budget, before it is pushed back
+
+Released = tuple[str, bytes, bytes]  # a tenant, a tag, and entries
+ResponseId = tuple[str, str]  # the tenant that the caller named, and the chunk id
+
+
+def packed(pipeline: Pipeline, chunk: Chunk) -> list[Released]:
+    return [(pipeline.tenant, tag, kernel.pack_entries(part, "entries")[0]) for tag, part in chunk.split(TAG)]
+
+
+def wire_bytes(released: Iterable[Released]) -> int:
+    return sum(4 * len(tenant) + len(tag) + len(entries) + FRAMING_BYTES for tenant, tag, entries in released)
+
+
+def _memory_of(chunk: Chunk) -> int:
+    return 2 * chunk.size() + _RECORD_BYTES * len(chunk) + ACK_BYTES
+
+
+@dataclass(slots=True, eq=False)
+class Unconfirmed:
+    """Some of a pipeline's output that no caller has confirmed."""
+
+    acks: list[PendingAck] = field(default_factory=list)
+    chunks: list[Chunk] = field(default_factory=list)  # the released records in it, which no caller can send again
+    size_bytes: int = 0
+    came_from: ResponseId | None = None  # the evicted response that had carried it
+
+    def extend(self, other: "Unconfirmed") -> None:
+        self.acks += other.acks
+        self.chunks += other.chunks
+        self.size_bytes += other.size_bytes
+
+    def split(self, count: int) -> "Unconfirmed":
+        """Take out the first chunks."""
+        first = Unconfirmed([min(self.acks, key=lambda ack: ack.safe.place).split()], self.chunks[:count])
+        first.size_bytes = sum(map(_memory_of, first.chunks))
+        del self.chunks[:count]
+        self.size_bytes -= first.size_bytes
+        return first
+
+
+@dataclass(slots=True)
+class _Usage:
+    waiting_bytes: int = 0
+    unconfirmed_bytes: int = 0  # what waits, and also what callers have collected and not yet confirmed
+    # While the backlog is past the tenant's budget: its size and the time at the last call that was let in, and how
+    # many calls have been let in since it last fell.
+    admitted: tuple[int, int, int] | None = None
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._waiting: dict[Pipeline, dict[Unconfirmed, None]] = {}  # each is an ordered set
+        self._returned: dict[ResponseId, dict[Pipeline, Unconfirmed]] = {}
+        self._usage: WeakKeyDictionary[Pipeline, _Usage] = WeakKeyDictionary()
+        self.on_waiting: Callable[[str], None] = lambda tenant: None
+
+    def __contains__(self, pipeline: Pipeline) -> bool:
+        return pipeline in self._waiting
+
+    def __iter__(self) -> Iterator[tuple[Pipeline, Unconfirmed]]:
+        return ((pipeline, each) for pipeline, waiting in self._waiting.items() for each in waiting)
+
+    def size_bytes(self, pipeline: Pipeline) -> int:
+        return self._usage[pipeline].waiting_bytes if pipeline in self._waiting else 0
+
+    def keep(self, pipeline: Pipeline, unconfirmed: Unconfirmed, chunk: Chunk) -> None:
+        """Add copies of released records to `unconfirmed`, in pieces that are small enough to fill pages evenly."""
+        usage = self._usage.setdefault(pipeline, _Usage())
+        for piece in slices(chunk, FIRST_SCALE):
+            unconfirmed.chunks.append(Chunk(piece.records()))  # a copy does not keep a larger buffer alive
+            unconfirmed.size_bytes += _memory_of(piece)
+            usage.unconfirmed_bytes += _memory_of(piece)
+
+    def confirm(self, pipeline: Pipeline, unconfirmed: Unconfirmed) -> None:
+        if unconfirmed.size_bytes:
+            self._usage[pipeline].unconfirmed_bytes -= unconfirmed.size_bytes
+        for ack in unconfirmed.acks:
+            ack.complete()
+
+    def add(self, pipeline: Pipeline, unconfirmed: Unconfirmed, came_from: ResponseId | None = None) -> None:
+        if came_from:
+            unconfirmed.came_from = came_from
+            self._returned.setdefault(came_from, {})[pipeline] = unconfirmed
+        self._waiting.setdefault(pipeline, {})[unconfirmed] = None
+        self._usage[pipeline].waiting_bytes += unconfirmed.size_bytes
+        self.on_waiting(pipeline.tenant)
+
+    def confirm_late(self, response_id: ResponseId) -> None:
+        """A caller has confirmed a response that was evicted, so its records need not go out again."""
+        for pipeline, unconfirmed in self._returned.pop(response_id, {}).items():
+            self._remove(pipeline, unconfirmed)
+            self.confirm(pipeline, unconfirmed)
+
+    def forget_id(self, response_id: ResponseId) -> None:
+        self._returned.pop(response_id, None)
+
+    def take(self, pipeline: Pipeline, room: int, page_bytes: int) -> tuple[Unconfirmed, list[Released]]:
+        """The oldest records that fit in `room`. A first piece that is larger than `page_bytes` is taken anyway."""
+        taken, released = Unconfirmed(), list[Released]()
+        for unconfirmed in list(self._waiting[pipeline]):
+            count = 0
+            for chunk in unconfirmed.chunks:
+                size_bytes = wire_bytes(entries := packed(pipeline, chunk))
+                if size_bytes > room and (released or not size_bytes > page_bytes > 0):
+                    break
+                count, room = count + 1, room - size_bytes
+                released += entries
+            if count == len(unconfirmed.chunks):
+                self._remove(pipeline, unconfirmed)
+                taken.extend(unconfirmed)
+                continue
+            if count:
+                taken.extend(first := unconfirmed.split(count))
+                self._usage[pipeline].waiting_bytes -= first.size_bytes
+            break
+        return taken, released
+
+    def admits(self, pipeline: Pipeline, max_bytes: int, interval_ns: int, now_ns: int) -> bool:
+        """False if the backlog is past `max_bytes`, and call after call has made it larger.
+
+        A call is still let in now and then, at doubling intervals, so that a caller that has been fixed can catch up.
+        """
+        if self.size_bytes(pipeline) <= max_bytes:
+            return True
+        usage = self._usage[pipeline]
+        before_bytes, admitted_ns, calls = usage.admitted or (0, now_ns, 0)
+        calls = 0 if usage.unconfirmed_bytes < before_bytes else calls
+        if calls >= _GROWING_CALLS and now_ns < admitted_ns + (interval_ns << calls - _GROWING_CALLS):
+            return False
+        usage.admitted = usage.unconfirmed_bytes, now_ns, calls + 1
+        return True
+
+    def _remove(self, pipeline: Pipeline, unconfirmed: Unconfirmed) -> None:
+        del self._waiting[pipeline][unconfirmed]
+        if not self._waiting[pipeline]:
+            del self._waiting[pipeline]
+        self._usage[pipeline].waiting_bytes -= unconfirmed.size_bytes
+        if unconfirmed.came_from:
+            self.forget_id(unconfirmed.came_from)
