@@ -397,7 +397,7 @@ impl Splitter {
     }
 
     /// The fewest bytes that could complete the open value.
-    pub fn owed(&self) -> u64 {
+    pub fn missing_bytes(&self) -> u64 {
         self.pending.saturating_add(self.skipping as u64)
     }
 }

@@ -76,6 +76,9 @@ class Backlog:
     def __iter__(self) -> Iterator[tuple[Pipeline, Unconfirmed]]:
         return ((pipeline, each) for pipeline, waiting in self._waiting.items() for each in waiting)
 
+    def pipelines(self) -> Iterable[Pipeline]:
+        return self._waiting.keys()
+
     def size_bytes(self, pipeline: Pipeline) -> int:
         return self._usage[pipeline].waiting_bytes if pipeline in self._waiting else 0
 
@@ -89,7 +92,10 @@ class Backlog:
 
     def confirm(self, pipeline: Pipeline, unconfirmed: Unconfirmed) -> None:
         if unconfirmed.size_bytes:
-            self._usage[pipeline].unconfirmed_bytes -= unconfirmed.size_bytes
+            usage = self._usage[pipeline]
+            usage.unconfirmed_bytes -= unconfirmed.size_bytes
+            if usage.admitted and usage.unconfirmed_bytes < usage.admitted[0]:
+                usage.admitted = None
         for ack in unconfirmed.acks:
             ack.complete()
 
@@ -131,16 +137,13 @@ class Backlog:
             break
         return taken, released
 
-    def admits(self, pipeline: Pipeline, max_bytes: int, interval_ns: int, now_ns: int) -> bool:
-        """False if the backlog is past `max_bytes`, and call after call has made it larger.
+    def admits(self, pipeline: Pipeline, interval_ns: int, now_ns: int) -> bool:
+        """For a backlog that is past its budget: False if call after call has made it larger.
 
         A call is still let in now and then, at doubling intervals, so that a caller that has been fixed can catch up.
         """
-        if self.size_bytes(pipeline) <= max_bytes:
-            return True
         usage = self._usage[pipeline]
-        before_bytes, admitted_ns, calls = usage.admitted or (0, now_ns, 0)
-        calls = 0 if usage.unconfirmed_bytes < before_bytes else calls
+        _, admitted_ns, calls = usage.admitted or (0, now_ns, 0)
         if calls >= _GROWING_CALLS and now_ns < admitted_ns + (interval_ns << calls - _GROWING_CALLS):
             return False
         usage.admitted = usage.unconfirmed_bytes, now_ns, calls + 1

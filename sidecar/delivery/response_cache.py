@@ -107,12 +107,11 @@ class ResponseCache(TrackedOutput):
         self.replays += response is not None
         return response
 
-    def admits(self, pipeline: Pipeline, now_ns: int) -> bool:
-        """False if the tenant's callers keep sending records without collecting and confirming what rules release."""
-        budgets, max_bytes = self._engine.budgets, pipeline.max_bytes
-        if budgets.used_bytes > budgets.max_bytes:
-            max_bytes = min(max_bytes, budgets.max_bytes // len(self._engine.tenants))
-        return self.backlog.admits(pipeline, max_bytes, self._engine.config.retry_window, now_ns)
+    def over_budget(self) -> list[Pipeline]:
+        """The pipelines whose backlog is larger than their tenant's budget, or than its share of a full process."""
+        budgets = self._engine.budgets
+        share = budgets.max_bytes // (len(self._engine.tenants) if budgets.used_bytes > budgets.max_bytes else 1)
+        return [each for each in self.backlog.pipelines() if self.backlog.size_bytes(each) > min(each.max_bytes, share)]
 
     def begin(self, call: Call, request_bytes: int, now_ns: int) -> Response:
         """Start a response that is not cached. `process` its records, and then `finish` or `abandon` it.

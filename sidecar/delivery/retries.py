@@ -30,13 +30,13 @@ class RecentChunks:
     def __init__(self) -> None:
         self._progress: LRUCache[bytes, Progress] = LRUCache(_REMEMBERED)
 
-    def progress(self, chunk_id: bytes, chunk: Chunk, connection: Connection) -> Progress:
-        """A chunk with the id, the tag and the records of an earlier one is another try of it.
+    def progress(self, chunk_id: bytes, tenant: str | None, chunk: Chunk, connection: Connection) -> Progress:
+        """A chunk with the id, the tenant, the tag and the records of an earlier one is another try of it.
 
         Fluent Bit's id is only a hash of the records, so it may send two such chunks that are both new. It closes a
         connection before it tries a chunk again, which tells the two cases apart.
         """
-        digest = xxhash.xxh3_128(chunk_id + chunk.record(0).origin.tag)
+        digest = xxhash.xxh3_128(repr((chunk_id, tenant, chunk.record(0).origin.tag)).encode())
         for piece in slices(chunk):
             digest.update(sources(piece))
         earlier = self._progress.get(key := digest.digest())

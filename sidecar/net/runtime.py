@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import Histogram
@@ -33,7 +33,7 @@ class Slice:
     start: int  # where it starts in the chunk
     records: Chunk
     pipelines: dict[Pipeline, Chunk]
-    owner: Hashable  # who takes turns for it
+    owner: str  # the tenant with the most records in it, whose turn it uses
     remote_keys: Mapping[bytes, int] | None = None  # those of its keys that other replicas have delivered
     began: float = 0
 
@@ -89,7 +89,7 @@ class Runtime:
             tried, scale = scale, min(pipeline.slice_scale for pipeline in pipelines)
             if scale < tried and len(slice_at(chunk, start, scale)) < len(records):
                 continue
-            owner = next(iter(pipelines)).tenant if len(pipelines) == 1 else id(chunk)
+            owner = max(pipelines.items(), key=lambda pair: len(pair[1]))[0].tenant
             piece = Slice(self, start, records, pipelines, owner)
             if self.shared and self.shared.up:
                 await piece.wait_for_turn(start > 0)

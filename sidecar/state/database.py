@@ -1,4 +1,4 @@
-"""The state folder's one SQLite file: its format, and opening it safely. `docs/state.md` describes the format."""
+"""The state folder's one SQLite file: its format, and opening it safely. `docs/reference/state.md` describes the format."""
 
 import contextlib
 import fcntl

@@ -70,7 +70,7 @@ class Values:
         elif data:
             self._pieces.append(data)
         self.buffered += len(data)
-        if self.buffered + self._splitter.owed > self.max_bytes:
+        if self.buffered + self._splitter.missing_bytes > self.max_bytes:
             raise _with_advice(too_large(self.max_bytes))
 
 

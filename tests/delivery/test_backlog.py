@@ -121,3 +121,28 @@ def test_a_caller_that_times_out_on_a_long_chunk_finds_it_done_once(serve):
     first.cancel()
     assert stub.Process(sent).counts.absorbed == 200_000
     assert released(stub.Flush(pb.FlushRequest())) == [("default", "", {"n": 200_000})]
+
+
+def test_a_caller_that_confirms_is_never_pushed_back_by_what_timers_release(serve):
+    server = serve({"tenants": {"default": {"max_size": "1MiB", "rules": [COLLECT | {"window": "100ms"}]}}})
+    stub = stub_for(server)
+    for round_number in range(8):
+        for records in (LARGE[:7], [{"k": "small"}]):
+            ids = {"chunk_id": f"{round_number} {len(records)}", "will_confirm": True}
+            stub.Process(request(records, **ids))
+            stub.Process(pb.ProcessRequest(delivered=[ids["chunk_id"]]))
+            eventually(lambda: not server.metric("rule_held_records"))
+    assert not server.metric("refusals_total")
+
+
+def test_a_chunk_that_is_refused_for_one_tenant_is_not_counted_for_another(serve):
+    tenants = {"bad": {"max_size": "100KiB", "rules": [COLLECT | {"max_count": 1}]}, "good": {"rules": [COLLECT]}}
+    server = serve({"max_in_flight": "64KiB", "tenant_from": "t", "tenants": tenants})
+    stub = stub_for(server)
+    with pytest.raises(grpc.RpcError):
+        for record in LARGE:
+            stub.Process(request([record], tenant="bad", chunk_id=str(record["k"]), will_confirm=True))
+            stub.Process(request([], tenant="other", chunk_id=str(record["k"])))
+    with pytest.raises(grpc.RpcError):
+        stub.Process(request([{"t": "good", "k": 1}] * 3000 + [{"t": "bad", "k": 1}]))
+    assert server.metric("received_records_total", tenant="good") == 0

@@ -131,20 +131,20 @@ def test_the_splitter_finds_the_same_ends_wherever_the_stream_is_cut(kernel, ran
     ends, splitter = list(itertools.accumulate(map(len, values))), kernel.Splitter()
     for start, piece in pieces(random, b"".join(values)):
         assert splitter.feed(piece) == max((end - start for end in ends if 0 < end - start <= len(piece)), default=0)
-    assert (splitter.owed, splitter.broken) == (0, False)
+    assert (splitter.missing_bytes, splitter.broken) == (0, False)
 
 
 @randomly()
 def test_kernels_split_garbage_alike(native, random):
     ours, theirs = native.Splitter(), python.Splitter()
     for _, piece in pieces(random, generate.damaged(random, generate.entries(random))):
-        assert (ours.feed(piece), ours.owed, ours.broken) == (theirs.feed(piece), theirs.owed, theirs.broken)
+        assert (ours.feed(piece), ours.missing_bytes, ours.broken) == (theirs.feed(piece), theirs.owed, theirs.broken)
 
 
 def test_the_splitter_knows_an_oversized_value_by_its_header(kernel):
     splitter = kernel.Splitter()
     assert splitter.feed(b"\x93\xa1t\xc6\x10\0\0\0") == 0
-    assert splitter.owed == 2**28 + 1
+    assert splitter.missing_bytes == 2**28 + 1
 
 
 @randomly(400)

@@ -88,3 +88,12 @@ def test_equal_chunks_from_fluent_bit_on_open_connections_are_all_counted(start)
     with relay.client() as one, relay.client() as other:
         assert all(c.send(wrapped([{"k": 1}] * 2), chunk="QUJDREVGR0hJSktMTU5PUA==") for c in (one, one, other))
     assert counted(relay) == [5]
+
+
+def test_equal_chunks_of_two_tenants_are_not_taken_for_one_and_its_retry(start):
+    tenants = {name: {"token": name, "rules": [DEDUPLICATE | {"summary": True}]} for name in "ab"}
+    relay = start("forward", {"tenants": tenants}, listen={"shared_key": "key"})
+    for name in "ab":
+        with relay.client() as client:
+            assert client.greet("key", name, name) and client.send(wrapped([{"k": 1}]), chunk="same")
+    assert len(relay.sink.records) == 2

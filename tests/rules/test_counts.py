@@ -80,7 +80,7 @@ def test_counts_add_up_through_expiry_eviction_reload_and_shutdown(kind):
         for cut in cuts(rng, len(records)):
             out += (timed := replay.advance(round(max(times[cut]) * SECOND)))
             out += replay.feed(chunk_of(records[cut], times[cut]))
-            assert replay.engine.size_bytes <= replay.engine.config.max_size, seed
+            assert replay.engine.budgets.used_bytes <= replay.engine.config.max_size, seed
             by_timer += len(timed)
             if rng.random() < 0.15:
                 replay.engine.reload(config(), replay.now_ns)

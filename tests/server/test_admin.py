@@ -21,8 +21,9 @@ from sidecar import kernel, log
 from sidecar.cli.top_view import View
 from sidecar.config.options import Config
 from sidecar.net.runtime import Runtime
-from sidecar.server.admin import Listener
+from sidecar.server.admin import AdminListener
 from sidecar.server.status_schema import ServerReport
+from sidecar.server.wiring import Components
 from tests.support.forward import ForwardClient, packb
 from tests.support.programs import eventually, free_port
 from tests.support.server import SIDECAR, Server, local, sidecar
@@ -120,7 +121,7 @@ def test_requests(busy, method, path, headers, status):
 
 @pytest.mark.parametrize(("peer", "status"), [("127.0.0.1", 200), ("::ffff:127.0.0.1", 200), ("10.1.2.3", 403)])
 async def test_samples_and_drain_are_for_loopback_only(peer, status):
-    listener = Listener(Runtime(Config(), None, None))
+    listener = AdminListener(Components(Runtime(Config(), None, None)))
     transport = mock.Mock(get_extra_info={"peername": (peer, 1)}.get)
 
     async def answer(method, path):
@@ -271,7 +272,7 @@ def test_top_stays_up_on_a_terminal_through_a_restart(serve):
 @pytest.fixture
 def clock(monkeypatch):
     """The log's own, starting with no history."""
-    fake = mock.Mock(monotonic=mock.Mock(return_value=0))
+    fake = mock.Mock(monotonic=mock.Mock(return_value=0), time_ns=mock.Mock(return_value=0))
     for name, value in {"time": fake, "_recent": {}, "silent": False}.items():
         monkeypatch.setattr(log, name, value)
     return fake.monotonic

@@ -164,7 +164,7 @@ class World:
 
     async def _try(self, chunk_id, chunk):
         connection, safe = Connection(), asyncio.Event()
-        progress = self.recent.progress(chunk_id, chunk, connection)
+        progress = self.recent.progress(chunk_id, None, chunk, connection)
         with contextlib.suppress(Busy, TimeoutError):
             async with asyncio.timeout(self.rng.choice([0.001, 10, 10])):  # the sender gives up on this try
                 await self.relay.receive(chunk, None, safe.set, 1, progress)

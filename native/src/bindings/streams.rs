@@ -32,8 +32,8 @@ impl PySplitter {
     }
 
     #[getter]
-    fn owed(&self) -> u64 {
-        self.0.owed()
+    fn missing_bytes(&self) -> u64 {
+        self.0.missing_bytes()
     }
 }
 

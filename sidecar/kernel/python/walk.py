@@ -178,6 +178,6 @@ class Splitter:
         return complete
 
     @property
-    def owed(self) -> int:
+    def missing_bytes(self) -> int:
         """The fewest bytes that could complete the open value, so that an oversized one is refused at its header."""
         return self._skipping + self._pending

@@ -226,7 +226,7 @@ class _Connection(asyncio.BufferedProtocol):
             return
         ack, progress = _Ack(frame.ack), None
         if self._runtime.config.counts and frame.chunk:
-            progress = self._listener.recent.progress(frame.ack, frame.chunk, self._state)
+            progress = self._listener.recent.progress(frame.ack, self._tenant, frame.chunk, self._state)
 
         def on_safe() -> None:
             ack.safe = True

@@ -15,7 +15,7 @@ from sidecar.config.listeners import ListenerOptions
 from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import Reservation
 from sidecar.delivery.response_cache import LISTENER, MESSAGE_BYTES, PAGE_BYTES, Call, Response, ResponseCache
-from sidecar.engine.pipeline import Pipeline
+from sidecar.engine.slices import slices
 from sidecar.errors import Busy, LimitError, PeerError
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport.grpc_server import Context, GrpcServer, header
@@ -171,19 +171,28 @@ class Listener(GrpcServer):
         while earlier := self._running.get(_name_of(call)):
             await asyncio.wait([earlier])
 
-    async def _run_rules(self, call: Call, chunk: Chunk, size_bytes: int, form: Form) -> Response:
-        runtime, cache, admitted = self._runtime, self._cache, set[Pipeline]()
-        response = cache.begin(call, size_bytes, runtime.now_ns())
-        try:
-            async for piece in runtime.slices(LISTENER, chunk, call.tenant):
-                if chunk and not all(
-                    cache.admits(each, runtime.now_ns()) for each in piece.pipelines.keys() - admitted
-                ):
+    async def _check_backlogs(self, chunk: Chunk, tenant: str) -> None:
+        """Refuse a chunk if one of its tenants keeps sending records without confirming what the rules release.
+
+        This comes before any record is processed, or each retry would count the first records again.
+        """
+        runtime, over = self._runtime, {pipeline.tenant: pipeline for pipeline in self._cache.over_budget()}
+        for piece in slices(chunk) if over else ():
+            await runtime.scheduler.turn(tenant)
+            for name, _ in runtime.engine.route(piece, tenant):
+                pipeline, interval_ns = over.pop(name, None), runtime.config.retry_window
+                if pipeline and not self._cache.backlog.admits(pipeline, interval_ns, runtime.now_ns()):
                     raise Busy(
                         "the tenant's budget is full of released records that no caller has confirmed; "
                         "list each answer's id in `delivered`, and call Flush to collect the rest"
                     )
-                admitted |= piece.pipelines.keys()
+
+    async def _run_rules(self, call: Call, chunk: Chunk, size_bytes: int, form: Form) -> Response:
+        await self._check_backlogs(chunk, call.tenant)
+        runtime, cache = self._runtime, self._cache
+        response = cache.begin(call, size_bytes, runtime.now_ns())
+        try:
+            async for piece in runtime.slices(LISTENER, chunk, call.tenant):
                 with piece:
                     cache.process(response, piece.parts, runtime.active_ns, piece.remote_keys)
         except BaseException:
