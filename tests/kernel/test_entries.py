@@ -138,7 +138,8 @@ def test_the_splitter_finds_the_same_ends_wherever_the_stream_is_cut(kernel, ran
 def test_kernels_split_garbage_alike(native, random):
     ours, theirs = native.Splitter(), python.Splitter()
     for _, piece in pieces(random, generate.damaged(random, generate.entries(random))):
-        assert (ours.feed(piece), ours.missing_bytes, ours.broken) == (theirs.feed(piece), theirs.owed, theirs.broken)
+        assert ours.feed(piece) == theirs.feed(piece)
+        assert (ours.missing_bytes, ours.broken) == (theirs.missing_bytes, theirs.broken)
 
 
 def test_the_splitter_knows_an_oversized_value_by_its_header(kernel):

@@ -33,7 +33,7 @@ def test_a_batch_leaves_on_its_timer(options, due):
         assert replay.advance(second * SECOND) + replay.feed(chunk_of([{"a": 1}], second)) == []
     assert replay.advance(due * SECOND) == []
     assert decoded(replay.advance(due * SECOND + 1)) == [{"a": 1, "count": 2}]
-    assert replay.engine.size_bytes == 0
+    assert replay.engine.budgets.used_bytes == 0
 
 
 def test_a_backlog_is_batched_by_its_own_times():

@@ -84,7 +84,7 @@ def test_the_copy_held_for_a_summary_counts_toward_the_budget():
     rule = {"type": "deduplicate", "fields": ["k"], "summary": True}
     replay = Replay(config_of([rule], max_size="100KB"))
     out = decoded(replay.feed(chunk_of([{"k": i // 2, "pad": "x" * 20_000} for i in range(20)])))
-    assert 20_000 < replay.engine.size_bytes <= 100_000
+    assert 20_000 < replay.engine.budgets.used_bytes <= 100_000
     assert sum("dedup" in record for record in out) >= 5
 
 
