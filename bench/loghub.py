@@ -16,11 +16,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from sidecar.chunk import SECOND, Chunk, Record, pack, unpack
+from sidecar.chunk import Chunk, Record, pack, unpack
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
 from sidecar.offline.replay import Replay
 from sidecar.text import table
+from sidecar.times import SECOND
 
 DEVELOPMENT = ("Apache", "OpenSSH", "OpenStack", "Spark")
 MASKS = ["timestamps", "uuids", "ips", "hex", "numbers"]

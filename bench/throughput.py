@@ -21,9 +21,10 @@ from bench.programs import Program, cpu_seconds, running
 from bench.traffic import Sink
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
-from sidecar.chunk import OURS, SECOND
+from sidecar.chunk import OURS
 from sidecar.kernel import python
 from sidecar.kernel.types import Bounds, KeySpec, TableSpec
+from sidecar.times import SECOND
 from sidecar.v1 import processor_pb2 as pb
 from tests.support.programs import free_port
 

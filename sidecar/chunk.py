@@ -3,17 +3,16 @@
 import json
 import math
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
 from sidecar.kernel import Chunk
 from sidecar.kernel.types import BIG_INTEGER, Bounds, Origin, Record
+from sidecar.times import SECOND, instant_ns, iso_time
 
-__all__ = ["Chunk", "Origin", "Record"]
+__all__ = ["SECOND", "Chunk", "Origin", "Record", "instant_ns"]
 
-SECOND = 10**9
 EMPTY = Chunk()
 UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError)  # raised by decoding an unusual value
 
@@ -94,22 +93,6 @@ def map_header(length: int) -> bytes:
 def fields(record: Record) -> dict[Any, Any]:
     """Return every field that a path can reach. A field in the body hides one of the same name in the context."""
     return {**(unpack(record.origin.context) if record.origin.context else {}), **unpack(record.body)}
-
-
-def instant_ns(value: object) -> int | None:
-    """The time in a decoded msgpack timestamp or Fluent EventTime."""
-    if isinstance(value, msgpack.Timestamp):
-        return int(value.to_unix_nano())
-    if isinstance(value, msgpack.ExtType) and value.code == 0 and len(value.data) == 8:
-        return int.from_bytes(value.data[:4]) * SECOND + int.from_bytes(value.data[4:])
-    return None
-
-
-def iso_time(time_ns: int) -> str:
-    """Format a time as ISO 8601 in UTC, with 3, 6 or 9 decimals."""
-    seconds, nanos = divmod(time_ns, SECOND)
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
-    return f"{moment:%Y-%m-%dT%H:%M:%S}." + f"{nanos:09}".removesuffix("000").removesuffix("000") + "Z"
 
 
 def jsonable(value: Any) -> Any:

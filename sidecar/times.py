@@ -13,6 +13,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
+import msgpack
+
 SECOND = 10**9
 UNIT_NS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 LATEST_NS = 2**63 - 1
@@ -67,6 +69,15 @@ def text_ns(text: bytes) -> int | None:
         return None
     offset_ns = (int(date["zone_hours"] or 0) * 60 + int(date["zone_minutes"] or 0)) * 60 * SECOND
     return fitting(time_ns + _fraction_ns(date["fraction"]) + (offset_ns if date["sign"] == b"-" else -offset_ns))
+
+
+def instant_ns(value: object) -> int | None:
+    """The time in a decoded msgpack timestamp or Fluent EventTime."""
+    if isinstance(value, msgpack.Timestamp):
+        return int(value.to_unix_nano())
+    if isinstance(value, msgpack.ExtType) and value.code == 0 and len(value.data) == 8:
+        return int.from_bytes(value.data[:4]) * SECOND + int.from_bytes(value.data[4:])
+    return None
 
 
 def log_date_ns(date: re.Match[bytes], previous_ns: int | None = None) -> int | None:
@@ -159,3 +170,9 @@ def _since_epoch_ns(moment: datetime) -> int:
 
 def rfc3339(time_ns: int, timespec: str) -> str:
     return (_EPOCH + timedelta(microseconds=time_ns // 1000)).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def iso_time(time_ns: int) -> str:
+    """As `rfc3339`, with as many decimals as the time needs: 3, 6 or 9."""
+    decimals = f"{time_ns % SECOND:09}".removesuffix("000").removesuffix("000")
+    return rfc3339(time_ns, "seconds").replace("Z", f".{decimals}Z")

@@ -5,10 +5,11 @@ from enum import Enum
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from sidecar.chunk import SECOND, Packed
+from sidecar.chunk import Packed
 from sidecar.delivery.acks import PendingAck
 from sidecar.engine.pipeline import Pipeline
 from sidecar.state.database import Item
+from sidecar.times import SECOND
 
 _FREE_SPLITS, _SPLIT_EVERY_NS = 32, 10 * SECOND
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from sidecar import log
-from sidecar.chunk import SECOND, Chunk, Codec, Packed
+from sidecar.chunk import Chunk, Codec, Packed
 from sidecar.delivery.acks import TrackedOutput
 from sidecar.delivery.fragments import Fault, Fragment, Frame, QueuedPayload, TenantQueue
 from sidecar.delivery.memory import MemoryBudget
@@ -20,6 +20,7 @@ from sidecar.errors import PeerError
 from sidecar.kernel.types import TAG
 from sidecar.state.database import Item, Kind, StateError, Unavailable
 from sidecar.state.store import Store
+from sidecar.times import SECOND
 
 _FRAGMENT_BYTES = 700  # CPython's own overhead
 _FRAME_BYTES = 128  # room for what a protocol wraps a payload in, apart from the tag

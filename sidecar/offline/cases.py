@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sidecar.chunk import SECOND, UNREADABLE, Chunk, Origin, Record, jsonable, pack, raw, unpack
+from sidecar.chunk import UNREADABLE, Chunk, Origin, Record, jsonable, pack, raw, unpack
 from sidecar.config.options import Case, Config
 from sidecar.errors import ConfigError
 from sidecar.offline.diff import differences
 from sidecar.offline.replay import Replay
+from sidecar.times import SECOND
 
 
 class Verdict(NamedTuple):

@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Iterator
 
-from sidecar.chunk import SECOND, Chunk
+from sidecar.chunk import Chunk
 from sidecar.config.options import Config
 from sidecar.errors import SidecarError
 from sidecar.offline.clock import Clock
@@ -16,6 +16,7 @@ from sidecar.offline.replay import Replay
 from sidecar.offline.report import report
 from sidecar.offline.source import Source
 from sidecar.options.paths import FieldPath
+from sidecar.times import SECOND
 
 
 class _Stopped(Exception):

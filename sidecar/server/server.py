@@ -9,7 +9,6 @@ from collections.abc import Coroutine
 from pathlib import Path
 
 from sidecar import __version__, kernel, log
-from sidecar.chunk import SECOND
 from sidecar.config.load import Loaded
 from sidecar.config.risks import risks
 from sidecar.engine.engine import Steps
@@ -20,6 +19,7 @@ from sidecar.server.wiring import Components
 from sidecar.state.database import Kind
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
+from sidecar.times import SECOND
 
 _TICK_SECONDS = 0.1
 _QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after this long

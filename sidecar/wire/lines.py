@@ -1,7 +1,8 @@
 """Writes records as lines of text or JSON."""
 
-from sidecar.chunk import UNREADABLE, Chunk, Record, fields, iso_time, raw, rewritten, show, sources, to_json, unpack
+from sidecar.chunk import UNREADABLE, Chunk, Record, fields, raw, rewritten, show, sources, to_json, unpack
 from sidecar.kernel.types import EDITED, OPAQUE
+from sidecar.times import iso_time
 
 
 def write_lines(chunk: Chunk, as_json: bool) -> bytes:

@@ -7,9 +7,10 @@ from typing import Any
 import msgpack
 
 from sidecar import kernel
-from sidecar.chunk import OURS, SECOND, Chunk, Packed, Record, instant_ns, jsonable, raw, rewritten, sources, unpack
+from sidecar.chunk import OURS, Chunk, Packed, Record, jsonable, raw, rewritten, sources, unpack
 from sidecar.kernel.types import EDITED, RELEASED
 from sidecar.peers import vector_pb2 as pb
+from sidecar.times import SECOND, instant_ns
 from sidecar.wire.shapes import array_at, is_map
 
 _INSTANT = b"\xc7\x0c\xff"  # how the kernel starts a timestamp

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from sidecar.chunk import SECOND, Chunk, instant_ns, raw
+from sidecar.chunk import Chunk, raw
 from sidecar.config.documents import expand
 from sidecar.kernel.types import Path
 from sidecar.options.paths import TargetPath
 from sidecar.rules.normalize import MaskName, masks_for
+from sidecar.times import SECOND, instant_ns
 
 _MOST_PATHS, _DEEPEST, _LONGEST = 500, 8, 2000
 _FEW = 12  # A field with at most this many values may be an enumeration.
