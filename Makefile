@@ -16,9 +16,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) $(ARGS)
 
-# The tests that open no sockets, for use while editing.
+# The quick tests that open no sockets, with fewer random cases, for use while editing.
 test-unit: .venv/installed-dev
-	$(PYTEST) $(UNIT_TESTS) $(ARGS)
+	SIMULATION_SEEDS=6 KERNEL_EXAMPLES=25 $(PYTEST) -m 'not slow' $(UNIT_TESTS) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ from sidecar.kernel.types import KeySpec, Record, TableSpec
 from tests.kernel.generate import BOUNDS, SECOND, outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", ["window", "everything", "summary"])
 def test_a_flooded_table_takes_the_memory_that_it_says(kernel, spec):
     command = [sys.executable, str(Path(__file__).with_name("flood.py")), spec, str(8 << 20)]

@@ -240,6 +240,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_it_catches(fault, monkeypatch, tmp_path):
     *patch, promise = FAULTS[fault]

@@ -78,6 +78,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_it_catches(fault, monkeypatch):
     *patch, promise = FAULTS[fault]
