@@ -182,7 +182,7 @@ class _Session:
             if not self._more:
                 return
 
-    def _in_turn(self, requests: Iterable[_Request]) -> Iterator[_Request]:
+    def _unfinished_first(self, requests: Iterable[_Request]) -> Iterator[_Request]:
         """Whatever an earlier call left unfinished goes first. Each request is current until `_shipped`."""
         if self._request is not None:
             yield self._request
@@ -194,7 +194,7 @@ class _Session:
         method = self._stub.Process if isinstance(request, pb.ProcessRequest) else self._stub.Flush
         return method(request, **self._call_options)
 
-    def _last_word(self) -> _Request | None:
+    def _closing_request(self) -> _Request | None:
         """Confirm what was shipped, and give up a chunk that nobody could send again under its id.
 
         Its id on other content makes the server drop its answer as unconfirmed, and so forget its keys.
@@ -246,7 +246,7 @@ class Client(_Session):
         return self._exchange(self._flushes())
 
     def _exchange(self, requests: Iterable[_Request]) -> Iterator[Answer]:
-        for request in self._in_turn(requests):
+        for request in self._unfinished_first(requests):
             began, response = time.monotonic(), self._response
             while response is None:
                 try:
@@ -259,7 +259,7 @@ class Client(_Session):
 
     def _confirm(self) -> None:
         with contextlib.suppress(grpc.RpcError):  # it goes with the next request instead
-            if request := self._last_word():
+            if request := self._closing_request():
                 self._call(request)
                 self._delivered = []
 
@@ -293,7 +293,7 @@ class AsyncClient(_Session):
         return self._exchange(self._flushes())
 
     async def _exchange(self, requests: Iterable[_Request]) -> AsyncIterator[Answer]:
-        for request in self._in_turn(requests):
+        for request in self._unfinished_first(requests):
             began, response = time.monotonic(), self._response
             while response is None:
                 try:
@@ -306,7 +306,7 @@ class AsyncClient(_Session):
 
     async def _confirm(self) -> None:
         with contextlib.suppress(grpc.RpcError):
-            if request := self._last_word():
+            if request := self._closing_request():
                 await self._call(request)
                 self._delivered = []
 

@@ -98,7 +98,8 @@ class PipelineAcks:
     __slots__ = ("committed", "delivered", "safe")
 
     def __init__(self) -> None:
-        self.safe, self.delivered = AckTracker(), AckTracker()
+        self.safe = AckTracker()  # for output that is neither delivered nor in the state folder yet
+        self.delivered = AckTracker()  # for output that its destination has not yet acknowledged
         self.committed = AckTracker()  # for the stored copies of the records that its rules hold
 
 
@@ -135,7 +136,7 @@ class TrackedOutput(Output[Pipeline]):
         return PendingAck(acks, acks.safe.track(), acks.delivered.track())
 
     def block(self, pipeline: Pipeline, error: Exception) -> None:
-        """Records were mislaid, and keys already suppress their copies. So a retry must never be acknowledged."""
+        """Some records could not be queued, but their keys would suppress a retry. So acknowledge nothing more."""
         log.bug("output could not be queued; its tenant is pushed back until a restart", error, tenant=pipeline.tenant)
         self.track(pipeline)
 

@@ -13,7 +13,7 @@ from sidecar.kernel.types import TAG
 
 ACK_BYTES, _RECORD_BYTES = 400, 100  # CPython's own overhead
 FRAMING_BYTES = 24  # in a response, around each tag's released records, or at most around one bare record
-_GROWING_CALLS = 4  # so many calls may each leave a tenant further past its budget, before it is pushed back
+_GROWING_CALLS = 4  # a tenant past its budget is pushed back after this many calls have grown its backlog
 
 Released = tuple[str, bytes, bytes]  # a tenant, a tag, and entries
 ResponseId = tuple[str, str]  # the tenant that the caller named, and the chunk id

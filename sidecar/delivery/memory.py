@@ -24,5 +24,5 @@ class MemoryBudget:
         return self.reading_bytes + self.response_bytes + self.output_bytes
 
     def over_share(self, queue_bytes: int) -> bool:
-        """A tenant may queue only as much as is still free. So one alone gets half, and some is always left."""
+        """A tenant may queue only as much as is still free. A lone tenant gets half, which leaves room for others."""
         return queue_bytes >= self.limit_bytes - self.output_bytes

@@ -39,7 +39,7 @@ class AdminListener:
         await self._http.start(self._options.address)
 
     async def stop_accepting(self) -> None:
-        """It answers probes to the end."""
+        """The admin listener goes on answering probes until it is closed."""
 
     async def close(self) -> None:
         await self._http.close()

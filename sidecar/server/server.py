@@ -59,7 +59,7 @@ class Server:
         await self.start()
         await self.stopping.wait()
         if self._fault and self.runtime.store:
-            # Memory is suspect, and the folder is not. An orderly stop would delete copies of what the fault mislaid.
+            # The fault may have lost records from memory, and an orderly stop would delete their stored copies.
             os._exit(_FAULT)
         watchdog = threading.Timer(max(self.runtime.config.grace.seconds, _LEAST_GRACE_SECONDS), self._give_up)
         watchdog.daemon = True

@@ -1,4 +1,4 @@
-"""The state folder's one SQLite file: its format, and opening it safely. `docs/reference/state.md` describes the format."""
+"""The state folder's one SQLite file: its format (see `docs/reference/state.md`), and opening it safely."""
 
 import contextlib
 import fcntl
@@ -96,7 +96,7 @@ def select(database: sqlite3.Connection, *kinds: Kind) -> list[Item]:
 
 
 def insert(database: sqlite3.Connection, item: Item, payload: bytes) -> None:
-    """It replaces, since a commit that reported a failure may have been written all the same."""
+    """It replaces a row with the same id, since a commit that reported a failure may have been written all the same."""
     statement = f"REPLACE INTO items ({_COLUMNS}, checksum, payload) VALUES ({', '.join('?' * (len(item) + 2))})"
     row = (v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in item)  # no surrogates
     database.execute(statement, (*row, xxhash.xxh3_64_digest(payload), payload))
@@ -198,10 +198,10 @@ def remove_if_only_keys(folder: Path) -> bool:
     return True
 
 
-def write_again(database: sqlite3.Connection, folder: Path, strangers: list[str]) -> None:
-    """Copy an open file, which has lost its place in the folder, back there.
+def write_again(database: sqlite3.Connection, folder: Path, displaced: list[str]) -> None:
+    """Copy an open database back into the folder, after its file was deleted or replaced.
 
-    `strangers` names the files that are not the connection's own. They may hold records, so they are set aside.
+    `displaced` names the files that were deleted or replaced. A replacement may hold records, so it is set aside.
     """
     draft = folder / f"{FILE_NAME}.new"
     try:
@@ -211,10 +211,10 @@ def write_again(database: sqlite3.Connection, folder: Path, strangers: list[str]
             copy.execute("PRAGMA journal_mode = OFF")
             database.backup(copy)
         sync(draft)
-        if FILE_NAME not in strangers:  # its log is about to go, and a crash may follow
+        if FILE_NAME not in displaced:  # its log is about to go, and a crash may follow
             database.execute("PRAGMA wal_checkpoint(FULL)")
         elif (folder / FILE_NAME).exists():
-            aside = _set_aside(folder, strangers, "replaced")
+            aside = _set_aside(folder, displaced, "replaced")
             log.warning("another file had taken the place of the state file; it was set aside", aside=aside)
         for name in FILE_NAMES[:-1]:
             (folder / name).unlink(missing_ok=True)

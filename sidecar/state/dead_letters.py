@@ -23,7 +23,7 @@ class DeadLetters:
         self._change(f"UPDATE items SET kind = '{Kind.RESEND}'", items)
 
     def delete(self, items: Sequence[Item]) -> None:
-        """Not those that are being sent again: the server has taken them."""
+        """A dead letter that is being sent again is not deleted, because the server has taken it."""
         self._change("DELETE FROM items", items)
 
     def _change(self, statement: str, items: Sequence[Item]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from sidecar import log
 from sidecar.errors import ConfigError
 
-_REST_SECONDS = 1.0  # after a fault, chunks do not wait for the store for this long
+_RETRY_SECONDS = 1.0  # after a fault, chunks do not wait for the store for this long
 _SLOW_SECONDS = 5.0  # for connecting and writing, which no chunk waits for
 _MAX_UNWRITTEN = 100_000
 _WRITTEN_AT_ONCE = 1000
@@ -78,7 +78,7 @@ class SharedKeys:
             asking.add_done_callback(self._answered)
             await asyncio.wait([asking], timeout=self._timeout)
             if not asking.done():
-                self._resting_until = time.monotonic() + _REST_SECONDS
+                self._resting_until = time.monotonic() + _RETRY_SECONDS
                 self._count_fault("TimeoutError")
                 return {}
             if asking.cancelled() or asking.exception():
@@ -117,7 +117,7 @@ class SharedKeys:
                     self._fault(error)
                 self._unwritten.clear()
                 await self._disconnect()  # the library's cluster client never frees a connection that was cancelled
-                await asyncio.sleep(_REST_SECONDS)
+                await asyncio.sleep(_RETRY_SECONDS)
         finally:
             await self._disconnect()
 
