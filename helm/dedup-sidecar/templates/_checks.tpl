@@ -72,7 +72,7 @@
 {{- range $name, $tenant := $values.tenants -}}
   {{- range $index, $rule := $tenant.rules -}}
     {{- $place := printf "tenant %q, rule %d (%s)" $name (add1 $index) $rule.type -}}
-    {{- if and (or (eq $rule.type "aggregate") $rule.interval) (not $rule.dry_run) (not $mayLose) -}}
+    {{- if and (or (eq $rule.type "aggregate") (eq $rule.type "join") $rule.interval) (not $rule.dry_run) (not $mayLose) -}}
       {{- fail (printf "%s holds records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $place $setVolume) -}}
     {{- end -}}
     {{- if and $rule.shared (not (or $values.valkey.address $values.valkey.existingSecret)) -}}
