@@ -305,10 +305,15 @@ class _Joiner(Rule):
             return Outcome(chunk, missing=missing)
         digests, _ = options.keyer.digest(chunk, self._seed)
         values = {n: chunk.read(path) for n, path in enumerate(options.text_paths, 1) if n in lines.fields}
+        before_start = both(lines.starts, lines.starts[1:] + b"\0")
         verdicts, index = bytearray([KEPT]) * size, 0
         while 0 <= (index := index if events else lines.opens.find(1, index)) < size:
             key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
-            if lines.opens[index] or key in events:
+            if before_start[index] and digests.startswith(key, (index + 1) * DIGEST_BYTES):
+                # The next record starts an event of the same source, so nothing joins this one, and it need not wait.
+                if key in events:
+                    self._close(key, index)
+            elif lines.opens[index] or key in events:
                 value = values[field][index] if (field := lines.fields[index]) else None
                 if self._take(key, chunk, lines, index, value, context.now_ns):
                     verdicts[index] = HELD

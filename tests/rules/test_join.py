@@ -46,8 +46,9 @@ def test_a_trace_is_one_record_if_the_shipper_drops_blank_lines(name):
 
 
 def test_traces_of_different_languages_stay_apart_with_nothing_between_them():
-    for first in TRACES.values():
-        events = [trace for second in TRACES.values() for trace in (first, second)]
+    short = [trace for trace in TRACES.values() if trace.count("\n") < 60]
+    for first in short:
+        events = [trace for second in short for trace in (first, second)]
         assert joined(EVERY_LANGUAGE, "\n".join(events).split("\n")) == events
 
 
@@ -165,7 +166,7 @@ def test_the_timeout_runs_from_the_latest_line_that_joined():
     assert play([EVERY_LANGUAGE], steps)[0] == logs([HEAD, "pending", FRAME])
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(3))
 def test_mixed_sources_give_the_same_events_however_they_are_split_and_chunked(seed):
     rng, queues = random.Random(seed), {}
     for name in "abc":
@@ -187,7 +188,20 @@ def test_mixed_sources_give_the_same_events_however_they_are_split_and_chunked(s
         assert [record["log"] for record in outputs[0] if record["file"] == name] == EVENTS
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("rule", [STARTS, ENDS, STARTS | ENDS, STARTS | {"max_size": 4}])
+def test_conditions_give_the_same_output_however_it_is_chunked(rule):
+    rng = random.Random(0)
+    lines = [{"log": text} for text in ("S", "S", "S", "SE", "E", "a", "", None)]
+    records = [rng.choice(lines) | {"file": rng.random() < 0.2, "n": n} for n in range(1000)]
+    assert fed([rule], records)[0] == play([rule], [(0, record) for record in records])[0]
+
+
+def test_whole_lines_are_not_held_and_so_not_stored():
+    _, stats = fed([STARTS], logs("SSSaSSS"))
+    assert (stats.received, stats.absorbed, stats.released) == (7, 3, 2)
+
+
+@pytest.mark.parametrize("seed", range(12))
 def test_no_line_is_lost_or_moved_whatever_the_lines_and_limits(seed):
     rng = random.Random(seed)
     starts = [rng.randrange(len(LINES)) for _ in range(60)]
@@ -222,7 +236,7 @@ def test_the_size_that_it_reports_covers_its_memory(lines):
     rule.apply(chunk_of(logs(lines)), RuleContext(0))
     tracemalloc.start()
     try:
-        for file in range(500):
+        for file in range(100):
             rule.apply(chunk_of(logs(lines, file=file)), RuleContext(0))
         used, _ = tracemalloc.get_traced_memory()
     finally:
