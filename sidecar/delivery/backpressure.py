@@ -8,6 +8,7 @@ from collections import Counter
 from sidecar.delivery.memory import MemoryBudget
 
 SMALL_BYTES = 4096
+_CROWD = 8  # readers that wait for room
 
 
 class Backpressure:
@@ -73,6 +74,11 @@ class Reservation:
             else backpressure.small_bytes - self.held_bytes
         )
 
+    @property
+    def blocks_crowd(self) -> bool:
+        """Whether it is the one reader that may exceed the budget, and many others wait for it."""
+        return self._backpressure.overdrawn is self and self._backpressure.waiting.total() > _CROWD
+
     async def permit(self, expected_bytes: int = 1) -> None:
         """Wait for room. One reader at a time may exceed the budget, or partial frames could fill it for ever."""
         backpressure = self._backpressure
@@ -116,14 +122,21 @@ class ReadDeadline:
     began must answer promptly once we do read, or else senders that have stopped would time out one after another.
     """
 
-    def __init__(self, limit_seconds: float) -> None:
+    def __init__(self, limit_seconds: float, reservation: Reservation) -> None:
+        self._reservation = reservation
         self._limit, self._began = limit_seconds, time.monotonic()
         self._used = self._since = 0.0
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the earlier waits have taken the whole limit."""
+        return self._used >= self._limit
 
     def start_waiting(self) -> float:
         """Returns how many seconds this wait may last."""
         self._since = time.monotonic()
-        return min(self._limit - self._used, max(self._began + self._limit - self._since, self._limit / 20))
+        shortest = self._limit / (100 if self._reservation.blocks_crowd else 20)
+        return min(self._limit - self._used, max(self._began + self._limit - self._since, shortest))
 
     def stop_waiting(self) -> None:
         self._used += time.monotonic() - self._since

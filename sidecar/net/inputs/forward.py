@@ -166,7 +166,7 @@ class _Connection(asyncio.BufferedProtocol):
         limit = self._runtime.config.limits.read_timeout
         while not self._unread and not self._state.ended:
             if expecting or self._values.buffered:
-                self._deadline = self._deadline or ReadDeadline(limit.seconds)
+                self._deadline = self._deadline or ReadDeadline(limit.seconds, self._reservation)
             if self._values.buffered:
                 await self._reservation.permit()
                 if self._unread or self._state.ended:
@@ -181,7 +181,8 @@ class _Connection(asyncio.BufferedProtocol):
                     while not self._unread and not self._state.ended:
                         await self._next_event()
             except TimeoutError:
-                raise LimitError(f"a frame took longer than limits.read_timeout ({limit})") from None
+                if not self._unread or self._deadline.is_spent:  # data may have come while the event loop was busy
+                    raise LimitError(f"a frame took longer than limits.read_timeout ({limit})") from None
             self._deadline.stop_waiting()
         self._runtime.active_ns = self._runtime.now_ns()
         return self._unread.popleft() if self._unread else b""

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import sys
 from typing import cast
 
 import grpc
@@ -18,7 +19,7 @@ from sidecar.net.outputs.otlp import PROTOBUF, SERVICE
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.net.transport.grpc_server import Context, GrpcServer, header
-from sidecar.net.transport.http_server import HttpServer
+from sidecar.net.transport.http_server import READ_BYTES, HttpServer
 from sidecar.net.transport.threads import in_thread, in_thread_if_large, inflated
 from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import METHODS, too_large
@@ -105,12 +106,16 @@ class Listener:
             raise too_large(limits.chunk_size)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body, deadline = io.BytesIO(), ReadDeadline(limits.read_timeout.seconds)
+        body, deadline = io.BytesIO(), ReadDeadline(limits.read_timeout.seconds, reservation)
         while True:
             await reservation.permit()
             try:
                 async with asyncio.timeout(deadline.start_waiting()):
-                    piece = await request.content.readany()
+                    # With no room it takes only its allowance, which leaves some for small requests.
+                    content, allowance = request.content, reservation.allowance
+                    piece = await (
+                        content.readany() if allowance == sys.maxsize else content.read(min(allowance, READ_BYTES))
+                    )
             except TimeoutError:
                 raise Busy(f"the body took longer than limits.read_timeout ({limits.read_timeout})") from None
             except (web.RequestPayloadError, OSError):

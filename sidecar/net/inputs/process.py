@@ -93,9 +93,9 @@ class Listener(GrpcServer):
                     with Reservation(self._runtime.backpressure, LISTENER) as reservation:
                         reservation.hold(len(message))
                         await reservation.permit()
-                        message = await self.plain(message, reservation, envelope=True)
-                        response, form = await self._handle(message, context)
-                    del message
+                        handling = self._handle(await self.plain(message, reservation, envelope=True), context)
+                        del message
+                        response, form = await handling
                     if response:
                         stream.last_calls |= {pipeline.tenant: response.call for pipeline in response.pipelines}
                     if len(stream.last_calls) > 2 * len(tenants):
@@ -142,13 +142,16 @@ class Listener(GrpcServer):
     async def _handle(self, message: bytes, context: Context) -> tuple[Response | None, Form]:
         """A request that only confirms gets an empty response, so that it is never handed records."""
         runtime, request = self._runtime, self._parse(pb.ProcessRequest, message)
+        del message  # it, `request` and `data` each hold a copy of the chunk, and only one copy is counted
         tenant, tag, data = self._tenant(context, request.tenant), request.tag.encode(), request.chunk
+        chunk_id, will_confirm, delivered = request.chunk_id, request.will_confirm, list(request.delivered)
+        del request
         chunk, form = await in_thread_if_large(read_chunk, data, tag, runtime.config.limits.bounds)
         runtime.active_ns = runtime.now_ns()
-        self._cache.confirm(tenant, request.delivered, runtime.active_ns)
-        if request.delivered and not (data or request.chunk_id):
+        self._cache.confirm(tenant, delivered, runtime.active_ns)
+        if delivered and not (data or chunk_id):
             return None, form
-        await self._wait_for_same_id(call := Call.of(tenant, tag, request.chunk_id, request.will_confirm, data))
+        await self._wait_for_same_id(call := Call.of(tenant, tag, chunk_id, will_confirm, data))
         if response := self._cache.cached(call):
             return response, form
         # A caller that times out must find the work done when it retries, so the work outlives the call.
@@ -158,7 +161,7 @@ class Listener(GrpcServer):
             return await asyncio.shield(task), form
         except asyncio.CancelledError:
             reservation = Reservation(runtime.backpressure, LISTENER)
-            reservation.hold(len(message))
+            reservation.hold(len(data))
             task.add_done_callback(partial(self._finish_without_caller, reservation))
             raise
 

@@ -29,8 +29,13 @@ _CODES = {
     Forbidden: grpc.StatusCode.PERMISSION_DENIED,
 }
 _ENVELOPE_BYTES = 1 << 20  # what a request may hold beside its chunk
-_READERS, _SLOW_READERS = 8, 16  # messages that a listener receives at once
+# How many messages a listener receives at once: from known peers, from new ones, from peers of small messages while
+# large ones fill the budget, and from slow peers.
+_READERS, _NEW_READERS, _SMALL_READERS, _SLOW_READERS = 8, 2, 2, 16
 _TURN_SECONDS = 0.25  # a message that takes longer is slow
+_LONG_TURN_SECONDS = 1  # the same for a message that may be large
+_SLOW_SECONDS = 2  # after this long, a slow message may have to make way for another
+_RECENT_SECONDS = 5  # for this long after a large message, we expect more like it
 
 
 def _credentials(current: Callable[[], ServerTls | None], first: ServerTls) -> grpc.ServerCredentials:
@@ -110,6 +115,36 @@ class _FairSemaphore:
         self._free += 1
 
 
+class _SlowReaders:
+    """The calls that have given up their turn and their room, and whose messages no budget counts."""
+
+    def __init__(self) -> None:
+        self._began: dict[asyncio.Timeout, float] = {}  # oldest first
+        self._admitted = 0.0
+
+    def admit(self, timeout: asyncio.Timeout, places: int) -> bool:
+        """Admit one call in each turn's time, because a burst of large messages looks slow until the first is whole.
+
+        If no place is free, old calls expire. The oldest half never do, or a crowd of slow senders might all fail.
+        """
+        now = asyncio.get_running_loop().time()
+        if now < self._admitted + _TURN_SECONDS:
+            return False
+        for other, began in list(self._began.items())[places // 2 :]:
+            if len(self._began) >= places and now >= began + _SLOW_SECONDS:
+                del self._began[other]
+                if not other.expired():
+                    other.reschedule(now)
+        if len(self._began) >= places:
+            return False
+        self._began[timeout] = self._admitted = now
+        return True
+
+    def remove(self, timeout: asyncio.Timeout) -> bool:
+        """Returns False if it had lost its place."""
+        return self._began.pop(timeout, None) is not None
+
+
 class GrpcServer:
     """A listener that speaks only gRPC is a subclass.
 
@@ -120,12 +155,10 @@ class GrpcServer:
         self, runtime: Runtime, name: str, service: str, methods: Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]
     ) -> None:
         self._runtime, self._name, self._service = runtime, name, service
-        self._turns, self._slow_readers = _FairSemaphore(_READERS), 0
-        self._small_turns = _FairSemaphore(
-            2
-        )  # for peers whose last message was small, while large ones fill the budget
+        self._turns, self._new_turns = _FairSemaphore(_READERS), _FairSemaphore(_NEW_READERS)
+        self._small_turns, self._slow = _FairSemaphore(_SMALL_READERS), _SlowReaders()
         self._last_bytes: LRUCache[str, int] = LRUCache(1024)  # by peer
-        self._recent_bytes = 0  # the size of the largest recent message
+        self._recent_bytes, self._recent_until = 0, 0.0  # about the size of the largest recent message
         limits = runtime.config.limits
         self.server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(service, dict(methods))],
@@ -197,57 +230,72 @@ class GrpcServer:
     async def read(self, context: Context, reservation: Reservation, envelope: bool = False) -> bytes:
         """The call's one message, inflated."""
         message = await self._receive(context, reservation)
-        self._recent_bytes = max(len(message), self._recent_bytes * 7 // 8)
-        reservation.hold(len(message))
+        reservation.hold(self._room_for(len(message)))
         return await self.plain(message, reservation, envelope)
+
+    def _is_large(self, size_bytes: int) -> bool:
+        return size_bytes > self._runtime.backpressure.memory.limit_bytes // 4
+
+    def _room_for(self, size_bytes: int) -> int:
+        """gRPC's own copy of a large message is counted too."""
+        return 2 * size_bytes if self._is_large(size_bytes) else size_bytes
 
     async def _receive(self, context: Context, reservation: Reservation) -> bytes:
         """gRPC hides a message's size until it is whole, so only a few are received at once, each with room reserved.
 
-        A slow one gives up its turn and its room, so that it keeps nobody out. Only a few may be slow at once.
+        A slow one gives up its turn and its room, so that it keeps nobody out. The larger recent messages were, the
+        fewer may do that.
         """
         limits, loop, peer = self._runtime.config.limits, asyncio.get_running_loop(), context.peer()
-        slow, late = False, f"the message took longer than limits.read_timeout ({limits.read_timeout})"
+        backpressure, last_bytes = self._runtime.backpressure, self._last_bytes.get(peer, 0)
+        budget_bytes = backpressure.memory.limit_bytes
+        is_crowded = not backpressure.has_room or self._is_large(self._recent_bytes)
+        is_small = is_crowded and 0 < last_bytes <= backpressure.small_bytes
+        turns = self._small_turns if is_small else self._turns if last_bytes else self._new_turns
+        is_slow = False
+        turn: asyncio.TimerHandle
 
-        def end_turn() -> None:
-            nonlocal slow, late
-            slow = True
-            self._slow_readers += 1
-            turns.release()
-            reservation.finish()
-            if self._slow_readers > _SLOW_READERS and not timeout.expired():
-                late = f"the message is arriving slowly, and so are {_SLOW_READERS} others"
-                timeout.reschedule(loop.time())
+        def end_turn(timeout: asyncio.Timeout) -> None:
+            nonlocal is_slow, turn
+            places = min(max(2 * limits.chunk_size // max(self._recent_bytes, 1), 2), _SLOW_READERS)
+            if is_slow := self._slow.admit(timeout, places):
+                turns.release()
+                reservation.finish()
+            else:
+                turn = loop.call_later(_TURN_SECONDS / 5, end_turn, timeout)
 
-        backpressure, last_bytes = self._runtime.backpressure, self._last_bytes.get(peer)
-        small_bytes = (
-            last_bytes if last_bytes and not backpressure.has_room and last_bytes <= backpressure.small_bytes else 0
-        )
-        await (turns := self._small_turns if small_bytes else self._turns).acquire()
+        await turns.acquire()
         try:
-            await reservation.permit(
-                last_bytes or backpressure.memory.limit_bytes // 96
-            )  # an unknown peer gets little of the reserve
-            reservation.hold(small_bytes or max(backpressure.memory.limit_bytes // (2 * _READERS), self._recent_bytes))
-            turn = loop.call_later(_TURN_SECONDS, end_turn)
+            expected_bytes = max(last_bytes, 0 if is_small else max(budget_bytes // (2 * _READERS), self._recent_bytes))
+            is_large = self._is_large(expected_bytes)
+            # A large message does not fit the reserve, and a new peer gets little of it.
+            await reservation.permit(expected_bytes if is_large else last_bytes or budget_bytes // 96)
+            reservation.hold(self._room_for(expected_bytes))
+            timeout = asyncio.timeout(limits.read_timeout.seconds)
+            turn = loop.call_later(
+                _LONG_TURN_SECONDS if is_large or not last_bytes else _TURN_SECONDS, end_turn, timeout
+            )
             try:
-                async with asyncio.timeout(limits.read_timeout.seconds) as timeout:
+                async with timeout:
                     message = await context.read()
             except TimeoutError:
-                raise Busy(late) from None
+                if is_slow and not self._slow.remove(timeout):
+                    raise Busy("the message is arriving slowly, and other slow senders need its place") from None
+                raise Busy(f"the message took longer than limits.read_timeout ({limits.read_timeout})") from None
             except asyncio.CancelledError:
                 self._runtime.refused(self._name, peer, self._why_no_message(context))
                 raise
             finally:
                 turn.cancel()
+                self._slow.remove(timeout)
         finally:
-            if slow:
-                self._slow_readers -= 1
-            else:
+            if not is_slow:
                 turns.release()
         if not isinstance(message, bytes):
             raise self._why_no_message(context)
         self._last_bytes[peer] = len(message)
+        if 2 * len(message) >= self._recent_bytes or loop.time() > self._recent_until:
+            self._recent_bytes, self._recent_until = len(message), loop.time() + _RECENT_SECONDS
         return message
 
     def _why_no_message(self, context: Context) -> PeerError:

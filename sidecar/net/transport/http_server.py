@@ -13,6 +13,7 @@ from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.options.values import Address
 
+READ_BYTES = 1 << 15  # asking aiohttp for more at once would make it enlarge the connection's buffer
 _QUIET = logging.Logger("http", level=logging.CRITICAL + 1)  # its messages quote what the peer sent
 
 
@@ -60,7 +61,7 @@ class HttpServer:
             logger=_QUIET,
             auto_decompress=False,
             keepalive_timeout=120,
-            read_bufsize=1 << 15,
+            read_bufsize=READ_BYTES,
         )
         connection.on_malformed = self._malformed
         self._newcomers[connection] = loop.call_later(limits.read_timeout.seconds, self._expire, connection)
