@@ -12,9 +12,10 @@ from google.protobuf import any_pb2
 from google.rpc import error_details_pb2, status_pb2
 
 from sidecar.chunk import Packed
-from sidecar.config.listeners import OtlpOutputOptions
+from sidecar.config.listeners import OtlpListenerOptions, OtlpOutputOptions
 from sidecar.delivery.send_queue import Fault
-from sidecar.net.outputs.otlp import SERVICE, otlp_sender
+from sidecar.net.outputs import otlp
+from sidecar.net.outputs.otlp import SERVICE
 from sidecar.net.outputs.sender import Failure
 from sidecar.options.values import Address
 from tests.support import calls
@@ -35,7 +36,8 @@ HTTP_FAULTS = {
 
 
 async def failure_of(port, payload=b"", **options):
-    sender = otlp_sender(OtlpOutputOptions(address=Address("127.0.0.1", port), **options), lambda: "tenant")
+    to = OtlpOutputOptions(address=Address("127.0.0.1", port), **options)
+    sender = otlp.sender(to, lambda: OtlpListenerOptions(address=to.address, to=to))
     try:
         async with sender.link() as send:
             with pytest.raises(Failure) as caught:
