@@ -306,6 +306,12 @@ impl Chunk {
         self.rows.iter().map(|row| u8::from(row.flags & flags != 0)).collect()
     }
 
+    /// Add these flags to the records in the mask.
+    pub fn flag(&self, mask: &[u8], flags: u8) -> Self {
+        let flagged = |(row, wanted): (&Row, &u8)| Row { flags: row.flags | (flags * u8::from(*wanted != 0)), ..*row };
+        self.with_rows(self.rows.iter().zip(mask).map(flagged).collect())
+    }
+
     /// Each record's value at `path`, as msgpack.
     #[inline]
     pub fn read(&self, path: &[Step]) -> impl ExactSizeIterator<Item = Option<Cow<'_, [u8]>>> {

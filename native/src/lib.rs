@@ -7,8 +7,10 @@
 mod bindings;
 pub mod canonical;
 pub mod chunk;
+pub mod condense;
 pub mod entries;
 pub mod error;
+mod held;
 pub mod keys;
 pub mod lines;
 pub mod masks;

@@ -13,7 +13,7 @@ use crate::walk::{self, Kind, Unclosed};
 const BIG_INTEGER: u8 = 127;
 
 /// The line is not a JSON object within the bounds.
-struct Unreadable;
+pub(crate) struct Unreadable;
 
 impl From<JiterError> for Unreadable {
     fn from(_: JiterError) -> Self {
@@ -76,7 +76,7 @@ fn put_array(out: &mut Vec<u8>, json: &mut Jiter, room: usize) -> Result<(), Unr
     Ok(())
 }
 
-fn put_json(out: &mut Vec<u8>, line: &[u8], depth: usize) -> Result<(), Unreadable> {
+pub(crate) fn put_json(out: &mut Vec<u8>, line: &[u8], depth: usize) -> Result<(), Unreadable> {
     let mut json = Jiter::new(line);
     if json.peek()? != Peek::Object {
         return Err(Unreadable);

@@ -137,3 +137,18 @@ pub struct TableSpec {
     pub first_path: Option<Path>,
     pub last_path: Option<Path>,
 }
+
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct CondenseSpec {
+    pub fields: Vec<Path>,
+    pub slots: usize,
+    pub window_ns: i64,
+    pub max_window_ns: i64,
+    pub idle_ns: i64,
+    pub record_clock: bool,
+    pub pass_errors: bool,
+    pub values: usize,
+    pub summary: bool,
+    pub max_count: usize,
+}

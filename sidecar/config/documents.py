@@ -13,7 +13,7 @@ MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 500_000  # With aliases, a small file can expand to any number of values.
 # Leaving one of these blank by mistake must not turn a protection off.
-_NEVER_BLANK = ("token", "token_file", "shared_key", "tls", "ca", "when", "unless")
+_NEVER_BLANK = ("token", "token_file", "shared_key", "tls", "ca", "when", "unless", "exempt")
 _VARIABLE = re.compile(r"(\$?)\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*)|([^}]*))\}")
 
 

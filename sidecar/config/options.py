@@ -9,6 +9,7 @@ import msgspec
 
 from sidecar.config.listeners import Listen
 from sidecar.kernel.types import Bounds
+from sidecar.options.conditions import Condition
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration, File, Options, Positive, Size, Text, doc
 from sidecar.rules import AnyRule
@@ -96,6 +97,9 @@ class Tenant(Options, frozen=True, kw_only=True):
     token_file: Annotated[
         File | None, doc("A file with one token on each line. To rotate a token, list both for a while.")
     ] = None
+    exempt: Annotated[
+        Condition | None, doc("No rule of this tenant drops, holds or merges a record that meets this.")
+    ] = None
     rules: Annotated[tuple[AnyRule, ...], doc("The rules, which apply in this order.")] = ()
     tests: Annotated[tuple[Case, ...], doc("The test cases that `sidecar test` runs.")] = ()
 
@@ -141,6 +145,9 @@ class Config(Options, frozen=True, kw_only=True):
     grace: Annotated[Duration, doc("How long the sidecar may take to shut down after SIGTERM.")] = Duration.parse("20s")
     tenant_from: Annotated[
         FieldPath | None, doc("The field that names a record's tenant, if the sender names none.")
+    ] = None
+    exempt: Annotated[
+        Condition | None, doc("No rule drops, holds or merges a record that meets this. A tenant cannot cancel it.")
     ] = None
     tenants: Annotated[
         dict[str, Tenant],

@@ -131,6 +131,12 @@ class Engine:
             if pipeline.copies and pipeline.copies.is_wasteful():
                 yield from (pipeline.tenant for _ in pipeline.copies.compact(pipeline.when_safe))
 
+    def checkpoint_steps(self) -> Steps:
+        """Store the open counts of summaries, so that a crash loses only the latest."""
+        for pipeline in self.pipelines():
+            if pipeline.checkpoints:
+                yield from (pipeline.tenant for _ in pipeline.checkpoints.save(pipeline.stages, pipeline.when_safe))
+
     def drain(self, now_ns: int) -> None:
         """Release all that is held. A live server runs `drain_steps` first, so that little is left for this."""
         for pipeline in self.pipelines():
@@ -177,6 +183,7 @@ class Engine:
         options, limit, stages = tenant.options, self.config.max_size, []
         tenant.max_bytes = pipeline.max_bytes = limit if options.max_size is None else min(options.max_size, limit)
         pipeline.traffic = self.traffic[tenant.label, pipeline.listener]
+        pipeline.exempt = [condition for condition in (self.config.exempt, options.exempt) if condition]
         running = _unchanged(pipeline, options.rules)
         for rule, name, stage in zip(options.rules, options.rule_names, running, strict=True):
             stats = self.rule_stats[tenant.label, name]

@@ -20,10 +20,10 @@ _REWRITTEN_BYTES = 4 << 20  # the most that waits in memory to replace stored co
 WhenSafe = Callable[[Callable[[], None]], None]
 
 
-def stored_item(listener: str, tenant: str, stages: list[Stage], holder: Stage) -> Item:
+def stored_item(listener: str, tenant: str, holder: Stage, passed: Sequence[Stage]) -> Item:
     """The row for records that `holder` holds. It notes the rules that they have passed, for `stages_left`."""
-    passed = (stage.options.identity for stage in stages[: stages.index(holder)])
-    return Item(Kind.HELD, listener, tenant, holder.options.identity.encode(), note=" ".join(["after", *passed]))
+    note = " ".join(["after", *(stage.options.identity for stage in passed)])
+    return Item(Kind.HELD, listener, tenant, holder.options.identity.encode(), note=note)
 
 
 def stages_left(item: Item, stages: Sequence[Stage]) -> list[Stage]:

@@ -8,13 +8,15 @@ from operator import methodcaller
 
 from sidecar import log
 from sidecar.chunk import Chunk, inverted
+from sidecar.engine.checkpoints import Checkpoints
 from sidecar.engine.held import HeldCopies, stored_item
 from sidecar.engine.output import Output
 from sidecar.engine.sharing import Publish, UnpublishedKeys
 from sidecar.engine.slices import FIRST_SCALE
 from sidecar.engine.stage import HELD_MASK, Stage
 from sidecar.engine.stats import Counts, Traffic
-from sidecar.kernel.types import HELD, OPAQUE
+from sidecar.kernel.types import EXEMPT, HELD, OPAQUE
+from sidecar.options.conditions import Condition
 from sidecar.rules.base import PART_BYTES, Rule, RuleContext
 from sidecar.state.store import Store
 
@@ -44,12 +46,14 @@ class Pipeline:
     def __init__(self, listener: str, tenant: str, output: Output["Pipeline"], services: PipelineServices) -> None:
         self.listener, self.tenant, self.output, self._services = listener, tenant, output, services
         self.stages: list[Stage] = []
+        self.exempt: list[Condition] = []
         self.traffic = Traffic()
         self.max_bytes = 0  # the tenant's budget
         self.size_bytes = 0  # the memory of its rules
         self.due_ns = NEVER  # when a rule's timer next fires
         self.slice_scale = FIRST_SCALE
         self.copies = HeldCopies(services.store) if services.store else None
+        self.checkpoints = Checkpoints(services.store, listener, tenant) if services.store else None
         self.unpublished = UnpublishedKeys(services.publish) if services.publish else None
         self.only_in_memory = False  # in this step a rule took records, and the state folder got no copy of them
         self._folder_was_full = False
@@ -75,6 +79,8 @@ class Pipeline:
         """Run a sender's records through some of the pipeline's rules, and write the result to the output."""
         self.traffic.received += len(chunk)
         self.traffic.received_bytes += chunk.size()
+        for condition in self.exempt:  # before any rule can edit the fields that they test
+            chunk = chunk.flag(condition.test(chunk), EXEMPT)
         if 1 in (opaque := chunk.flagged(OPAQUE)):
             logs = self._apply(chunk.take(inverted(opaque)), stages, context, counts, repeated)
             chunk = Chunk.merge([logs, chunk.take(opaque)])
@@ -96,6 +102,8 @@ class Pipeline:
         self.size_bytes, self.due_ns, self.only_in_memory, self._folder_was_full = 0, NEVER, False, False
         if self.copies:
             self.copies.delete_released(self.when_safe)
+        if self.checkpoints:
+            self.checkpoints.delete_released(self.when_safe)
         for stage in self.stages:
             stage.run_callbacks(now_ns)
             self.size_bytes += stage.rule.size_bytes
@@ -189,7 +197,9 @@ class Pipeline:
     def _store_held(self, copies: HeldCopies, stage: Stage, held: Chunk, now_ns: int) -> None:
         if not self._services.holding or stage.rule.held_since() is None:  # they leave in this very step
             self.only_in_memory = True
-        elif copies.add(stage, stored_item(self.listener, self.tenant, self.stages, stage), held, now_ns):
+        elif copies.add(
+            stage, stored_item(self.listener, self.tenant, stage, self.stages[: self.stages.index(stage)]), held, now_ns
+        ):
             self.output.wait_for_commit(self, copies.store)
         else:
             self.only_in_memory = self._folder_was_full = True

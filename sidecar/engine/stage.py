@@ -6,14 +6,14 @@ from collections.abc import Callable
 from sidecar import log
 from sidecar.chunk import EMPTY, Chunk, both, inverted, selector
 from sidecar.engine.stats import Counts, RuleStats
-from sidecar.kernel.types import DROPPED, HELD, RELEASED
+from sidecar.kernel.types import DROPPED, EXEMPT, HELD, RELEASED
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
 
 _DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
 
 
 class Stage:
-    __slots__ = ("_evictions", "after_release", "name", "options", "owner", "rule", "stats")
+    __slots__ = ("_evictions", "after_release", "changes", "name", "options", "owner", "rule", "stats")
 
     def __init__(self, options: RuleOptions, owner: str, name: str, stats: RuleStats) -> None:
         self.options, self.owner, self.name, self.stats = options, owner, name, stats
@@ -21,6 +21,7 @@ class Stage:
         # Each callback runs once the rule has released all that it held by that time. The oldest is first.
         self.after_release: deque[tuple[int, Callable[[int], None]]] = deque()
         self._evictions = 0
+        self.changes = 0  # it grows whenever the rule's counts may have changed
 
     def restart(self) -> None:
         self.rule, self._evictions = self.options.start(self.owner), 0
@@ -35,10 +36,13 @@ class Stage:
         stats = self.stats
         stats.received += len(chunk)
         stats.received_bytes += chunk.size()
-        mask = self.options.selects(chunk)
+        mask, is_counted = self.options.selects(chunk), repeated and self.options.counts
+        if not self.rule.edits and 1 in (exempt := chunk.flagged(EXEMPT)):
+            mask = inverted(exempt) if mask is None else both(mask, inverted(exempt))
+        if mask is not None and self.rule.sees_unselected and not is_counted:
+            context, mask = context._replace(selected=mask), None
         fed = chunk if mask is None else chunk.take(mask)
         try:
-            is_counted = repeated and self.options.counts
             outcome = Outcome(EMPTY, bytes([DROPPED]) * len(fed)) if is_counted else self.rule.apply(fed, context)
             suppressed, absorbed = outcome.verdicts.count(DROPPED), outcome.verdicts.count(HELD)
             if len(outcome.chunk) + suppressed + absorbed < len(fed):
@@ -66,6 +70,7 @@ class Stage:
 
     def released(self, chunk: Chunk) -> Chunk:
         """Count what the rule released outside `apply`, and return what goes on."""
+        self.changes += len(chunk)
         self.stats.released += len(chunk)
         self.stats.released_bytes += chunk.size()
         self._count_evictions()
@@ -75,6 +80,7 @@ class Stage:
         stats, verdicts = self.stats, outcome.verdicts
         suppressed_bytes = fed.size(verdicts.translate(_DROPPED)) if suppressed else 0
         absorbed_bytes = fed.size(verdicts.translate(HELD_MASK)) if absorbed else 0
+        self.changes += len(fed)
         stats.suppressed += suppressed
         stats.suppressed_bytes += suppressed_bytes
         stats.absorbed += absorbed

@@ -15,11 +15,13 @@ from sidecar.errors import ConfigError
 __all__ = [
     "NAME",
     "Chunk",
+    "Condenser",
     "Keyer",
     "Masks",
     "Pattern",
     "Splitter",
     "Table",
+    "Tokenizer",
     "has_metadata",
     "pack_entries",
     "read_entries",

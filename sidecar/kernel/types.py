@@ -12,6 +12,7 @@ EDITED = 1  # a rule changed `body`, so `source` is out of date
 REGROUPED = 2  # a rule changed `origin.context`, so `origin.group` is out of date
 RELEASED = 4  # a rule held it, or made it from records that it held
 OPAQUE = 8  # not a log: it has no body, and no rule sees it
+EXEMPT = 16  # no rule may drop, hold or merge it
 
 # What `Table.admit` did with a record.
 KEPT, DROPPED, OPENED, HELD = 0, 1, 2, 3  # OPENED is kept, as the first of a new entry
@@ -89,3 +90,51 @@ class TableSpec(NamedTuple):
     count_path: Path | None = None
     first_path: Path | None = None
     last_path: Path | None = None
+
+
+class Word:
+    """Flags for what `condense` knows about a word."""
+
+    PROTECTED = 1 << 0  # it never becomes a wildcard
+    ERROR = 1 << 1  # the same, and its line is an error
+    CODE_KEY = 1 << 2  # the number or word after it is a code, which stays literal
+    LEVEL_KEY = 1 << 3  # the same for a level, which is an error from 40 on
+    PRIORITY_KEY = 1 << 4  # the same for a syslog priority, which is an error up to 3
+    OTLP_LEVEL_KEY = 1 << 5  # the same for OTLP's severity number, which is an error from 17 on
+    TEXT_KEY = 1 << 6  # the word after it stays literal
+    MEASURE_KEY = 1 << 7  # the number after it is never an enumeration
+    IGNORED = 1 << 8  # as a key, its value never counts
+    SOURCE = 1 << 9  # as a field, it says where the record comes from
+    MESSAGE = 1 << 10  # as a field at the top level, it holds the line
+    SUMMARY = 1 << 11  # as a field, it shows that the record is a summary
+    DATE = 1 << 12  # a month or a day of the week
+    UNIT = 1 << 13  # after a number, it is part of that number
+    HTTP = 1 << 14  # its line is about an HTTP request
+
+
+SUMMARY_BYTES = 110  # about what a summary's `dedup` field adds to a record, without its values
+
+
+class CondenseSpec(NamedTuple):
+    fields: tuple[Path, ...]  # if empty, the whole record
+    slots: int
+    window_ns: int
+    max_window_ns: int
+    idle_ns: int  # a source that is silent for this long has ended its trace
+    record_clock: bool
+    pass_errors: bool
+    values: int
+    summary: bool
+    max_count: int
+
+
+class Summary(NamedTuple):
+    """What a record that `condense` has released stands for."""
+
+    place: int  # the record's index in its chunk
+    repeats: int
+    first_ns: int
+    last_ns: int
+    id: int
+    saved_bytes: int
+    values: list[tuple[bytes, list[bytes], bool]]  # the word before each part that varied, examples, and whether more

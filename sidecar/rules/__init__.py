@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sidecar.rules.base import RuleOptions
 
-NAMES = ["deduplicate", "aggregate", "join", "fingerprint", "copy", "remove"]
+NAMES = ["condense", "deduplicate", "aggregate", "join", "fingerprint", "copy", "remove"]
 
 if TYPE_CHECKING:
     AnyRule = RuleOptions

@@ -25,6 +25,7 @@ class RuleContext(NamedTuple):
     now_ns: int
     max_bytes: int = 2**62  # the tenant's budget
     remote_keys: Mapping[bytes, int] | None = None  # keys that other replicas delivered, with their times
+    selected: bytes | None = None  # for a rule that `sees_unselected`: the mask of the records that it applies to
 
 
 class NewKeys(NamedTuple):
@@ -48,6 +49,7 @@ class Rule:
     """One tenant's running rule. The defaults suit a rule with no state."""
 
     suppresses = False  # it drops records, so it must not see a retry of a chunk that it has seen
+    sees_unselected = False  # it is also given the records that it does not apply to, and must pass them
     edits = False  # it has no state, and only changes fields; it implements `edit` in place of `apply`
 
     @property
@@ -110,6 +112,10 @@ class Rule:
     def shared_keys(self, chunk: Chunk, now_ns: int) -> tuple[str, list[bytes]] | None:
         """Its prefix in the shared store, and the keys of these records to look up there. It must change no state."""
         return None
+
+    def open_counts(self) -> Iterable[Chunk]:
+        """The summaries that `drain` would release now, in parts, for a checkpoint. It must change no state."""
+        return ()
 
     def top(self, count: int) -> list[tuple[int, bytes]]:
         """The count and a sample of the most repeated keys, if it holds samples."""

@@ -187,6 +187,10 @@ class _Deduplicator(Rule):
     def held_since(self) -> int | None:
         return self._table.oldest() if self.options.interval else None
 
+    def open_counts(self) -> Iterator[Chunk]:
+        parts = min(self.size_bytes // (4 * PART_BYTES) + 1, 256)
+        return (self._table.open_counts(part, parts) for part in range(parts))
+
     def top(self, count: int) -> list[tuple[int, bytes]]:
         return self._table.top(count)
 

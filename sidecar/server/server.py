@@ -101,6 +101,7 @@ class Server:
         if runtime.store:
             self._spawn(self._keep_committing(runtime.store))
             self._spawn(self._keep_compacting())
+            self._spawn(self._keep_checkpointing())
         if runtime.shared:
             self._spawn(runtime.shared.run())
         if self.reloader:
@@ -154,6 +155,14 @@ class Server:
         while True:
             await self.runtime.scheduler.run(self.runtime.engine.compact_steps())
             await asyncio.sleep(1)
+
+    async def _keep_checkpointing(self) -> None:
+        """It runs every second, or as seldom as every four if there is so much to store that it would hog the CPU."""
+        while True:
+            began_ns = self.runtime.now_ns()
+            await self.runtime.scheduler.run(self.runtime.engine.checkpoint_steps())
+            seconds = (self.runtime.now_ns() - began_ns) / SECOND
+            await asyncio.sleep(max(min(10 * seconds, 4 - 2 * seconds), 1))
 
     async def _keep_committing(self, store: Store) -> None:
         """Changes that are made during one commit go into the next one together."""

@@ -87,6 +87,11 @@ impl PyChunk {
         self.0.flagged(flags)
     }
 
+    fn flag(&self, mask: PyBackedBytes, flags: u8) -> PyResult<Self> {
+        one_each(&self.0, mask.len())?;
+        Ok(Self(self.0.flag(&mask, flags)))
+    }
+
     fn present(&self, py: Python, path: Path) -> Vec<u8> {
         run(py, self.0.len(), || self.0.present(&path))
     }

@@ -14,7 +14,7 @@ use crate::types::{Missing, Origin, Record, Shape, Step};
 pyo3::import_exception!(sidecar.errors, PeerError);
 pyo3::import_exception!(sidecar.errors, LimitError);
 
-const TYPES: &str = "sidecar.kernel.types";
+pub const TYPES: &str = "sidecar.kernel.types";
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {

@@ -1,6 +1,7 @@
 //! The module `sidecar.kernel._native`. It converts arguments and results, and releases the GIL around long loops.
 
 mod chunk;
+mod condense;
 mod convert;
 mod keys;
 mod streams;
@@ -21,6 +22,8 @@ fn run<T: Ungil>(py: Python, records: usize, work: impl Ungil + FnOnce() -> T) -
 mod _native {
     #[pymodule_export]
     use super::chunk::PyChunk;
+    #[pymodule_export]
+    use super::condense::{PyCondenser, PyTokenizer};
     #[pymodule_export]
     use super::keys::{PyKeyer, PyMasks, PyPattern};
     #[pymodule_export]

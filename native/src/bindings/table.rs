@@ -120,6 +120,10 @@ impl PyTable {
         PyChunk(self.sweep(py, most.limit(), |table| table.drain(most.limit(), max_bytes)))
     }
 
+    fn open_counts(&self, py: Python, part: usize, parts: usize) -> PyChunk {
+        PyChunk(self.sweep(py, usize::MAX, |table| table.open_counts(part, parts)))
+    }
+
     fn oldest(&self, py: Python) -> Option<i64> {
         self.lock(py).oldest()
     }

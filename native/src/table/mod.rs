@@ -1,9 +1,8 @@
 //! The table of keys that a `deduplicate` rule has seen.
 
 mod entries;
-mod held;
 mod list;
-mod paged;
+pub(crate) mod paged;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -11,10 +10,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use self::entries::{BLOCK, Entries};
-use self::held::Held;
 use self::list::{Linked, Links, List, NONE, UNLINKED};
 use self::paged::Paged;
 use crate::chunk::{Builder, Chunk, Row};
+use crate::held::Held;
 use crate::paths::Editor;
 use crate::times::{SECOND, rfc3339};
 use crate::types::{DIGEST_BYTES, Digest, NO_DIGEST, Origin, RELEASED, Record, Step, TableSpec};
@@ -196,6 +195,20 @@ impl Table {
                 }
             }
             slot = next;
+        }
+        out.chunk.finish()
+    }
+
+    /// One of several parts of what `drain` would release now. With `interval`, it leaves out each first copy.
+    pub fn open_counts(&self, part: usize, parts: usize) -> Chunk {
+        let mut out = Output::default();
+        let newer = |&slot: &u32| Some(self.holdings[slot].age.newer).filter(|&newer| newer != NONE);
+        for slot in std::iter::successors(self.by_age.oldest(), newer) {
+            let entry = &self.entries.slots[slot];
+            let is_wanted = usize::from(entry.digest[0]) % parts.max(1) == part && entry.copies > 1;
+            if let Some(held) = self.holdings[slot].held.as_ref().filter(|_| is_wanted) {
+                self.write_with_counts(held, slot, entry.copies - u64::from(!self.spec.summary), &mut out);
+            }
         }
         out.chunk.finish()
     }
@@ -468,23 +481,28 @@ impl Table {
         let Some(held) = self.holdings[slot].held.take() else { return };
         self.held -= 1;
         self.held_bytes -= held.size_bytes();
-        let (spec, copies) = (&self.spec, i128::from(self.entries.slots[slot].copies));
+        self.errors += self.write_with_counts(&held, slot, self.entries.slots[slot].copies, out);
+    }
+
+    /// Returns how many of the counts and times could not be written.
+    fn write_with_counts(&self, held: &Held, slot: u32, copies: u64, out: &mut Output) -> u64 {
+        let (spec, copies, mut errors) = (&self.spec, i128::from(copies), 0);
         let [first, last] = [held.held_ns(), self.last_times[slot]].map(|time_ns| rfc3339(time_ns, spec.summary));
         let (editors, origin) = out.editors.get_or_insert_default();
         let mut record = held.record(origin, out.position);
         out.released_bytes += record.body.len() + record.source.len();
         if spec.summary {
             let summary = summary(copies - i128::from(spec.limit), &first, &last);
-            record =
-                set_field(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut self.errors);
+            record = set_field(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut errors);
         } else {
             let paths = [&spec.count_path, &spec.first_path, &spec.last_path];
             let values = [packed(walk::put_int, copies), packed(walk::put_text, &first), packed(walk::put_text, &last)];
             for ((editor, path), value) in editors.iter_mut().zip(paths).zip(values) {
-                record = set_field(editor, record, path.as_deref(), &value, &mut self.errors);
+                record = set_field(editor, record, path.as_deref(), &value, &mut errors);
             }
         }
         out.chunk.push(Record { flags: record.flags | RELEASED, ..record });
+        errors
     }
 }
 

@@ -1,6 +1,8 @@
 """The Python kernel. The compiled kernel must give the same results."""
 
 from sidecar.kernel.python.chunk import Chunk
+from sidecar.kernel.python.condense.condenser import Condenser
+from sidecar.kernel.python.condense.tokens import Tokenizer
 from sidecar.kernel.python.entries import has_metadata, pack_entries, read_entries, read_messages
 from sidecar.kernel.python.keys import Keyer
 from sidecar.kernel.python.lines import read_lines
@@ -11,11 +13,13 @@ from sidecar.kernel.python.walk import Splitter, skip
 
 __all__ = [
     "Chunk",
+    "Condenser",
     "Keyer",
     "Masks",
     "Pattern",
     "Splitter",
     "Table",
+    "Tokenizer",
     "has_metadata",
     "pack_entries",
     "read_entries",

@@ -68,6 +68,11 @@ class Chunk:
         """The mask of records with any of these flags."""
         return bytes([record.flags & flags != 0 for record in self._records])
 
+    def flag(self, mask: bytes, flags: int) -> "Chunk":
+        """Add these flags to the records in the mask."""
+        pairs = zip(self._records, mask, strict=True)
+        return Chunk([record._replace(flags=record.flags | flags) if wanted else record for record, wanted in pairs])
+
     def present(self, path: Path) -> bytes:
         return bytes(value is not None for value in self.read(path))
 

@@ -52,7 +52,7 @@ def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_real, parse_constant=_refuse, object_pairs_hook=_object)
 
 
-def _from_json(line: bytes, depth: int) -> bytes:
+def from_json(line: bytes, depth: int) -> bytes:
     try:
         body: bytes = msgpack.packb(_DECODER.decode(line.decode()))
         walk.skip_within(body, 0, depth)
@@ -73,7 +73,7 @@ def read_lines(data: bytes, as_json: bool, tag: bytes, bounds: Bounds) -> Chunk:
         if as_json and blank:
             continue
         if as_json:
-            body = _from_json(line, bounds.depth)
+            body = from_json(line, bounds.depth)
         else:
             body = b"" if blank else b"\x81\xa3log" + walk.pack_text(line.removesuffix(b"\r"))
         records.append(Record(body, None, line + b"\n", origin, index, 0 if body else OPAQUE))

@@ -158,6 +158,17 @@ class Table:
                 self._remove(entry, out)
         return Chunk(out)
 
+    def open_counts(self, part: int, parts: int) -> Chunk:
+        """One of several parts of what `drain` would release now. No entry changes.
+
+        With `interval`, the first copy is stored already, so it is left out of the counts.
+        """
+        stored, errors = int(not self._spec.summary), self.errors
+        entries = (entry for entry in self._by_age.values() if entry.digest[0] % parts == part and entry.copies > 1)
+        records = [self._with_counts(entry.held, entry, entry.copies - stored, 0) for entry in entries if entry.held]
+        self.errors = errors
+        return Chunk(records)
+
     def oldest(self) -> int | None:
         """Return when the oldest entry arrived. Only a table that holds records tracks this."""
         return next((entry.created for entry in self._by_age.values()), None)
@@ -229,7 +240,6 @@ class Table:
         self._remove(self._next_to_evict(), out, position)
 
     def _remove(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
-        spec = self._spec
         if entry is self._live.popped:
             self._live.popped = None
         elif not self._unreported.pop(entry.digest, None):
@@ -244,16 +254,20 @@ class Table:
         self.held -= 1
         self._held_bytes -= _held_bytes(record)
         self._released_bytes += len(record.body) + len(record.source)
+        out.append(self._with_counts(record, entry, entry.copies, position))
+
+    def _with_counts(self, record: Record, entry: _Entry, copies: int, position: int) -> Record:
+        spec = self._spec
         unit = "milliseconds" if spec.summary else "seconds"
         first, last = rfc3339(entry.held_time, unit), rfc3339(entry.last_time, unit)
         if spec.summary:
-            summary = {"count": entry.copies - spec.limit, "first": first, "last": last}
+            summary = {"count": copies - spec.limit, "first": first, "last": last}
             record = self._set_field(record, (b"dedup",), summary)
         else:
-            for path, value in ((spec.count_path, entry.copies), (spec.first_path, first), (spec.last_path, last)):
+            for path, value in ((spec.count_path, copies), (spec.first_path, first), (spec.last_path, last)):
                 record = self._set_field(record, path, value)
         time_ns = entry.held_time if record.time_ns is None else record.time_ns
-        out.append(record._replace(time_ns=time_ns, position=position, flags=record.flags | RELEASED))
+        return record._replace(time_ns=time_ns, position=position, flags=record.flags | RELEASED)
 
     def _set_field(self, record: Record, path: Path | None, value: object) -> Record:
         edited = record if path is None else edit(record, path, msgpack.packb(value))

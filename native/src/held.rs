@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::paged::allocated;
+use crate::table::paged::allocated;
 use crate::types::{Origin, Record};
 
 /// The source, the body unless it is the tail of that, and the four parts of the origin.

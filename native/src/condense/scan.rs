@@ -1,0 +1,145 @@
+//! Finding where the pieces of a text end. In the Python kernel, the regular expressions of `tokens.py` do this.
+
+use super::words::{is_digits, whole_number};
+
+const DELIMITER: u8 = 1;
+const DIGIT: u8 = 2;
+/// A letter, or a byte of a character past ASCII.
+const LETTER: u8 = 4;
+
+const BYTES: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < 256 {
+        table[byte] = match byte as u8 {
+            0..=b' ' | b'=' | b',' | b';' | b':' | b'|' | b'(' | b')' | b'[' | b']' | b'{' | b'}' => DELIMITER,
+            b'<' | b'>' | b'"' | b'\'' | b'`' | b'.' | b'\\' => DELIMITER,
+            b'0'..=b'9' => DIGIT,
+            b'a'..=b'z' | b'A'..=b'Z' | 0x80.. => LETTER,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    table
+};
+
+#[inline(always)]
+fn is(text: &[u8], at: usize, class: u8) -> bool {
+    text.get(at).is_some_and(|&byte| BYTES[usize::from(byte)] == class)
+}
+
+fn run(text: &[u8], at: usize, test: impl Fn(&u8) -> bool) -> usize {
+    at + text.get(at..).map_or(0, |rest| rest.iter().take_while(|byte| test(byte)).count())
+}
+
+fn path_end(text: &[u8], start: usize) -> usize {
+    let mut end = run(text, start, |&byte| BYTES[usize::from(byte)] != DELIMITER || matches!(byte, b'=' | b':' | b'.'));
+    while is(text, end - 1, DELIMITER) {
+        end -= 1;
+    }
+    end
+}
+
+/// Where the piece at `start` ends, which is `start` if there is none, and whether it is numeric.
+#[inline(always)]
+pub fn piece_end(text: &[u8], start: usize) -> (usize, bool) {
+    if text[start] == b'/' {
+        return (path_end(text, start), false);
+    }
+    // While the piece could be a MAC or IPv6 address, `group` is where its latest group of hex digits starts.
+    let (mut at, mut seen, mut group) = (start, 0, start);
+    while let Some(&byte) = text.get(at) {
+        let class = BYTES[usize::from(byte)];
+        if class != DELIMITER {
+            (seen, at) = (seen | class, at + 1);
+            continue;
+        }
+        let after_digit = at > 0 && is(text, at - 1, DIGIT);
+        match byte {
+            b':' => {
+                let next = at + 1 + usize::from(text.get(at + 1) == Some(&b':'));
+                let is_group = (1..=4).contains(&(at - group)) && text[group..at].iter().all(u8::is_ascii_hexdigit);
+                if is_group && text.get(next).is_some_and(u8::is_ascii_hexdigit) {
+                    (at, group) = (next, next);
+                    continue;
+                } else if !(after_digit && is(text, at + 1, DIGIT)) {
+                    break;
+                }
+            }
+            b'.' if at + 1 < text.len() && !is(text, at + 1, DELIMITER) && (at == 0 || text[at - 1] != b'.') => {}
+            b'\\' if !matches!(text.get(at + 1), Some(b'n' | b't' | b'r' | b'"')) => {}
+            _ => break,
+        }
+        at += 1;
+    }
+    (at, seen == DIGIT)
+}
+
+/// Where the ANSI colour at `at` ends, if there is one.
+pub fn colour_end(text: &[u8], at: usize) -> Option<usize> {
+    let end = run(text, at + 2, |byte| matches!(byte, b'0'..=b'9' | b';'));
+    (text[at..].starts_with(b"\x1b[") && text.get(end) == Some(&b'm')).then_some(end + 1)
+}
+
+pub fn is_frame(line: &[u8]) -> bool {
+    match line {
+        [b'\t', ..] | [b'\\', b't', ..] => true,
+        [b' ', b' ', ..] => {
+            let rest = &line[run(line, 0, |&byte| byte == b' ')..];
+            rest.starts_with(b"at ") || rest.starts_with(b"File ")
+        }
+        _ => false,
+    }
+}
+
+#[inline(always)]
+pub fn ends_key(rest: &[u8]) -> bool {
+    matches!(rest, [b'=', ..] | [b'"' | b'\'', b':', ..] | [b'\\', b'"', b':', ..])
+}
+
+fn product_name_end(text: &[u8], at: usize) -> usize {
+    run(text, at, |&byte| byte.is_ascii_alphabetic() || byte == b'-')
+}
+
+pub fn is_user_agent(piece: &[u8]) -> bool {
+    let slash = product_name_end(piece, 0);
+    let version = slash + 1 + usize::from(piece.get(slash + 1) == Some(&b'v'));
+    let dot = run(piece, version, u8::is_ascii_digit);
+    let is_product = piece[0].is_ascii_alphabetic() && piece.get(slash) == Some(&b'/') && !piece.starts_with(b"HTTP/");
+    is_product && dot > version && piece.get(dot) == Some(&b'.') && is(piece, dot + 1, DIGIT)
+}
+
+pub fn user_agent_end(text: &[u8], mut at: usize) -> usize {
+    loop {
+        at = match text[at..] {
+            [b' ', b'(', ..] => match text[at + 2..].iter().take(201).position(|byte| b"()\"".contains(byte)) {
+                Some(length) if text[at + 2 + length] == b')' => at + 3 + length,
+                _ => return at,
+            },
+            [b' ', b'A'..=b'Z', ..] => match product_name_end(text, at + 1) {
+                slash if text.get(slash) == Some(&b'/') && is(text, slash + 1, DIGIT) => {
+                    run(text, slash + 1, |&byte| byte.is_ascii_alphanumeric() || byte == b'.')
+                }
+                _ => return at,
+            },
+            _ => return at,
+        };
+    }
+}
+
+#[inline(always)]
+pub fn integer(piece: &[u8]) -> Option<i32> {
+    let (sign, digits) = piece.strip_prefix(b"-").map_or((1, piece), |digits| (-1, digits));
+    is_digits(digits, 6).then(|| sign * whole_number(digits))
+}
+
+pub fn is_code(piece: &[u8]) -> bool {
+    let is_capital = |byte: &u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
+    match piece {
+        [b'0', b'x', hex @ ..] => (1..=8).contains(&hex.len()) && hex.iter().all(u8::is_ascii_hexdigit),
+        [b'A'..=b'Z', rest @ ..] => {
+            (1..=11).contains(&rest.len()) && rest.iter().all(|byte| is_capital(byte) || b"_-".contains(byte))
+        }
+        [b'0'..=b'9', b'0'..=b'9', rest @ ..] => rest.len() == 3 && rest.iter().all(is_capital),
+        _ => false,
+    }
+}

@@ -1,0 +1,359 @@
+//! Splits a record into tokens, and decides which of them may vary between records of one pattern.
+
+use std::io::Write;
+use std::ops::Range;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::scan;
+use super::words::*;
+use crate::lines::put_json;
+use crate::paths;
+use crate::types::{Path, Record};
+use crate::walk::{self, Kind, Number};
+
+const MAX_RECORD_BYTES: usize = 256 << 10;
+const MAX_TOKENS: usize = 8192;
+const MAX_DEPTH: usize = 16;
+
+#[derive(Clone, Copy, Default)]
+pub struct Token {
+    pub piece: Piece,
+    /// Where its text is in the line's.
+    start: u32,
+    end: u32,
+    pub before: u8,
+    pub steady: bool,
+    is_key: bool,
+    status: i16,
+}
+
+impl Token {
+    fn make_literal(&mut self, spelling: &[u8]) {
+        (self.piece.class, self.piece.spelling) = (Class::Literal, xxh3_64(spelling));
+    }
+
+    pub fn has_text(&self) -> bool {
+        self.start < self.end
+    }
+}
+
+#[derive(Default)]
+pub struct Line {
+    pub tokens: Vec<Token>,
+    pub source: u64,
+    pub is_error: bool,
+    message: Option<Range<usize>>,
+    /// The keys and strings that the tokens are parts of, end to end.
+    texts: Vec<u8>,
+}
+
+impl Line {
+    #[inline(always)]
+    pub fn text(&self, token: &Token) -> &[u8] {
+        &self.texts[token.start as usize..token.end as usize]
+    }
+
+    pub fn message(&self) -> Option<&[u8]> {
+        self.message.clone().map(|range| &self.texts[range])
+    }
+
+    fn keep(&mut self, text: &[u8]) -> Range<usize> {
+        self.texts.extend_from_slice(text);
+        self.texts.len() - text.len()..self.texts.len()
+    }
+}
+
+/// A member of a map: where its name and its value are.
+type Member = (Range<usize>, Range<usize>);
+
+pub struct Tokenizer {
+    vocabulary: Vocabulary,
+    /// The record that was read last.
+    pub line: Line,
+    members: Vec<Member>,
+    json: Vec<u8>,
+}
+
+fn is_status(number: i32) -> bool {
+    matches!(number, 101 | 200..207 | 301..309 | 400..432 | 444 | 451 | 460 | 494..512 | 520..528)
+}
+
+fn is_error_code(key: u16, number: Option<i32>) -> bool {
+    match number {
+        None => true,
+        Some(number) if key & LEVELS == 0 => !matches!(number, 0 | 100..400),
+        Some(number) if key & PRIORITY_KEY != 0 => number <= 3,
+        Some(number) => number >= if key & OTLP_LEVEL_KEY != 0 { 17 } else { 40 },
+    }
+}
+
+/// A nil, a boolean or a number, as text.
+fn spell<'a>(value: &[u8], buffer: &'a mut [u8; 330]) -> Option<&'a [u8]> {
+    let mut rest = &mut buffer[..];
+    let number = walk::number(value);
+    match (value[0], number) {
+        (_, Some(Number::Int(whole))) => write!(rest, "{whole}"),
+        (_, Some(Number::Float(real))) if real.is_finite() => write!(rest, "{real:.6}"),
+        (_, Some(_)) => write!(rest, "NAN"),
+        (0xc0, None) => write!(rest, "null"),
+        (flag, None) => write!(rest, "{}", flag == 0xc3),
+    }
+    .ok()?;
+    let mut end = 330 - rest.len();
+    if matches!(number, Some(Number::Float(_))) {
+        end -= buffer[..end].iter().rev().take_while(|&&byte| byte == b'0').count();
+        end -= usize::from(buffer[end - 1] == b'.');
+    }
+    Some(&buffer[..end])
+}
+
+impl Tokenizer {
+    pub fn new(vocabulary: Vocabulary) -> Self {
+        Self { vocabulary, line: Line::default(), members: Vec::new(), json: Vec::new() }
+    }
+
+    /// Returns None if the record is binary, huge or deeply nested, or is a summary already.
+    pub fn read(&mut self, record: &Record, fields: &[Path]) -> Option<()> {
+        if record.body.len() > MAX_RECORD_BYTES {
+            return None;
+        }
+        let line = &mut self.line;
+        line.source = xxh3_64_with_seed(&record.origin.context, xxh3_64(&record.origin.tag));
+        (line.is_error, line.message) = (false, None);
+        line.tokens.clear();
+        line.texts.clear();
+        self.members.clear();
+        self.read_map(record.body, 0, !fields.is_empty())?;
+        for (index, path) in fields.iter().enumerate() {
+            let piece = Piece { spelling: xxh3_64(b""), ..Piece::default() };
+            self.line.tokens.push(Token { piece, before: b'{', ..Token::default() });
+            if let Some(value) = paths::read(record, path) {
+                self.read_value(&value, false, 1)?;
+                if index == 0 {
+                    self.line.message = walk::text(&value).map(|text| self.line.keep(text));
+                }
+            }
+        }
+        self.find_status();
+        Some(())
+    }
+
+    fn read_map(&mut self, map: &[u8], depth: usize, only_levels: bool) -> Option<()> {
+        let head = walk::head(map, 0).ok().filter(|head| head.kind == Kind::Map)?;
+        let (first, mut at) = (self.members.len(), head.start);
+        for _ in 0..head.length {
+            let value = walk::skip(map, at).ok()?;
+            let name = walk::text(&map[at..]).filter(|name| !name.is_empty()).map_or(at, |name| value - name.len());
+            at = walk::skip(map, value).ok()?;
+            self.members.push((name..value, value..at));
+        }
+        let name_of = |member: &Member| (map[member.0.start], &map[member.0.clone()]);
+        self.members[first..].sort_by(|a, b| name_of(a).cmp(&name_of(b)));
+        for index in first..first + head.length {
+            let (name, item) = self.members[index].clone();
+            self.read_member(&map[name], &map[item], depth, only_levels)?;
+        }
+        self.members.truncate(first);
+        Some(())
+    }
+
+    fn read_member(&mut self, name: &[u8], item: &[u8], depth: usize, only_levels: bool) -> Option<()> {
+        let (mut piece, kind) = (self.vocabulary.classify(name, false), walk::head(item, 0).ok()?.kind);
+        let (flags, line) = (piece.flags, &mut self.line);
+        if flags & SUMMARY != 0 && kind == Kind::Map {
+            return None;
+        } else if flags & SOURCE != 0 {
+            line.source = xxh3_64_with_seed(item, line.source);
+            return Some(());
+        } else if only_levels && flags & LEVELS == 0 {
+            return Some(());
+        }
+        let message = walk::text(item).filter(|_| depth == 0 && flags & MESSAGE != 0 && line.message.is_none());
+        line.is_error |= flags & ERROR != 0 && !matches!(item, [0xc0 | 0xa0 | 0xc2 | 0]);
+        if piece.is_respelled || piece.class >= Class::Number {
+            piece.spelling = xxh3_64(name);
+        }
+        piece.class = Class::Literal;
+        let Range { start, end } = line.keep(if message.is_some() { b"" } else { name });
+        line.tokens.push(Token {
+            piece,
+            start: start as u32,
+            end: end as u32,
+            before: b'{',
+            is_key: true,
+            ..Token::default()
+        });
+        if let Some(text) = message {
+            line.message = Some(line.keep(text));
+            if text.starts_with(b"{\"") {
+                let mut json = std::mem::take(&mut self.json);
+                json.clear();
+                let read = put_json(&mut json, text, MAX_DEPTH).ok().map(|()| self.read_value(&json, false, 1));
+                self.json = json;
+                if let Some(read) = read {
+                    return read;
+                }
+            }
+        }
+        if flags & IGNORED == 0 || matches!(kind, Kind::Array | Kind::Map) {
+            self.read_value(item, message.is_none(), depth + 1)?;
+        }
+        Some(())
+    }
+
+    fn read_value(&mut self, value: &[u8], has_key: bool, depth: usize) -> Option<()> {
+        let head = walk::head(value, 0).ok().filter(|_| depth <= MAX_DEPTH && self.line.tokens.len() <= MAX_TOKENS)?;
+        match head.kind {
+            Kind::Bin => None,
+            Kind::Ext => Some(()),
+            Kind::Map => self.read_map(value, depth, false),
+            Kind::Array => {
+                let mut at = head.start;
+                (0..head.length).try_for_each(|index| {
+                    let end = walk::skip(value, at).ok()?;
+                    self.read_value(&value[std::mem::replace(&mut at, end)..end], has_key && index == 0, depth + 1)
+                })
+            }
+            Kind::Str => self.read_text(&value[head.start..head.next()], has_key),
+            _ => self.read_text(spell(value, &mut [0; 330])?, has_key),
+        }
+    }
+
+    fn read_text(&mut self, text: &[u8], has_key: bool) -> Option<()> {
+        if memchr::memchr(0, text).is_some() {
+            return None;
+        }
+        let (base, first) = (self.line.keep(text).start, self.line.tokens.len());
+        let (mut before, mut linked, mut at) = (if has_key { b'"' } else { 0 }, has_key, 0);
+        // While in a stack frame: the first byte of the line end that began it.
+        let mut frame = if scan::is_frame(text) { b'\n' } else { 0 };
+        while at < text.len() {
+            if text[at] == b' ' {
+                at += 1;
+                continue;
+            }
+            let (end, is_numeric) = scan::piece_end(text, at);
+            if end > at {
+                if self.line.tokens.len() > MAX_TOKENS {
+                    return None;
+                }
+                let (piece, is_first) = (&text[at..end], self.line.tokens.len() == first);
+                let mut token =
+                    Token { start: (base + at) as u32, end: (base + end) as u32, before, ..Token::default() };
+                at = end;
+                if frame != 0 && !piece.starts_with(b"0x") && !piece.starts_with(b"+0x") {
+                    token.make_literal(piece);
+                    token.piece.is_alphabetic = piece.iter().all(u8::is_ascii_alphabetic);
+                    self.line.tokens.push(token);
+                } else {
+                    token.piece = self.vocabulary.classify(piece, is_numeric);
+                    if before == b'"' && token.piece.flags == 0 && scan::is_user_agent(piece) {
+                        (token.piece.class, at) = (Class::Number, scan::user_agent_end(text, end));
+                        self.line.tokens.push(token);
+                    } else {
+                        self.add(token, piece, &text[end..], linked, is_first);
+                    }
+                }
+                (before, linked) = (b' ', true);
+                continue;
+            }
+            let (byte, is_escape) = (text[at], text[at] == b'\\');
+            let delimiter = if is_escape { text[at + 1] } else { byte };
+            at = if byte == 0x1b {
+                scan::colour_end(text, at).unwrap_or(at + 1)
+            } else {
+                at + 1 + usize::from(is_escape)
+            };
+            if delimiter == if is_escape { b'n' } else { b'\n' } {
+                (frame, linked) = (if scan::is_frame(&text[at..]) { byte } else { 0 }, false);
+            } else if delimiter > b' ' && (!is_escape || delimiter == b'"') {
+                (before, linked) = (delimiter, linked && matches!(delimiter, b'=' | b':' | b'"' | b'\'' | b'('));
+                frame = if byte == b'"' && frame == b'\\' { 0 } else { frame };
+            }
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, mut token: Token, piece: &[u8], rest: &[u8], linked: bool, is_first: bool) {
+        let Line { tokens, texts, is_error, .. } = &mut self.line;
+        let mut nothing = Token::default();
+        let previous = tokens.last_mut().filter(|_| linked).unwrap_or(&mut nothing);
+        let (key, Piece { class, flags, .. }, before) = (previous.piece.flags, token.piece, token.before);
+        *is_error |= flags & ERROR != 0;
+        if flags & (UNIT | ERROR) != 0 && previous.piece.class == Class::Number {
+            if flags & UNIT != 0 && before == b' ' {
+                (previous.steady, previous.status) = (false, 0);
+                return;
+            } else if flags & ERROR != 0 && texts[previous.start as usize..previous.end as usize] == *b"0" {
+                previous.make_literal(b"0");
+            }
+        }
+        if (previous.is_key && key & IGNORED != 0) || (key & DATE != 0 && class == Class::Number) {
+            (token.piece.class, token.piece.flags) = (Class::Time, 0);
+        } else if class == Class::Number {
+            *is_error |= judge_number(&mut token, key, piece, rest, is_first);
+        } else if class != Class::Time {
+            token.is_key = scan::ends_key(rest);
+            let may_vary =
+                matches!(before, b'=' | b'"' | b'\'' | b'(') || (before == b' ' && previous.piece.is_alphabetic);
+            if token.is_key || (token.piece.is_plain && key & (TEXT_KEY | CODE_KEY | LEVELS) != 0) {
+                token.piece.class = Class::Literal;
+            } else if class == Class::Word && previous.is_key && (rest.first() != Some(&b' ') || before == b'=') {
+                token.piece.class = Class::Name;
+            } else if class == Class::Word && !may_vary {
+                token.piece.class = Class::Literal;
+            }
+        }
+        tokens.push(token);
+    }
+
+    fn find_status(&mut self) {
+        let Line { tokens, texts, is_error, .. } = &mut self.line;
+        let (flags, least, most) = tokens.iter().fold((0, 0, 0), |(flags, least, most), token| {
+            (flags | token.piece.flags, token.status.min(least), token.status.max(most))
+        });
+        if flags & HTTP == 0 || least < 0 || most == 0 {
+            return;
+        }
+        for (index, token) in tokens.iter_mut().filter(|token| token.status > 0).enumerate() {
+            if index == 0 || (500..=504).contains(&token.status) {
+                token.make_literal(&texts[token.start as usize..token.end as usize]);
+                *is_error |= token.status >= 400;
+            }
+        }
+    }
+}
+
+/// Levels, statuses and codes stay literal. Returns whether it shows an error.
+#[inline(always)]
+fn judge_number(token: &mut Token, key: u16, piece: &[u8], rest: &[u8], is_first: bool) -> bool {
+    let number = scan::integer(piece);
+    if key & (CODE_KEY | LEVELS) != 0 && (number.is_some() || scan::is_code(piece)) {
+        token.make_literal(piece);
+        token.status = -i16::from(key & HTTP != 0);
+        return is_error_code(key, number);
+    }
+    match (piece, rest, number) {
+        (b"0", ..) if key & ERROR != 0 => token.make_literal(piece),
+        ([level @ (b'I' | b'W' | b'E' | b'F'), date @ ..], [b' ', b'0'..=b'9', ..], _)
+            if date.len() == 4 && is_digits(date, 4) =>
+        {
+            token.make_literal(&piece[..1]);
+            return matches!(level, b'E' | b'F');
+        }
+        (_, [b'>', ..], Some(priority)) if is_first && token.before == b'<' => {
+            token.make_literal(piece);
+            return priority & 7 <= 3;
+        }
+        _ if key & MEASURE_KEY == 0 => {
+            let is_short_name = piece[0].is_ascii_alphabetic() && piece.len() <= 12;
+            token.steady = (number.is_some() && piece.len() <= 5) || is_short_name || piece.starts_with(b"0x");
+            let status = number.filter(|&number| piece.len() == 3 && is_status(number) && token.before != b'(');
+            token.status = status.unwrap_or(0) as i16;
+        }
+        _ => {}
+    }
+    false
+}

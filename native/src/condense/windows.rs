@@ -1,0 +1,320 @@
+//! Counts the repeats of each pattern, and decides when a summary leaves. `windows.py` describes the fields.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::tokens::Line;
+use super::{shrink_if_sparse, table_bytes};
+use crate::chunk::Builder;
+use crate::held::Held;
+use crate::table::paged::allocated;
+use crate::types::{CondenseSpec, Origin, RELEASED, Record};
+
+const SUMMARY_BYTES: usize = 110;
+const SURGE_FACTOR: u128 = 3;
+const BLOCK: u64 = 30;
+const BLOCK_FACTOR: u64 = 4;
+const LONGEST_VALUE: usize = 80;
+const NEVER: u64 = u64::MAX;
+/// A window itself, and its entry in the tree of due times.
+const WINDOW_BYTES: usize = size_of::<Window>() + 16 + 56;
+
+#[derive(Clone)]
+pub struct Variable {
+    pub label: Vec<u8>,
+    pub examples: Vec<Vec<u8>>,
+    pub more: bool,
+}
+
+pub struct Summary {
+    pub place: usize,
+    pub repeats: usize,
+    pub first_ns: i64,
+    pub last_ns: i64,
+    pub id: u64,
+    pub saved_bytes: usize,
+    pub values: Vec<Variable>,
+}
+
+/// What one call passes and releases.
+#[derive(Default)]
+pub struct Output {
+    pub chunk: Builder,
+    pub summaries: Vec<Summary>,
+    pub position: i64,
+    pub size_bytes: usize,
+    pub origin: Arc<Origin>,
+}
+
+impl Output {
+    pub fn release(&mut self, records: &[Held]) {
+        for held in records {
+            let record = held.record(&mut self.origin, self.position);
+            self.size_bytes += record.body.len();
+            self.chunk.push(Record { flags: record.flags | RELEASED, ..record });
+        }
+    }
+}
+
+pub fn held_bytes(records: &[Held]) -> usize {
+    records.iter().map(|held| held.size_bytes() + 2 * size_of::<Held>()).sum()
+}
+
+#[derive(Default)]
+struct Repeats {
+    count: usize,
+    first_ns: i64,
+    last_ns: i64,
+    lines: usize,
+    held: Vec<Held>,
+    saved_bytes: usize,
+    variables: Vec<Variable>,
+    size_bytes: usize,
+}
+
+pub struct Window {
+    id: u64,
+    is_error: bool,
+    has_repeated: bool,
+    opened_ns: i64,
+    length_ns: i64,
+    block_began_ns: i64,
+    due: (i64, u64),
+    pub total: u64,
+    expected: u128,
+    surge_began: Option<u64>,
+    quickest_ns: [u64; 3],
+    repeats: Repeats,
+}
+
+impl Window {
+    pub fn sample(&self) -> Option<&[u8]> {
+        self.repeats.held.first().map(Held::body)
+    }
+
+    /// Put out the repeats so far: as they came if that is smaller, and otherwise as a summary.
+    pub fn write(&self, out: &mut Output) {
+        let Repeats { count, first_ns, last_ns, lines, .. } = self.repeats;
+        let first = out.chunk.count();
+        out.release(&self.repeats.held);
+        if self.repeats.held.len() < count * lines {
+            let varied = self.repeats.variables.iter().filter(|each| each.examples.len() + usize::from(each.more) > 1);
+            let (id, saved_bytes) = (self.id, self.repeats.saved_bytes / lines);
+            out.summaries.extend((first..out.chunk.count()).map(|place| Summary {
+                place,
+                repeats: count,
+                first_ns,
+                last_ns,
+                id,
+                saved_bytes,
+                values: varied.clone().cloned().collect(),
+            }));
+        }
+    }
+
+    /// Whether the event that was just observed shows a surge.
+    #[inline]
+    fn is_surge(&mut self, time_ns: i64) -> bool {
+        let since = self.total - self.surge_began.unwrap_or(0);
+        let mut is_surge = since >= 10
+            && since.is_multiple_of(10)
+            && 10_u64.pow(since.ilog10()) == since
+            && (self.surge_began.is_some() || u128::from(since) > SURGE_FACTOR * self.expected);
+        if self.total.is_multiple_of(BLOCK) {
+            let (took_ns, [last_window, earlier, latest]) = (time_ns.abs_diff(self.block_began_ns), self.quickest_ns);
+            let usual_ns = last_window.min(earlier);
+            if self.surge_began.is_none() && usual_ns < NEVER && took_ns.saturating_mul(BLOCK_FACTOR) < usual_ns {
+                (is_surge, self.surge_began) = (true, Some(self.total - BLOCK));
+            }
+            (self.block_began_ns, self.quickest_ns) = (time_ns, [last_window, earlier.min(latest), took_ns]);
+        }
+        is_surge
+    }
+}
+
+/// The totals over all windows.
+#[derive(Default)]
+struct Totals {
+    repeats_bytes: usize,
+    counting: usize,
+}
+
+impl Totals {
+    fn flush(&mut self, window: &mut Window, out: &mut Output) {
+        window.write(out);
+        let repeats = std::mem::take(&mut window.repeats);
+        self.counting -= usize::from(repeats.count > 0);
+        self.repeats_bytes -= repeats.size_bytes;
+    }
+
+    fn grow(&mut self, repeats: &mut Repeats, added: usize, freed: usize) {
+        repeats.size_bytes = repeats.size_bytes + added - freed;
+        self.repeats_bytes = self.repeats_bytes + added - freed;
+    }
+}
+
+pub struct Windows {
+    spec: CondenseSpec,
+    pub by_key: HashMap<u64, Box<Window>>,
+    dues: BTreeMap<(i64, u64), u64>,
+    serial: u64,
+    totals: Totals,
+}
+
+impl Windows {
+    pub fn new(spec: CondenseSpec) -> Self {
+        Self { spec, by_key: HashMap::default(), dues: BTreeMap::new(), serial: 0, totals: Totals::default() }
+    }
+
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        table_bytes(&self.by_key) + self.by_key.len() * WINDOW_BYTES + self.totals.repeats_bytes
+    }
+
+    pub fn counting(&self) -> usize {
+        self.totals.counting
+    }
+
+    /// Note an event. Returns whether it is a repeat.
+    #[inline]
+    pub fn observe(&mut self, key: u64, id: u64, is_error: bool, time_ns: i64, now_ns: i64, out: &mut Output) -> bool {
+        while let Some(window) = self.by_key.get_mut(&key) {
+            if time_ns.saturating_sub(window.opened_ns) > window.length_ns {
+                self.roll(key, now_ns, out);
+            } else if window.opened_ns.saturating_sub(time_ns) > self.spec.max_window_ns {
+                self.close(key, out);
+            } else {
+                (window.total, window.has_repeated) = (window.total + 1, true);
+                return true;
+            }
+        }
+        let window = Window {
+            id,
+            is_error,
+            has_repeated: false,
+            opened_ns: time_ns,
+            length_ns: self.spec.window_ns,
+            block_began_ns: time_ns,
+            due: self.schedule(key, now_ns, self.spec.window_ns),
+            total: 1,
+            expected: 0,
+            surge_began: None,
+            quickest_ns: [NEVER; 3],
+            repeats: Repeats::default(),
+        };
+        self.by_key.insert(key, Box::new(window));
+        false
+    }
+
+    /// After a repeat: send a summary early if it shows a surge, and note the values of its `variables`.
+    #[inline]
+    pub fn note(
+        &mut self,
+        key: u64,
+        time_ns: i64,
+        line: &Line,
+        variables: &[(Option<usize>, usize)],
+        out: &mut Output,
+    ) {
+        let Some(window) = self.by_key.get_mut(&key) else { return };
+        if window.is_surge(time_ns) {
+            self.totals.flush(window, out);
+        }
+        if !self.spec.summary || self.spec.values == 0 {
+            return;
+        }
+        let (repeats, mut grown) = (&mut window.repeats, 0);
+        for (index, &(label, token)) in variables.iter().enumerate() {
+            if index == repeats.variables.len() {
+                let label = label.map_or(&[][..], |label| line.text(&line.tokens[label]));
+                repeats.variables.push(Variable {
+                    label: label[..label.len().min(32)].into(),
+                    examples: Vec::new(),
+                    more: false,
+                });
+                grown += 2 * size_of::<Variable>() + 48 + 112;
+            }
+            let (variable, text) = (&mut repeats.variables[index], line.text(&line.tokens[token]));
+            if !variable.more && !variable.examples.iter().any(|example| example == text) {
+                variable.more = variable.examples.len() == self.spec.values || text.len() > LONGEST_VALUE;
+                if !variable.more {
+                    variable.examples.push(text.into());
+                    grown += allocated(text.len()) + size_of::<Vec<u8>>();
+                }
+            }
+        }
+        self.totals.grow(repeats, grown, 0);
+    }
+
+    pub fn report_surge(&mut self, key: u64, time_ns: i64, out: &mut Output) {
+        if let Some(window) = self.by_key.get_mut(&key)
+            && window.is_surge(time_ns)
+        {
+            self.totals.flush(window, out);
+        }
+    }
+
+    /// Count an event, and take its records if they are needed. Returns false if its pattern has no window.
+    #[inline]
+    pub fn count(&mut self, key: u64, event: &mut Vec<Held>, time_ns: i64) -> bool {
+        let Some(Window { repeats, .. }) = self.by_key.get_mut(&key).map(Box::as_mut) else { return false };
+        if !self.spec.summary {
+            return true;
+        }
+        if repeats.count > 0 {
+            repeats.saved_bytes += event.iter().map(|held| held.body().len()).sum::<usize>();
+            (repeats.first_ns, repeats.last_ns) = (repeats.first_ns.min(time_ns), repeats.last_ns.max(time_ns));
+        } else {
+            (repeats.first_ns, repeats.last_ns, repeats.lines) = (time_ns, time_ns, event.len());
+            self.totals.counting += 1;
+        }
+        repeats.count += 1;
+        if repeats.saved_bytes < SUMMARY_BYTES * repeats.lines {
+            self.totals.grow(repeats, held_bytes(event), 0);
+            repeats.held.append(event);
+        } else if repeats.held.len() > repeats.lines {
+            self.totals.grow(repeats, 0, held_bytes(&repeats.held[repeats.lines..]));
+            repeats.held.truncate(repeats.lines);
+        }
+        true
+    }
+
+    /// When the first window is due, and its key.
+    pub fn earliest(&self) -> Option<(i64, u64)> {
+        self.dues.first_key_value().map(|(&(due_ns, _), &key)| (due_ns, key))
+    }
+
+    pub fn roll(&mut self, key: u64, now_ns: i64, out: &mut Output) {
+        let Some(window) = self.by_key.get_mut(&key).filter(|window| window.has_repeated) else {
+            return self.close(key, out);
+        };
+        self.totals.flush(window, out);
+        let (old_ns, total, [_, earlier, latest]) = (window.length_ns, window.total, window.quickest_ns);
+        let length_ns = if window.is_error { old_ns } else { self.spec.max_window_ns.min(2 * old_ns) };
+        window.expected = u128::from(total) * length_ns as u128 / old_ns as u128;
+        window.quickest_ns = [earlier.min(latest).min(BLOCK.saturating_mul(old_ns as u64) / total), NEVER, NEVER];
+        window.opened_ns = window.opened_ns.saturating_add(old_ns);
+        (window.block_began_ns, window.length_ns) = (window.opened_ns, length_ns);
+        (window.total, window.has_repeated, window.surge_began) = (0, false, None);
+        self.dues.remove(&window.due);
+        let due = self.schedule(key, now_ns, length_ns);
+        self.by_key.entry(key).and_modify(|window| window.due = due);
+    }
+
+    pub fn close(&mut self, key: u64, out: &mut Output) {
+        if let Some(mut window) = self.by_key.remove(&key) {
+            self.totals.flush(&mut window, out);
+            self.dues.remove(&window.due);
+            shrink_if_sparse(&mut self.by_key);
+        }
+    }
+
+    fn schedule(&mut self, key: u64, now_ns: i64, length_ns: i64) -> (i64, u64) {
+        self.serial += 1;
+        let due = (now_ns.saturating_add(length_ns + 1), self.serial);
+        self.dues.insert(due, key);
+        due
+    }
+}

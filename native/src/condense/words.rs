@@ -1,0 +1,215 @@
+//! What a piece of text is, whatever stands around it. The flags are those of `Word` in `sidecar/kernel/types.py`.
+
+use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+pub const PROTECTED: u16 = 1;
+pub const ERROR: u16 = 1 << 1;
+pub const CODE_KEY: u16 = 1 << 2;
+pub const LEVEL_KEY: u16 = 1 << 3;
+pub const PRIORITY_KEY: u16 = 1 << 4;
+pub const OTLP_LEVEL_KEY: u16 = 1 << 5;
+pub const TEXT_KEY: u16 = 1 << 6;
+pub const MEASURE_KEY: u16 = 1 << 7;
+pub const IGNORED: u16 = 1 << 8;
+pub const SOURCE: u16 = 1 << 9;
+pub const MESSAGE: u16 = 1 << 10;
+pub const SUMMARY: u16 = 1 << 11;
+pub const DATE: u16 = 1 << 12;
+pub const UNIT: u16 = 1 << 13;
+pub const HTTP: u16 = 1 << 14;
+pub const LEVELS: u16 = LEVEL_KEY | PRIORITY_KEY | OTLP_LEVEL_KEY;
+const KEYS: u16 = CODE_KEY | LEVELS | TEXT_KEY | MEASURE_KEY;
+const ROLES: u16 = IGNORED | SOURCE | MESSAGE | SUMMARY;
+const CACHED: usize = 8192;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    #[default]
+    Literal,
+    Word,
+    Name,
+    Number,
+    Time,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Piece {
+    /// The hash of what counts of it in a pattern.
+    pub spelling: u64,
+    pub flags: u16,
+    pub class: Class,
+    /// Its spelling is not its whole text.
+    pub is_respelled: bool,
+    pub is_alphabetic: bool,
+    /// It has no dot and no slash.
+    pub is_plain: bool,
+}
+
+pub struct Vocabulary {
+    words: HashMap<Vec<u8>, u16>,
+    /// By their first three letters.
+    stems: HashMap<[u8; 3], Vec<(Vec<u8>, u16)>>,
+    /// Recent pieces that have no digit, by their hash.
+    cache: Vec<(u64, Piece)>,
+    /// A piece's words in lower case, end to end.
+    letters: Vec<u8>,
+    spelling: Vec<u8>,
+}
+
+pub fn is_digits(text: &[u8], most: usize) -> bool {
+    (1..=most).contains(&text.len()) && text.iter().all(u8::is_ascii_digit)
+}
+
+pub fn whole_number(digits: &[u8]) -> i32 {
+    digits.iter().fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'))
+}
+
+fn is_time(piece: &[u8]) -> bool {
+    let (mut colons, mut separators, mut others) = (0, 0, 0);
+    for byte in piece {
+        colons += usize::from(*byte == b':');
+        separators += usize::from(matches!(byte, b'-' | b'/'));
+        others += usize::from(!matches!(byte, b'-' | b'/' | b'0'..=b'9'));
+    }
+    if colons >= 2 {
+        return piece[0].is_ascii_digit() && matches!(piece[piece.len() - 1], b'0'..=b'9' | b'Z');
+    }
+    others == 0 && (separators >= 2 || piece.len() >= 10)
+}
+
+fn ratio(piece: &[u8]) -> Option<&'static [u8]> {
+    let (part, whole) = piece.split_at(piece.iter().take(4).position(|&byte| byte == b'/')?);
+    (is_digits(part, 3) && is_digits(&whole[1..], 3)).then(|| match whole_number(part) {
+        0 => &b"0/n"[..],
+        part if part == whole_number(&whole[1..]) => b"n/n",
+        _ => b"m/n",
+    })
+}
+
+impl Vocabulary {
+    pub fn new(words: Vec<(Vec<u8>, u16)>, all_stems: Vec<(Vec<u8>, u16)>) -> Self {
+        let mut stems = HashMap::<_, Vec<_>>::default();
+        for (stem, flags) in all_stems {
+            if let Some(&start) = stem.first_chunk() {
+                stems.entry(start).or_default().push((stem, flags));
+            }
+        }
+        let cache = vec![Default::default(); CACHED];
+        Self { words: words.into_iter().collect(), stems, cache, letters: Vec::new(), spelling: Vec::new() }
+    }
+
+    /// `is_numeric` says that the piece has a digit, and nothing but digits and ASCII punctuation.
+    #[inline(always)]
+    pub fn classify(&mut self, piece: &[u8], is_numeric: bool) -> Piece {
+        if is_numeric && piece[0] != b'/' && ratio(piece).is_none() {
+            return Piece { class: if is_time(piece) { Class::Time } else { Class::Number }, ..Piece::default() };
+        }
+        let hash = xxh3_64(piece);
+        match self.cache[hash as usize % CACHED] {
+            (cached, known) if cached == hash => known,
+            _ => {
+                let new = self.judge(piece);
+                if new.class < Class::Number {
+                    self.cache[hash as usize % CACHED] = (hash, new);
+                }
+                new
+            }
+        }
+    }
+
+    fn flags_of(&self, word: &[u8]) -> u16 {
+        self.words.get(word).copied().unwrap_or(0)
+    }
+
+    /// The flags of the words in a piece, and where the last of them starts in `letters`.
+    fn read_words(&mut self, piece: &[u8], has_digit: bool) -> (u16, usize) {
+        let (mut flags, mut last, mut at) = (0, 0, 0);
+        let run = |from: usize, test: fn(&u8) -> bool| piece[from..].iter().take_while(|byte| test(byte)).count();
+        self.letters.clear();
+        while at < piece.len() {
+            let capitals = run(at, u8::is_ascii_uppercase);
+            let small = run(at + capitals, u8::is_ascii_lowercase);
+            let length = if capitals > 1 && small > 0 { capitals - 1 } else { capitals + small };
+            if length > 0 {
+                last = self.letters.len();
+                self.letters.extend(piece[at..at + length].iter().map(u8::to_ascii_lowercase));
+            }
+            if length >= if has_digit { 4 } else { 1 } {
+                let word = &self.letters[last..];
+                flags |= self.flags_of(word) & (PROTECTED | ERROR);
+                let stems = word.first_chunk().and_then(|start| self.stems.get(start)).into_iter().flatten();
+                flags |= stems.filter(|(stem, _)| word.starts_with(stem)).fold(0, |all, (_, flags)| all | flags);
+            }
+            at += length.max(1);
+        }
+        (flags, last)
+    }
+
+    fn spell_without_ids(&mut self, path: &[u8]) {
+        for (index, part) in path.split(|&byte| byte == b'/').enumerate() {
+            self.spelling.extend((index > 0).then_some(b'/'));
+            self.spelling.extend_from_slice(if part.iter().any(u8::is_ascii_digit) { b"0" } else { part });
+        }
+    }
+
+    fn judge(&mut self, whole: &[u8]) -> Piece {
+        self.spelling.clear();
+        let is_path = whole.starts_with(b"/");
+        let piece = if is_path { whole.split(|&byte| byte == b'?').next().unwrap_or(whole) } else { whole };
+        let has_digit = piece.iter().any(u8::is_ascii_digit);
+        let (flags, last) = self.read_words(piece, has_digit);
+        let is_foreign = piece.iter().any(|&byte| byte > 0xc2);
+        let (class, flags) = if is_path && flags & ERROR == 0 {
+            self.spell_without_ids(piece);
+            (Class::Name, 0)
+        } else if has_digit {
+            self.judge_with_digits(piece, flags & ERROR, is_foreign)
+        } else {
+            self.spelling.extend_from_slice(piece);
+            self.judge_without_digits(piece, flags, last, is_foreign)
+        };
+        Piece {
+            spelling: xxh3_64(&self.spelling),
+            flags,
+            class,
+            is_respelled: self.spelling != whole,
+            is_alphabetic: !whole.is_empty() && whole.iter().all(u8::is_ascii_alphabetic),
+            is_plain: !whole.iter().any(|byte| matches!(byte, b'.' | b'/')),
+        }
+    }
+
+    fn judge_with_digits(&mut self, piece: &[u8], flags: u16, is_foreign: bool) -> (Class, u16) {
+        if piece.starts_with(b"HTTP/") {
+            self.spelling.extend_from_slice(piece);
+            (Class::Literal, CODE_KEY | HTTP)
+        } else if flags != 0 || is_foreign {
+            self.spelling.extend(piece.iter().filter(|byte| !byte.is_ascii_digit()));
+            (Class::Literal, flags)
+        } else if let Some(spelling) = ratio(piece) {
+            self.spelling.extend_from_slice(spelling);
+            (Class::Literal, 0)
+        } else if is_time(piece) {
+            (Class::Time, 0)
+        } else if !self.letters.is_empty() && piece.contains(&b'/') {
+            self.spell_without_ids(piece);
+            (Class::Name, 0)
+        } else {
+            (Class::Number, 0)
+        }
+    }
+
+    fn judge_without_digits(&self, piece: &[u8], mut flags: u16, last: usize, is_foreign: bool) -> (Class, u16) {
+        flags |= self.flags_of(piece) & (DATE | UNIT | HTTP);
+        flags |= self.flags_of(&self.letters[last..]) & KEYS | self.flags_of(&self.letters) & (KEYS | ROLES);
+        let is_fixed = flags & (PROTECTED | ERROR) != 0 || is_foreign || !piece.iter().any(u8::is_ascii_lowercase);
+        let class = match piece {
+            _ if flags & DATE != 0 => Class::Time,
+            _ if is_fixed => Class::Literal,
+            [.., b'e', b'd'] | [.., b'i', b'n', b'g'] | [b'A'..=b'Z', b'/', ..] => Class::Literal,
+            _ if piece.iter().all(u8::is_ascii_alphabetic) => Class::Word,
+            _ => Class::Name,
+        };
+        (class, flags)
+    }
+}

@@ -1,0 +1,65 @@
+"""Checkpoints: the summaries that a rule would release now, kept in the state folder in case of a crash.
+
+After a crash they are restored like held records, and go on through the later rules.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from sidecar import log
+from sidecar.engine.held import WhenSafe, stored_item
+from sidecar.engine.stage import Stage
+from sidecar.state.database import Item
+from sidecar.state.records import dump_records
+from sidecar.state.store import Store
+
+
+@dataclass(slots=True)
+class _Checkpoint:
+    changes: int = 0  # the stage's, when it was made
+    items: list[Item] = field(default_factory=list)
+
+
+class Checkpoints:
+    """One pipeline's checkpoints."""
+
+    def __init__(self, store: Store, listener: str, tenant: str) -> None:
+        self._store, self._listener, self._tenant = store, listener, tenant
+        self._latest: dict[Stage, _Checkpoint] = {}
+        self._deleting = 0  # old checkpoints that wait until the summaries released since then are safe
+
+    def save(self, stages: list[Stage], when_safe: WhenSafe) -> Iterator[None]:
+        """Replace each checkpoint that is out of date, one part in each step."""
+        for index, stage in enumerate(stages):
+            if self._deleting or not stage.rule.held or stage.options.dry_run:
+                continue
+            checkpoint = self._latest.setdefault(stage, _Checkpoint())
+            if checkpoint.changes == stage.changes:
+                continue
+            item, old = stored_item(self._listener, self._tenant, stage, stages[: index + 1]), len(checkpoint.items)
+            checkpoint.changes = stage.changes
+            for part in filter(None, stage.rule.open_counts()):
+                if not self._store.has_room(len(payload := dump_records(part))):
+                    log.warning("the state folder is full, so a crash would lose the counts of open summaries")
+                    break
+                checkpoint.items.append(self._store.put(item._replace(records=len(part)), payload))
+                yield
+                if self._latest.get(stage) is not checkpoint:
+                    return
+            self._delete(checkpoint.items[:old], when_safe)
+            del checkpoint.items[:old]
+
+    def delete_released(self, when_safe: WhenSafe) -> None:
+        for stage in [stage for stage in self._latest if not stage.rule.held]:
+            self._delete(self._latest.pop(stage).items, when_safe)
+
+    def _delete(self, items: list[Item], when_safe: WhenSafe) -> None:
+        if items:
+            self._deleting += 1
+            when_safe(partial(self._delete_now, items))
+
+    def _delete_now(self, items: list[Item]) -> None:
+        self._deleting -= 1
+        for item in items:
+            self._store.delete(item)

@@ -1,0 +1,146 @@
+"""`condense`: learn the patterns of log lines, pass the first of each, and count the rest."""
+
+import functools
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Literal
+
+from sidecar import kernel
+from sidecar.chunk import SECOND, Chunk, both, either, inverted
+from sidecar.kernel.types import CondenseSpec, KeySpec
+from sidecar.options.paths import FieldPath, TargetPath
+from sidecar.options.values import Count, Duration, Size, doc
+from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.condense.summaries import with_summaries
+from sidecar.rules.condense.vocabulary import TOKENIZER
+
+_SLOTS = 65_536
+_IDLE_NS = 5 * SECOND  # how long the next line of a trace may take, since a shipper may send it in its next chunk
+_SNAPSHOT_VERSION = b"\1"
+
+
+class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
+    """Learns the patterns of log lines, passes the first record of each, and sends a summary of the rest."""
+
+    fields: Annotated[
+        tuple[TargetPath, ...], doc("The fields to learn from. By default, the message and the rest of the record.")
+    ] = ()
+    ignore: Annotated[tuple[TargetPath, ...], doc("Fields that never keep two records apart.")] = ()
+    by: Annotated[
+        tuple[FieldPath, ...],
+        doc("Records never merge across these fields. By default, the tag, the container, the host and the resource."),
+    ] = ()
+    window: Annotated[Duration, doc("The length of a pattern's first window.")] = Duration.parse("60s")
+    max_window: Annotated[
+        Duration | None, doc("A pattern that keeps repeating doubles its window up to this. By default, 5 minutes.")
+    ] = None
+    errors: Annotated[
+        Literal["count", "pass"], doc("`count` condenses errors too, in short windows. `pass` never drops an error.")
+    ] = "count"
+    values: Annotated[int, doc("How many examples a summary lists for each part that varied.", ge=0, le=100)] = 5
+    summary: Annotated[bool, doc("Send a summary of the records that were dropped.")] = True
+    clock: Clock = "record"
+    max_count: Annotated[Count, doc("The most patterns with an open window. 0 is no limit.")] = 0
+    max_size: Annotated[Size | None, doc("The most memory that the rule takes.")] = None
+
+    def __post_init__(self) -> None:
+        if self.max_window and self.max_window < self.window:
+            raise ValueError(f'"max_window" ({self.max_window}) is shorter than "window" ({self.window})')
+
+    @property
+    def counts(self) -> bool:
+        return self.summary
+
+    @property
+    def timed(self) -> bool:
+        return True
+
+    @cached_property
+    def keyer(self) -> kernel.Keyer | None:
+        return kernel.Keyer(KeySpec(tuple(path.steps for path in self.by), missing="distinct")) if self.by else None
+
+    @cached_property
+    def spec(self) -> CondenseSpec:
+        return CondenseSpec(
+            fields=tuple(path.steps for path in self.fields),
+            slots=_SLOTS,
+            window_ns=int(self.window),
+            max_window_ns=int(self.max_window or max(self.window, 300 * SECOND)),
+            idle_ns=min(_IDLE_NS, self.window // 2),
+            record_clock=self.clock == "record",
+            pass_errors=self.errors == "pass",
+            values=self.values,
+            summary=self.summary,
+            max_count=self.max_count,
+        )
+
+    def start(self, owner: str) -> Rule:
+        return _Condenser(self)
+
+
+class _Condenser(Rule):
+    suppresses = True
+    sees_unselected = True  # an exempt line may start a stack trace, whose other lines must then pass with it
+
+    def __init__(self, options: Condense) -> None:
+        self._options, self._condenser = options, kernel.Condenser(options.spec, TOKENIZER)
+
+    @property
+    def size_bytes(self) -> int:
+        return self._condenser.size_bytes
+
+    @property
+    def keys(self) -> int:
+        return len(self._condenser)
+
+    @property
+    def held(self) -> int:
+        return self._condenser.held
+
+    @property
+    def evictions(self) -> int:
+        return self._condenser.evictions
+
+    def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
+        options, condenser, view = self._options, self._condenser, chunk
+        selected, missing, errors = context.selected or b"\1" * len(chunk), 0, condenser.errors
+        if options.fields:
+            absent = inverted(functools.reduce(either, (chunk.present(path.steps) for path in options.fields)))
+            missing, selected = both(selected, absent).count(1), both(selected, inverted(absent))
+        for path in options.ignore:
+            view = view.remove(path.steps)
+        groups = options.keyer.digest(chunk, 0)[0] if options.keyer else b""
+        max_bytes = min(options.max_size or context.max_bytes, context.max_bytes)
+        released, verdicts, digests = condenser.admit(chunk, view, groups, selected, context.now_ns, max_bytes)
+        return Outcome(with_summaries(*released), verdicts, digests, missing, condenser.errors - errors)
+
+    def next_due(self) -> int | None:
+        return self._condenser.next_due()
+
+    def expire(self, now_ns: int) -> Chunk:
+        return with_summaries(*self._condenser.expire(now_ns, PART_RECORDS, PART_BYTES))
+
+    def shrink(self, max_bytes: int) -> Chunk:
+        return with_summaries(*self._condenser.shrink(max(max_bytes, 0)))
+
+    def drain(self) -> Iterator[Chunk]:
+        left = self.keys + self.held
+        while self.held and left > 0:
+            before = self.keys
+            yield with_summaries(*self._condenser.drain(PART_RECORDS, PART_BYTES))
+            left -= max(before - self.keys, 1)
+
+    def open_counts(self) -> Iterator[Chunk]:
+        parts = self.size_bytes // (4 * PART_BYTES) + 1
+        return (with_summaries(*self._condenser.open_counts(part, parts)) for part in range(parts))
+
+    def top(self, count: int) -> list[tuple[int, bytes]]:
+        return self._condenser.top(count)
+
+    def snapshot(self) -> Iterator[bytes]:
+        if learned := self._condenser.dump():
+            yield _SNAPSHOT_VERSION + learned
+
+    def restore(self, page: bytes, now_ns: int) -> None:
+        if page.startswith(_SNAPSHOT_VERSION):
+            self._condenser.load(page[1:])
