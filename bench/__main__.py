@@ -2,7 +2,6 @@
 
 import compileall
 import re
-import shutil
 import statistics
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from sidecar import kernel
 async def _rounds(workload: Workload, only: str, repeat: int) -> dict[str, list[float]]:
     """Each round runs every case once, so that a machine whose speed drifts treats a case and its peer alike."""
     cases = [case for case in throughput.cases(workload) if re.search(only, case.name)]
-    rates: dict[str, list[float]] = {case.name: [] for case in cases if not case.needs or shutil.which(case.needs)}
+    rates: dict[str, list[float]] = {case.name: [] for case in cases if case.can_run}
     for number in range(repeat):
         click.echo(f"round {number + 1} of {repeat}", err=True)
         for case in (case for case in cases if case.name in rates):
@@ -27,7 +26,7 @@ async def _rounds(workload: Workload, only: str, repeat: int) -> dict[str, list[
     print("| case | million records per CPU second | range |\n|---|--:|--:|")
     for case in cases:
         runs = [rate / 1e6 for rate in rates.get(case.name, ())]
-        print(f"| {case.name} | {_spread(runs, 3) if runs else f'not run: {case.needs} is not on PATH |'} |")
+        print(f"| {case.name} | {_spread(runs, 3) if runs else f'not run: {case.needs} is not installed |'} |")
     return rates
 
 
@@ -63,7 +62,7 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
 @click.option("--scale", default=1.0, show_default=True, type=click.FloatRange(0.01, 2), help="Millions of records.")
 @click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Write the chart to this SVG file.")
 def main(only: str, repeat: int, scale: float, chart_path: Path | None) -> None:
-    """Measure the sidecar beside each of fluent-bit, vector and tenzir that is on PATH."""
+    """Measure the sidecar beside each of fluent-bit, vector and tenzir that is on PATH, and beside drain3."""
     if kernel.NAME != "native":
         raise click.ClickException("the benchmark needs the native kernel; install Rust, then reinstall")
     compileall.compile_dir(Path(sidecar.__file__).parent, quiet=1)  # as installing does

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import os
+import random
 import statistics
+import string
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgpack
@@ -13,7 +15,7 @@ import psutil
 
 from bench import programs, traffic
 from bench.programs import cpu_seconds, running
-from bench.throughput import PROCESS, RULE, check, encoded, local
+from bench.throughput import CONDENSE, PROCESS, RULE, check, encoded, local
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar.v1 import processor_pb2 as pb
 from tests.support.programs import free_port
@@ -100,6 +102,62 @@ async def flood(scale: float) -> AsyncIterator[Figure]:
         yield Figure(f"RSS growth in a flood, {kernel} kernel", (peak - before) / max_size / scale, "x max_size", 1.25)
 
 
+def _never_repeating(chunks: int) -> Iterator[list[str]]:
+    """Random letters and spaces. They have no digits, since lines that differ only in a number are one pattern."""
+    draw, letters = random.Random(1), ((string.ascii_lowercase + " " * 4) * 9)[:256].encode()
+    for _ in range(chunks):
+        yield [draw.randbytes(100).translate(letters).decode() for _ in range(CHUNK_RECORDS)]
+
+
+def _random_words(chunks: int) -> Iterator[list[str]]:
+    """From 3 to 16 words out of 5,000, so that the rule meets each word again and has something to learn."""
+    draw = random.Random(1)
+    words = ["".join(draw.choices(string.ascii_lowercase, k=draw.randint(2, 10))) for _ in range(5000)]
+    for _ in range(chunks):
+        yield [" ".join(draw.choices(words, k=draw.randint(3, 16))) for _ in range(CHUNK_RECORDS)]
+
+
+async def _condense_flood(chunks: Iterator[list[str]], kernel: str, max_size: int) -> tuple[int, float]:
+    """How far a fresh server's RSS rises above idle, and the CPU seconds that it spends."""
+    port, sent, kept = free_port(), 0, 0
+
+    def request(lines: list[str]) -> bytes:
+        nonlocal sent
+        sent += len(lines)
+        return pb.ProcessRequest(chunk=b"".join(msgpack.packb({"log": line}) for line in lines)).SerializeToString()
+
+    async with running(programs.sidecar({"grpc": local(port)}, CONDENSE, kernel, max_size=max_size), port) as process:
+        await asyncio.sleep(0.5)
+        peak = before = _rss(process)
+        began = cpu_seconds(process)
+
+        def watch(answer: bytes) -> None:
+            nonlocal peak, kept
+            peak = max(peak, _rss(process))
+            kept += pb.ProcessResponse.FromString(answer).counts.kept
+
+        await traffic.send_calls(port, PROCESS, map(request, chunks), watch)
+        seconds = cpu_seconds(process) - began
+    check(kept > sent / 2, "most of the flood was condensed, so it did not fill the budget")
+    return peak - before, seconds
+
+
+async def condense_flood(scale: float) -> AsyncIterator[Figure]:
+    """A tenfold flood may cost 1 / 0.6 times as much for each record, as ten times the keys may for `deduplicate`."""
+    floods: dict[str, Callable[[int], Iterator[list[str]]]] = {
+        "lines that never repeat": _never_repeating,
+        "random words": _random_words,
+    }
+    for kernel, budget, count in (("native", 64 * MIB, 200), ("python", 32 * MIB, 20)):
+        max_size, chunks = int(budget * scale), max(int(count * scale), 1)
+        for name, lines in floods.items():
+            _, small = await _condense_flood(lines(chunks), kernel, max_size)
+            growth, large = await _condense_flood(lines(10 * chunks), kernel, max_size)
+            label = f"condense, {name}, {kernel} kernel"
+            yield Figure(f"{label}: RSS above idle", growth / max_size, "x max_size", 1.1)
+            yield Figure(f"{label}: CPU for a record at ten times the size", large / small / 10, "x", 1.67)
+
+
 @contextlib.contextmanager
 def _apart(server: psutil.Process) -> Iterator[None]:
     """Give the server a core that the sender and the next hop do not use, or their turns on it would be its latency."""
@@ -144,4 +202,10 @@ async def latency(scale: float) -> AsyncIterator[Figure]:
         yield Figure(f"latency at half load, {name}: p99 of the worst run", max(tails), "x median")
 
 
-ALL = {"idle": idle, "memory per key": per_key, "memory in a flood": flood, "latency": latency}
+ALL = {
+    "idle": idle,
+    "memory per key": per_key,
+    "memory in a flood": flood,
+    "condense in a flood": condense_flood,
+    "latency": latency,
+}

@@ -1,149 +1,186 @@
-"""How many bytes and lines of the loghub samples each rule saves, and whether the masks lose any kind of event.
+"""How many lines and bytes of real logs `condense` keeps, and whether it loses any kind of event, beside drain3.
 
-    python bench/loghub.py FOLDER [SYSTEM...]
+    python -m bench.loghub LOGHUB [FOLDER...]
 
-FOLDER is a copy of https://github.com/logpai/loghub. Each raw line becomes a container log as Fluent Bit ships it, and
-bytes are those of the records as compact JSON. The samples' own CSV files give each line's time and its EventId. An
-EventId is lost if the masks, with no expiry, leave no line that carries it.
+LOGHUB is a copy of https://github.com/logpai/loghub. Its CSV files give each line's time and its kind of event. A kind
+is lost if no line of that kind is left. Each sample gets a fresh rule, and bytes are those of the records as compact
+JSON, summaries included. The rule was developed on four samples, so the other twelve appear only in totals.
+
+Each FOLDER holds *.log files with one raw line on each line. The figure for present-day services came from the first
+2,000 lines, at most, of these programs, which ran on loopback under a small generated load: Caddy and Traefik (JSON
+access logs), nginx and HAProxy (their usual access logs), etcd (zap, at debug level), kube-apiserver (-v=3),
+kube-controller-manager and kube-scheduler (-v=2), Prometheus (logfmt, at debug level), Postgres (every connection and
+statement), Kafka (INFO) and Valkey (verbose). The load had failed requests, bad statements and pods that fit no node.
 """
 
 import argparse
-import csv
+import itertools
 import json
-import re
-from collections.abc import Iterable
-from datetime import UTC, datetime
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from bench import drain
+from bench.samples import Line, container_log, read_folder, read_loghub
+from sidecar import kernel
 from sidecar.chunk import Chunk, Record, pack, unpack
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
 from sidecar.offline.replay import Replay
 from sidecar.text import table
-from sidecar.times import SECOND
 
 DEVELOPMENT = ("Apache", "OpenSSH", "OpenStack", "Spark")
-MASKS = ["timestamps", "uuids", "ips", "hex", "numbers"]
+DENSE = ("Android", "Hadoop", "OpenStack", "Spark", "Thunderbird")  # each spans 15 minutes or less
+CONDENSE = {"type": "condense"}
+NO_EXPIRY = {**CONDENSE, "window": "3650d", "summary": False}
+EXACT = {"type": "deduplicate", "ignore": ["time"], "window": "60s", "summary": True}
+MASKED = {**EXACT, "normalize": ["timestamps", "uuids", "ips", "hex", "numbers"]}
 # The rule in helm/overlays/fluent-bit.yaml, which the README's figure is for.
-STARTER = {"type": "deduplicate", "ignore": ["time"], "window": "60s", "summary": True}
-RULES = {
-    "starter": STARTER,
-    "masks": {**STARTER, "normalize": MASKS},
-    "masks, no summary": {**STARTER, "normalize": MASKS, "summary": False},
-}
-NO_EXPIRY = {"type": "deduplicate", "ignore": ["time"], "normalize": MASKS}
-# A row's time, and its format; None for seconds since 1970. Logs with no year are given a leap year.
-TIMES = {
-    "Android": ("2016-{Date} {Time}", "%Y-%m-%d %H:%M:%S.%f"),
-    "Apache": ("{Time}", "%a %b %d %H:%M:%S %Y"),
-    "BGL": ("{Timestamp}", None),
-    "HDFS": ("{Date:0>6} {Time:0>6}", "%y%m%d %H%M%S"),
-    "HPC": ("{Time}", None),
-    "Hadoop": ("{Date} {Time}", "%Y-%m-%d %H:%M:%S,%f"),
-    "HealthApp": ("{Time}", "%Y%m%d-%H:%M:%S:%f"),
-    "Linux": ("2016 {Month} {Date} {Time}", "%Y %b %d %H:%M:%S"),
-    "Mac": ("2016 {Month} {Date} {Time}", "%Y %b %d %H:%M:%S"),
-    "OpenSSH": ("2016 {Date} {Day} {Time}", "%Y %b %d %H:%M:%S"),
-    "OpenStack": ("{Date} {Time}", "%Y-%m-%d %H:%M:%S.%f"),
-    "Proxifier": ("2016.{Time}", "%Y.%m.%d %H:%M:%S"),
-    "Spark": ("{Date} {Time}", "%y/%m/%d %H:%M:%S"),
-    "Thunderbird": ("{Timestamp}", None),
-    "Windows": ("{Date} {Time}", "%Y-%m-%d %H:%M:%S"),
-    "Zookeeper": ("{Date} {Time}", "%Y-%m-%d %H:%M:%S,%f"),
-}
+STARTER = EXACT
+
+Samples = dict[str, list[Line]]
+Rows = list[tuple[str, ...]]
+
+
+class Learned(NamedTuple):
+    """What is left of a sample when nothing expires."""
+
+    lines: int
+    kept: int
+    kinds: int
+    lost: int
+    cpu_seconds: float
 
 
 class Volume(NamedTuple):
     lines: int
+    kept: int
     size_bytes: int
+    kept_bytes: int
 
 
-class Result(NamedTuple):
-    before: Volume
-    after: list[Volume]  # for each of RULES
-    events: int
-    lost: list[str]
+def _replay(rule: dict[str, Any]) -> Replay:
+    return Replay(convert({"tenants": {"default": {"rules": [rule]}}}, Config))
 
 
-def time_ns(system: str, row: dict[str, str]) -> int:
-    template, form = TIMES[system]
-    text = template.format(**row)
-    if system == "HealthApp":  # it does not pad its milliseconds
-        text = re.sub(r"\d+$", lambda millis: millis[0].zfill(3), text)
-    seconds = int(text) if form is None else datetime.strptime(text, form).replace(tzinfo=UTC).timestamp()
-    return round(seconds * 1000) * SECOND // 1000
+def _chunk(records: Iterable[tuple[dict[str, Any], int]]) -> Chunk:
+    bodies = ((pack(record), time_ns) for record, time_ns in records)
+    return Chunk([Record(body, time_ns, body, position=place) for place, (body, time_ns) in enumerate(bodies)])
 
 
-def container_log(system: str, line: bytes, at_ns: int) -> bytes:
-    name = system.lower()
-    record = {
-        "time": datetime.fromtimestamp(at_ns / SECOND, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z"),
-        "stream": "stdout",
-        "logtag": "F",
-        "log": line.decode(errors="surrogateescape"),
-        "kubernetes": {"namespace_name": "default", "pod_name": f"{name}-0", "container_name": name, "host": "node-1"},
+def _decoded(chunks: list[Chunk]) -> list[Any]:
+    return [unpack(record.body) for chunk in chunks for record in chunk.records()]
+
+
+def _condensed(lines: list[Line]) -> tuple[list[str], float]:
+    replay, chunk = _replay(NO_EXPIRY), _chunk(({"log": line.text}, line.time_ns) for line in lines)
+    began = time.process_time()
+    out = replay.feed(chunk) + replay.finish()
+    seconds = time.process_time() - began
+    return [record["log"] for record in _decoded(out)], seconds
+
+
+def _clustered(lines: list[Line]) -> tuple[list[str], float]:
+    return drain.first_of_each_cluster([line.text for line in lines])
+
+
+def learned(lines: list[Line], method: Callable[[list[Line]], tuple[list[str], float]] = _condensed) -> Learned:
+    kept, seconds = method(lines)
+    kind_of = {line.text: line.kind for line in lines}
+    kinds = {line.kind for line in lines if line.kind}
+    return Learned(len(lines), len(kept), len(kinds), len(kinds - {kind_of[text] for text in kept}), seconds)
+
+
+def volume(rule: dict[str, Any], records: list[tuple[dict[str, Any], int]]) -> Volume:
+    """Each record arrives at its own time, after the timers that are due by then have fired."""
+    replay, chunks = _replay(rule), []
+    for time_ns, together in itertools.groupby(records, lambda pair: pair[1]):
+        chunks += replay.advance(time_ns) + replay.feed(_chunk(together))
+    out = _decoded(chunks + replay.finish())
+    if (counted := sum(record["dedup"]["count"] if "dedup" in record else 1 for record in out)) != len(records):
+        raise RuntimeError(f"wrong output: {rule} accounts for {counted} of {len(records)} records")
+    return Volume(len(records), len(out), _size(record for record, _ in records), _size(out))
+
+
+def _size(records: Iterable[Any]) -> int:
+    return sum(len(json.dumps(record, separators=(",", ":"))) for record in records)
+
+
+def _sums(results: dict[str, Any], names: Iterable[str]) -> list[Any]:
+    return [sum(column) for column in zip(*(results[name] for name in names), strict=True)]
+
+
+def _without_expiry(samples: Samples, groups: dict[str, Iterable[str]]) -> Rows:
+    methods = {"condense": _condensed} | ({"drain3": _clustered} if drain.INSTALLED else {})
+    results = {
+        label: {name: learned(lines, method) for name, lines in samples.items()} for label, method in methods.items()
     }
-    return pack(record)
+    rows: Rows = [("", "", "lines", "lines kept", "kinds lost", "lines per CPU second")]
+    for (group, names), label in itertools.product(groups.items(), methods):
+        total = Learned(*_sums(results[label], names))
+        lost = f"{total.lost} of {total.kinds:,}" if total.kinds else "no labels"
+        rate = f"{total.lines / total.cpu_seconds:,.0f}"
+        rows.append((group, label, f"{total.lines:,}", f"{total.kept / total.lines:.2%}", lost, rate))
+    return rows
 
 
-def survivors(chunk: Chunk, rule: dict[str, object]) -> list[Record]:
-    replay = Replay(convert({"tenants": {"default": {"rules": [rule]}}}, Config))
-    return [record for part in replay.feed(chunk) + replay.finish() for record in part.records()]
+def _with_windows(
+    samples: Samples,
+    groups: dict[str, Iterable[str]],
+    rules: dict[str, dict[str, Any]],
+    record_of: Callable[[str, Line], dict[str, Any]],
+) -> Rows:
+    records = {name: [(record_of(name, line), line.time_ns) for line in lines] for name, lines in samples.items()}
+    rows: Rows = [("", "", "lines kept", "bytes kept")]
+    for label, rule in rules.items():
+        results = {name: volume(rule, pairs) for name, pairs in records.items()}
+        for group, names in groups.items():
+            total = Volume(*_sums(results, names))
+            rows.append((group, label, f"{total.kept / total.lines:.2%}", f"{total.kept_bytes / total.size_bytes:.2%}"))
+    return rows
 
 
-def volume(records: list[Record]) -> Volume:
-    return Volume(len(records), sum(len(json.dumps(unpack(record.body), separators=(",", ":"))) for record in records))
-
-
-def evaluate(folder: Path, system: str) -> Result:
-    lines = (folder / system / f"{system}_2k.log").read_bytes().splitlines()
-    with (folder / system / f"{system}_2k.log_structured.csv").open(newline="", errors="replace") as file:
-        rows = list(csv.DictReader(file))
-    times = [time_ns(system, row) for row in rows]
-    records = [
-        Record(container_log(system, line, at_ns), at_ns, line, position=index)
-        for index, (line, at_ns) in enumerate(zip(lines, times, strict=True))
-    ]
-    chunk = Chunk(records)
-    events = {row["EventId"] for row in rows}
-    left = {rows[record.position]["EventId"] for record in survivors(chunk, NO_EXPIRY)}
-    after = [volume(survivors(chunk, rule)) for rule in RULES.values()]
-    return Result(volume(records), after, len(events), sorted(events - left))
-
-
-def total(volumes: Iterable[Volume]) -> Volume:
-    return Volume(*map(sum, zip(*volumes, strict=True)))
-
-
-def summed(name: str, results: list[Result]) -> tuple[str, ...]:
-    before = total(result.before for result in results)
-    after = map(total, zip(*(result.after for result in results), strict=True))
-    saved = (f"{1 - kept.size_bytes / before.size_bytes:.1%} ({1 - kept.lines / before.lines:.1%})" for kept in after)
-    lost, events = sum(len(result.lost) for result in results), sum(result.events for result in results)
-    return name, f"{before.lines:,}", *saved, f"{lost} of {events}"
+def _show(title: str, rows: Rows) -> None:
+    print(f"\n{title}", *table(rows, 2), sep="\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("systems", nargs="*", metavar="SYSTEM", help="By default, all sixteen.")
+    parser.add_argument("loghub", type=Path, metavar="LOGHUB")
+    parser.add_argument("folders", nargs="*", type=Path, metavar="FOLDER")
     arguments = parser.parse_args()
-    if unknown := set(arguments.systems) - set(TIMES):
-        parser.error(f"unknown system {min(unknown)}; choose from {', '.join(TIMES)}")
     try:
-        results = {system: evaluate(arguments.folder, system) for system in arguments.systems or TIMES}
+        samples, folders = read_loghub(arguments.loghub), {path: read_folder(path) for path in arguments.folders}
     except OSError as error:
         parser.error(f"{error.filename}: {error.strerror}")
-    groups = {system: [result] for system, result in results.items()}
-    groups["development"] = [result for system, result in results.items() if system in DEVELOPMENT]
-    groups["held out"] = [result for system, result in results.items() if system not in DEVELOPMENT]
-    groups["all"] = list(results.values())
-    rows = [summed(name, group) for name, group in groups.items() if group]
-    print("\n".join(table([("bytes (lines) saved", "lines", *RULES, "EventIds lost"), *rows], 1)))
-    for system, result in results.items():
-        if result.lost:
-            print(f"{system} lost {', '.join(result.lost)}")
+    if empty := [path for path, logs in folders.items() if not logs]:
+        parser.error(f"{empty[0]} has no *.log file with a line in it")
+    print(f"The sidecar uses the {kernel.NAME} kernel. Rates are with no network.")
+    if not drain.INSTALLED:
+        print("drain3 is not installed. To compare with it, run: pip install --no-deps drain3 jsonpickle")
+
+    others = [name for name in samples if name not in DEVELOPMENT]
+    groups: dict[str, Iterable[str]] = {name: [name] for name in DEVELOPMENT}
+    groups |= {"4 development samples": DEVELOPMENT, "12 other samples": others, "all 16": samples}
+    _show(
+        "Loghub, no expiry, no summaries. The target for all 16 is at most 7.5% of lines kept and 2 kinds lost.",
+        _without_expiry(samples, groups),
+    )
+    for path, logs in folders.items():
+        _show(
+            f"{path}, no expiry, no summaries. The target for present-day services is at most 7% of lines kept.",
+            _without_expiry(logs, {**{name: [name] for name in logs}, f"all {len(logs)}": logs}),
+        )
+    groups["5 dense samples"] = DENSE
+    _show(
+        "Loghub as {log: LINE}, default windows and summaries. The targets are at most 17% of lines and 27% of bytes\n"
+        "for the dense samples, and 41% and 49% for all 16.",
+        _with_windows(samples, groups, {"condense": CONDENSE}, lambda _, line: {"log": line.text}),
+    )
+    rules = {"condense": CONDENSE, "deduplicate": EXACT, "deduplicate with five masks": MASKED}
+    totals = {group: names for group, names in groups.items() if group not in DEVELOPMENT}
+    _show("Loghub as container logs, with summaries.", _with_windows(samples, totals, rules, container_log))
 
 
 if __name__ == "__main__":

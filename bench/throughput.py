@@ -1,9 +1,15 @@
-"""Records per CPU second of the program under test. Each run checks what came out."""
+"""Records per CPU second of the program under test. Each run checks what came out.
+
+The cases on log text read the copy of https://github.com/logpai/loghub that LOGHUB names. Without it, the lines are
+generated.
+"""
 
 import asyncio
 import functools
 import io
 import json
+import os
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -16,8 +22,9 @@ import cachetools
 import msgpack
 from aiohttp import ClientSession
 
-from bench import programs, traffic
+from bench import drain, programs, traffic
 from bench.programs import Program, cpu_seconds, running
+from bench.text import TextWorkload
 from bench.traffic import Sink
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
@@ -29,14 +36,20 @@ from sidecar.v1 import processor_pb2 as pb
 from tests.support.programs import free_port
 
 RULE = {"type": "deduplicate", "fields": ["log"], "window": "60s"}
+CONDENSE = {"type": "condense"}
 MASKS = ["timestamps", "uuids", "ips", "hex", "numbers"]
+_TEXT = "loghub text" if os.environ.get("LOGHUB") else "generated text"
 PROCESS = "/sidecar.v1.Processor/Process"
 
 
 class Case(NamedTuple):
     name: str
     run: Callable[[], Awaitable[float]]
-    needs: str = ""  # a program on PATH
+    needs: str = ""  # a program on PATH, or drain3
+
+    @property
+    def can_run(self) -> bool:
+        return drain.INSTALLED if self.needs == "drain3" else not self.needs or bool(shutil.which(self.needs))
 
 
 def local(port: int) -> dict[str, str]:
@@ -49,7 +62,7 @@ def check(holds: bool, what: str) -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def encoded(workload: Workload, form: str) -> list[bytes]:
+def encoded(workload: Workload | TextWorkload, form: str) -> list[bytes]:
     match form:
         case "forward":  # `[[time, {}], record]`, as Fluent Bit sends
             chunks = workload.entries(b"\x92\x92", b"\x80")
@@ -162,7 +175,9 @@ async def _relay(
     return workload.records / seconds
 
 
-async def _drained(workload: Workload, rule: dict[str, Any], right: Callable[[Sink], bool], **options: Any) -> float:
+async def _drained(
+    workload: Workload | TextWorkload, rule: dict[str, Any], right: Callable[[Sink], bool], **options: Any
+) -> float:
     """Over Forward, with the cost of releasing what the rule holds."""
     port, to, admin = free_port(), free_port(), free_port()
     listen = {"forward": {**local(port), "to": local(to)}, "admin": local(admin)}
@@ -176,6 +191,36 @@ async def _drained(workload: Workload, rule: dict[str, Any], right: Callable[[Si
         seconds = cpu_seconds(process) - began
     check(right(sink), "the counts")
     return workload.records / seconds
+
+
+async def _condense(text: TextWorkload) -> float:
+    def adds_up(sink: Sink) -> bool:
+        counts = [summary["count"] for summary in sink.values("dedup")]
+        return bool(counts) and sink.records - len(counts) + sum(counts) == text.records
+
+    return await _drained(text, CONDENSE, adds_up)
+
+
+async def _relay_text(text: TextWorkload) -> float:
+    port, to, requests = free_port(), free_port(), encoded(text, "forward")
+    async with traffic.forward_sink(to) as sink, running(programs.fluent_bit("forward", port, to), port) as process:
+        await asyncio.sleep(0.3)
+        began = cpu_seconds(process)
+        await traffic.send_forward(port, requests)
+        await sink.wait_for(text.records)
+        seconds = cpu_seconds(process) - began
+    check(Counter(sink.values("log")) == Counter(line for _, lines in text.chunks() for line in lines), "the lines")
+    return text.records / seconds
+
+
+async def _drain3(text: TextWorkload) -> float:
+    """With no network, and one miner for each container. It is slow, so it gets at most the first 200,000 lines."""
+    sources: dict[str, list[str]] = {}
+    for name, lines in replace(text, records=min(text.records, 200_000)).chunks():
+        sources.setdefault(name, []).extend(lines)
+    results = [drain.first_of_each_cluster(lines) for lines in sources.values()]
+    check(all(kept for kept, _ in results), "the clusters")
+    return sum(map(len, sources.values())) / sum(seconds for _, seconds in results)
 
 
 async def _files(workload: Workload, command: list[str]) -> float:
@@ -203,6 +248,7 @@ def cases(workload: Workload) -> list[Case]:
     call, base = functools.partial, workload
     tenth = Workload(max(base.records // 10, CHUNK_RECORDS), base.lines // 10)
     tenfold = Workload(base.records * 10, base.lines * 10)
+    text = TextWorkload(base.records, os.environ.get("LOGHUB", ""))
     shops = {"shops": {"match": ["shop*"], "rules": [RULE]}}  # a record that is not routed meets no rule
     by_namespace = _ours("forward", tenant_from="kubernetes.namespace_name", tenants=shops)
     whole = {"type": "deduplicate", "ignore": ["time"], "window": "60s"}
@@ -254,6 +300,9 @@ def cases(workload: Workload) -> list[Case]:
             "Forward, 1,000 tenants in each chunk",
             call(_relay, replace(tenth, lines=max(tenth.lines, 1000), tenants=1000), "forward", by_namespace),
         ),
+        Case(f"Forward, condense, {_TEXT}", call(_condense, text)),
+        Case(f"Fluent Bit, Forward, no filter, {_TEXT}", call(_relay_text, text), "fluent-bit"),
+        Case(f"drain3, {_TEXT}", call(_drain3, text), "drain3"),
         Case("Forward, Message mode", call(_relay, base, "messages", _ours("forward"))),
         Case("Vector protocol", call(_relay, base, "vector_requests", _ours("vector"))),
         Case(
@@ -282,6 +331,8 @@ TARGETS = [
     ("Forward", "Fluent Bit, Forward, no filter", 1.5),
     ("PackedForward", "Fluent Bit, PackedForward, Lua dedup", 10),
     ("PackedForward", "Fluent Bit, PackedForward, no filter", 1.5),
+    (f"Forward, condense, {_TEXT}", f"Fluent Bit, Forward, no filter, {_TEXT}", 1),
+    (f"Forward, condense, {_TEXT}", f"drain3, {_TEXT}", 10),
     ("Vector protocol", "Vector, dedupe", 2),
     ("OTLP", "Fluent Bit, OTLP, no filter", 1),
     ("sidecar run", "Tenzir deduplicate", 4),

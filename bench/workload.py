@@ -13,7 +13,7 @@ import msgpack
 from sidecar.peers import otlp_pb2, vector_pb2
 
 CHUNK_RECORDS = 1000
-_START_SECONDS, _SPAN_SECONDS = 1_767_225_600, 50  # all within one window of 60 s
+START_SECONDS, SPAN_SECONDS = 1_767_225_600, 50  # all within one window of 60 s
 _PATHS = ("cart", "checkout", "search", "catalog/items", "account/orders", "inventory/reserve")
 
 
@@ -80,8 +80,8 @@ class Workload:
         """A line always comes from the same source, so that every key finds the same repeats."""
         lines = [_line(number) for number in range(self.lines)]
         for start in range(0, self.records, CHUNK_RECORDS):
-            offset_ns = start * _SPAN_SECONDS * 10**9 // self.records
-            time_ns, time = _START_SECONDS * 10**9 + offset_ns, f"2026-01-01T00:00:{offset_ns / 1e9:012.9f}Z"
+            offset_ns = start * SPAN_SECONDS * 10**9 // self.records
+            time_ns, time = START_SECONDS * 10**9 + offset_ns, f"2026-01-01T00:00:{offset_ns / 1e9:012.9f}Z"
             yield [
                 Row(time_ns, time, number % len(self.sources), lines[number] if lines else _line(number))
                 for number in self.numbers[start : start + CHUNK_RECORDS]
