@@ -1,0 +1,288 @@
+"""`- type: condense`, with no options, hides no incident in the formats that people run, and still condenses them."""
+
+import itertools
+import json
+import random
+import string
+from string import Template
+
+import pytest
+
+from sidecar.offline.replay import Replay
+from sidecar.times import SECOND
+from tests.rules.condense.formats import FORMATS, START, TRACES, changing, python_trace
+from tests.support.rules import chunk_of, config_of, decoded, exactly
+
+_draw = random.Random(0)
+NAMES = ["".join(_draw.choice("bdklmrtvz") + _draw.choice("aiou") for _ in range(4)) for _ in range(200)]
+
+
+class Stream:
+    """One rule, and all that has left it. Seconds count from the start of the test."""
+
+    def __init__(self):
+        self.replay, self.out = Replay(config_of([{"type": "condense"}]), round(START * SECOND)), []
+
+    def _keep(self, chunks):
+        records = decoded(chunks)
+        self.out += records
+        return records
+
+    def wait_until(self, seconds):
+        return self._keep(self.replay.advance(round((START + seconds) * SECOND)))
+
+    def send(self, seconds, *records):
+        """Returns what leaves at once. Timers fire first, and what they release is not returned."""
+        self.wait_until(seconds)
+        return self._keep(self.replay.feed(chunk_of(records, START + seconds)))
+
+    def steady(self, record_of):
+        """Sends 500 records, 20 a second. `record_of` takes a record's number and its time."""
+        for number in range(500):
+            self.send(number / 20, record_of(number, number / 20))
+        return self
+
+    def finish(self):
+        self._keep(self.replay.finish())
+        return self.out
+
+
+def count(records):
+    """How many records of the input these stand for."""
+    return sum(record["dedup"]["count"] if "dedup" in record else 1 for record in records)
+
+
+def bare(record):
+    return {key: value for key, value in record.items() if key != "dedup"}
+
+
+def among(records, originals):
+    """The records that are one of `originals`, or a summary made from one."""
+    known = set(map(exactly, originals))
+    return [record for record in records if exactly(bare(record)) in known]
+
+
+def assert_leaves_at_once(stream, seconds, record):
+    assert exactly(record) in map(exactly, stream.send(seconds, record)), f"held back or dropped: {record}"
+
+
+SHAPES = [(name, shape) for name, form in FORMATS.items() for shape in form.shapes]
+INCIDENTS = [(name, shape, incident) for name, shape in SHAPES for incident in FORMATS[name].incidents]
+# The rule tells these apart only after it has seen steady traffic.
+NEED_HISTORY = {("ingress-nginx", "upstream 503"), ("bunyan", "500")}
+
+
+@pytest.mark.parametrize(("name", "shape"), SHAPES)
+def test_steady_lines_are_condensed(name, shape):
+    out = Stream().steady(lambda *at: FORMATS[name].record(shape, *at)).finish()
+    assert count(out) == 500
+    assert len(out) <= 25
+
+
+@pytest.mark.parametrize(("name", "shape", "incident"), INCIDENTS)
+def test_an_incident_in_steady_traffic_leaves_at_once(name, shape, incident):
+    stream = Stream().steady(lambda *at: FORMATS[name].record(shape, *at))
+    assert_leaves_at_once(stream, 25, FORMATS[name].record(shape, 500, 25, incident))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "incident"), [case for case in INCIDENTS if (case[0], case[2]) not in NEED_HISTORY]
+)
+def test_opposites_stay_apart_with_no_history(name, shape, incident):
+    for first, second in itertools.permutations([None, incident]):
+        stream = Stream()
+        assert_leaves_at_once(stream, 0, FORMATS[name].record(shape, 0, 0, first))
+        assert_leaves_at_once(stream, 0.05, FORMATS[name].record(shape, 1, 0.05, second))
+
+
+@pytest.mark.parametrize(("name", "shape"), [case for case in SHAPES if case[0] not in ("nginx-json", "envoy-json")])
+def test_a_surge_of_a_known_error_shows_within_100_records(name, shape):
+    form, stream, errors = FORMATS[name], Stream(), []
+    incident, numbers = next(iter(form.incidents)), itertools.count()
+
+    def send(seconds, with_error):
+        stream.send(seconds, form.record(shape, next(numbers), seconds))
+        if with_error:
+            errors.append(form.record(shape, next(numbers), seconds, incident))
+            stream.send(seconds, errors[-1])
+
+    for second in range(150):
+        send(second, with_error=second % 20 == 1)
+    before = len(stream.out)
+    for number in range(100):  # within two seconds, in which no window ends
+        send(150 + number / 50, with_error=True)
+    shown = among(stream.out[before:], errors)
+    assert count(shown) >= 50 and len(shown) <= 25
+    assert count(among(stream.finish(), errors)) == len(errors), "errors were counted with the steady lines"
+    assert count(stream.out) == next(numbers)
+
+
+def filled(template, number, seconds, **values):
+    return Template(template).substitute(changing(number, seconds), **values)
+
+
+def text(template):
+    return lambda value, n, at: {"log": filled(template, n, at, x=value, name=NAMES[n % 50])}
+
+
+# Each has a function that makes the record, then its steady value and its odd one.
+OPPOSITES = {
+    "gin": (text('[GIN] 2026/03/02 - 09:00:00 | $x | $size µs | $ip | GET "/cart"'), 200, 500),
+    "haproxy": (
+        text(
+            "$ip:$port [02/Mar/2026:09:00:00.123] web api/s1 0/0/1/$ms/$ms $x $size - - ---- 1/1/0/0/0 0/0 "
+            '"GET /cart HTTP/1.1"'
+        ),
+        200,
+        503,
+    ),
+    "aspnet": (text("Request finished HTTP/1.1 GET http://shop/cart - $x - application/json ${ms}ms"), 200, 500),
+    "replicas": (text("deployment cart: $x replicas ready"), "3/3", "0/3"),
+    "klog": (text("${x}0302 09:00:01.$micro 1 sync.go:41] sync of pod $id done"), "I", "E"),
+    "syslog": (text("<$x>Mar  2 09:00:00 db1 backup[$pid]: run $id ended"), 14, 11),
+    "numeric level": (text('{"level":$x,"time":$epoch$milli,"msg":"charge done","ms":$ms}'), 30, 50),
+    "boolean": (lambda value, n, _: {"msg": "probe", "ok": value, "ms": n}, True, False),
+    "severity": (lambda value, *_: {"body": "lease renewed", "severity_text": value}, "INFO", "ERROR"),
+    "exit code": (text("worker $pid exited with code $x"), 0, 137),
+    "link": (text("link eth0 is $x"), "up", "down"),
+    "not": (
+        lambda value, n, _: {"log": value.format(NAMES[n % 50])},
+        "user {} is authorized",
+        "user mallory is not authorized",
+    ),
+    "container": (lambda value, *_: {"log": "ready", "kubernetes": {"container_name": value}}, "cart", "bank"),
+}
+
+
+@pytest.mark.parametrize("name", OPPOSITES)
+def test_the_odd_line_leaves_at_once(name):
+    record, steady, odd = OPPOSITES[name]
+    stream = Stream().steady(lambda *at: record(steady, *at))
+    assert len(stream.out) <= 25
+    assert_leaves_at_once(stream, 25, record(odd, 500, 25))
+
+
+@pytest.mark.parametrize("name", OPPOSITES)
+def test_the_odd_line_leaves_at_once_with_no_history(name):
+    record, *values = OPPOSITES[name]
+    for first, second in itertools.permutations(values):
+        stream = Stream()
+        assert_leaves_at_once(stream, 0, record(first, 0, 0))
+        assert_leaves_at_once(stream, 0.05, record(second, 1, 0.05))
+
+
+ONE_PATTERN = {
+    "names": lambda n, at: {"log": filled(f"session opened for user {NAMES[n % 200]} by (uid=$pid)", n, at)},
+    "logfmt": lambda n, at: {
+        "log": filled(
+            'level=info ts=$iso caller=flush.go:88 msg="chunk flushed" tenant=$name size=${size}kB took=${ms}ms',
+            n,
+            at,
+            name=NAMES[n % 200],
+        )
+    },
+    "container log": lambda n, at: {
+        "log": filled("GET /orders/$id 200 ${ms}ms", n, at),
+        "time": filled("$iso", n, at),
+        "stream": "stdout",
+        "kubernetes": {"container_name": "api"},
+    },
+    "no text field": lambda n, at: json.loads(
+        filled('{"event": "cache_hit", "key": "sku:$id", "trace_id": $id$port, "ms": $ms}', n, at)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ONE_PATTERN)
+def test_lines_that_differ_only_in_their_values_become_one_pattern(name):
+    out = Stream().steady(ONE_PATTERN[name]).finish()
+    assert count(out) == 500
+    assert len(out) <= 10
+
+
+def logs(lines, **fields):
+    return [{"log": line, **fields} for line in lines]
+
+
+def send_trace(stream, seconds, records, together):
+    """Returns what has left five seconds later. The rule may hold a trace until it can tell that it has ended."""
+    before = len(stream.out)
+    for number, chunk in enumerate([records] if together else [[record] for record in records]):
+        stream.send(seconds + number / 1000, *chunk)
+    stream.wait_until(seconds + 5)
+    return stream.out[before:]
+
+
+@pytest.mark.parametrize("together", [True, False], ids=["one chunk", "line by line"])
+@pytest.mark.parametrize("frame", [("save", 57), ("load", 57)], ids=["another function", "another line"])
+@pytest.mark.parametrize("name", TRACES)
+def test_traces_with_different_frames_both_leave_whole(name, frame, together):
+    first, second, stream = logs(TRACES[name]("load", 42)), logs(TRACES[name](*frame)), Stream()
+    assert send_trace(stream, 0, first, together) == first
+    assert send_trace(stream, 10, second, together) == second
+    send_trace(stream, 20, first, together)
+    assert [bare(record) for record in stream.finish()] in (first + second, first + second + first)
+
+
+def test_python_traces_that_differ_only_in_their_last_line_both_leave_whole():
+    first, stream = logs(python_trace("load", 42)), Stream()
+    second = [*first[:-1], {"log": "MemoryError"}]
+    assert send_trace(stream, 0, first, together=False) == first
+    assert send_trace(stream, 10, second, together=False) == second
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_many_traces_that_differ_in_one_frame_all_leave_whole(name):
+    traces, stream = [logs(TRACES[name](function, 42)) for function in NAMES[:10]], Stream()
+    for number, trace in enumerate(traces):
+        stream.send(number, *trace)
+    assert stream.finish() == list(itertools.chain(*traces))
+
+
+@pytest.mark.parametrize("name", [name for name in TRACES if name != "go"])
+def test_joined_traces_that_differ_in_one_frame_all_leave_at_once(name):
+    stream = Stream()
+    for number, function in enumerate(NAMES[:10]):
+        assert_leaves_at_once(stream, number, {"log": "\n".join(TRACES[name](function, 42))})
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_a_new_trace_leaves_whole_between_the_steady_lines_of_another_container(name):
+    def steady(number, seconds):
+        return FORMATS["gin"].record("raw", number, seconds) | {"kubernetes": {"container_name": "web"}}
+
+    source, stream = {"kubernetes": {"container_name": "cart"}}, Stream().steady(steady)
+    records = logs(TRACES[name]("load", 42) + TRACES[name]("save", 57), **source)
+    for number, record in enumerate(records):
+        stream.send(25 + number / 1000, record, steady(500 + number, 25))
+    stream.wait_until(30)
+    assert among(stream.out, records) == records
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_a_surge_of_one_trace_is_counted_early_and_never_cut(name):
+    trace, stream = logs(TRACES[name]("load", 42)), Stream()
+    for number in range(100):
+        stream.send(number / 50, *trace)
+    assert any("dedup" in record for record in stream.out)
+    passed = [record for record in stream.finish() if "dedup" not in record]
+    assert passed == trace * (len(passed) // len(trace))
+    assert count(stream.out) == 100 * len(trace)
+    assert len(stream.out) <= 10 * len(trace)
+
+
+def test_a_line_seen_twice_leaves_as_two_unchanged_records():
+    record, stream = {"log": "cache warmed in 12 ms"}, Stream()
+    stream.send(0, record)
+    stream.send(1, record)
+    stream.wait_until(600)
+    assert stream.out == [record, record] == stream.finish()
+
+
+def test_lines_that_never_repeat_leave_unchanged_and_in_order():
+    draw, stream = random.Random(0), Stream()
+    words = ("".join(draw.choices(string.ascii_lowercase, k=7)) for _ in itertools.count())
+    records = logs(" ".join(itertools.islice(words, 6)) for _ in range(10_000))
+    for start in range(0, len(records), 1000):
+        stream.send(start / 1000, *records[start : start + 1000])
+    assert stream.out == records == stream.finish()
