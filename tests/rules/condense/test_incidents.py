@@ -68,8 +68,6 @@ def assert_leaves_at_once(stream, seconds, record):
 
 SHAPES = [(name, shape) for name, form in FORMATS.items() for shape in form.shapes]
 INCIDENTS = [(name, shape, incident) for name, shape in SHAPES for incident in FORMATS[name].incidents]
-# The rule tells these apart only after it has seen steady traffic.
-NEED_HISTORY = {("ingress-nginx", "upstream 503"), ("bunyan", "500")}
 
 
 @pytest.mark.parametrize(("name", "shape"), SHAPES)
@@ -85,9 +83,7 @@ def test_an_incident_in_steady_traffic_leaves_at_once(name, shape, incident):
     assert_leaves_at_once(stream, 25, FORMATS[name].record(shape, 500, 25, incident))
 
 
-@pytest.mark.parametrize(
-    ("name", "shape", "incident"), [case for case in INCIDENTS if (case[0], case[2]) not in NEED_HISTORY]
-)
+@pytest.mark.parametrize(("name", "shape", "incident"), INCIDENTS)
 def test_opposites_stay_apart_with_no_history(name, shape, incident):
     for first, second in itertools.permutations([None, incident]):
         stream = Stream()
@@ -95,7 +91,7 @@ def test_opposites_stay_apart_with_no_history(name, shape, incident):
         assert_leaves_at_once(stream, 0.05, FORMATS[name].record(shape, 1, 0.05, second))
 
 
-@pytest.mark.parametrize(("name", "shape"), [case for case in SHAPES if case[0] not in ("nginx-json", "envoy-json")])
+@pytest.mark.parametrize(("name", "shape"), SHAPES)
 def test_a_surge_of_a_known_error_shows_within_100_records(name, shape):
     form, stream, errors = FORMATS[name], Stream(), []
     incident, numbers = next(iter(form.incidents)), itertools.count()
@@ -200,6 +196,22 @@ def test_lines_that_differ_only_in_their_values_become_one_pattern(name):
     assert len(out) <= 10
 
 
+def test_an_incident_shows_its_size_and_its_users_before_the_window_ends():
+    users = [str(user) for user in random.Random(0).sample(range(1000, 10000), 300)]
+    records = [{"log": f"payment failed user={user} reason=card_declined"} for user in users]
+    stream = Stream()
+    assert stream.send(0, records[0]) == records[:1]
+    for repeat in range(1, 300):
+        stream.send(repeat / 10, records[repeat])
+        if repeat in (10, 100):
+            assert "dedup" in stream.out[-1] and count(stream.out) >= repeat
+    assert count(stream.finish()) == 300
+    for summary in stream.out[1:]:
+        values = " ".join(summary["dedup"]["values"])
+        assert len(set(values.split()) & set(users)) >= 3, "a search for a listed user must find the summary"
+        assert "…" in values
+
+
 def logs(lines, **fields):
     return [{"log": line, **fields} for line in lines]
 
@@ -239,7 +251,7 @@ def test_many_traces_that_differ_in_one_frame_all_leave_whole(name):
     assert stream.finish() == list(itertools.chain(*traces))
 
 
-@pytest.mark.parametrize("name", [name for name in TRACES if name != "go"])
+@pytest.mark.parametrize("name", TRACES)
 def test_joined_traces_that_differ_in_one_frame_all_leave_at_once(name):
     stream = Stream()
     for number, function in enumerate(NAMES[:10]):
