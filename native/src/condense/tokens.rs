@@ -228,6 +228,8 @@ impl Tokenizer {
         let (mut before, mut linked, mut at) = (if has_key { b'"' } else { 0 }, has_key, 0);
         // While in a stack frame: the first byte of the line end that began it.
         let mut frame = if scan::is_frame(text) { b'\n' } else { 0 };
+        // Where the tokens of this line begin, unless it is the text's first.
+        let mut later_line = MAX_TOKENS;
         while at < text.len() {
             if text[at] == b' ' {
                 at += 1;
@@ -267,6 +269,14 @@ impl Tokenizer {
             };
             if delimiter == if is_escape { b'n' } else { b'\n' } {
                 (frame, linked) = (if scan::is_frame(&text[at..]) { byte } else { 0 }, false);
+                if frame != 0 {
+                    // Go names a function above its frame.
+                    let tokens = self.line.tokens.iter_mut().skip(later_line);
+                    for token in tokens.filter(|token| matches!(token.piece.class, Class::Word | Class::Name)) {
+                        token.piece.class = Class::Literal;
+                    }
+                }
+                later_line = self.line.tokens.len();
             } else if delimiter > b' ' && (!is_escape || delimiter == b'"') {
                 (before, linked) = (delimiter, linked && matches!(delimiter, b'=' | b':' | b'"' | b'\'' | b'('));
                 frame = if byte == b'"' && frame == b'\\' { 0 } else { frame };
@@ -314,11 +324,11 @@ impl Tokenizer {
         let (flags, least, most) = tokens.iter().fold((0, 0, 0), |(flags, least, most), token| {
             (flags | token.piece.flags, token.status.min(least), token.status.max(most))
         });
-        if flags & HTTP == 0 || least < 0 || most == 0 {
+        if flags & HTTP == 0 || most == 0 {
             return;
         }
         for (index, token) in tokens.iter_mut().filter(|token| token.status > 0).enumerate() {
-            if index == 0 || (500..=504).contains(&token.status) {
+            if (index == 0 && least == 0) || (500..=504).contains(&token.status) {
                 token.make_literal(&texts[token.start as usize..token.end as usize]);
                 *is_error |= token.status >= 400;
             }

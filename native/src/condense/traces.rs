@@ -26,8 +26,11 @@ fn is_exception(message: &[u8]) -> bool {
 }
 
 fn is_go_frame(message: &[u8]) -> bool {
-    let is_call = message.iter().take_while(|&&byte| byte != b' ').skip(1).any(|&byte| byte == b'(');
-    (is_call && message.ends_with(b")")) || starts(message, &[b"created by ", b"exit status "])
+    let (word, rest) = message.split_at(message.iter().take_while(|&&byte| byte != b' ').count());
+    let is_call = word.iter().skip(1).any(|&byte| byte == b'(') && message.ends_with(b")");
+    let is_register =
+        !word.is_empty() && rest[rest.iter().take_while(|&&byte| byte == b' ').count()..].starts_with(b"0x");
+    is_call || is_register || starts(message, &[b"created by ", b"exit status ", b"..."])
 }
 
 /// Whether the line continues an event in this state, and the state after it.
@@ -40,7 +43,7 @@ pub fn follow(state: State, message: Option<&[u8]>, is_error: bool) -> (bool, St
     }
     if message.is_empty() && state == State::Plain {
         alone
-    } else if message.is_empty() || starts(message, &[b"\t", b"  ", b"Caused by: ", b"[signal ", b" ---> "]) {
+    } else if message.is_empty() || starts(message, &[b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> "]) {
         (true, state.max(State::Trace))
     } else if message.starts_with(b"Traceback (most recent call last)") {
         (matches!(state, State::Error | State::PythonChained), State::Python)
@@ -50,7 +53,7 @@ pub fn follow(state: State, message: Option<&[u8]>, is_error: bool) -> (bool, St
         && starts(message, &[b"During handling of the above", b"The above exception was"])
     {
         (true, State::PythonChained)
-    } else if message.starts_with(b"goroutine ") && message.ends_with(b":") {
+    } else if starts(message, &[b"goroutine ", b"runtime stack"]) && message.ends_with(b":") {
         (matches!(state, State::Error | State::Trace | State::Go), State::Go)
     } else if state == State::Go && is_go_frame(message) {
         (true, State::Go)

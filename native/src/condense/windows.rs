@@ -123,6 +123,7 @@ impl Window {
             && 10_u64.pow(since.ilog10()) == since
             && (self.surge_began.is_some() || u128::from(since) > SURGE_FACTOR * self.expected);
         if self.total.is_multiple_of(BLOCK) {
+            is_surge |= self.surge_began.is_some() && since == 2 * BLOCK;
             let (took_ns, [last_window, earlier, latest]) = (time_ns.abs_diff(self.block_began_ns), self.quickest_ns);
             let usual_ns = last_window.min(earlier);
             if self.surge_began.is_none() && usual_ns < NEVER && took_ns.saturating_mul(BLOCK_FACTOR) < usual_ns {

@@ -66,4 +66,5 @@ def _flags(*tables: dict[int, str]) -> tuple[tuple[bytes, int], ...]:
     return tuple(flags.items())
 
 
-TOKENIZER = kernel.Tokenizer(_flags(_WORDS, _TOKENS), _flags(_STEMS))
+WORDS, STEMS = _flags(_WORDS, _TOKENS), _flags(_STEMS)
+TOKENIZER = kernel.Tokenizer(WORDS, STEMS)

@@ -125,7 +125,8 @@ class Learner:
 
     def has_seen(self, key: int) -> bool:
         """Remember a hash, such as that of the start of a stack trace, and say whether it was known."""
-        was_known = not (values := self._slots.get(key, [1])) or not values.pop()
+        was_known = self._slots.peek(key) is not None
+        self._slots.get(key, [])
         self._rotate_if_full()
         return was_known
 

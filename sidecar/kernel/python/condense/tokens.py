@@ -120,9 +120,7 @@ class Tokenizer:
             flags |= words.get(word, 0) & (Word.PROTECTED | Word.ERROR)
             for stem, stem_flags in self._stems:
                 flags |= stem_flags if word.startswith(stem) else 0
-        is_foreign = (
-            max(piece, default=0) > 0xC2
-        )  # text in another script, which we cannot judge; the µ of µs is below this
+        is_foreign = max(piece, default=0) > 0xC2  # a script that we cannot judge; the µ of µs is below this
         if piece.startswith(b"/") and not flags & Word.ERROR:
             return NAME, 0, _without_ids(piece)
         if has_digit:
@@ -184,7 +182,7 @@ class Tokenizer:
             raise Unreadable
         first, before, linked = len(line.tokens), ord('"') if has_key else 0, has_key
         frame = b"\n" if _FRAME.match(text) else b""  # while in a stack frame: how its line began
-        end = 0
+        end, later_line = 0, MAX_TOKENS  # where the tokens of this line begin, unless it is the text's first
         while found := _SCANNER.match(text, end):
             piece, end = found[0], found.end()
             if found[1]:
@@ -200,6 +198,9 @@ class Tokenizer:
                 before, linked = ord(" "), True
             elif piece in (b"\n", b"\\n"):
                 frame, linked = piece if _FRAME.match(text, end) else b"", False
+                for token in line.tokens[later_line:] if frame else ():  # Go names a function above its frame
+                    token.kind = LITERAL if token.kind < NUMBER else token.kind
+                later_line = len(line.tokens)
             elif piece[-1] > 32 and (len(piece) == 1 or piece == b'\\"'):
                 before, linked = piece[-1], linked and piece[-1] in _LINKS
                 frame = b"" if piece == b'"' and frame == b"\\n" else frame
@@ -254,17 +255,14 @@ class Tokenizer:
 
     @staticmethod
     def _find_status(line: Line) -> None:
-        """In a line about HTTP that names no status, the first number that could be one is, and so is a later 5xx."""
-        flags = functools.reduce(lambda flags, token: flags | token.flags, line.tokens, 0)
-        statuses = [token for token in line.tokens if token.status]
-        if flags & Word.HTTP and all(token.status > 0 for token in statuses):
-            for token in statuses:
-                if token is statuses[0] or 500 <= token.status <= 504:
-                    token.kind, token.spelling, line.is_error = (
-                        LITERAL,
-                        token.text,
-                        line.is_error or token.status >= 400,
-                    )
+        """In a line about HTTP, 500 to 504 are statuses. If it names none, so is the first number that could be one."""
+        if not any(token.flags & Word.HTTP for token in line.tokens):
+            return
+        has_status = any(token.status < 0 for token in line.tokens)
+        for token in (token for token in line.tokens if token.status > 0):
+            if not has_status or 500 <= token.status <= 504:
+                token.kind, token.spelling, has_status = LITERAL, token.text, True
+                line.is_error |= token.status >= 400
 
 
 def _spelled(value: bytes) -> bytes:

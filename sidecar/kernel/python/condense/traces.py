@@ -5,10 +5,10 @@ import re
 # What the lines so far have been.
 PLAIN, ERROR, TRACE, PYTHON, PYTHON_ENDED, PYTHON_CHAINED, GO = range(7)
 
-_INDENTED = (b"\t", b"  ", b"Caused by: ", b"[signal ", b" ---> ")
+_INDENTED = (b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ")
 _PYTHON_CHAINS = (b"During handling of the above", b"The above exception was")
 _EXCEPTION = re.compile(rb"(?:Exception in thread |[0-9A-Za-z_.$]*(?:Exception|Error|Throwable)(?::|\Z))")
-_GO_FRAME = re.compile(rb"created by |exit status |[^ ]+\(.*\)\Z", re.DOTALL)
+_GO_FRAME = re.compile(rb"created by |exit status |\.\.\.|[^ ]+ +0x|[^ ]+\(.*\)\Z", re.DOTALL)
 
 
 def follow(state: int, message: bytes | None, is_error: bool) -> tuple[bool, int]:
@@ -26,7 +26,7 @@ def follow(state: int, message: bytes | None, is_error: bool) -> tuple[bool, int
         return True, PYTHON_ENDED
     if state == PYTHON_ENDED and message.startswith(_PYTHON_CHAINS):
         return True, PYTHON_CHAINED
-    if message.startswith(b"goroutine ") and message.endswith(b":"):
+    if message.startswith((b"goroutine ", b"runtime stack")) and message.endswith(b":"):
         return state in (ERROR, TRACE, GO), GO
     if state == GO and _GO_FRAME.match(message):
         return True, GO

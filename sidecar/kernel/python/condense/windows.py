@@ -135,6 +135,7 @@ class Windows:
             window.surge_began is not None or since > SURGE_FACTOR * window.expected
         )
         if window.total % BLOCK == 0:
+            is_surge |= window.surge_began is not None and since == 2 * BLOCK  # still within its first 100 records
             took_ns, (last_window, earlier, latest) = abs(time_ns - window.block_began_ns), window.quickest_ns
             usual_ns = min(last_window, earlier)
             if window.surge_began is None and usual_ns < _NEVER and took_ns * BLOCK_FACTOR < usual_ns:

@@ -1,0 +1,147 @@
+"""The options of `condense`, `exempt`, and what the rule cannot read."""
+
+import itertools
+
+import pytest
+
+from sidecar.chunk import Origin
+from sidecar.offline.replay import Replay
+from tests.support.rules import chunk_of, config_of, decoded, fed, play, sidecar
+from tests.support.traces import TRACES
+
+CONDENSE = {"type": "condense"}
+QUIET = CONDENSE | {"summary": False}
+AUDIT = {"field": "audit", "exists": True}
+
+
+def line(text, **more):
+    return {"log": text + " " + "=" * 120, **more}  # long enough that a summary is smaller than two repeats
+
+
+def counts(records):
+    return [record.get("dedup", {}).get("count") for record in records]
+
+
+def test_a_summary_is_the_first_repeat_with_one_more_field():
+    records = [line(f"paid user={user} shop=7") for user in (11, 12, 13, 14, 15)]
+    (first, summary), _ = fed([CONDENSE | {"values": 3}], records, seconds=[0, 1, 2, 3, 4.5])
+    field = summary.pop("dedup")
+    assert [first, summary] == records[:2]
+    assert field == {
+        "count": 4,
+        "first": "1970-01-01T00:00:01.000Z",
+        "last": "1970-01-01T00:00:04.500Z",
+        "id": field["id"],
+        "values": ["user: 12 13 14 …"],
+    }
+    assert fed([CONDENSE], records[::-1])[0][1]["dedup"]["id"] == field["id"] and len(field["id"]) == 12
+
+
+@pytest.mark.parametrize("copies", range(1, 14))
+@pytest.mark.parametrize("length", [1, 30, 100, 300])
+def test_the_output_is_never_larger_than_the_input(copies, length):
+    records = [{"log": f"{'x' * length} {number} {number * 7919}"} for number in range(copies)]
+    sizes = (
+        sum(len(record.body) for record in chunk_of(each).records()) for each in (fed([CONDENSE], records)[0], records)
+    )
+    assert next(sizes) <= next(sizes)
+
+
+@pytest.mark.parametrize(("text", "wanted"), [("tick", [59, 120, 240, 300, 180]), ("failed", [59] + [60] * 14)])
+def test_windows_double_unless_the_pattern_is_an_error(text, wanted):
+    out, _ = play([CONDENSE], [(second, line(text)) for second in range(900)])
+    assert counts(out[:2]) == [None, 8], "the first window has no usual rate, so its tenth record is a surge"
+    assert [8 + counts(out)[2], *counts(out)[3:]] == wanted
+
+
+def test_a_pattern_that_was_silent_for_a_window_passes_again():
+    assert len(play([QUIET], [(second, line("tick")) for second in (0, 1, 100, 1000, 1001)])[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "other", "passes"),
+    [
+        ({}, {"user": "bob"}, True),
+        ({}, {"extra": 1}, True),
+        ({}, {"trace_id": "beef", "time": "noon"}, False),
+        ({"ignore": ["user"]}, {"user": "bob"}, False),
+        ({"fields": ["log"]}, {"user": "bob"}, False),
+        ({"fields": ["log"]}, {"level": "warn"}, True),
+        ({"fields": ["log"]}, {"host": "web-2"}, True),
+        ({"by": ["user"]}, {"host": "web-2"}, False),
+        ({"by": ["shard"]}, {"shard": 2}, True),
+        ({}, {"shard": 2}, False),
+    ],
+)
+def test_what_keeps_records_apart(options, other, passes):
+    first = line("tick", user="al", level="info", host="web-1", shard=1, trace_id="cafe", time="dawn")
+    assert len(fed([QUIET | options], [first, first | other])[0]) == 1 + passes
+
+
+def test_tags_stay_apart():
+    replay = Replay(config_of([QUIET]))
+    out = [chunk for tag in (b"a", b"b", b"a") for chunk in replay.feed(chunk_of([line("tick")], tag=tag))]
+    assert [record.origin for chunk in out for record in chunk.records()] == [Origin(b"a"), Origin(b"b")]
+
+
+def test_errors_can_always_pass():
+    records = [line("disk failed"), line("tick", level="ERROR"), line("tick", status=503), line("tick")] * 2
+    assert fed([QUIET | {"errors": "pass"}], records)[0] == records[:-1]
+
+
+def test_what_it_cannot_read_passes_and_is_counted():
+    deep = {}
+    for _ in range(20):
+        deep = {"a": deep}
+    records = [{"log": b"\xff\x01"}, {"log": "a\0b"}, {"log": "x" * 300_000}, {"log": "a " * 9000}, deep] * 2
+    out, stats = fed([QUIET], records)
+    assert (out, stats.errors) == (records, 10)
+
+
+def test_a_second_condense_rule_leaves_summaries_alone():
+    out, _ = fed([CONDENSE, CONDENSE | {"window": "1s"}], [line("tick")] * 2000)
+    assert sum(count or 1 for count in counts(out)) == 2000
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("name", TRACES)
+def test_a_real_trace_is_whole_or_absent(name, together):
+    trace = [{"log": text} for text in TRACES[name].split("\n")]
+    records = [*trace, {"log": "tick"}] * 4
+    out = fed([QUIET], records)[0] if together else play([QUIET], zip(itertools.repeat(0), records))[0]
+    assert out == [*trace, {"log": "tick"}]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        QUIET,
+        {"type": "deduplicate", "fields": ["log"]},
+        {"type": "deduplicate", "fields": ["log"], "interval": "1m", "count_field": "n"},
+        {"type": "aggregate", "value": "log", "target": "logs"},
+        {"type": "join", "ends_when": {"field": "end", "exists": True}},
+    ],
+    ids=lambda rule: rule["type"],
+)
+def test_exempt_records_pass_at_once_and_are_still_edited(rule):
+    tenant = {"rules": [rule, {"type": "remove", "fields": ["card"]}], "exempt": {"field": "legal", "exists": True}}
+    exempt = [line("tick", audit=1), line("tick", legal=1)] * 3
+    replay = Replay(config_of([], exempt=AUDIT, tenants={"default": tenant}))
+    assert decoded(replay.feed(chunk_of([record | {"card": 4} for record in exempt]))) == exempt
+    assert len(decoded(replay.feed(chunk_of([line("tick")] * 3)))) <= 1
+
+
+def test_a_trace_passes_whole_when_its_first_line_is_exempt():
+    trace = [{"log": "java.io.IOException: closed", "audit": 1}, {"log": "\tat Shop.pay(Shop.java:7)"}] * 3
+    assert fed([QUIET], trace, exempt=AUDIT)[0] == trace
+
+
+@pytest.mark.parametrize(
+    "option", ["errors: drop", "values: -1", "window: soon", "window: 0s", "max_window: 1s", "feilds: [log]"]
+)
+def test_a_bad_option_fails_the_check_with_its_place(tmp_path, option):
+    (path := tmp_path / "rules.yaml").write_text(
+        f"tenants:\n  default:\n    rules:\n      - {{type: condense, {option}}}\n"
+    )
+    status, out, error = sidecar("check", "-c", path)
+    assert status and 'tenant "default", rule 1 (condense)' in out + error and option.partition(":")[0] in out + error
