@@ -47,15 +47,18 @@ def command(
 ) -> None:
     """Filter files, or standard input, to standard output.
 
-    Files may be gzip. A line of text is the record {log: LINE}. Without -c, the options from --fields on make one
-    deduplicate rule.
+    Files may be gzip. A line of text is the record {log: LINE}. With no options, the condense rule keeps the first line
+    of each pattern and counts the rest. The options from --fields on make one deduplicate rule in its place, and -c
+    takes the rules from a configuration.
     """
     from sidecar.offline.formats import Decoder
     from sidecar.offline.run import Run
     from sidecar.offline.source import Source
 
     allocator.tune()
-    config = _config(config_path, {name: value for name, value in rule.items() if value})
+    is_default = config_path is None and all(value in (None, ()) for value in rule.values())
+    kind = "condense" if is_default else "deduplicate"
+    config = _config(config_path, kind, {name: value for name, value in rule.items() if value})
     if tenant is None and config.tenant_from is None and len(config.tenants) == 1:
         (tenant,) = config.tenants
     sources = [Source(file) for file in files or ["-"]]
@@ -67,7 +70,7 @@ def command(
     except BrokenPipeError:  # `head` has all that it wants
         return
     if not quiet:
-        click.echo("\n".join(run.report()), err=True)
+        click.echo("\n".join(run.report(is_default)), err=True)
     if run.signal:
         sys.exit(128 + run.signal)
 
@@ -76,7 +79,7 @@ def _text(argument: str) -> str:
     return os.fsencode(argument).decode(errors="backslashreplace")
 
 
-def _config(path: Path | None, rule: dict[str, Any]) -> "Config":
+def _config(path: Path | None, kind: str, rule: dict[str, Any]) -> "Config":
     from sidecar.config.convert import OptionError, convert
     from sidecar.config.load import load
     from sidecar.config.options import DEFAULT_TENANT, Config
@@ -88,6 +91,6 @@ def _config(path: Path | None, rule: dict[str, Any]) -> "Config":
     for name in rule.keys() & _LISTS:
         rule[name] = [item for value in rule[name] for item in listed(value)]
     try:
-        return convert({"tenants": {DEFAULT_TENANT: {"rules": [{"type": "deduplicate", **rule}]}}}, Config)
+        return convert({"tenants": {DEFAULT_TENANT: {"rules": [{"type": kind, **rule}]}}}, Config)
     except OptionError as error:
         raise ConfigError(f"--{error.place[4]}: {error}" if len(error.place) > 4 else str(error)) from None

@@ -11,6 +11,7 @@ from sidecar.chunk import Chunk
 from sidecar.errors import PeerError, SidecarError
 from sidecar.kernel.types import OPAQUE, Bounds
 from sidecar.offline.source import whole_lines
+from sidecar.offline.summaries import as_text
 from sidecar.wire.forward import Values
 from sidecar.wire.lines import write_lines
 from sidecar.wire.shapes import is_map, read_chunk, wrapping_array
@@ -53,7 +54,7 @@ class Decoder:
     def encode(self, chunk: Chunk) -> bytes:
         if self.format == "msgpack":
             return kernel.pack_entries(chunk, "bare" if self._bare else "entries")[0]
-        return write_lines(chunk, as_json=self.format != "text")
+        return write_lines(as_text(chunk), as_json=False) if self.format == "text" else write_lines(chunk, as_json=True)
 
     def _msgpack(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
         values, offset, marker = Values(self.bounds.size_bytes), 0, b""

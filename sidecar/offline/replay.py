@@ -8,6 +8,7 @@ from sidecar.config.options import Config
 from sidecar.engine.engine import Engine
 from sidecar.engine.output import Output
 from sidecar.engine.pipeline import Pipeline
+from sidecar.offline import blank_lines
 
 _LISTENER = "offline"
 
@@ -20,6 +21,14 @@ def _on_record_time(config: Config) -> Config:
             tenant, rules=tuple(replace(r, clock="record") if hasattr(r, "clock") else r for r in tenant.rules)
         )
         for name, tenant in config.tenants.items()
+    }
+    return replace(config, tenants=tenants)
+
+
+def _skipping_blank_lines(config: Config) -> Config:
+    replace = msgspec.structs.replace
+    tenants = {
+        name: replace(t, rules=tuple(map(blank_lines.skipped_by, t.rules))) for name, t in config.tenants.items()
     }
     return replace(config, tenants=tenants)
 
@@ -41,12 +50,16 @@ class Replay:
 
     def __init__(self, config: Config, now_ns: int = 0) -> None:
         log.silent = True
+        self._shows_blanks = any(blank_lines.are_seen_by(r) for tenant in config.tenants.values() for r in tenant.rules)
+        config = _skipping_blank_lines(config) if self._shows_blanks else config
         self.engine, self.now_ns = Engine(_on_record_time(config)), now_ns
         self._output = self.engine.outputs[_LISTENER] = _ListOutput()
 
     def feed(self, chunk: Chunk, tenant: str | None = None) -> list[Chunk]:
+        chunk = blank_lines.revealed(chunk) if self._shows_blanks else chunk
         self.engine.process(_LISTENER, self.engine.route(chunk, tenant), self.now_ns)
         own, self._output.written = self._output.written, []
+        own = list(map(blank_lines.in_order, own)) if self._shows_blanks else own
         return [*([Chunk.merge(own)] if len(own) > 1 else own), *self._take()]
 
     def advance(self, now_ns: int) -> list[Chunk]:

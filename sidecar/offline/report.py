@@ -6,9 +6,11 @@ from sidecar.engine.engine import Engine
 from sidecar.engine.stats import RuleStats
 from sidecar.engine.tenants import OVERFLOW, UNMATCHED
 from sidecar.offline.formats import Decoder
+from sidecar.offline.summaries import TopPatterns
 from sidecar.text import human_size, printable, table
 
 _HEADINGS = ("tenant", "rule", "received", "kept", "suppressed", "absorbed", "released", "saved")
+_TOP, _SAMPLE_WIDTH = 10, 150
 
 
 def _share(part: int, whole: int) -> str:
@@ -40,6 +42,36 @@ def report(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[st
     for (label, name), stats in used.items():
         notes += _rule_notes(f'tenant "{label}", rule "{name}"', stats, decoder)
     yield from map(printable, notes)
+
+
+def short_report(engine: Engine, decoder: Decoder, untimed: int | None, written_bytes: int) -> Iterator[str]:
+    """The report for the default rule. Its bytes are those that were written, summaries included."""
+    received, received_bytes, emitted = (
+        sum(getattr(traffic, name) for traffic in engine.traffic.values())
+        for name in ("received", "received_bytes", "emitted")
+    )
+    unit, saved_bytes = "records" if decoder.format == "msgpack" else "lines", received_bytes - written_bytes
+    sizes = map(human_size, (received_bytes, written_bytes, saved_bytes))
+    rows: list[tuple[str, ...]] = [
+        ("condense", "in", "out", "saved", ""),
+        (unit, f"{received:,}", f"{emitted:,}", f"{received - emitted:,}", _share(received - emitted, received)),
+        ("bytes", *sizes, _share(saved_bytes, received_bytes)),
+    ]
+    yield from table(rows, 1)
+    yield from map(printable, _input_notes(engine, decoder, untimed or 0))
+    if untimed is None and received > emitted and decoder.format != "msgpack":
+        flag = "--time-field log" if decoder.format == "text" else "--time-field FIELD"
+        yield f"note: a file counts as one window, so a server may save less. Add {flag} to use the lines' times."
+    if unreadable := sum(stats.errors for stats in engine.rule_stats.values()):
+        yield f"note: {unreadable:,} {unit} passed unchanged, as they are binary, huge, deeply nested or summaries"
+
+
+def top_patterns(top: TopPatterns) -> Iterator[str]:
+    if largest := list(top.largest(_TOP)):
+        yield from ("", "  repeats  top patterns, with an example of each")
+    for count, sample in largest:
+        text = printable(sample)
+        yield f"{count:>9,}  {text if len(text) <= _SAMPLE_WIDTH else text[: _SAMPLE_WIDTH - 1] + '…'}"
 
 
 def _input_notes(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[str]:

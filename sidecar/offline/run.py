@@ -13,8 +13,9 @@ from sidecar.offline.clock import Clock
 from sidecar.offline.formats import Decoder
 from sidecar.offline.progress import Bar
 from sidecar.offline.replay import Replay
-from sidecar.offline.report import report
+from sidecar.offline.report import report, short_report, top_patterns
 from sidecar.offline.source import Source
+from sidecar.offline.summaries import TopPatterns
 from sidecar.options.paths import FieldPath
 from sidecar.times import SECOND
 
@@ -29,6 +30,8 @@ class Run:
     def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
         self._decoder, self._tenant, self._clock = decoder, tenant, Clock(time_field) if time_field else None
         self._replay = Replay(config, time.time_ns())
+        condenses = any(rule.kind == "condense" for each in config.tenants.values() for rule in each.rules)
+        self._top, self._written_bytes = TopPatterns() if condenses else None, 0
         self.signal = 0  # the signal that ended the run early, if any
 
     def filter(self, sources: list[Source]) -> None:
@@ -49,8 +52,15 @@ class Run:
             bar.close()
             self._write(self._replay.finish())
 
-    def report(self) -> Iterator[str]:
-        return report(self._replay.engine, self._decoder, self._clock.untimed if self._clock else None)
+    def report(self, is_default: bool) -> Iterator[str]:
+        """`is_default` says that the user chose no rule, so that tenants and rules would mean nothing to them."""
+        engine, untimed = self._replay.engine, self._clock.untimed if self._clock else None
+        if is_default:
+            yield from short_report(engine, self._decoder, untimed, self._written_bytes)
+        else:
+            yield from report(engine, self._decoder, untimed)
+        if self._top:
+            yield from top_patterns(self._top)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         """The first signal stops the run after the current chunk. A second one ends it at once."""
@@ -65,6 +75,10 @@ class Run:
 
     def _write(self, chunks: list[Chunk]) -> None:
         data = memoryview(b"".join(map(self._decoder.encode, chunks)))
+        self._written_bytes += len(data)
+        if self._top:
+            for chunk in chunks:
+                self._top.note(chunk)
         try:
             while data:
                 data = data[os.write(1, data) :]

@@ -5,6 +5,7 @@ import json
 import lzma
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -74,13 +75,16 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
 
 
 def test_text_keeps_its_bytes_and_its_blank_lines():
-    assert sidecar("run", stdin=b"caf\xe9 1\r\n\nb\ncaf\xe9 22\n\nb").stdout == b"caf\xe9 1\r\n\nb\ncaf\xe9 22\n\n"
+    assert (
+        sidecar("run", "--limit", "1", stdin=b"caf\xe9 1\r\n\nb\ncaf\xe9 22\n\nb").stdout
+        == b"caf\xe9 1\r\n\nb\ncaf\xe9 22\n\n"
+    )
     assert sidecar("run", "--normalize", "numbers,case", stdin=b"caf\xe9 1\nCAF\xe9 22\n").stdout == b"caf\xe9 1\n"
 
 
 def test_a_line_that_is_not_json_passes_and_is_reported_by_number(tmp_path):
     (tmp_path / "in.jsonl").write_bytes(b'oops\n{"k":1}\n\n[1]\n{"k":1}\noops\n')
-    done = sidecar("run", "in.jsonl", cwd=tmp_path)
+    done = sidecar("run", "--limit", "1", "in.jsonl", cwd=tmp_path)
     assert done.stdout == b'oops\n{"k":1}\n[1]\noops\n'
     assert b"3 lines are not JSON objects, and passed: in.jsonl line 1, in.jsonl line 4, in.jsonl line 6" in done.stderr
 
@@ -123,7 +127,7 @@ def test_records_choose_their_tenants_and_keep_their_order(tmp_path):
 def test_msgpack_keeps_a_group_that_spans_blocks():
     start_marker = [[event_time(0xFFFFFFFF), {}], {"resource": {"a": 1}}]
     entries = [[[event_time(5), {}], {"k": n // 2, "pad": "x" * 100}] for n in range(8000)]
-    done = sidecar("run", "--format", "msgpack", stdin=b"".join(map(packb, [start_marker, *entries])))
+    done = sidecar("run", "--limit", "1", "--format", "msgpack", stdin=b"".join(map(packb, [start_marker, *entries])))
     out = unpack_all(done.stdout)
     assert [entry for entry in out if "k" in entry[1]] == entries[::2]
     assert out.count(start_marker) == out.count([[event_time(0xFFFFFFFE), {}], {}]) > 1
@@ -152,7 +156,7 @@ def test_under_tail_it_answers_at_once_releases_on_time_and_stops_cleanly(tmp_pa
 
 def test_into_head_it_ends_quietly(tmp_path):
     (tmp_path / "in").write_text("".join(f"line {n}\n" for n in range(200_000)))
-    with start(tmp_path / "in") as process:
+    with start("--limit", "1", tmp_path / "in") as process:
         assert process.stdout.readline() == b"line 0\n"
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (0, b"")
@@ -161,7 +165,7 @@ def test_into_head_it_ends_quietly(tmp_path):
 def test_a_long_file_shows_progress_on_a_terminal(tmp_path):
     (tmp_path / "in").write_text("".join(f"line {n}\n" for n in range(200_000)))
     terminal, its_end = pty.openpty()
-    with start(tmp_path / "in", stderr=its_end, env={**os.environ, "TERM": "xterm"}) as process:
+    with start("--limit", "1", tmp_path / "in", stderr=its_end, env={**os.environ, "TERM": "xterm"}) as process:
         os.close(its_end)
         process.stdout.readline()
         with pytest.raises(subprocess.TimeoutExpired):  # its output is not being read
@@ -198,3 +202,52 @@ def test_windows_follow_the_dates_of_syslog_apache_and_glog(line):
     done = sidecar("run", *rule, stdin=lines.encode())
     assert done.stdout.decode().splitlines() == [line.format(0), line.format(7)]
     assert b"warning" not in done.stderr
+
+
+PAYMENTS = [f"payment failed user={1000 + n} reason=card_declined" for n in range(300)]
+PANIC = "panic: boom\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:9 +0x1d\n"
+
+
+@pytest.mark.parametrize("kernel", ["", "python"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_with_no_rule_it_condenses_text_into_text_whose_counts_add_up(kernel, end):
+    text = "".join(line + end for line in [*PAYMENTS, "link eth0 is down"]).encode()
+    done = sidecar("run", stdin=text, env={"SIDECAR_KERNEL": kernel})
+    lines = done.stdout.decode().removesuffix(end).split(end)
+    assert lines[0] == PAYMENTS[0] and "link eth0 is down" in lines and len(lines) < 10
+    assert re.fullmatch(re.escape(PAYMENTS[1]) + r"  \[repeated \d+ times; user: 1001 1002 .*…\]", lines[1])
+    counts = [int(found[1]) if (found := re.search(r"repeated (\d+) times", line)) else 1 for line in lines]
+    assert sum(counts) == 301
+    report = [line.split() for line in done.stderr.decode().splitlines()]
+    assert report[1][:4] == ["lines", "301", str(len(lines)), str(301 - len(lines))]
+    assert report[2][3:5] == [str(len(done.stdout)), "B"]
+    assert report[-1] == ["299", *PAYMENTS[1].split()]
+
+
+def test_json_summaries_stay_json_and_top_patterns_cannot_control_a_terminal():
+    records = [{"ts": n, "level": "info", "msg": f"\x9b2J {line}"} for n, line in enumerate(PAYMENTS)]
+    done = sidecar("run", stdin="".join(json.dumps(record) + "\n" for record in records).encode())
+    assert sum(json.loads(line).get("dedup", {"count": 1})["count"] for line in done.stdout.splitlines()) == 300
+    assert '299  {"msg":"\\x9b2J payment failed' in done.stderr.decode()
+    report = sidecar("run", stdin=b"\x1b]0;title\x07 caf\xe9 is open again\n" * 50).stderr.decode()
+    assert "49  \\x1b]0;title\\x07" in report and report.replace("\n", "").isprintable()
+
+
+def test_a_summary_of_deduplicate_is_still_a_json_line(tmp_path):
+    path = config(tmp_path, {"type": "deduplicate", "window": "1h", "summary": True})
+    first, summary = sidecar("run", "-c", path, stdin=b"a\na\na\n").stdout.splitlines()
+    assert (first, json.loads(summary)["dedup"]["count"]) == (b"a", 2)
+
+
+@pytest.mark.parametrize("kernel", ["", "python"])
+def test_a_condensed_trace_has_its_blank_lines_inside_it(kernel):
+    out = sidecar("run", stdin=(PANIC * 9).encode(), env={"SIDECAR_KERNEL": kernel}).stdout.decode()
+    assert re.sub(r" *\[(blank line )?repeated \d+ times.*", "", out) == PANIC * out.count("panic")
+    assert "[blank line repeated" in out and out.count("panic") < 9
+
+
+def test_beside_join_other_rules_still_pass_blank_lines_in_their_place(tmp_path):
+    unless = {"field": "log", "equals": "keep"}
+    path = config(tmp_path, {"type": "join", "preset": "go"}, {"type": "deduplicate", "unless": unless})
+    text = f"a\n\n\nkeep\nkeep\n{PANIC}\nb\n"
+    assert sidecar("run", "-c", path, stdin=f"{text}a\n{PANIC}".encode()).stdout.decode() == text

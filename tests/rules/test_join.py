@@ -255,7 +255,7 @@ def test_it_knows_which_stored_lines_it_still_holds():
 def test_sidecar_run(tmp_path, kernel):
     path, env = tmp_path / "rules.yaml", {"SIDECAR_KERNEL": kernel}
     path.write_text(json.dumps({"tenants": {"t": {"rules": [EVERY_LANGUAGE, {"type": "deduplicate"}]}}}))
-    text = "".join(f"{line}\n" for line in LINES if line)  # no rule sees a blank line of text
+    text = "".join(f"{line}\n" for line in LINES)
     assert sidecar("run", "-c", path, stdin=text.encode() * 2, env=env)[:2] == (0, text)
     lines = "".join(json.dumps({"message": line}) + "\n" for line in LINES)
     _, out, _ = sidecar("run", "-c", path, stdin=lines.encode(), env=env)
