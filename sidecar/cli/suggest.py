@@ -9,6 +9,7 @@ from sidecar.cli.options import DURATION, FIELD_PATH, FORMAT
 from sidecar.errors import SidecarError
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration
+from sidecar.text import printable
 
 if TYPE_CHECKING:
     from sidecar.offline.formats import Format
@@ -43,12 +44,13 @@ def command(
 ) -> None:
     """Propose rules from a sample of your logs.
 
-    It prints a configuration with a few candidates, from cautious to aggressive. Each was run over the sample, and
-    comes with its saving, its memory and examples of what it merges. FILE may be gzip, or - for standard input.
+    It prints a configuration with a few candidates: condense, and deduplicate rules from cautious to aggressive. Each
+    was run over the sample, and comes with its saving, its memory and examples of what it merges. One that merges
+    severities or statuses is left out. FILE may be gzip, or - for standard input.
     """
     from sidecar import kernel
     from sidecar.offline.source import Source
-    from sidecar.offline.suggest.advice import advice
+    from sidecar.offline.suggest.advice import advice, why_unsafe
     from sidecar.offline.suggest.sample import read_sample
     from sidecar.offline.suggest.study import study
 
@@ -59,6 +61,9 @@ def command(
     sample = read_sample(Source(file), file_format, most or (100_000 if kernel.NAME == "native" else 5000))
     found = study(sample, time_field, str(window), summary, time.time_ns())
     by_name = {suggestion.name: suggestion for suggestion in found.suggestions}
+    for unsafe in found.unsafe:
+        if unsafe.name == pick:
+            raise SidecarError("--pick: " + printable(next(why_unsafe(found, unsafe))).removesuffix(":"))
     if pick is not None and pick not in by_name:
         raise SidecarError(f'--pick: this sample gives no candidate "{pick}"; it gives: {", ".join(by_name) or "none"}')
     click.echo("\n".join(advice(found, by_name.get(pick or ""), tenant, dry_run)).encode())

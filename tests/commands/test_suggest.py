@@ -93,7 +93,8 @@ def test_the_printed_command_reproduces_every_figure(suggest, tmp_path, kind):
 def test_the_ladder_takes_out_what_varies_for_no_reason(suggest):
     out = suggest(jsonl(logs()))
     rules = rules_in(out)
-    assert {name: rule["ignore"] for name, rule in rules.items()} == {
+    assert {name: rule.get("ignore") for name, rule in rules.items()} == {
+        "condense": None,
         "cautious": ["time", "offset"],
         "moderate": ["time", "offset", "traceId"],
         "bold": ["time", "offset", "traceId", "took"],
@@ -112,6 +113,8 @@ def test_no_candidate_merges_outcomes_and_only_the_last_merges_senders(suggest):
     records = [base | change for change in changes]
     for name, rule in rules_in(suggest(jsonl(logs()))).items():
         assert fed([rule], records)[0] == records, name
+        if name == "condense":  # it knows `kubernetes` as a sender, but not `k8s`
+            continue
         assert fed([rule], [base, base | {"k8s": {"pod_name": "web-2"}}])[1].suppressed == (name == "aggressive")
 
 
@@ -182,7 +185,7 @@ def test_a_rule_that_makes_the_output_larger_is_not_offered(suggest):
     content = "".join(f"{word}\n" * 2 for word in map("".join, itertools.product("ghijk", repeat=3))).encode()
     out = suggest(content)
     assert rules_in(out) == {} and "--no-summary they drop up to 50.0%" in out
-    assert list(rules_in(suggest(content, "--no-summary"))) == ["exact"]
+    assert list(rules_in(suggest(content, "--no-summary"))) == ["condense", "exact"]
 
 
 def test_records_with_no_message_get_a_warning(suggest):
@@ -213,7 +216,7 @@ def test_long_lines_end_the_sample_early(suggest):
         (b"\xc1", ["--format", "msgpack"], "not msgpack records"),
         ("a\n".encode("utf-16"), [], "UTF-16"),
         (b'{"a":1}\n', ["--time-field", "ts"], 'at "ts"'),
-        (b'{"a":1}\n' * 300, ["--pick", "bold"], "it gives: exact"),
+        (b'{"a":1}\n' * 300, ["--pick", "bold"], "it gives: condense, exact"),
         (b'{"a":1}\n', ["--window", "soon"], "not a duration"),
     ],
 )
@@ -221,3 +224,34 @@ def test_bad_input_is_named(tmp_path, content, arguments, words):
     (tmp_path / "in").write_bytes(content)
     status, out, err = sidecar("suggest", *arguments, tmp_path / "in")
     assert status != 0 and out == "" and words in err
+
+
+@pytest.mark.parametrize(
+    ("form", "usual", "odd"),
+    [
+        ('[GIN] 2026/03/02 - 09:00:00 | {} | {n} µs | 10.0.0.{n} | GET "/cart"', "200", "500"),
+        ("deployment cart: {} replicas ready after {n} ms", "3/3", "0/3"),
+        ("<{}>Mar  2 09:00:00 db1 backup[{n}]: run {n} ended", "14", "11"),
+        ('{{"log": "{{\\"level\\":{},\\"msg\\":\\"charge done\\",\\"ms\\":{n}}}"}}', "30", "50"),
+        ("  worker {n} returned {}", "0", "3"),
+    ],
+)
+def test_a_rule_that_merges_outcomes_is_left_out_with_the_reason(suggest, tmp_path, form, usual, odd):
+    def lines(*values):
+        return "".join(form.format(value, n=n % 90 + 10) + "\n" for n, value in enumerate(values)).encode()
+
+    assert "bold" in rules_in(suggest(lines(*[usual] * 330)))
+    out = suggest(lines(*[usual] * 300, *[odd] * 30))
+    assert not {"bold", "aggressive"} & set(rules_in(out))
+    assert "condense" in rules_in(out) or form.startswith(" ")  # it takes indented lines for one long trace
+    reason = f"merges 30 records into one of another severity or status, such as {odd} into {usual}"
+    assert f'"bold" is left out, as it {reason}' in out
+    status, out, err = sidecar("suggest", "--pick", "bold", tmp_path / "app log")
+    assert (status, out) == (1, "") and reason in err
+
+
+def test_condense_is_offered_with_only_the_options_that_were_given(suggest):
+    content = jsonl(logs(400))
+    assert rules_in(suggest(content, "--pick", "condense")) == {"default": {"type": "condense"}}
+    rule = rules_in(suggest(content, "--window", "10m", "--no-summary"))["condense"]
+    assert rule == {"type": "condense", "window": "10m", "summary": False}

@@ -9,8 +9,9 @@ from datetime import timedelta
 from typing import Any
 
 from sidecar.chunk import Chunk, Record, show
-from sidecar.offline.suggest.candidates import LEVELS
+from sidecar.offline.suggest.candidates import CONDENSE, meaning
 from sidecar.offline.suggest.measure import Example
+from sidecar.offline.suggest.outcomes import contrast
 from sidecar.offline.suggest.profile import Field, Role
 from sidecar.offline.suggest.study import Study, Suggestion
 from sidecar.text import human_size, printable, table
@@ -27,8 +28,10 @@ def advice(study: Study, picked: Suggestion | None, tenant: str, dry_run: bool) 
     yield from _comments(["", *_fields(study)])
     if study.unprofitable and not picked:
         yield from _comments(["", *_left_out(study)])
+    for suggestion in () if picked else study.unsafe:
+        yield from _comments(["", *why_unsafe(study, suggestion)])
     if not shown:
-        if not study.unprofitable:
+        if not study.unprofitable and not study.unsafe:
             yield from _comments(["", "No rule would drop even 1% of these records. Try a longer --window or sample."])
         yield "tenants: {}"
         return
@@ -101,6 +104,8 @@ def _fields(study: Study) -> Iterator[str]:
     yield from table(rows, 3) if varying else ["No field varies."]
     if len(varying) > _MOST_FIELDS:
         yield f"and {len(varying) - _MOST_FIELDS} more"
+    if varying and any(suggestion.name == CONDENSE for suggestion in study.suggestions):
+        yield f'"{CONDENSE}" has no fixed key. It learns which parts of each field vary.'
     worded = any(field.role == Role.TEXT or any(" " in text for text in field.strings) for field in study.fields)
     if study.suggestions and not worded:
         yield "No field is a message. If these are events (orders, readings), their ids and numbers ARE the data."
@@ -115,6 +120,18 @@ def _left_out(study: Study) -> Iterator[str]:
     most = max(suggestion.result.suppressed for suggestion in study.unprofitable)
     yield f"Left out, as their summaries cost about all that they save: {names}."
     yield f"With --no-summary they drop up to {most / study.records:.1%} of the records."
+
+
+def why_unsafe(study: Study, suggestion: Suggestion) -> Iterator[str]:
+    assert suggestion.result.hidden
+    count, kept, merged = suggestion.result.hidden
+    ours, theirs = (_cut(words, _VALUE_WIDTH) for words in contrast(kept, merged))
+    yield (
+        f'"{suggestion.name}" is left out, as it merges {count:,} {"record" if count == 1 else "records"} '
+        f"into one of another severity or status, such as {theirs} into {ours}:"
+    )
+    yield f"  kept     {_cut(_message(kept, study.fields), _MESSAGE_WIDTH)}"
+    yield f"  dropped  {_cut(_message(merged, study.fields), _MESSAGE_WIDTH)}"
 
 
 def _overview(shown: list[Suggestion]) -> Iterator[str]:
@@ -132,7 +149,7 @@ def _overview(shown: list[Suggestion]) -> Iterator[str]:
 def _next_steps(study: Study, picked: Suggestion | None, dry_run: bool) -> Iterator[str]:
     sample, path = study.sample, study.sample.source.path
     run = ["sidecar", "run", "-c", "rules.yaml", "--format", str(sample.decoder.format)]
-    run += [] if picked else ["--tenant", study.suggestions[-1].name]
+    run += [] if picked else ["--tenant", study.suggestions[0].name]
     run += ["--time-field", str(study.time_field)] if study.time_field else []
     file = "FILE" if path == "-" else shlex.quote(f"./{path}" if path.startswith("-") else path)
     if sample.whole or sample.decoder.format == "msgpack":
@@ -154,7 +171,7 @@ def _next_steps(study: Study, picked: Suggestion | None, dry_run: bool) -> Itera
 
 def _findings(study: Study, suggestion: Suggestion) -> Iterator[str]:
     result = suggestion.result
-    yield LEVELS[suggestion.name].meaning
+    yield meaning(suggestion.name)
     yield f"It drops {result.suppressed:,} of {study.records:,} records" + (
         f", and reports them in {result.summaries:,} summaries." if result.summaries else "."
     )

@@ -12,6 +12,8 @@ from sidecar.chunk import raw
 from sidecar.config.convert import convert
 from sidecar.offline.suggest.profile import Field, Role, tells_outcome
 from sidecar.options.conditions import compile_pattern
+from sidecar.options.values import Duration
+from sidecar.rules.condense import Condense
 from sidecar.rules.normalize import MaskName, OwnMask, masks_for
 
 Mask = str | dict[str, str]
@@ -60,6 +62,21 @@ LEVELS = {
         (Role.SOURCE,), ("case", "whitespace"), "Records that say the same, whatever their sender or their values."
     ),
 }
+
+
+CONDENSE = "condense"  # the one candidate that is not a level
+
+
+def condense_rule(window: str, summary: bool) -> dict[str, Any]:
+    """Returns the rule with only the options that differ from its defaults."""
+    options = {} if Duration.parse(window) == Condense().window else {"window": window}
+    return {"type": CONDENSE, **options, **({} if summary else {"summary": False})}
+
+
+def meaning(name: str) -> str:
+    if name == CONDENSE:
+        return "Records of one pattern, which it learns as it runs. It keeps severities and statuses apart."
+    return LEVELS[name].meaning
 
 
 def candidates(fields: list[Field]) -> Iterator[Candidate]:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sidecar.chunk import Chunk, Record
+from sidecar.chunk import Chunk, Record, inverted
 from sidecar.config.convert import convert
 from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.engine.stats import Traffic
-from sidecar.kernel.types import DIGEST_BYTES, DROPPED, OPENED
+from sidecar.kernel.types import DIGEST_BYTES, DROPPED, EDITED, OPAQUE, OPENED
 from sidecar.offline.replay import Replay
+from sidecar.offline.suggest.outcomes import Outcomes
 from sidecar.rules.base import RuleContext
 
 _EXAMPLES = 60  # to choose a varied few from
@@ -30,19 +31,35 @@ class Measurement(NamedTuple):
     evicted: bool  # the default budget was too small
     examples: list[Example]
     keys: list[bytes]  # of each record
+    hidden: Example | None  # the first record merged into one of another severity or status, and how many were
 
 
-def measure(rule: dict[str, Any], chunks: list[Chunk], now_ns: int, before: Measurement | None) -> Measurement:
+def measure(
+    rule: dict[str, Any], chunks: list[Chunk], now_ns: int, before: Measurement | None, outcomes: Outcomes | None
+) -> Measurement:
     """Measures the saving as `sidecar run` would. The examples are pairs that the rule `before` kept apart."""
     config = convert({"tenants": {DEFAULT_TENANT: {"rules": [rule]}}}, Config)
     replay = Replay(config, now_ns)
-    for chunk in chunks:
-        replay.feed(chunk)
-    replay.finish()
+    summaries = sum(out.flagged(EDITED).count(1) for chunk in chunks for out in replay.feed(chunk))
+    summaries += sum(out.flagged(EDITED).count(1) for out in replay.finish())
     (traffic,), (stats,) = replay.engine.traffic.values(), replay.engine.rule_stats.values()
     memory_bytes, evicted = _memory(config, chunks)
     keys, examples = _examples(config, chunks, now_ns, before.keys if before else None)
-    return Measurement(traffic, stats.suppressed, stats.released, memory_bytes, evicted, examples, keys)
+    hidden = _hidden(config, chunks, now_ns, outcomes) if outcomes else None
+    suppressed = stats.suppressed - (stats.released - summaries)  # `condense` sends a lone repeat after all
+    return Measurement(traffic, suppressed, summaries, memory_bytes, evicted, examples, keys, hidden)
+
+
+def _hidden(config: Config, chunks: list[Chunk], now_ns: int, outcomes: Outcomes) -> Example | None:
+    openers: dict[bytes, tuple[int, Chunk, int]] = {}
+    first, count = None, 0
+    for place, (key, verdict, chunk, index) in enumerate(_verdicts(config, chunks, now_ns)):
+        if verdict == OPENED:
+            openers[key] = place, chunk, index
+        elif verdict == DROPPED and outcomes.differ(openers[key], (place, chunk, index)):
+            _, opener, at = openers[key]
+            first, count = first or (opener.record(at), chunk.record(index)), count + 1
+    return Example(count, *first) if first else None
 
 
 def _memory(config: Config, chunks: list[Chunk]) -> tuple[int, bool]:
@@ -61,6 +78,7 @@ def _verdicts(config: Config, chunks: list[Chunk], now_ns: int) -> Iterator[tupl
     """Yields each record's key, verdict, chunk and index."""
     rule = config.tenants[DEFAULT_TENANT].rules[0].start(DEFAULT_TENANT)
     for chunk in chunks:
+        chunk = chunk.take(inverted(chunk.flagged(OPAQUE)))
         outcome = rule.apply(chunk, RuleContext(now_ns, config.max_size))
         for index, verdict in enumerate(outcome.verdicts):
             yield outcome.digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES], verdict, chunk, index
@@ -76,7 +94,7 @@ def _examples(
     newly: Counter[bytes] = Counter()
     for place, (key, verdict, chunk, index) in enumerate(_verdicts(config, chunks, now_ns)):
         keys.append(key)
-        if verdict == OPENED:
+        if verdict == OPENED or key not in openers:  # `condense` marks no record as OPENED
             openers[key] = place, chunk, index
         elif verdict == DROPPED:
             dropped[key] += 1

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from sidecar.chunk import Chunk
 from sidecar.errors import SidecarError
 from sidecar.offline.clock import Clock
-from sidecar.offline.suggest.candidates import candidates
+from sidecar.offline.suggest.candidates import CONDENSE, candidates, condense_rule
 from sidecar.offline.suggest.measure import Measurement, measure
+from sidecar.offline.suggest.outcomes import Outcomes
 from sidecar.offline.suggest.profile import Field, Role, profile, time_field
 from sidecar.offline.suggest.sample import Sample
 from sidecar.options.paths import FieldPath
@@ -30,6 +31,7 @@ class Study(NamedTuple):
     span_ns: int  # from the earliest record to the latest
     suggestions: list[Suggestion]
     unprofitable: list[Suggestion]  # worthwhile only without their summaries
+    unsafe: list[Suggestion]  # they merge records of different severities or statuses
 
 
 def study(sample: Sample, clock: FieldPath | None, window: str, summary: bool, now_ns: int) -> Study:
@@ -41,21 +43,29 @@ def study(sample: Sample, clock: FieldPath | None, window: str, summary: bool, n
     known = [time_ns for time_ns in times if time_ns is not None]
     suggestions: list[Suggestion] = []
     unprofitable: list[Suggestion] = []
+    unsafe: list[Suggestion] = []
+    outcomes = Outcomes(list(sample.logs()))
     tried, least = None, _WORTHWHILE * len(times)
     for candidate in candidates(fields):
         if (rule := candidate.rule(window, summary)) == tried:
             continue
         tried, before = rule, suggestions[-1].result if suggestions else None
-        result = measure(rule, sample.chunks, now_ns, before)
+        result = measure(rule, sample.chunks, now_ns, before, outcomes)
         suggestion, traffic = Suggestion(candidate.name, rule, candidate.ignore, result), result.traffic
         saved = (before.traffic.emitted if before else traffic.received) - traffic.emitted
-        if saved >= least and traffic.emitted_bytes < traffic.received_bytes:
+        if result.hidden:
+            unsafe.append(suggestion)
+        elif saved >= least and traffic.emitted_bytes < traffic.received_bytes:
             suggestions.append(suggestion)
         elif not suggestions and result.suppressed >= least:
             unprofitable.append(suggestion)
+    rule = condense_rule(window, summary)
+    result = measure(rule, sample.chunks, now_ns, None, None)  # its own patterns are what the others are judged by
+    if result.traffic.received - result.traffic.emitted >= least:
+        suggestions.insert(0, Suggestion(CONDENSE, rule, [], result))
     span_ns = max(known, default=0) - min(known, default=0)
     untimed = len(times) - len(known)
-    return Study(sample, fields, clock, len(times), untimed, span_ns, suggestions, unprofitable)
+    return Study(sample, fields, clock, len(times), untimed, span_ns, suggestions, unprofitable, unsafe)
 
 
 def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: FieldPath | None) -> FieldPath | None:
