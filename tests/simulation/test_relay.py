@@ -19,7 +19,7 @@ from sidecar.chunk import OURS
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
 from sidecar.delivery import send_queue
-from sidecar.delivery.retries import Connection, RecentChunks
+from sidecar.delivery.recent_chunks import Connection, RecentChunks
 from sidecar.engine.stage import Stage
 from sidecar.errors import Busy
 from sidecar.net.outputs import dispatcher

@@ -12,7 +12,7 @@ from sidecar import kernel, log
 from sidecar.config.listeners import ForwardListenerOptions
 from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import SMALL_BYTES, ReadDeadline, Reservation
-from sidecar.delivery.retries import Connection, RecentChunks
+from sidecar.delivery.recent_chunks import Connection, RecentChunks
 from sidecar.errors import LimitError, PeerError, Unauthenticated
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.runtime import Runtime

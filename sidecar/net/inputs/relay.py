@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from sidecar.chunk import SECOND, Chunk
 from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import Reservation
-from sidecar.delivery.retries import Progress
+from sidecar.delivery.recent_chunks import Progress
 from sidecar.delivery.send_queue import SendQueue
 from sidecar.engine.pipeline import Pipeline
 from sidecar.engine.tenants import OVERFLOW
