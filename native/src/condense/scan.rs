@@ -39,7 +39,7 @@ fn path_end(text: &[u8], start: usize) -> usize {
     end
 }
 
-/// Where the piece at `start` ends, which is `start` if there is none, and whether it is numeric.
+/// Where the piece at `start` ends, which is `start` if there is none, and whether it has a digit.
 #[inline(always)]
 pub fn piece_end(text: &[u8], start: usize) -> (usize, bool) {
     if text[start] == b'/' {
@@ -71,7 +71,7 @@ pub fn piece_end(text: &[u8], start: usize) -> (usize, bool) {
         }
         at += 1;
     }
-    (at, seen == DIGIT)
+    (at, seen & DIGIT != 0)
 }
 
 /// Where the ANSI colour at `at` ends, if there is one.

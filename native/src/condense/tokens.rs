@@ -235,7 +235,7 @@ impl Tokenizer {
                 at += 1;
                 continue;
             }
-            let (end, is_numeric) = scan::piece_end(text, at);
+            let (end, has_digit) = scan::piece_end(text, at);
             if end > at {
                 if self.line.tokens.len() > MAX_TOKENS {
                     return None;
@@ -249,7 +249,7 @@ impl Tokenizer {
                     token.piece.is_alphabetic = piece.iter().all(u8::is_ascii_alphabetic);
                     self.line.tokens.push(token);
                 } else {
-                    token.piece = self.vocabulary.classify(piece, is_numeric);
+                    token.piece = self.vocabulary.classify(piece, has_digit);
                     if before == b'"' && token.piece.flags == 0 && scan::is_user_agent(piece) {
                         (token.piece.class, at) = (Class::Number, scan::user_agent_end(text, end));
                         self.line.tokens.push(token);
@@ -286,15 +286,19 @@ impl Tokenizer {
     }
 
     #[inline(always)]
-    fn add(&mut self, mut token: Token, piece: &[u8], rest: &[u8], linked: bool, is_first: bool) {
+    fn add(&mut self, token: Token, piece: &[u8], rest: &[u8], linked: bool, is_first: bool) {
         let Line { tokens, texts, is_error, .. } = &mut self.line;
+        // It is changed in its place, because copying a token that was just changed stalls the processor.
+        tokens.push(token);
+        let Some((token, earlier)) = tokens.split_last_mut() else { return };
         let mut nothing = Token::default();
-        let previous = tokens.last_mut().filter(|_| linked).unwrap_or(&mut nothing);
+        let previous = earlier.last_mut().filter(|_| linked).unwrap_or(&mut nothing);
         let (key, Piece { class, flags, .. }, before) = (previous.piece.flags, token.piece, token.before);
         *is_error |= flags & ERROR != 0;
         if flags & (UNIT | ERROR) != 0 && previous.piece.class == Class::Number {
             if flags & UNIT != 0 && before == b' ' {
                 (previous.steady, previous.status) = (false, 0);
+                tokens.pop();
                 return;
             } else if flags & ERROR != 0 && texts[previous.start as usize..previous.end as usize] == *b"0" {
                 previous.make_literal(b"0");
@@ -303,7 +307,7 @@ impl Tokenizer {
         if (previous.is_key && key & IGNORED != 0) || (key & DATE != 0 && class == Class::Number) {
             (token.piece.class, token.piece.flags) = (Class::Time, 0);
         } else if class == Class::Number {
-            *is_error |= judge_number(&mut token, key, piece, rest, is_first);
+            *is_error |= judge_number(token, key, piece, rest, is_first);
         } else if class != Class::Time {
             token.is_key = scan::ends_key(rest);
             let may_vary =
@@ -316,7 +320,6 @@ impl Tokenizer {
                 token.piece.class = Class::Literal;
             }
         }
-        tokens.push(token);
     }
 
     fn find_status(&mut self) {

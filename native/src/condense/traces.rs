@@ -43,7 +43,9 @@ pub fn follow(state: State, message: Option<&[u8]>, is_error: bool) -> (bool, St
     }
     if message.is_empty() && state == State::Plain {
         alone
-    } else if message.is_empty() || starts(message, &[b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> "]) {
+    } else if message.is_empty()
+        || starts(message, &[b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ", b"--- End of "])
+    {
         (true, state.max(State::Trace))
     } else if message.starts_with(b"Traceback (most recent call last)") {
         (matches!(state, State::Error | State::PythonChained), State::Python)

@@ -50,7 +50,7 @@ pub struct Vocabulary {
     words: HashMap<Vec<u8>, u16>,
     /// By their first three letters.
     stems: HashMap<[u8; 3], Vec<(Vec<u8>, u16)>>,
-    /// Recent pieces that have no digit, by their hash.
+    /// Recent pieces, by their hash.
     cache: Vec<(u64, Piece)>,
     /// A piece's words in lower case, end to end.
     letters: Vec<u8>,
@@ -78,6 +78,16 @@ fn is_time(piece: &[u8]) -> bool {
     others == 0 && (separators >= 2 || piece.len() >= 10)
 }
 
+#[inline(always)]
+fn has_no_word_or_slash(piece: &[u8]) -> bool {
+    let (mut letters, mut found) = (0_u8, false);
+    for &byte in piece {
+        letters = letters << 1 | u8::from(byte.is_ascii_alphabetic());
+        found |= (letters & 0xf == 0xf) | (byte == b'/') | (byte > 0xc2);
+    }
+    !found
+}
+
 fn ratio(piece: &[u8]) -> Option<&'static [u8]> {
     let (part, whole) = piece.split_at(piece.iter().take(4).position(|&byte| byte == b'/')?);
     (is_digits(part, 3) && is_digits(&whole[1..], 3)).then(|| match whole_number(part) {
@@ -99,10 +109,10 @@ impl Vocabulary {
         Self { words: words.into_iter().collect(), stems, cache, letters: Vec::new(), spelling: Vec::new() }
     }
 
-    /// `is_numeric` says that the piece has a digit, and nothing but digits and ASCII punctuation.
+    /// `has_digit` may be false for any piece. It only lets most numbers and ids skip the cache.
     #[inline(always)]
-    pub fn classify(&mut self, piece: &[u8], is_numeric: bool) -> Piece {
-        if is_numeric && piece[0] != b'/' && ratio(piece).is_none() {
+    pub fn classify(&mut self, piece: &[u8], has_digit: bool) -> Piece {
+        if has_digit && has_no_word_or_slash(piece) {
             return Piece { class: if is_time(piece) { Class::Time } else { Class::Number }, ..Piece::default() };
         }
         let hash = xxh3_64(piece);
@@ -110,9 +120,7 @@ impl Vocabulary {
             (cached, known) if cached == hash => known,
             _ => {
                 let new = self.judge(piece);
-                if new.class < Class::Number {
-                    self.cache[hash as usize % CACHED] = (hash, new);
-                }
+                self.cache[hash as usize % CACHED] = (hash, new);
                 new
             }
         }
@@ -153,6 +161,7 @@ impl Vocabulary {
         }
     }
 
+    #[inline(never)]
     fn judge(&mut self, whole: &[u8]) -> Piece {
         self.spelling.clear();
         let is_path = whole.starts_with(b"/");

@@ -6,11 +6,16 @@ import pytest
 
 from sidecar.chunk import Origin
 from sidecar.offline.replay import Replay
+from tests.support import traces
 from tests.support.rules import chunk_of, config_of, decoded, fed, play, sidecar
-from tests.support.traces import TRACES
 
 CONDENSE = {"type": "condense"}
 QUIET = CONDENSE | {"summary": False}
+TRACES = traces.TRACES | {
+    "node": "TypeError: cart is undefined\n    at pay (/app/shop.js:7:11)\n    at main (/app/index.js:3:1)",
+    "dotnet": "System.IO.IOException: closed\n   at Shop.Pay()\n--- End of stack trace from previous location ---\n"
+    "   at Shop.Main()",
+}
 AUDIT = {"field": "audit", "exists": True}
 
 

@@ -5,7 +5,7 @@ import re
 # What the lines so far have been.
 PLAIN, ERROR, TRACE, PYTHON, PYTHON_ENDED, PYTHON_CHAINED, GO = range(7)
 
-_INDENTED = (b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ")
+_INDENTED = (b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ", b"--- End of ")
 _PYTHON_CHAINS = (b"During handling of the above", b"The above exception was")
 _EXCEPTION = re.compile(rb"(?:Exception in thread |[0-9A-Za-z_.$]*(?:Exception|Error|Throwable)(?::|\Z))")
 _GO_FRAME = re.compile(rb"created by |exit status |\.\.\.|[^ ]+ +0x|[^ ]+\(.*\)\Z", re.DOTALL)
