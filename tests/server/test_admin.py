@@ -207,6 +207,20 @@ def test_top_shows_tenants_rules_and_samples_as_plain_text(busy):
     assert "shop" in narrowed and "trial" not in narrowed and "shop-eu" not in narrowed
 
 
+@pytest.mark.parametrize("has_token", [False, True])
+def test_top_and_status_show_the_top_patterns_unless_tenants_have_tokens(serve, has_token):
+    config = relay("stdout", {"type": "condense", "window": "1h"})
+    config["tenants"] |= {"bank": {"token": "a-token-of-sufficient-length", "rules": []}} if has_token else {}
+    config["listen"]["forward"]["trusted"] = True
+    server = serve(config)
+    send(server, [{"log": f"{HOSTILE} order {n} shipped"} for n in range(25)] + [{"log": "cache is warm"}] * 6)
+    status = json.loads(server.admin("/status")[1])["tenants"]["default"]["rules"]["condense"]
+    code, text = call("top", server, "--once", "--interval", "10ms")
+    assert code == 0 and text.replace("\n", "").isprintable() and status["suppressed"] == 29
+    assert [repeat["count"] for repeat in status["top"]] == ([] if has_token else [25, 6])
+    assert ('6  default / condense  {"log":"cache is warm"}' in text, "shipped" in text) == (not has_token,) * 2
+
+
 def test_top_says_what_it_cannot_find(busy):
     code, text = call("top", busy, "--tenant", "shops")
     assert code == 1 and f'no tenant "shops"; it has {MARKUP}, shop, ' in text
