@@ -233,6 +233,7 @@ def test_bad_input_is_named(tmp_path, content, arguments, words):
         ("deployment cart: {} replicas ready after {n} ms", "3/3", "0/3"),
         ("<{}>Mar  2 09:00:00 db1 backup[{n}]: run {n} ended", "14", "11"),
         ('{{"log": "{{\\"level\\":{},\\"msg\\":\\"charge done\\",\\"ms\\":{n}}}"}}', "30", "50"),
+        ("upstream cart answered {} after {n} ms", "200", "503"),
         ("  worker {n} returned {}", "0", "3"),
     ],
 )
