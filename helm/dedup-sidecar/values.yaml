@@ -18,11 +18,11 @@ image:
 imagePullSecrets: []
 
 # -- Rules by tenant name, as under `tenants` in the server's configuration. A change needs no restart.
+# With none, every record passes. Start with the rule below, and remove `dry_run` when you like what it would save.
 tenants: {}
-#  shop:
-#    match: ["shop-*"]
+#  default:
 #    rules:
-#      - {type: deduplicate, fields: [kubernetes.container_name, log], window: 60s}
+#      - {type: condense, dry_run: true}
 
 # -- A ConfigMap of yours with more tenants: keys that end in `.yaml`, each with a `tenants:` map. Also reloaded.
 existingConfigMap: ""
@@ -42,7 +42,7 @@ listen:
   # -- Metrics and probes. It is always on, in plain HTTP, and open to the pod's network.
   admin: {port: 9464}
 
-# The server's other top-level options go here too, such as `tenant_from` and `max_tenants`.
+# The server's other top-level options go here too, such as `tenant_from` and `exempt`.
 config:
   # -- Memory for all rules.
   max_size: 64MiB

@@ -1,21 +1,30 @@
 """Rendering charts with the real Helm."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support.programs import require
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm/dedup-sidecar"
+RELEASED = Path(__file__).parent / "released"  # values files from commit 6097019, never to be edited
 SCENARIOS = sorted(path.name.removesuffix("-values.yaml") for path in (CHART / "ci").iterdir())
 
 
 def scenario(name):
     return yaml.safe_load((CHART / f"ci/{name}-values.yaml").read_text())
+
+
+def official_chart(name):
+    """The folder of Fluent Bit's or Vector's own chart."""
+    variable = name.upper().replace("-", "_") + "_CHART"
+    return os.environ.get(variable) or pytest.skip(f"{variable} does not name a copy of the official {name} chart")
 
 
 def helm(*arguments, values=None):

@@ -10,16 +10,20 @@ import urllib.request
 import pytest
 import yaml
 
-from tests.deploy.charts import ROOT, container, installable, render, scenario
+from tests.deploy.charts import ROOT, container, installable, official_chart, render, scenario
 from tests.support.programs import eventually, require
 
 OVERLAYS = ROOT / "helm/overlays"
+DRY_RUN = "{type: condense, dry_run: true}"
+EXACT = "{type: deduplicate, ignore: [time, timestamp], window: 60s, summary: true}"  # lets each numbered line through
 
 
-def official(name):
-    variable = name.upper().replace("-", "_") + "_CHART"
-    chart = os.environ.get(variable) or pytest.skip(f"{variable} does not name a copy of the official {name} chart")
-    return render({}, "-f", OVERLAYS / f"{name}.yaml", "--skip-tests", chart=chart, release=name)
+def official(name, rule="{type: condense}"):
+    """The chart with its overlay, in which `rule` has replaced the dry run."""
+    overlay = (OVERLAYS / f"{name}.yaml").read_text()
+    assert overlay.count(DRY_RUN) == 1
+    values = yaml.safe_load(overlay.replace(DRY_RUN, rule))
+    return render(values, "--skip-tests", chart=official_chart(name), release=name)
 
 
 class _Services(http.server.BaseHTTPRequestHandler):
@@ -104,11 +108,21 @@ def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
     assert services.indexed[0]["kubernetes"]["namespace_name"] == "shop"
     assert running.pre_stop().returncode == 0
     eventually(lambda: len(indexed()) == 5)
-    assert sorted(indexed()[3:]) == [("retrying", 2), ("slow", 1)]
+    assert sorted(indexed()[3:]) == [("retrying", 2), ("slow", None)]  # a lone repeat leaves as itself
+
+
+def test_a_new_install_drops_nothing_and_shows_what_it_would_save(pod, spawn, services, tmp_path):
+    program, running = require("fluent-bit"), pod(official("fluent-bit", DRY_RUN)).start()
+    write_fluent_bit_config(running, services, tmp_path)
+    write_container_log(tmp_path, lines := [f"retry {number}" for number in range(20)])
+    spawn(program, "-c", "fluent-bit.conf")
+    eventually(lambda: len(services.indexed) >= len(lines))
+    assert [each["log"] for each in services.indexed] == lines
+    assert "condense (dry run)" in running.run("sidecar", "top", "--once").stdout
 
 
 def test_fluent_bit_pauses_in_an_outage_and_loses_nothing_though_it_is_killed(pod, spawn, services, tmp_path):
-    program, running = require("fluent-bit"), pod(official("fluent-bit")).start()
+    program, running = require("fluent-bit"), pod(official("fluent-bit", EXACT)).start()
     write_fluent_bit_config(running, services, tmp_path)
     lines = {f"{number} ".ljust(2000, "x") for number in range(25_000)}
     write_container_log(tmp_path, lines)
@@ -159,7 +173,8 @@ def test_vector_runs_against_its_sidecar(pod, spawn, tmp_path):
 def test_vector_loses_nothing_while_its_sink_is_blocked(pod, spawn, tmp_path):
     """The sink writes to a named pipe that nobody reads yet."""
     require("vector")
-    running, lines = pod(official("vector")).start(), {f"{number} ".ljust(2000, "x") for number in range(25_000)}
+    running = pod(official("vector", EXACT)).start()
+    lines = {f"{number} ".ljust(2000, "x") for number in range(25_000)}
     os.mkfifo(pipe := tmp_path / "pipe")
 
     def change(config):

@@ -8,7 +8,7 @@ env:
 config: {tenant_from: kubernetes.namespace_name}
 tenants:
   default:
-    rules: [{type: deduplicate, fields: [log], window: 60s}]
+    rules: [{type: condense}]
 autoscaling: {enabled: true}
 networkPolicy: {enabled: true}
 serviceMonitor: {enabled: true}

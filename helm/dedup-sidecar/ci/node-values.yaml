@@ -5,5 +5,5 @@ listen:
 tolerations: [{operator: Exists}]
 tenants:
   default:
-    rules: [{type: deduplicate, fields: [log], window: 60s}]
+    rules: [{type: condense}]
 serviceMonitor: {enabled: true}

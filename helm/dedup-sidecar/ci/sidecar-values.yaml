@@ -5,5 +5,5 @@ listen:
 persistence: {volumeName: data}
 tenants:
   default:
-    rules: [{type: deduplicate, fields: [log], window: 60s}]
+    rules: [{type: condense}]
 podMonitor: {enabled: true}

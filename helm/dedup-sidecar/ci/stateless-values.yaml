@@ -8,4 +8,4 @@ resources:
   limits: {memory: 128Mi}
 tenants:
   default:
-    rules: [{type: deduplicate, fields: [log], window: 60s}]
+    rules: [{type: condense}]

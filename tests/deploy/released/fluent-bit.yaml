@@ -1,0 +1,121 @@
+# Values for the official fluent-bit chart (0.58), as a DaemonSet. Your inputs and filters stay as they are.
+#
+#   inputs -> filters -> sidecar -> a forward input, as deduped.TAG -> your outputs
+
+config:
+  outputs: |
+    [OUTPUT]
+        Name forward
+        Match kube.*
+        Host 127.0.0.1
+        Port 24225
+        Require_ack_response On
+        Retry_Limit no_limits
+
+    [INPUT]
+        Name forward
+        Listen 127.0.0.1
+        Port 24224
+        Tag_Prefix deduped.
+
+    # Put your own outputs here. One that matches * would get the repeats as well.
+    [OUTPUT]
+        Name es
+        Match deduped.kube.*
+        Host elasticsearch-master
+        Logstash_Format On
+        Retry_Limit False
+
+    [OUTPUT]
+        Name es
+        Match host.*
+        Host elasticsearch-master
+        Logstash_Format On
+        Logstash_Prefix node
+        Retry_Limit False
+
+  extraFiles:
+    # The chart reads this as a template, so write two opening braces as {{ "{{" }}.
+    sidecar.yaml: |
+      listen:
+        admin: {address: "0.0.0.0:9464"}
+        forward:
+          address: 127.0.0.1:24225
+          to: {address: "127.0.0.1:24224", spool_after: 2s}
+      state: {dir: /var/lib/sidecar/state}
+      tenant_from: kubernetes.namespace_name
+      tenants:
+        default:
+          rules:
+            # A line that Merge_Log has parsed has no `log`, so the key is all but the time.
+            - {type: deduplicate, ignore: [time], window: 60s, summary: true}
+
+# Helm replaces lists: add your own init containers, and your own volumes below, to these.
+initContainers:
+  # The kubelet makes the host's folder for root. This hands it to the sidecar's user.
+  - name: sidecar-state-owner
+    image: &image dedup-sidecar:0.1.0 # none is published: name your own build
+    command: [chown, "65532", /var/lib/sidecar]
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 32Mi}
+    securityContext:
+      runAsNonRoot: false
+      runAsUser: 0
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      capabilities: {drop: [ALL], add: [CHOWN]}
+    volumeMounts:
+      - {name: sidecar-state, mountPath: /var/lib/sidecar}
+  - name: dedup-sidecar
+    image: *image
+    restartPolicy: Always # a native sidecar: it starts before Fluent Bit and stops after it
+    command: [sidecar, serve]
+    env:
+      - {name: SIDECAR_CONFIG, value: /etc/sidecar/sidecar.yaml}
+      - {name: SIDECAR_ADMIN, value: "127.0.0.1:9464"}
+    ports:
+      - {name: sidecar-admin, containerPort: 9464}
+    startupProbe:
+      httpGet: {path: /readyz, port: sidecar-admin}
+      periodSeconds: 1
+      timeoutSeconds: 5
+      failureThreshold: 120
+    livenessProbe:
+      httpGet: {path: /healthz, port: sidecar-admin}
+      timeoutSeconds: 5
+      failureThreshold: 6
+    lifecycle:
+      preStop:
+        exec:
+          command: [sidecar, drain, --wait, 10s]
+    resources: # enough for the default budgets; nothing checks it if you raise them (docs/sizing.md)
+      requests: {cpu: 100m, memory: 320Mi}
+      limits: {memory: 320Mi}
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 65532
+      runAsGroup: 65532
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      capabilities: {drop: [ALL]}
+      seccompProfile: {type: RuntimeDefault}
+    volumeMounts:
+      - {name: config, mountPath: /etc/sidecar, readOnly: true}
+      - {name: sidecar-tmp, mountPath: /tmp}
+      - {name: sidecar-state, mountPath: /var/lib/sidecar}
+
+extraVolumes:
+  - name: sidecar-tmp
+    emptyDir: {}
+  - name: sidecar-state # outlives the pod; each release on a node needs a path of its own
+    hostPath: {path: /var/lib/dedup-sidecar/fluent-bit, type: DirectoryOrCreate}
+
+# Fluent Bit goes on listening while the sidecar's preStop drains into it. The sleep action needs Kubernetes 1.30.
+lifecycle:
+  preStop:
+    sleep: {seconds: 10}
+terminationGracePeriodSeconds: 45
+
+podLabels:
+  dedup-sidecar/monitor: dedup-sidecar # the release whose podMonitor scrapes these pods

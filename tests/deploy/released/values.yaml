@@ -1,0 +1,235 @@
+# -- `gateway`: replicas behind a Service. `node`: a pod on each node. `sidecar`: only the configuration, for a parent
+# chart that includes the container. `none`: no server, for the archive job or the monitoring objects alone.
+mode: gateway
+
+# -- Replaces the name of every object, which is otherwise made from the release's.
+fullnameOverride: ""
+
+image:
+  # -- No image is published. Build the Dockerfile, push the result, and name it here.
+  repository: dedup-sidecar
+  # -- By default, the chart's appVersion.
+  tag: ""
+  # -- `sha256:...`. Wins over the tag.
+  digest: ""
+  # -- When the kubelet pulls it.
+  pullPolicy: IfNotPresent
+# -- Such as `[{name: registry}]`.
+imagePullSecrets: []
+
+# -- Rules by tenant name, as under `tenants` in the server's configuration. A change needs no restart.
+tenants: {}
+#  shop:
+#    match: ["shop-*"]
+#    rules:
+#      - {type: deduplicate, fields: [kubernetes.container_name, log], window: 60s}
+
+# -- A ConfigMap of yours with more tenants: keys that end in `.yaml`, each with a `tenants:` map. Also reloaded.
+existingConfigMap: ""
+
+# Beside `enabled` and its ports, a listener takes the server's own options: `to`, `tls`, `shared_key` and so on.
+listen:
+  # -- The family of the pods' addresses: `IPv4` or `IPv6`.
+  ipFamily: IPv4
+  # -- The Processor API.
+  grpc: {enabled: true, port: 50051}
+  # -- Fluent Bit and Fluentd. Needs `to`, such as `{address: "aggregator:24224"}`.
+  forward: {enabled: false, port: 24225}
+  # -- Vector's `vector` sink. Needs `to`.
+  vector: {enabled: false, port: 6001}
+  # -- OTLP over gRPC and HTTP. Needs `to`.
+  otlp: {enabled: false, port: 4327, httpPort: 4328}
+  # -- Metrics and probes. It is always on, in plain HTTP, and open to the pod's network.
+  admin: {port: 9464}
+
+# The server's other top-level options go here too, such as `tenant_from` and `max_tenants`.
+config:
+  # -- Memory for all rules.
+  max_size: 64MiB
+  # -- Memory for chunks being read, queued or remembered.
+  max_in_flight: 32MiB
+  limits:
+    # -- The largest chunk. Lowering it is the cheapest way to a smaller memory limit.
+    chunk_size: 32MiB
+
+# -- Rendering fails if the memory limit cannot hold the budgets under `config`. The server uses one core at most.
+resources:
+  requests: {cpu: 250m, memory: 320Mi}
+  limits: {memory: 320Mi}
+
+shutdown:
+  # -- How long `preStop` waits for the held records that it releases to be safe.
+  drainSeconds: 10
+  # -- How long SIGTERM may take after that. The pod's grace period is 5 seconds more than both.
+  graceSeconds: 20
+
+persistence:
+  # -- A state folder, for held records, spooled output, dead letters and keys. A gateway with one is a StatefulSet.
+  enabled: true
+  # -- The most that the folder stores.
+  maxSize: 1GiB
+  # -- Gateway: each replica's claim, at least twice `maxSize`.
+  size: 2Gi
+  # -- Gateway: by default, the cluster's default class.
+  storageClass: ""
+  # -- Node: the state is in NAMESPACE/NAME under this folder of the host.
+  hostPath: /var/lib/dedup-sidecar
+  # -- Node: the kubelet makes that folder for root, so an init container, as root, hands it to the server's user.
+  setOwner: true
+  # -- Sidecar: the volume of the application's pod to keep state on. It must outlive the pod. With none, no folder.
+  volumeName: ""
+  # -- Render even though rules hold records, or may, with no state folder. A crash then loses those records.
+  acceptLoss: false
+
+valkey:
+  # -- The Valkey or Redis for rules with `shared: true`, such as `redis://valkey:6379`, if it needs no password.
+  address: ""
+  # -- Or a Secret that holds the whole address, password included.
+  existingSecret: ""
+  # -- The key in that Secret.
+  secretKey: address
+  # -- The file of authorities for a `rediss://` address. See `secretMounts`.
+  ca: ""
+
+# -- Variables for `${NAME}` in the configuration. A token or password must come from a `secretKeyRef`.
+env: []
+# -- Whole Secrets or ConfigMaps as variables.
+envFrom: []
+# -- Secrets to mount, each at /etc/sidecar-secrets/NAME, for `tls` and `token_file`. A change needs no restart.
+secretMounts: []
+# -- More volumes for the pod.
+extraVolumes: []
+# -- More mounts for the server.
+extraVolumeMounts: []
+
+# -- Gateway: replicas, unless autoscaling is on.
+replicaCount: 2
+autoscaling:
+  # -- Gateway: scale on CPU.
+  enabled: false
+  # -- The fewest replicas.
+  minReplicas: 2
+  # -- The most.
+  maxReplicas: 8
+  # -- The CPU to aim at for each replica, out of the 1000m that one can use.
+  targetCPU: 600m
+  # -- Passed through. Shrinking is slow because a replica that leaves takes its keys with it.
+  behavior:
+    scaleDown:
+      stabilizationWindowSeconds: 900
+      policies: [{type: Pods, value: 1, periodSeconds: 300}]
+podDisruptionBudget:
+  # -- Gateway: limit voluntary evictions.
+  enabled: true
+  # -- A number or a percentage.
+  maxUnavailable: 1
+
+service:
+  # -- Per node, senders reach only their own node's pod.
+  type: ClusterIP
+  # -- `ClientIP` keeps a sender on one replica, so that its repeats meet their first copy.
+  sessionAffinity: ClientIP
+  # -- For the Service.
+  annotations: {}
+
+networkPolicy:
+  # -- Let in only the peers below.
+  enabled: false
+  # -- Who may send records. By default, pods of this namespace.
+  from: [{podSelector: {}}]
+  # -- Who may read metrics. By default, pods of any namespace.
+  metricsFrom: [{namespaceSelector: {}}]
+  # -- Egress rules. With none, egress is open. Remember DNS, next hops and Valkey.
+  egress: []
+
+# -- For the server's pods. `fsGroup` makes a claim writable.
+podSecurityContext:
+  runAsNonRoot: true
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+# -- For the server's container, and the archive job's.
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+# -- An existing account. Its token is not mounted: nothing here calls Kubernetes.
+serviceAccountName: ""
+# -- For the server's pods.
+podAnnotations: {}
+# -- For the server's pods.
+podLabels: {}
+# -- For the server's pods.
+priorityClassName: ""
+# -- For the server's pods.
+nodeSelector: {}
+# -- For the server's pods. Per node, tolerate whatever the shipper does.
+tolerations: []
+# -- For the server's pods.
+affinity: {}
+# -- Gateway: by default, replicas prefer different nodes.
+topologySpreadConstraints: []
+
+serviceMonitor:
+  # -- Have the Prometheus Operator scrape a gateway or the nodes.
+  enabled: false
+  # -- How often.
+  interval: 30s
+  # -- The labels that your Prometheus selects monitors by.
+  labels: {}
+podMonitor:
+  # -- Have it scrape sidecars: the pods of this namespace whose label `dedup-sidecar/monitor` is this release's name.
+  enabled: false
+  # -- How often.
+  interval: 30s
+  # -- The labels that your Prometheus selects monitors by.
+  labels: {}
+prometheusRule:
+  # -- The alerts of files/alerts.yaml, for this release's pods.
+  enabled: false
+  # -- The labels that your Prometheus selects rules by.
+  labels: {}
+  # -- The names of alerts to leave out.
+  disabled: []
+dashboard:
+  # -- files/dashboard.json in a ConfigMap. One serves every release.
+  enabled: false
+  # -- The labels that Grafana's dashboard loader selects by.
+  labels: {grafana_dashboard: "1"}
+  # -- Such as the Grafana folder.
+  annotations: {}
+
+archive:
+  # -- Run `sidecar archive` on a schedule.
+  enabled: false
+  # -- When, in UTC.
+  schedule: "30 2 * * *"
+  # -- The claim that holds the archive. Shards on several nodes need ReadWriteMany.
+  existingClaim: ""
+  # -- The archive's root within that claim.
+  subPath: ""
+  # -- Pods, each with its share of the folders.
+  shards: 1
+  # -- Folders that each pod works on at once.
+  jobs: 1
+  # -- More arguments, such as `[--dry-run]`.
+  args: []
+  # -- Rendering fails if the memory limit cannot hold `jobs`.
+  resources:
+    requests: {cpu: "1", memory: 512Mi}
+    limits: {memory: 512Mi}
+  # -- Laid over `securityContext`. Set `runAsUser` to the owner of the files.
+  securityContext: {}
+  # -- For its pods. An `fsGroup` would change the group of every file in the archive.
+  podSecurityContext: {}
+  # -- For its pods.
+  nodeSelector: {}
+  # -- For its pods.
+  tolerations: []
+
+# -- More objects, written as they are.
+extraObjects: []

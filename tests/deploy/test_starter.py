@@ -1,0 +1,72 @@
+"""A new install is led to `condense` in a dry run, and a values file of the released chart keeps its rules."""
+
+import pytest
+import yaml
+
+from tests.deploy.charts import CHART, RELEASED, ROOT, helm, official_chart, one, render
+from tests.support.server import sidecar
+
+STARTER = {"default": {"rules": [{"type": "condense", "dry_run": True}]}}
+BY_LOG = {"default": {"rules": [{"type": "deduplicate", "fields": ["log"], "window": "60s"}]}}
+
+
+def notes(values):
+    done = helm("install", "logs", CHART, "--dry-run=client", values=values)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.partition("\nNOTES:")[2]
+
+
+def overlay_tenants(name, folder):
+    objects = render({}, "-f", folder / f"{name}.yaml", chart=official_chart(name), release=name)
+    (text,) = (item["data"]["sidecar.yaml"] for item in objects if "sidecar.yaml" in item.get("data", {}))
+    return yaml.safe_load(text)["tenants"]
+
+
+def test_the_notes_lead_from_no_rule_to_a_dry_run_and_then_to_going_live():
+    (offered,) = (line for line in notes({}).splitlines() if line.startswith("  tenants:"))
+    assert yaml.safe_load(offered) == {"tenants": STARTER}
+    in_dry_run = notes({"tenants": STARTER | {"shop": {"rules": [{"type": "condense"}]}, "idle": {}}})
+    assert 'would drop: "default".\nTo go live, remove `dry_run: true`' in in_dry_run
+    assert "dry" not in notes({"tenants": BY_LOG})
+    assert "To go live" in notes({"mode": "none", "podMonitor": {"enabled": True}})
+
+
+def test_condense_and_exempt_reach_the_server_and_need_no_volume(tmp_path):
+    audit, refund = {"field": "audit", "equals": True}, {"any": [{"field": "log", "matches": "refund"}]}
+    tenants = {"shop": {"exempt": refund, "rules": [{"type": "condense", "errors": "pass"}]}}
+    values = {"config": {"exempt": audit}, "tenants": tenants, "persistence": {"enabled": False}}
+    files = one(render(values), "ConfigMap")["data"]
+    assert yaml.safe_load(files["chart-server.yaml"])["exempt"] == audit
+    assert yaml.safe_load(files["chart-tenants.yaml"])["tenants"] == tenants
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert b"tenants: 1, rules: 1" in sidecar("check", "-c", tmp_path).stdout
+
+
+@pytest.mark.parametrize("name", ["fluent-bit", "vector"])
+def test_an_overlay_starts_in_a_dry_run(name):
+    assert overlay_tenants(name, ROOT / "helm/overlays") == STARTER
+
+
+@pytest.mark.parametrize("upgrade", [[], ["--is-upgrade"]])
+@pytest.mark.parametrize(
+    ("file", "tenants"),
+    [
+        (None, {}),
+        ("values.yaml", {}),
+        *((f"{name}-values.yaml", BY_LOG) for name in ("gateway", "node", "sidecar", "stateless")),
+    ],
+)
+def test_released_values_keep_their_rules(file, tenants, upgrade):
+    objects = render({}, *(["-f", RELEASED / file] if file else []), *upgrade)
+    (text,) = (item["data"]["chart-tenants.yaml"] for item in objects if "chart-tenants.yaml" in item.get("data", {}))
+    assert yaml.safe_load(text) == {"tenants": tenants}
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("fluent-bit", {"ignore": ["time"]}), ("vector", {"fields": ["kubernetes.container_name", "message"]})],
+)
+def test_a_released_overlay_keeps_its_rule(name, key):
+    rule = {"type": "deduplicate", **key, "window": "60s", "summary": True}
+    assert overlay_tenants(name, RELEASED) == {"default": {"rules": [rule]}}
