@@ -2,14 +2,27 @@
 
 import http.client
 import json
+import re
 import secrets
 import ssl
 import subprocess
 
 import pytest
 import trustme
+import yaml
 
-from tests.deploy.charts import CHART, SCENARIOS, helm, installable, pod_template, render, scenario
+from tests.deploy.charts import (
+    CHART,
+    RELEASED,
+    ROOT,
+    SCENARIOS,
+    helm,
+    installable,
+    official_chart,
+    pod_template,
+    render,
+    scenario,
+)
 from tests.support.programs import eventually, free_port, listening, require
 
 MONITORING = "monitoring.coreos.com"
@@ -137,3 +150,31 @@ def test_restricted_refuses_a_host_volume_and_takes_the_node_mode_without_one(cl
     values = scenario("node") | {"persistence": {"enabled": False}}
     assert cluster.try_pod("strict", render(values))[0] == 201
     assert "There is no state folder" in cluster.helm("strict", "install", "logs", CHART, values=values)
+
+
+@pytest.mark.parametrize("name", ["fluent-bit", "vector"])
+def test_an_upgrade_never_swaps_a_released_overlays_rule_for_the_dry_run(name, cluster, tmp_path):
+    chart, overlay, edited = official_chart(name), ROOT / f"helm/overlays/{name}.yaml", tmp_path / "edited.yaml"
+    cluster.namespace(name, "privileged")
+
+    def upgrade(file):
+        cluster.helm(name, "upgrade", "--install", name, chart, "-f", file)
+        return installed()
+
+    def installed():
+        maps = json.loads(cluster.call(f"/api/v1/namespaces/{name}/configmaps")[1])["items"]
+        (text,) = (each["data"]["sidecar.yaml"] for each in maps if "sidecar.yaml" in each.get("data", {}))
+        return yaml.safe_load(text)["tenants"]["default"]["rules"]
+
+    before = upgrade(RELEASED / f"{name}.yaml")
+    with pytest.raises(AssertionError, match="this overlay would replace your rules"):
+        upgrade(overlay)
+    assert installed() == upgrade(RELEASED / f"{name}.yaml") == before
+
+    edited.write_text(re.sub(r" *# These lines stop an upgrade.*\n(.*\n){4}", "", overlay.read_text()))
+    assert upgrade(edited) == [{"type": "condense", "dry_run": True}]
+
+    cluster.helm(name, "uninstall", name)
+    assert upgrade(overlay) == upgrade(overlay) == [{"type": "condense", "dry_run": True}]
+    edited.write_text(overlay.read_text().replace(", dry_run: true}", "}"))
+    assert upgrade(edited) == [{"type": "condense"}]
