@@ -15,8 +15,8 @@ SHOWN = 4
 
 
 def show(title: str, records: list[dict[str, object]], most: int) -> None:
-    lines = [json.dumps(record, separators=(",", ":")) for record in records]
-    print(f"{title}: {len(lines)} records, {sum(map(len, lines)):,} bytes")
+    lines = [json.dumps(record, separators=(",", ":"), ensure_ascii=False) for record in records]
+    print(f"{title}: {len(lines)} records, {sum(len(line.encode()) for line in lines):,} bytes")
     for line in lines[:most]:
         print("   ", line)
     if len(lines) > most:

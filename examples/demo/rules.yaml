@@ -1,13 +1,9 @@
 tenants:
   shop:
+    exempt: {field: level, equals: audit} # no rule drops these
     rules:
-      # Lines that differ only by an address or a number are one line. Audit lines are never touched.
-      - type: deduplicate
-        fields: [container, log]
-        normalize: [ips, numbers]
-        window: 60s
-        summary: true
-        unless: {field: level, equals: audit}
+      # The first line of each pattern passes, and summaries count the rest.
+      - type: condense
   search:
     rules:
       # One record a minute for each route and status, in place of one for each request.
@@ -16,3 +12,4 @@ tenants:
         keep: [route, status]
         count_field: requests
         window: 60s
+        when: {field: route, exists: true} # or all records with no route would become one count

@@ -8,4 +8,4 @@ listen:
 tenants:
   default:
     rules:
-      - {type: deduplicate, fields: [log], window: 10m}
+      - {type: condense}

@@ -9,4 +9,4 @@ listen:
 tenants:
   default:
     rules:
-      - {type: deduplicate, fields: [body], window: 10m}
+      - {type: condense}

@@ -44,7 +44,7 @@ def demo_after_installing(requirement, tmp_path, env):
     run(tmp_path / "venv/bin/pip", "install", requirement, env=env)
     shutil.copytree(ROOT / "examples/demo", tmp_path / "demo")
     output = run(tmp_path / "venv/bin/python", "demo.py", cwd=tmp_path / "demo", env=env)
-    assert "shop, after: 15 records" in output
+    assert "shop, after: 17 records" in output
     assert '{"route":"/search","status":200,"requests":59}' in output
     return output
 

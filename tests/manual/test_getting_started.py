@@ -10,8 +10,11 @@ from tests.support.programs import require
 STEPS = blocks("docs/getting-started.md", "sh")
 
 
-def test_suggest_gives_the_third_team_a_valid_file(shell):
-    assert "tenants: 3, rules: 3" in shell.type(STEPS[0])
+def test_the_first_step_condenses_a_file_with_no_configuration(shell):
+    shown = shell.type("".join(STEPS[:2]))
+    records = [json.loads(line) for line in shown.splitlines() if line.startswith("{")]
+    assert len(records) < 15 and sum(record.get("dedup", {"count": 1})["count"] for record in records) == 120
+    assert "tenants: 3, rules: 3" in shown
 
 
 def test_three_teams_a_dry_run_a_reload_and_a_crash(shell):
@@ -19,6 +22,7 @@ def test_three_teams_a_dry_run_a_reload_and_a_crash(shell):
     shown = shell.type("".join(STEPS))
     assert shown.count("(dry run)") == 3
     assert sum(map(int, re.findall(r'"requests":(\d+)', shown))) == 80
-    live = list(map(json.loads, (shell.folder / "build/examples/teams/out.jsonl").read_text().splitlines()))[212:233]
-    assert collections.Counter(next(iter(record)) for record in live) == {"time": 13, "event_id": 8}
+    live = list(map(json.loads, (shell.folder / "build/examples/teams/out.jsonl").read_text().splitlines()))[212:235]
+    assert collections.Counter(next(iter(record)) for record in live) == {"time": 15, "event_id": 8}
     assert sum(record.get("level") == "audit" for record in live) == 11
+    assert sum("dedup" in record for record in live) == 2

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from bench.loghub import STARTER
+from bench.loghub import CONDENSE
 from tests.archive.archives import CHANNEL, write_replayed
 from tests.manual.pages import PAGES, ROOT, blocks
 from tests.support.programs import eventually, listening, require
@@ -44,11 +44,12 @@ def test_commands_succeed(shell, page):
 
 
 def texts(written):
-    """The log lines in one line of a receiver's output, which for the Collector is a whole request."""
+    """Each log line in a line of a receiver's output, and whether it is a summary. The Collector writes requests."""
     if "resourceLogs" not in written:
-        return [written.get("log") or written["message"]]
+        return [(written.get("log") or written["message"], "dedup" in written)]
     scopes = (scope for resource in written["resourceLogs"] for scope in resource["scopeLogs"])
-    return [log["body"]["stringValue"] for scope in scopes for log in scope["logRecords"]]
+    logs = (log for scope in scopes for log in scope["logRecords"])
+    return [(log["body"]["stringValue"], '"dedup"' in json.dumps(log)) for log in logs]
 
 
 @pytest.mark.parametrize(("page", "program"), SHIPPERS.items())
@@ -58,10 +59,13 @@ def test_a_shippers_first_trial(shell, page, program):
 
     def arrived():
         lines = (line for out in shell.folder.rglob("out.jsonl") for line in out.read_text().split("\n")[:-1])
-        return sorted(text for line in lines for text in texts(json.loads(line)))
+        return [text for line in lines for text in texts(json.loads(line))]
 
-    eventually(lambda: "b" in arrived(), 60)
-    assert arrived() == ["a", "b"]
+    eventually(lambda: ("done", False) in arrived(), 60)
+    shell.type("sidecar drain")  # in place of the minute's wait
+    eventually(lambda: len(arrived()) > 2, 60)
+    retry = "the database is busy, retry"
+    assert arrived() == [(f"{retry} 1", False), ("done", False), (f"{retry} 2", True)]
 
 
 def test_the_client_example(shell):
@@ -97,10 +101,14 @@ def test_configurations_are_valid(page, tmp_path):
         assert done.returncode == 0, block + done.stderr.decode()
 
 
-def test_the_readmes_starter_rule_is_the_one_that_is_shipped_and_measured():
-    overlay = yaml.safe_load((ROOT / "helm/overlays/fluent-bit.yaml").read_text())
-    for text in (blocks("README.md", "yaml")[0], overlay["config"]["extraFiles"]["sidecar.yaml"]):
-        assert yaml.safe_load(text)["tenants"]["default"]["rules"] == [STARTER]
+def test_the_readmes_first_example_leaves_what_it_says(shell):
+    shown = shell.type(commands("README.md")).splitlines()
+    counts = [json.loads(line).get("dedup", {"count": 1})["count"] for line in shown if line.startswith("{")]
+    assert f"the {len(counts)} records that are left of these {sum(counts)}," in (ROOT / "README.md").read_text()
+
+
+def test_the_readmes_rule_is_the_one_that_is_measured():
+    assert yaml.safe_load(blocks("README.md", "yaml")[0])["tenants"]["default"]["rules"] == [CONDENSE]
 
 
 def test_the_index_lists_every_guide_and_reference_page():

@@ -1,4 +1,4 @@
-"""Real shippers and the sidecar, run from the files in examples/ with nothing changed but their ports."""
+"""Real shippers and the sidecar, run from the files in examples/ with other ports and an exact rule."""
 
 import collections
 import json
@@ -13,6 +13,7 @@ from tests.support.programs import eventually, free_port, listening, require
 from tests.support.server import Server
 
 EXAMPLES = Path(__file__).parent.parent.parent / "examples"
+_TEXT_FIELDS = {"forward": "log", "vector": "message", "otlp": "body"}
 _PORTS = re.compile(r"(?:(?<=port: )|(?<=port )|(?<=127\.0\.0\.1:))\d+")
 
 
@@ -76,8 +77,17 @@ class Pipeline:
         return text
 
     def sidecar(self, example, change=None):
-        """`change` edits the parsed file, for a test of a setting that the example does not have."""
-        self._running.append(Server(self.folder / "sidecar", yaml.safe_load(self._load(example, change))))
+        """`change` edits the parsed file, for a test of a setting that the example does not have.
+
+        These tests follow each numbered line to the receiver, so an exact rule replaces the example's `condense`.
+        tests/manual runs the examples with their own rule.
+        """
+        config = yaml.safe_load(self._load(example, None))
+        (field,) = (_TEXT_FIELDS[listener] for listener in config["listen"] if listener != "admin")
+        config["tenants"]["default"]["rules"] = [{"type": "deduplicate", "fields": [field], "window": "10m"}]
+        if change:
+            change(config)
+        self._running.append(Server(self.folder / "sidecar", config))
         return self._running[-1].start()
 
     def shipper(self, example, *ports, change=None):

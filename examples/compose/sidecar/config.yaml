@@ -6,7 +6,12 @@ tenant_from: team
 tenants:
   shop:
     rules:
-      - {type: deduplicate, fields: [log], window: 30s, summary: true}
+      - {type: condense}
   search:
     rules:
-      - {type: aggregate, fields: [log], keep: [team, log], count_field: count, window: 10s}
+      - type: aggregate
+        fields: [route, status]
+        keep: [team, route, status]
+        count_field: count
+        window: 10s
+        when: {field: route, exists: true} # or all records with no route would become one count

@@ -13,4 +13,4 @@ state:
 tenants:
   default:
     rules:
-      - {type: deduplicate, fields: [log], window: 10m}
+      - {type: condense}

@@ -11,6 +11,7 @@ tenants:
         keep: [time, route, status]
         count_field: count
         window: 60s
+        when: {field: route, exists: true} # or all records with no route would become one count
         unless: {field: status, in: [500, 502, 503, 504]}
     tests:
       - name: a count leaves when its minute is over

@@ -1,34 +1,32 @@
-# A pod in a crash loop repeats itself with new times, ids and ports. Each line passes once a minute, and a summary
-# says how many copies were dropped. Audit records all pass.
+# A pod in a crash loop repeats itself with new ids and addresses. The first line of each pattern passes, and a summary
+# says how many were dropped and what varied in them. Audit records all pass.
 #
 #   sidecar run -c rules.yaml --time-field time input.jsonl
 #   sidecar test -c rules.yaml
 tenants:
   default:
+    exempt: {field: stream, equals: audit}
     rules:
-      - type: deduplicate
-        name: repeats
-        fields: [container, log]
-        normalize:
-          - timestamps
-          - uuids
-          - ips
-          - numbers
-          - keep: 'exit code \d+'
-        window: 60s
-        summary: true
-        unless: {field: stream, equals: audit}
+      - type: condense
     tests:
       - name: repeats are dropped and counted
         input:
-          - {t: 0, record: {container: api, log: "dial 10.0.0.7:5432 refused"}}
-          - {t: 5, record: {container: api, log: "dial 10.0.0.8:5432 refused"}}
-          - {t: 9, record: {container: api, log: "dial 10.0.0.9:5432 refused"}}
+          - {t: 0, record: {container: api, log: "dial 10.0.0.1:5432: connection refused"}}
+          - {t: 2, record: {container: api, log: "dial 10.0.0.2:5432: connection refused"}}
+          - {t: 4, record: {container: api, log: "dial 10.0.0.3:5432: connection refused"}}
+          - {t: 6, record: {container: api, log: "dial 10.0.0.2:5432: connection refused"}}
+          - {t: 8, record: {container: api, log: "dial 10.0.0.3:5432: connection refused"}}
+          - {t: 9, record: {container: api, log: "dial 10.0.0.2:5432: connection refused"}}
         output:
-          - {container: api, log: "dial 10.0.0.7:5432 refused"}
+          - {container: api, log: "dial 10.0.0.1:5432: connection refused"}
           - container: api
-            log: "dial 10.0.0.8:5432 refused"
-            dedup: {count: 2, first: "1970-01-01T00:00:05.000Z", last: "1970-01-01T00:00:09.000Z"}
+            log: "dial 10.0.0.2:5432: connection refused"
+            dedup:
+              count: 5
+              first: "1970-01-01T00:00:02.000Z"
+              last: "1970-01-01T00:00:09.000Z"
+              id: 8ffad10c172a
+              values: ["dial: 10.0.0.2:5432 10.0.0.3:5432"]
       - name: another exit code is news
         input:
           - {record: {container: api, log: "exit code 1"}}

@@ -7,4 +7,5 @@ tenants:
         keep: [route, status]
         count_field: requests
         window: 5m
+        when: {field: route, exists: true} # or all records with no route would become one count
         dry_run: true

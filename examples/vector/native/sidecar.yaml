@@ -8,4 +8,4 @@ listen:
 tenants:
   default:
     rules:
-      - {type: deduplicate, fields: [message], window: 10m}
+      - {type: condense}
