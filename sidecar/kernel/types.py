@@ -98,7 +98,7 @@ class Word:
     PROTECTED = 1 << 0  # it never becomes a wildcard
     ERROR = 1 << 1  # the same, and its line is an error
     CODE_KEY = 1 << 2  # the number or word after it is a code, which stays literal
-    LEVEL_KEY = 1 << 3  # the same for a level, which is an error from 40 on
+    LEVEL_KEY = 1 << 3  # the same for a level, which is an error from 1 to 3 and from 40 on
     PRIORITY_KEY = 1 << 4  # the same for a syslog priority, which is an error up to 3
     OTLP_LEVEL_KEY = 1 << 5  # the same for OTLP's severity number, which is an error from 17 on
     TEXT_KEY = 1 << 6  # the word after it stays literal
@@ -110,6 +110,7 @@ class Word:
     DATE = 1 << 12  # a month or a day of the week
     UNIT = 1 << 13  # after a number, it is part of that number
     HTTP = 1 << 14  # its line is about an HTTP request
+    OUTER_SOURCE = 1 << 15  # as SOURCE, but not in the message or deep in the record, where it may mean anything
 
 
 SUMMARY_BYTES = 110  # about what a summary's `dedup` field adds to a record, without its values

@@ -172,7 +172,8 @@ impl Condenser {
         let may_drop = selected && !(self.spec.pass_errors && line.is_error);
         let is_dropped;
         if continues && stream.lines > 0 {
-            (stream.key, stream.lines) = (mix(mix(stream.key).wrapping_add(literal_hash(line))), stream.lines + 1);
+            let pattern = if state == State::Go { literal_hash(line) } else { self.learner.pattern_of(line, false) };
+            (stream.key, stream.lines) = (mix(mix(stream.key).wrapping_add(pattern)), stream.lines + 1);
             stream.is_error |= line.is_error;
             let is_known = stream.lines <= LONGEST_TRACE && self.learner.has_seen(stream.key);
             is_dropped = is_known && may_drop && !stream.held.is_empty();
@@ -182,7 +183,7 @@ impl Condenser {
             }
         } else {
             self.holding.end_event(stream, &mut self.windows, now_ns, out);
-            let key = mix(mix(group).wrapping_add(self.learner.pattern_of(line)));
+            let key = mix(mix(group).wrapping_add(self.learner.pattern_of(line, true)));
             is_dropped = may_drop && !continues && self.windows.observe(key, key, line.is_error, time_ns, now_ns, out);
             if is_dropped {
                 self.windows.note(key, time_ns, line, &self.learner.variables, out);

@@ -145,10 +145,11 @@ impl Learner {
         self.slots.size_bytes() + self.profiles.size_bytes() + self.profile_bytes
     }
 
-    pub fn pattern_of(&mut self, line: &Line) -> u64 {
+    pub fn pattern_of(&mut self, line: &Line, words_may_vary: bool) -> u64 {
         let mut pattern = literal_hash(line);
         self.wildcards.clear();
-        if self.profiles.peek(pattern).is_none_or(|known| known.lines < ESTABLISHED_LINES)
+        if words_may_vary
+            && self.profiles.peek(pattern).is_none_or(|known| known.lines < ESTABLISHED_LINES)
             && line.tokens.iter().filter(|token| token.piece.class < Class::Number && token.has_text()).count()
                 >= LEAST_WORDS
         {

@@ -132,6 +132,14 @@ pub fn integer(piece: &[u8]) -> Option<i32> {
     is_digits(digits, 6).then(|| sign * whole_number(digits))
 }
 
+/// After a number, a plural shows that it is no code.
+pub fn is_counted(rest: &[u8]) -> bool {
+    let rest = &rest[..rest.len().min(24)];
+    let (word, after) = rest.split_at(run(rest, 1, u8::is_ascii_lowercase).min(rest.len()));
+    let is_plural = matches!(word, [b' ', _, _, .., letter, b's'] if !b"su".contains(letter));
+    is_plural && !matches!(after, [b'=' | b':', ..])
+}
+
 pub fn is_code(piece: &[u8]) -> bool {
     let is_capital = |byte: &u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
     match piece {
@@ -139,6 +147,8 @@ pub fn is_code(piece: &[u8]) -> bool {
         [b'A'..=b'Z', rest @ ..] => {
             (1..=11).contains(&rest.len()) && rest.iter().all(|byte| is_capital(byte) || b"_-".contains(byte))
         }
+        [b'1'..=b'5', b'x', b'x'] | [b'1'..=b'5', b'.', b'0'..=b'9', b'.', b'0'..=b'9'] => true,
+        [b'-', digits @ ..] => digits.len() >= 7 && is_digits(digits, 10),
         [b'0'..=b'9', b'0'..=b'9', rest @ ..] => rest.len() == 3 && rest.iter().all(is_capital),
         _ => false,
     }

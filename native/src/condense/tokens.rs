@@ -84,7 +84,8 @@ fn is_error_code(key: u16, number: Option<i32>) -> bool {
         None => true,
         Some(number) if key & LEVELS == 0 => !matches!(number, 0 | 100..400),
         Some(number) if key & PRIORITY_KEY != 0 => number <= 3,
-        Some(number) => number >= if key & OTLP_LEVEL_KEY != 0 { 17 } else { 40 },
+        Some(number) if key & OTLP_LEVEL_KEY != 0 => number >= 17,
+        Some(number) => matches!(number, 1..=3 | 40..),
     }
 }
 
@@ -161,13 +162,14 @@ impl Tokenizer {
     fn read_member(&mut self, name: &[u8], item: &[u8], depth: usize, only_levels: bool) -> Option<()> {
         let (mut piece, kind) = (self.vocabulary.classify(name, false), walk::head(item, 0).ok()?.kind);
         let (flags, line) = (piece.flags, &mut self.line);
+        let is_outer = flags & OUTER_SOURCE != 0 && depth <= 1 && !(kind == Kind::Map && name == b"source");
         if flags & SUMMARY != 0 && kind == Kind::Map {
             return None;
-        } else if flags & SOURCE != 0 {
+        } else if flags & SOURCE != 0 || is_outer {
             line.source = xxh3_64_with_seed(item, line.source);
             return Some(());
         } else if only_levels && flags & LEVELS == 0 {
-            return Some(());
+            return if kind == Kind::Map && depth < 2 { self.read_map(item, depth + 1, true) } else { Some(()) };
         }
         let message = walk::text(item).filter(|_| depth == 0 && flags & MESSAGE != 0 && line.message.is_none());
         line.is_error |= flags & ERROR != 0 && !matches!(item, [0xc0 | 0xa0 | 0xc2 | 0]);
@@ -189,7 +191,7 @@ impl Tokenizer {
             if text.starts_with(b"{\"") {
                 let mut json = std::mem::take(&mut self.json);
                 json.clear();
-                let read = put_json(&mut json, text, MAX_DEPTH).ok().map(|()| self.read_value(&json, false, 1));
+                let read = put_json(&mut json, text, MAX_DEPTH).ok().map(|()| self.read_value(&json, false, 2));
                 self.json = json;
                 if let Some(read) = read {
                     return read;
@@ -296,7 +298,7 @@ impl Tokenizer {
         let (key, Piece { class, flags, .. }, before) = (previous.piece.flags, token.piece, token.before);
         *is_error |= flags & ERROR != 0;
         if flags & (UNIT | ERROR) != 0 && previous.piece.class == Class::Number {
-            if flags & UNIT != 0 && before == b' ' {
+            if flags & UNIT != 0 && before == b' ' && rest.first() != Some(&b'=') {
                 (previous.steady, previous.status) = (false, 0);
                 tokens.pop();
                 return;
@@ -343,7 +345,8 @@ impl Tokenizer {
 #[inline(always)]
 fn judge_number(token: &mut Token, key: u16, piece: &[u8], rest: &[u8], is_first: bool) -> bool {
     let number = scan::integer(piece);
-    if key & (CODE_KEY | LEVELS) != 0 && (number.is_some() || scan::is_code(piece)) {
+    let is_code = key & (CODE_KEY | LEVELS) != 0 && (number.is_some() || scan::is_code(piece));
+    if is_code && !(token.before == b' ' && scan::is_counted(rest)) {
         token.make_literal(piece);
         token.status = -i16::from(key & HTTP != 0);
         return is_error_code(key, number);
@@ -363,6 +366,7 @@ fn judge_number(token: &mut Token, key: u16, piece: &[u8], rest: &[u8], is_first
         _ if key & MEASURE_KEY == 0 => {
             let is_short_name = piece[0].is_ascii_alphabetic() && piece.len() <= 12;
             token.steady = (number.is_some() && piece.len() <= 5) || is_short_name || piece.starts_with(b"0x");
+            token.steady |= piece.strip_suffix(b"%").is_some_and(|digits| is_digits(digits, 3));
             let status = number.filter(|&number| piece.len() == 3 && is_status(number) && token.before != b'(');
             token.status = status.unwrap_or(0) as i16;
         }

@@ -33,6 +33,12 @@ fn is_go_frame(message: &[u8]) -> bool {
     is_call || is_register || starts(message, &[b"created by ", b"exit status ", b"..."])
 }
 
+/// As zap prints it above each frame.
+fn is_function(message: &[u8]) -> bool {
+    let is_name = message.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_./*()-".contains(byte));
+    is_name && message.contains(&b'.') && message[0].is_ascii_lowercase()
+}
+
 /// Whether the line continues an event in this state, and the state after it.
 #[inline]
 pub fn follow(state: State, message: Option<&[u8]>, is_error: bool) -> (bool, State) {
@@ -44,7 +50,7 @@ pub fn follow(state: State, message: Option<&[u8]>, is_error: bool) -> (bool, St
     if message.is_empty() && state == State::Plain {
         alone
     } else if message.is_empty()
-        || starts(message, &[b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ", b"--- End of "])
+        || starts(message, &[b"\t", b"  ", b" at ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ", b"--- End of "])
     {
         (true, state.max(State::Trace))
     } else if message.starts_with(b"Traceback (most recent call last)") {
@@ -59,6 +65,8 @@ pub fn follow(state: State, message: Option<&[u8]>, is_error: bool) -> (bool, St
         (matches!(state, State::Error | State::Trace | State::Go), State::Go)
     } else if state == State::Go && is_go_frame(message) {
         (true, State::Go)
+    } else if matches!(state, State::Error | State::Trace) && is_function(message) {
+        (true, State::Trace)
     } else if is_exception(message) {
         (state == State::Error, State::Trace)
     } else {

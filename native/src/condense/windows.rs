@@ -16,10 +16,11 @@ const SUMMARY_BYTES: usize = 110;
 const SURGE_FACTOR: u128 = 3;
 const BLOCK: u64 = 30;
 const BLOCK_FACTOR: u64 = 4;
+const TICK_NS: u64 = 1_000_000_000;
 const LONGEST_VALUE: usize = 80;
 const NEVER: u64 = u64::MAX;
-/// A window itself, and its entry in the tree of due times.
-const WINDOW_BYTES: usize = size_of::<Window>() + 16 + 56;
+/// A window itself, its entry in the tree of due times, and its share of a hash table's old slots while the table grows.
+const WINDOW_BYTES: usize = size_of::<Window>() + 16 + 56 + 48;
 
 #[derive(Clone)]
 pub struct Variable {
@@ -126,7 +127,10 @@ impl Window {
             is_surge |= self.surge_began.is_some() && since == 2 * BLOCK;
             let (took_ns, [last_window, earlier, latest]) = (time_ns.abs_diff(self.block_began_ns), self.quickest_ns);
             let usual_ns = last_window.min(earlier);
-            if self.surge_began.is_none() && usual_ns < NEVER && took_ns.saturating_mul(BLOCK_FACTOR) < usual_ns {
+            let beats = |took_ns: u64, other_ns| other_ns < NEVER && took_ns.saturating_mul(BLOCK_FACTOR) < other_ns;
+            if self.surge_began.is_none()
+                && (beats(took_ns, usual_ns) || beats(took_ns.saturating_add(TICK_NS), latest))
+            {
                 (is_surge, self.surge_began) = (true, Some(self.total - BLOCK));
             }
             (self.block_began_ns, self.quickest_ns) = (time_ns, [last_window, earlier.min(latest), took_ns]);

@@ -18,9 +18,10 @@ pub const SUMMARY: u16 = 1 << 11;
 pub const DATE: u16 = 1 << 12;
 pub const UNIT: u16 = 1 << 13;
 pub const HTTP: u16 = 1 << 14;
+pub const OUTER_SOURCE: u16 = 1 << 15;
 pub const LEVELS: u16 = LEVEL_KEY | PRIORITY_KEY | OTLP_LEVEL_KEY;
 const KEYS: u16 = CODE_KEY | LEVELS | TEXT_KEY | MEASURE_KEY;
-const ROLES: u16 = IGNORED | SOURCE | MESSAGE | SUMMARY;
+const ROLES: u16 = IGNORED | SOURCE | OUTER_SOURCE | MESSAGE | SUMMARY;
 const CACHED: usize = 8192;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +76,7 @@ fn is_time(piece: &[u8]) -> bool {
     if colons >= 2 {
         return piece[0].is_ascii_digit() && matches!(piece[piece.len() - 1], b'0'..=b'9' | b'Z');
     }
-    others == 0 && (separators >= 2 || piece.len() >= 10)
+    others == 0 && (separators >= 2 || (piece.len() >= 10 && piece[0].is_ascii_digit()))
 }
 
 #[inline(always)]
@@ -89,8 +90,8 @@ fn has_no_word_or_slash(piece: &[u8]) -> bool {
 }
 
 fn ratio(piece: &[u8]) -> Option<&'static [u8]> {
-    let (part, whole) = piece.split_at(piece.iter().take(4).position(|&byte| byte == b'/')?);
-    (is_digits(part, 3) && is_digits(&whole[1..], 3)).then(|| match whole_number(part) {
+    let (part, whole) = piece.split_at(piece.iter().take(6).position(|&byte| byte == b'/')?);
+    (is_digits(part, 5) && is_digits(&whole[1..], 5)).then(|| match whole_number(part) {
         0 => &b"0/n"[..],
         part if part == whole_number(&whole[1..]) => b"n/n",
         _ => b"m/n",
@@ -112,7 +113,7 @@ impl Vocabulary {
     /// `has_digit` may be false for any piece. It only lets most numbers and ids skip the cache.
     #[inline(always)]
     pub fn classify(&mut self, piece: &[u8], has_digit: bool) -> Piece {
-        if has_digit && has_no_word_or_slash(piece) {
+        if has_digit && !matches!(piece[0], b'%' | b'k') && has_no_word_or_slash(piece) {
             return Piece { class: if is_time(piece) { Class::Time } else { Class::Number }, ..Piece::default() };
         }
         let hash = xxh3_64(piece);
@@ -173,7 +174,7 @@ impl Vocabulary {
             self.spell_without_ids(piece);
             (Class::Name, 0)
         } else if has_digit {
-            self.judge_with_digits(piece, flags & ERROR, is_foreign)
+            self.judge_with_digits(piece, if piece.contains(&b'/') { flags & ERROR } else { flags }, is_foreign)
         } else {
             self.spelling.extend_from_slice(piece);
             self.judge_without_digits(piece, flags, last, is_foreign)
@@ -189,7 +190,12 @@ impl Vocabulary {
     }
 
     fn judge_with_digits(&mut self, piece: &[u8], flags: u16, is_foreign: bool) -> (Class, u16) {
-        if piece.starts_with(b"HTTP/") {
+        if piece.starts_with(b"k8s.") || piece.starts_with(b"k8s_") {
+            (Class::Number, SOURCE)
+        } else if matches!(piece, [b'%', b'A'..=b'Z', ..]) && piece.iter().filter(|&&byte| byte == b'-').count() > 1 {
+            self.spelling.extend_from_slice(piece);
+            (Class::Literal, flags)
+        } else if piece.starts_with(b"HTTP/") {
             self.spelling.extend_from_slice(piece);
             (Class::Literal, CODE_KEY | HTTP)
         } else if flags != 0 || is_foreign {

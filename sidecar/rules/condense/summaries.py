@@ -19,7 +19,7 @@ def _values(summary: Summary) -> list[str]:
     room, listed = min(summary.saved_bytes - SUMMARY_BYTES, _MOST_VALUE_BYTES), []
     for label, examples, more in summary.values:
         text = b" ".join([label + b":"] * bool(label) + examples + ["…".encode()] * more)
-        if len(text) + 3 <= room:
+        if len(text) + 3 <= room and text.decode(errors="replace") not in listed:
             room -= len(text) + 3
             listed.append(text.decode(errors="replace"))
     return listed

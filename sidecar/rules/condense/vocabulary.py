@@ -25,7 +25,7 @@ _WORDS = {
         undefined unknown unready unstable up valid verbose without wrn yes
     """,
     Word.CODE_KEY: """
-        code errno errorcode error err exit exitcode rc rcode result ret retcode retval return returned sig signal
+        code dsn errno errorcode error err exit exitcode rc rcode result ret retcode retval return returned sig signal
         sqlstate status statuscode
     """,
     Word.LEVEL_KEY: "level levelname levelno loglevel lvl severity severitytext",
@@ -36,16 +36,17 @@ _WORDS = {
         state type verb verdict
     """,
     Word.MEASURE_KEY: """
-        bytes count duration elapsed id latency len length ms ns pid port seconds seq size tid time took us
+        bytes duration elapsed latency len length ms ns pid port seconds seq size tid time took us
     """,
     Word.IGNORED: """
         cursor date datetime monotonictimestamp observedtimestamp offset realtimetimestamp recordnumber
         sourcerealtimetimestamp spanid time timestamp traceflags traceid traceparent ts
     """,
     Word.SOURCE: """
-        appname containerid containername docker file host hostname ident kubernetes logfilename logfilepath logiostream
-        podname source stream systemdunit
+        appname containerid containername docker hostname ident kubernetes logfilename logfilepath logiostream podname
+        systemdunit
     """,
+    Word.OUTER_SOURCE: "computer container file filename host pod source stream",
     Word.MESSAGE: "body log message",
     Word.SUMMARY: "dedup",
 }

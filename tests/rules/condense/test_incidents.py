@@ -114,6 +114,27 @@ def test_a_surge_of_a_known_error_shows_within_100_records(name, shape):
     assert count(stream.out) == next(numbers)
 
 
+def test_a_surge_shows_although_the_last_window_had_a_larger_burst():
+    stream, record = Stream(), {"log": "payment failed: the bank did not answer"}
+    for seconds in [*(n / 400 for n in range(400)), *range(2, 100)]:
+        stream.send(seconds, record)
+    assert count(each for n in range(100) for each in stream.send(100 + n / 200, record)) >= 50
+
+
+@pytest.mark.parametrize("per_second", [1, 7, 200])
+def test_a_steady_pattern_with_whole_second_times_sends_no_early_summary(per_second):
+    stream = Stream()
+    sent = [stream.send(second, *[{"log": "tick"}] * per_second) for second in range(400)]
+    assert not any(sent[62:]) and count(stream.finish()) == 400 * per_second
+
+
+def test_a_changed_code_in_an_indented_line_leaves_at_once():
+    stream = Stream()
+    for second in range(50):
+        stream.send(second, *logs(["backup report", "  backup ended 0"]))
+    assert stream.send(50, *(odd := logs(["backup report", "  backup ended 2"])))[-2:] == odd
+
+
 def filled(template, number, seconds, **values):
     return Template(template).substitute(changing(number, seconds), **values)
 
@@ -142,6 +163,15 @@ OPPOSITES = {
     "severity": (lambda value, *_: {"body": "lease renewed", "severity_text": value}, "INFO", "ERROR"),
     "exit code": (text("worker $pid exited with code $x"), 0, 137),
     "link": (text("link eth0 is $x"), "up", "down"),
+    "status class": (lambda value, n, _: {"status": value, "ms": n}, "2xx", "5xx"),
+    "mail": (text("$id: to=<$name@example.com>, dsn=$x"), "2.0.0", "5.1.1"),
+    "cisco": (text("%LINK-$x-UPDOWN: Interface $ip"), 5, 3),
+    "many replicas": (text("cart: $x ready"), "1200/1200", "0/1200"),
+    "name with a digit": (text("event $x at $ms"), "oauth2_login_success", "oauth2_login_blocked"),
+    "key like a unit": (text("GET /cart $x bytes=$size"), 200, 500),
+    "windows exit code": (text("worker exited with code $x"), -1073741510, -1073741819),
+    "pod": (lambda value, *_: {"log": "ready", "pod": value}, "cart-1", "cart-2"),
+    "resource": (lambda value, *_: {"body": "ready", "attributes": {"k8s.pod.name": value}}, "cart-1", "cart-2"),
     "not": (
         lambda value, n, _: {"log": value.format(NAMES[n % 50])},
         "user {} is authorized",
@@ -151,9 +181,17 @@ OPPOSITES = {
 }
 
 
-@pytest.mark.parametrize("name", OPPOSITES)
+# No word says that these are codes, so the rule needs to have seen them steady.
+STEADY = {
+    "event id": (lambda value, *_: {"EventID": value}, 4624, 4625),
+    "percentage": (text("ping $ip: $x loss"), "0%", "100%"),
+    "count": (text("pool healthy_count=$x"), 3, 0),
+}
+
+
+@pytest.mark.parametrize("name", OPPOSITES | STEADY)
 def test_the_odd_line_leaves_at_once(name):
-    record, steady, odd = OPPOSITES[name]
+    record, steady, odd = (OPPOSITES | STEADY)[name]
     stream = Stream().steady(lambda *at: record(steady, *at))
     assert len(stream.out) <= 25
     assert_leaves_at_once(stream, 25, record(odd, 500, 25))
@@ -184,6 +222,9 @@ ONE_PATTERN = {
         "stream": "stdout",
         "kubernetes": {"container_name": "api"},
     },
+    "a count after a verb": lambda n, at: {"log": f"query returned {n * 7} rows"},
+    "the client of a request": lambda n, at: {"message": "served", "source": {"ip": f"10.0.{n}.1"}},
+    "a file in the message": lambda n, at: {"log": json.dumps({"msg": "uploaded", "file": f"{n * 7919}.jpg"})},
     "no text field": lambda n, at: json.loads(
         filled('{"event": "cache_hit", "key": "sku:$id", "trace_id": $id$port, "ms": $ms}', n, at)
     ),

@@ -13,6 +13,7 @@ CONDENSE = {"type": "condense"}
 QUIET = CONDENSE | {"summary": False}
 TRACES = traces.TRACES | {
     "node": "TypeError: cart is undefined\n    at pay (/app/shop.js:7:11)\n    at main (/app/index.js:3:1)",
+    "zap": "ERROR\tpay\nshop/cart.(*Store).Load\n\t/app/a.go:7\nshop/cart.(*Store).Load\n\t/app/a.go:7",
     "dotnet": "System.IO.IOException: closed\n   at Shop.Pay()\n--- End of stack trace from previous location ---\n"
     "   at Shop.Main()",
 }
@@ -73,6 +74,7 @@ def test_a_pattern_that_was_silent_for_a_window_passes_again():
         ({"fields": ["log"]}, {"user": "bob"}, False),
         ({"fields": ["log"]}, {"level": "warn"}, True),
         ({"fields": ["log"]}, {"host": "web-2"}, True),
+        ({"fields": ["log"]}, {"attributes": {"level": "warn"}}, True),
         ({"by": ["user"]}, {"host": "web-2"}, False),
         ({"by": ["shard"]}, {"shard": 2}, True),
         ({}, {"shard": 2}, False),

@@ -138,7 +138,9 @@ class Condenser:
         continues, state = traces.follow(stream.state if stream else traces.PLAIN, line.message, line.is_error)
         may_drop &= not (self._spec.pass_errors and line.is_error)
         if stream and continues:
-            stream.key, stream.lines = mix(mix(stream.key) + literal_hash(line)), stream.lines + 1
+            # A dump of goroutines is full of small numbers that would look like enumerations.
+            part = literal_hash(line) if state == traces.GO else self._learner.pattern_of(line, False).hash
+            stream.key, stream.lines = mix(mix(stream.key) + part), stream.lines + 1
             stream.state, stream.touched_ns, stream.is_error = state, now_ns, stream.is_error or line.is_error
             is_known = stream.lines <= LONGEST_TRACE and self._learner.has_seen(stream.key)
             if not (is_dropped := is_known and may_drop and bool(stream.held)):
@@ -146,7 +148,7 @@ class Condenser:
         else:
             if stream:
                 self._end_event(stream, now_ns, out)
-            pattern, window = self._learner.pattern_of(line), None
+            pattern, window = self._learner.pattern_of(line, words_may_vary=True), None
             key = mix(mix(group) + pattern.hash)
             if may_drop and not continues:  # a continuation whose start we have not seen must pass
                 window = self._windows.observe(key, key, line.is_error, time_ns, now_ns, out)

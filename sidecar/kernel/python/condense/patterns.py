@@ -105,11 +105,11 @@ class Learner:
     def size_bytes(self) -> int:
         return len(self._slots) * _SLOT_BYTES + self._profile_bytes
 
-    def pattern_of(self, line: Line) -> Pattern:
+    def pattern_of(self, line: Line, words_may_vary: bool) -> Pattern:
         pattern, wildcards = literal_hash(line), set[int]()
         known = self._profiles.peek(pattern)
         words = sum(token.kind < NUMBER and bool(token.text) for token in line.tokens)
-        if words >= LEAST_WORDS and not (known and known.lines >= ESTABLISHED_LINES):
+        if words_may_vary and words >= LEAST_WORDS and not (known and known.lines >= ESTABLISHED_LINES):
             pattern = self._generalize(line, pattern, wildcards)
         watched, variables, label = [], [], b""
         for index, token in enumerate(line.tokens):

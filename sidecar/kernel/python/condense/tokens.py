@@ -26,9 +26,14 @@ _SCANNER = re.compile(rb'(%b|%b%b)|\x1b\[[0-9;]*m|\\[ntr"]|.' % (_PATH, _ADDRESS
 _SUBWORDS = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _FRAME = re.compile(rb"\t|\\t|  +(?:at|File) ")
 _AFTER_KEY = re.compile(rb"=|(?:\\?\"|'):")
-_RATIO = re.compile(rb"([0-9]{1,3})/([0-9]{1,3})")
+_RATIO = re.compile(rb"([0-9]{1,5})/([0-9]{1,5})")
 _INTEGER = re.compile(rb"-?[0-9]{1,6}")
-_CODE = re.compile(rb"0x[0-9a-fA-F]{1,8}|[A-Z][0-9A-Z_-]{1,11}|[0-9]{2}[0-9A-Z]{3}")
+_CODE = re.compile(
+    rb"0x[0-9a-fA-F]{1,8}|[A-Z][0-9A-Z_-]{1,11}|[0-9]{2}[0-9A-Z]{3}|[1-5](?:xx|\.[0-9]\.[0-9])|-[0-9]{7,10}"
+)
+_COUNTED = re.compile(rb" [a-z]{2,}[a-rtv-z]s(?![a-z=:])")  # after a number, a plural shows that it is no code
+_PERCENTAGE = re.compile(rb"[0-9]{1,3}%")
+_CISCO = re.compile(rb"%[A-Z][^-]*-[^-]*-")  # such as %LINK-3-UPDOWN, where 3 is the severity
 _KLOG = re.compile(rb"[IWEF][0-9]{4} [0-9]")
 _DIGITS, _LINKS, _OPENERS = b"0123456789", b"=:\"'(", b"=\"'("
 _STATUSES = frozenset(
@@ -36,7 +41,7 @@ _STATUSES = frozenset(
 )
 _KEYS = Word.CODE_KEY | Word.LEVEL_KEY | Word.PRIORITY_KEY | Word.OTLP_LEVEL_KEY | Word.TEXT_KEY | Word.MEASURE_KEY
 _LEVELS = Word.LEVEL_KEY | Word.PRIORITY_KEY | Word.OTLP_LEVEL_KEY
-_ROLES = Word.IGNORED | Word.SOURCE | Word.MESSAGE | Word.SUMMARY
+_ROLES = Word.IGNORED | Word.SOURCE | Word.OUTER_SOURCE | Word.MESSAGE | Word.SUMMARY
 
 
 class Unreadable(Exception):
@@ -71,7 +76,7 @@ def _is_time(piece: bytes) -> bool:
     if piece.count(b":") >= 2:
         return piece[0] in _DIGITS and piece[-1] in _DIGITS + b"Z"
     separators = piece.translate(None, _DIGITS)
-    return not separators.strip(b"-/") and (len(separators) >= 2 or len(piece) >= 10)
+    return not separators.strip(b"-/") and (len(separators) >= 2 or (len(piece) >= 10 and piece[0] in _DIGITS))
 
 
 def _end_of_user_agent(text: bytes, at: int) -> int:
@@ -84,7 +89,9 @@ def _is_error_code(key: int, piece: bytes) -> bool:
     number = int(piece) if _INTEGER.fullmatch(piece) else None
     if number is None or not key & _LEVELS:
         return number is None or not (number == 0 or 100 <= number < 400)
-    return number <= 3 if key & Word.PRIORITY_KEY else number >= (17 if key & Word.OTLP_LEVEL_KEY else 40)
+    if key & Word.PRIORITY_KEY:
+        return number <= 3
+    return number >= 17 if key & Word.OTLP_LEVEL_KEY else number >= 40 or 1 <= number <= 3
 
 
 class Tokenizer:
@@ -124,7 +131,11 @@ class Tokenizer:
         if piece.startswith(b"/") and not flags & Word.ERROR:
             return NAME, 0, _without_ids(piece)
         if has_digit:
-            flags &= Word.ERROR
+            flags &= Word.ERROR if b"/" in piece else Word.ERROR | Word.PROTECTED
+            if piece.startswith((b"k8s.", b"k8s_")):
+                return NUMBER, Word.SOURCE, b""
+            if _CISCO.match(piece):
+                return LITERAL, flags, piece
             if piece.startswith(b"HTTP/"):
                 return LITERAL, Word.CODE_KEY | Word.HTTP, piece
             if flags or is_foreign:
@@ -151,17 +162,20 @@ class Tokenizer:
             flags, kind = self._class_of(name)[1], walk.kind_of(item)
             if flags & Word.SUMMARY and kind == walk.MAP:
                 raise Unreadable
-            if flags & Word.SOURCE:
+            is_peer = name == b"source" and kind == walk.MAP  # in Elastic's schema, the client of a request
+            if flags & Word.SOURCE or (flags & Word.OUTER_SOURCE and depth <= 1 and not is_peer):
                 line.source = xxhash.xxh3_64_intdigest(item, line.source)
                 continue
             if only_levels and not flags & _LEVELS:
+                if kind == walk.MAP and depth < 2:
+                    self._read_map(line, item, depth + 1, only_levels)
                 continue
             is_message = bool(not depth and flags & Word.MESSAGE and kind == walk.STR and line.message is None)
             line.message = walk.payload(item) if is_message else line.message
             line.is_error |= bool(flags & Word.ERROR) and item not in (b"\xc0", b"\xa0", b"\xc2", b"\0")
             line.tokens.append(Token(b"" if is_message else name, name, LITERAL, flags, ord("{"), is_key=True))
             if is_message and (text := walk.payload(item)).startswith(b'{"') and (parsed := from_json(text, MAX_DEPTH)):
-                self._read_value(line, parsed, False, 1)
+                self._read_value(line, parsed, False, 2)
             elif not flags & Word.IGNORED or kind >= walk.ARRAY:
                 self._read_value(line, item, not is_message, depth + 1)
 
@@ -211,7 +225,7 @@ class Tokenizer:
         previous = line.tokens[-1] if linked and line.tokens else Token(b"", b"", TIME, 0, 0)
         key, token = previous.flags, Token(piece, spelling, kind, flags, before)
         line.is_error |= bool(flags & Word.ERROR)
-        if flags & Word.UNIT and previous.kind == NUMBER and before == ord(" "):
+        if flags & Word.UNIT and previous.kind == NUMBER and before == ord(" ") and after != b"=":
             previous.steady, previous.status = False, 0
             return
         if flags & Word.ERROR and previous.kind == NUMBER and previous.text == b"0":
@@ -219,7 +233,7 @@ class Tokenizer:
         if (previous.is_key and key & Word.IGNORED) or (key & Word.DATE and kind == NUMBER):
             token.kind, token.flags = TIME, 0
         elif kind == NUMBER:
-            self._judge_number(line, token, key, text[start : end + 2], is_first)
+            self._judge_number(line, token, key, text[end : end + 24], is_first)
         elif kind != TIME:
             token.is_key = bool(_AFTER_KEY.match(text, end))
             is_plain = b"." not in piece and b"/" not in piece
@@ -232,16 +246,17 @@ class Tokenizer:
         line.tokens.append(token)
 
     @staticmethod
-    def _judge_number(line: Line, token: Token, key: int, with_next: bytes, is_first: bool) -> None:
+    def _judge_number(line: Line, token: Token, key: int, rest: bytes, is_first: bool) -> None:
         """Levels, statuses and codes stay literal."""
-        piece, after = token.text, with_next[len(token.text) :][:1]
+        piece, after = token.text, rest[:1]
         is_integer, literal = bool(_INTEGER.fullmatch(piece)), None
-        if key & (Word.CODE_KEY | _LEVELS) and (is_integer or _CODE.fullmatch(piece)):
+        is_count = token.before == ord(" ") and _COUNTED.match(rest)
+        if key & (Word.CODE_KEY | _LEVELS) and (is_integer or _CODE.fullmatch(piece)) and not is_count:
             literal, line.is_error = piece, line.is_error or _is_error_code(key, piece)
             token.status = -1 if key & Word.HTTP else 0
         elif key & Word.ERROR and piece == b"0":
             literal = piece
-        elif _KLOG.fullmatch(with_next):
+        elif _KLOG.fullmatch(piece + rest[:2]):
             literal, line.is_error = piece[:1], line.is_error or piece[0] in b"EF"
         elif is_first and token.before == ord("<") and after == b">" and is_integer:  # a syslog priority
             literal, line.is_error = piece, line.is_error or int(piece) & 7 <= 3
@@ -250,6 +265,7 @@ class Tokenizer:
         elif not key & Word.MEASURE_KEY:
             is_short_name = piece[:1].isalpha() and len(piece) <= 12
             token.steady = (is_integer and len(piece) <= 5) or is_short_name or piece.startswith(b"0x")
+            token.steady |= bool(_PERCENTAGE.fullmatch(piece))
             if is_integer and len(piece) == 3 and int(piece) in _STATUSES and token.before != ord("("):
                 token.status = int(piece)
 

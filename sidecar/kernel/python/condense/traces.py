@@ -5,10 +5,11 @@ import re
 # What the lines so far have been.
 PLAIN, ERROR, TRACE, PYTHON, PYTHON_ENDED, PYTHON_CHAINED, GO = range(7)
 
-_INDENTED = (b"\t", b"  ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ", b"--- End of ")
+_INDENTED = (b"\t", b"  ", b" at ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ", b"--- End of ")
 _PYTHON_CHAINS = (b"During handling of the above", b"The above exception was")
 _EXCEPTION = re.compile(rb"(?:Exception in thread |[0-9A-Za-z_.$]*(?:Exception|Error|Throwable)(?::|\Z))")
-_GO_FRAME = re.compile(rb"created by |exit status |\.\.\.|[^ ]+ +0x|[^ ]+\(.*\)\Z", re.DOTALL)
+_GO_FRAME = re.compile(rb"created by |exit status |\.\.\.|[^ ]+ +0x|[^ ][^ (]*+\(.*\)\Z", re.DOTALL)
+_FUNCTION = re.compile(rb"(?=.*\.)[a-z][0-9A-Za-z_./*()-]*")  # as zap prints it above each frame
 
 
 def follow(state: int, message: bytes | None, is_error: bool) -> tuple[bool, int]:
@@ -30,4 +31,6 @@ def follow(state: int, message: bytes | None, is_error: bool) -> tuple[bool, int
         return state in (ERROR, TRACE, GO), GO
     if state == GO and _GO_FRAME.match(message):
         return True, GO
+    if state in (ERROR, TRACE) and _FUNCTION.fullmatch(message):
+        return True, TRACE
     return (state == ERROR, TRACE) if _EXCEPTION.match(message) else alone

@@ -8,6 +8,7 @@ from sidecar.kernel.types import RELEASED, SUMMARY_BYTES, CondenseSpec, Record, 
 
 SURGE_FACTOR = 3  # a count of 10, 100, 1,000 and so on is a surge if it is this many times the last window's
 BLOCK, BLOCK_FACTOR = 30, 4  # and so are this many records, if they come this many times faster than ever before
+TICK_NS = 1_000_000_000  # or than the last block, even if each time was rounded to this
 LONGEST_VALUE = 80
 _NEVER = 2**64 - 1
 _WINDOW_BYTES, _RECORD_BYTES, _VALUE_BYTES = 900, 300, 150  # what CPython takes
@@ -138,7 +139,10 @@ class Windows:
             is_surge |= window.surge_began is not None and since == 2 * BLOCK  # still within its first 100 records
             took_ns, (last_window, earlier, latest) = abs(time_ns - window.block_began_ns), window.quickest_ns
             usual_ns = min(last_window, earlier)
-            if window.surge_began is None and usual_ns < _NEVER and took_ns * BLOCK_FACTOR < usual_ns:
+            is_faster = (
+                took_ns * BLOCK_FACTOR < usual_ns < _NEVER or (took_ns + TICK_NS) * BLOCK_FACTOR < latest < _NEVER
+            )
+            if window.surge_began is None and is_faster:
                 is_surge, window.surge_began = True, window.total - BLOCK
             window.block_began_ns, window.quickest_ns = time_ns, (last_window, min(earlier, latest), took_ns)
         if is_surge:
