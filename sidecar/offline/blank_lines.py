@@ -6,11 +6,10 @@ The kernel reads a blank line as opaque, so that it passes every rule. But a Go 
 import msgspec
 
 from sidecar.chunk import Chunk, both, either, inverted, pack_text
-from sidecar.kernel.types import EDITED, OPAQUE, RELEASED
+from sidecar.kernel.types import BLANK, EDITED, OPAQUE, RELEASED
 from sidecar.options.conditions import Condition
 from sidecar.rules.base import RuleOptions
 
-_BLANK = 128  # a bit of `Record.flags` that only this module uses
 _FOLLOW_TRACES = ("join", "condense")
 
 
@@ -18,7 +17,7 @@ class _BlankOr(Condition, frozen=True):
     """A blank line meets it, and so does a record that meets one of `any`."""
 
     def test(self, chunk: Chunk) -> bytes:
-        blank = both(chunk.flagged(_BLANK), inverted(chunk.flagged(EDITED)))
+        blank = both(chunk.flagged(BLANK), inverted(chunk.flagged(EDITED)))
         return either(blank, super().test(chunk)) if self.any else blank
 
     def __post_init__(self) -> None:
@@ -41,7 +40,7 @@ def revealed(chunk: Chunk) -> Chunk:
     if 1 not in (opaque := chunk.flagged(OPAQUE)):
         return chunk
     records = [
-        record._replace(body=b"\x81\xa3log" + pack_text(record.source[:-1].removesuffix(b"\r")), flags=_BLANK)
+        record._replace(body=b"\x81\xa3log" + pack_text(record.source[:-1].removesuffix(b"\r")), flags=BLANK)
         if record.source.isspace()
         else record
         for record in chunk.take(opaque).records()
@@ -51,7 +50,7 @@ def revealed(chunk: Chunk) -> Chunk:
 
 def in_order(chunk: Chunk) -> Chunk:
     """A blank line that was held, and then skipped a rule, goes back before the line that released it."""
-    if 1 not in both(chunk.flagged(_BLANK), chunk.flagged(RELEASED)):
+    if 1 not in both(chunk.flagged(BLANK), chunk.flagged(RELEASED)):
         return chunk
     released = chunk.flagged(RELEASED)
     return Chunk.merge([chunk.take(released), chunk.take(inverted(released))])

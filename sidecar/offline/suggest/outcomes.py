@@ -13,7 +13,7 @@ from sidecar.kernel.python.condense.tokens import LITERAL, Tokenizer, Unreadable
 from sidecar.kernel.types import DIGEST_BYTES, Word
 from sidecar.rules.condense import Condense, vocabulary
 
-_TOKENIZER = Tokenizer(vocabulary._flags(vocabulary._WORDS, vocabulary._TOKENS), vocabulary._flags(vocabulary._STEMS))
+_TOKENIZER = Tokenizer(vocabulary.WORDS, vocabulary.STEMS)
 _KEYS = Word.CODE_KEY | Word.LEVEL_KEY | Word.PRIORITY_KEY | Word.OTLP_LEVEL_KEY
 _UNLIMITED = 2**62
 
