@@ -36,8 +36,6 @@ CONDENSE = {"type": "condense"}
 NO_EXPIRY = {**CONDENSE, "window": "3650d", "summary": False}
 EXACT = {"type": "deduplicate", "ignore": ["time"], "window": "60s", "summary": True}
 MASKED = {**EXACT, "normalize": ["timestamps", "uuids", "ips", "hex", "numbers"]}
-# The rule in helm/overlays/fluent-bit.yaml, which the README's figure is for.
-STARTER = EXACT
 
 Samples = dict[str, list[Line]]
 Rows = list[tuple[str, ...]]

@@ -19,8 +19,6 @@ from tests.support.traces import TRACES
 
 COPIES = 6
 COUNT = {"type": "aggregate", "count_field": "n"}
-# These pages still have unsafe examples. Take a page off the list when it has none.
-NOT_YET_SAFE = "docs/guides/trying-rules.md", "docs/reference/configuration.md", "docs/reference/rules.md"
 TEXT = "request for the cart ended"
 PODS = "web-7d9c6b5f4-x2k8p", "web-7d9c6b5f4-q5m7z"
 
@@ -43,7 +41,7 @@ def otlp(text=TEXT, level="INFO", status=200, pod=PODS[0]):
 
 
 def flat(text=TEXT, level="INFO", status=200, pod=PODS[0]):
-    return {"log": text, "level": level, "status": status, "container_name": "app", "pod_name": pod}
+    return {"log": text, "level": level, "status": status, "container": "app", "pod": pod}
 
 
 def event(*arguments, **changes):
@@ -95,8 +93,7 @@ def examples():
         )
         for rules in rule_lists(yaml.safe_load(uncommented)):
             if any(map(drops_repeats, rules)):
-                known = pytest.mark.xfail(place in NOT_YET_SAFE, reason="the page has unsafe examples", strict=False)
-                yield pytest.param(rules, id=place, marks=known)
+                yield pytest.param(rules, id=place)
 
 
 def output(rules, records):

@@ -25,7 +25,7 @@ tenants:
               count: 5
               first: "1970-01-01T00:00:02.000Z"
               last: "1970-01-01T00:00:09.000Z"
-              id: 8ffad10c172a
+              id: 79dfb0d86ace
               values: ["dial: 10.0.0.2:5432 10.0.0.3:5432"]
       - name: another exit code is news
         input:

@@ -75,6 +75,11 @@ pub struct Tokenizer {
     json: Vec<u8>,
 }
 
+/// By default, Fluentd sends its lines as binary values.
+fn text_of(value: &[u8]) -> Option<&[u8]> {
+    walk::text(value).or_else(|| walk::payload(value, Kind::Bin).filter(|raw| str::from_utf8(raw).is_ok()))
+}
+
 fn is_status(number: i32) -> bool {
     matches!(number, 101 | 200..207 | 301..309 | 400..432 | 444 | 451 | 460 | 494..512 | 520..528)
 }
@@ -132,7 +137,7 @@ impl Tokenizer {
             if let Some(value) = paths::read(record, path) {
                 self.read_value(&value, false, 1)?;
                 if index == 0 {
-                    self.line.message = walk::text(&value).map(|text| self.line.keep(text));
+                    self.line.message = text_of(&value).map(|text| self.line.keep(text));
                 }
             }
         }
@@ -171,7 +176,7 @@ impl Tokenizer {
         } else if only_levels && flags & LEVELS == 0 {
             return if kind == Kind::Map && depth < 2 { self.read_map(item, depth + 1, true) } else { Some(()) };
         }
-        let message = walk::text(item).filter(|_| depth == 0 && flags & MESSAGE != 0 && line.message.is_none());
+        let message = text_of(item).filter(|_| depth == 0 && flags & MESSAGE != 0 && line.message.is_none());
         line.is_error |= flags & ERROR != 0 && !matches!(item, [0xc0 | 0xa0 | 0xc2 | 0]);
         if piece.is_respelled || piece.class >= Class::Number {
             piece.spelling = xxh3_64(name);
@@ -207,7 +212,6 @@ impl Tokenizer {
     fn read_value(&mut self, value: &[u8], has_key: bool, depth: usize) -> Option<()> {
         let head = walk::head(value, 0).ok().filter(|_| depth <= MAX_DEPTH && self.line.tokens.len() <= MAX_TOKENS)?;
         match head.kind {
-            Kind::Bin => None,
             Kind::Ext => Some(()),
             Kind::Map => self.read_map(value, depth, false),
             Kind::Array => {
@@ -217,7 +221,7 @@ impl Tokenizer {
                     self.read_value(&value[std::mem::replace(&mut at, end)..end], has_key && index == 0, depth + 1)
                 })
             }
-            Kind::Str => self.read_text(&value[head.start..head.next()], has_key),
+            Kind::Str | Kind::Bin => self.read_text(text_of(value)?, has_key),
             _ => self.read_text(spell(value, &mut [0; 330])?, has_key),
         }
     }

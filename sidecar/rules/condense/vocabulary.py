@@ -46,7 +46,9 @@ _WORDS = {
         appname containerid containername docker hostname ident kubernetes logfilename logfilepath logiostream podname
         systemdunit
     """,
-    Word.OUTER_SOURCE: "computer container file filename host pod source stream",
+    Word.OUTER_SOURCE: """
+        app computer container file filename host instance namespace node pod resource service source stream
+    """,
     Word.MESSAGE: "body log message",
     Word.SUMMARY: "dedup",
 }

@@ -105,6 +105,11 @@ def test_what_it_cannot_read_passes_and_is_counted():
     assert (out, stats.errors) == (records, 10)
 
 
+def test_text_that_is_sent_as_binary_is_read():
+    records = [{"message": f"Größe {number} {word}".encode()} for word in ("ok", "failed") for number in range(1, 6)]
+    assert fed([QUIET], records)[0] == records[::5]
+
+
 def test_a_second_condense_rule_leaves_summaries_alone():
     out, _ = fed([CONDENSE, CONDENSE | {"window": "1s"}], [line("tick")] * 2000)
     assert sum(count or 1 for count in counts(out)) == 2000

@@ -68,6 +68,13 @@ class Line:
     is_error: bool = False
 
 
+def _text(value: bytes) -> bytes | None:
+    """By default, Fluentd sends its lines as binary values."""
+    if walk.kind_of(value) != walk.BIN:
+        return walk.text(value)
+    return raw if (raw := walk.payload(value)).decode(errors="replace").encode() == raw else None
+
+
 def _without_ids(path: bytes) -> bytes:
     return b"/".join(b"0" if re.search(rb"[0-9]", part) else part for part in path.split(b"/"))
 
@@ -114,7 +121,7 @@ class Tokenizer:
             line.tokens.append(Token(b"", b"", LITERAL, 0, ord("{")))
             if (value := paths.read(record, path)) is not None:
                 self._read_value(line, value, False, 1)
-                line.message = line.message if index else walk.text(value)
+                line.message = line.message if index else _text(value)
         self._find_status(line)
         return line
 
@@ -170,7 +177,7 @@ class Tokenizer:
                 if kind == walk.MAP and depth < 2:
                     self._read_map(line, item, depth + 1, only_levels)
                 continue
-            is_message = bool(not depth and flags & Word.MESSAGE and kind == walk.STR and line.message is None)
+            is_message = bool(not depth and flags & Word.MESSAGE and _text(item) is not None and line.message is None)
             line.message = walk.payload(item) if is_message else line.message
             line.is_error |= bool(flags & Word.ERROR) and item not in (b"\xc0", b"\xa0", b"\xc2", b"\0")
             line.tokens.append(Token(b"" if is_message else name, name, LITERAL, flags, ord("{"), is_key=True))
@@ -181,7 +188,7 @@ class Tokenizer:
 
     def _read_value(self, line: Line, value: bytes, has_key: bool, depth: int) -> None:
         kind = walk.kind_of(value)
-        if kind == walk.BIN or depth > MAX_DEPTH or len(line.tokens) > MAX_TOKENS:
+        if (kind == walk.BIN and _text(value) is None) or depth > MAX_DEPTH or len(line.tokens) > MAX_TOKENS:
             raise Unreadable
         if kind == walk.MAP:
             self._read_map(line, value, depth)
@@ -189,7 +196,7 @@ class Tokenizer:
             for index, item in enumerate(walk.items(value)):
                 self._read_value(line, item, has_key and not index, depth + 1)
         elif kind != walk.EXT:
-            self._read_text(line, walk.payload(value) if kind == walk.STR else _spelled(value), has_key)
+            self._read_text(line, walk.payload(value) if kind in (walk.STR, walk.BIN) else _spelled(value), has_key)
 
     def _read_text(self, line: Line, text: bytes, has_key: bool) -> None:
         if b"\0" in text:
