@@ -16,25 +16,15 @@ from tests.deploy.charts import ROOT
 from tests.support.forward import ForwardClient
 from tests.support.server import Server
 
-BY_LINE = {"type": "deduplicate", "fields": ["log"], "window": "60s"}
+CONDENSE = {"type": "condense"}
+PROBES = {"type": "aggregate", "name": "probes", "fields": ["log"], "keep": ["log"], "count_field": "count"}
 TENANTS = {
-    "shop": {
-        "match": ["shop-*"],
-        "max_size": "16MiB",
-        "rules": [
-            BY_LINE
-            | {"name": "retries", "normalize": ["numbers"], "summary": True, "when": {"field": "error", "exists": True}}
-        ],
-    },
+    "shop": {"match": ["shop-*"], "max_size": "16MiB", "rules": [CONDENSE]},
     "search": {
         "max_size": "8MiB",
-        "rules": [
-            {"type": "aggregate", "name": "probes", "fields": ["log"], "keep": ["log"], "count_field": "count"}
-            | {"window": "60s", "when": {"field": "log", "matches": "/healthz|/readyz"}},
-            BY_LINE | {"name": "queries"},
-        ],
+        "rules": [PROBES | {"window": "60s", "when": {"field": "log", "matches": "/healthz|/readyz"}}, CONDENSE],
     },
-    "billing": {"max_size": "4MiB", "rules": [BY_LINE | {"name": "repeats", "dry_run": True}]},
+    "billing": {"max_size": "4MiB", "rules": [CONDENSE | {"dry_run": True}]},
 }
 
 
