@@ -15,7 +15,7 @@ class Backpressure:
     def __init__(self, memory: MemoryBudget) -> None:
         self.memory = memory
         self.waiting: Counter[str] = Counter()  # readers waiting for room, by listener
-        self.overdrawn: Reservation | None = None
+        self.exceeding: Reservation | None = None  # the one reader that may exceed the budget
         self.reserved_bytes = 0  # held by readers of small chunks that were let past a full budget
         self._sleepers: list[asyncio.Future[None]] = []
 
@@ -70,21 +70,21 @@ class Reservation:
         backpressure = self._backpressure
         return (
             sys.maxsize
-            if backpressure.has_room or backpressure.overdrawn is self
+            if backpressure.has_room or backpressure.exceeding is self
             else backpressure.small_bytes - self.held_bytes
         )
 
     @property
     def blocks_crowd(self) -> bool:
         """Whether it is the one reader that may exceed the budget, and many others wait for it."""
-        return self._backpressure.overdrawn is self and self._backpressure.waiting.total() > _CROWD
+        return self._backpressure.exceeding is self and self._backpressure.waiting.total() > _CROWD
 
     async def permit(self, expected_bytes: int = 1) -> None:
         """Wait for room. One reader at a time may exceed the budget, or partial frames could fill it for ever."""
         backpressure = self._backpressure
         while (allowance := self.allowance) < expected_bytes:
-            if backpressure.overdrawn is None and backpressure.memory.output_bytes < backpressure.memory.limit_bytes:
-                backpressure.overdrawn = self
+            if backpressure.exceeding is None and backpressure.memory.output_bytes < backpressure.memory.limit_bytes:
+                backpressure.exceeding = self
                 continue
             backpressure.waiting[self._listener] += 1
             try:
@@ -103,16 +103,16 @@ class Reservation:
         self._backpressure.reserved_bytes += (size_bytes - self.held_bytes) * self._on_reserve
         self.held_bytes = size_bytes
 
-    def yield_overdraft(self) -> None:
-        if self._backpressure.overdrawn is self:
-            self._backpressure.overdrawn = None
+    def stop_exceeding(self) -> None:
+        if self._backpressure.exceeding is self:
+            self._backpressure.exceeding = None
         self._backpressure.wake()
 
     def finish(self, left_bytes: int = 0) -> None:
         """Its chunk has been processed or refused."""
         self._use_reserve(False)
         self.hold(left_bytes)
-        self.yield_overdraft()
+        self.stop_exceeding()
 
 
 class ReadDeadline:

@@ -36,4 +36,4 @@ class TenantState:
         self.name, self.label, self.options, self.seen_ns = name, label, options, now_ns
         self.pipelines: dict[str, Pipeline] = {}
         self.max_bytes = 0
-        self.size_bytes = 0  # as last weighed
+        self.size_bytes = 0  # as last measured

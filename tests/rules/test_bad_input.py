@@ -55,8 +55,8 @@ def test_a_bad_rule_is_refused_with_its_place(tmp_path, rule, words):
     ],
 )
 def test_a_value_of_the_wrong_type_passes_and_counts_an_error(rule, record):
-    out, tally = fed([rule], [record])
-    assert (exactly(out), tally.errors) == (exactly([record]), 1)
+    out, stats = fed([rule], [record])
+    assert (exactly(out), stats.errors) == (exactly([record]), 1)
 
 
 @pytest.mark.parametrize(
@@ -76,24 +76,24 @@ def test_a_value_that_merge_cannot_take_is_an_error_and_is_skipped_or_passes_its
     rule = {"type": "aggregate", "merge": {"a": strategy} if strategy else {}, "count_field": "count"}
     records = [{"n": 1, "a": good}, {"n": 1, "a": bad}, {"n": 1}]
 
-    out, tally = fed([rule], records)
+    out, stats = fed([rule], records)
     assert exactly(out) == exactly([{"n": 3, "a": good, "count": 3}])
-    assert (tally.errors, tally.kept, tally.absorbed) == (1, 0, 3)
+    assert (stats.errors, stats.kept, stats.absorbed) == (1, 0, 3)
 
-    out, tally = fed([{**rule, "wrong_type": "pass"}], records)
+    out, stats = fed([{**rule, "wrong_type": "pass"}], records)
     assert exactly(out) == exactly([{"n": 1, "a": bad}, {"n": 2, "a": good, "count": 2}])
-    assert (tally.errors, tally.kept, tally.absorbed) == (1, 1, 2)
+    assert (stats.errors, stats.kept, stats.absorbed) == (1, 1, 2)
 
 
 def test_merge_skips_a_null_that_it_cannot_combine():
     records = [{"a": None, "b": {"c": 1}}, {"a": 2, "b": None}, {"a": None}, {"a": 3}]
-    out, tally = fed([{"type": "aggregate", "merge": {"a": "sum"}}], records)
-    assert (out, tally.errors) == ([{"a": 5, "b": {"c": 1}}], 0)
+    out, stats = fed([{"type": "aggregate", "merge": {"a": "sum"}}], records)
+    assert (out, stats.errors) == ([{"a": 5, "b": {"c": 1}}], 0)
 
 
 def test_a_first_record_that_merge_cannot_take_opens_no_batch():
-    out, tally = fed([{"type": "aggregate", "merge": {"a": "sum"}, "wrong_type": "pass"}], [{"a": "x", "b": 1}])
-    assert (out, tally.errors, tally.released) == ([{"a": "x", "b": 1}], 1, 0)
+    out, stats = fed([{"type": "aggregate", "merge": {"a": "sum"}, "wrong_type": "pass"}], [{"a": "x", "b": 1}])
+    assert (out, stats.errors, stats.released) == ([{"a": "x", "b": 1}], 1, 0)
 
 
 @pytest.mark.parametrize("rule", [{"type": "fingerprint"}, {"type": "aggregate", "merge": {}}])
@@ -111,5 +111,5 @@ def test_a_rule_that_fails_or_drops_with_no_verdict_costs_no_record(fault, monke
     options = {"type": "remove", "fields": ["a"]}
     rule = config_of([options]).tenants["default"].rules[0].start("")
     monkeypatch.setattr(type(rule), "apply", lambda _rule, chunk, _turn: fault(chunk))
-    out, tally = fed([options], [{"a": 1}, {"a": 2}])
-    assert (out, tally.errors, tally.released) == ([{"a": 1}, {"a": 2}], 2, 0)
+    out, stats = fed([options], [{"a": 1}, {"a": 2}])
+    assert (out, stats.errors, stats.released) == ([{"a": 1}, {"a": 2}], 2, 0)

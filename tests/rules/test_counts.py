@@ -87,10 +87,10 @@ def test_counts_add_up_through_expiry_eviction_reload_and_shutdown(kind):
                 out += (reloaded := replay.advance(replay.now_ns))
                 by_reload += len(reloaded)
         out += (last := replay.finish())
-        (tally,) = replay.engine.rule_stats.values()
+        (stats,) = replay.engine.rule_stats.values()
         assert weights(decoded(out)) == weights(records), seed
-        assert (tally.received, tally.kept + tally.released, tally.errors) == (120, len(decoded(out)), 0), seed
-        evictions, at_shutdown = evictions + tally.evictions, at_shutdown + len(last)
+        assert (stats.received, stats.kept + stats.released, stats.errors) == (120, len(decoded(out)), 0), seed
+        evictions, at_shutdown = evictions + stats.evictions, at_shutdown + len(last)
     assert min(evictions, by_timer, by_reload, at_shutdown) > 0
 
 
@@ -139,8 +139,8 @@ def test_a_dry_run_changes_nothing_and_counts_what_the_rule_would_do(kind):
             for cut in slices:
                 out += replay.advance(round(max(times[cut]) * SECOND)) + replay.feed(chunk_of(records[cut], times[cut]))
             out += replay.finish()
-            (tally,) = replay.engine.rule_stats.values()
-            rule_stats.append((tally.received, tally.suppressed, tally.absorbed, tally.released, tally.saved_bytes))
+            (stats,) = replay.engine.rule_stats.values()
+            rule_stats.append((stats.received, stats.suppressed, stats.absorbed, stats.released, stats.saved_bytes))
         assert [record for chunk in out for record in chunk.records()] == [
             record for cut in slices for record in chunk_of(records[cut], times[cut]).records()
         ]

@@ -90,6 +90,6 @@ def test_the_copy_held_for_a_summary_counts_toward_the_budget():
 
 def test_a_dry_run_shows_what_it_would_merge():
     records = [{"log": "retry 1"}, {"log": "done"}, {"log": "retry 2"}]
-    out, tally = fed([{"type": "deduplicate", "normalize": ["numbers"], "dry_run": True}], records)
+    out, stats = fed([{"type": "deduplicate", "normalize": ["numbers"], "dry_run": True}], records)
     assert out == records
-    assert list(tally.samples.pairs.values()) == [('{"log":"retry 1"}', '{"log":"retry 2"}')]
+    assert list(stats.samples.pairs.values()) == [('{"log":"retry 1"}', '{"log":"retry 2"}')]

@@ -33,10 +33,10 @@ def test_conditions_choose_records_and_keep_their_order(options, chosen):
 
 
 def test_copy_overwrites_makes_its_way_and_leaves_a_record_without_the_source():
-    out, tally = fed(
+    out, stats = fed(
         [{"type": "copy", "from": "a[1]", "to": "b.c"}], [{"a": [0, None]}, {"a": [0, 1], "b": {"c": 5}}, {}]
     )
-    assert (out, tally.errors) == ([{"a": [0, None], "b": {"c": None}}, {"a": [0, 1], "b": {"c": 1}}, {}], 0)
+    assert (out, stats.errors) == ([{"a": [0, None], "b": {"c": None}}, {"a": [0, 1], "b": {"c": 1}}, {}], 0)
 
 
 def test_remove_takes_its_paths_in_order():

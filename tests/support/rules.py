@@ -26,7 +26,7 @@ def decoded(chunks):
 
 
 def play(rules, steps):
-    """Feed (seconds, record) steps one by one, with timers, then flush. Returns the output and the rules' tallies."""
+    """Feed (seconds, record) steps one by one, with timers, then flush. Returns the output and the rules' stats."""
     replay, out = Replay(config_of(rules)), []
     for seconds, record in steps:
         out += replay.advance(round(seconds * SECOND))
@@ -35,7 +35,7 @@ def play(rules, steps):
 
 
 def fed(rules, records, seconds=0, **options):
-    """Feed one chunk, then flush. Returns the output and the first rule's tally."""
+    """Feed one chunk, then flush. Returns the output and the first rule's stats."""
     replay = Replay(config_of(rules, **options))
     out = replay.feed(chunk_of(records, seconds)) + replay.finish()
     return decoded(out), next(iter(replay.engine.rule_stats.values()))

@@ -194,7 +194,7 @@ class _Connection(asyncio.BufferedProtocol):
     async def _take(self, decoded: Iterator[Frame], size_bytes: int) -> None:
         while True:
             while (len(self._acks) >= _MAX_UNACKNOWLEDGED or self._write_paused) and not self._transport.is_closing():
-                self._reservation.yield_overdraft()
+                self._reservation.stop_exceeding()
                 await self._next_event()
             if (frame := await self._decode(decoded, size_bytes)) is None:
                 return
