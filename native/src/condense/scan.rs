@@ -4,8 +4,6 @@ use super::words::{is_digits, whole_number};
 
 const DELIMITER: u8 = 1;
 const DIGIT: u8 = 2;
-/// A letter, or a byte of a character past ASCII.
-const LETTER: u8 = 4;
 
 const BYTES: [u8; 256] = {
     let (mut table, mut byte) = ([0; 256], 0);
@@ -14,7 +12,6 @@ const BYTES: [u8; 256] = {
             0..=b' ' | b'=' | b',' | b';' | b':' | b'|' | b'(' | b')' | b'[' | b']' | b'{' | b'}' => DELIMITER,
             b'<' | b'>' | b'"' | b'\'' | b'`' | b'.' | b'\\' => DELIMITER,
             b'0'..=b'9' => DIGIT,
-            b'a'..=b'z' | b'A'..=b'Z' | 0x80.. => LETTER,
             _ => 0,
         };
         byte += 1;
@@ -39,18 +36,48 @@ fn path_end(text: &[u8], start: usize) -> usize {
     end
 }
 
-/// Where the piece at `start` ends, which is `start` if there is none, and whether it has a digit.
+/// How many bytes of each sort a piece has. It is right only for a piece of fewer than 256 bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Counts(u64);
+
+impl Counts {
+    /// What each byte adds. The highest bit marks a delimiter.
+    const OF: [u64; 256] = {
+        let (mut table, mut byte) = ([0; 256], 0);
+        while byte < 256 {
+            let place = match byte as u8 {
+                b'0'..=b'9' => 0,
+                b'a'..=b'z' | b'A'..=b'Z' => 1,
+                b':' => 2,
+                b'-' => 3,
+                b'/' | b'%' | 0xc3.. => 4,
+                _ => 5,
+            };
+            table[byte] = 1 << (8 * place) | ((BYTES[byte] == DELIMITER) as u64) << 63;
+            byte += 1;
+        }
+        table
+    };
+
+    /// Digits, letters, colons, dashes, bytes that need a closer look, and the rest.
+    pub fn get(self) -> [u8; 6] {
+        let [counts @ .., _, _] = self.0.to_le_bytes();
+        counts
+    }
+}
+
+/// Where the piece at `start` ends, which is `start` if there is none, and its counts. A path has no counts.
 #[inline(always)]
-pub fn piece_end(text: &[u8], start: usize) -> (usize, bool) {
+pub fn piece_end(text: &[u8], start: usize) -> (usize, Counts) {
     if text[start] == b'/' {
-        return (path_end(text, start), false);
+        return (path_end(text, start), Counts::default());
     }
     // While the piece could be a MAC or IPv6 address, `group` is where its latest group of hex digits starts.
-    let (mut at, mut seen, mut group) = (start, 0, start);
+    let (mut at, mut seen, mut group) = (start, 0_u64, start);
     while let Some(&byte) = text.get(at) {
-        let class = BYTES[usize::from(byte)];
-        if class != DELIMITER {
-            (seen, at) = (seen | class, at + 1);
+        let added = Counts::OF[usize::from(byte)];
+        if added >> 63 == 0 {
+            (seen, at) = (seen.wrapping_add(added), at + 1);
             continue;
         }
         let after_digit = at > 0 && is(text, at - 1, DIGIT);
@@ -59,6 +86,7 @@ pub fn piece_end(text: &[u8], start: usize) -> (usize, bool) {
                 let next = at + 1 + usize::from(text.get(at + 1) == Some(&b':'));
                 let is_group = (1..=4).contains(&(at - group)) && text[group..at].iter().all(u8::is_ascii_hexdigit);
                 if is_group && text.get(next).is_some_and(u8::is_ascii_hexdigit) {
+                    seen = seen.wrapping_add(added.wrapping_mul((next - at) as u64));
                     (at, group) = (next, next);
                     continue;
                 } else if !(after_digit && is(text, at + 1, DIGIT)) {
@@ -69,9 +97,9 @@ pub fn piece_end(text: &[u8], start: usize) -> (usize, bool) {
             b'\\' if !matches!(text.get(at + 1), Some(b'n' | b't' | b'r' | b'"')) => {}
             _ => break,
         }
-        at += 1;
+        (seen, at) = (seen.wrapping_add(added), at + 1);
     }
-    (at, seen & DIGIT != 0)
+    (at, Counts(seen))
 }
 
 /// Where the ANSI colour at `at` ends, if there is one.

@@ -154,8 +154,8 @@ impl Tokenizer {
             at = walk::skip(map, value).ok()?;
             self.members.push((name..value, value..at));
         }
-        let name_of = |member: &Member| (map[member.0.start], &map[member.0.clone()]);
-        self.members[first..].sort_by(|a, b| name_of(a).cmp(&name_of(b)));
+        let name_of = |member: &Member| &map[member.0.clone()];
+        self.members[first..].sort_by(|a, b| name_of(a).iter().cmp(name_of(b)));
         for index in first..first + head.length {
             let (name, item) = self.members[index].clone();
             self.read_member(&map[name], &map[item], depth, only_levels)?;
@@ -165,7 +165,7 @@ impl Tokenizer {
     }
 
     fn read_member(&mut self, name: &[u8], item: &[u8], depth: usize, only_levels: bool) -> Option<()> {
-        let (mut piece, kind) = (self.vocabulary.classify(name, false), walk::head(item, 0).ok()?.kind);
+        let (mut piece, kind) = (self.vocabulary.classify(name), walk::head(item, 0).ok()?.kind);
         let (flags, line) = (piece.flags, &mut self.line);
         let is_outer = flags & OUTER_SOURCE != 0 && depth <= 1 && !(kind == Kind::Map && name == b"source");
         if flags & SUMMARY != 0 && kind == Kind::Map {
@@ -241,29 +241,30 @@ impl Tokenizer {
                 at += 1;
                 continue;
             }
-            let (end, has_digit) = scan::piece_end(text, at);
+            let (end, counts) = scan::piece_end(text, at);
             if end > at {
                 if self.line.tokens.len() > MAX_TOKENS {
                     return None;
                 }
                 let (piece, is_first) = (&text[at..end], self.line.tokens.len() == first);
-                let mut token =
-                    Token { start: (base + at) as u32, end: (base + end) as u32, before, ..Token::default() };
-                at = end;
+                // It is filled in its place, because copying a token that was just changed stalls the processor.
+                self.line.tokens.push(Token::default());
+                let token = self.line.tokens.last_mut()?;
+                (token.start, token.end, token.before) = ((base + at) as u32, (base + end) as u32, before);
+                let start = std::mem::replace(&mut at, end);
                 if frame != 0 && !piece.starts_with(b"0x") && !piece.starts_with(b"+0x") {
                     token.make_literal(piece);
                     token.piece.is_alphabetic = piece.iter().all(u8::is_ascii_alphabetic);
-                    self.line.tokens.push(token);
                 } else {
-                    token.piece = self.vocabulary.classify(piece, has_digit);
+                    token.piece = self.vocabulary.classify_in(&text[start..], piece.len(), counts);
                     if before == b'"' && token.piece.flags == 0 && scan::is_user_agent(piece) {
                         (token.piece.class, at) = (Class::Number, scan::user_agent_end(text, end));
-                        self.line.tokens.push(token);
                     } else {
-                        self.add(token, piece, &text[end..], linked, is_first);
+                        self.add(piece, &text[end..], linked, is_first);
                     }
                 }
                 (before, linked) = (b' ', true);
+                at += usize::from(text.get(at) == Some(&b' '));
                 continue;
             }
             let (byte, is_escape) = (text[at], text[at] == b'\\');
@@ -292,10 +293,8 @@ impl Tokenizer {
     }
 
     #[inline(always)]
-    fn add(&mut self, token: Token, piece: &[u8], rest: &[u8], linked: bool, is_first: bool) {
+    fn add(&mut self, piece: &[u8], rest: &[u8], linked: bool, is_first: bool) {
         let Line { tokens, texts, is_error, .. } = &mut self.line;
-        // It is changed in its place, because copying a token that was just changed stalls the processor.
-        tokens.push(token);
         let Some((token, earlier)) = tokens.split_last_mut() else { return };
         let mut nothing = Token::default();
         let previous = earlier.last_mut().filter(|_| linked).unwrap_or(&mut nothing);

@@ -3,6 +3,9 @@
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::patterns::mix;
+use super::scan::Counts;
+
 pub const PROTECTED: u16 = 1;
 pub const ERROR: u16 = 1 << 1;
 pub const CODE_KEY: u16 = 1 << 2;
@@ -51,8 +54,8 @@ pub struct Vocabulary {
     words: HashMap<Vec<u8>, u16>,
     /// By their first three letters.
     stems: HashMap<[u8; 3], Vec<(Vec<u8>, u16)>>,
-    /// Recent pieces, by their hash.
-    cache: Vec<(u64, Piece)>,
+    /// Recent pieces, by their bytes if they are short, or else by their hash.
+    cache: Vec<(u128, Piece)>,
     /// A piece's words in lower case, end to end.
     letters: Vec<u8>,
     spelling: Vec<u8>,
@@ -73,18 +76,23 @@ fn is_time(piece: &[u8]) -> bool {
         separators += usize::from(matches!(byte, b'-' | b'/'));
         others += usize::from(!matches!(byte, b'-' | b'/' | b'0'..=b'9'));
     }
-    if colons >= 2 {
-        return piece[0].is_ascii_digit() && matches!(piece[piece.len() - 1], b'0'..=b'9' | b'Z');
-    }
-    others == 0 && (separators >= 2 || (piece.len() >= 10 && piece[0].is_ascii_digit()))
+    is_time_with(piece, colons, separators, others > 0)
 }
 
 #[inline(always)]
-fn has_no_word_or_slash(piece: &[u8]) -> bool {
+fn is_time_with(piece: &[u8], colons: usize, separators: usize, has_others: bool) -> bool {
+    if colons >= 2 {
+        return piece[0].is_ascii_digit() && matches!(piece[piece.len() - 1], b'0'..=b'9' | b'Z');
+    }
+    !has_others && (separators >= 2 || (piece.len() >= 10 && piece[0].is_ascii_digit()))
+}
+
+#[inline(always)]
+fn has_no_word(piece: &[u8]) -> bool {
     let (mut letters, mut found) = (0_u8, false);
     for &byte in piece {
         letters = letters << 1 | u8::from(byte.is_ascii_alphabetic());
-        found |= (letters & 0xf == 0xf) | (byte == b'/') | (byte > 0xc2);
+        found |= letters & 0xf == 0xf;
     }
     !found
 }
@@ -110,21 +118,36 @@ impl Vocabulary {
         Self { words: words.into_iter().collect(), stems, cache, letters: Vec::new(), spelling: Vec::new() }
     }
 
-    /// `has_digit` may be false for any piece. It only lets most numbers and ids skip the cache.
+    /// As `classify`, for the first `length` bytes of `text`. Numbers, most ids and short words take a quicker way.
     #[inline(always)]
-    pub fn classify(&mut self, piece: &[u8], has_digit: bool) -> Piece {
-        if has_digit && !matches!(piece[0], b'%' | b'k') && has_no_word_or_slash(piece) {
-            return Piece { class: if is_time(piece) { Class::Time } else { Class::Number }, ..Piece::default() };
+    pub fn classify_in(&mut self, text: &[u8], length: usize, counts: Counts) -> Piece {
+        let (piece, [digits, letters, colons, dashes, special, rest]) = (&text[..length], counts.get());
+        let is_plain_id = digits > 0 && special == 0 && length < 256 && piece[0] != b'k';
+        if is_plain_id && (letters < 4 || has_no_word(piece)) {
+            let is_time = is_time_with(piece, colons.into(), dashes.into(), letters | colons | rest != 0);
+            return Piece { class: if is_time { Class::Time } else { Class::Number }, ..Piece::default() };
         }
-        let hash = xxh3_64(piece);
-        match self.cache[hash as usize % CACHED] {
-            (cached, known) if cached == hash => known,
-            _ => {
-                let new = self.judge(piece);
-                self.cache[hash as usize % CACHED] = (hash, new);
-                new
+        match text.first_chunk() {
+            Some(&bytes) if length < 16 => {
+                let key = u128::from_le_bytes(bytes) & ((1 << (8 * length)) - 1);
+                self.cached(piece, key)
             }
+            _ => self.classify(piece),
         }
+    }
+
+    #[inline(always)]
+    pub fn classify(&mut self, piece: &[u8]) -> Piece {
+        self.cached(piece, u128::from(xxh3_64(piece)) | 1 << 127)
+    }
+
+    #[inline(always)]
+    fn cached(&mut self, piece: &[u8], key: u128) -> Piece {
+        let place = (mix(key as u64 ^ ((key >> 64) as u64).rotate_left(5)) >> 32) as usize % CACHED;
+        if self.cache[place].0 != key {
+            self.cache[place] = (key, self.judge(piece));
+        }
+        self.cache[place].1
     }
 
     fn flags_of(&self, word: &[u8]) -> u16 {

@@ -1,6 +1,8 @@
 """The `dedup` field of a summary."""
 
-from sidecar.chunk import Chunk, pack
+import functools
+
+from sidecar.chunk import SECOND, Chunk, pack
 from sidecar.kernel.types import SUMMARY_BYTES, Summary
 from sidecar.times import rfc3339
 
@@ -9,6 +11,15 @@ _MOST_VALUE_BYTES = 600
 
 def short_id(pattern_id: int) -> str:
     return f"{pattern_id >> 16:012x}"
+
+
+@functools.lru_cache(maxsize=1024)  # the summaries that leave together have times from the same few minutes
+def _second(seconds: int) -> str:
+    return rfc3339(seconds * SECOND, "seconds").removesuffix("Z")
+
+
+def _time(time_ns: int) -> str:
+    return f"{_second(time_ns // SECOND)}.{time_ns // 1_000_000 % 1000:03}Z"
 
 
 def _values(summary: Summary) -> list[str]:
@@ -28,7 +39,7 @@ def _values(summary: Summary) -> list[str]:
 def with_summaries(chunk: Chunk, summaries: list[Summary]) -> Chunk:
     fields: list[bytes | None] = [None] * len(chunk)
     for summary in summaries:
-        first, last = (rfc3339(time_ns, "milliseconds") for time_ns in (summary.first_ns, summary.last_ns))
+        first, last = _time(summary.first_ns), _time(summary.last_ns)
         field = {"count": summary.repeats, "first": first, "last": last, "id": short_id(summary.id)}
         fields[summary.place] = pack(field | {"values": _values(summary)})
     return chunk.write((b"dedup",), fields)[0] if summaries else chunk
