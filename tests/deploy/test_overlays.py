@@ -91,7 +91,8 @@ def write_fluent_bit_config(running, services, tmp_path):
 
 def write_container_log(folder, lines):
     text = "".join(f"2024-01-01T00:00:0{number % 10}.0Z stdout F {line}\n" for number, line in enumerate(lines))
-    (folder / f"web_shop_app-{'a' * 64}.log").write_text(text)
+    with (folder / f"web_shop_app-{'a' * 64}.log").open("a") as file:
+        file.write(text)
 
 
 def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
@@ -129,6 +130,8 @@ def test_fluent_bit_pauses_in_an_outage_and_loses_nothing_though_it_is_killed(po
     services.down = True
     first = spawn(program, "-c", "fluent-bit.conf")
     eventually(lambda: re.search(r"forward\.\d+ paused", (tmp_path / "output").read_text()), 120)
+    write_container_log(tmp_path, ["late"])  # on a busy machine, it may have buffered all the others before it paused
+    lines.add("late")
     eventually(lambda: "the next hop failed" in running.log, 60)
     first.kill()
     first.wait()

@@ -20,7 +20,7 @@ SHIPPERS = {
 }
 API, ARCHIVE, KUBERNETES = "docs/reference/api.md", "docs/guides/archive.md", "docs/guides/kubernetes.md"
 WITH_OWN_TESTS = {"docs/getting-started.md", API, ARCHIVE, KUBERNETES, *SHIPPERS}
-NOT_TYPED = ("make ", "python bench/", "pip ", "sidecar top  ")  # the long runs, an install, and a live screen
+NOT_TYPED = ("make ", "python -m bench", "pip ", "sidecar top  ")  # the long runs, an install, and a live screen
 
 
 def commands(page):
