@@ -2,8 +2,9 @@
 #
 #   inputs -> filters -> sidecar -> a forward input, as deduped.TAG -> your outputs
 #
-# While your outputs are down, the forward input fills its buffer on the host and pauses. The sidecar then fills its
-# state folder, and then your inputs fill up. Give each of them a Mem_Buf_Limit, as the chart's `tail` input has.
+# While your outputs are down, the forward input buffers on the host's disk. It pauses only when chunks come quickly,
+# so a slow stream can fill that disk in a long outage. After a pause, the sidecar fills its state folder, and then your
+# inputs fill up. Give each of them a Mem_Buf_Limit, as the chart's `tail` input has.
 
 config:
   outputs: |
@@ -22,7 +23,7 @@ config:
         net.io_timeout 60s
 
     # It acknowledges what it has buffered, so the buffer is on disk. Mem_Buf_Limit does not apply to such an input:
-    # this one pauses at storage.max_chunks_up.
+    # this one pauses when storage.max_chunks_up chunks are in memory at once.
     [INPUT]
         Name forward
         Listen 127.0.0.1

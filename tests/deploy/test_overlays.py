@@ -91,8 +91,7 @@ def write_fluent_bit_config(running, services, tmp_path):
 
 def write_container_log(folder, lines):
     text = "".join(f"2024-01-01T00:00:0{number % 10}.0Z stdout F {line}\n" for number, line in enumerate(lines))
-    with (folder / f"web_shop_app-{'a' * 64}.log").open("a") as file:
-        file.write(text)
+    (folder / f"web_shop_app-{'a' * 64}.log").write_text(text)
 
 
 def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
@@ -122,17 +121,18 @@ def test_a_new_install_drops_nothing_and_shows_what_it_would_save(pod, spawn, se
     assert "condense (dry run)" in running.run("sidecar", "top", "--once").stdout
 
 
-def test_fluent_bit_pauses_in_an_outage_and_loses_nothing_though_it_is_killed(pod, spawn, services, tmp_path):
+def test_fluent_bit_loses_nothing_in_an_outage_though_it_is_killed(pod, spawn, services, tmp_path):
     program, running = require("fluent-bit"), pod(official("fluent-bit", EXACT)).start()
     write_fluent_bit_config(running, services, tmp_path)
     lines = {f"{number} ".ljust(2000, "x") for number in range(25_000)}
     write_container_log(tmp_path, lines)
     services.down = True
     first = spawn(program, "-c", "fluent-bit.conf")
-    eventually(lambda: re.search(r"forward\.\d+ paused", (tmp_path / "output").read_text()), 120)
-    write_container_log(tmp_path, ["late"])  # on a busy machine, it may have buffered all the others before it paused
-    lines.add("late")
-    eventually(lambda: "the next hop failed" in running.log, 60)
+
+    def has_buffered_all():  # Fluent Bit does not pause if its chunks come slowly, as they do on a busy machine
+        return sum(file.stat().st_size for file in tmp_path.glob("buffer/*/*")) > 2000 * len(lines)
+
+    eventually(lambda: "the next hop failed" in running.log or has_buffered_all(), 180)
     first.kill()
     first.wait()
 
