@@ -9,7 +9,7 @@ from sidecar.times import rfc3339
 _MOST_VALUE_BYTES = 600
 
 
-def short_id(pattern_id: int) -> str:
+def _short_id(pattern_id: int) -> str:
     return f"{pattern_id >> 16:012x}"
 
 
@@ -30,16 +30,18 @@ def _values(summary: Summary) -> list[str]:
     room, listed = min(summary.saved_bytes - SUMMARY_BYTES, _MOST_VALUE_BYTES), []
     for label, examples, more in summary.values:
         text = b" ".join([label + b":"] * bool(label) + examples + ["…".encode()] * more)
-        if len(text) + 3 <= room and text.decode(errors="replace") not in listed:
+        if len(text) + 3 <= room and (decoded := text.decode(errors="replace")) not in listed:
             room -= len(text) + 3
-            listed.append(text.decode(errors="replace"))
+            listed.append(decoded)
     return listed
 
 
 def with_summaries(chunk: Chunk, summaries: list[Summary]) -> Chunk:
+    if not summaries:
+        return chunk
     fields: list[bytes | None] = [None] * len(chunk)
     for summary in summaries:
         first, last = _time(summary.first_ns), _time(summary.last_ns)
-        field = {"count": summary.repeats, "first": first, "last": last, "id": short_id(summary.id)}
+        field = {"count": summary.repeats, "first": first, "last": last, "id": _short_id(summary.id)}
         fields[summary.place] = pack(field | {"values": _values(summary)})
-    return chunk.write((b"dedup",), fields)[0] if summaries else chunk
+    return chunk.write((b"dedup",), fields)[0]
