@@ -46,6 +46,11 @@ class Record(NamedTuple):
     position: int = 0  # its index in the input; a released record takes the index of the one that released it
     flags: int = 0
 
+    @property
+    def memory_bytes(self) -> int:
+        """The bytes that holding it keeps alive, without CPython's own overhead."""
+        return len(self.body) + len(self.source) + sum(map(len, self.origin))
+
 
 class Bounds(NamedTuple):
     """The limits that a reader enforces."""

@@ -211,7 +211,7 @@ class _Aggregator(Rule):
 
     def _open(self, key: bytes, batch: _Batch) -> _Batch:
         record, self._by_age[key] = batch.first, batch
-        batch.memory_bytes = _GROUP_BYTES + len(record.body) + len(record.source) + sum(map(len, record.origin))
+        batch.memory_bytes = _GROUP_BYTES + record.memory_bytes
         if self._options.timeout:
             self._by_last_item[key] = batch
             batch.memory_bytes += _TIMEOUT_BYTES

@@ -264,10 +264,6 @@ class _Event:
     has_ended: bool = False
 
 
-def _record_bytes(record: Record) -> int:
-    return len(record.body) + len(record.source) + sum(map(len, record.origin))
-
-
 class _Joiner(Rule):
     def __init__(self, options: Join) -> None:
         self._options = options
@@ -359,7 +355,7 @@ class _Joiner(Rule):
             joined_bytes=len(text),
             separator=self._after(text),
             pending=[],
-            memory_bytes=_EVENT_BYTES + _record_bytes(first),
+            memory_bytes=_EVENT_BYTES + first.memory_bytes,
         )
         self._size_bytes += event.memory_bytes + len(text)
         self._held += 1
@@ -390,13 +386,13 @@ class _Joiner(Rule):
         grown = len(added) >> 3  # a bytearray grows by an eighth to spare
         if pending:
             event.pending.append(pending)
-            grown += _PENDING_BYTES + _record_bytes(pending)
+            grown += _PENDING_BYTES + pending.memory_bytes
         else:
             event.lines += 1
             event.joined_bytes = len(event.text)
             while event.pending:
                 event.lines += 1
-                grown -= _PENDING_BYTES + _record_bytes(event.pending.pop())
+                grown -= _PENDING_BYTES + event.pending.pop().memory_bytes
         event.memory_bytes += grown
         self._size_bytes += grown + len(added)
         self._held += 1

@@ -47,7 +47,7 @@ class _LiveEntries(LRUCache[bytes, _Entry | None]):
 
 
 def _held_bytes(record: Record) -> int:
-    return _HELD_BYTES + len(record.body) + len(record.source) + sum(map(len, record.origin))
+    return _HELD_BYTES + record.memory_bytes
 
 
 def _keyed(chunk: Chunk, digests: bytes) -> Iterator[tuple[Record, tuple[bytes]]]:

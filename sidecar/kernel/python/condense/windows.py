@@ -15,7 +15,7 @@ _WINDOW_BYTES, _RECORD_BYTES, _VALUE_BYTES = 900, 300, 150  # what CPython takes
 
 
 def held_bytes(records: list[Record]) -> int:
-    return sum(_RECORD_BYTES + len(r.body) + len(r.source) + sum(map(len, r.origin)) for r in records)
+    return sum(_RECORD_BYTES + record.memory_bytes for record in records)
 
 
 @dataclass(slots=True)
