@@ -1,6 +1,7 @@
 """The options for budgets, limits, state and tenants. Those of listeners and rules have their own files."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -67,6 +68,33 @@ class State(Options, frozen=True, kw_only=True):
         return Path(os.path.expanduser(self.dir)) if self.dir else None
 
 
+class Retain(Options, frozen=True, kw_only=True):
+    """The sidecar keeps every record that a rule drops or folds, so that `sidecar recall` can bring it back."""
+
+    dir: Annotated[Text, doc("The folder that stores the records.")]
+    max_age: Annotated[Duration, doc("How long to keep a record after it was stored.")] = Duration.parse("7d")
+    max_size: Annotated[
+        Size, doc("The most data to keep in `dir`. Past it, the largest tenants lose their oldest records.")
+    ] = Size(20 << 30)
+    url: Annotated[
+        str | None,
+        doc(
+            "The bucket that finished segments move to, as `s3://bucket/prefix`. Its credentials and endpoint come "
+            "from the usual `AWS_` variables."
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.max_size < 64 << 10:
+            raise ValueError('"max_size" must be at least 64KiB')
+        if self.url is not None and not re.fullmatch(r"s3://[A-Za-z0-9._-]+(/[^\0-\x1f?#]*)?", self.url):
+            raise ValueError('"url" must look like s3://bucket/prefix; credentials go in AWS_ variables')
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.path.expanduser(self.dir))
+
+
 class Step(Options, frozen=True, kw_only=True):
     """Each item is one record that the test sends to the rules."""
 
@@ -100,6 +128,7 @@ class Tenant(Options, frozen=True, kw_only=True):
     exempt: Annotated[
         Condition | None, doc("No rule of this tenant drops, holds or merges a record that meets this.")
     ] = None
+    retain: Annotated[bool, doc("With `false`, the top level's `retain` keeps none of this tenant's records.")] = True
     rules: Annotated[tuple[AnyRule, ...], doc("The rules, which apply in this order.")] = ()
     tests: Annotated[tuple[Case, ...], doc("The test cases that `sidecar test` runs.")] = ()
 
@@ -131,6 +160,7 @@ class Config(Options, frozen=True, kw_only=True):
         default_factory=Listen.usual
     )
     state: Annotated[State, doc("The state folder and the shared store.")] = State()
+    retain: Annotated[Retain | None, doc("Where to keep the records that rules drop. By default, nowhere.")] = None
     limits: Annotated[Limits, doc("Limits on input.")] = Limits()
     max_size: Annotated[Size, doc("The most memory that the rules of all tenants may use together.")] = Size(64 << 20)
     max_in_flight: Annotated[
