@@ -1,4 +1,5 @@
 import itertools
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,11 +7,17 @@ import pytest
 
 from tests.support.forward import ForwardSink
 from tests.support.relays import Relay
+from tests.support.s3 import S3
 from tests.support.server import Server
 from tests.support.shippers import Pipeline
 
 # A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# No test may use a developer's own AWS account, or ask a cloud's metadata service for credentials.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 
 
 @pytest.fixture
@@ -35,6 +42,16 @@ def sink():
     started = ForwardSink().start()
     yield started
     started.stop()
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    """An S3-compatible server with an empty bucket. The AWS_ variables point at it."""
+    server = S3(tmp_path / "s3").start()
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    yield server
+    server.stop()
 
 
 @pytest.fixture
