@@ -12,6 +12,7 @@ use foldhash::{HashMap, HashSet};
 use crate::canonical::Canonicalizer;
 use crate::paths::{self, Editor};
 use crate::pattern::Pattern;
+use crate::search::Searcher;
 use crate::times::field_time;
 use crate::types::{EDITED, Origin, Record, Step};
 use crate::walk::{self, Number};
@@ -335,6 +336,11 @@ impl Chunk {
 
     pub fn matching(&self, path: &[Step], pattern: &Pattern) -> Vec<u8> {
         self.mask_where(path, |value| walk::text(value).is_some_and(|text| pattern.found_in(text)))
+    }
+
+    pub fn containing(&self, pattern: &Pattern) -> Vec<u8> {
+        let mut searcher = Searcher::new(pattern);
+        self.records().map(|record| u8::from(searcher.contains(record.body))).collect()
     }
 
     /// Set `path` in each record that has a value. Also count the records where it could not be set.

@@ -15,6 +15,7 @@ pub enum Error {
     EmptyEvent(usize),
     BadEvent(usize),
     BadLog(usize),
+    BadMessage,
     TooDeepAt(usize, usize),
     TooDeep(usize),
     TooManyRecords(usize),
@@ -42,6 +43,7 @@ impl fmt::Display for Error {
                 write!(f, "not valid protobuf, or nested past its limit, at or after event {index}")
             }
             Self::BadLog(index) => write!(f, "not valid protobuf, or nested past its limit, at or after log {index}"),
+            Self::BadMessage => write!(f, "not valid protobuf, or nested past its limit"),
             Self::TooDeepAt(at, limit) => write!(f, "offset {at}: {}", Self::TooDeep(*limit)),
             Self::TooDeep(limit) => write!(f, "nested deeper than limits.depth ({limit})"),
             Self::TooManyRecords(limit) => write!(f, "more records than limits.chunk_records ({limit})"),

@@ -7,8 +7,10 @@
 mod bindings;
 pub mod canonical;
 pub mod chunk;
+pub mod columns;
 pub mod condense;
 pub mod entries;
+pub mod envelopes;
 pub mod error;
 mod held;
 pub mod keys;
@@ -18,6 +20,7 @@ pub mod paths;
 pub mod pattern;
 mod prose;
 pub mod protobufs;
+mod search;
 pub mod table;
 pub mod times;
 pub mod types;

@@ -6,11 +6,8 @@ use bytes::Bytes;
 use jiter::{Jiter, JiterError, Peek};
 
 use crate::chunk::{Builder, Chunk, Span};
-use crate::types::{Bounds, MAX_RECURSION, OPAQUE, Origin};
+use crate::types::{BIG_INTEGER, Bounds, MAX_RECURSION, OPAQUE, Origin};
 use crate::walk::{self, Kind, Unclosed};
-
-/// The ext type that holds the digits of an integer wider than 64 bits.
-const BIG_INTEGER: u8 = 127;
 
 /// The line is not a JSON object within the bounds.
 pub(crate) struct Unreadable;

@@ -3,6 +3,8 @@
 //! It is rewritten for the regex crate with every literal written as a number, so that nothing that is plain text to
 //! RE2 (`{`, `\<`, or `[` and `&&` in a class) is an operator. The bindings first let RE2 refuse what it would refuse.
 
+use std::sync::OnceLock;
+
 use regex_automata::Input;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
@@ -11,7 +13,26 @@ use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind};
 /// The limit on matches in one string. Each search takes linear time, so the total does too.
 const MAX_MATCHES: usize = 256;
 
-pub struct Pattern(Regex);
+pub struct Pattern {
+    regex: Regex,
+    tree: Hir,
+    screen: OnceLock<Screen>,
+}
+
+/// Quick ways to tell that a pattern cannot be found in a record's values.
+pub struct Screen {
+    /// The pattern without `^`, `$` and `\b`, if it has literals that make it quick to search for.
+    unanchored: Option<Regex>,
+    pub may_match_numbers: bool,
+}
+
+impl Screen {
+    /// If this is false, the pattern is not found in any slice of `bytes`.
+    #[inline]
+    pub fn may_be_within(&self, bytes: &[u8]) -> bool {
+        self.unanchored.as_ref().is_none_or(|regex| regex.is_match(bytes))
+    }
+}
 
 /// A part of a text that has been split at a pattern's matches.
 pub enum Piece<'a> {
@@ -25,22 +46,27 @@ impl Pattern {
         let unsupported = || format!("the native kernel cannot run this pattern: {pattern}");
         let translated = Source(pattern).translate().ok_or_else(unsupported)?;
         let tree = syntax::parse_with(&translated, &syntax::Config::new().utf8(false)).map_err(|_| unsupported())?;
-        Regex::builder()
-            .configure(Regex::config().utf8_empty(false).nfa_size_limit(Some(64 << 20)))
-            .build_from_hir(&loosened(&tree))
-            .map(Self)
-            .map_err(|_| unsupported())
+        let tree = loosened(&tree);
+        Ok(Self { regex: compile(&tree).ok_or_else(unsupported)?, tree, screen: OnceLock::new() })
+    }
+
+    /// It is built on first use, because most patterns never need it.
+    pub fn screen(&self) -> &Screen {
+        self.screen.get_or_init(|| Screen {
+            unanchored: compile(&without_assertions(&self.tree)).filter(Regex::is_accelerated),
+            may_match_numbers: may_match_only(&self.tree, b"0123456789.e+-"),
+        })
     }
 
     pub fn found_in(&self, text: &[u8]) -> bool {
-        self.0.is_match(text)
+        self.regex.is_match(text)
     }
 
     /// Split `text` at the matches and pass on every piece, in order. Empty matches are ignored.
     pub fn cut<'a>(&self, text: &'a [u8], mut take: impl FnMut(Piece<'a>)) {
         let (mut done, mut at) = (0, 0);
         for _ in 0..MAX_MATCHES {
-            let found = if at <= text.len() { self.0.search(&Input::new(text).range(at..)) } else { None };
+            let found = if at <= text.len() { self.regex.search(&Input::new(text).range(at..)) } else { None };
             let Some(found) = found else { return take(Piece::Gap(&text[done..])) };
             at = found.end() + usize::from(found.is_empty());
             if !found.is_empty() {
@@ -50,6 +76,37 @@ impl Pattern {
             }
         }
         take(Piece::Unsearched(&text[done..]));
+    }
+}
+
+fn compile(tree: &Hir) -> Option<Regex> {
+    let config = Regex::config().utf8_empty(false).nfa_size_limit(Some(64 << 20));
+    Regex::builder().configure(config).build_from_hir(tree).ok()
+}
+
+fn without_assertions(tree: &Hir) -> Hir {
+    match tree.kind() {
+        HirKind::Look(_) => Hir::empty(),
+        HirKind::Concat(parts) => Hir::concat(parts.iter().map(without_assertions).collect()),
+        HirKind::Alternation(parts) => Hir::alternation(parts.iter().map(without_assertions).collect()),
+        HirKind::Repetition(repeated) => Hir::repetition(repeated.with(without_assertions(&repeated.sub))),
+        HirKind::Capture(group) => without_assertions(&group.sub),
+        HirKind::Empty | HirKind::Literal(_) | HirKind::Class(_) => tree.clone(),
+    }
+}
+
+/// Whether a match might consist only of these ASCII characters.
+fn may_match_only(tree: &Hir, allowed: &[u8]) -> bool {
+    let overlaps = |low: u32, high: u32| allowed.iter().any(|&byte| (low..=high).contains(&byte.into()));
+    match tree.kind() {
+        HirKind::Empty | HirKind::Look(_) => true,
+        HirKind::Literal(text) => text.0.iter().all(|byte| allowed.contains(byte)),
+        HirKind::Class(Class::Bytes(class)) => class.iter().any(|r| overlaps(r.start().into(), r.end().into())),
+        HirKind::Class(Class::Unicode(class)) => class.iter().any(|r| overlaps(r.start().into(), r.end().into())),
+        HirKind::Repetition(repeated) => repeated.min == 0 || may_match_only(&repeated.sub, allowed),
+        HirKind::Capture(group) => may_match_only(&group.sub, allowed),
+        HirKind::Concat(parts) => parts.iter().all(|part| may_match_only(part, allowed)),
+        HirKind::Alternation(parts) => parts.iter().any(|part| may_match_only(part, allowed)),
     }
 }
 

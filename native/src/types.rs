@@ -14,6 +14,16 @@ pub const OPAQUE: u8 = 8;
 pub const DIGEST_BYTES: usize = 16;
 pub type Digest = [u8; DIGEST_BYTES];
 pub const NO_DIGEST: Digest = [0; DIGEST_BYTES];
+const ID_BYTES: usize = 6;
+
+/// The id of the summaries that count records with this digest.
+#[inline]
+pub fn short_id(digest: &Digest) -> u64 {
+    (u128::from_be_bytes(*digest) >> (8 * (DIGEST_BYTES - ID_BYTES))) as u64
+}
+
+/// The ext type that holds the digits of an integer wider than 64 bits.
+pub const BIG_INTEGER: u8 = 127;
 
 /// No function recurses further than this, whatever it is given. Python's stack ends at about the same depth.
 pub const MAX_RECURSION: usize = 500;

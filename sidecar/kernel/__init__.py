@@ -23,6 +23,7 @@ __all__ = [
     "Table",
     "Tokenizer",
     "has_metadata",
+    "pack_columns",
     "pack_entries",
     "read_entries",
     "read_lines",
@@ -30,6 +31,7 @@ __all__ = [
     "read_otlp",
     "read_vector",
     "skip",
+    "without_fields",
 ]
 
 

@@ -1,5 +1,6 @@
 """The plain values that cross the kernel's interface. Both kernels take and return these classes."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 Path = tuple[bytes | int | None, ...]
@@ -20,6 +21,7 @@ KEPT, DROPPED, OPENED, HELD = 0, 1, 2, 3  # OPENED is kept, as the first of a ne
 
 DIGEST_BYTES = 16
 NO_DIGEST = bytes(DIGEST_BYTES)  # the record lacks a key field
+ID_BYTES = 6  # a summary's id is this much of the start of a digest
 
 NUMBER_MARK, PATTERN_MARK = 0xF8, 0xF9  # masks replace text with these, which never occur in UTF-8
 MAX_MATCHES = 256  # for one pattern in one string, so that the total search time stays linear
@@ -27,6 +29,9 @@ MAX_MATCHES = 256  # for one pattern in one string, so that the total search tim
 BIG_INTEGER = 127  # the ext type that holds the digits of a JSON integer wider than 64 bits
 
 Shape = Literal["entries", "bare", "plain", "auto"]
+
+Envelope = Literal["entry", "none"] | Sequence[tuple[int, ...]]
+"""What to keep of a source: a Fluent entry up to its record, nothing, or a protobuf without these paths of fields."""
 
 
 class Origin(NamedTuple):

@@ -104,6 +104,10 @@ impl PyChunk {
         run(py, self.0.len(), || self.0.matching(&path, &pattern.0))
     }
 
+    fn containing(&self, py: Python, pattern: &PyPattern) -> Vec<u8> {
+        run(py, self.0.len(), || self.0.containing(&pattern.0))
+    }
+
     fn read(&self, py: Python, path: Path) -> Vec<Option<Cow<'_, [u8]>>> {
         run(py, self.0.len(), || self.0.read(&path).collect())
     }

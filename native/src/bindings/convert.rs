@@ -5,9 +5,10 @@ use std::sync::Arc;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyType};
+use pyo3::types::{PyBytes, PyString, PyType};
 
 use crate::chunk::{Builder, Chunk};
+use crate::envelopes::{Envelope, FieldPaths};
 use crate::error::Error;
 use crate::types::{Missing, Origin, Record, Shape, Step};
 
@@ -53,6 +54,17 @@ impl FromPyObject<'_, '_> for Missing {
 
     fn extract(name: Borrowed<PyAny>) -> PyResult<Self> {
         choice(name, [("pass", Self::Pass), ("null", Self::Null), ("distinct", Self::Distinct)])
+    }
+}
+
+impl FromPyObject<'_, '_> for Envelope {
+    type Error = PyErr;
+
+    fn extract(envelope: Borrowed<PyAny>) -> PyResult<Self> {
+        if !envelope.is_instance_of::<PyString>() {
+            return Ok(Self::Without(FieldPaths::new(&envelope.extract::<Vec<_>>()?)));
+        }
+        Ok(if choice(envelope, [("entry", true), ("none", false)])? { Self::Entry } else { Self::None })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The module `sidecar.kernel._native`. It converts arguments and results, and releases the GIL around long loops.
 
 mod chunk;
+mod columns;
 mod condense;
 mod convert;
 mod keys;
@@ -22,6 +23,8 @@ fn run<T: Ungil>(py: Python, records: usize, work: impl Ungil + FnOnce() -> T) -
 mod _native {
     #[pymodule_export]
     use super::chunk::PyChunk;
+    #[pymodule_export]
+    use super::columns::{pack_columns, without_fields};
     #[pymodule_export]
     use super::condense::{PyCondenser, PyTokenizer};
     #[pymodule_export]

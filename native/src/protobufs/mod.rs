@@ -5,7 +5,7 @@
 mod otlp;
 mod values;
 mod vector;
-mod wire;
+pub(crate) mod wire;
 
 pub use otlp::read_otlp;
 pub use vector::read_vector;

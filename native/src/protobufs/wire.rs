@@ -66,6 +66,11 @@ impl<'a> Message<'a> {
         Ok(bytes)
     }
 
+    #[inline(always)]
+    pub fn unread(&self) -> &'a [u8] {
+        &self.data[self.at..]
+    }
+
     /// The next field and its number.
     #[inline(always)]
     pub fn field(&mut self) -> Parsed<Option<(u32, Field<'a>)>> {

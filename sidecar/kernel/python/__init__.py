@@ -1,9 +1,11 @@
 """The Python kernel. The compiled kernel must give the same results."""
 
 from sidecar.kernel.python.chunk import Chunk
+from sidecar.kernel.python.columns import pack_columns
 from sidecar.kernel.python.condense.condenser import Condenser
 from sidecar.kernel.python.condense.tokens import Tokenizer
 from sidecar.kernel.python.entries import has_metadata, pack_entries, read_entries, read_messages
+from sidecar.kernel.python.envelopes import without_fields
 from sidecar.kernel.python.keys import Keyer
 from sidecar.kernel.python.lines import read_lines
 from sidecar.kernel.python.masks import Masks, Pattern
@@ -21,6 +23,7 @@ __all__ = [
     "Table",
     "Tokenizer",
     "has_metadata",
+    "pack_columns",
     "pack_entries",
     "read_entries",
     "read_lines",
@@ -28,4 +31,5 @@ __all__ = [
     "read_otlp",
     "read_vector",
     "skip",
+    "without_fields",
 ]

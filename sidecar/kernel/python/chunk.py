@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sidecar.kernel.python import paths, walk
 from sidecar.kernel.python.canonical import canonical
 from sidecar.kernel.python.masks import Pattern
+from sidecar.kernel.python.search import contains
 from sidecar.kernel.python.times import field_time
 from sidecar.kernel.types import EDITED, Origin, Path, Record
 
@@ -86,6 +87,14 @@ class Chunk:
         found = zip(self._records, paths.decode_texts(self._records, path), strict=True)
         texts = (text or walk.text(paths.read(record, path)) for record, text in found)
         return bytes(text is not None and pattern.found_in(text) for text in texts)
+
+    def containing(self, pattern: Pattern) -> bytes:
+        """The mask of records in whose body the pattern is found in any one value, at any depth. Keys do not count.
+
+        Strings and binary are searched as they are, and numbers and booleans as JSON prints them. Nil, NaN, infinity
+        and typed timestamps never match.
+        """
+        return bytes(contains(record.body, pattern) for record in self._records)
 
     def read(self, path: Path) -> list[bytes | None]:
         """Each record's value at `path`, as msgpack; None where it has none."""

@@ -1,0 +1,41 @@
+//! Records as they are retained.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+
+use super::chunk::PyChunk;
+use super::convert::{joined, origin_to_python};
+use super::run;
+use crate::columns::Columns;
+use crate::envelopes::{Envelope, FieldPaths};
+
+/// Return a serialised protobuf without some fields. The path `(2, 5)` drops field 5 inside each field 2.
+#[pyfunction]
+pub fn without_fields(message: PyBackedBytes, paths: Vec<Vec<u32>>) -> PyResult<Vec<u8>> {
+    let mut out = Vec::new();
+    FieldPaths::new(&paths).put_without(&mut out, &message)?;
+    Ok(out)
+}
+
+/// Return the distinct origins, the earliest and the latest time, and six msgpack pairs with no map header.
+#[pyfunction]
+pub fn pack_columns<'py>(
+    py: Python<'py>,
+    chunk: &PyChunk,
+    digests: PyBackedBytes,
+    mask: PyBackedBytes,
+    now_ns: i64,
+    envelope: Envelope,
+) -> PyResult<(Vec<Bound<'py, PyAny>>, i64, i64, Bound<'py, PyBytes>)> {
+    let (chunk, (whole, rest)) = (&chunk.0, digests.as_chunks());
+    let chosen = mask.iter().filter(|&&wanted| wanted != 0).count();
+    if !digests.is_empty() && (whole.len(), rest.len(), chosen) != (mask.len(), 0, chunk.len()) {
+        return Err(PyValueError::new_err("the mask must have a byte for each digest, and a 1 for each record"));
+    }
+    let columns = run(py, chunk.len(), || Columns::new(chunk, whole, &mask, now_ns, &envelope))?;
+    let origins = columns.origins.iter().map(|origin| origin_to_python(py, origin)).collect::<PyResult<_>>()?;
+    let (packed, ()) = joined(py, |put| columns.write(put))?;
+    Ok((origins, columns.earliest_ns, columns.latest_ns, packed))
+}
