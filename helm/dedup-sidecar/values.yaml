@@ -68,7 +68,7 @@ persistence:
   enabled: true
   # -- The most that the folder stores.
   maxSize: 1GiB
-  # -- Gateway: each replica's claim, at least twice `maxSize`.
+  # -- Gateway: each replica's claim, at least twice `maxSize`, plus `retain.maxSize` if records are retained on it.
   size: 2Gi
   # -- Gateway: by default, the cluster's default class.
   storageClass: ""
@@ -80,6 +80,21 @@ persistence:
   volumeName: ""
   # -- Render even though rules hold records, or may, with no state folder. A crash then loses those records.
   acceptLoss: false
+
+retain:
+  # -- Keep every record that a rule drops, so that `sidecar recall` can bring it back. The records go in a folder
+  # beside the state folder. A pod with no state folder needs `existingClaim` or `url`.
+  enabled: false
+  # -- How long to keep a record, in the folder or in the bucket.
+  maxAge: 7d
+  # -- The most that the folder stores. Past it, the oldest records go. With `url`, it bounds what waits for the bucket.
+  maxSize: 1GiB
+  # -- A claim of yours for the folder, which every pod shares. Pods on several nodes need ReadWriteMany.
+  existingClaim: ""
+  # -- A bucket that the records move on to, such as `s3://logs/retained`. It needs 40Mi more of the memory limit.
+  url: ""
+  # -- A Secret with the bucket's `AWS_` variables, such as AWS_ACCESS_KEY_ID. For a role, set `serviceAccountName`.
+  existingSecret: ""
 
 valkey:
   # -- The Valkey or Redis for rules with `shared: true`, such as `redis://valkey:6379`, if it needs no password.
@@ -141,6 +156,8 @@ networkPolicy:
   metricsFrom: [{namespaceSelector: {}}]
   # -- Egress rules. With none, egress is open. Remember DNS, next hops and Valkey.
   egress: []
+  # -- More egress rules, which reach the bucket of `retain.url`. Rendering fails if `egress` has rules and this has none.
+  bucketEgress: []
 
 # -- For the server's pods. `fsGroup` makes a claim writable.
 podSecurityContext:

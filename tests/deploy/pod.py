@@ -72,6 +72,8 @@ class Pod:
 
     def _options(self, spec, command, more_variables):
         variables = dict(more_variables)
+        for source in spec.get("envFrom", []):
+            variables |= self._secrets[source["secretRef"]["name"]]
         for variable in spec.get("env", []):
             secret = variable.get("valueFrom", {}).get("secretKeyRef")
             value = self._secrets[secret["name"]][secret["key"]] if secret else self.path(variable["value"])

@@ -47,11 +47,11 @@ class Cluster:
         self.kubeconfig.touch(0o600)
         self.kubeconfig.write_text(json.dumps(config))
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, method=None):
         connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls, timeout=60)
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         try:
-            connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+            connection.request(method or ("POST" if body else "GET"), path, body and json.dumps(body), headers)
             response = connection.getresponse()
             return response.status, response.read().decode()
         finally:
@@ -64,6 +64,12 @@ class Cluster:
     def namespace(self, name, level):
         labels = {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn")}
         self.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+
+    def claim(self, namespace, name, size):
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+        self.create(
+            f"/api/v1/namespaces/{namespace}/persistentvolumeclaims", {"metadata": {"name": name}, "spec": spec}
+        )
 
     def helm(self, namespace, *arguments, values=None):
         done = helm(*arguments, "--kubeconfig", self.kubeconfig, "--namespace", namespace, values=values)
@@ -150,6 +156,42 @@ def test_restricted_refuses_a_host_volume_and_takes_the_node_mode_without_one(cl
     values = scenario("node") | {"persistence": {"enabled": False}}
     assert cluster.try_pod("strict", render(values))[0] == 201
     assert "There is no state folder" in cluster.helm("strict", "install", "logs", CHART, values=values)
+
+
+def test_retain_is_added_to_a_running_gateway_only_where_there_is_room(cluster):
+    cluster.namespace("growing", "restricted")
+
+    def upgrade(persistence, **retain):
+        values = {"persistence": persistence, "retain": {"enabled": True, **retain}}
+        return cluster.helm("growing", "upgrade", "logs", CHART, values=values)
+
+    assert "recall" not in cluster.helm("growing", "install", "logs", CHART)
+    cluster.claim("growing", "state-logs-dedup-sidecar-0", "20Gi")
+    cluster.claim("growing", "state-logs-dedup-sidecar-1", "2Gi")
+    cluster.claim("growing", "shared", "10Gi")
+    with pytest.raises(AssertionError, match=r"persistence\.size cannot change from 2Gi"):
+        upgrade({"size": "20Gi"})
+    assert "retained" not in cluster.call("/api/v1/namespaces/growing/configmaps/logs-dedup-sidecar")[1]
+    with pytest.raises(AssertionError, match="the claim shared has 10240Mi"):
+        upgrade({}, existingClaim="shared", maxSize="11GiB")
+    assert "sidecar recall" in upgrade({}, existingClaim="shared", maxSize="9GiB")
+    assert "ask each one" in upgrade({"maxSize": "512MiB"})
+
+    assert cluster.call("/apis/apps/v1/namespaces/growing/statefulsets/logs-dedup-sidecar", method="DELETE")[0] == 200
+    with pytest.raises(AssertionError, match="the claim state-logs-dedup-sidecar-1 has 2048Mi"):
+        upgrade({"size": "20Gi"})
+    values = {"replicaCount": 1, "persistence": {"size": "19.3Gi"}, "retain": {"enabled": True}}
+    for _ in range(2):  # the second time, the cluster spells that size in its own way
+        assert "sidecar recall" in cluster.helm("growing", "upgrade", "logs", CHART, values=values)
+
+
+def test_the_notes_say_what_a_bucket_with_no_volume_risks(cluster):
+    cluster.namespace("bucket", "restricted")
+    values = scenario("retain") | {"persistence": {"enabled": False}}
+    notes = cluster.helm("bucket", "install", "logs", CHART, values=values)
+    assert "lost if the node fails" in notes and "no credentials" not in notes
+    del values["retain"]["existingSecret"]
+    assert "no credentials" in cluster.helm("bucket", "upgrade", "logs", CHART, values=values)
 
 
 @pytest.mark.parametrize("name", ["fluent-bit", "vector"])

@@ -1,9 +1,10 @@
 """The values in the manual render, and what they render is a valid configuration."""
 
+import pytest
 import trustme
 import yaml
 
-from tests.deploy.charts import application, container, render
+from tests.deploy.charts import application, container, one, render
 from tests.manual.pages import blocks
 from tests.support.server import sidecar
 
@@ -34,6 +35,12 @@ def test_secrets(pod):
     assert checked.returncode == 0, checked.stderr
 
 
+@pytest.mark.parametrize("word", ["maxSize: 10GiB", "s3://"])
+def test_retaining(word):
+    objects = render(yaml.safe_load(example(word)))
+    assert "/var/lib/sidecar/retained" in one(objects, "ConfigMap")["data"]["chart-server.yaml"]
+
+
 def test_the_named_templates_are_used_as_the_test_application_does(pod, tmp_path):
     parent = application(tmp_path)
     job = (parent / "templates/job.yaml").read_text()
@@ -43,5 +50,5 @@ def test_the_named_templates_are_used_as_the_test_application_does(pod, tmp_path
 
 
 def test_the_archive_job():
-    security = container(render(yaml.safe_load(example("existingClaim"))), "archive")["securityContext"]
+    security = container(render(yaml.safe_load(example("shards"))), "archive")["securityContext"]
     assert (security["runAsUser"], security["readOnlyRootFilesystem"]) == (1000, True)

@@ -3,6 +3,7 @@
 {{- include "dedup-sidecar.checkListeners" . -}}
 {{- include "dedup-sidecar.checkMemory" . -}}
 {{- include "dedup-sidecar.checkState" . -}}
+{{- include "dedup-sidecar.checkRetain" . -}}
 {{- include "dedup-sidecar.checkSecrets" . -}}
 {{- end -}}
 
@@ -30,7 +31,8 @@
 {{- $state := include "dedup-sidecar.bytes" .Values.config.max_size -}}
 {{- $inFlight := include "dedup-sidecar.bytes" .Values.config.max_in_flight -}}
 {{- $chunk := include "dedup-sidecar.bytes" .Values.config.limits.chunk_size -}}
-{{- divf (addf (mulf 1.25 $state) $inFlight (mulf 4 $chunk)) 1048576 | ceil | add 80 -}}
+{{- $s3Client := empty (include "dedup-sidecar.bucket" .) | ternary 0 40 -}}
+{{- divf (addf (mulf 1.25 $state) $inFlight (mulf 4 $chunk)) 1048576 | ceil | add 80 $s3Client -}}
 {{- end -}}
 
 {{- define "dedup-sidecar.checkMemory" -}}
@@ -38,7 +40,8 @@
 {{- $needed := include "dedup-sidecar.neededMiB" . | int64 -}}
 {{- $limit := dig "limits" "memory" 0 .Values.resources | include "dedup-sidecar.bytes" | int64 -}}
 {{- if lt $limit (mul $needed 1048576) -}}
-  {{- fail (printf "resources.limits.memory is %dMi, but the budgets need %dMi: 80Mi + 1.25 x config.max_size + config.max_in_flight + 4 x config.limits.chunk_size. Raise the limit or lower a budget" (div $limit 1048576) $needed) -}}
+  {{- $forBucket := empty (include "dedup-sidecar.bucket" .) | ternary "" " + 40Mi for retain.url" -}}
+  {{- fail (printf "resources.limits.memory is %dMi, but the budgets need %dMi: 80Mi + 1.25 x config.max_size + config.max_in_flight + 4 x config.limits.chunk_size%s. Raise the limit or lower a budget" (div $limit 1048576) $needed $forBucket) -}}
 {{- end -}}
 {{- if gt (dig "requests" "memory" 0 .Values.resources | include "dedup-sidecar.bytes" | int64) $limit -}}
   {{- fail "resources.requests.memory is more than resources.limits.memory; lower it too" -}}
@@ -93,6 +96,85 @@
     {{- fail "persistence.size must be at least twice persistence.maxSize, to leave room for the database's journal and free pages" -}}
   {{- end -}}
 {{- end -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.checkRetain" -}}
+{{- $volume := include "dedup-sidecar.retainVolume" . -}}
+{{- $retain := .Values.retain | default dict -}}
+{{- if $volume -}}
+  {{- $size := include "dedup-sidecar.bytes" $retain.maxSize | int64 -}}
+  {{- if lt $size 65536 -}}
+    {{- fail "retain.maxSize must be at least 64KiB; a bare number is bytes" -}}
+  {{- end -}}
+  {{- if and $retain.existingSecret (not $retain.url) -}}
+    {{- fail "retain.existingSecret is for a bucket; set retain.url too" -}}
+  {{- end -}}
+  {{- range .Values.env -}}
+    {{- if and $retain.url .value (has .name (list "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN")) -}}
+      {{- fail (printf "env would write %s into the pod's manifest; put it in a Secret, and set retain.existingSecret" .name) -}}
+    {{- end -}}
+  {{- end -}}
+
+  {{- if eq $volume "emptyDir" -}}
+    {{- if not $retain.url -}}
+      {{- $setVolume := ternary "persistence.volumeName" "persistence.enabled" .Values.persistence.enabled -}}
+      {{- fail (printf "retained records would be deleted with the pod, which has no volume that outlives it; set retain.url, retain.existingClaim or %s" $setVolume) -}}
+    {{- end -}}
+    {{- $limit := dig "limits" "ephemeral-storage" 0 .Values.resources | include "dedup-sidecar.bytes" | int64 -}}
+    {{- if and $limit (le $limit $size) -}}
+      {{- fail "resources.limits.ephemeral-storage must be more than retain.maxSize, or the kubelet would evict a pod whose records wait for the bucket" -}}
+    {{- end -}}
+  {{- else if eq $volume "claim" -}}
+    {{- $has := include "dedup-sidecar.claimBytes" (dict "root" . "name" $retain.existingClaim) | int64 -}}
+    {{- if and $has (lt $has $size) -}}
+      {{- fail (printf "the claim %s has %dMi, which is less than retain.maxSize; expand the claim, or lower retain.maxSize" $retain.existingClaim (div $has 1048576)) -}}
+    {{- end -}}
+  {{- else if eq (include "dedup-sidecar.kind" .) "StatefulSet" -}}
+    {{- include "dedup-sidecar.checkRoomToRetain" . -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+A gateway's claims hold both folders, and retained records must not take the state folder's space. Kubernetes refuses
+a new size in a StatefulSet only after Helm has changed the ConfigMap, and never resizes the claims that it has made.
+So this also asks the cluster, which answers nothing under `helm template`.
+*/}}
+{{- define "dedup-sidecar.checkRoomToRetain" -}}
+{{- $name := include "dedup-sidecar.fullname" . -}}
+{{- $persistence := .Values.persistence -}}
+{{- $size := include "dedup-sidecar.bytes" $persistence.size | int64 -}}
+{{- $needed := include "dedup-sidecar.bytes" $persistence.maxSize | mul 2 | add (include "dedup-sidecar.bytes" .Values.retain.maxSize) -}}
+{{- $why := printf "the two folders need %dMi: 2 x persistence.maxSize + retain.maxSize" (divf $needed 1048576 | ceil | int64) -}}
+{{- $guide := "see 'Add retain to a running gateway' in docs/guides/kubernetes.md" -}}
+{{- if lt $size $needed -}}
+  {{- fail (printf "persistence.size is %dMi, but %s. Raise it, lower a maxSize, or set retain.existingClaim. If the gateway is installed already, %s" (div $size 1048576) $why $guide) -}}
+{{- end -}}
+{{- range ((lookup "apps/v1" "StatefulSet" .Release.Namespace $name).spec).volumeClaimTemplates -}}
+  {{- if ne (include "dedup-sidecar.storedBytes" .spec.resources.requests.storage | int64) $size -}}
+    {{- fail (printf "persistence.size cannot change from %s while the StatefulSet exists; %s" .spec.resources.requests.storage $guide) -}}
+  {{- end -}}
+{{- end -}}
+{{- $replicas := .Values.autoscaling.enabled | empty | ternary .Values.replicaCount .Values.autoscaling.maxReplicas -}}
+{{- range until (int $replicas) -}}
+  {{- $claim := printf "state-%s-%d" $name . -}}
+  {{- $has := include "dedup-sidecar.claimBytes" (dict "root" $ "name" $claim) | int64 -}}
+  {{- if and $has (lt $has $needed) -}}
+    {{- fail (printf "the claim %s has %dMi, but %s. To expand it, %s" $claim (div $has 1048576) $why $guide) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The bytes that a claim has, or has asked for if that is more; 0 if it is not found. Takes `root` and `name`. */}}
+{{- define "dedup-sidecar.claimBytes" -}}
+{{- $claim := lookup "v1" "PersistentVolumeClaim" .root.Release.Namespace .name -}}
+{{- $asked := dig "spec" "resources" "requests" "storage" "0" $claim | include "dedup-sidecar.storedBytes" -}}
+{{- dig "status" "capacity" "storage" "0" $claim | include "dedup-sidecar.storedBytes" | max $asked -}}
+{{- end -}}
+
+{{/* The bytes in a size from the cluster, which stores one such as 3.3Gi in thousandths of a byte, with an `m`. */}}
+{{- define "dedup-sidecar.storedBytes" -}}
+{{- if hasSuffix "m" . }}{{ div (trimSuffix "m" .) 1000 }}{{ else }}{{ include "dedup-sidecar.bytes" . }}{{ end -}}
 {{- end -}}
 
 {{/* The configuration is a ConfigMap, so a secret may stand in it only as a variable that a Secret fills. */}}

@@ -38,6 +38,13 @@ The server's configuration, apart from tenants. It is built as data and never pa
 {{- $config := deepCopy $values.config -}}
 {{- $_ := set $config "listen" $listen -}}
 {{- $_ := set $config "state" $state -}}
+{{- with include "dedup-sidecar.retainVolume" . -}}
+  {{- $folder := ternary "/var/lib/sidecar/retained" "/var/lib/sidecar-retain/retained" (eq . "state") -}}
+  {{- $retain := dict "dir" $folder "max_size" $values.retain.maxSize -}}
+  {{- with $values.retain.maxAge }}{{ $_ := set $retain "max_age" . }}{{ end -}}
+  {{- with $values.retain.url }}{{ $_ := set $retain "url" . }}{{ end -}}
+  {{- $_ := set $config "retain" $retain -}}
+{{- end -}}
 {{- $_ := set $config "grace" (printf "%ds" (int $values.shutdown.graceSeconds)) -}}
 {{- /* Each pod has its budgets in its environment, so an old pod never reloads one that its limit cannot hold. */ -}}
 {{- range $option := list "max_size" "max_in_flight" -}}
@@ -57,14 +64,15 @@ The server's configuration, apart from tenants. It is built as data and never pa
   {{- $tls := $options.tls | default dict -}}
   {{- $fixed = append $fixed (list $name (pick $options "address" "http_address") (empty $tls) (empty $tls.ca) $to) -}}
 {{- end -}}
+{{- with $config.retain }}{{ $fixed = append $fixed (pick . "dir" "url") }}{{ end -}}
 {{- toJson $fixed | sha256sum | trunc 16 -}}
 {{- end -}}
 
 {{/* The bytes in a size, as the server or Kubernetes spells it. The schema has checked its form. */}}
 {{- define "dedup-sidecar.bytes" -}}
 {{- if kindIs "string" . -}}
-  {{- $unit := regexFind "[kmgt]i?" (lower .) -}}
-  {{- $scales := dict "" 1 "k" 1e3 "m" 1e6 "g" 1e9 "t" 1e12 "ki" 1024 "mi" 1048576 "gi" 1073741824 "ti" 1099511627776 -}}
+  {{- $unit := regexFind "[kmgtp]i?" (lower .) -}}
+  {{- $scales := dict "" 1 "k" 1e3 "m" 1e6 "g" 1e9 "t" 1e12 "p" 1e15 "ki" 1024 "mi" 1048576 "gi" 1073741824 "ti" 1099511627776 "pi" 1125899906842624 -}}
   {{- mulf (regexFind "^[0-9.]+" .) (get $scales $unit) | int64 -}}
 {{- else -}}
   {{- int64 . -}}

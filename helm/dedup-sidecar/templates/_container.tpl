@@ -11,6 +11,10 @@ Each renders items of a list, so the parent's own can follow.
 {{- $values := .Values -}}
 {{- $isSidecar := eq $values.mode "sidecar" -}}
 {{- $loopback := ternary "[::1]" "127.0.0.1" (eq $values.listen.ipFamily "IPv6") -}}
+{{- $envFrom := $values.envFrom | default list -}}
+{{- if and (include "dedup-sidecar.bucket" .) $values.retain.existingSecret -}}
+  {{- $envFrom = append $envFrom (dict "secretRef" (dict "name" $values.retain.existingSecret)) -}}
+{{- end -}}
 - name: dedup-sidecar
   image: {{ include "dedup-sidecar.image" . | quote }}
   imagePullPolicy: {{ $values.image.pullPolicy }}
@@ -32,7 +36,7 @@ Each renders items of a list, so the parent's own can follow.
     {{- with $values.env }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
-  {{- with $values.envFrom }}
+  {{- with $envFrom }}
   envFrom: {{- toYaml . | nindent 4 }}
   {{- end }}
   ports:
@@ -71,6 +75,9 @@ Each renders items of a list, so the parent's own can follow.
     {{- with include "dedup-sidecar.stateVolume" . }}
     - {name: {{ quote . }}, mountPath: /var/lib/sidecar}
     {{- end }}
+    {{- if has (include "dedup-sidecar.retainVolume" .) (list "claim" "emptyDir") }}
+    - {name: sidecar-retain, mountPath: /var/lib/sidecar-retain}
+    {{- end }}
     {{- range $index, $name := $values.secretMounts }}
     - {name: sidecar-secret-{{ $index }}, mountPath: {{ print "/etc/sidecar-secrets/" $name | quote }}, readOnly: true}
     {{- end }}
@@ -89,6 +96,15 @@ Each renders items of a list, so the parent's own can follow.
       {{- end }}
 - name: sidecar-tmp
   emptyDir: {}
+{{- $retainVolume := include "dedup-sidecar.retainVolume" . }}
+{{- if eq $retainVolume "claim" }}
+- name: sidecar-retain
+  persistentVolumeClaim: {claimName: {{ quote .Values.retain.existingClaim }}}
+{{- else if eq $retainVolume "emptyDir" }}
+{{- /* It has no sizeLimit, because the kubelet enforces one by evicting the pod, which deletes the folder. */}}
+- name: sidecar-retain
+  emptyDir: {}
+{{- end }}
 {{- range $index, $name := .Values.secretMounts }}
 - name: sidecar-secret-{{ $index }}
   secret: {secretName: {{ quote $name }}}

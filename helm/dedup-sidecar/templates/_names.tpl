@@ -59,6 +59,25 @@ DaemonSet
 {{- end -}}
 {{- end -}}
 
+{{/*
+Where retained records are written: `claim` (retain.existingClaim), `state` (the state folder's volume) or `emptyDir`.
+Empty if none are retained. After `helm upgrade --reuse-values`, the values may have no `retain` at all.
+*/}}
+{{- define "dedup-sidecar.retainVolume" -}}
+{{- if (.Values.retain).enabled -}}
+{{- if .Values.retain.existingClaim -}}
+claim
+{{- else -}}
+{{- empty (include "dedup-sidecar.stateVolume" .) | ternary "emptyDir" "state" -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The bucket that retained records move to; empty if there is none. */}}
+{{- define "dedup-sidecar.bucket" -}}
+{{- if (.Values.retain).enabled }}{{ .Values.retain.url | default "" }}{{ end -}}
+{{- end -}}
+
 {{/* The ports that take records, as a map from their names. */}}
 {{- define "dedup-sidecar.ports" -}}
 {{- $ports := dict -}}

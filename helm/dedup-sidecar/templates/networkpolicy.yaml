@@ -19,5 +19,11 @@ spec:
         - {port: {{ int .Values.listen.admin.port }}, protocol: TCP}
   {{- with $policy.egress }}
   egress: {{- toYaml . | nindent 4 }}
+    {{- if include "dedup-sidecar.bucket" $ }}
+    {{- if not $policy.bucketEgress }}
+    {{- fail "networkPolicy.egress may cut the pods off from retain.url; put the rules that reach the bucket in networkPolicy.bucketEgress, such as [{ports: [{port: 443}]}]" }}
+    {{- end }}
+    {{- toYaml $policy.bucketEgress | nindent 4 }}
+    {{- end }}
   {{- end }}
 {{- end }}

@@ -1,0 +1,129 @@
+"""The values under `retain`: where the records go in each mode, and what the chart refuses."""
+
+import shutil
+
+import pytest
+import yaml
+
+from sidecar.config.load import load
+from tests.deploy.charts import CHART, RELEASED, container, helm, installable, one, pod_template, render, scenario
+
+URL = "s3://logs/retained"
+ROOMY = {"persistence": {"size": "3Gi"}, "resources": {"limits": {"memory": "360Mi"}}}
+STATELESS = ROOMY | {"persistence": {"enabled": False}}
+TO_NEXT_HOP, TO_BUCKET = {"ports": [{"port": 24224}]}, {"ports": [{"port": 443}]}
+
+
+def retain(**options):
+    return {"retain": {"enabled": True, **options}}
+
+
+def volume_of(objects, folder):
+    """The volume that a folder of the container is on."""
+    (name,) = (m["name"] for m in container(objects)["volumeMounts"] if folder.startswith(m["mountPath"] + "/"))
+    claims = [claim for item in objects for claim in item.get("spec", {}).get("volumeClaimTemplates", [])]
+    volumes = pod_template(objects)["spec"]["volumes"] + [
+        {**claim["metadata"], "claimTemplate": {}} for claim in claims
+    ]
+    return next(volume for volume in volumes if volume["name"] == name)
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        ({}, {}, "claimTemplate"),
+        ({}, {"url": URL}, "claimTemplate"),
+        ({"persistence": {"size": "2Gi"}}, {"existingClaim": "ours"}, "'claimName': 'ours'"),
+        ({"mode": "node"}, {}, "hostPath"),
+        ({"mode": "node"}, {"existingClaim": "ours"}, "'claimName': 'ours'"),
+        ({"mode": "sidecar", "persistence": {"volumeName": "data"}}, {}, "'claimName': 'application'"),
+        ({"mode": "sidecar"}, {"existingClaim": "ours"}, "'claimName': 'ours'"),
+        ({"mode": "sidecar"}, {"url": URL}, "emptyDir"),
+        (STATELESS, {"existingClaim": "ours"}, "'claimName': 'ours'"),
+        (STATELESS, {"url": URL}, "emptyDir"),
+    ],
+)
+def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path):
+    tenants = {"tenants": {"private": {"retain": False}}}
+    chart, values = installable(ROOMY | values | tenants | retain(maxAge="30d", **options), tmp_path)
+    objects = render(values, chart=chart)
+    (folder := tmp_path / "config").mkdir()
+    for name, text in one(objects, "ConfigMap")["data"].items():
+        (folder / name).write_text(text)
+    config = load(folder).config
+    assert expected in str(volume_of(objects, config.retain.dir))
+    assert (config.retain.max_age.seconds, config.retain.max_size) == (30 * 86400, 2**30)
+    assert config.retain.url == options.get("url") and not config.tenants["private"].retain
+
+
+@pytest.mark.parametrize(
+    ("values", "why"),
+    [
+        (retain(), "persistence.size is 2048Mi, but the two folders need 3072Mi"),
+        (ROOMY | retain(maxSize="1025MiB", url=URL), "the two folders need 3073Mi"),
+        (STATELESS | retain(), "set retain.url, retain.existingClaim or persistence.enabled"),
+        (STATELESS | {"mode": "node"} | retain(), "would be deleted with the pod"),
+        ({"mode": "sidecar"} | retain(), "set retain.url, retain.existingClaim or persistence.volumeName"),
+        ({"mode": "node"} | retain(url=URL), "is 320Mi, but the budgets need 360Mi"),
+        (ROOMY | retain(maxSize=20), "retain.maxSize must be at least 64KiB"),
+        (ROOMY | retain(maxSize=None), "missing property 'maxSize'"),
+        (ROOMY | retain(maxAge=0), "/retain/maxAge"),
+        (ROOMY | retain(maxAge="0d"), "/retain/maxAge"),
+        (ROOMY | retain(url="s3://key:secret@logs/retained"), "/retain/url"),
+        (ROOMY | retain(url="https://logs.example.com"), "/retain/url"),
+        (ROOMY | retain(existingSecret="bucket"), "set retain.url too"),
+        (ROOMY | retain(url=URL) | {"env": [{"name": "AWS_SECRET_ACCESS_KEY", "value": "x"}]}, "put it in a Secret"),
+        (
+            STATELESS | retain(url=URL) | {"resources": {"limits": {"memory": "1Gi", "ephemeral-storage": "1Gi"}}},
+            "ephemeral-storage must be more than retain.maxSize",
+        ),
+        (
+            ROOMY | retain(url=URL) | {"networkPolicy": {"enabled": True, "egress": [TO_NEXT_HOP]}},
+            "networkPolicy.bucketEgress",
+        ),
+    ],
+)
+def test_rendering_fails_saying_why(values, why):
+    done = helm("template", CHART, values=values)
+    assert done.returncode != 0 and why in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "restarts"),
+    [
+        (retain(maxAge="1d", maxSize="512MiB"), False),
+        (retain(url=URL), True),
+        (retain(existingClaim="ours"), True),
+        (retain(enabled=False), True),
+    ],
+)
+def test_pods_are_replaced_only_for_what_cannot_be_reloaded_and_claims_never(change, restarts):
+    before, after = (one(render(ROOMY | values), "StatefulSet")["spec"] for values in (retain(), change))
+    assert (before["template"] != after["template"]) == restarts
+    assert before["volumeClaimTemplates"] == after["volumeClaimTemplates"]
+
+
+def test_the_buckets_secret_joins_the_users_own():
+    own = {"configMapRef": {"name": "region"}}
+    objects = render(scenario("retain") | {"envFrom": [own]})
+    assert container(objects)["envFrom"] == [own, {"secretRef": {"name": "bucket"}}]
+
+
+@pytest.mark.parametrize(
+    ("egress", "url", "expected"),
+    [([TO_NEXT_HOP], URL, [TO_NEXT_HOP, TO_BUCKET]), ([TO_NEXT_HOP], "", [TO_NEXT_HOP]), ([], URL, None)],
+)
+def test_limited_egress_lets_the_bucket_through(egress, url, expected):
+    policy = {"networkPolicy": {"enabled": True, "egress": egress, "bucketEgress": [TO_BUCKET]}}
+    assert one(render(ROOMY | retain(url=url) | policy), "NetworkPolicy")["spec"].get("egress") == expected
+
+
+@pytest.mark.parametrize("name", ["gateway", "node", "stateless"])
+def test_nothing_changes_while_it_is_off(name, tmp_path):
+    """`helm upgrade --reuse-values` renders with the released defaults, which have no `retain`."""
+    reused = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(RELEASED / "values.yaml", reused)
+    values = yaml.safe_load((RELEASED / f"{name}-values.yaml").read_text())
+    off = retain(enabled=False, url=URL, existingClaim="ours", existingSecret="bucket")
+    assert pod_template(render(values, chart=reused)) == pod_template(render(values | off))
+    assert "retain" not in str(one(render(values | off | {"dashboard": {"enabled": False}}), "ConfigMap"))
