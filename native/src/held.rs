@@ -18,20 +18,21 @@ struct Header {
     body_length: usize,
     /// The record's own time or, if it has none, the rule's.
     time_ns: i64,
-    /// On the rule's clock.
-    held_ns: i64,
+    /// The earliest and the latest time that it covers, on the rule's clock.
+    span_ns: [i64; 2],
     flags: u8,
 }
 
 impl Header {
-    const BYTES: usize = 4 * (PARTS + 1) + 8 + 8 + 1;
+    const SPAN_AT: usize = 4 * (PARTS + 1) + 8;
+    const BYTES: usize = Self::SPAN_AT + 2 * 8 + 1;
 
     fn write(&self, out: &mut Vec<u8>) {
         for length in self.lengths.into_iter().chain([self.body_length]) {
             out.extend_from_slice(&(length as u32).to_ne_bytes());
         }
         out.extend_from_slice(&self.time_ns.to_ne_bytes());
-        out.extend_from_slice(&self.held_ns.to_ne_bytes());
+        out.extend_from_slice(self.span_ns.map(i64::to_ne_bytes).as_flattened());
         out.push(self.flags);
     }
 
@@ -42,7 +43,7 @@ impl Header {
             lengths: std::array::from_fn(length),
             body_length: length(PARTS),
             time_ns: i64::from_ne_bytes(times[0]),
-            held_ns: i64::from_ne_bytes(times[1]),
+            span_ns: [times[1], times[2]].map(i64::from_ne_bytes),
             flags: block[Self::BYTES - 1],
         }
     }
@@ -56,7 +57,8 @@ impl Held {
         let lengths = parts.map(<[u8]>::len);
         let mut block = Vec::with_capacity(Header::BYTES + lengths.iter().sum::<usize>());
         let time_ns = record.time_ns.unwrap_or(held_ns);
-        Header { lengths, body_length: record.body.len(), time_ns, held_ns, flags: record.flags }.write(&mut block);
+        Header { lengths, body_length: record.body.len(), time_ns, span_ns: [held_ns; 2], flags: record.flags }
+            .write(&mut block);
         parts.iter().for_each(|part| block.extend_from_slice(part));
         Self { block: block.into() }
     }
@@ -65,8 +67,15 @@ impl Held {
         allocated(self.block.len())
     }
 
-    pub fn held_ns(&self) -> i64 {
-        Header::read(&self.block).held_ns
+    pub fn span_ns(&self) -> [i64; 2] {
+        Header::read(&self.block).span_ns
+    }
+
+    /// Widen the span to include these times.
+    pub fn cover(&mut self, earliest_ns: i64, latest_ns: i64) {
+        let [first, last] = self.span_ns();
+        let span = [first.min(earliest_ns), last.max(latest_ns)].map(i64::to_ne_bytes);
+        self.block[Header::SPAN_AT..][..2 * 8].copy_from_slice(span.as_flattened());
     }
 
     pub fn body(&self) -> &[u8] {

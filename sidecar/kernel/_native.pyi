@@ -117,6 +117,7 @@ class Splitter:
 
 @final
 class Table:
+    with_ids: bool
     def __new__(cls, spec: TableSpec) -> Self: ...
     def __len__(self) -> int: ...
     @property

@@ -84,6 +84,10 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
         return bool(self.summary or self.count_field or self.interval)
 
     @property
+    def has_ids(self) -> bool:
+        return self.summary
+
+    @property
     def shares(self) -> bool:
         return self.shared
 
@@ -144,6 +148,9 @@ class _Deduplicator(Rule):
     @property
     def evictions(self) -> int:
         return self._table.evictions
+
+    def use_ids(self, wanted: bool) -> None:
+        self._table.with_ids = wanted
 
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         options, table = self.options, self._table

@@ -3,6 +3,7 @@
 import itertools
 
 import msgpack
+import pytest
 
 from sidecar.kernel import python
 from sidecar.kernel.types import CondenseSpec, Origin, Record
@@ -125,3 +126,18 @@ def test_counts_add_up_within_any_budget(kernel, random):
     out += counts(ours.shrink(0))
     assert (ours.size_bytes, ours.held) == (0, 0)
     assert sum(summary[0] if summary else 1 for _, summary in out) == len(given)
+
+
+@pytest.mark.parametrize("record_clock", [True, False])
+def test_the_summary_of_a_trace_spans_all_its_lines(kernel, record_clock):
+    options = CondenseSpec((), 65536, 60 * SECOND, 60 * SECOND, SECOND, record_clock, False, 0, True, 0)
+    ours, lines = (
+        condenser(kernel, options),
+        ["java.io.IOException: closed", "\tat a.B.c(B.java:1)", "\tat a.B.d(B.java:2)"],
+    )
+    for event in range(1, 9):
+        for line, offset_ns, arrival_ns in zip(lines, (0, 7, -3), (0, 1, 2), strict=True):
+            record = Record(msgpack.packb({"log": line}), event * SECOND + offset_ns, position=1)
+            admit(kernel, ours, [record], event * SECOND + arrival_ns)
+    span = (2 * SECOND - 3, 8 * SECOND + 7) if record_clock else (2 * SECOND, 8 * SECOND + 2)
+    assert [summary[1:4] for summary in ours.drain(ROOM, ROOM)[1]] == [(7, *span)] * 3

@@ -40,6 +40,44 @@ def test_a_summary_leaves_on_time_with_no_further_input(kernel):
     assert (len(table), table.held, table.size_bytes, table.next_due()) == (0, 0, 0, None)
 
 
+@randomly(40)
+def test_a_summary_spans_the_earliest_and_the_latest_copy_that_it_counts(kernel, random):
+    table, times = kernel.Table(TableSpec(limit=2, summary=True)), random.choices(range(60), k=random.randint(3, 8))
+    admit(kernel, table, *((1, time) for time in times))
+    first, last = (f"1970-01-01T00:00:{pick(times[2:]):02}.000Z" for pick in (min, max))
+    for out in (table.open_counts(0, 1), table.drain(9)):
+        assert bodies_of(out) == [{"t": times[2], "dedup": {"count": len(times) - 2, "first": first, "last": last}}]
+        assert out.times() == [times[2] * SECOND]
+
+
+def test_a_timeout_runs_from_the_last_copy_to_arrive(kernel):
+    table = kernel.Table(TableSpec(timeout_ns=10 * SECOND, summary=True))
+    assert admit(kernel, table, (1, 20), (1, 29), (1, 21), (1, 32))[1] == [OPENED, DROPPED, DROPPED, OPENED]
+
+
+def test_an_interval_reports_the_first_and_the_last_copy_to_arrive(kernel):
+    table = kernel.Table(TableSpec(interval_ns=10 * SECOND, first_path=(b"first",), last_path=(b"last",)))
+    admit(kernel, table, (1, 5), (1, 9), (1, 2))
+    assert bodies_of(table.drain(9)) == [{"t": 5, "first": "1970-01-01T00:00:05Z", "last": "1970-01-01T00:00:02Z"}]
+
+
+def test_a_summary_has_an_id_only_while_ids_are_wanted(kernel):
+    table, key = kernel.Table(TableSpec(summary=True)), 0x00AB0C0D0E0F_FF << 72
+    admit(kernel, table, (key, 0), (key, 1))
+    counts = {"count": 1, "first": "1970-01-01T00:00:01.000Z", "last": "1970-01-01T00:00:01.000Z"}
+    assert (table.with_ids, bodies_of(table.open_counts(0, 1))[0]["dedup"]) == (False, counts)
+    table.with_ids = True
+    for out in (table.open_counts(0, 1), table.drain(9)):
+        assert list(bodies_of(out)[0]["dedup"].items()) == [*counts.items(), ("id", "00ab0c0d0e0f")]
+
+
+def test_a_window_that_another_replica_opened_does_not_repeat_the_last_summary(kernel):
+    table = kernel.Table(TableSpec(window_ns=10 * SECOND, summary=True))
+    out, _ = admit(kernel, table, (1, 0), (1, 1), (1, 2))
+    out += admit(kernel, table, (1, 12), remote_keys={digest(1): 11 * SECOND})[0] + bodies_of(table.drain(9))
+    assert [body["dedup"]["count"] for body in out[1:]] == [2, 1]
+
+
 def test_an_interval_holds_its_first_copy(kernel):
     table = kernel.Table(TableSpec(interval_ns=10 * SECOND, count_path=(b"n",), last_path=(b"last",)))
     assert admit(kernel, table, (1, 3), (1, 9), (1, 10)) == (
@@ -106,8 +144,10 @@ def live(kernel, spec, random, keys):
         now_ns += random.randint(0, 3 * SECOND)
         records, digests = some_copies(random, random.randrange(keys), keys, now_ns)
         remote_keys = {digest(random.randrange(keys)): now_ns - random.randint(0, 4) * SECOND for _ in range(3)}
+        table.with_ids = random.random() < 0.5
         yield table.unknown(kernel.Chunk(records), digests, now_ns)
         yield table.admit(kernel.Chunk(records), digests, now_ns, ROOMY, random.choice([None, remote_keys]))
+        yield table.open_counts(0, 1)
         match random.randrange(12):
             case 0:
                 yield table.shrink(0), table.size_bytes

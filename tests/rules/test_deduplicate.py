@@ -3,7 +3,10 @@
 import pytest
 
 from sidecar.chunk import SECOND
+from sidecar.kernel.types import DIGEST_BYTES, ID_BYTES
 from sidecar.offline.replay import Replay
+from sidecar.rules.base import RuleContext
+from sidecar.rules.deduplicate import Deduplicate
 from tests.support.rules import chunk_of, config_of, decoded, fed
 
 FIVE = ["timestamps", "uuids", "ips", "hex", "numbers"]
@@ -78,6 +81,16 @@ def test_a_summary_leaves_on_time_with_no_further_input(life):
     counts = {"count": 2, "first": "1970-01-01T00:00:01.000Z", "last": "1970-01-01T00:00:02.000Z"}
     assert decoded(replay.advance(10 * SECOND + 1)) == [{"k": 1, "i": 1, "dedup": counts}]
     assert replay.finish() == []
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_summary_has_the_id_of_the_records_that_it_counts_only_if_ids_are_wanted(wanted):
+    options = Deduplicate(summary=True)
+    assert (options.has_ids, Deduplicate().has_ids) == (True, False)
+    (rule := options.start("tenant")).use_ids(wanted)
+    digests = rule.apply(chunk_of([{"k": 1}, {"k": 1}]), RuleContext(0)).digests
+    (summary,) = decoded(list(rule.drain()))
+    assert summary["dedup"].get("id") == (digests[DIGEST_BYTES:][:ID_BYTES].hex() if wanted else None)
 
 
 def test_the_copy_held_for_a_summary_counts_toward_the_budget():

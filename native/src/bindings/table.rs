@@ -73,6 +73,16 @@ impl PyTable {
         self.lock(py).errors
     }
 
+    #[getter]
+    fn with_ids(&self, py: Python) -> bool {
+        self.lock(py).with_ids
+    }
+
+    #[setter]
+    fn set_with_ids(&self, py: Python, wanted: bool) {
+        self.lock(py).with_ids = wanted;
+    }
+
     #[pyo3(signature = (chunk, digests, now_ns, max_bytes, remote_keys = None))]
     fn admit(
         &self,

@@ -38,7 +38,10 @@ struct Stream {
     id: u64,
     state: State,
     is_error: bool,
+    /// Of its first line.
     time_ns: i64,
+    /// The earliest and the latest time of its lines.
+    span_ns: (i64, i64),
     touched_ns: i64,
     /// Zero until the source has had a record.
     lines: usize,
@@ -63,9 +66,9 @@ impl Holding {
     #[inline]
     fn end_event(&mut self, stream: &mut Stream, windows: &mut Windows, now_ns: i64, out: &mut Output) {
         self.subtract(stream);
-        let Stream { key, id, is_error, time_ns, lines, .. } = *stream;
+        let Stream { key, id, is_error, time_ns, span_ns, lines, .. } = *stream;
         let is_repeat = lines <= 1 || windows.observe(key, id, is_error, time_ns, now_ns, out);
-        if !(is_repeat && !stream.held.is_empty() && windows.count(key, &mut stream.held, time_ns)) {
+        if !(is_repeat && !stream.held.is_empty() && windows.count(key, &mut stream.held, span_ns)) {
             out.release(&stream.held);
         } else if lines > 1 {
             windows.report_surge(key, time_ns, out);
@@ -175,6 +178,7 @@ impl Condenser {
             let pattern = if state == State::Go { literal_hash(line) } else { self.learner.pattern_of(line, false) };
             (stream.key, stream.lines) = (mix(mix(stream.key).wrapping_add(pattern)), stream.lines + 1);
             stream.is_error |= line.is_error;
+            stream.span_ns = (stream.span_ns.0.min(time_ns), stream.span_ns.1.max(time_ns));
             let is_known = stream.lines <= LONGEST_TRACE && self.learner.has_seen(stream.key);
             is_dropped = is_known && may_drop && !stream.held.is_empty();
             if !is_dropped {
@@ -190,6 +194,7 @@ impl Condenser {
             }
             (stream.key, stream.id, stream.is_error, stream.time_ns, stream.lines) =
                 (key, key, line.is_error, time_ns, 1);
+            stream.span_ns = (time_ns, time_ns);
             self.sweep_ns.get_or_insert(now_ns.saturating_add(self.spec.idle_ns));
         }
         (stream.state, stream.touched_ns) = (state, now_ns);

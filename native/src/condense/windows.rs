@@ -263,16 +263,16 @@ impl Windows {
 
     /// Count an event, and take its records if they are needed. Returns false if its pattern has no window.
     #[inline]
-    pub fn count(&mut self, key: u64, event: &mut Vec<Held>, time_ns: i64) -> bool {
+    pub fn count(&mut self, key: u64, event: &mut Vec<Held>, (first_ns, last_ns): (i64, i64)) -> bool {
         let Some(Window { repeats, .. }) = self.by_key.get_mut(&key).map(Box::as_mut) else { return false };
         if !self.spec.summary {
             return true;
         }
         if repeats.count > 0 {
             repeats.saved_bytes += event.iter().map(|held| held.body().len()).sum::<usize>();
-            (repeats.first_ns, repeats.last_ns) = (repeats.first_ns.min(time_ns), repeats.last_ns.max(time_ns));
+            (repeats.first_ns, repeats.last_ns) = (repeats.first_ns.min(first_ns), repeats.last_ns.max(last_ns));
         } else {
-            (repeats.first_ns, repeats.last_ns, repeats.lines) = (time_ns, time_ns, event.len());
+            (repeats.first_ns, repeats.last_ns, repeats.lines) = (first_ns, last_ns, event.len());
             self.totals.counting += 1;
         }
         repeats.count += 1;

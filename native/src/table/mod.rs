@@ -16,7 +16,7 @@ use crate::chunk::{Builder, Chunk, Row};
 use crate::held::Held;
 use crate::paths::Editor;
 use crate::times::{SECOND, rfc3339};
-use crate::types::{DIGEST_BYTES, Digest, NO_DIGEST, Origin, RELEASED, Record, Step, TableSpec};
+use crate::types::{DIGEST_BYTES, Digest, NO_DIGEST, Origin, RELEASED, Record, Step, TableSpec, short_id};
 use crate::walk::{self, Kind, packed};
 
 const KEPT: u8 = 0;
@@ -83,6 +83,8 @@ pub struct Table {
     pub evictions: u64,
     /// Counts and times that could not be written into their record.
     pub errors: u64,
+    /// Whether a summary has an `id`.
+    pub with_ids: bool,
 }
 
 impl Table {
@@ -356,12 +358,19 @@ impl Table {
         if is_new {
             (entry.opened, entry.copies) = match remote_keys.get(digest) {
                 Some(&other) if time_ns.abs_diff(other) <= self.spec.window_ns => {
-                    (other, self.spec.limit.saturating_add(dropped))
+                    (other, self.spec.limit.saturating_add(if self.spec.summary { 0 } else { dropped }))
                 }
                 _ => (time_ns, 0),
             };
         }
         entry.copies = entry.copies.saturating_add(1);
+        // While times rise, `last_times` has the latest. Only a step back needs the held record, which is rarely cached.
+        if self.spec.summary
+            && time_ns < self.last_times[slot]
+            && let Some(held) = &mut self.holdings[slot].held
+        {
+            held.cover(time_ns, self.last_times[slot]);
+        }
         self.note_seen(slot, time_ns, self.position, now_ns);
         (slot, dropped)
     }
@@ -487,12 +496,15 @@ impl Table {
     /// Returns how many of the counts and times could not be written.
     fn write_with_counts(&self, held: &Held, slot: u32, copies: u64, out: &mut Output) -> u64 {
         let (spec, copies, mut errors) = (&self.spec, i128::from(copies), 0);
-        let [first, last] = [held.held_ns(), self.last_times[slot]].map(|time_ns| rfc3339(time_ns, spec.summary));
+        let ([first_ns, latest_ns], last_ns) = (held.span_ns(), self.last_times[slot]);
+        let last_ns = if spec.summary { last_ns.max(latest_ns) } else { last_ns };
+        let [first, last] = [first_ns, last_ns].map(|time_ns| rfc3339(time_ns, spec.summary));
         let (editors, origin) = out.editors.get_or_insert_default();
         let mut record = held.record(origin, out.position);
         out.released_bytes += record.body.len() + record.source.len();
         if spec.summary {
-            let summary = summary(copies - i128::from(spec.limit), &first, &last);
+            let id = self.with_ids.then(|| short_id(&self.entries.slots[slot].digest));
+            let summary = summary(copies - i128::from(spec.limit), &first, &last, id);
             record = set_field(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut errors);
         } else {
             let paths = [&spec.count_path, &spec.first_path, &spec.last_path];
@@ -506,13 +518,17 @@ impl Table {
     }
 }
 
-fn summary(count: i128, first: &[u8], last: &[u8]) -> Vec<u8> {
-    let mut map = Vec::with_capacity(80);
-    walk::put_header(&mut map, Kind::Map, 3);
+fn summary(count: i128, first: &[u8], last: &[u8], id: Option<u64>) -> Vec<u8> {
+    let mut map = Vec::with_capacity(96);
+    walk::put_header(&mut map, Kind::Map, 3 + usize::from(id.is_some()));
     walk::put_text(&mut map, b"count");
     walk::put_int(&mut map, count);
     for text in [b"first", first, b"last", last] {
         walk::put_text(&mut map, text);
+    }
+    if let Some(id) = id {
+        walk::put_text(&mut map, b"id");
+        walk::put_text(&mut map, format!("{id:012x}").as_bytes());
     }
     map
 }

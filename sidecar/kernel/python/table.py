@@ -14,7 +14,19 @@ from cachetools import Cache, LRUCache
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.paths import edit
 from sidecar.kernel.python.times import SECOND, rfc3339
-from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, KEPT, NO_DIGEST, OPENED, RELEASED, Path, Record, TableSpec
+from sidecar.kernel.types import (
+    DIGEST_BYTES,
+    DROPPED,
+    HELD,
+    ID_BYTES,
+    KEPT,
+    NO_DIGEST,
+    OPENED,
+    RELEASED,
+    Path,
+    Record,
+    TableSpec,
+)
 
 _SAVED = struct.Struct("<16sqqQQ")  # digest, opened, last time, records since last seen, copies
 _ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 560, 140, 300  # measured on CPython, when its dicts have the most spare room
@@ -30,7 +42,7 @@ class _Entry:
     last_position: int = 0
     touched: int = 0
     held: Record | None = None
-    held_time: int = 0
+    span: tuple[int, int] = (0, 0)  # the first and the last time to report with `held`
 
 
 class _LiveEntries(LRUCache[bytes, _Entry | None]):
@@ -58,6 +70,7 @@ class Table:
     """With `summary`, the table holds each key's first dropped record. With `interval`, it holds the first record.
 
     When a method removes an entry, it returns the record that the entry held, with the counts written into it.
+    A summary has the earliest and the latest time of the copies that it counts, in whatever order they arrived.
     """
 
     def __init__(self, spec: TableSpec) -> None:
@@ -70,6 +83,7 @@ class Table:
         self.held = 0  # records held now
         self.evictions = 0  # keys evicted so far
         self.errors = 0  # counts and times that could not be written into their record
+        self.with_ids = False  # whether a summary has an `id`, which is the start of its key's digest
 
     def __len__(self) -> int:
         return self._count
@@ -102,7 +116,8 @@ class Table:
                     self._remove(entry, out, record.position)
                 entry, fits = self._insert(_Entry(digest, 0, time_ns, now_ns)), False
                 if remote_keys and digest in remote_keys and abs(time_ns - remote_keys[digest]) <= spec.window_ns:
-                    entry.copies, entry.opened = limit + dropped, remote_keys[digest]
+                    unreported = 0 if spec.summary else dropped
+                    entry.copies, entry.opened = limit + unreported, remote_keys[digest]
             elif entry is live.popped:
                 live[digest], live.popped = entry, None
             entry.copies += 1
@@ -112,8 +127,12 @@ class Table:
                 verdicts.append(OPENED if entry.copies == 1 else KEPT)
             else:
                 verdicts.append(HELD if entry.copies == 1 else DROPPED)
-                if self._holds and entry.held is None:
-                    entry.held, entry.held_time, fits = record, time_ns, False
+                if entry.held:
+                    first, last = entry.span
+                    entry.span = (min(first, time_ns), max(last, time_ns)) if spec.summary else (first, time_ns)
+                elif self._holds:
+                    entry.held = record._replace(time_ns=time_ns) if record.time_ns is None else record
+                    entry.span, fits = (time_ns, time_ns), False
                     self.held += 1
                     self._held_bytes += _held_bytes(record)
             while not fits and (0 < spec.max_count < self._count or self.size_bytes > max(max_bytes, 0)):
@@ -259,15 +278,16 @@ class Table:
     def _with_counts(self, record: Record, entry: _Entry, copies: int, position: int) -> Record:
         spec = self._spec
         unit = "milliseconds" if spec.summary else "seconds"
-        first, last = rfc3339(entry.held_time, unit), rfc3339(entry.last_time, unit)
+        first, last = (rfc3339(time_ns, unit) for time_ns in entry.span)
         if spec.summary:
             summary = {"count": copies - spec.limit, "first": first, "last": last}
+            if self.with_ids:
+                summary["id"] = entry.digest[:ID_BYTES].hex()
             record = self._set_field(record, (b"dedup",), summary)
         else:
             for path, value in ((spec.count_path, copies), (spec.first_path, first), (spec.last_path, last)):
                 record = self._set_field(record, path, value)
-        time_ns = entry.held_time if record.time_ns is None else record.time_ns
-        return record._replace(time_ns=time_ns, position=position, flags=record.flags | RELEASED)
+        return record._replace(position=position, flags=record.flags | RELEASED)
 
     def _set_field(self, record: Record, path: Path | None, value: object) -> Record:
         edited = record if path is None else edit(record, path, msgpack.packb(value))

@@ -22,7 +22,8 @@ class _Stream:
     id: int
     state: int
     is_error: bool
-    time_ns: int
+    time_ns: int  # of its first line
+    span_ns: tuple[int, int]  # the earliest and the latest time of its lines
     touched_ns: int
     lines: int = 1
     held: list[Record] = field(default_factory=list)  # its records while they look like a repeat; empty once passed
@@ -142,6 +143,7 @@ class Condenser:
             part = literal_hash(line) if state == traces.GO else self._learner.pattern_of(line, False).hash
             stream.key, stream.lines = mix(mix(stream.key) + part), stream.lines + 1
             stream.state, stream.touched_ns, stream.is_error = state, now_ns, stream.is_error or line.is_error
+            stream.span_ns = min(stream.span_ns[0], time_ns), max(stream.span_ns[1], time_ns)
             is_known = stream.lines <= LONGEST_TRACE and self._learner.has_seen(stream.key)
             if not (is_dropped := is_known and may_drop and bool(stream.held)):
                 out.release(self._take_held(stream))
@@ -155,7 +157,8 @@ class Condenser:
             if window:
                 self._windows.report_surge(window, time_ns, out)
                 self._windows.note_values(window, pattern.variables)
-            stream = self._streams[line.source] = _Stream(key, key, state, line.is_error, time_ns, now_ns)
+            stream = _Stream(key, key, state, line.is_error, time_ns, (time_ns, time_ns), now_ns)
+            self._streams[line.source] = stream
             self._sweep_ns = now_ns + self._spec.idle_ns if self._sweep_ns is None else self._sweep_ns
             is_dropped = window is not None
         if is_dropped:
@@ -180,7 +183,7 @@ class Condenser:
         if window is None or not event:
             out.release(event)
             return
-        windows.count(window, event, stream.time_ns)
+        windows.count(window, event, *stream.span_ns)
         if stream.lines > 1:
             windows.report_surge(window, stream.time_ns, out)
 

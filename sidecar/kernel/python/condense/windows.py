@@ -112,16 +112,16 @@ class Windows:
                     grown += _VALUE_BYTES
         self._grow(repeats, grown)
 
-    def count(self, window: Window, event: list[Record], time_ns: int) -> None:
+    def count(self, window: Window, event: list[Record], first_ns: int, last_ns: int) -> None:
         if not self._spec.summary:
             return
         repeats = window.repeats
         before = held_bytes(repeats.held)
         if repeats.count:
             repeats.saved_bytes += sum(len(record.body) for record in event)
-            repeats.first_ns, repeats.last_ns = min(repeats.first_ns, time_ns), max(repeats.last_ns, time_ns)
+            repeats.first_ns, repeats.last_ns = min(repeats.first_ns, first_ns), max(repeats.last_ns, last_ns)
         else:
-            repeats.first_ns, repeats.last_ns, repeats.lines = time_ns, time_ns, len(event)
+            repeats.first_ns, repeats.last_ns, repeats.lines = first_ns, last_ns, len(event)
             self.counting += 1
         repeats.count += 1
         repeats.held += event
