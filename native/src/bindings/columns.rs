@@ -11,6 +11,8 @@ use super::run;
 use crate::columns::Columns;
 use crate::envelopes::{Envelope, FieldPaths};
 
+type Packed<'py> = (Vec<Bound<'py, PyAny>>, i64, i64, Bound<'py, PyBytes>);
+
 /// Return a serialised protobuf without some fields. The path `(2, 5)` drops field 5 inside each field 2.
 #[pyfunction]
 pub fn without_fields(message: PyBackedBytes, paths: Vec<Vec<u32>>) -> PyResult<Vec<u8>> {
@@ -28,7 +30,7 @@ pub fn pack_columns<'py>(
     mask: PyBackedBytes,
     now_ns: i64,
     envelope: Envelope,
-) -> PyResult<(Vec<Bound<'py, PyAny>>, i64, i64, Bound<'py, PyBytes>)> {
+) -> PyResult<Packed<'py>> {
     let (chunk, (whole, rest)) = (&chunk.0, digests.as_chunks());
     let chosen = mask.iter().filter(|&&wanted| wanted != 0).count();
     if !digests.is_empty() && (whole.len(), rest.len(), chosen) != (mask.len(), 0, chunk.len()) {
