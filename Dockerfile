@@ -11,7 +11,7 @@ ENV RUSTUP_HOME=/usr/local/rustup CARGO_HOME=/usr/local/cargo PATH=/usr/local/ca
 WORKDIR /src
 COPY . .
 RUN python -m venv --without-pip /opt/sidecar \
-    && pip --python /opt/sidecar/bin/python install --no-cache-dir '.[archive,valkey]'
+    && pip --python /opt/sidecar/bin/python install --no-cache-dir '.[archive,s3,valkey]'
 
 FROM python:${PYTHON_VERSION}-slim-bookworm
 LABEL org.opencontainers.image.title=dedup-sidecar org.opencontainers.image.licenses=Apache-2.0

@@ -98,8 +98,11 @@ def fields(record: Record) -> dict[Any, Any]:
 def jsonable(value: Any) -> Any:
     """Convert a decoded value for JSON. Bytes and times become strings. NaN and infinity become null."""
     match value:
-        case dict():
-            return {str(jsonable(key)): jsonable(item) for key, item in value.items()}
+        case dict():  # most keys and values are text, and a call for each would take most of the time
+            return {
+                key if type(key) is str else str(jsonable(key)): item if type(item) is str else jsonable(item)
+                for key, item in value.items()
+            }
         case list():
             return [jsonable(item) for item in value]
         case float() if not math.isfinite(value):

@@ -33,7 +33,7 @@ def command(
 
     It works whether or not the server is running. `show` prints the records as JSON lines.
     """
-    from sidecar.server.wiring import codec
+    from sidecar.net.outputs import codec
     from sidecar.state.database import Kind
     from sidecar.state.dead_letters import dead_letters
     from sidecar.wire.lines import describe

@@ -11,6 +11,7 @@ from sidecar import allocator
 from sidecar.cli.options import FIELD_PATH, FORMAT, config_option
 from sidecar.errors import ConfigError
 from sidecar.options.paths import FieldPath, listed
+from sidecar.text import printable
 
 if TYPE_CHECKING:
     from sidecar.config.options import Config
@@ -33,6 +34,7 @@ _LISTS = ("fields", "ignore", "normalize")
 @click.option("--window", metavar="DURATION", help="A key expires this long after its first record.")
 @click.option("--timeout", metavar="DURATION", help="A key expires this long after its latest record.")
 @click.option("--missing", metavar="pass|null|distinct|error", help="What to do if a key field is absent.")
+@click.option("--no-retain", is_flag=True, help="Ignore the configuration's `retain`, as when you only try its rules.")
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the report.")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 def command(
@@ -41,6 +43,7 @@ def command(
     tag: str,
     file_format: "Format | None",
     time_field: FieldPath | None,
+    no_retain: bool,
     quiet: bool,
     files: tuple[str, ...],
     **rule: Any,
@@ -58,7 +61,7 @@ def command(
     allocator.tune()
     is_default = config_path is None and all(value in (None, ()) for value in rule.values())
     kind = "condense" if is_default else "deduplicate"
-    config = _config(config_path, kind, {name: value for name, value in rule.items() if value})
+    config = _config(config_path, kind, {name: value for name, value in rule.items() if value}, not no_retain)
     if tenant is None and config.tenant_from is None and len(config.tenants) == 1:
         (tenant,) = config.tenants
     sources = [Source(file) for file in files or ["-"]]
@@ -71,6 +74,8 @@ def command(
         return
     if not quiet:
         click.echo("\n".join(run.report(is_default)), err=True)
+    for warning in run.warnings():
+        click.echo(f"Warning: {printable(warning)}", err=True)
     if run.signal:
         sys.exit(128 + run.signal)
 
@@ -79,7 +84,7 @@ def _text(argument: str) -> str:
     return os.fsencode(argument).decode(errors="backslashreplace")
 
 
-def _config(path: Path | None, kind: str, rule: dict[str, Any]) -> "Config":
+def _config(path: Path | None, kind: str, rule: dict[str, Any], with_retain: bool) -> "Config":
     from sidecar.config.convert import OptionError, convert
     from sidecar.config.load import load
     from sidecar.config.options import DEFAULT_TENANT, Config
@@ -87,7 +92,7 @@ def _config(path: Path | None, kind: str, rule: dict[str, Any]) -> "Config":
     if path and rule:
         raise click.UsageError(f"--{next(iter(rule))} makes a rule of its own, so it does not go with -c")
     if path:
-        return load(path, rules_only=True).config
+        return load(path, rules_only=True, with_retain=with_retain).config
     for name in rule.keys() & _LISTS:
         rule[name] = [item for value in rule[name] for item in listed(value)]
     try:

@@ -22,10 +22,13 @@ class Loaded(NamedTuple):
     named_files: list[Path]  # certificates and tokens
 
 
-def load(path: Path, *, rules_only: bool = False) -> Loaded:
-    """`rules_only` leaves out listeners, state and tokens, so that rules can be tried where the secrets are not."""
+def load(path: Path, *, rules_only: bool = False, with_retain: bool = False) -> Loaded:
+    """`rules_only` leaves out listeners, state and tokens, so that rules can be tried where the secrets are not.
+
+    It leaves out `retain` too, unless `with_retain` is set.
+    """
     try:
-        return _load(path, rules_only)
+        return _load(path, rules_only, with_retain)
     except ConfigError as error:
         if fault := _machine_fault(error):
             raise MachineError(f"cannot read {fault.filename or path}: {fault.strerror}") from None
@@ -42,10 +45,11 @@ def _machine_fault(error: BaseException | None) -> OSError | None:
     return error if type(error) in (OSError, TimeoutError) and error.errno not in _WRONG_PATH else None
 
 
-def _load(path: Path, rules_only: bool) -> Loaded:
+def _load(path: Path, rules_only: bool, with_retain: bool) -> Loaded:
     merged, sources = _merge(path)
     if rules_only:
-        merged = {key: value for key, value in merged.items() if key not in ("listen", "state")}
+        left_out = ("listen", "state") if with_retain else ("listen", "state", "retain")
+        merged = {key: value for key, value in merged.items() if key not in left_out}
         for tenant in merged["tenants"].values():
             for key in ("token", "token_file") if isinstance(tenant, dict) else ():
                 tenant.pop(key, None)

@@ -1,5 +1,6 @@
 """Tracking which output has been acknowledged, and so when a sender may be acknowledged in turn."""
 
+from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,8 +8,10 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from sidecar import log
+from sidecar.chunk import Chunk
 from sidecar.engine.output import Output
 from sidecar.engine.pipeline import Pipeline
+from sidecar.engine.retention import Settle
 from sidecar.state.store import Store
 
 
@@ -100,7 +103,7 @@ class PipelineAcks:
     def __init__(self) -> None:
         self.safe = AckTracker()  # for output that is neither delivered nor in the state folder yet
         self.delivered = AckTracker()  # for output that its destination has not yet acknowledged
-        self.committed = AckTracker()  # for the stored copies of the records that its rules hold
+        self.committed = AckTracker()  # for the stored copies of the records that its rules hold or drop
 
 
 class PendingAck(NamedTuple):
@@ -150,6 +153,25 @@ class TrackedOutput(Output[Pipeline]):
         acks = self.acks(pipeline)
         for tracker in (acks.safe, acks.committed):
             store.then(partial(tracker.complete, tracker.track()))
+
+    def wait_for_retention(self, pipeline: Pipeline) -> Settle:
+        return self._until_retained(pipeline, partial(self.write_unretained, pipeline))
+
+    def _until_retained(self, pipeline: Pipeline, write: Callable[[Chunk, PendingAck], None]) -> Settle:
+        ack = self.track(pipeline)
+        committed = ack.acks.committed.track()
+
+        def settle(unretained: Chunk | None) -> None:
+            if unretained:
+                write(unretained, ack)
+            ack.complete()
+            ack.acks.committed.complete(committed)
+
+        return settle
+
+    @abstractmethod
+    def write_unretained(self, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
+        """Send on records that could not be retained. Track them with parts of `ack`, which senders are waiting for."""
 
     def is_safe(self, pipeline: Pipeline) -> bool:
         return self.acks(pipeline).safe.is_complete

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from sidecar.state.retained.writer import Retainer
 from sidecar.state.store import Store
 
 
 class MemoryBudget:
-    def __init__(self, limit_bytes: int, store: Store | None = None) -> None:
+    def __init__(self, limit_bytes: int, store: Store | None = None, retainer: Retainer | None = None) -> None:
         self.limit_bytes = limit_bytes
-        self._store = store
+        self._store, self._retainer = store, retainer
         self.reading_bytes = 0  # frames partly read, or read and waiting for their turn
         self.queued_bytes = 0  # output for next hops
         self.response_bytes = 0  # responses that are cached for retries; these are evicted when room is short
@@ -17,7 +18,8 @@ class MemoryBudget:
     @property
     def output_bytes(self) -> int:
         """The memory that only a next hop or the disk can free."""
-        return self.queued_bytes + (self._store.pending_bytes if self._store else 0)
+        retaining_bytes = self._retainer.pending_bytes if self._retainer else 0
+        return self.queued_bytes + retaining_bytes + (self._store.pending_bytes if self._store else 0)
 
     @property
     def used_bytes(self) -> int:

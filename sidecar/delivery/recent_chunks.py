@@ -20,6 +20,7 @@ class Connection:
 class Progress:
     """What the tries of one chunk have achieved between them."""
 
+    key: bytes = b""  # the same for each try, even one that reaches another server
     processed: int = 0  # its first so many records have been through the rules
     config: object = None  # the configuration that they went through
     acknowledged: bool = False
@@ -41,7 +42,7 @@ class RecentChunks:
             digest.update(sources(piece))
         earlier = self._progress.get(key := digest.digest())
         if earlier is None or (chunk_id.endswith(b"==") and _is_finished(earlier, connection)):
-            earlier = self._progress[key] = Progress()
+            earlier = self._progress[key] = Progress(xxhash.xxh3_128_digest(earlier.key) if earlier else key)
         earlier.connection = connection
         return earlier
 

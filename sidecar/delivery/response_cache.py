@@ -12,7 +12,7 @@ import xxhash
 from sidecar import kernel, log
 from sidecar.chunk import Chunk, Record, inverted
 from sidecar.config.options import DEFAULT_TENANT
-from sidecar.delivery.acks import TrackedOutput
+from sidecar.delivery.acks import PendingAck, TrackedOutput
 from sidecar.delivery.backlog import (
     ACK_BYTES,
     FRAMING_BYTES,
@@ -26,6 +26,7 @@ from sidecar.delivery.backlog import (
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.engine.engine import Engine, Parts
 from sidecar.engine.pipeline import Pipeline
+from sidecar.engine.retention import Settle
 from sidecar.engine.stats import Counts
 from sidecar.kernel.types import RELEASED, TAG, Shape, TableSpec
 from sidecar.state.database import Item, Kind
@@ -71,6 +72,7 @@ class Response:
     call: Call
     page_bytes: int  # released records that would take it past this wait for another response
     entries: bytes = b""  # what the rules made of the request's chunk
+    shape: Shape | None = None  # of `entries`; None until it is finished
     count: int = 0  # of msgpack values in `entries`
     released: list[Released] = field(default_factory=list)
     more: bool = False  # released records are left for another response
@@ -134,7 +136,13 @@ class ResponseCache(TrackedOutput):
         response.pipelines, self._current = list(dict.fromkeys(response.pipelines + pipelines)), response
         try:
             self._engine.process(
-                LISTENER, parts, now_ns, counts=response.counts, retry=response.retry, remote_keys=remote_keys
+                LISTENER,
+                parts,
+                now_ns,
+                counts=response.counts,
+                retry=response.retry,
+                remote_keys=remote_keys,
+                chunk_key=response.call.key if response.call.repeatable else b"",
             )
         finally:
             self._current = None
@@ -173,8 +181,37 @@ class ResponseCache(TrackedOutput):
         except Exception as error:
             self.block(pipeline, error)
 
+    def wait_for_retention(self, pipeline: Pipeline) -> Settle:
+        if (response := self._current) and pipeline in response.pipelines:
+            return self._until_retained(pipeline, partial(self._add_unretained, response, pipeline))
+        return super().wait_for_retention(pipeline)
+
+    def write_unretained(self, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
+        self.backlog.keep(pipeline, unconfirmed := Unconfirmed([ack.split()]), chunk)
+        self.backlog.add(pipeline, unconfirmed)
+
+    def _add_unretained(self, response: Response, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
+        """The response has been waiting for these records to be retained, so it can still carry them."""
+        for tag, part in chunk.split(TAG):
+            if tag != response.call.tag:
+                response.released += packed(pipeline, part)
+            elif response.shape is None:
+                response.chunks.append(part)
+            else:
+                entries, count = kernel.pack_entries(part, response.shape)
+                response.entries, response.count = response.entries + entries, response.count + count
+        response.counts.suppressed -= min(len(chunk), response.counts.suppressed)
+        is_cached = self._responses.get(response.call.key) is response
+        if response.shape and not is_cached:  # it can no longer be confirmed
+            self.write_unretained(pipeline, chunk, ack)
+            return
+        self.backlog.keep(pipeline, unconfirmed := Unconfirmed([ack.split()]), chunk)
+        response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
+        if is_cached:
+            self._charge(response, 2 * unconfirmed.size_bytes)
+
     def finish(self, response: Response, shape: Shape, now_ns: int) -> Response:
-        chunks, response.chunks = response.chunks, []
+        chunks, response.chunks, response.shape = response.chunks, [], shape
         chunk = chunks[0] if len(chunks) == 1 else Chunk.merge(chunks)
         response.entries, response.count = kernel.pack_entries(chunk, shape)
         if not response.call.tenant:
@@ -301,12 +338,11 @@ class ResponseCache(TrackedOutput):
         self._add_backlog(response, now_ns)
         call, response.expires_ns = response.call, now_ns + self._engine.config.retry_window
         self.backlog.forget_id(call.id)  # from now on the id means this response
-        response.size_bytes = _RESPONSE_BYTES + len(response.entries) + sum(len(r[2]) for r in response.released)
-        response.size_bytes += sum(ACK_BYTES + each.size_bytes for each in response.unconfirmed.values())
+        size_bytes = _RESPONSE_BYTES + len(response.entries) + sum(len(r[2]) for r in response.released)
+        size_bytes += sum(ACK_BYTES + each.size_bytes for each in response.unconfirmed.values())
         self._responses[call.key] = self._by_tenant.setdefault(call.tenant, OrderedDict())[call.key] = response
         self._by_id.setdefault(call.id, []).append(response)
-        self._tenant_bytes[call.tenant] = self._tenant_bytes.get(call.tenant, 0) + response.size_bytes
-        self._memory.response_bytes += response.size_bytes
+        self._charge(response, size_bytes)
         # Responses take at most half of the budget. The tenant with the most loses its oldest, but never this one.
         while self._memory.response_bytes > self._memory.limit_bytes // 2:
             largest = max(self._tenant_bytes, key=self._tenant_bytes.__getitem__)
@@ -314,6 +350,11 @@ class ResponseCache(TrackedOutput):
                 break
             self._evict(oldest, now_ns)
         return response
+
+    def _charge(self, response: Response, size_bytes: int) -> None:
+        response.size_bytes += size_bytes
+        self._tenant_bytes[response.call.tenant] = self._tenant_bytes.get(response.call.tenant, 0) + size_bytes
+        self._memory.response_bytes += size_bytes
 
     def _confirm(self, response: Response) -> None:
         by_pipeline, response.unconfirmed = response.unconfirmed, {}

@@ -11,7 +11,7 @@ from functools import partial
 
 from sidecar import log
 from sidecar.chunk import Chunk, Codec, Packed
-from sidecar.delivery.acks import TrackedOutput
+from sidecar.delivery.acks import PendingAck, TrackedOutput
 from sidecar.delivery.fragments import Fault, Fragment, Frame, QueuedPayload, TenantQueue
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.engine.engine import Clock, Engine
@@ -27,6 +27,18 @@ _FRAME_BYTES = 128  # room for what a protocol wraps a payload in, apart from th
 _FAILURES_TO_SPLIT, _ISOLATED_FAILURES_TO_GIVE_UP = 3, 5
 _ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next hop took something that it had failed on
 _DEFER_NS, _LONGEST_DEFER_NS = SECOND, 10 * SECOND
+
+
+def pack_within(codec: Codec, chunk: Chunk, max_bytes: int, tag: bytes) -> Iterator[Packed]:
+    """Payloads for frames of at most `max_bytes`. Only a single record can make a larger one."""
+    packed, room = codec.pack(chunk), max_bytes - _FRAME_BYTES - len(tag)
+    if len(packed.payload) <= room or len(chunk) == 1:
+        yield packed
+        return
+    step = -(-len(chunk) // (len(packed.payload) // max(room, 1) + 1))
+    del packed
+    for start in range(0, len(chunk), step):
+        yield from pack_within(codec, chunk.slice(start, start + step), max_bytes, tag)
 
 
 class SendQueue(TrackedOutput):
@@ -51,12 +63,21 @@ class SendQueue(TrackedOutput):
         return sum(queue.isolated for queue in self.queues.values())
 
     def write(self, pipeline: Pipeline, chunk: Chunk) -> None:
+        self._write(pipeline, chunk, None)
+
+    def write_unretained(self, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
+        self._write(pipeline, chunk, ack)
+
+    def _write(self, pipeline: Pipeline, chunk: Chunk, ack: PendingAck | None) -> None:
         try:
             for tag, part in chunk.split(TAG):
-                for packed in self._pack_within(part, self.max_bytes - _FRAME_BYTES - len(tag)):
-                    self._enqueue(pipeline, QueuedPayload(self.track(pipeline)), tag, packed, len(packed.payload))
+                for packed in pack_within(self._codec, part, self.max_bytes, tag):
+                    queued = QueuedPayload(ack.split() if ack else self.track(pipeline))
+                    self._enqueue(pipeline, queued, tag, packed, len(packed.payload))
         except Exception as error:
             self.block(pipeline, error)
+            if ack:
+                ack.split()
 
     def has_room(self, pipeline: Pipeline) -> bool:
         queue = self.queues.get(pipeline)
@@ -220,16 +241,6 @@ class SendQueue(TrackedOutput):
         fragments = [fragment for queue in self.queues.values() for fragment in queue.waiting]
         fragments += [fragment for *_, fragment in self._deferred]
         return sum(fragment.packed.records for fragment in fragments if fragment.queued.ack.safe.place)
-
-    def _pack_within(self, chunk: Chunk, max_bytes: int) -> Iterator[Packed]:
-        packed = self._codec.pack(chunk)
-        if len(packed.payload) <= max_bytes or len(chunk) == 1:
-            yield packed
-            return
-        step = -(-len(chunk) // (len(packed.payload) // max(max_bytes, 1) + 1))
-        del packed
-        for start in range(0, len(chunk), step):
-            yield from self._pack_within(chunk.slice(start, start + step), max_bytes)
 
     def _enqueue(self, pipeline: Pipeline, queued: QueuedPayload, tag: bytes, packed: Packed, size: int) -> None:
         now_ns = self._clock()

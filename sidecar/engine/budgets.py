@@ -4,17 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from sidecar.engine.pipeline import Pipeline
 from sidecar.engine.tenants import TenantState
-
-
-def fair_share(sizes: Iterable[int], budget: int) -> int:
-    """The highest cap that brings the sum of `sizes` within `budget`. For 1, 5 and 20 within 12, it is 6."""
-    ascending = sorted(sizes)
-    for index, size in enumerate(ascending):
-        share = budget // (len(ascending) - index)
-        if size > share:
-            return share
-        budget -= size
-    return budget + (ascending[-1] if ascending else 0)
+from sidecar.fair_share import fair_share
 
 
 class Budgets:

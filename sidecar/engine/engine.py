@@ -86,6 +86,7 @@ class Engine:
         retry: bool = False,
         repeated: bool = False,
         remote_keys: Mapping[bytes, int] | None = None,
+        chunk_key: bytes = b"",
     ) -> list[Pipeline]:
         """Run the rules. The sender may be acknowledged when the output of the returned pipelines is safe.
 
@@ -96,7 +97,8 @@ class Engine:
         for name, chunk in parts:
             pipelines.append(pipeline := self.pipeline(listener, name, now_ns))
             stages = [stage for stage in pipeline.stages if not stage.rule.suppresses] if retry else pipeline.stages
-            pipeline.process(chunk, stages, RuleContext(now_ns, pipeline.max_bytes, remote_keys), counts, repeated)
+            context = RuleContext(now_ns, pipeline.max_bytes, remote_keys, None, chunk_key)
+            pipeline.process(chunk, stages, context, counts, repeated)
         self.budgets.enforce(pipelines, now_ns)
         return pipelines
 
@@ -192,6 +194,7 @@ class Engine:
             stages.append(stage or Stage(rule, f"{tenant.name}:{pipeline.listener}", name, stats))
         if stages != pipeline.stages:
             pipeline.replace(stages, now_ns)
+        pipeline.set_retained(options.retain)
 
     def _declare_rule_stats(self) -> None:
         """Report every configured rule from the start, and stop reporting the rules that are gone."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from sidecar.chunk import Chunk
+from sidecar.engine.retention import Settle
 from sidecar.state.store import Store
 
 P = TypeVar("P")  # always `Pipeline`, which cannot be imported here because it imports this
@@ -35,6 +36,10 @@ class Output(ABC, Generic[P]):
     def wait_for_commit(self, pipeline: P, store: Store) -> None:
         """Acknowledge nothing more for this pipeline until what it has just put in the store is committed."""
         return None
+
+    def wait_for_retention(self, pipeline: P) -> Settle:
+        """Acknowledge nothing more until the result is called. If it is given records, send those on instead."""
+        return lambda chunk: self.write_released(pipeline, chunk) if chunk else None
 
     def is_safe(self, pipeline: P) -> bool:
         return True

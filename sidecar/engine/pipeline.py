@@ -11,13 +11,15 @@ from sidecar.chunk import Chunk, inverted
 from sidecar.engine.checkpoints import Checkpoints
 from sidecar.engine.held import HeldCopies, stored_item
 from sidecar.engine.output import Output
+from sidecar.engine.retention import Retention
 from sidecar.engine.sharing import Publish, UnpublishedKeys
 from sidecar.engine.slices import FIRST_SCALE
 from sidecar.engine.stage import HELD_MASK, Stage
 from sidecar.engine.stats import Counts, Traffic
-from sidecar.kernel.types import EXEMPT, HELD, OPAQUE
+from sidecar.kernel.types import EXEMPT, HELD, OPAQUE, RETAINED
 from sidecar.options.conditions import Condition
 from sidecar.rules.base import PART_BYTES, Rule, RuleContext
+from sidecar.state.retained.writer import Retainer
 from sidecar.state.store import Store
 
 NEVER = 2**63
@@ -31,6 +33,7 @@ class PipelineServices:
 
     store: Store | None = None
     publish: Publish | None = None  # sends keys to the other replicas
+    retainer: Retainer | None = None
     holding: bool = True  # after a drain this is False, and rules release what they take at once
 
 
@@ -38,6 +41,7 @@ class Pipeline:
     """No record is lost because things happen in this order:
 
     1. In one step, the records that a rule holds go to the state folder, and the others go to the output.
+       Those that it drops or folds are also retained, if the tenant wants that.
     2. The sender is acknowledged when everything from that step and from earlier ones is safe.
     3. A stored copy is deleted when the rule has released its records, and that output is safe in turn.
     4. Other replicas learn a key when its record has left every later rule and has been delivered.
@@ -55,6 +59,7 @@ class Pipeline:
         self.copies = HeldCopies(services.store) if services.store else None
         self.checkpoints = Checkpoints(services.store, listener, tenant) if services.store else None
         self.unpublished = UnpublishedKeys(services.publish) if services.publish else None
+        self._retention: Retention | None = None
         self.only_in_memory = False  # in this step a rule took records, and the state folder got no copy of them
         self._folder_was_full = False
 
@@ -67,6 +72,13 @@ class Pipeline:
     def overhead_bytes(self) -> int:
         """The memory that it takes to keep track of stored copies and unpublished keys."""
         return (self.copies.size_bytes if self.copies else 0) + (self.unpublished.size_bytes if self.unpublished else 0)
+
+    def set_retained(self, wanted: bool) -> None:
+        """Call it whenever the stages have changed."""
+        retainer, wait = self._services.retainer if wanted else None, partial(self.output.wait_for_retention, self)
+        self._retention = retainer and Retention(retainer, self.listener, self.tenant, wait)
+        for stage in self.stages:
+            stage.set_retained(retainer is not None)
 
     def process(
         self,
@@ -178,7 +190,12 @@ class Pipeline:
         for stage in stages:
             if not chunk:
                 break
+            retention = self._retention if stage.is_retained and not repeated else None  # or the first try did it
+            if retention and retention.retainer.failing:
+                chunk = chunk.flag(b"\1" * len(chunk), EXEMPT)
             chunk, fed, outcome = stage.apply(chunk, context, counts, repeated)
+            if retention:
+                retention.add(stage, self._from(stage)[1:], fed, outcome, context)
             if self.copies and HELD in outcome.verdicts:
                 self._store_held(self.copies, stage, fed.take(outcome.verdicts.translate(HELD_MASK)), context.now_ns)
             if self.unpublished and outcome.new_keys:
@@ -195,6 +212,7 @@ class Pipeline:
         return self.stages[self.stages.index(stage) :]
 
     def _store_held(self, copies: HeldCopies, stage: Stage, held: Chunk, now_ns: int) -> None:
+        held = held.flag(b"\1" * len(held), RETAINED) if stage.is_retained else held
         if not self._services.holding or stage.rule.held_since() is None:  # they leave in this very step
             self.only_in_memory = True
         elif copies.add(

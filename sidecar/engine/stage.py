@@ -13,7 +13,7 @@ _DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
 
 
 class Stage:
-    __slots__ = ("_evictions", "after_release", "changes", "name", "options", "owner", "rule", "stats")
+    __slots__ = ("_evictions", "after_release", "changes", "is_retained", "name", "options", "owner", "rule", "stats")
 
     def __init__(self, options: RuleOptions, owner: str, name: str, stats: RuleStats) -> None:
         self.options, self.owner, self.name, self.stats = options, owner, name, stats
@@ -22,9 +22,15 @@ class Stage:
         self.after_release: deque[tuple[int, Callable[[int], None]]] = deque()
         self._evictions = 0
         self.changes = 0  # it grows whenever the rule's counts may have changed
+        self.is_retained = False  # the records that the rule drops or holds are retained
+
+    def set_retained(self, tenant_retains: bool) -> None:
+        self.is_retained = tenant_retains and self.options.is_lossy and not (self.rule.edits or self.options.dry_run)
+        self.rule.use_ids(self.is_retained)
 
     def restart(self) -> None:
         self.rule, self._evictions = self.options.start(self.owner), 0
+        self.rule.use_ids(self.is_retained)
 
     def apply(
         self, chunk: Chunk, context: RuleContext, counts: Counts | None, repeated: bool = False

@@ -14,6 +14,7 @@ REGROUPED = 2  # a rule changed `origin.context`, so `origin.group` is out of da
 RELEASED = 4  # a rule held it, or made it from records that it held
 OPAQUE = 8  # not a log: it has no body, and no rule sees it
 EXEMPT = 16  # no rule may drop, hold or merge it
+RETAINED = 32  # it comes back from the state folder, and `retain` has a copy already
 BLANK = 128  # a blank line of a text file, which only the rules that follow stack traces see
 
 # What `Table.admit` did with a record.

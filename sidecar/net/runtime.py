@@ -18,6 +18,7 @@ from sidecar.engine.slices import rescale, slice_at
 from sidecar.errors import Busy, Forbidden, LimitError, PeerError, Unauthenticated
 from sidecar.net.auth import Authenticator
 from sidecar.net.scheduler import Scheduler
+from sidecar.state.retained.writer import Retainer
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
 
@@ -52,11 +53,13 @@ class Slice:
 
 
 class Runtime:
-    def __init__(self, config: Config, store: Store | None, shared: SharedKeys | None) -> None:
-        self.store, self.shared = store, shared
-        self.engine = Engine(config, PipelineServices(store, shared.publish if shared else None))
+    def __init__(
+        self, config: Config, store: Store | None, shared: SharedKeys | None, retainer: Retainer | None = None
+    ) -> None:
+        self.store, self.shared, self.retainer = store, shared, retainer
+        self.engine = Engine(config, PipelineServices(store, shared.publish if shared else None, retainer))
         self.authenticator = Authenticator(config)
-        self.memory = MemoryBudget(config.max_in_flight, store)
+        self.memory = MemoryBudget(config.max_in_flight, store, retainer)
         self.backpressure = Backpressure(self.memory)
         self.scheduler = Scheduler()
         self.ready = False

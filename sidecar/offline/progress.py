@@ -1,4 +1,4 @@
-"""A progress bar for long files. It appears only if standard error is a terminal and standard output is not."""
+"""A progress bar for long files. It appears only if standard error is a terminal, and no records are printed there."""
 
 import sys
 import time
@@ -11,8 +11,8 @@ _AFTER_SECONDS = 1.0
 
 
 class Bar:
-    def __init__(self, total_bytes: int | None) -> None:
-        wanted = total_bytes and sys.stderr.isatty() and not sys.stdout.isatty()
+    def __init__(self, total_bytes: int | None, beside_output: bool = True) -> None:
+        wanted = total_bytes and sys.stderr.isatty() and not (beside_output and sys.stdout.isatty())
         self._total_bytes = total_bytes
         self._show_at = time.monotonic() + _AFTER_SECONDS if wanted else float("inf")
         self._progress: Progress | None = None

@@ -7,8 +7,9 @@ from sidecar.chunk import Chunk
 from sidecar.config.options import Config
 from sidecar.engine.engine import Engine
 from sidecar.engine.output import Output
-from sidecar.engine.pipeline import Pipeline
+from sidecar.engine.pipeline import Pipeline, PipelineServices
 from sidecar.offline import blank_lines
+from sidecar.state.retained.writer import Retainer
 
 _LISTENER = "offline"
 
@@ -48,11 +49,11 @@ class _ListOutput(Output[Pipeline]):
 class Replay:
     """Each method returns what came out, in order."""
 
-    def __init__(self, config: Config, now_ns: int = 0) -> None:
+    def __init__(self, config: Config, now_ns: int = 0, retainer: Retainer | None = None) -> None:
         log.silent = True
         self._shows_blanks = any(blank_lines.are_seen_by(r) for tenant in config.tenants.values() for r in tenant.rules)
         config = _skipping_blank_lines(config) if self._shows_blanks else config
-        self.engine, self.now_ns = Engine(_on_record_time(config)), now_ns
+        self.engine, self.now_ns = Engine(_on_record_time(config), PipelineServices(retainer=retainer)), now_ns
         self._output = self.engine.outputs[_LISTENER] = _ListOutput()
 
     def feed(self, chunk: Chunk, tenant: str | None = None) -> list[Chunk]:
@@ -75,5 +76,7 @@ class Replay:
         return self._take()
 
     def _take(self) -> list[Chunk]:
+        if (retainer := self.engine.services.retainer) and (retainer.dirty or retainer.failing):
+            retainer.commit()
         released, self._output.released = self._output.released, []
         return released

@@ -1,22 +1,22 @@
 """Filtering files to standard output."""
 
 import contextlib
-import os
 import signal
 import time
 from collections.abc import Iterator
 
 from sidecar.chunk import Chunk
 from sidecar.config.options import Config
-from sidecar.errors import SidecarError
 from sidecar.offline.clock import Clock
 from sidecar.offline.formats import Decoder
+from sidecar.offline.output import write_out
 from sidecar.offline.progress import Bar
 from sidecar.offline.replay import Replay
 from sidecar.offline.report import report, short_report, top_patterns
 from sidecar.offline.source import Source
 from sidecar.offline.summaries import TopPatterns
 from sidecar.options.paths import FieldPath
+from sidecar.state.retained.writer import Retainer
 from sidecar.times import SECOND
 
 
@@ -29,7 +29,9 @@ class Run:
 
     def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
         self._decoder, self._tenant, self._clock = decoder, tenant, Clock(time_field) if time_field else None
-        self._replay = Replay(config, time.time_ns())
+        retain = config.retain
+        self._retainer = retain and Retainer(retain.folder, retain.url, retain.max_size, retain.max_age)
+        self._replay = Replay(config, time.time_ns(), self._retainer)
         condenses = any(rule.kind == "condense" for each in config.tenants.values() for rule in each.rules)
         self._top, self._written_bytes = TopPatterns() if condenses else None, 0
         self.signal = 0  # the signal that ended the run early, if any
@@ -40,6 +42,9 @@ class Run:
         bar = Bar(None if None in sizes else sum(filter(None, sizes)))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
+        if self._retainer:
+            self._retainer.commit()  # finds a folder that cannot be written before any record depends on it
+            self._retainer.maintenance.start()
         try:
             with contextlib.suppress(_Stopped):
                 for index, source in enumerate(sources):
@@ -51,6 +56,15 @@ class Run:
         finally:
             bar.close()
             self._write(self._replay.finish())
+            if self._retainer:
+                self._retainer.close()
+
+    def warnings(self) -> Iterator[str]:
+        """What the user must hear even if the report is not wanted."""
+        if self._retainer and (folder := self._retainer.maintenance.folder).failures:
+            yield f"some records passed unsuppressed, because they could not be retained: {folder.failure or folder.name}"
+        if self._retainer and (bucket := self._retainer.maintenance.bucket) and bucket.failure:
+            yield f"the retained records stay in retain.dir until a later run can upload them: {bucket.failure}"
 
     def report(self, is_default: bool) -> Iterator[str]:
         """`is_default` says that the user chose no rule, so that tenants and rules would mean nothing to them."""
@@ -74,15 +88,9 @@ class Run:
             self._write(self._replay.advance(self._replay.now_ns + int(seconds * SECOND)))
 
     def _write(self, chunks: list[Chunk]) -> None:
-        data = memoryview(b"".join(map(self._decoder.encode, chunks)))
+        data = b"".join(map(self._decoder.encode, chunks))
         self._written_bytes += len(data)
         if self._top:
             for chunk in chunks:
                 self._top.note(chunk)
-        try:
-            while data:
-                data = data[os.write(1, data) :]
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise SidecarError(f"cannot write the output: {error.strerror}") from None
+        write_out(data)

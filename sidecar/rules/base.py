@@ -26,6 +26,7 @@ class RuleContext(NamedTuple):
     max_bytes: int = 2**62  # the tenant's budget
     remote_keys: Mapping[bytes, int] | None = None  # keys that other replicas delivered, with their times
     selected: bytes | None = None  # for a rule that `sees_unselected`: the mask of the records that it applies to
+    chunk_key: bytes = b""  # the same for each try of one chunk; empty if its protocol gives it no id
 
 
 class NewKeys(NamedTuple):
@@ -117,6 +118,9 @@ class Rule:
         """The summaries that `drain` would release now, in parts, for a checkpoint. It must change no state."""
         return ()
 
+    def use_ids(self, wanted: bool) -> None:
+        """Whether its summaries should have an id, because their records are retained."""
+
     def top(self, count: int) -> list[tuple[int, bytes]]:
         """The count and a sample of the most repeated keys, if it holds samples."""
         return []
@@ -147,6 +151,16 @@ class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
     def counts(self) -> bool:
         """Whether its output says how many records it took, or what they were, so that it must not take one twice."""
         return self.holds
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether the records that it drops or holds cannot be read from its output, so that `retain` keeps them."""
+        return True
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether the digests in its `Outcome` start with the ids of its summaries."""
+        return False
 
     @property
     def shares(self) -> bool:

@@ -167,6 +167,10 @@ class Join(RuleOptions, frozen=True, kw_only=True, tag="join"):
                 raise ValueError(f'"by" has "{path}", which holds the text, so only equal lines would be joined')
 
     @property
+    def is_lossy(self) -> bool:
+        return False
+
+    @property
     def holds(self) -> bool:
         return True
 

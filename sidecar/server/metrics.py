@@ -10,6 +10,9 @@ from prometheus_client.registry import Collector
 from sidecar import __version__, kernel
 from sidecar.server.status import tenants
 from sidecar.server.wiring import Components
+from sidecar.state.retained.segments import stamp_ns
+from sidecar.state.retained.writer import Retainer
+from sidecar.times import SECOND
 
 _REASONS = ("authentication", "busy", "limit", "malformed")
 _RULE_COUNTERS = {
@@ -61,6 +64,23 @@ def _single(name: str, text: str, value: float) -> Metric:
     return _family(name, text, (), [((), value)])
 
 
+def _of_retention(retainer: Retainer) -> Iterator[Metric]:
+    maintenance = retainer.maintenance
+    places = [([name], place) for name, place in (("dir", maintenance.folder), ("bucket", maintenance.bucket)) if place]
+    sizes = [
+        (name, maintenance.used_bytes if place is maintenance.folder else place.size_bytes) for name, place in places
+    ]
+    yield _single("retained_records_total", "Records that were retained.", retainer.records)
+    yield _family("retained_bytes", "What the folder or the bucket holds.", ["place"], sizes)
+    yield _single("retained_budget_bytes", "retain.max_size.", maintenance.max_size)
+    if oldest := min((place.oldest for _, place in places if place.oldest), default=""):
+        text = "When the oldest retained record was stored."
+        yield _single("retained_oldest_timestamp_seconds", text, stamp_ns(oldest) // SECOND)
+    failing, failures = [(n, bool(place.failure)) for n, place in places], [(n, place.failures) for n, place in places]
+    yield _family("retain_failing", "Whether the folder or the bucket is failing now.", ["place"], failing)
+    yield _family("retain_failures_total", "Times that the folder or the bucket failed.", ["place"], failures)
+
+
 class Metrics(Collector):
     def __init__(self, parts: Components) -> None:
         self._parts, self._runtime = parts, parts.runtime
@@ -77,6 +97,8 @@ class Metrics(Collector):
         yield from self._of_tenants()
         yield from self._of_delivery()
         yield from self._of_process()
+        if self._runtime.retainer:
+            yield from _of_retention(self._runtime.retainer)
 
     def _of_tenants(self) -> Iterator[Metric]:
         by_label, traffic = tenants(self._parts), self._runtime.engine.traffic

@@ -78,6 +78,8 @@ def _fixed(config: Config) -> dict[str, object]:
     fixed: dict[str, object] = {
         "state.dir": state.dir,
         "state.shared": bool(state.shared),
+        "retain.dir": config.retain and config.retain.dir,
+        "retain.url": config.retain and config.retain.url,
         "limits.chunk_size": limits.chunk_size,
         "limits.connections": limits.connections,
     }

@@ -17,6 +17,7 @@ from sidecar.net.runtime import Runtime
 from sidecar.server.reload import Reloader, shared_options
 from sidecar.server.wiring import Components
 from sidecar.state.database import Kind
+from sidecar.state.retained.writer import Retainer
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
 from sidecar.times import SECOND
@@ -26,6 +27,7 @@ _QUIET_NS = SECOND // 4  # at exit, senders are taken to have finished after thi
 _STUCK_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output that the state folder has
 _LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
 _RESTORING_NS = SECOND  # at a start, how long stored records go back to their rules before any new ones come
+_HANGING_SECONDS = 5  # a write of retained records that takes this long has failed
 _FAULT = 70  # the exit code
 
 
@@ -33,10 +35,11 @@ class Server:
     """Make it inside a running event loop."""
 
     def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
-        config, state = loaded.config, loaded.config.state
+        config, state, retain = loaded.config, loaded.config.state, loaded.config.retain
+        retainer = retain and Retainer(retain.folder, retain.url, retain.max_size, retain.max_age)
         shared = SharedKeys(*shared_options(config)) if state.shared else None
         store = Store(state.folder, state.max_size) if state.folder else None
-        self.runtime = runtime = Runtime(config, store, shared)
+        self.runtime = runtime = Runtime(config, store, shared, retainer)
         self._parts = parts = Components(runtime)
         if config.listen.admin:
             from sidecar.server.admin import AdminListener
@@ -78,6 +81,9 @@ class Server:
         runtime = self.runtime
         listening = {name: ", ".join(map(str, o.addresses)) for name, o in runtime.config.listen.enabled().items()}
         try:
+            if runtime.retainer:
+                runtime.retainer.maintenance.start()
+                self._spawn(self._keep_retaining(runtime.retainer))
             if self._recovery:
                 self._recovery.load(runtime.now_ns())
                 restoring, enough_ns = self._recovery.restore_steps(runtime.now_ns), runtime.now_ns() + _RESTORING_NS
@@ -183,6 +189,24 @@ class Server:
                 log.error("cannot write to the state folder; senders are pushed back", cause=failure)
                 await asyncio.sleep(0.5)
 
+    async def _keep_retaining(self, retainer: Retainer) -> None:
+        """Records that are dropped during one commit go into the next one together."""
+        work = asyncio.Event()
+        retainer.on_change = work.set
+        while True:
+            retainer.begin()
+            writing, progress = asyncio.ensure_future(asyncio.to_thread(retainer.write)), 0
+            while not (await asyncio.wait([writing], timeout=_HANGING_SECONDS))[0]:
+                if progress == (progress := retainer.progress):
+                    retainer.finish(f"the disk has not answered for {_HANGING_SECONDS} seconds")
+            retainer.finish(writing.result())
+            self.runtime.backpressure.wake()
+            if retainer.failing:
+                await asyncio.sleep(1)
+            elif not retainer.dirty:
+                work.clear()
+                await work.wait()
+
     def _resend_dead_letters(self) -> None:
         """Notice what `sidecar dead-letters` has done. It must not run during a commit."""
         if self.runtime.store and self.runtime.ready:
@@ -205,6 +229,9 @@ class Server:
         while runtime.now_ns() < deadline_ns and not self._finished(began_ns, deadline_ns):
             await asyncio.sleep(0.02)
         await self._close(save=True)
+        if runtime.retainer:  # what it has no time for is safe in the folder, and the next start sees to it
+            left_ns = began_ns + runtime.config.grace * 9 // 10 - runtime.now_ns()
+            await asyncio.to_thread(runtime.retainer.close, max(left_ns, 0) / SECOND)
 
     def _finished(self, began_ns: int, deadline_ns: int) -> bool:
         runtime, now_ns = self.runtime, self.runtime.now_ns()

@@ -6,24 +6,20 @@ configuration uses it, which keeps an idle server small.
 
 import importlib
 from collections import Counter
+from functools import partial
 from typing import Protocol
 
-from sidecar.chunk import Codec
 from sidecar.config.listeners import OutputOptions, RelayOptions
 from sidecar.config.options import Config
 from sidecar.delivery.fragments import TenantQueue
 from sidecar.delivery.response_cache import LISTENER, ResponseCache
 from sidecar.delivery.send_queue import SendQueue
 from sidecar.engine.pipeline import Pipeline
+from sidecar.net import outputs
 from sidecar.net.auth import Authenticator
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.outputs.dispatcher import Dispatcher
-from sidecar.net.outputs.sender import Sender
-from sidecar.net.outputs.stdout import StdoutSender
 from sidecar.net.runtime import Runtime
-from sidecar.options.values import Address
-
-_TO_STDOUT = OutputOptions(address=Address("stdout", None), max_frames=1, max_connections=1)
 
 
 class Listener(Protocol):
@@ -35,12 +31,6 @@ class Listener(Protocol):
         """Take no new connection, but go on serving those that are open."""
 
     async def close(self) -> None: ...
-
-
-def codec(name: str, to: OutputOptions | None = None) -> Codec:
-    """How the relay with this name packs its output. Without `to`, it serves to read stored output."""
-    found: Codec = importlib.import_module(f"sidecar.net.outputs.{name}").codec(to)
-    return found
 
 
 class Components:
@@ -70,6 +60,9 @@ class Components:
         runtime.authenticator, runtime.memory.limit_bytes = Authenticator(config), config.max_in_flight
         if runtime.store:
             runtime.store.max_bytes = config.state.max_size
+        if runtime.retainer and config.retain:
+            maintenance = runtime.retainer.maintenance
+            maintenance.max_size, maintenance.max_age_ns = config.retain.max_size, config.retain.max_age
         for name, dispatcher in self.dispatchers.items():
             dispatcher.reload(self._next_hop(name))
 
@@ -84,16 +77,8 @@ class Components:
 
     def _add_relay(self, name: str) -> None:
         runtime, to = self.runtime, self._next_hop(name)
-        packer = codec(name, None if to is _TO_STDOUT else to)
-
-        def connect(to: OutputOptions) -> Sender:
-            if to is _TO_STDOUT:
-                return StdoutSender(packer)
-            output = importlib.import_module(f"sidecar.net.outputs.{name}")
-            sender: Sender = output.sender(to, lambda: getattr(runtime.config.listen, name))
-            return sender
-
-        queue = SendQueue(name, packer, runtime.engine, runtime.memory, runtime.now_ns)
+        connect = partial(outputs.connect, name, relay=lambda: getattr(runtime.config.listen, name))
+        queue = SendQueue(name, outputs.codec(name, to), runtime.engine, runtime.memory, runtime.now_ns)
         self.send_queues[name] = runtime.engine.outputs[name] = queue
         self.dispatchers[name] = Dispatcher(queue, runtime.memory, to, connect)
         queue.on_work = self.dispatchers[name].wake
@@ -102,5 +87,4 @@ class Components:
         runtime.chunk_seconds.labels(name)
 
     def _next_hop(self, name: str) -> OutputOptions:
-        options: RelayOptions = getattr(self.runtime.config.listen, name)
-        return _TO_STDOUT if options.to == "stdout" else options.to
+        return outputs.next_hop(getattr(self.runtime.config.listen, name))

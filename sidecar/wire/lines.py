@@ -17,13 +17,15 @@ def write_lines(chunk: Chunk, as_json: bool) -> bytes:
     return sources(rewritten(chunk, EDITED, rewrite))
 
 
-def describe(record: Record, tenant: str) -> bytes:
+def describe(record: Record, tenant: str, summary_id: int | None = None) -> bytes:
     """Returns one line of JSON with the record, its time, its tenant and its tag."""
     try:
-        members = None if record.flags & OPAQUE else fields(record)
         time = None if record.time_ns is None else iso_time(record.time_ns)
-        tag = record.origin.tag.decode(errors="replace")
-        line = to_json({"time": time, "tenant": tenant, "tag": tag, "record": members})
+        line: dict[str, object] = {"time": time, "tenant": tenant, "tag": record.origin.tag.decode(errors="replace")}
+        if summary_id is not None:
+            line["id"] = f"{summary_id:012x}"
+        line["record"] = None if record.flags & OPAQUE else fields(record)
+        text = to_json(line)
     except UNREADABLE:
-        line = to_json({"tenant": tenant, "unreadable": show(record.body, len(record.body))})
-    return line.decode(errors="replace").encode() + b"\n"
+        text = to_json({"tenant": tenant, "unreadable": show(record.body, len(record.body))})
+    return text.decode(errors="replace").encode() + b"\n"

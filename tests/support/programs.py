@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-NEEDED_IN_CI = {"helm", "valkey-server", "tenzir", "grpcurl", "promtool", "kube-apiserver", "etcd", "otelcol"}
+NEEDED_IN_CI = {"rclone", "helm", "valkey-server", "tenzir", "grpcurl", "promtool", "kube-apiserver", "etcd", "otelcol"}
 _handed_out = set()
 
 

@@ -226,7 +226,7 @@ class _Connection(asyncio.BufferedProtocol):
             await relay.receive(frame.chunk, self._tenant, None, senders)
             return
         ack, progress = _Ack(frame.ack), None
-        if self._runtime.config.counts and frame.chunk:
+        if (self._runtime.config.counts or self._runtime.retainer) and frame.chunk:
             progress = self._listener.recent.progress(frame.ack, self._tenant, frame.chunk, self._state)
 
         def on_safe() -> None:

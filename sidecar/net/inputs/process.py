@@ -205,12 +205,12 @@ class Listener(GrpcServer):
         return cache.finish(response, form.shape, runtime.now_ns())
 
     async def _respond(self, response: Response | None, form: Form, stream: _Stream | None) -> bytes:
-        """The caller hears that rules hold its records only once the state folder has committed them."""
-        message = b"" if response is None else _message(response, form).SerializeToString()
+        """The caller hears that rules hold or dropped its records only once their copies are committed."""
         trackers = [self._cache.acks(pipeline).committed for pipeline in response.pipelines] if response else []
         barrier = AckBarrier(trackers, (committed := asyncio.Event()).set)
         try:
             await committed.wait()
+            message = b"" if response is None else _message(response, form).SerializeToString()
             if stream:
                 async with stream.writing:
                     await stream.context.write(message)

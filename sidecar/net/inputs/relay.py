@@ -73,7 +73,8 @@ class Relay:
                 parts = engine.route(records.slice(repeated, len(records)), tenant) if repeated < len(records) else []
             if repeated >= 0:
                 progress.processed = max(progress.processed, piece.start + len(records))
-        return pipelines + engine.process(self._name, parts, now_ns, remote_keys=piece.remote_keys)
+        key = progress.key if progress else b""
+        return pipelines + engine.process(self._name, parts, now_ns, remote_keys=piece.remote_keys, chunk_key=key)
 
     async def _has_room(self, piece: Slice, senders: int, may_refuse: bool) -> bool:
         """Wait until the tenants' queues have room. Returns False if it had to wait.

@@ -52,6 +52,10 @@ class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
         return self.summary
 
     @property
+    def has_ids(self) -> bool:
+        return self.summary
+
+    @property
     def timed(self) -> bool:
         return True
 

@@ -1,0 +1,59 @@
+"""Hands the records that a pipeline's rules drop or fold to the `Retainer`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from sidecar.chunk import Chunk, both, inverted, selector
+from sidecar.engine.stage import Stage
+from sidecar.kernel.types import DROPPED, HELD, RELEASED, RETAINED
+from sidecar.rules.base import Outcome, RuleContext
+from sidecar.state.retained.batches import PackedBatch, pack_batch, read_batch
+from sidecar.state.retained.writer import Retainer
+
+_TAKEN = selector(DROPPED, HELD)
+
+Settle = Callable[[Chunk | None], None]
+"""Call it with None once the records are retained, or with the records if they cannot be."""
+
+
+class Retention:
+    """One pipeline's. `wait` holds back its acknowledgements until the result is called."""
+
+    def __init__(self, retainer: Retainer, listener: str, tenant: str, wait: Callable[[], Settle]) -> None:
+        self.retainer, self._listener, self._tenant, self._wait = retainer, listener, tenant, wait
+
+    def add(self, stage: Stage, later: Sequence[Stage], fed: Chunk, outcome: Outcome, context: RuleContext) -> None:
+        """The copies get the edits of the later rules, so that they lack whatever those would remove."""
+        later = [each for each in later if each.rule.edits]
+        for mask, chunk in _taken(fed, outcome.verdicts, are_edited=bool(later)):
+            for each in later:
+                chunk = each.preview(chunk)
+            batch = pack_batch(
+                chunk,
+                tenant=self._tenant,
+                listener=self._listener,
+                chunk_key=context.chunk_key,
+                digests=outcome.digests if stage.options.has_ids else b"",
+                mask=mask,
+                now_ns=context.now_ns,
+                by_arrival=getattr(stage.options, "clock", "") == "arrival",
+            )
+            self.retainer.add(self._tenant, batch, partial(_settle, self._wait(), batch))
+
+
+def _taken(fed: Chunk, verdicts: bytes, are_edited: bool) -> Iterator[tuple[bytes, Chunk]]:
+    """The records to retain, each group with its mask."""
+    if 1 not in (mask := verdicts.translate(_TAKEN)):
+        return
+    if 1 in (earlier := fed.flagged(RETAINED)):
+        mask = both(mask, inverted(earlier))
+    if are_edited and 1 in (released := both(mask, fed.flagged(RELEASED))):
+        # These may share a position, and an edit under a condition would then change their order.
+        mask, records = both(mask, inverted(released)), fed.take(released).records()
+        yield released, Chunk([record._replace(position=index) for index, record in enumerate(records)])
+    if 1 in mask:
+        yield mask, fed.take(mask)
+
+
+def _settle(settle: Settle, batch: PackedBatch, is_stored: bool) -> None:
+    settle(None if is_stored else read_batch(batch.data).records())

@@ -1,0 +1,1 @@
+"""`sidecar recall`: finding retained records, and sending them on."""

@@ -1,0 +1,74 @@
+"""Lists and opens the segments in a folder and a bucket, while servers may be finishing and moving them."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from sidecar.errors import SidecarError
+from sidecar.state.bucket import Bucket, BucketError
+from sidecar.state.retained.maintenance import cause_of, stored_segments
+from sidecar.state.retained.segments import Segment, segments_in, tenant_folders
+
+
+class Opened(NamedTuple):
+    file: IO[bytes]
+    is_finished: bool
+    place: str  # its path or its URL
+
+
+class Sources:
+    """`on_problem` is told of anything that could make the answer incomplete."""
+
+    def __init__(self, root: Path | None, url: str | None, on_problem: Callable[[str], None]) -> None:
+        self._root, self._url, self._on_problem = root, url and url.rstrip("/"), on_problem
+        self._bucket = Bucket(url) if url else None
+        if root and not url and not root.is_dir():
+            raise SidecarError(f"{root} is not a folder; run this where the server's retain.dir is")
+
+    def segments(self, folder: str | None) -> list[Segment]:
+        """Those of one tenant's folder, or of all. Each place is listed after the one that segments come from."""
+        found: dict[str, Segment] = {}
+        try:
+            folders = [folder] if folder else tenant_folders(self._root) if self._root else []
+        except FileNotFoundError:
+            folders = []
+        except OSError as error:
+            folders = []
+            self._on_problem(f"cannot list {cause_of(error)}")
+        for name in folders if self._root else ():
+            # A listing can miss a file that is renamed meanwhile, but that happens to a segment only once.
+            found |= self._in_folder(name) | self._in_folder(name)
+        return list((found | self._in_bucket(folder or "")).values())
+
+    def open(self, segment: Segment) -> Opened | None:
+        """Returns None if it has expired since it was listed. Raises OSError or BucketError."""
+        opened = self._open_in_folder(segment)
+        if not (opened or segment.is_finished):
+            later = self._in_folder(segment.folder).get(segment.id) or self._in_bucket(segment.folder).get(segment.id)
+            return later and self.open(later)
+        if not opened and self._bucket and (data := self._bucket.read(segment.key)) is not None:
+            return Opened(io.BytesIO(data), True, f"{self._url}/{segment.key}")
+        return opened
+
+    def _open_in_folder(self, segment: Segment) -> Opened | None:
+        try:
+            path = self._root and self._root / segment.key
+            return path and Opened(path.open("rb"), segment.is_finished, str(path))
+        except FileNotFoundError:
+            return None
+
+    def _in_folder(self, folder: str) -> dict[str, Segment]:
+        try:
+            return {segment.id: segment for segment in segments_in(self._root, folder)} if self._root else {}
+        except OSError as error:
+            self._on_problem(f"cannot list {cause_of(error)}")
+            return {}
+
+    def _in_bucket(self, folder: str) -> dict[str, Segment]:
+        try:
+            return {segment.id: segment for segment in stored_segments(self._bucket, folder)} if self._bucket else {}
+        except BucketError as error:
+            self._on_problem(str(error))
+            self._bucket = None
+            return {}

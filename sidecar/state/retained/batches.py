@@ -1,0 +1,109 @@
+"""A batch is the records that one rule took from one chunk, stored as a msgpack map of columns."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from sidecar import kernel
+from sidecar.chunk import OURS, Chunk, Origin, Record, map_header, pack
+from sidecar.kernel.types import EDITED, REGROUPED, RELEASED, Envelope
+
+# A record's envelope is what its protocol sent apart from the fields that rules see. These protobuf fields hold the
+# latter, and are left out of it, since a rule may have removed a secret that the original bytes still have.
+_VECTOR_VALUE = [(1, 1, 2, number) for number in range(1, 10) if number != 7] + [(1, 1, 2, 7, 1)]
+_LEFT_OUT: dict[str, Envelope] = {
+    "forward": "entry",
+    "grpc": "entry",
+    "vector": [(1, 1, 1), *_VECTOR_VALUE],
+    "otlp": [(2, number) for number in (2, 3, 5, 6, 9, 10, 12)],
+}
+_RESOURCE_FIELDS, _SCOPE_FIELDS = [(1, 1)], [(1, 1), (1, 2), (1, 3)]
+_COLUMNS = 6
+
+
+class PackedBatch(NamedTuple):
+    data: bytes
+    records: int
+    first_ns: int
+    last_ns: int
+
+
+class Batch(msgspec.Struct):
+    """A column is decoded only when a query needs it."""
+
+    tenant: str
+    listener: str
+    chunk: bytes  # the same for each try of one chunk; empty if its protocol gives it no id
+    counted: int | None  # under `clock: arrival`, the time that a summary knows these records by
+    origins: list[tuple[bytes, bytes, bytes, bytes]]
+    origin: msgspec.Raw
+    time: msgspec.Raw
+    id: msgspec.Raw
+    position: msgspec.Raw
+    envelope: msgspec.Raw
+    record: msgspec.Raw
+
+    def __len__(self) -> int:
+        return _array(self.record)[0]
+
+    def records(self, mask: bytes | None = None) -> Chunk:
+        """The records, in a form that their listener's codec can pack."""
+        origins, is_entry = [Origin(*origin) for origin in self.origins], _LEFT_OUT.get(self.listener) == "entry"
+        flags = RELEASED if is_entry else RELEASED | EDITED | REGROUPED
+        rows = zip(*map(column, (self.origin, self.time, self.envelope)), bodies([self]).read(()), strict=True)
+        return Chunk(
+            [
+                Record(body, time_ns, envelope + body if is_entry else envelope, origins[origin], 0, flags)
+                for origin, time_ns, envelope, body in itertools.compress(rows, mask or itertools.repeat(1))
+                if body
+            ]
+        )
+
+
+column = msgspec.msgpack.decode
+read_batch = msgspec.msgpack.Decoder(Batch).decode
+read_batches = msgspec.msgpack.Decoder(list[Batch]).decode
+
+
+def _array(value: msgspec.Raw) -> tuple[int, memoryview]:
+    """The length and the items of a msgpack array."""
+    view = memoryview(value)
+    start = {0xDC: 3, 0xDD: 5}.get(view[0], 1)
+    return view[0] & 15 if start == 1 else int.from_bytes(view[1:start]), view[start:]
+
+
+def bodies(batches: Sequence[Batch]) -> Chunk:
+    """The records of these batches, with no time or origin. This is quick, and enough to search them."""
+    return kernel.read_entries(b"".join(_array(batch.record)[1] for batch in batches), 0, None, b"", OURS, True)[0]
+
+
+def pack_batch(
+    chunk: Chunk,
+    *,
+    tenant: str,
+    listener: str,
+    chunk_key: bytes,
+    digests: bytes,
+    mask: bytes,
+    now_ns: int,
+    by_arrival: bool,
+) -> PackedBatch:
+    """The records are those that `mask` chose from a larger chunk, and `digests` are for all of that chunk's."""
+    envelope = _LEFT_OUT.get(listener, "none")
+    origins, first_ns, last_ns, columns = kernel.pack_columns(chunk, digests, mask, now_ns, envelope)
+    if listener == "otlp":
+        origins = [
+            origin._replace(
+                group=kernel.without_fields(origin.group, _RESOURCE_FIELDS),
+                subgroup=kernel.without_fields(origin.subgroup, _SCOPE_FIELDS),
+            )
+            for origin in origins
+        ]
+    if by_arrival:
+        first_ns, last_ns = min(first_ns, now_ns), max(last_ns, now_ns)
+    counted = now_ns if by_arrival else None
+    head = {"tenant": tenant, "listener": listener, "chunk": chunk_key, "counted": counted, "origins": origins}
+    data = b"".join([map_header(len(head) + _COLUMNS), pack(head)[1:], columns])
+    return PackedBatch(data, len(chunk), first_ns, last_ns)
