@@ -130,3 +130,12 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page, file, anchor))
     assert broken == []
+
+
+def test_the_recall_guides_summary_is_real_and_gives_its_records(shell):
+    page = "docs/guides/recall.md"
+    drop, bring_back, *_ = blocks(page, "sh")
+    summary, first = map(json.loads, blocks(page, "json"))
+    assert json.dumps(summary["dedup"], separators=",:")[:-1] in shell.type(drop)
+    lines = [json.loads(line) for line in shell.type(bring_back).splitlines()]
+    assert len(lines) == summary["dedup"]["count"] and lines[0]["record"].items() >= first["record"].items()
