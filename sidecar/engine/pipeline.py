@@ -76,7 +76,7 @@ class Pipeline:
     def set_retained(self, wanted: bool) -> None:
         """Call it whenever the stages have changed."""
         retainer, wait = self._services.retainer if wanted else None, partial(self.output.wait_for_retention, self)
-        self._retention = retainer and Retention(retainer, self.listener, self.tenant, wait)
+        self._retention = Retention(retainer, self.listener, self.tenant, wait) if retainer else None
         for stage in self.stages:
             stage.set_retained(retainer is not None)
 

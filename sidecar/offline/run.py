@@ -30,7 +30,7 @@ class Run:
     def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
         self._decoder, self._tenant, self._clock = decoder, tenant, Clock(time_field) if time_field else None
         retain = config.retain
-        self._retainer = retain and Retainer(retain.folder, retain.url, retain.max_size, retain.max_age)
+        self._retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None
         self._replay = Replay(config, time.time_ns(), self._retainer)
         condenses = any(rule.kind == "condense" for each in config.tenants.values() for rule in each.rules)
         self._top, self._written_bytes = TopPatterns() if condenses else None, 0
@@ -62,7 +62,8 @@ class Run:
     def warnings(self) -> Iterator[str]:
         """What the user must hear even if the report is not wanted."""
         if self._retainer and (folder := self._retainer.maintenance.folder).failures:
-            yield f"some records passed unsuppressed, because they could not be retained: {folder.failure or folder.name}"
+            cause = folder.failure or folder.name
+            yield f"some records passed unsuppressed, because they could not be retained: {cause}"
         if self._retainer and (bucket := self._retainer.maintenance.bucket) and bucket.failure:
             yield f"the retained records stay in retain.dir until a later run can upload them: {bucket.failure}"
 

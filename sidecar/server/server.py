@@ -36,7 +36,7 @@ class Server:
 
     def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
         config, state, retain = loaded.config, loaded.config.state, loaded.config.retain
-        retainer = retain and Retainer(retain.folder, retain.url, retain.max_size, retain.max_age)
+        retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None
         shared = SharedKeys(*shared_options(config)) if state.shared else None
         store = Store(state.folder, state.max_size) if state.folder else None
         self.runtime = runtime = Runtime(config, store, shared, retainer)

@@ -8,7 +8,18 @@ import time
 
 import pytest
 
-NEEDED_IN_CI = {"rclone", "helm", "valkey-server", "tenzir", "grpcurl", "promtool", "kube-apiserver", "etcd", "otelcol"}
+NEEDED_IN_CI = {
+    "rclone",
+    "helm",
+    "valkey-server",
+    "tenzir",
+    "grpcurl",
+    "promtool",
+    "kube-apiserver",
+    "etcd",
+    "otelcol",
+    "zstd",
+}
 _handed_out = set()
 
 

@@ -52,9 +52,10 @@ class Sources:
         return opened
 
     def _open_in_folder(self, segment: Segment) -> Opened | None:
+        if not self._root:
+            return None
         try:
-            path = self._root and self._root / segment.key
-            return path and Opened(path.open("rb"), segment.is_finished, str(path))
+            return Opened((path := self._root / segment.key).open("rb"), segment.is_finished, str(path))
         except FileNotFoundError:
             return None
 

@@ -168,7 +168,7 @@ class Maintenance:
         return segments.is_due(segment.size_bytes, age_ns, self.max_size, self.max_age_ns)
 
     def _shrunk(self, sizes: dict[str, int]) -> Place:
-        """The largest tenants lose their oldest segments. It frees a tenth more, so that it need not run again at once."""
+        """The largest tenants lose their oldest segments. It frees a tenth more, so that it need not run often."""
         share, left = fair_share(sizes.values(), self.max_size * 9 // 10), Place("")
         for folder, size_bytes in sizes.items():
             for segment in sorted(segments.segments_in(self.root, folder), key=lambda each: each.written_ns):

@@ -75,7 +75,7 @@ class Retainer:
         return "retain.max_size is full of segments that wait for the bucket" if self.maintenance.is_full else None
 
     def finish(self, failure: str | None) -> None:
-        """With a failure, all that waits is given up, even for the next commit. It may be called while `write` hangs."""
+        """A failure gives up all that waits, even for the next commit. It may be called while `write` hangs."""
         if failure:
             self.maintenance.folder.failed("cannot retain records, so they pass unsuppressed", failure)
         else:

@@ -1,0 +1,148 @@
+"""`sidecar recall`, and `sidecar run` with `retain`."""
+
+import json
+import os
+import pty
+import subprocess
+import time
+
+import pytest
+
+from tests.support.recall import NOON, finish_all, recall, retainer_in, store
+from tests.support.server import SIDECAR, sidecar
+
+LOGS = ["user=8841 paid", "user=88410 [db] timeout", "user=7 paid \x1b[31m", "café ready"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """`shop` has a finished segment from noon, and an open one from one o'clock."""
+    retainer = retainer_in(tmp_path / "retained")
+    store(retainer, [{"log": log} for log in LOGS])
+    store(retainer, [{"log": "user=8841 searched"}], "search")
+    finish_all(retainer)
+    store(retainer, [{"log": "later", "nested": {"status": 503}}], seconds=NOON + 3600)
+    return tmp_path / "retained"
+
+
+def logs(folder, *arguments):
+    return [line["record"]["log"] for line in recall("--dir", folder, *arguments, env={"TZ": "UTC"})]
+
+
+def test_each_line_has_the_record_with_its_time_tenant_and_tag(folder):
+    line = {
+        "time": "2026-03-02T12:00:00.000Z",
+        "tenant": "search",
+        "tag": "app",
+        "record": {"log": "user=8841 searched"},
+    }
+    assert recall("--dir", folder, "--tenant", "search") == [line]
+    assert b"\x1b" not in sidecar("recall", "--dir", folder).stdout
+    assert sidecar("recall", "--dir", folder, "--count").stdout == b"6\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wanted"),
+    [
+        (["--grep", "user=8841"], LOGS[:2]),
+        (["--grep", r"user=8841\b"], LOGS[:1]),
+        (["--grep", "[db] timeout"], LOGS[1:2]),
+        (["--grep", "[31m"], LOGS[2:3]),
+        (["--grep", "(?i)CAFÉ"], LOGS[3:]),
+        (["--grep", "503"], ["later"]),
+        (["--since", "2026-03-02 12:30"], ["later"]),
+        (["--since", "2026-03-02T13:00:01+01:00", "--until", "2026-03-02T12:00:02Z"], LOGS[1:3]),
+        (["--until", "2026-03-02"], [*LOGS, "later"]),
+    ],
+)
+def test_queries(folder, arguments, wanted):
+    assert logs(folder, "--tenant", "shop", *arguments) == wanted
+
+
+def test_since_and_until_take_a_time_ago(tmp_path):
+    for hours in (3, 1.5, 0.5):
+        store(retainer_in(tmp_path), [{"log": hours}], seconds=int(time.time() - hours * 3600))
+    assert logs(tmp_path, "--since", "2h", "--until", "1h") == [1.5]
+
+
+def test_no_match_says_so_and_says_what_is_held(folder):
+    done = sidecar("recall", "--dir", folder, "--tenant", "shop", "--since", "2026-03-03T00:00Z")
+    assert (done.returncode, done.stdout) == (0, b"")
+    assert b"No record matches" in done.stderr and b"from 2026-03-02T12:00:00Z to 2026-03-02T13:00:00Z" in done.stderr
+    assert b'none is held for the tenant "shpo"' in sidecar("recall", "--dir", folder, "--tenant", "shpo").stderr
+
+
+def test_a_damaged_segment_is_named_and_the_rest_is_returned(folder):
+    (path,) = folder.glob("shop/*.zst")
+    path.write_bytes(path.read_bytes()[:70] + b"rot" + path.read_bytes()[73:])
+    done = sidecar("recall", "--dir", folder)
+    assert done.returncode == 1 and str(path).encode() in done.stderr
+    assert [json.loads(line)["record"]["log"] for line in done.stdout.splitlines()] == ["user=8841 searched", "later"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "give -c or --dir"),
+        (["--dir", "missing"], "missing is not a folder"),
+        (["--dir", ".", "--send"], "--send needs -c"),
+        (["--dir", ".", "--id", "xyz"], "12 hex digits"),
+        (["--dir", ".", "--since", "soon"], "--since"),
+        (["--dir", ".", "--since", "1h", "--until", "2h"], "--since is later than --until"),
+        (["-c", "plain.yaml"], "has no `retain`"),
+        (["-c", "retain.yaml", "--send"], "--send needs a next hop"),
+    ],
+)
+def test_mistakes_get_a_message(tmp_path, arguments, message):
+    (tmp_path / "plain.yaml").write_text("tenants: {}")
+    (tmp_path / "retain.yaml").write_text("retain: {dir: .}")
+    done = sidecar("recall", *arguments, cwd=tmp_path)
+    assert done.returncode and message in done.stderr.decode()
+
+
+def test_a_reader_that_stops_early_is_no_error(tmp_path):
+    store(retainer_in(tmp_path), [{"log": "x" * 100}] * 5000)
+    command = f"{' '.join(SIDECAR)} recall --dir {tmp_path} | head -1"
+    done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True)
+    assert (done.returncode, done.stderr, done.stdout.count(b"\n")) == (0, b"", 1)
+
+
+def test_a_slow_search_shows_its_progress_on_a_terminal(tmp_path):
+    retainer = retainer_in(tmp_path)
+    for _ in range(20):
+        store(retainer, [{"log": "x" * 100}] * 1000)
+    ours, theirs = pty.openpty()
+    os.set_blocking(ours, False)
+    with subprocess.Popen([*SIDECAR, "recall", "--dir", tmp_path], stdout=subprocess.PIPE, stderr=theirs) as process:
+        while process.stdout.read(100_000):
+            time.sleep(0.1)
+    assert "━".encode() in os.read(ours, 1 << 16)
+    os.close(ours)
+    os.close(theirs)
+
+
+def run(tmp_path, *arguments, folder="retained", **rule):
+    config = {"retain": {"dir": folder}, "tenants": {"default": {"rules": [{"type": "condense", **rule}]}}}
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    lines = [f"order {1000 + number} was shipped" for number in range(9)]
+    done = sidecar("run", "-q", "-c", "config.yaml", *arguments, stdin="\n".join(lines).encode(), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    return lines, done
+
+
+def test_run_retains_what_it_drops(tmp_path):
+    lines, done = run(tmp_path)
+    assert len(done.stdout.splitlines()) == 2
+    assert [line["record"]["log"] for line in recall("-c", "config.yaml", cwd=tmp_path)] == lines[1:]
+    assert [path.suffix for path in tmp_path.glob("retained/*/*")] == [".zst"]
+
+
+def test_run_retains_nothing_in_a_dry_run_or_when_told_not_to(tmp_path):
+    run(tmp_path, dry_run=True)
+    run(tmp_path, "--no-retain")
+    assert not list(tmp_path.glob("retained/*"))
+
+
+def test_run_drops_nothing_that_it_cannot_retain(tmp_path):
+    lines, done = run(tmp_path, folder="/proc/retained")
+    assert done.stdout.decode().splitlines() == lines and b"could not be retained: /proc/retained" in done.stderr

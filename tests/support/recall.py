@@ -1,0 +1,39 @@
+"""Writing segments, and reading them back with the real command."""
+
+import json
+
+from sidecar.chunk import Chunk, Origin, Record, pack
+from sidecar.state.retained.batches import pack_batch
+from sidecar.state.retained.writer import Retainer
+from sidecar.times import SECOND
+from tests.support.server import sidecar
+
+NOON = 1_772_452_800  # 2026-03-02T12:00:00Z
+
+
+def recall(*arguments, **options):
+    """The lines that a successful `sidecar recall` prints."""
+    done = sidecar("recall", *arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def retainer_in(folder, url=None, max_size=1 << 30, max_age_seconds=86_400):
+    return Retainer(folder, url, max_size, max_age_seconds * SECOND)
+
+
+def store(retainer, records, tenant="shop", seconds=NOON, chunk_key=b""):
+    """Commit records that are a second apart. Returns whether they were stored."""
+    rows = (Record(pack(each), (seconds + at) * SECOND, b"", Origin(b"app"), at) for at, each in enumerate(records))
+    names = {"tenant": tenant, "listener": "run", "chunk_key": chunk_key}
+    batch = pack_batch(Chunk(list(rows)), **names, digests=b"", mask=b"\1" * len(records), now_ns=0, by_arrival=False)
+    results = []
+    retainer.add(tenant, batch, results.append)
+    retainer.commit()
+    return results == [True]
+
+
+def finish_all(retainer):
+    root = retainer.maintenance.root
+    retainer.maintenance.run_once({str(path) for path in root.glob("*/*.open")})
+    return sorted(root.glob("*/*.zst"))
