@@ -31,6 +31,14 @@ FAULTS = {
         "sidecar_store_budget_bytes{}": ["10+0"] * 2,
     },
     "SidecarDeadLetters": {"sidecar_dead_letters{}": ("0+0", "2+0")},
+    "SidecarRetainFolderFailing": {
+        'sidecar_retain_failing{place="dir"}': ("0+0", "1+0"),
+        'sidecar_retain_failing{place="bucket"}': ["0+0"] * 2,
+    },
+    "SidecarRetainBucketFailing": {
+        'sidecar_retain_failing{place="dir"}': ["0+0"] * 2,
+        'sidecar_retain_failing{place="bucket"}': ("0+0", "1+0"),
+    },
     "SidecarPushingBack": {
         "sidecar_in_flight_bytes{}": ["10+0"] * 2,
         "sidecar_in_flight_budget_bytes{}": ["10+0"] * 2,
@@ -64,16 +72,17 @@ def promtool(*arguments, stdin=None):
 
 @pytest.fixture(scope="module")
 def exposition(tmp_path_factory):
-    """From a server that has every part, and has had a chunk."""
+    """From a server that has every part, and has had a chunk with a repeat."""
     config = {
         "listen": {"grpc": {}, "forward": {"to": "stdout"}},
         "state": {"dir": "state", "shared": f"redis://{local(free_port())}"},
+        "retain": {"dir": "retained"},
         "tenants": {"default": {"rules": [{"type": "deduplicate"}]}, 'a "b" \\ {c}': {}},
     }
     server = Server(tmp_path_factory.mktemp("server"), config).start()
     try:
         with ForwardClient(server.port("forward")) as client:
-            assert client.send([{"log": "a"}])
+            assert client.send([{"log": "a"}] * 2)
         return server.admin("/metrics")[1]
     finally:
         server.kill()
@@ -139,6 +148,44 @@ def test_each_rendered_alert_fires_on_its_fault_and_only_then(tmp_path):
     states = [(False, "logging"), (True, "logging"), (True, "another")]
     cases = [case(alert["alert"], *state) for alert in ALERTS for state in states]
     (tmp_path / "cases.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": cases}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
+
+
+@pytest.mark.parametrize(("place", "word"), [("dir", "Folder"), ("bucket", "Bucket")])
+def test_failures_to_retain_between_scrapes_raise_an_alert_but_a_single_one_does_not(place, word, tmp_path):
+    def case(failures, firing):
+        series = [
+            {"series": f'sidecar_retain_failures_total{{job="dedup-sidecar", place="{place}"}}', "values": failures}
+        ]
+        ever = 'count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[40m]))'
+        expected = [{"labels": f'{{alertname="SidecarRetain{word}Failing"}}', "value": 1}] * firing
+        query = {"expr": ever, "eval_time": "40m", "exp_samples": expected}
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [query]}
+
+    cases = [case("0+1x45", True), case("0+0x10 1+0x35", False)]
+    (tmp_path / "cases.json").write_text(json.dumps({"rule_files": [str(CHART / "files/alerts.yaml")], "tests": cases}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
+
+
+def test_the_dashboard_counts_a_shared_bucket_once_and_compares_only_folders_with_the_budget(tmp_path):
+    series = [
+        {"series": f'sidecar_retained_{name}job="j", instance="{instance}"}}', "values": f"{value}x5"}
+        for instance, folder, oldest in [("a", 2, 60), ("b", 5, 200)]
+        for name, value in [
+            ('bytes{place="dir", ', folder),
+            ('bytes{place="bucket", ', 700),
+            ("budget_bytes{", 10),
+            ("oldest_timestamp_seconds{", oldest),
+        ]
+    ]
+    expected = {"{{namespace}} {{job}} bucket": 700, "folder": 0.5, "furthest": 240, "least": 100}
+    queries = {target["legendFormat"]: f"sum({target['expr'].replace('$job', 'j')})" for target in TARGETS}
+    checks = [
+        {"expr": queries[legend], "eval_time": "5m", "exp_samples": [{"labels": "{}", "value": value}]}
+        for legend, value in expected.items()
+    ]
+    cases = [{"interval": "1m", "input_series": series, "promql_expr_test": checks}]
+    (tmp_path / "cases.json").write_text(json.dumps({"tests": cases}))
     assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
 
 

@@ -16,6 +16,11 @@ from tests.support.programs import eventually
 
 A, B = {"log": "a"}, {"log": "b"}
 COUNT = {"type": "aggregate", "fields": ["log"], "keep": ["log"], "count_field": "n", "window": "1h"}
+ORDERS = [{"team": "shop", "log": "paid", "order": order} for order in range(4)]
+SHOP = {
+    "config": {"tenant_from": "team"},
+    "tenants": {"shop": {"rules": [{"type": "deduplicate", "fields": ["log"], "window": "1h"}]}},
+}
 
 
 def rendered(name, sink, folder, **changes):
@@ -123,6 +128,35 @@ def test_secrets_reach_the_server_and_no_manifest(pod):
     assert "the same token" in pod(render(values), secrets=secrets).run("sidecar", "check").stderr
     secrets["valkey"]["address"] = "elsewhere"
     assert "must start with redis://" in pod(render(values), secrets=secrets).run("sidecar", "check").stderr
+
+
+def recall(running):
+    """As the manual says to, with no flag that names the configuration."""
+    done = running.run("sidecar", "recall", "--tenant", "shop", "--since", "2h")
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line)["record"] for line in done.stdout.splitlines()]
+
+
+@pytest.mark.parametrize(("name", "claim"), [("gateway", ""), ("node", ""), ("sidecar", ""), ("stateless", "retained")])
+def test_repeats_are_recalled_from_the_volume_in_the_next_pod_too(name, claim, pod, sink, tmp_path):
+    persistence = scenario(name).get("persistence", {}) | {"size": "3Gi"}
+    retain = {"enabled": True, "existingClaim": claim}
+    objects = rendered(name, sink, tmp_path, retain=retain, persistence=persistence, resources={}, **SHOP)
+    running = pod(objects, secrets={"collector": {"token": "t0ken"}}).start()
+    send(running, ORDERS)
+    assert eventually(lambda: sink.records) == ORDERS[:1]
+    assert recall(running) == ORDERS[1:]
+    running.kill()
+    assert recall(running.start()) == ORDERS[1:]
+
+
+def test_a_pod_with_no_volume_leaves_its_repeats_in_the_bucket_for_another(pod, sink, s3, tmp_path):
+    objects = rendered("retain", sink, tmp_path, persistence={"enabled": False}, **SHOP)
+    first, second = (pod(objects, secrets={"bucket": s3.env}).start() for _ in range(2))
+    send(first, ORDERS)
+    assert eventually(lambda: sink.records) == ORDERS[:1]
+    assert first.pre_stop().returncode == 0 and first.terminate() == 0
+    assert recall(second) == ORDERS[1:]
 
 
 def test_the_archive_jobs_shards_cover_every_folder(pod):

@@ -42,6 +42,21 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has {{ $value }} dead letters"
           description: The next hop refused these records. List, resend or delete them with sidecar dead-letters.
+      # In both of these, the rate catches a fault that comes and goes between scrapes.
+      - alert: SidecarRetainFolderFailing
+        expr: sidecar_retain_failing{job="dedup-sidecar", place="dir"} == 1 or rate(sidecar_retain_failures_total{job="dedup-sidecar", place="dir"}[3m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write retained records to its folder"
+          description: Records pass unsuppressed, so the next hop gets more of them. Check the volume's free space and its owner, and whether the bucket is failing too.
+      - alert: SidecarRetainBucketFailing
+        expr: sidecar_retain_failing{job="dedup-sidecar", place="bucket"} == 1 or rate(sidecar_retain_failures_total{job="dedup-sidecar", place="bucket"}[3m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot move retained records to its bucket"
+          description: They wait in the folder, and records pass unsuppressed once it is full. Check the credentials and the network policy. The log has the cause.
       - alert: SidecarPushingBack
         expr: sidecar_in_flight_bytes{job="dedup-sidecar"} / sidecar_in_flight_budget_bytes{job="dedup-sidecar"} > 0.9 and on (instance) sum by (instance) (sidecar_queue_depth{job="dedup-sidecar"}) > 0
         for: 10m
