@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from sidecar import log
 from sidecar.chunk import Chunk, both, inverted, selector
 from sidecar.engine.stage import Stage
+from sidecar.errors import PeerError
 from sidecar.kernel.types import DROPPED, HELD, RELEASED, RETAINED
 from sidecar.rules.base import Outcome, RuleContext
 from sidecar.state.retained.batches import PackedBatch, pack_batch, read_batch
@@ -26,18 +28,27 @@ class Retention:
         """The copies get the edits of the later rules, so that they lack whatever those would remove."""
         later = [each for each in later if each.rule.edits]
         for mask, chunk in _taken(fed, outcome.verdicts, are_edited=bool(later)):
-            for each in later:
-                chunk = each.preview(chunk)
-            batch = pack_batch(
-                chunk,
-                tenant=self._tenant,
-                listener=self._listener,
-                chunk_key=context.chunk_key,
-                digests=outcome.digests if stage.options.has_ids else b"",
-                mask=mask,
-                now_ns=context.now_ns,
-                by_arrival=getattr(stage.options, "clock", "") == "arrival",
-            )
+            try:
+                for each in later:
+                    chunk = each.preview(chunk)
+                batch = pack_batch(
+                    chunk,
+                    tenant=self._tenant,
+                    listener=self._listener,
+                    chunk_key=context.chunk_key,
+                    digests=outcome.digests if stage.options.has_ids else b"",
+                    mask=mask,
+                    now_ns=context.now_ns,
+                    by_arrival=getattr(stage.options, "clock", "") == "arrival",
+                )
+            except Exception as error:  # the rule has already dropped them, so they are sent on from here
+                self.retainer.maintenance.folder.failures += 1
+                if isinstance(error, PeerError):
+                    log.warning("some records are in a form that cannot be retained, and passed", owner=stage.owner)
+                else:
+                    log.bug("some records could not be retained, and passed", error, owner=stage.owner)
+                self._wait()(chunk)
+                continue
             self.retainer.add(self._tenant, batch, partial(_settle, self._wait(), batch))
 
 

@@ -184,6 +184,18 @@ def test_process_returns_the_records_that_could_not_be_retained(serve):
         assert kept(response) == records[10:] and response.counts.suppressed == 0
 
 
+def test_records_that_cannot_be_packed_for_retaining_pass(start):
+    """Only the Python kernel reads a protobuf group, and a segment cannot hold one."""
+    relay = start("otlp-http", config(DEDUPLICATE), env={"SIDECAR_KERNEL": "python"})
+    export = calls.ExportLogsServiceRequest.FromString(calls.otlp_export(wrapped(traffic(0, 9))))
+    for log in export.resource_logs[0].scope_logs[0].log_records:
+        log.MergeFromString(b"\xa3\x06\x08\x01\xa4\x06")
+    with relay.client() as client:
+        assert client.call(export.SerializeToString()) == 200
+    assert whole(relay.received()) == whole(traffic(0, 9))
+    assert relay.send(traffic(9, 12)) and recalled(relay.server) == traffic(9, 12)
+
+
 def test_a_folder_that_is_deleted_is_made_again(start):
     relay = start("forward", config(DEDUPLICATE))
     assert relay.send(traffic(0, 100))
