@@ -6,6 +6,7 @@ from sidecar.chunk import Chunk
 from sidecar.options.paths import TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, Rule, RuleOptions
+from sidecar.rules.condense.summaries import without_examples
 
 
 class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
@@ -29,5 +30,5 @@ class _Remover(Rule):
 
     def edit(self, chunk: Chunk) -> Outcome:
         for path in self._options.fields:
-            chunk = chunk.remove(path.steps)
+            chunk = without_examples(chunk, path.steps).remove(path.steps)
         return Outcome(chunk)

@@ -1,6 +1,7 @@
 """`copy`, `remove`, `fingerprint`, and the conditions that every rule takes."""
 
 import hashlib
+import json
 import uuid
 
 import pytest
@@ -42,6 +43,17 @@ def test_copy_overwrites_makes_its_way_and_leaves_a_record_without_the_source():
 def test_remove_takes_its_paths_in_order():
     rule = {"type": "remove", "fields": ["a[0]", "a[0]", 'b["x.y"]', "absent.c"]}
     assert fed([rule], [{"a": [1, 2, 3], "b": {"x.y": 1, "x": 2}}])[0] == [{"a": [3], "b": {"x": 2}}]
+
+
+@pytest.mark.parametrize("secret", ["hunter{}", r"a\n{}", 0, {"token": ["x\n", "t{}"]}], ids=str)
+def test_remove_takes_a_fields_examples_out_of_a_summary(secret):
+    def record(n):
+        value = json.loads(json.dumps(secret).replace("{}", str(7700 + n))) or 7700 + n
+        return {"log": f"payment accepted for user {1000 + n}", "secret": value}
+
+    rules, records = [{"type": "condense"}, {"type": "remove", "fields": ["secret"]}], list(map(record, range(9)))
+    assert "7702" in str(fed(rules[:1], records)[0][-1]["dedup"]["values"])
+    assert fed(rules, records)[0][-1]["dedup"]["values"] == ["user: 1001 1002 1003 1004 1005 …"]
 
 
 def test_a_fingerprint_is_sha256_and_concatenates_several_fields():
