@@ -47,7 +47,7 @@ def command(config_path: Path | None, place: str | None, count: bool, send: bool
     if send and config:
         recall.send(query, config, typed)
     elif count:
-        click.echo(recall.count(query))
+        recall.count(query)
     else:
         recall.write(query)
     sys.exit(1 if recall.problems else 0)

@@ -85,6 +85,7 @@ def test_a_damaged_segment_is_named_and_the_rest_is_returned(folder):
     [
         ([], "give -c or --dir"),
         (["--dir", "missing"], "missing is not a folder"),
+        (["--dir", "x" * 300], "File name too long"),
         (["--dir", ".", "--send"], "--send needs -c"),
         (["--dir", ".", "--id", "xyz"], "12 hex digits"),
         (["--dir", ".", "--since", "soon"], "--since"),
@@ -98,6 +99,25 @@ def test_mistakes_get_a_message(tmp_path, arguments, message):
     (tmp_path / "retain.yaml").write_text("retain: {dir: .}")
     done = sidecar("recall", *arguments, cwd=tmp_path)
     assert done.returncode and message in done.stderr.decode()
+
+
+def test_one_tenants_folder_is_not_taken_for_an_empty_one(folder):
+    done = sidecar("recall", "--dir", folder / "shop")
+    assert done.returncode == 1 and b"give the folder above it" in done.stderr
+
+
+def test_it_does_not_say_that_nothing_is_held_where_it_could_not_read(folder):
+    (path,) = folder.glob("search/*")
+    path.rename(path.with_name(f"{path.name.split('_')[2][:-4]}.open")).write_bytes(b"rot" * 100)
+    done = sidecar("recall", "--dir", folder, "--tenant", "search")
+    assert done.returncode == 1 and done.stderr.endswith(b"No record matches in what could be read.\n")
+
+
+@pytest.mark.parametrize("arguments", [[], ["--count"]])
+def test_an_output_that_is_full_gets_a_message(folder, arguments):
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run([*SIDECAR, "recall", "--dir", folder, *arguments], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (1, b"Error: cannot write the output: No space left on device\n")
 
 
 def test_a_reader_that_stops_early_is_no_error(tmp_path):

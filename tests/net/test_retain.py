@@ -283,13 +283,13 @@ def test_send_goes_on_from_where_a_failure_stopped_it(start):
     relay = start("forward", config(DEDUPLICATE))
     for at in range(0, 3000, 100):
         assert relay.send([{"k": 0, "n": n, "pad": "x" * 5000} for n in range(at, at + 100)])
-    arguments = "recall", "-c", relay.server.path, "--send", "--since", "2020-01-01"
+    arguments = "recall", "-c", relay.server.path, "--send", "--since", "2020-01-01", "--tenant", "t"
     relay.sink.policy = lambda *_: "ack" if len(relay.sink.entries) < 2000 else "close"
     done = sidecar(*arguments, cwd=relay.server.folder)
     assert done.returncode == 1 and b"Run the same command again" in done.stderr
 
     relay.sink.release()
-    done = sidecar(*arguments, cwd=relay.server.folder)
+    done = sidecar("recall", "--tenant", "t", *arguments[1:-2], cwd=relay.server.folder)  # in another order
     assert done.returncode == 0 and b"Going on" in done.stderr
     copies = collections.Counter(record["n"] for record in relay.received())
     assert sorted(copies) == list(range(3000)) and {copies[n] for n in range(500)} == {1}

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from sidecar import log
@@ -29,8 +29,9 @@ class Recall:
         self._sources = Sources(root, url, self._on_problem)
         self.problems: set[str] = set()
 
-    def count(self, query: Query) -> int:
-        return sum(found.mask.count(1) for found in self._found(query, is_printed=False))
+    def count(self, query: Query) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            write_out(b"%d\n" % sum(found.mask.count(1) for found in self._found(query, is_printed=False)))
 
     def write(self, query: Query) -> None:
         with contextlib.suppress(BrokenPipeError):  # `head` has all that it wants
@@ -39,13 +40,13 @@ class Recall:
                 pairs = itertools.zip_longest(batch.records(mask).records(), ids)
                 write_out(b"".join(describe(record, batch.tenant, summary_id) for record, summary_id in pairs))
 
-    def send(self, query: Query, config: Config, typed: object) -> None:
+    def send(self, query: Query, config: Config, typed: Mapping[str, str | None]) -> None:
         """`typed` is the query as the user gave it, by which a second try is recognised."""
         log.silent, backfill = True, Backfill(config)
         hops = [
             str(next_hop(each).address) for each in config.listen.enabled().values() if isinstance(each, RelayOptions)
         ]
-        sent = SentRecords(self._root, (typed, self._url, hops), query)
+        sent = SentRecords(self._root, (sorted(typed.items()), self._url, hops), query)
         if sent.is_resumed:
             self._say("Going on from where this command stopped before, with the times that it had then.")
         try:
@@ -74,7 +75,7 @@ class Recall:
         finally:
             bar.close()
         if is_empty:
-            self._say(_no_match(query, search.held))
+            self._say("No record matches in what could be read." if self.problems else _no_match(query, search.held))
 
     def _on_problem(self, text: str) -> None:
         if text not in self.problems:

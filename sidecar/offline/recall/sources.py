@@ -1,6 +1,7 @@
 """Lists and opens the segments in a folder and a bucket, while servers may be finishing and moving them."""
 
 import io
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -17,14 +18,24 @@ class Opened(NamedTuple):
     place: str  # its path or its URL
 
 
+def _check_folder(root: Path) -> None:
+    try:
+        if not root.is_dir():
+            raise SidecarError(f"{root} is not a folder; run this where the server's retain.dir is")
+        if any(Segment.named("tenant", name, 0, 0) for name in os.listdir(root)):
+            raise SidecarError(f"{root} is one tenant's folder; give the folder above it, and use --tenant")
+    except OSError as error:
+        raise SidecarError(f"cannot read {cause_of(error)}") from None
+
+
 class Sources:
     """`on_problem` is told of anything that could make the answer incomplete."""
 
     def __init__(self, root: Path | None, url: str | None, on_problem: Callable[[str], None]) -> None:
         self._root, self._url, self._on_problem = root, url and url.rstrip("/"), on_problem
         self._bucket = Bucket(url) if url else None
-        if root and not url and not root.is_dir():
-            raise SidecarError(f"{root} is not a folder; run this where the server's retain.dir is")
+        if root and not url:
+            _check_folder(root)
 
     def segments(self, folder: str | None) -> list[Segment]:
         """Those of one tenant's folder, or of all. Each place is listed after the one that segments come from."""
