@@ -4,6 +4,7 @@ It learns everything from the folder each time, so it needs no recovery, and its
 """
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Collection, Iterator
@@ -71,7 +72,7 @@ class Maintenance:
         self.folder, self.bucket = Place(str(root)), Place(url) if url else None
         self.written_bytes = 0  # all that the writer has appended; only the writer changes it
         self._listed_bytes = 0  # how much of that the last listing included
-        self._bucket_due = self._listing_due = 0.0
+        self._bucket_due, self._bucket_listed = 0.0, -math.inf
         self._last_call: Collection[str] | None = None
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -207,7 +208,8 @@ class Maintenance:
 
     def _expire_in_bucket(self) -> None:
         """A listing of a large bucket costs money, so there are only about two dozen in each `max_age`."""
-        if not (self._bucket and self.bucket and self._may_use_bucket()) or time.monotonic() < self._listing_due:
+        is_due = time.monotonic() - self._bucket_listed >= self.max_age_ns / SECOND / 24
+        if not (self._bucket and self.bucket and self._may_use_bucket() and is_due):
             return
         found, oldest_ns = Place(""), time.time_ns() - self.max_age_ns
         try:
@@ -219,7 +221,7 @@ class Maintenance:
         except BucketError as error:
             self._bucket_failed(self.bucket, error)
             return
-        self._listing_due = time.monotonic() + self.max_age_ns / SECOND / 24
+        self._bucket_listed = time.monotonic()
         self.bucket.size_bytes, self.bucket.oldest = found.size_bytes, found.oldest
         self.bucket.worked()
 

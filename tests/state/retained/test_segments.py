@@ -125,6 +125,15 @@ def test_the_bucket_loses_its_segments_at_max_age(tmp_path, s3):
     assert list(s3.files.glob("shop/*")) == [new]
 
 
+def test_a_shorter_max_age_reaches_the_bucket_without_waiting_for_the_longer_ones_next_listing(tmp_path, s3):
+    store(retainer := retainer_in(tmp_path / "retained", s3.url), numbered(0, 1))
+    finish_all(retainer)
+    assert list(s3.files.glob("shop/*"))
+    retainer.maintenance.max_age_ns = 1000
+    retainer.maintenance.run_once()
+    assert not list(s3.files.glob("shop/*"))
+
+
 def test_two_processes_may_share_a_folder_and_finish_each_others_segments(tmp_path):
     first, second = retainer_in(tmp_path), retainer_in(tmp_path)
     for at in range(0, 12, 2):
