@@ -17,6 +17,7 @@ from sidecar.offline.source import Source
 from sidecar.offline.summaries import TopPatterns
 from sidecar.options.paths import FieldPath
 from sidecar.state.retained.writer import Retainer
+from sidecar.text import printable
 from sidecar.times import SECOND
 
 
@@ -61,9 +62,9 @@ class Run:
 
     def warnings(self) -> Iterator[str]:
         """What the user must hear even if the report is not wanted."""
-        if self._retainer and (folder := self._retainer.maintenance.folder).failures:
-            cause = folder.failure or folder.name
-            yield f"some records passed unsuppressed, because they could not be retained: {cause}"
+        if self._retainer and (cause := self._retainer.maintenance.folder.last_failure):
+            way_out = "To try the rules without retaining, add --no-retain."
+            yield f"some records passed unsuppressed, because they could not be retained: {cause}. {way_out}"
         if self._retainer and (bucket := self._retainer.maintenance.bucket) and bucket.failure:
             yield f"the retained records stay in retain.dir until a later run can upload them: {bucket.failure}"
 
@@ -74,6 +75,9 @@ class Run:
             yield from short_report(engine, self._decoder, untimed, self._written_bytes)
         else:
             yield from report(engine, self._decoder, untimed)
+        if self._retainer and self._retainer.records:
+            place = printable((self._retainer.maintenance.bucket or self._retainer.maintenance.folder).name)
+            yield f"{self._retainer.records:,} retained in {place}; add --no-retain if you are only trying the rules"
         if self._top:
             yield from top_patterns(self._top)
 

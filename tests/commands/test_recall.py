@@ -166,3 +166,10 @@ def test_run_retains_nothing_in_a_dry_run_or_when_told_not_to(tmp_path):
 def test_run_drops_nothing_that_it_cannot_retain(tmp_path):
     lines, done = run(tmp_path, folder="/proc/retained")
     assert done.stdout.decode().splitlines() == lines and b"could not be retained: /proc/retained" in done.stderr
+    assert b"--no-retain" in done.stderr
+
+
+def test_the_report_of_run_says_where_it_has_put_records(tmp_path):
+    lines, _ = run(tmp_path)
+    done = sidecar("run", "-c", "config.yaml", stdin="\n".join(lines).encode(), cwd=tmp_path)
+    assert b"8 retained in retained; add --no-retain" in done.stderr

@@ -33,6 +33,7 @@ class Place:
     size_bytes: int = 0
     oldest: str = ""  # the stamp of when its oldest segment was opened
     failure: str = ""  # why it is failing now
+    last_failure: str = ""  # it stays when the place works again
     failures: int = 0
 
     def add(self, segment: Segment, size_bytes: int) -> None:
@@ -42,7 +43,7 @@ class Place:
     def failed(self, message: str, cause: str) -> None:
         if not self.failure:
             log.error(message, place=self.name, cause=cause)
-        self.failure = cause
+        self.failure = self.last_failure = cause
         self.failures += 1
 
     def worked(self) -> None:
