@@ -64,6 +64,7 @@ class Runtime:
         self.scheduler = Scheduler()
         self.ready = False
         self.refusals: Counter[tuple[str, str]] = Counter()  # by listener and reason
+        self.passed_through: dict[tuple[str, str], int] = {}  # OTLP requests, by signal and result
         self.chunk_seconds = Histogram(
             "sidecar_chunk_duration_seconds",
             "Time from a chunk's admission until its output is queued or answered.",

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sidecar/peers/otlp.proto\x12\x12sidecar.peers.otlp\"A\n\x06\x45xport\x12\x37\n\rresource_logs\x18\x01 \x03(\x0b\x32 .sidecar.peers.otlp.ResourceLogs\"z\n\x0c\x45xportAnswer\x12\x41\n\x0fpartial_success\x18\x01 \x01(\x0b\x32(.sidecar.peers.otlp.ExportAnswer.Partial\x1a\'\n\x07Partial\x12\x1c\n\x14rejected_log_records\x18\x01 \x01(\x03\"\x86\x01\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\x0c\x12\x32\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32!.sidecar.peers.otlp.Status.Detail\x1a)\n\x06\x44\x65tail\x12\x10\n\x08type_url\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\"n\n\tRetryInfo\x12\x38\n\x0bretry_delay\x18\x01 \x01(\x0b\x32#.sidecar.peers.otlp.RetryInfo.Delay\x1a\'\n\x05\x44\x65lay\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\x12\r\n\x05nanos\x18\x02 \x01(\x05\"\x85\x01\n\x0cResourceLogs\x12.\n\x08resource\x18\x01 \x01(\x0b\x32\x1c.sidecar.peers.otlp.Resource\x12\x31\n\nscope_logs\x18\x02 \x03(\x0b\x32\x1d.sidecar.peers.otlp.ScopeLogs\x12\x12\n\nschema_url\x18\x03 \x01(\x0c\"Z\n\x08Resource\x12,\n\nattributes\x18\x01 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pair\x12 \n\x18\x64ropped_attributes_count\x18\x02 \x01(\r\"^\n\tScopeLogs\x12(\n\x05scope\x18\x01 \x01(\x0b\x32\x19.sidecar.peers.otlp.Scope\x12\x13\n\x0blog_records\x18\x02 \x03(\x0c\x12\x12\n\nschema_url\x18\x03 \x01(\x0c\"v\n\x05Scope\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x0c\x12,\n\nattributes\x18\x03 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pair\x12 \n\x18\x64ropped_attributes_count\x18\x04 \x01(\r\"\xad\x02\n\x03Log\x12\x16\n\x0etime_unix_nano\x18\x01 \x01(\x06\x12\x17\n\x0fseverity_number\x18\x02 \x01(\x05\x12\x15\n\rseverity_text\x18\x03 \x01(\x0c\x12\'\n\x04\x62ody\x18\x05 \x01(\x0b\x32\x19.sidecar.peers.otlp.Value\x12,\n\nattributes\x18\x06 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pair\x12 \n\x18\x64ropped_attributes_count\x18\x07 \x01(\r\x12\r\n\x05\x66lags\x18\x08 \x01(\x07\x12\x10\n\x08trace_id\x18\t \x01(\x0c\x12\x0f\n\x07span_id\x18\n \x01(\x0c\x12\x1f\n\x17observed_time_unix_nano\x18\x0b \x01(\x06\x12\x12\n\nevent_name\x18\x0c \x01(\x0c\"=\n\x04Pair\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.sidecar.peers.otlp.Value\"\xe7\x01\n\x05Value\x12\x16\n\x0cstring_value\x18\x01 \x01(\x0cH\x00\x12\x14\n\nbool_value\x18\x02 \x01(\x08H\x00\x12\x13\n\tint_value\x18\x03 \x01(\x03H\x00\x12\x16\n\x0c\x64ouble_value\x18\x04 \x01(\x01H\x00\x12\x31\n\x0b\x61rray_value\x18\x05 \x01(\x0b\x32\x1a.sidecar.peers.otlp.ValuesH\x00\x12\x31\n\x0ckvlist_value\x18\x06 \x01(\x0b\x32\x19.sidecar.peers.otlp.PairsH\x00\x12\x15\n\x0b\x62ytes_value\x18\x07 \x01(\x0cH\x00\x42\x06\n\x04kind\"3\n\x06Values\x12)\n\x06values\x18\x01 \x03(\x0b\x32\x19.sidecar.peers.otlp.Value\"1\n\x05Pairs\x12(\n\x06values\x18\x01 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pairb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sidecar/peers/otlp.proto\x12\x12sidecar.peers.otlp\"A\n\x06\x45xport\x12\x37\n\rresource_logs\x18\x01 \x03(\x0b\x32 .sidecar.peers.otlp.ResourceLogs\"\x91\x01\n\x0c\x45xportAnswer\x12\x41\n\x0fpartial_success\x18\x01 \x01(\x0b\x32(.sidecar.peers.otlp.ExportAnswer.Partial\x1a>\n\x07Partial\x12\x1c\n\x14rejected_log_records\x18\x01 \x01(\x03\x12\x15\n\rerror_message\x18\x02 \x01(\x0c\"\x86\x01\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\x0c\x12\x32\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32!.sidecar.peers.otlp.Status.Detail\x1a)\n\x06\x44\x65tail\x12\x10\n\x08type_url\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\"n\n\tRetryInfo\x12\x38\n\x0bretry_delay\x18\x01 \x01(\x0b\x32#.sidecar.peers.otlp.RetryInfo.Delay\x1a\'\n\x05\x44\x65lay\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\x12\r\n\x05nanos\x18\x02 \x01(\x05\"\x85\x01\n\x0cResourceLogs\x12.\n\x08resource\x18\x01 \x01(\x0b\x32\x1c.sidecar.peers.otlp.Resource\x12\x31\n\nscope_logs\x18\x02 \x03(\x0b\x32\x1d.sidecar.peers.otlp.ScopeLogs\x12\x12\n\nschema_url\x18\x03 \x01(\x0c\"Z\n\x08Resource\x12,\n\nattributes\x18\x01 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pair\x12 \n\x18\x64ropped_attributes_count\x18\x02 \x01(\r\"^\n\tScopeLogs\x12(\n\x05scope\x18\x01 \x01(\x0b\x32\x19.sidecar.peers.otlp.Scope\x12\x13\n\x0blog_records\x18\x02 \x03(\x0c\x12\x12\n\nschema_url\x18\x03 \x01(\x0c\"v\n\x05Scope\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x0c\x12,\n\nattributes\x18\x03 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pair\x12 \n\x18\x64ropped_attributes_count\x18\x04 \x01(\r\"\xad\x02\n\x03Log\x12\x16\n\x0etime_unix_nano\x18\x01 \x01(\x06\x12\x17\n\x0fseverity_number\x18\x02 \x01(\x05\x12\x15\n\rseverity_text\x18\x03 \x01(\x0c\x12\'\n\x04\x62ody\x18\x05 \x01(\x0b\x32\x19.sidecar.peers.otlp.Value\x12,\n\nattributes\x18\x06 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pair\x12 \n\x18\x64ropped_attributes_count\x18\x07 \x01(\r\x12\r\n\x05\x66lags\x18\x08 \x01(\x07\x12\x10\n\x08trace_id\x18\t \x01(\x0c\x12\x0f\n\x07span_id\x18\n \x01(\x0c\x12\x1f\n\x17observed_time_unix_nano\x18\x0b \x01(\x06\x12\x12\n\nevent_name\x18\x0c \x01(\x0c\"=\n\x04Pair\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.sidecar.peers.otlp.Value\"\xe7\x01\n\x05Value\x12\x16\n\x0cstring_value\x18\x01 \x01(\x0cH\x00\x12\x14\n\nbool_value\x18\x02 \x01(\x08H\x00\x12\x13\n\tint_value\x18\x03 \x01(\x03H\x00\x12\x16\n\x0c\x64ouble_value\x18\x04 \x01(\x01H\x00\x12\x31\n\x0b\x61rray_value\x18\x05 \x01(\x0b\x32\x1a.sidecar.peers.otlp.ValuesH\x00\x12\x31\n\x0ckvlist_value\x18\x06 \x01(\x0b\x32\x19.sidecar.peers.otlp.PairsH\x00\x12\x15\n\x0b\x62ytes_value\x18\x07 \x01(\x0cH\x00\x42\x06\n\x04kind\"3\n\x06Values\x12)\n\x06values\x18\x01 \x03(\x0b\x32\x19.sidecar.peers.otlp.Value\"1\n\x05Pairs\x12(\n\x06values\x18\x01 \x03(\x0b\x32\x18.sidecar.peers.otlp.Pairb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,34 +33,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EXPORT']._serialized_start=48
   _globals['_EXPORT']._serialized_end=113
-  _globals['_EXPORTANSWER']._serialized_start=115
-  _globals['_EXPORTANSWER']._serialized_end=237
-  _globals['_EXPORTANSWER_PARTIAL']._serialized_start=198
-  _globals['_EXPORTANSWER_PARTIAL']._serialized_end=237
-  _globals['_STATUS']._serialized_start=240
-  _globals['_STATUS']._serialized_end=374
-  _globals['_STATUS_DETAIL']._serialized_start=333
-  _globals['_STATUS_DETAIL']._serialized_end=374
-  _globals['_RETRYINFO']._serialized_start=376
-  _globals['_RETRYINFO']._serialized_end=486
-  _globals['_RETRYINFO_DELAY']._serialized_start=447
-  _globals['_RETRYINFO_DELAY']._serialized_end=486
-  _globals['_RESOURCELOGS']._serialized_start=489
-  _globals['_RESOURCELOGS']._serialized_end=622
-  _globals['_RESOURCE']._serialized_start=624
-  _globals['_RESOURCE']._serialized_end=714
-  _globals['_SCOPELOGS']._serialized_start=716
-  _globals['_SCOPELOGS']._serialized_end=810
-  _globals['_SCOPE']._serialized_start=812
-  _globals['_SCOPE']._serialized_end=930
-  _globals['_LOG']._serialized_start=933
-  _globals['_LOG']._serialized_end=1234
-  _globals['_PAIR']._serialized_start=1236
-  _globals['_PAIR']._serialized_end=1297
-  _globals['_VALUE']._serialized_start=1300
-  _globals['_VALUE']._serialized_end=1531
-  _globals['_VALUES']._serialized_start=1533
-  _globals['_VALUES']._serialized_end=1584
-  _globals['_PAIRS']._serialized_start=1586
-  _globals['_PAIRS']._serialized_end=1635
+  _globals['_EXPORTANSWER']._serialized_start=116
+  _globals['_EXPORTANSWER']._serialized_end=261
+  _globals['_EXPORTANSWER_PARTIAL']._serialized_start=199
+  _globals['_EXPORTANSWER_PARTIAL']._serialized_end=261
+  _globals['_STATUS']._serialized_start=264
+  _globals['_STATUS']._serialized_end=398
+  _globals['_STATUS_DETAIL']._serialized_start=357
+  _globals['_STATUS_DETAIL']._serialized_end=398
+  _globals['_RETRYINFO']._serialized_start=400
+  _globals['_RETRYINFO']._serialized_end=510
+  _globals['_RETRYINFO_DELAY']._serialized_start=471
+  _globals['_RETRYINFO_DELAY']._serialized_end=510
+  _globals['_RESOURCELOGS']._serialized_start=513
+  _globals['_RESOURCELOGS']._serialized_end=646
+  _globals['_RESOURCE']._serialized_start=648
+  _globals['_RESOURCE']._serialized_end=738
+  _globals['_SCOPELOGS']._serialized_start=740
+  _globals['_SCOPELOGS']._serialized_end=834
+  _globals['_SCOPE']._serialized_start=836
+  _globals['_SCOPE']._serialized_end=954
+  _globals['_LOG']._serialized_start=957
+  _globals['_LOG']._serialized_end=1258
+  _globals['_PAIR']._serialized_start=1260
+  _globals['_PAIR']._serialized_end=1321
+  _globals['_VALUE']._serialized_start=1324
+  _globals['_VALUE']._serialized_end=1555
+  _globals['_VALUES']._serialized_start=1557
+  _globals['_VALUES']._serialized_end=1608
+  _globals['_PAIRS']._serialized_start=1610
+  _globals['_PAIRS']._serialized_end=1659
 # @@protoc_insertion_point(module_scope)

@@ -15,10 +15,12 @@ class Export(_message.Message):
 class ExportAnswer(_message.Message):
     __slots__ = ("partial_success",)
     class Partial(_message.Message):
-        __slots__ = ("rejected_log_records",)
+        __slots__ = ("rejected_log_records", "error_message")
         REJECTED_LOG_RECORDS_FIELD_NUMBER: _ClassVar[int]
+        ERROR_MESSAGE_FIELD_NUMBER: _ClassVar[int]
         rejected_log_records: int
-        def __init__(self, rejected_log_records: _Optional[int] = ...) -> None: ...
+        error_message: bytes
+        def __init__(self, rejected_log_records: _Optional[int] = ..., error_message: _Optional[bytes] = ...) -> None: ...
     PARTIAL_SUCCESS_FIELD_NUMBER: _ClassVar[int]
     partial_success: ExportAnswer.Partial
     def __init__(self, partial_success: _Optional[_Union[ExportAnswer.Partial, _Mapping]] = ...) -> None: ...

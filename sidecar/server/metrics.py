@@ -154,6 +154,9 @@ class Metrics(Collector):
         # A series that is born at 1 shows no increase, so each starts at 0.
         refusals = dict.fromkeys(product(runtime.config.listen.enabled(), _REASONS), 0) | runtime.refusals
         yield _family("refusals_total", "Chunks and connections refused.", ("listener", "reason"), refusals.items())
+        if passed := runtime.passed_through:
+            text = "OTLP requests of metrics or traces."
+            yield _family("passthrough_requests_total", text, ("signal", "result"), passed.items())
         if response_cache := self._parts.response_cache:
             yield _single("replayed_answers_total", "Retries of Process answered from memory.", response_cache.replays)
             yield _single(

@@ -1,9 +1,10 @@
-"""The OTLP logs listeners, for gRPC and for HTTP."""
+"""The OTLP listeners, for gRPC and for HTTP."""
 
 import asyncio
+import contextlib
 import io
-import json
 import sys
+from functools import partial
 from typing import cast
 
 import grpc
@@ -14,19 +15,21 @@ from sidecar.chunk import Chunk
 from sidecar.config.listeners import OtlpListenerOptions
 from sidecar.delivery.backpressure import ReadDeadline, Reservation
 from sidecar.errors import Busy, Forbidden, LimitError, PeerError, Unauthenticated
+from sidecar.net.inputs.passthrough import Passthrough
 from sidecar.net.inputs.relay import Relay
-from sidecar.net.outputs.otlp import PROTOBUF, SERVICE
+from sidecar.net.outputs.otlp import SERVICE
+from sidecar.net.outputs.signals import SERVICES
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.net.transport.grpc_server import Context, GrpcServer, header
 from sidecar.net.transport.http_server import READ_BYTES, HttpServer
 from sidecar.net.transport.threads import in_thread, in_thread_if_large, inflated
-from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import METHODS, too_large
+from sidecar.wire.otlp_answers import DETAILS_KEY, JSON, PROTOBUF, PROTOBUF_TYPES, HttpAnswer
 from sidecar.wire.otlp_json import json_to_protobuf
 
 NAME = "otlp"
-_JSON = "application/json"
+_SIGNALS = {f"/v1/{signal}": signal for signal in ("logs", *SERVICES)}  # by path
 _STATUSES = {Busy: 503, Unauthenticated: 401, Forbidden: 403, LimitError: 413}  # only the first is retried
 
 
@@ -34,6 +37,10 @@ class Listener:
     def __init__(self, runtime: Runtime, relay: Relay) -> None:
         self._runtime, self._relay = runtime, relay
         self._rpc = GrpcServer(runtime, NAME, SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(self._export)})
+        for signal, service in SERVICES.items():
+            export = partial(self._export_other, signal)
+            self._rpc.add_service(service, {"Export": grpc.stream_unary_rpc_method_handler(export)})
+        self._passthrough = Passthrough(runtime, relay, NAME, lambda: self._options)
         self._http = HttpServer(runtime, NAME, self._post)
         self._converting = asyncio.Lock()
 
@@ -53,6 +60,7 @@ class Listener:
 
     async def close(self) -> None:
         await asyncio.gather(self._rpc.close(), self._http.close())
+        await self._passthrough.close()
 
     def _tenant(self, authorization: str, named: str) -> str:
         """The tenant also becomes the records' tag, which is how it reaches the header that we send to the next hop."""
@@ -68,37 +76,58 @@ class Listener:
             )
 
         async with self._rpc.guarded(context):
-            tenant = self._tenant(
-                header(context, "authorization"), header(context, self._options.tenant_header.lower())
-            )
+            tenant = self._caller(context)
             await self._relay.receive_call(read, tenant)
         return b""
 
-    async def _post(self, request: web.BaseRequest) -> web.Response:
-        as_json, peer = request.content_type == _JSON, sockets.peer_name(request.transport)
-        encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
-        if problem := _check_request(request, encoding):
-            self._runtime.refused(NAME, peer, PeerError(problem[1]))
-            return _answer(as_json, *problem)
+    async def _export_other(self, signal: str, _requests: object, context: Context) -> bytes:
+        async with self._rpc.guarded(context):
+            read = partial(self._rpc.read, context)
+            answer = (await self._passthrough.export(signal, self._caller(context), PROTOBUF, read)).for_grpc()
+        if answer.code != "OK":
+            trailers = ((DETAILS_KEY, answer.body),) if answer.body else ()
+            with contextlib.suppress(grpc.aio.InternalError):  # the call ended under us
+                await context.abort(grpc.StatusCode[answer.code], answer.message, trailers)
+        return answer.body
 
-        async def read(reservation: Reservation) -> Chunk:
-            bounds = self._runtime.config.limits.bounds
-            body = await self._body(request, reservation, peer)
-            body = body if encoding == "identity" else await inflated(body, encoding, bounds.size_bytes, reservation)
+    def _caller(self, context: Context) -> str:
+        return self._tenant(header(context, "authorization"), header(context, self._options.tenant_header.lower()))
+
+    async def _post(self, request: web.BaseRequest) -> web.Response:
+        content_type, peer = JSON if request.content_type == JSON else PROTOBUF, sockets.peer_name(request.transport)
+        encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
+        signal = _SIGNALS.get(request.path.rstrip("/"), "")
+        if problem := _check_request(request, signal, encoding):
+            self._runtime.refused(NAME, peer, PeerError(problem[1]))
+            return _response(HttpAnswer.of(content_type, *problem))
+
+        async def read(reservation: Reservation) -> bytes:
+            body, max_bytes = await self._body(request, reservation, peer), self._runtime.config.limits.chunk_size
+            body = body if encoding == "identity" else await inflated(body, encoding, max_bytes, reservation)
             reservation.hold(len(body))
-            if as_json:
+            return body
+
+        async def read_logs(reservation: Reservation) -> Chunk:
+            body = await read(reservation)
+            if content_type == JSON:
                 async with self._converting:  # it is slow, and takes memory that no budget covers
                     body = await in_thread(json_to_protobuf, body)
-            return await in_thread_if_large(kernel.read_otlp, body, tenant.encode(), bounds)
+            return await in_thread_if_large(kernel.read_otlp, body, tenant.encode(), self._runtime.config.limits.bounds)
 
         try:
             headers = request.headers
             tenant = self._tenant(headers.get("Authorization", ""), headers.get(self._options.tenant_header, ""))
-            await self._relay.receive_call(read, tenant)
+            if signal != "logs":
+                return _response((await self._passthrough.export(signal, tenant, content_type, read)).for_http())
+            await self._relay.receive_call(read_logs, tenant)
         except PeerError as error:
             self._runtime.refused(NAME, peer, error)
-            return _answer(as_json, _STATUSES.get(type(error), 400), str(error))
-        return _answer(as_json, 200)
+            status = _STATUSES.get(type(error), 400)
+            response = _response(HttpAnswer.of(content_type, status, str(error), "1" if status == 503 else ""))
+            if status == 503 and signal != "logs":  # left open, it would count against limits.connections
+                response.force_close()
+            return response
+        return _response(HttpAnswer.of(content_type, 200))
 
     async def _body(self, request: web.BaseRequest, reservation: Reservation, peer: str) -> bytes:
         limits = self._runtime.config.limits
@@ -132,23 +161,19 @@ class Listener:
             deadline.stop_waiting()
 
 
-def _check_request(request: web.BaseRequest, encoding: str) -> tuple[int, str] | None:
-    """The status and the reason, if this is no export of logs."""
-    if request.path.rstrip("/") != "/v1/logs":
-        return 404, "only logs are taken, at /v1/logs"
+def _check_request(request: web.BaseRequest, signal: str, encoding: str) -> tuple[int, str] | None:
+    """The status and the reason, if this is no export."""
+    if not signal:
+        return 404, f"the path must be one of {', '.join(_SIGNALS)}"
     if request.method != "POST":
         return 405, "use POST"
-    if request.content_type not in (_JSON, PROTOBUF, "application/protobuf"):
-        return 415, f"the Content-Type must be {PROTOBUF} or {_JSON}"
+    if request.content_type not in (JSON, *PROTOBUF_TYPES):
+        return 415, f"the Content-Type must be {PROTOBUF} or {JSON}"
     if encoding not in ("identity", *METHODS):
         return 415, f"the Content-Encoding is {encoding[:40]!a}; send the body plain, or as {', '.join(METHODS)}"
     return None
 
 
-def _answer(as_json: bool, status: int, message: str = "") -> web.Response:
-    if as_json:
-        body = json.dumps({"message": message} if message else {}).encode()
-    else:
-        body = otlp_pb2.Status(message=message.encode(errors="replace")).SerializeToString()
-    headers = {"Retry-After": "1"} if status == 503 else {}
-    return web.Response(status=status, body=body, content_type=_JSON if as_json else PROTOBUF, headers=headers)
+def _response(answer: HttpAnswer) -> web.Response:
+    headers = {"Retry-After": answer.retry_after} if answer.retry_after_seconds is not None else {}
+    return web.Response(status=answer.status, body=answer.body, content_type=answer.content_type, headers=headers)

@@ -19,7 +19,7 @@ _STALLED_NS = 2 * SECOND
 class Relay:
     def __init__(self, runtime: Runtime, name: str, send_queue: SendQueue) -> None:
         self._runtime, self._name, self._send_queue = runtime, name, send_queue
-        self._calls = 0
+        self.calls = 0  # the listener's open calls
 
     async def receive(
         self,
@@ -45,16 +45,16 @@ class Relay:
     async def receive_call(self, read: Callable[[Reservation], Awaitable[Chunk]], tenant: str | None) -> None:
         """For a protocol of calls. It returns when the call may be answered, and frees the input before that wait."""
         safe, barrier = asyncio.Event(), None
-        self._calls += 1
+        self.calls += 1
         try:
             with Reservation(self._runtime.backpressure, self._name) as reservation:
                 chunk = await read(reservation)
                 reservation.hold(2 * reservation.held_bytes)  # the message, and the chunk's msgpack view of it
-                barrier = await self.receive(chunk, tenant, safe.set, self._calls)
+                barrier = await self.receive(chunk, tenant, safe.set, self.calls)
                 del chunk
             await safe.wait()
         finally:
-            self._calls -= 1
+            self.calls -= 1
             if barrier:
                 barrier.cancel()
 

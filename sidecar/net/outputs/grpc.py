@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from sidecar.chunk import Packed
 from sidecar.config.listeners import CallOutputOptions, ClientTls
@@ -15,7 +15,7 @@ from sidecar.delivery.fragments import Fault
 from sidecar.net.outputs.sender import Failure, Send
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import in_thread
-from sidecar.peers import otlp_pb2
+from sidecar.wire.otlp_answers import DETAILS_KEY, GrpcAnswer
 
 # Any other code is about the next hop, its load or our credentials. OTLP calls DATA_LOSS and OUT_OF_RANGE retryable,
 # but Vector's OTLP source answers so to a log that it will never take, so they too may be one record's fault.
@@ -41,24 +41,18 @@ _CHANNEL_OPTIONS = [
 ]
 
 
-def _retry_after_seconds(error: grpc.aio.AioRpcError) -> float | None:
-    """The delay in the answer's RetryInfo, if it has one."""
-    details = next((value for key, value in error.trailing_metadata() or () if key == "grpc-status-details-bin"), b"")
-    with contextlib.suppress(DecodeError):
-        for detail in otlp_pb2.Status.FromString(details if isinstance(details, bytes) else b"").details:
-            if detail.type_url.endswith(b"/google.rpc.RetryInfo"):
-                delay = otlp_pb2.RetryInfo.FromString(detail.value).retry_delay
-                return max(delay.seconds + delay.nanos / 1e9, 0)
-    return None
+def _answer_of(error: grpc.aio.AioRpcError) -> GrpcAnswer:
+    details = next((value for key, value in error.trailing_metadata() or () if key == DETAILS_KEY), b"")
+    return GrpcAnswer(error.code().name, error.details() or "", details if isinstance(details, bytes) else b"")
 
 
-def _failure(error: grpc.aio.AioRpcError, faults: Mapping[grpc.StatusCode, Fault]) -> Failure:
-    fault, wait_seconds = faults.get(error.code(), Fault.UNREACHABLE), _retry_after_seconds(error)
-    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in str(error.details()):
+def _failure(answer: GrpcAnswer, faults: Mapping[grpc.StatusCode, Fault]) -> Failure:
+    fault, wait_seconds = faults.get(grpc.StatusCode[answer.code], Fault.UNREACHABLE), answer.retry_after_seconds
+    if answer.is_too_large:
         fault = Fault.REFUSED
     elif fault is Fault.DROPPED and wait_seconds is not None:  # it expects to recover, so no record is to blame
         fault = Fault.UNREACHABLE
-    return Failure(fault, f"it answered {error.code().name}", wait_seconds or 0)
+    return Failure(fault, f"it answered {answer.code}", wait_seconds or 0)
 
 
 def _credentials(tls: ClientTls) -> grpc.ChannelCredentials:
@@ -137,6 +131,7 @@ class GrpcSender:
         self._credentials = _credentials(to.tls) if to.tls else None
         self._channel = _Channel(self._to, self._method, self._credentials)
         self._answers = 0
+        self._unanswered_since: float | None = None  # when the first call since the last answer began
         self._retired: dict[_Channel, asyncio.Task[None]] = {}
         self._closed = False
 
@@ -146,36 +141,48 @@ class GrpcSender:
         Keepalive pings cannot do this, because a gRPC server by default hangs up on more than one in five minutes.
         """
         old, self._channel = self._channel, _Channel(self._to, self._method, self._credentials)
-        self._retired[old] = asyncio.create_task(self._retire(old))
+        self._retired[old], self._unanswered_since = asyncio.create_task(self._retire(old)), None
 
     async def _retire(self, channel: _Channel) -> None:
         await asyncio.sleep(self._to.timeout.seconds)
         await channel.close()
         del self._retired[channel]
 
-    @contextlib.asynccontextmanager
-    async def link(self) -> AsyncIterator[Send]:
+    async def connect(self) -> None:
         if not await self._channel.connects():
             raise Failure(Fault.UNREACHABLE, "cannot connect" + " (check the certificates too)" * bool(self._to.tls))
-        yield lambda tenant, tag, packed: asyncio.ensure_future(self._call(tag, packed))
 
-    async def _call(self, tag: bytes, packed: Packed) -> None:
-        headers = {name.lower(): value for name, value in (self._to.headers | self._headers_for(tag)).items()}
-        channel, answers = self._channel, self._answers
+    @contextlib.asynccontextmanager
+    async def link(self) -> AsyncIterator[Send]:
+        await self.connect()
+        yield lambda tenant, tag, packed: asyncio.ensure_future(self._send(tag, packed))
+
+    async def _send(self, tag: bytes, packed: Packed) -> None:
+        answer = await self.call(packed.payload, self._headers_for(tag))
+        if answer.code != "OK":
+            raise _failure(answer, self._faults)
+        self._check_answer(answer.body)
+
+    async def call(self, payload: bytes, more_headers: dict[str, str]) -> GrpcAnswer:
+        """Make one call, and return its answer, whatever that is."""
+        headers = {name.lower(): value for name, value in (self._to.headers | more_headers).items()}
+        channel, answers, seconds = self._channel, self._answers, self._to.timeout.seconds
+        self._unanswered_since = self._unanswered_since or time.monotonic()
         try:
-            answer = await channel.call(
-                packed.payload, timeout=self._to.timeout.seconds, metadata=tuple(headers.items())
-            )
+            answer = GrpcAnswer("OK", body=await channel.call(payload, timeout=seconds, metadata=(*headers.items(),)))
         except grpc.aio.AioRpcError as error:
-            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
-                self._answers += 1
-            elif self._answers == answers and channel is self._channel and not self._closed:
-                self._reconnect()
-            raise _failure(error, self._faults) from None
+            answer = _answer_of(error)
         except grpc.aio.UsageError:
             raise Failure(Fault.UNREACHABLE, "the channel was closed") from None
-        self._answers += 1
-        self._check_answer(answer)
+        except asyncio.CancelledError:  # callers that all give up early would otherwise never find the silence
+            if self._unanswered_since and time.monotonic() > self._unanswered_since + seconds and not self._closed:
+                self._reconnect()
+            raise
+        if answer.code != "DEADLINE_EXCEEDED":
+            self._answers, self._unanswered_since = self._answers + 1, None
+        elif self._answers == answers and channel is self._channel and not self._closed:
+            self._reconnect()
+        return answer
 
     async def close(self) -> None:
         self._closed = True

@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import email.utils
 import re
 import urllib.parse
 from collections.abc import AsyncIterator, Callable
-from datetime import UTC, datetime
 from typing import Any
 
 import aiohttp
@@ -22,9 +20,10 @@ from sidecar.net.transport.threads import in_thread_if_large
 from sidecar.peers import otlp_pb2
 from sidecar.wire.compression import deflate
 from sidecar.wire.otlp import OtlpCodec
+from sidecar.wire.otlp_answers import PROTOBUF, HttpAnswer
 
 SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
-PROTOBUF = "application/x-protobuf"
+_ANSWER_BYTES = 1 << 16
 # Any other status is about the next hop, its load or our credentials. The Collector says 500 for a permanent error.
 _FAULTS = {400: Fault.REFUSED, 413: Fault.REFUSED, 422: Fault.REFUSED, 500: Fault.DROPPED}
 # Go, nginx and Apache answer 400 to these too, and no log is to blame.
@@ -39,10 +38,10 @@ def codec(_to: object) -> OtlpCodec:
 
 def sender(to: OtlpOutputOptions, listener: Callable[[], OtlpListenerOptions]) -> Sender:
     def headers_for(tag: bytes) -> dict[str, str]:
-        return {listener().tenant_header: urllib.parse.quote(tag, safe=bytes(range(32, 127)))} if tag else {}
+        return tenant_headers(listener().tenant_header, tag)
 
     if to.protocol == "http":
-        return _HttpSender(to, headers_for)
+        return HttpSender(to, headers_for)
     return GrpcSender(to, f"/{SERVICE}/Export", FAULTS, headers_for, _check_answer)
 
 
@@ -53,19 +52,12 @@ def _check_answer(answer: bytes) -> None:
             raise Failure(Fault.PARTLY_REFUSED, f"it rejected {rejected} of the logs sent with these")
 
 
-def _retry_after_seconds(value: str) -> float:
-    """The header holds a number of seconds, or a date."""
-    if value.isascii() and value.isdigit():
-        return float(value)
-    try:
-        date = email.utils.parsedate_to_datetime(value)
-        return max((date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0)
-    except (ValueError, OverflowError):
-        return 0
+def tenant_headers(name: str, tenant: bytes) -> dict[str, str]:
+    return {name: urllib.parse.quote(tenant, safe=bytes(range(32, 127)))} if tenant else {}
 
 
-class _HttpSender:
-    def __init__(self, to: OtlpOutputOptions, headers_for: Callable[[bytes], dict[str, str]]) -> None:
+class HttpSender:
+    def __init__(self, to: OtlpOutputOptions, headers_for: Callable[[bytes], dict[str, str]] = lambda tag: {}) -> None:
         self._to, self._headers_for = to, headers_for
         self._connects = True  # as far as the last request showed
         unix = to.address.port is None
@@ -87,12 +79,22 @@ class _HttpSender:
             except OSError as error:
                 raise Failure(Fault.UNREACHABLE, sockets.cause_of(error)) from None
             self._connects = True
-        yield lambda tenant, tag, packed: asyncio.ensure_future(self._post(tag, packed))
+        yield lambda tenant, tag, packed: asyncio.ensure_future(self._send(tag, packed))
 
-    async def _post(self, tag: bytes, packed: Packed) -> None:
-        body = packed.payload
-        headers = {name.lower(): value for name, value in (self._to.headers | self._headers_for(tag)).items()}
-        headers["content-type"] = PROTOBUF
+    async def _send(self, tag: bytes, packed: Packed) -> None:
+        answer = await self.post(packed.payload, PROTOBUF, self._headers_for(tag))
+        if not answer.is_success:
+            fault, wait_seconds = _FAULTS.get(answer.status, Fault.UNREACHABLE), answer.retry_after_seconds or 0
+            if fault is Fault.DROPPED and wait_seconds:  # it expects to recover, so no log is to blame
+                fault = Fault.UNREACHABLE
+            raise Failure(fault, f"it answered HTTP {answer.status}", wait_seconds)
+        if answer.content_type == PROTOBUF:
+            _check_answer(answer.body)
+
+    async def post(self, body: bytes, content_type: str, more_headers: dict[str, str]) -> HttpAnswer:
+        """Make one request, and return its answer, whatever that is. A body of 64 KiB or more is left out of it."""
+        headers = {name.lower(): value for name, value in (self._to.headers | more_headers).items()}
+        headers["content-type"] = content_type
         if self._to.compression != "none":
             headers["content-encoding"] = self._to.compression
             body = await in_thread_if_large(deflate, body, self._to.compression)
@@ -103,7 +105,8 @@ class _HttpSender:
                 self._url, data=body, headers=headers, allow_redirects=False, **self._tls
             ) as response:
                 try:
-                    answer = await response.content.readexactly(1 << 16)
+                    await response.content.readexactly(_ANSWER_BYTES)
+                    answer = b""
                 except asyncio.IncompleteReadError as whole:
                     answer = whole.partial
         except (aiohttp.ClientError, OSError) as error:
@@ -111,14 +114,8 @@ class _HttpSender:
             raise Failure(Fault.UNREACHABLE, f"cannot post: {type(error).__name__}") from None
         if response.status == 400 and response.content_type != PROTOBUF and _TLS_FAULT.search(answer[:400]):
             raise Failure(Fault.UNREACHABLE, "it wants TLS, or another client certificate; see to.tls")
-        if not 200 <= response.status < 300:
-            wait_seconds = _retry_after_seconds(response.headers.get("Retry-After", "").strip())
-            fault = _FAULTS.get(response.status, Fault.UNREACHABLE)
-            if fault is Fault.DROPPED and wait_seconds:  # it expects to recover, so no log is to blame
-                fault = Fault.UNREACHABLE
-            raise Failure(fault, f"it answered HTTP {response.status}", wait_seconds)
-        if response.content_type == PROTOBUF:
-            _check_answer(answer)
+        retry_after = response.headers.get("Retry-After", "").strip()
+        return HttpAnswer(response.status, response.content_type, answer, retry_after)
 
     async def close(self) -> None:
         await self._session.close()

@@ -154,14 +154,13 @@ class GrpcServer:
     def __init__(
         self, runtime: Runtime, name: str, service: str, methods: Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]
     ) -> None:
-        self._runtime, self._name, self._service = runtime, name, service
+        self._runtime, self._name, self._services = runtime, name, list[str]()
         self._turns, self._new_turns = _FairSemaphore(_READERS), _FairSemaphore(_NEW_READERS)
         self._small_turns, self._slow = _FairSemaphore(_SMALL_READERS), _SlowReaders()
         self._last_bytes: LRUCache[str, int] = LRUCache(1024)  # by peer
         self._recent_bytes, self._recent_until = 0, 0.0  # about the size of the largest recent message
         limits = runtime.config.limits
         self.server = grpc.aio.server(
-            handlers=[grpc.method_handlers_generic_handler(service, dict(methods))],
             interceptors=[_CallLimit(runtime, name)],
             options=[
                 # Past its own limit gRPC answers with a code that shippers retry for ever, so ours comes first.
@@ -183,6 +182,11 @@ class GrpcServer:
         )
         self._health: Any = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        self.add_service(service, methods)
+
+    def add_service(self, service: str, methods: Mapping[str, "grpc.RpcMethodHandler[Any, Any]"]) -> None:
+        self._services.append(service)
+        self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, dict(methods))])
 
     async def start(self) -> None:
         def options() -> Endpoint:
@@ -198,7 +202,8 @@ class GrpcServer:
         except RuntimeError:
             raise SidecarError(f"cannot listen on {address}") from None
         await self.server.start()
-        await self._health.set(self._service, health_pb2.HealthCheckResponse.SERVING)
+        for service in self._services:
+            await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
 
     async def stop_accepting(self) -> None:
         """Calls are still taken, since they carry confirmations and a sender may have nowhere else to go."""

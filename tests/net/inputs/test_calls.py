@@ -150,7 +150,7 @@ def test_a_bad_request_gets_a_code_that_is_not_retried_and_changes_no_state(rela
 @pytest.mark.parametrize(
     ("options", "status"),
     [
-        ({"path": "/v1/metrics"}, 404),
+        ({"path": "/v1/profiles"}, 404),
         ({"headers": {"Content-Type": "text/plain"}}, 415),
         ({"headers": {"Content-Encoding": "br"}}, 415),
         ({"headers": {"Content-Encoding": "gzip"}}, 400),
@@ -203,7 +203,7 @@ def test_a_400_that_asks_for_tls_makes_no_dead_letter(serve):
 def test_what_grpc_itself_refuses(relay, client):
     assert client.call(otlp_export([{"body": "x" * (4 << 20)}])) == "RESOURCE_EXHAUSTED"
     with pytest.raises(grpc.RpcError) as caught:
-        client.channel.unary_unary("/opentelemetry.proto.collector.metrics.v1.MetricsService/Export")(b"")
+        client.channel.unary_unary("/opentelemetry.proto.collector.profiles.v1.ProfilesService/Export")(b"")
     assert (caught.value.code().name, relay.sink.calls) == ("UNIMPLEMENTED", [])
 
 
