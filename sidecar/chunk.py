@@ -124,6 +124,15 @@ def to_json(value: object) -> bytes:
     return raw(_COMPACT.encode(jsonable(value)))
 
 
+def json_line(record: Record) -> bytes:
+    """Return the record's fields as a line of JSON, in valid UTF-8."""
+    try:
+        text = to_json(fields(record))
+    except UNREADABLE:
+        text = to_json({"unreadable": show(record.body, len(record.body))})
+    return text.decode(errors="replace").encode() + b"\n"
+
+
 def show(body: bytes, most: int = 400) -> str:
     """Format a record for display, in at most `most` characters."""
     try:

@@ -14,12 +14,13 @@ to forget it, so that another client can send those records again. A client is f
 import asyncio
 import contextlib
 import io
+import json
 import random
 import struct
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -81,11 +82,15 @@ class Answer:
     counts: Counts
     chunks: list[tuple[str, bytes]]
     """What to ship, as tags and msgpack: first what was released earlier, then what became of this chunk."""
+    json: list[tuple[str, str]] = field(default_factory=list, repr=False)
+    """In place of `chunks`, in an answer to JSON: tags, and text with an object on each line."""
 
     @property
     def records(self) -> list[Record]:
         """The same, decoded. Invalid UTF-8 in a string is kept as surrogates."""
-        return [record for tag, chunk in self.chunks for record in _decode(tag, chunk)]
+        records = [record for tag, chunk in self.chunks for record in _decode(tag, chunk)]
+        lines = ((tag, line) for tag, text in self.json for line in text.split("\n") if line)
+        return records + [Record(tag, None, json.loads(line)) for tag, line in lines]
 
 
 def _decode(tag: str, chunk: bytes) -> Iterator[Record]:
@@ -171,14 +176,23 @@ class _Session:
         if fault:
             raise fault
 
-    def _chunk(self, chunk: bytes, tag: str, chunk_id: str | None) -> _Request:
+    def _chunk(self, chunk: bytes, tag: str, chunk_id: str | None) -> pb.ProcessRequest:
         chunk_id = chunk_id or _OUR_ID + uuid.uuid4().hex
         return pb.ProcessRequest(tenant=self._tenant, tag=tag, chunk=chunk, chunk_id=chunk_id, will_confirm=True)
 
-    def _flushes(self) -> Iterator[_Request]:
+    def _json(self, text: str | bytes, tag: str, chunk_id: str | None) -> _Request:
+        if not isinstance(text, str | bytes):
+            raise TypeError(f"expected JSON text, but found {type(text).__name__}; `process` takes dicts")
+        request = self._chunk(b"", tag, chunk_id)
+        request.json = text if isinstance(text, str) else text.decode()
+        return request
+
+    def _flushes(self, as_json: bool) -> Iterator[_Request]:
         """One request for each page."""
         while True:
-            yield pb.FlushRequest(tenant=self._tenant, chunk_id=uuid.uuid4().hex, will_confirm=True, paged=True)
+            yield pb.FlushRequest(
+                tenant=self._tenant, chunk_id=uuid.uuid4().hex, will_confirm=True, paged=True, as_json=as_json
+            )
             if not self._more:
                 return
 
@@ -216,17 +230,21 @@ class _Session:
     def _answer(self, request: _Request, response: pb.ProcessResponse) -> Answer:
         self._response, self._delivered, counts = response, [], response.counts
         self._more = response.more
-        chunks = [(released.tag, released.chunk) for released in response.released]
-        if isinstance(request, pb.ProcessRequest) and response.chunk:
-            chunks.append((request.tag, response.chunk))
-        return Answer(Counts(counts.received, counts.kept, counts.suppressed, counts.absorbed), chunks)
+        parts: list[tuple[str, pb.Released | pb.ProcessResponse]] = [(each.tag, each) for each in response.released]
+        if isinstance(request, pb.ProcessRequest):
+            parts.append((request.tag, response))
+        return Answer(
+            Counts(counts.received, counts.kept, counts.suppressed, counts.absorbed),
+            [(tag, chunk) for tag, part in parts if (chunk := part.chunk)],
+            [(tag, text) for tag, part in parts if (text := part.json)],
+        )
 
     def _shipped(self, request: _Request) -> None:
         self._delivered, self._request, self._response = [request.chunk_id], None, None
 
 
 class Client(_Session):
-    """Nothing is sent until the result of `process`, `process_chunk` or `flush` is iterated."""
+    """Nothing is sent until the result of `flush`, or of one of the `process` methods, is iterated."""
 
     def _open(self, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
         if credentials:
@@ -241,9 +259,13 @@ class Client(_Session):
         """Send msgpack as it is. An id that survives your own restart, such as a file and offset, makes that safe."""
         return self._exchange([self._chunk(chunk, tag, chunk_id)])
 
-    def flush(self) -> Iterator[Answer]:
+    def process_json(self, text: str | bytes, tag: str = "", chunk_id: str | None = None) -> Iterator[Answer]:
+        """Send JSON as it is, in one chunk: an object on each line, or an array of them. The answer has `json`."""
+        return self._exchange([self._json(text, tag, chunk_id)])
+
+    def flush(self, *, as_json: bool = False) -> Iterator[Answer]:
         """Yield all that the tenant's rules hold."""
-        return self._exchange(self._flushes())
+        return self._exchange(self._flushes(as_json))
 
     def _exchange(self, requests: Iterable[_Request]) -> Iterator[Answer]:
         for request in self._unfinished_first(requests):
@@ -289,8 +311,11 @@ class AsyncClient(_Session):
     def process_chunk(self, chunk: bytes, tag: str = "", chunk_id: str | None = None) -> AsyncIterator[Answer]:
         return self._exchange([self._chunk(chunk, tag, chunk_id)])
 
-    def flush(self) -> AsyncIterator[Answer]:
-        return self._exchange(self._flushes())
+    def process_json(self, text: str | bytes, tag: str = "", chunk_id: str | None = None) -> AsyncIterator[Answer]:
+        return self._exchange([self._json(text, tag, chunk_id)])
+
+    def flush(self, *, as_json: bool = False) -> AsyncIterator[Answer]:
+        return self._exchange(self._flushes(as_json))
 
     async def _exchange(self, requests: Iterable[_Request]) -> AsyncIterator[Answer]:
         for request in self._unfinished_first(requests):

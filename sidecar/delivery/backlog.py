@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from sidecar import kernel
-from sidecar.chunk import Chunk
+from sidecar.chunk import Chunk, json_line
 from sidecar.delivery.acks import PendingAck
 from sidecar.engine.pipeline import Pipeline
 from sidecar.engine.slices import FIRST_SCALE, slices
@@ -15,11 +15,13 @@ ACK_BYTES, _RECORD_BYTES = 400, 100  # CPython's own overhead
 FRAMING_BYTES = 24  # in a response, around each tag's released records, or at most around one bare record
 _GROWING_CALLS = 4  # a tenant past its budget is pushed back after this many calls have grown its backlog
 
-Released = tuple[str, bytes, bytes]  # a tenant, a tag, and entries
+Released = tuple[str, bytes, bytes]  # a tenant, a tag, and entries or lines of JSON
 ResponseId = tuple[str, str]  # the tenant that the caller named, and the chunk id
 
 
-def packed(pipeline: Pipeline, chunk: Chunk) -> list[Released]:
+def packed(pipeline: Pipeline, chunk: Chunk, as_json: bool) -> list[Released]:
+    if as_json:
+        return [(pipeline.tenant, tag, b"".join(map(json_line, part.records()))) for tag, part in chunk.split(TAG)]
     return [(pipeline.tenant, tag, kernel.pack_entries(part, "entries")[0]) for tag, part in chunk.split(TAG)]
 
 
@@ -116,13 +118,13 @@ class Backlog:
     def forget_id(self, response_id: ResponseId) -> None:
         self._returned.pop(response_id, None)
 
-    def take(self, pipeline: Pipeline, room: int, page_bytes: int) -> tuple[Unconfirmed, list[Released]]:
+    def take(self, pipeline: Pipeline, room: int, page_bytes: int, as_json: bool) -> tuple[Unconfirmed, list[Released]]:
         """The oldest records that fit in `room`. A first piece that is larger than `page_bytes` is taken anyway."""
         taken, released = Unconfirmed(), list[Released]()
         for unconfirmed in list(self._waiting[pipeline]):
             count = 0
             for chunk in unconfirmed.chunks:
-                size_bytes = wire_bytes(entries := packed(pipeline, chunk))
+                size_bytes = wire_bytes(entries := packed(pipeline, chunk, as_json))
                 if size_bytes > room and (released or not size_bytes > page_bytes > 0):
                     break
                 count, room = count + 1, room - size_bytes

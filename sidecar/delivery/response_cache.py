@@ -10,7 +10,7 @@ from typing import NamedTuple
 import xxhash
 
 from sidecar import kernel, log
-from sidecar.chunk import Chunk, Record, inverted
+from sidecar.chunk import Chunk, Record, inverted, json_line, sources
 from sidecar.config.options import DEFAULT_TENANT
 from sidecar.delivery.acks import PendingAck, TrackedOutput
 from sidecar.delivery.backlog import (
@@ -48,19 +48,23 @@ class Call(NamedTuple):
     will_confirm: bool
     key: bytes  # equal for a retry, and only for a retry
     repeatable: bool = True  # the caller chose the id, so it can ask again
+    as_json: bool = False  # its response has lines of JSON in place of entries
 
     @classmethod
-    def of(cls, tenant: str, tag: bytes, chunk_id: str, will_confirm: bool, chunk: bytes | None) -> "Call":
+    def of(
+        cls, tenant: str, tag: bytes, chunk_id: str, will_confirm: bool, chunk: bytes | None, as_json: bool = False
+    ) -> "Call":
         """`chunk` is None for a flush."""
         if not chunk_id:
-            return cls(tenant, tag, secrets.token_hex(16) * will_confirm, will_confirm, secrets.token_bytes(16), False)
+            chunk_id = secrets.token_hex(16) * will_confirm
+            return cls(tenant, tag, chunk_id, will_confirm, secrets.token_bytes(16), False, as_json)
         content = None if chunk is None else xxhash.xxh3_128_digest(chunk)
-        key = xxhash.xxh3_128_digest(repr((tenant, tag, chunk_id, content)).encode())
-        return cls(tenant, tag, chunk_id, will_confirm, key)
+        key = xxhash.xxh3_128_digest(repr((tenant, tag, chunk_id, content)).encode() + b"json" * as_json)
+        return cls(tenant, tag, chunk_id, will_confirm, key, True, as_json)
 
     @classmethod
-    def push(cls, tenant: str, will_confirm: bool) -> "Call":
-        return cls(tenant, b"", secrets.token_hex(16), will_confirm, secrets.token_bytes(16), repeatable=False)
+    def push(cls, tenant: str, will_confirm: bool, as_json: bool = False) -> "Call":
+        return cls(tenant, b"", secrets.token_hex(16), will_confirm, secrets.token_bytes(16), False, as_json)
 
     @property
     def id(self) -> ResponseId:
@@ -72,7 +76,7 @@ class Response:
     call: Call
     page_bytes: int  # released records that would take it past this wait for another response
     entries: bytes = b""  # what the rules made of the request's chunk
-    shape: Shape | None = None  # of `entries`; None until it is finished
+    shape: Shape | None = None  # of `entries`, unless they are JSON; None until it is finished
     count: int = 0  # of msgpack values in `entries`
     released: list[Released] = field(default_factory=list)
     more: bool = False  # released records are left for another response
@@ -85,6 +89,28 @@ class Response:
     ambiguous: bool = False  # its id has had another response, so a confirmation could mean either
     chunks: list[Chunk] = field(default_factory=list)  # until it is finished: the records for `entries`
     released_room: int = 0  # until it is finished: the bytes left for records that its own chunk releases
+    lines: Chunk | None = None  # until it is finished: the request's records, if it was JSON
+
+    def add(self, chunk: Chunk) -> None:
+        """Add records to `entries`. JSON is written here, a slice at a time, because that is slow."""
+        if self.call.as_json:
+            chunk = Chunk([record._replace(source=self._line(record)) for record in chunk.records()])
+        if self.shape is None:
+            self.chunks.append(chunk)
+        else:
+            self.append_packed(chunk, self.shape)
+
+    def append_packed(self, chunk: Chunk, shape: Shape) -> None:
+        entries, count = (sources(chunk), len(chunk)) if self.call.as_json else kernel.pack_entries(chunk, shape)
+        self.entries, self.count = self.entries + entries, self.count + count
+
+    def _line(self, record: Record) -> bytes:
+        """A record that no rule has changed is written as it came."""
+        if self.lines and 0 <= record.position < len(self.lines):
+            sent = self.lines.record(record.position)
+            if sent.body == record.body and not record.origin.context:
+                return sent.source
+        return json_line(record)
 
 
 class ResponseCache(TrackedOutput):
@@ -115,7 +141,7 @@ class ResponseCache(TrackedOutput):
         share = budgets.max_bytes // (len(self._engine.tenants) if budgets.used_bytes > budgets.max_bytes else 1)
         return [each for each in self.backlog.pipelines() if self.backlog.size_bytes(each) > min(each.max_bytes, share)]
 
-    def begin(self, call: Call, request_bytes: int, now_ns: int) -> Response:
+    def begin(self, call: Call, request_bytes: int, now_ns: int, lines: Chunk | None = None) -> Response:
         """Start a response that is not cached. `process` its records, and then `finish` or `abandon` it.
 
         No other call with the same tenant and id may begin meanwhile.
@@ -125,7 +151,7 @@ class ResponseCache(TrackedOutput):
         # A caller that sends more than a page must get more than a page, or its backlog could only grow.
         response = self._begin(call, PAGE_BYTES if request_bytes <= PAGE_BYTES else 2 * request_bytes, now_ns)
         response.retry, response.ambiguous = retry, ambiguous and call.will_confirm
-        response.released_room = response.page_bytes - request_bytes
+        response.released_room, response.lines = response.page_bytes - request_bytes, lines
         return response
 
     def process(
@@ -152,7 +178,10 @@ class ResponseCache(TrackedOutput):
         response = self._current
         assert response
         if 1 in (released := chunk.flagged(RELEASED)):
-            size_bytes = chunk.size(released) + FRAMING_BYTES * released.count(1)
+            if response.call.as_json:
+                size_bytes = wire_bytes(packed(pipeline, chunk.take(released), as_json=True))
+            else:
+                size_bytes = chunk.size(released) + FRAMING_BYTES * released.count(1)
             if size_bytes > response.released_room and not pipeline.only_in_memory:
                 self.write_released(pipeline, chunk.take(released))
                 chunk, released = chunk.take(inverted(released)), b""
@@ -160,14 +189,14 @@ class ResponseCache(TrackedOutput):
         unconfirmed = response.unconfirmed.setdefault(pipeline, Unconfirmed())
         unconfirmed.acks.append(self.track(pipeline))
         if 1 not in released:
-            response.chunks.append(chunk)
+            response.add(chunk)
             return
         self.backlog.keep(pipeline, unconfirmed, chunk.take(released))
         for tag, part in chunk.split(TAG):
             if tag == response.call.tag:
-                response.chunks.append(part)
+                response.add(part)
             else:
-                response.released += packed(pipeline, part)
+                response.released += packed(pipeline, part, response.call.as_json)
 
     def write_released(self, pipeline: Pipeline, chunk: Chunk) -> None:
         try:
@@ -175,7 +204,7 @@ class ResponseCache(TrackedOutput):
             if (response := self._current) and pipeline.only_in_memory and pipeline in response.pipelines:
                 # They have no stored copy, so a crash after this response would lose them unless it carries them.
                 response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
-                response.released += packed(pipeline, chunk)
+                response.released += packed(pipeline, chunk, response.call.as_json)
             else:
                 self.backlog.add(pipeline, unconfirmed)
         except Exception as error:
@@ -194,12 +223,9 @@ class ResponseCache(TrackedOutput):
         """The response has been waiting for these records to be retained, so it can still carry them."""
         for tag, part in chunk.split(TAG):
             if tag != response.call.tag:
-                response.released += packed(pipeline, part)
-            elif response.shape is None:
-                response.chunks.append(part)
+                response.released += packed(pipeline, part, response.call.as_json)
             else:
-                entries, count = kernel.pack_entries(part, response.shape)
-                response.entries, response.count = response.entries + entries, response.count + count
+                response.add(part)
         response.counts.suppressed -= min(len(chunk), response.counts.suppressed)
         is_cached = self._responses.get(response.call.key) is response
         if response.shape and not is_cached:  # it can no longer be confirmed
@@ -211,9 +237,8 @@ class ResponseCache(TrackedOutput):
             self._charge(response, 2 * unconfirmed.size_bytes)
 
     def finish(self, response: Response, shape: Shape, now_ns: int) -> Response:
-        chunks, response.chunks, response.shape = response.chunks, [], shape
-        chunk = chunks[0] if len(chunks) == 1 else Chunk.merge(chunks)
-        response.entries, response.count = kernel.pack_entries(chunk, shape)
+        chunks, response.chunks, response.lines, response.shape = response.chunks, [], None, shape
+        response.append_packed(chunks[0] if len(chunks) == 1 else Chunk.merge(chunks), shape)
         if not response.call.tenant:
             self._unnamed.update(pipeline.tenant for pipeline in response.pipelines)
         return self._finish(response, now_ns)
@@ -323,7 +348,8 @@ class ResponseCache(TrackedOutput):
         room = response.page_bytes - len(response.entries) - wire_bytes(response.released)
         by_tag: dict[tuple[str, bytes], list[bytes]] = {}
         for pipeline in filter(self.backlog.__contains__, response.pipelines):
-            taken, released = self.backlog.take(pipeline, room, 0 if by_tag else response.page_bytes)
+            page_bytes = 0 if by_tag else response.page_bytes
+            taken, released = self.backlog.take(pipeline, room, page_bytes, response.call.as_json)
             if released:
                 response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(taken)
                 self._engine.budgets.enforce([pipeline], now_ns)

@@ -24,23 +24,23 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asidecar/v1/processor.proto\x12\nsidecar.v1\"w\n\x0eProcessRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0b\n\x03tag\x18\x02 \x01(\t\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\x12\x10\n\x08\x63hunk_id\x18\x04 \x01(\t\x12\x14\n\x0cwill_confirm\x18\x05 \x01(\x08\x12\x11\n\tdelivered\x18\x06 \x03(\t\"\x8c\x01\n\x0fProcessResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12&\n\x08released\x18\x02 \x03(\x0b\x32\x14.sidecar.v1.Released\x12\"\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x12.sidecar.v1.Counts\x12\x10\n\x08\x63hunk_id\x18\x04 \x01(\t\x12\x0c\n\x04more\x18\x05 \x01(\x08\"h\n\x0c\x46lushRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x10\n\x08\x63hunk_id\x18\x02 \x01(\t\x12\x14\n\x0cwill_confirm\x18\x03 \x01(\x08\x12\x11\n\tdelivered\x18\x04 \x03(\t\x12\r\n\x05paged\x18\x05 \x01(\x08\"N\n\x06\x43ounts\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04kept\x18\x02 \x01(\x04\x12\x12\n\nsuppressed\x18\x03 \x01(\x04\x12\x10\n\x08\x61\x62sorbed\x18\x04 \x01(\x04\"6\n\x08Released\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0b\n\x03tag\x18\x02 \x01(\t\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\x32\xdd\x01\n\tProcessor\x12\x42\n\x07Process\x12\x1a.sidecar.v1.ProcessRequest\x1a\x1b.sidecar.v1.ProcessResponse\x12L\n\rProcessStream\x12\x1a.sidecar.v1.ProcessRequest\x1a\x1b.sidecar.v1.ProcessResponse(\x01\x30\x01\x12>\n\x05\x46lush\x12\x18.sidecar.v1.FlushRequest\x1a\x1b.sidecar.v1.ProcessResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asidecar/v1/processor.proto\x12\nsidecar.v1\"\x93\x01\n\x0eProcessRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0b\n\x03tag\x18\x02 \x01(\t\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\x12\x10\n\x08\x63hunk_id\x18\x04 \x01(\t\x12\x14\n\x0cwill_confirm\x18\x05 \x01(\x08\x12\x11\n\tdelivered\x18\x06 \x03(\t\x12\x11\n\x04json\x18\x07 \x01(\tH\x00\x88\x01\x01\x42\x07\n\x05_json\"\x9a\x01\n\x0fProcessResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12&\n\x08released\x18\x02 \x03(\x0b\x32\x14.sidecar.v1.Released\x12\"\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x12.sidecar.v1.Counts\x12\x10\n\x08\x63hunk_id\x18\x04 \x01(\t\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x0c\n\x04json\x18\x06 \x01(\t\"y\n\x0c\x46lushRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x10\n\x08\x63hunk_id\x18\x02 \x01(\t\x12\x14\n\x0cwill_confirm\x18\x03 \x01(\x08\x12\x11\n\tdelivered\x18\x04 \x03(\t\x12\r\n\x05paged\x18\x05 \x01(\x08\x12\x0f\n\x07\x61s_json\x18\x06 \x01(\x08\"N\n\x06\x43ounts\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04kept\x18\x02 \x01(\x04\x12\x12\n\nsuppressed\x18\x03 \x01(\x04\x12\x10\n\x08\x61\x62sorbed\x18\x04 \x01(\x04\"D\n\x08Released\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0b\n\x03tag\x18\x02 \x01(\t\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\x12\x0c\n\x04json\x18\x04 \x01(\t2\xdd\x01\n\tProcessor\x12\x42\n\x07Process\x12\x1a.sidecar.v1.ProcessRequest\x1a\x1b.sidecar.v1.ProcessResponse\x12L\n\rProcessStream\x12\x1a.sidecar.v1.ProcessRequest\x1a\x1b.sidecar.v1.ProcessResponse(\x01\x30\x01\x12>\n\x05\x46lush\x12\x18.sidecar.v1.FlushRequest\x1a\x1b.sidecar.v1.ProcessResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sidecar.v1.processor_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PROCESSREQUEST']._serialized_start=42
-  _globals['_PROCESSREQUEST']._serialized_end=161
-  _globals['_PROCESSRESPONSE']._serialized_start=164
-  _globals['_PROCESSRESPONSE']._serialized_end=304
-  _globals['_FLUSHREQUEST']._serialized_start=306
-  _globals['_FLUSHREQUEST']._serialized_end=410
-  _globals['_COUNTS']._serialized_start=412
-  _globals['_COUNTS']._serialized_end=490
-  _globals['_RELEASED']._serialized_start=492
-  _globals['_RELEASED']._serialized_end=546
-  _globals['_PROCESSOR']._serialized_start=549
-  _globals['_PROCESSOR']._serialized_end=770
+  _globals['_PROCESSREQUEST']._serialized_start=43
+  _globals['_PROCESSREQUEST']._serialized_end=190
+  _globals['_PROCESSRESPONSE']._serialized_start=193
+  _globals['_PROCESSRESPONSE']._serialized_end=347
+  _globals['_FLUSHREQUEST']._serialized_start=349
+  _globals['_FLUSHREQUEST']._serialized_end=470
+  _globals['_COUNTS']._serialized_start=472
+  _globals['_COUNTS']._serialized_end=550
+  _globals['_RELEASED']._serialized_start=552
+  _globals['_RELEASED']._serialized_end=620
+  _globals['_PROCESSOR']._serialized_start=623
+  _globals['_PROCESSOR']._serialized_end=844
 # @@protoc_insertion_point(module_scope)

@@ -77,7 +77,7 @@ def test_the_client_example(shell):
 def test_the_grpcurl_example(shell):
     require("grpcurl")
     start_server(shell)
-    assert json.loads(shell.type(commands(API)))["counts"]["suppressed"] == "1"
+    assert [json.loads(shell.type(commands(API)))] == list(map(json.loads, blocks(API, "json")))
 
 
 def test_the_archive_commands(shell):

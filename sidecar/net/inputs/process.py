@@ -19,12 +19,14 @@ from sidecar.engine.slices import slices
 from sidecar.errors import Busy, LimitError, PeerError
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport.grpc_server import Context, GrpcServer, header
-from sidecar.net.transport.threads import in_thread_if_large
+from sidecar.net.transport.threads import THREAD_BYTES, in_thread, in_thread_if_large
 from sidecar.v1 import processor_pb2 as pb
+from sidecar.wire.json_records import read_json
 from sidecar.wire.shapes import Form, read_chunk
 
 _SERVICE = "sidecar.v1.Processor"
 _END_TO_END = Form("entries", False)
+_QUICK_JSON_BYTES = THREAD_BYTES // 16
 Request = TypeVar("Request", pb.ProcessRequest, pb.FlushRequest)
 
 
@@ -65,7 +67,8 @@ class Listener(GrpcServer):
         async with self.guarded(context):
             self._tenant(context, "")  # refuse a caller with no token before reading its message
             with Reservation(self._runtime.backpressure, LISTENER) as reservation:
-                response, form = await self._handle(await self.read(context, reservation, envelope=True), context)
+                handling = self._handle(await self.read(context, reservation, envelope=True), context, reservation)
+                response, form = await handling
             return await self._respond(response, form, None)
 
     async def _flush(self, _requests: object, context: Context) -> bytes:
@@ -74,12 +77,14 @@ class Listener(GrpcServer):
             self._tenant(context, "")
             with Reservation(runtime.backpressure, LISTENER) as reservation:
                 request = self._parse(pb.FlushRequest, await self.read(context, reservation))
-            call = Call.of(self._tenant(context, request.tenant), b"", request.chunk_id, request.will_confirm, None)
+            tenant = self._tenant(context, request.tenant)
+            call = Call.of(tenant, b"", request.chunk_id, request.will_confirm, None, request.as_json)
             cache.confirm(call.tenant, request.delivered, runtime.now_ns())
             if (response := cache.cached(call)) is None:
                 await runtime.scheduler.run(runtime.engine.drain_steps(cache.flushed_by(call), runtime.now_ns))
                 await self._wait_for_same_id(call)
-                response = cache.flush(call, PAGE_BYTES if request.paged else MESSAGE_BYTES, runtime.now_ns())
+                is_paged = request.paged or request.as_json  # writing more JSON at once would hold up other tenants
+                response = cache.flush(call, PAGE_BYTES if is_paged else MESSAGE_BYTES, runtime.now_ns())
             return await self._respond(response, _END_TO_END, None)
 
     async def _process_stream(self, _requests: object, context: Context) -> None:
@@ -93,7 +98,8 @@ class Listener(GrpcServer):
                     with Reservation(self._runtime.backpressure, LISTENER) as reservation:
                         reservation.hold(len(message))
                         await reservation.permit()
-                        handling = self._handle(await self.plain(message, reservation, envelope=True), context)
+                        message = await self.plain(message, reservation, envelope=True)
+                        handling = self._handle(message, context, reservation)
                         del message
                         response, form = await handling
                     if response:
@@ -117,7 +123,7 @@ class Listener(GrpcServer):
                 for name, last in list(stream.last_calls.items()):
                     if name not in stream.pages and self._cache.has_backlog(name):
                         self._tenant(stream.context, last.tenant)  # its token may have been withdrawn
-                        call = Call.push(last.tenant, last.will_confirm)
+                        call = Call.push(last.tenant, last.will_confirm, last.as_json)
                         response = self._cache.collect(call, [name], PAGE_BYTES, self._runtime.now_ns())
                         await self._respond(response, _END_TO_END, stream)
                         if response.more:
@@ -139,30 +145,43 @@ class Listener(GrpcServer):
             raise LimitError(f"the chunk_id is longer than limits.tenant_length ({longest} bytes)")
         return request
 
-    async def _handle(self, message: bytes, context: Context) -> tuple[Response | None, Form]:
+    async def _handle(self, message: bytes, context: Context, reservation: Reservation) -> tuple[Response | None, Form]:
         """A request that only confirms gets an empty response, so that it is never handed records."""
         runtime, request = self._runtime, self._parse(pb.ProcessRequest, message)
         del message  # it, `request` and `data` each hold a copy of the chunk, and only one copy is counted
         tenant, tag, data = self._tenant(context, request.tenant), request.tag.encode(), request.chunk
+        if as_json := request.HasField("json"):
+            if data:
+                raise PeerError("the request has both `chunk` and `json`; give one of them")
+            data = request.json.encode()
         chunk_id, will_confirm, delivered = request.chunk_id, request.will_confirm, list(request.delivered)
         del request
-        chunk, form = await in_thread_if_large(read_chunk, data, tag, runtime.config.limits.bounds)
+        bounds, lines, form = runtime.config.limits.bounds, None, _END_TO_END
+        if not as_json:
+            chunk, form = await in_thread_if_large(read_chunk, data, tag, bounds)
+        elif len(data) <= _QUICK_JSON_BYTES:
+            chunk, lines = read_json(data, tag, bounds)
+        else:
+            chunk, lines = await in_thread(read_json, data, tag, bounds)
+        if lines:
+            reservation.hold(len(data) + 2 * chunk.size())  # each of the two chunks has the records as msgpack
         runtime.active_ns = runtime.now_ns()
         self._cache.confirm(tenant, delivered, runtime.active_ns)
         if delivered and not (data or chunk_id):
             return None, form
-        await self._wait_for_same_id(call := Call.of(tenant, tag, chunk_id, will_confirm, data))
+        await self._wait_for_same_id(call := Call.of(tenant, tag, chunk_id, will_confirm, data, as_json))
         if response := self._cache.cached(call):
             return response, form
         # A caller that times out must find the work done when it retries, so the work outlives the call.
-        task = self._running[_name_of(call)] = asyncio.create_task(self._run_rules(call, chunk, len(data), form))
+        work = self._run_rules(call, chunk, len(data), form, lines)
+        task = self._running[_name_of(call)] = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._running.pop(_name_of(call)))
         try:
             return await asyncio.shield(task), form
         except asyncio.CancelledError:
-            reservation = Reservation(runtime.backpressure, LISTENER)
-            reservation.hold(len(data))
-            task.add_done_callback(partial(self._finish_without_caller, reservation))
+            lasting = Reservation(runtime.backpressure, LISTENER)
+            lasting.hold(reservation.held_bytes if lines else len(data))
+            task.add_done_callback(partial(self._finish_without_caller, lasting))
             raise
 
     def _finish_without_caller(self, reservation: Reservation, task: "asyncio.Task[Response]") -> None:
@@ -190,10 +209,10 @@ class Listener(GrpcServer):
                         "list each answer's id in `delivered`, and call Flush to collect the rest"
                     )
 
-    async def _run_rules(self, call: Call, chunk: Chunk, size_bytes: int, form: Form) -> Response:
+    async def _run_rules(self, call: Call, chunk: Chunk, size_bytes: int, form: Form, lines: Chunk | None) -> Response:
         await self._check_backlogs(chunk, call.tenant)
         runtime, cache = self._runtime, self._cache
-        response = cache.begin(call, size_bytes, runtime.now_ns())
+        response = cache.begin(call, size_bytes, runtime.now_ns(), lines)
         try:
             async for piece in runtime.slices(LISTENER, chunk, call.tenant):
                 with piece:
@@ -229,11 +248,14 @@ def _name_of(call: Call) -> object:
 
 
 def _message(response: Response, form: Form) -> pb.ProcessResponse:
+    def records(data: bytes) -> dict[str, Any]:
+        return {"json": data.decode()} if response.call.as_json else {"chunk": data}
+
     counts = response.counts
     return pb.ProcessResponse(
-        chunk=form.wrap(response.entries, response.count),
+        **records(form.wrap(response.entries, response.count)),
         released=[
-            pb.Released(tenant=tenant, tag=tag.decode(), chunk=chunk) for tenant, tag, chunk in response.released
+            pb.Released(tenant=tenant, tag=tag.decode(), **records(data)) for tenant, tag, data in response.released
         ],
         counts=pb.Counts(
             received=counts.received, kept=counts.kept, suppressed=counts.suppressed, absorbed=counts.absorbed
