@@ -51,15 +51,17 @@ class Search:
         self._sources, self._query, self._on_problem = sources, query, on_problem
         self._pattern = pattern_for(query.grep) if query.grep else None
         self._returned: LRUCache[bytes, bytearray] = LRUCache(_RETURNED_BYTES, lambda seen: _CHUNK_BYTES + len(seen))
-        held = sources.segments(None if query.tenant is None else folder_name(query.tenant))
-        since, until = stamp(query.since_ns), stamp(query.until_ns)
-        wanted = (each for each in held if not each.is_finished or (each.first <= until and since <= each.last))
+        self.held: tuple[str, str] | None = None  # the stamps of the earliest and the latest record, once `found` ends
+        self._since, self._until = stamp(query.since_ns), stamp(query.until_ns)
+        wanted = sources.segments(None if query.tenant is None else folder_name(query.tenant), self._on_listed)
         self._segments = sorted(wanted, key=lambda each: (each.first or each.opened, each.id))
         self.total_bytes, self._done_bytes = sum(segment.size_bytes for segment in self._segments), 0
-        self.held: tuple[str, str] | None = None  # the stamps of the earliest and the latest record, once `found` ends
-        for segment in held:
-            if segment.is_finished and (segment.first, segment.last) != DAMAGED:
-                self._note_held(segment.first, segment.last)
+
+    def _on_listed(self, segment: Segment) -> bool:
+        """Whether the query needs it. The others are not remembered, since there may be millions."""
+        if segment.is_finished and (segment.first, segment.last) != DAMAGED:
+            self._note_held(segment.first, segment.last)
+        return not segment.is_finished or (segment.first <= self._until and self._since <= segment.last)
 
     def found(self, on_progress: Callable[[int], None]) -> Iterator[Found]:
         for segment in self._segments:

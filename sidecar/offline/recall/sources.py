@@ -11,6 +11,8 @@ from sidecar.state.bucket import Bucket, BucketError
 from sidecar.state.retained.maintenance import cause_of, stored_segments
 from sidecar.state.retained.segments import Segment, segments_in, tenant_folders
 
+Wanted = Callable[[Segment], bool]
+
 
 class Opened(NamedTuple):
     file: IO[bytes]
@@ -37,7 +39,7 @@ class Sources:
         if root and not url:
             _check_folder(root)
 
-    def segments(self, folder: str | None) -> list[Segment]:
+    def segments(self, folder: str | None, wanted: Wanted) -> list[Segment]:
         """Those of one tenant's folder, or of all. Each place is listed after the one that segments come from."""
         found: dict[str, Segment] = {}
         try:
@@ -49,15 +51,16 @@ class Sources:
             self._on_problem(f"cannot list {cause_of(error)}")
         for name in folders if self._root else ():
             # A listing can miss a file that is renamed meanwhile, but that happens to a segment only once.
-            found |= self._in_folder(name) | self._in_folder(name)
-        return list((found | self._in_bucket(folder or "")).values())
+            found |= self._in_folder(name, wanted) | self._in_folder(name, wanted)
+        return list((found | self._in_bucket(folder or "", wanted)).values())
 
     def open(self, segment: Segment) -> Opened | None:
         """Returns None if it has expired since it was listed. Raises OSError or BucketError."""
         opened = self._open_in_folder(segment)
         if not (opened or segment.is_finished):
-            later = self._in_folder(segment.folder).get(segment.id) or self._in_bucket(segment.folder).get(segment.id)
-            return later and self.open(later)
+            listing = segment.folder, lambda each: each.id == segment.id
+            later = self._in_folder(*listing) or self._in_bucket(*listing)
+            return self.open(later[segment.id]) if later else None
         if not opened and self._bucket and (data := self._bucket.read(segment.key)) is not None:
             return Opened(io.BytesIO(data), True, f"{self._url}/{segment.key}")
         return opened
@@ -70,16 +73,17 @@ class Sources:
         except FileNotFoundError:
             return None
 
-    def _in_folder(self, folder: str) -> dict[str, Segment]:
+    def _in_folder(self, folder: str, wanted: Wanted) -> dict[str, Segment]:
         try:
-            return {segment.id: segment for segment in segments_in(self._root, folder)} if self._root else {}
+            return {each.id: each for each in segments_in(self._root, folder) if wanted(each)} if self._root else {}
         except OSError as error:
             self._on_problem(f"cannot list {cause_of(error)}")
             return {}
 
-    def _in_bucket(self, folder: str) -> dict[str, Segment]:
+    def _in_bucket(self, folder: str, wanted: Wanted) -> dict[str, Segment]:
         try:
-            return {segment.id: segment for segment in stored_segments(self._bucket, folder)} if self._bucket else {}
+            listed = stored_segments(self._bucket, folder) if self._bucket else ()
+            return {each.id: each for each in listed if wanted(each)}
         except BucketError as error:
             self._on_problem(str(error))
             self._bucket = None

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+import tracemalloc
 
 import pytest
 
@@ -132,6 +133,18 @@ def test_a_shorter_max_age_reaches_the_bucket_without_waiting_for_the_longer_one
     retainer.maintenance.max_age_ns = 1000
     retainer.maintenance.run_once()
     assert not list(s3.files.glob("shop/*"))
+
+
+def test_a_query_does_not_remember_the_segments_that_it_does_not_need(tmp_path):
+    (tmp_path / "shop").mkdir()
+    for n in range(2000):
+        (tmp_path / "shop" / f"20200101T000000Z_20200101T000100Z_20200101T000000Z-{n:016x}.zst").touch()
+    tracemalloc.start()
+    try:
+        assert found(tmp_path, since_ns=NOON * SECOND) == ([], [])
+        assert tracemalloc.get_traced_memory()[1] < 100_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_two_processes_may_share_a_folder_and_finish_each_others_segments(tmp_path):
