@@ -23,6 +23,7 @@ _CLIENT_OPTIONS = {
     # Many S3-compatible servers refuse botocore's default checksum trailer. Uploads carry Content-MD5 instead.
     "request_checksum_calculation": "when_required",
 }
+_NO_ANSWER = "EndpointConnectionError", "ConnectTimeoutError", "ProxyConnectionError", "ReadTimeoutError"
 _CAUSES = {  # by S3 error code, or by the name of botocore's exception
     name: cause
     for names, cause in {
@@ -51,6 +52,10 @@ _CAUSES = {  # by S3 error code, or by the name of botocore's exception
 
 class BucketError(SidecarError):
     """A call to the bucket failed. The message names the url and the cause, and never a secret."""
+
+
+class Unreachable(BucketError):
+    """The endpoint did not answer, so a call for another object would fail too."""
 
 
 class StoredObject(NamedTuple):
@@ -122,7 +127,8 @@ class Bucket:
         except Exception as error:  # botocore also lets ValueError, OSError and urllib3's errors through.
             if type(error).__name__ == "NoCredentialsError":
                 self._client = None  # A client looks for credentials only once, and they may appear later.
-            raise BucketError(f"cannot {action} {self.url}: {_cause(error)}") from None
+            kind = Unreachable if type(error).__name__ in _NO_ANSWER else BucketError
+            raise kind(f"cannot {action} {self.url}: {_cause(error)}") from None
 
 
 def _cause(error: Exception) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from sidecar.errors import SidecarError
-from sidecar.state.bucket import Bucket, BucketError
+from sidecar.state.bucket import Bucket, BucketError, Unreachable
 from sidecar.state.retained.maintenance import cause_of, stored_segments
 from sidecar.state.retained.segments import Segment, segments_in, tenant_folders
 
@@ -61,9 +61,16 @@ class Sources:
             listing = segment.folder, lambda each: each.id == segment.id
             later = self._in_folder(*listing) or self._in_bucket(*listing)
             return self.open(later[segment.id]) if later else None
-        if not opened and self._bucket and (data := self._bucket.read(segment.key)) is not None:
-            return Opened(io.BytesIO(data), True, f"{self._url}/{segment.key}")
-        return opened
+        return opened or self._open_in_bucket(segment)
+
+    def _open_in_bucket(self, segment: Segment) -> Opened | None:
+        try:
+            data = self._bucket.read(segment.key) if self._bucket else None
+        except Unreachable as error:  # each of thousands of segments would wait for the same timeout
+            self._on_problem(f"{error}; its segments from {segment.key} on are skipped")
+            self._bucket = None
+            return None
+        return None if data is None else Opened(io.BytesIO(data), True, f"{self._url}/{segment.key}")
 
     def _open_in_folder(self, segment: Segment) -> Opened | None:
         if not self._root:

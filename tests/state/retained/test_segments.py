@@ -147,6 +147,18 @@ def test_a_query_does_not_remember_the_segments_that_it_does_not_need(tmp_path):
         tracemalloc.stop()
 
 
+def test_a_query_gives_up_on_a_bucket_that_stops_answering_and_still_reads_the_folder(tmp_path, s3):
+    retainer, problems = retainer_in(folder := tmp_path / "retained", s3.url), []
+    for at in range(3):
+        store(retainer, numbered(at, at + 1))
+        finish_all(retainer)
+    store(retainer, numbered(3, 4))
+    search = Search(Sources(folder, s3.url, problems.append), Query(), problems.append)
+    s3.stop()
+    assert len(list(search.found(lambda _: None))) == 1
+    assert len(problems) == 1 and "unreachable" in problems[0]
+
+
 def test_two_processes_may_share_a_folder_and_finish_each_others_segments(tmp_path):
     first, second = retainer_in(tmp_path), retainer_in(tmp_path)
     for at in range(0, 12, 2):
