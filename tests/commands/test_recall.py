@@ -120,6 +120,17 @@ def test_an_output_that_is_full_gets_a_message(folder, arguments):
     assert (done.returncode, done.stderr) == (1, b"Error: cannot write the output: No space left on device\n")
 
 
+def test_a_send_that_got_nothing_through_keeps_its_times_for_the_next_try(tmp_path, sink):
+    store(retainer_in(tmp_path), [{"log": "about to leave the range"}], seconds=int(time.time()) - 3600 + 6)
+    config = {"retain": {"dir": "."}, "listen": {"forward": {"address": "127.0.0.1:24224", "to": sink.to}}}
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    arguments = "recall", "-c", "config.yaml", "--send", "--since", "1h"
+    sink.policy = lambda *_: "close"
+    assert b"keeps failing" in sidecar(*arguments, cwd=tmp_path).stderr  # it tries for more than 7 seconds
+    sink.release()
+    assert sidecar(*arguments, cwd=tmp_path).returncode == 0 and len(sink.records) == 1
+
+
 def test_a_reader_that_stops_early_is_no_error(tmp_path):
     store(retainer_in(tmp_path), [{"log": "x" * 100}] * 5000)
     command = f"{' '.join(SIDECAR)} recall --dir {tmp_path} | head -1"

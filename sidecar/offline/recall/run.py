@@ -49,6 +49,8 @@ class Recall:
         sent = SentRecords(self._root, (sorted(typed.items()), self._url, hops), query)
         if sent.is_resumed:
             self._say("Going on from where this command stopped before, with the times that it had then.")
+        else:  # even if nothing gets through, the next try must mean the same by `--since 2h`
+            sent.add([])
         try:
             asyncio.run(backfill.send(filter(sent.lacks, self._found(sent.query, is_printed=False)), sent.add))
         except Failure as failure:

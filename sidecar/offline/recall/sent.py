@@ -22,11 +22,11 @@ class SentRecords:
     def __init__(self, root: Path | None, command: object, query: Query) -> None:
         """`command` is what the user typed. The progress is kept in `root`, if there is one."""
         self._path = root and root / f".send-{xxhash.xxh3_128_hexdigest(repr(command).encode())}"
-        self._saved = _Saved(query, {})
+        self._saved = fresh = _Saved(query, {})
         with contextlib.suppress(OSError, msgspec.DecodeError):
             if self._path and time.time() - self._path.stat().st_mtime < _KEPT_SECONDS:
                 self._saved = msgspec.msgpack.decode(self._path.read_bytes(), type=_Saved)
-        self.query, self.is_resumed = self._saved.query, bool(self._saved.sent)
+        self.query, self.is_resumed = self._saved.query, self._saved is not fresh
         self.is_saved = True
 
     def lacks(self, found: Found) -> bool:
