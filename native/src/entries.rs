@@ -132,7 +132,7 @@ pub fn read_messages(data: &[u8], mut start: usize, bounds: &Bounds) -> (Chunk, 
     (out.finish(), start)
 }
 
-fn event_time(time_ns: Option<i64>) -> [u8; 10] {
+pub fn event_time(time_ns: Option<i64>) -> [u8; 10] {
     let time_ns = time_ns.unwrap_or(0);
     let mut value = [0xd7, 0, 0, 0, 0, 0, 0, 0, 0, 0];
     value[2..6].copy_from_slice(&(time_ns.div_euclid(SECOND).clamp(0, 0xffff_fffd) as u32).to_be_bytes());
@@ -148,14 +148,17 @@ fn plain_time(source: &[u8], first: usize) -> Option<&[u8]> {
     matches!(time.kind, Kind::Int | Kind::Ext).then(|| &source[at..time.next()])
 }
 
+/// The part of `[[time, metadata], record]` that starts with the metadata, or nothing.
+#[inline]
+pub fn entry_metadata(source: &[u8]) -> &[u8] {
+    let array_at = |at| walk::head(source, at).ok().filter(|head| head.kind == Kind::Array);
+    let metadata = || source.get(walk::head(source, array_at(array_at(0)?.start)?.start).ok()?.next()..);
+    metadata().unwrap_or_default()
+}
+
 #[inline]
 fn entry_has_metadata(source: &[u8]) -> bool {
-    let array_at = |at| walk::head(source, at).ok().filter(|head| head.kind == Kind::Array);
-    let metadata = || {
-        let time = walk::head(source, array_at(array_at(0)?.start)?.start).ok()?;
-        walk::head(source, time.next()).ok()
-    };
-    metadata().is_some_and(|map| map.length > 0)
+    walk::head(entry_metadata(source), 0).is_ok_and(|map| map.length > 0)
 }
 
 /// Whether any record has metadata or a group, which `[time, record]` has no place for.

@@ -1,7 +1,7 @@
 //! A record's envelope: what its protocol sent with it, apart from its body.
 
 use crate::error::{Error, Result};
-use crate::protobufs::wire::{Field, Message, Parsed};
+use crate::protobufs::wire::{Field, Message, Parsed, set_length};
 use crate::types::MAX_RECURSION;
 use crate::walk;
 
@@ -53,16 +53,6 @@ impl FieldPaths {
             }
         }
     }
-}
-
-/// Write the length of all that follows `start` as a varint, for which one byte was left before `start`.
-fn set_length(out: &mut Vec<u8>, start: usize) {
-    let (mut length, mut at) = (out.len() - start, start - 1);
-    while length >= 0x80 {
-        out.insert(at, length as u8 | 0x80);
-        (length, at) = (length >> 7, at + 1);
-    }
-    out[at] = length as u8;
 }
 
 pub enum Envelope {

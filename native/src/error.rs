@@ -20,12 +20,20 @@ pub enum Error {
     TooDeep(usize),
     TooManyRecords(usize),
     ResourcesTooLarge(usize),
+    TooLargeToSend,
 }
 
 impl Error {
     /// Whether Python sees a `LimitError`, and not a plain `PeerError`.
     pub fn is_limit(self) -> bool {
-        matches!(self, Self::TooDeepAt(..) | Self::TooDeep(_) | Self::TooManyRecords(_) | Self::ResourcesTooLarge(_))
+        matches!(
+            self,
+            Self::TooDeepAt(..)
+                | Self::TooDeep(_)
+                | Self::TooManyRecords(_)
+                | Self::ResourcesTooLarge(_)
+                | Self::TooLargeToSend
+        )
     }
 }
 
@@ -47,6 +55,7 @@ impl fmt::Display for Error {
             Self::TooDeepAt(at, limit) => write!(f, "offset {at}: {}", Self::TooDeep(*limit)),
             Self::TooDeep(limit) => write!(f, "nested deeper than limits.depth ({limit})"),
             Self::TooManyRecords(limit) => write!(f, "more records than limits.chunk_records ({limit})"),
+            Self::TooLargeToSend => write!(f, "larger than to.max_size in the next hop's protocol"),
             Self::ResourcesTooLarge(limit) => {
                 write!(f, "its resources, once for each scope, pass limits.chunk_size ({limit})")
             }

@@ -5,6 +5,7 @@
 
 #[cfg(feature = "python")]
 mod bindings;
+pub mod bridge;
 pub mod canonical;
 pub mod chunk;
 pub mod columns;

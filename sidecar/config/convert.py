@@ -52,7 +52,10 @@ def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> 
         case types.Metadata():
             return _dispatch(value, kind.type, place, files)
         case types.UnionType():
-            return None if value is None and kind.includes_none else _dispatch(value, _pick(value, kind), place, files)
+            if value is None and kind.includes_none:
+                return None
+            usual_tag = place[-2] if place[-1:] == ("to",) else None  # a next hop speaks its listener's protocol
+            return _dispatch(value, _pick(value, kind, usual_tag), place, files)
         case types.StructType():
             return _struct(_mapping(value), kind, place, files)
         case types.DictType():
@@ -97,7 +100,7 @@ def _mapping(value: object) -> dict[str, Any]:
     return msgspec.convert({} if value is None else value, dict[str, Any])
 
 
-def _pick(value: object, union: types.UnionType) -> types.Type:
+def _pick(value: object, union: types.UnionType, usual_tag: object) -> types.Type:
     """Chooses the member of a union that the value is meant for."""
     members = [member.type if isinstance(member, types.Metadata) else member for member in union.types]
     structs = [member for member in members if isinstance(member, types.StructType)]
@@ -109,12 +112,20 @@ def _pick(value: object, union: types.UnionType) -> types.Type:
     tagged = {str(struct.tag): struct for struct in structs if struct.tag}
     if not tagged:
         return structs[0]
-    tag = _mapping(value).get("type")
+    tag = _mapping(value).get("type", usual_tag)
     if tag is None:
         raise ValueError(f'"type" is missing; choose from {", ".join(tagged)}')
     if str(tag).lower() not in tagged:
         raise ValueError(_unknown("type", tag, tagged))
-    return tagged[str(tag).lower()]
+    chosen = tagged[str(tag).lower()]
+    for name in _mapping(value).keys() - _names(chosen) if usual_tag else ():
+        if owners := [each for each, struct in tagged.items() if name in _names(struct)]:
+            raise ValueError(f'"{name}" is for another kind of next hop; to use it, set "type: {owners[-1]}"')
+    return chosen
+
+
+def _names(struct: types.StructType) -> set[str]:
+    return {field.encode_name for field in struct.fields}
 
 
 def _struct(value: dict[str, Any], kind: types.StructType, place: Place, files: list[File]) -> Any:

@@ -3,6 +3,8 @@
 import ssl
 from typing import Annotated, Literal
 
+import msgspec
+
 from sidecar.options.values import Address, Duration, File, Options, Positive, Size, Text, doc
 
 
@@ -85,8 +87,13 @@ class OutputOptions(Options, frozen=True, kw_only=True):
         if self.max_size < 1024:
             raise ValueError('"max_size" must be at least 1KiB')
 
+    @property
+    def type(self) -> str | None:
+        """The name of its protocol."""
+        return tag if isinstance(tag := self.__struct_config__.tag, str) else None
 
-class ForwardOutputOptions(OutputOptions, frozen=True, kw_only=True):
+
+class ForwardOutputOptions(OutputOptions, frozen=True, kw_only=True, tag="forward"):
     """The server that receives the output over the Forward protocol."""
 
     entries: Annotated[
@@ -108,21 +115,32 @@ class ForwardOutputOptions(OutputOptions, frozen=True, kw_only=True):
             raise ValueError('"username" is part of the handshake, which needs "shared_key"')
 
 
-class CallOutputOptions(OutputOptions, frozen=True, kw_only=True):
+class CallOutputOptions(OutputOptions, frozen=True, kw_only=True, tag="vector"):
     """The server that receives the output over Vector's protocol."""
 
     compression: Annotated[Literal["none", "gzip"], doc("How to compress requests.")] = "none"
     headers: Annotated[dict[str, str], doc("Headers to add to each request, such as `authorization`.")] = {}
+    header_files: Annotated[
+        dict[str, File], doc("More headers, each with the file that holds its value, such as a mounted Secret.")
+    ] = {}
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        headers = dict(self.headers)
+        for name, file in self.header_files.items():
+            if name.lower() in map(str.lower, headers):
+                raise ValueError(f'header "{name}" is given twice')
+            if not (value := file.content.decode("utf-8-sig", errors="replace").strip()):
+                raise ValueError(f'{file} is empty, so header "{name}" has no value')
+            headers[name] = value
+        msgspec.structs.force_setattr(self, "headers", headers)
         for name, value in self.headers.items():
             plain_name = name.isascii() and name.replace("-", "").replace("_", "").isalnum()
             if not (plain_name and value.isascii() and value.isprintable()):
                 raise ValueError(f'header "{name}" has a character that a header cannot hold')
 
 
-class OtlpOutputOptions(CallOutputOptions, frozen=True, kw_only=True):
+class OtlpOutputOptions(CallOutputOptions, frozen=True, kw_only=True, tag="otlp"):
     """The server that receives the output over OTLP."""
 
     protocol: Annotated[Literal["grpc", "http"], doc("Whether to send over gRPC or HTTP.")] = "grpc"
@@ -155,16 +173,17 @@ class ListenerOptions(Endpoint, frozen=True, kw_only=True):
 
 class RelayOptions(ListenerOptions, frozen=True, kw_only=True):
     to: Annotated[
-        OutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
+        ForwardOutputOptions | CallOutputOptions | OtlpOutputOptions | Literal["stdout"],
+        doc(
+            "Where the output goes: a next hop, or `stdout` as JSON lines. A next hop speaks the listener's protocol, "
+            "unless its `type` is another of `forward`, `vector` and `otlp`."
+        ),
     ]
 
 
 class ForwardListenerOptions(RelayOptions, frozen=True, kw_only=True):
     """This listener receives logs from Fluent Bit, Fluentd and their client libraries."""
 
-    to: Annotated[
-        ForwardOutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
-    ]
     shared_key: Annotated[Text | None, doc("Require senders to authenticate with this key.")] = None
     users: Annotated[dict[str, str], doc("The user names and passwords of senders that may write to any tenant.")] = {}
 
@@ -176,19 +195,12 @@ class ForwardListenerOptions(RelayOptions, frozen=True, kw_only=True):
 class VectorListenerOptions(RelayOptions, frozen=True, kw_only=True):
     """This listener receives logs from Vector's `vector` sink."""
 
-    to: Annotated[
-        CallOutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
-    ]
-
 
 class OtlpListenerOptions(RelayOptions, frozen=True, kw_only=True):
     """This listener receives OTLP logs over gRPC, HTTP or both."""
 
     address: Annotated[Address | None, doc("The address to listen on for gRPC.")] = None  # type: ignore[assignment]
     http_address: Annotated[Address | None, doc("The address to listen on for HTTP.")] = None
-    to: Annotated[
-        OtlpOutputOptions | Literal["stdout"], doc("Where the output goes: a next hop, or `stdout` as JSON lines.")
-    ]
     tenant_header: Annotated[
         str,
         doc(

@@ -91,6 +91,8 @@ def _widen(node: dict[str, Any]) -> dict[str, Any]:
         case {"type": "array", **rest}:
             item = rest.pop("items", {})
             return {**rest, "if": {"type": ["array", "null"]}, "then": {"items": item}, "else": item}
+        case {"required": ["type", "address"]}:  # a next hop's type has a default
+            return node | {"required": ["address"]}
         case {"type": "object"} if not node.get("required"):
             return node | {"type": ["object", "null"]}
         case {"type": "integer" | "number" as kind}:
@@ -120,13 +122,14 @@ def _reference() -> Iterator[str]:
     assert isinstance(common, types.StructType)
     told_common = False
     for group, places in groups.values():
-        if group.tag and not told_common:
+        is_rule = issubclass(group.cls, RuleOptions)
+        if is_rule and not told_common:
             told_common = True
             yield from _section(
                 "Every rule", "`type` chooses the kind of rule. All rules take these options.", common.fields
             )
-        own = [field for field in group.fields if not (group.tag and field.name in RuleOptions.__struct_fields__)]
-        where = ", ".join(f"`{place}`" for place in places if place and not group.tag)
+        own = [field for field in group.fields if not (is_rule and field.name in RuleOptions.__struct_fields__)]
+        where = ", ".join(f"`{place}`" for place in places if place and not is_rule)
         yield from _section(
             _title(group), _summary(group.cls) + f" Write these options under {where}." * bool(where), own
         )
@@ -151,7 +154,7 @@ def _collect(kind: types.Type, place: str, groups: dict[type, tuple[types.Struct
 
 
 def _title(group: types.StructType) -> str:
-    return str(group.tag or _HEADINGS.get(group.cls.__name__, group.cls.__name__))
+    return _HEADINGS.get(group.cls.__name__) or str(group.tag or group.cls.__name__)
 
 
 def _section(title: str, about: str, fields: Sequence[types.Field]) -> Iterator[str]:

@@ -10,17 +10,18 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from sidecar import log
-from sidecar.chunk import Chunk, Codec, Packed
+from sidecar.chunk import Chunk, Codec, Packed, inverted
 from sidecar.delivery.acks import PendingAck, TrackedOutput
 from sidecar.delivery.fragments import Fault, Fragment, Frame, QueuedPayload, TenantQueue
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.engine.engine import Clock, Engine
 from sidecar.engine.pipeline import Pipeline
 from sidecar.errors import PeerError
-from sidecar.kernel.types import TAG
+from sidecar.kernel.types import OPAQUE, TAG
 from sidecar.state.database import Item, Kind, StateError, Unavailable
 from sidecar.state.store import Store
 from sidecar.times import SECOND
+from sidecar.wire.bridge import Bridge
 
 _FRAGMENT_BYTES = 700  # CPython's own overhead
 _FRAME_BYTES = 128  # room for what a protocol wraps a payload in, apart from the tag
@@ -29,9 +30,13 @@ _ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next ho
 _DEFER_NS, _LONGEST_DEFER_NS = SECOND, 10 * SECOND
 
 
+def payload_room(max_bytes: int, tag: bytes) -> int:
+    return max(max_bytes - _FRAME_BYTES - len(tag), 0)
+
+
 def pack_within(codec: Codec, chunk: Chunk, max_bytes: int, tag: bytes) -> Iterator[Packed]:
     """Payloads for frames of at most `max_bytes`. Only a single record can make a larger one."""
-    packed, room = codec.pack(chunk), max_bytes - _FRAME_BYTES - len(tag)
+    packed, room = codec.pack(chunk), payload_room(max_bytes, tag)
     if len(packed.payload) <= room or len(chunk) == 1:
         yield packed
         return
@@ -47,6 +52,7 @@ class SendQueue(TrackedOutput):
         self._listener, self._codec, self._engine, self._memory, self._clock = listener, codec, engine, memory, clock
         self._store = engine.services.store
         self.max_bytes = 0  # of a frame
+        self.bridge: Bridge | None = None  # if the next hop speaks another protocol
         self.spool_after_ns: int | None = None
         self.queues: dict[Pipeline, TenantQueue] = {}
         self.on_work: Callable[[TenantQueue], None] = lambda queue: None
@@ -71,13 +77,20 @@ class SendQueue(TrackedOutput):
     def _write(self, pipeline: Pipeline, chunk: Chunk, ack: PendingAck | None) -> None:
         try:
             for tag, part in chunk.split(TAG):
-                for packed in pack_within(self._codec, part, self.max_bytes, tag):
+                for packed in self._pack(part, tag):
                     queued = QueuedPayload(ack.split() if ack else self.track(pipeline))
                     self._enqueue(pipeline, queued, tag, packed, len(packed.payload))
         except Exception as error:
             self.block(pipeline, error)
             if ack:
                 ack.split()
+
+    def _pack(self, chunk: Chunk, tag: bytes) -> Iterator[Packed]:
+        if self.bridge and 1 in (others := chunk.flagged(OPAQUE)):  # they become one dead letter, apart from the logs
+            yield self._codec.pack(chunk.take(others))._replace(whole=True)
+            chunk = chunk.take(inverted(others))
+        if chunk:
+            yield from pack_within(self._codec, chunk, self.max_bytes, tag)
 
     def has_room(self, pipeline: Pipeline) -> bool:
         queue = self.queues.get(pipeline)
@@ -107,29 +120,42 @@ class SendQueue(TrackedOutput):
     def take(self, queue: TenantQueue) -> Frame | None:
         """The queue's next frame. Adjacent output with one tag leaves as one, unless it has been failing."""
         fragments: list[Fragment] = []
-        payloads: list[bytes] = []
-        room = 0
+        parts: list[Packed] = []
+        tag, room = b"", 0
         while queue.waiting:
             fragment = queue.waiting[0]
             alone = fragment.packed.whole or fragment.failures > 1
-            if fragments and (alone or fragment.tag != fragments[0].tag or fragment.size > room):
+            own_tag = self.bridge.tag(fragment.tag) if self.bridge else fragment.tag
+            if fragments and (alone or own_tag != tag or fragment.size > room):
                 break
             heapq.heappop(queue.waiting)
-            room = room if fragments else self.max_bytes - _FRAME_BYTES - len(fragment.tag)
+            tag, room = own_tag, room if fragments else payload_room(self.max_bytes, own_tag)
             if not (payload := self._payload(queue, fragment)):
                 continue
-            if fragment.size > room:
-                self._split_or_dead_letter(queue, fragment, f"larger than to.max_size ({self.max_bytes})")
+            try:
+                parts.append(self._for_next_hop(fragment, payload, room))
+            except PeerError as error:
+                if fragments:  # it may fit a frame of its own
+                    self._retry(queue, fragment)
+                    break
+                self._split_or_dead_letter(queue, fragment, str(error))
                 continue
             fragments.append(fragment)
-            payloads.append(payload)
-            room -= fragment.size
+            room -= len(parts[-1].payload)
             if alone:
                 break
         if not fragments:
             return None
-        count = sum(fragment.packed.records for fragment in fragments)
-        return Frame(queue, fragments[0].tag, Packed(b"".join(payloads), count, fragments[0].packed.whole), fragments)
+        packed = Packed(b"".join(part.payload for part in parts), sum(part.records for part in parts), parts[0].whole)
+        return Frame(queue, tag, packed, fragments)
+
+    def _for_next_hop(self, fragment: Fragment, payload: bytes, room: int) -> Packed:
+        packed = Packed(payload, fragment.packed.records, fragment.packed.whole)
+        if self.bridge:
+            return self.bridge.convert(packed, fragment.tag, fragment.queued_ns, room)
+        if fragment.size > room:
+            raise PeerError(f"larger than to.max_size ({self.max_bytes})")
+        return packed
 
     def acknowledged(self, frame: Frame) -> None:
         self.successes += 1
@@ -137,11 +163,11 @@ class SendQueue(TrackedOutput):
         queue.moved_ns = now_ns = self._clock()
         if any(fragment.failed_alone for fragment in frame.fragments):
             self._erratic_until_ns = now_ns + _ERRATIC_NS
-        if queue.histories and (history := queue.histories.get(frame.tag)):
-            history.accepted_ns = now_ns
-            history.accepted_bytes += len(frame.packed.payload)
-            history.splits = history.splits if now_ns < self._erratic_until_ns else 0
         for fragment in frame.fragments:
+            if queue.histories and (history := queue.histories.get(fragment.tag)):
+                history.accepted_ns = now_ns
+                history.accepted_bytes += fragment.size
+                history.splits = history.splits if now_ns < self._erratic_until_ns else 0
             self._finish(queue, fragment)
 
     def failed(self, frame: Frame, fault: Fault, cause: str) -> bool:

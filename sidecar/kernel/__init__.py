@@ -22,6 +22,9 @@ __all__ = [
     "Splitter",
     "Table",
     "Tokenizer",
+    "flatten_entries",
+    "flatten_otlp",
+    "flatten_vector",
     "has_metadata",
     "pack_columns",
     "pack_entries",
@@ -32,6 +35,9 @@ __all__ = [
     "read_vector",
     "skip",
     "without_fields",
+    "write_entries",
+    "write_otlp",
+    "write_vector",
 ]
 
 

@@ -114,6 +114,10 @@ class Address:
                 raise ValueError("the path of a Unix socket is at most 107 bytes")
             return cls(unix[1], None)
         found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):(\d{1,5})", text, re.ASCII)
+        if "://" in text:
+            raise ValueError(
+                f"expected {wanted}, not a URL; for https://HOST/PATH, write HOST:443 and set tls and path"
+            )
         if not found or int(found[3]) > 65535:
             raise ValueError(f"expected {wanted}")
         if found[2] and not is_host(found[2]):

@@ -86,7 +86,7 @@ def _fixed(config: Config) -> dict[str, object]:
     for name, options in config.listen.enabled().items():
         fixed[f"listen.{name}"] = options.addresses, bool(options.tls), options.mutual_tls
         to = getattr(options, "to", None)
-        fixed[f"listen.{name}.to"] = to == "stdout", getattr(to, "entries", ""), getattr(to, "max_connections", 0)
+        fixed[f"listen.{name}.to"] = type(to), getattr(to, "entries", ""), getattr(to, "max_connections", 0)
     return fixed
 
 

@@ -79,6 +79,7 @@ class Components:
         runtime, to = self.runtime, self._next_hop(name)
         connect = partial(outputs.connect, name, relay=lambda: getattr(runtime.config.listen, name))
         queue = SendQueue(name, outputs.codec(name, to), runtime.engine, runtime.memory, runtime.now_ns)
+        queue.bridge = outputs.bridge(name, to)
         self.send_queues[name] = runtime.engine.outputs[name] = queue
         self.dispatchers[name] = Dispatcher(queue, runtime.memory, to, connect)
         queue.on_work = self.dispatchers[name].wake

@@ -171,7 +171,7 @@ def test_the_schema_has_the_servers_options():
     types = SCHEMA["definitions"]["tenant"]["properties"]["rules"]["items"]["properties"]["type"]["enum"]
     assert set(types) == {options.__struct_config__.tag for options in AnyRule.__args__}
     next_hop = SCHEMA["definitions"]["to"]["oneOf"][1]["propertyNames"]["enum"]
-    assert set(next_hop) == {*ForwardOutputOptions.__struct_fields__, *OtlpOutputOptions.__struct_fields__}
+    assert set(next_hop) == {"type", *ForwardOutputOptions.__struct_fields__, *OtlpOutputOptions.__struct_fields__}
 
 
 @pytest.mark.parametrize("text", ["user <no value> left", "<<", "\x1b\\[0m é😀\u2028<<\n"])

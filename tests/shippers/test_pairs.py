@@ -99,3 +99,31 @@ def test_each_distinct_line_arrives_once(pipeline, lines, protocol, sender, rece
     pipeline.wait_for(lines)
     assert sorted(pipeline.lines()) == sorted(set(lines))
     assert server.metric("refusals_total") == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "sender", "target", "receiver"),
+    [
+        pytest.param(source, sender, target, receiver, id=f"{program(sender)}-{source}-to-{program(receiver)}-{target}")
+        for source in ("forward", "otlp-grpc", "vector")
+        for sender in [SENDERS[source][-1 if source == "otlp-grpc" else 0]]
+        for target, receivers in RECEIVERS.items()
+        for receiver in receivers
+        if source[:4] != target[:4]
+    ],
+)
+def test_each_distinct_line_arrives_once_in_another_protocol(pipeline, lines, source, sender, target, receiver):
+    require(program(sender))
+    (kind, _, transport), port = target.partition("-"), RECEIVERS[target][receiver]
+
+    def next_hop(config):
+        to = {"type": kind, "address": f"127.0.0.1:{pipeline.ports[port]}"}
+        config["listen"][source.partition("-")[0]]["to"] = to | ({"protocol": transport} if transport else {})
+
+    pipeline.write(lines)
+    pipeline.shipper(receiver, port, change=defaults)
+    server = pipeline.sidecar(SIDECARS[source.partition("-")[0]], next_hop)
+    pipeline.shipper(sender, change=defaults)
+    pipeline.wait_for(lines)
+    assert sorted(pipeline.lines()) == sorted(set(lines))
+    assert server.metric("refusals_total") == server.metric("retries_total") == 0

@@ -1,5 +1,6 @@
 //! The module `sidecar.kernel._native`. It converts arguments and results, and releases the GIL around long loops.
 
+mod bridge;
 mod chunk;
 mod columns;
 mod condense;
@@ -21,6 +22,8 @@ fn run<T: Ungil>(py: Python, records: usize, work: impl Ungil + FnOnce() -> T) -
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::bridge::{flatten_entries, flatten_otlp, flatten_vector, write_entries, write_otlp, write_vector};
     #[pymodule_export]
     use super::chunk::PyChunk;
     #[pymodule_export]

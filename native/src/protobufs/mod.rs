@@ -7,5 +7,8 @@ mod values;
 mod vector;
 pub(crate) mod wire;
 
+pub(crate) use otlp::hex;
 pub use otlp::read_otlp;
+pub(crate) use values::TIMESTAMP;
 pub use vector::read_vector;
+pub(crate) use vector::vector_metadata;

@@ -43,7 +43,7 @@ struct Log<'a> {
     event_name: &'a [u8],
 }
 
-fn hex(bytes: &[u8]) -> Vec<u8> {
+pub fn hex(bytes: &[u8]) -> Vec<u8> {
     bytes.iter().flat_map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)])).collect()
 }
 

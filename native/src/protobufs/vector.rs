@@ -87,6 +87,19 @@ fn put_log(out: &mut Vec<u8>, log: Message) -> Parsed<(usize, Option<i64>)> {
     Ok((depth, time.and_then(|(seconds, nanos)| from_parts(seconds, nanos))))
 }
 
+/// Write the metadata of a log that has been read, if it has any.
+pub fn vector_metadata(out: &mut Vec<u8>, source: &[u8]) -> Result<()> {
+    let path = [1, 1, 4, 1]; // the event, its log, that log's metadata, and its value
+    let value = path.into_iter().try_fold(Some(Message::root(source)), |outer, number| match outer {
+        Some(outer) => outer.single(number),
+        None => Ok(None),
+    });
+    value
+        .and_then(|value| value.map_or(Ok(0), |value| put_value::<Vector>(out, value)))
+        .map_err(|_| Error::BadMessage)?;
+    Ok(())
+}
+
 /// A log reads as its fields or, if it is not an object, as `{message: value}`. Metrics and traces are opaque.
 pub fn read_vector(input: &Bytes, bounds: &Bounds) -> Result<Chunk> {
     let (mut out, origin) = (Builder::reading(input), Arc::new(Origin::default()));

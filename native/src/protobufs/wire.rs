@@ -13,7 +13,7 @@ pub type Parsed<T> = Result<T, Malformed>;
 pub enum Field<'a> {
     Varint(u64),
     Fixed64(u64),
-    Fixed32,
+    Fixed32(u32),
     Bytes(&'a [u8]),
 }
 
@@ -85,7 +85,7 @@ impl<'a> Message<'a> {
             }
             0 => Field::Varint(self.varint()?),
             1 => Field::Fixed64(u64::from_le_bytes(self.take(8)?.try_into().map_err(|_| Malformed)?)),
-            5 => self.take(4).map(|_| Field::Fixed32)?,
+            5 => Field::Fixed32(u32::from_le_bytes(self.take(4)?.try_into().map_err(|_| Malformed)?)),
             _ => return Err(Malformed),
         };
         Ok(Some((tag >> 3, field)))
@@ -138,4 +138,47 @@ impl<'a> Message<'a> {
 pub fn range_in(data: &[u8], part: &[u8]) -> Range<usize> {
     let start = part.as_ptr().addr() - data.as_ptr().addr();
     start..start + part.len()
+}
+
+#[inline(always)]
+fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// `number` must be below 16, as it must for the next two functions.
+pub fn put_varint_field(out: &mut Vec<u8>, number: u8, value: u64) {
+    out.push(number << 3);
+    put_varint(out, value);
+}
+
+#[inline(always)]
+pub fn put_field(out: &mut Vec<u8>, number: u8, bytes: &[u8]) {
+    out.push(number << 3 | 2);
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// Write a field whose content is what `put` appends.
+#[inline(always)]
+pub fn put_message<T>(out: &mut Vec<u8>, number: u8, put: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    out.extend_from_slice(&[number << 3 | 2, 0]);
+    let start = out.len();
+    let result = put(out);
+    set_length(out, start);
+    result
+}
+
+/// Write the length of all that follows `start` as a varint, for which one byte was left before `start`.
+#[inline(always)]
+pub fn set_length(out: &mut Vec<u8>, start: usize) {
+    let (mut length, mut at) = (out.len() - start, start - 1);
+    while length >= 0x80 {
+        out.insert(at, length as u8 | 0x80);
+        (length, at) = (length >> 7, at + 1);
+    }
+    out[at] = length as u8;
 }

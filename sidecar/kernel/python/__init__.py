@@ -1,5 +1,8 @@
 """The Python kernel. The compiled kernel must give the same results."""
 
+from sidecar.kernel.python.bridge.forward import flatten_entries, write_entries
+from sidecar.kernel.python.bridge.otlp import flatten_otlp, write_otlp
+from sidecar.kernel.python.bridge.vector import flatten_vector, write_vector
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.columns import pack_columns
 from sidecar.kernel.python.condense.condenser import Condenser
@@ -22,6 +25,9 @@ __all__ = [
     "Splitter",
     "Table",
     "Tokenizer",
+    "flatten_entries",
+    "flatten_otlp",
+    "flatten_vector",
     "has_metadata",
     "pack_columns",
     "pack_entries",
@@ -32,4 +38,7 @@ __all__ = [
     "read_vector",
     "skip",
     "without_fields",
+    "write_entries",
+    "write_otlp",
+    "write_vector",
 ]

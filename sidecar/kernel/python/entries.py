@@ -120,16 +120,21 @@ def read_messages(data: bytes, start: int, bounds: Bounds) -> tuple[Chunk, int]:
     return Chunk(records), start
 
 
-def _event_time(time_ns: int | None) -> bytes:
+def event_time(time_ns: int | None) -> bytes:
     seconds, nanos = divmod(time_ns or 0, SECOND)
     return struct.pack(">BBII", 0xD7, 0, min(max(seconds, 0), 0xFFFFFFFD), nanos)
 
 
-def _has_metadata(source: bytes) -> bool:
+def entry_metadata(source: bytes) -> bytes:
+    """The map in `[[time, metadata], record]`, or nothing."""
     if not source or walk.kind_of(source) != walk.ARRAY:
-        return False
+        return b""
     kind, _, time = walk.head(source, walk.head(source, 0)[2])
-    return kind == walk.ARRAY and walk.head(source, walk.skip(source, time))[1] > 0
+    return source[(start := walk.skip(source, time)) : walk.skip(source, start)] if kind == walk.ARRAY else b""
+
+
+def _has_metadata(source: bytes) -> bool:
+    return bool(metadata := entry_metadata(source)) and walk.head(metadata, 0)[1] > 0
 
 
 def has_metadata(chunk: Chunk) -> bool:
@@ -143,7 +148,7 @@ def _entry(record: Record, shape: Shape) -> bytes:
         shape = "entries" if _has_metadata(source) else "plain"
     if not source or walk.kind_of(source) == walk.MAP:
         timed = shape == "plain" or (shape == "entries" and released)
-        return b"\x92" + _event_time(record.time_ns) + record.body if timed else record.body
+        return b"\x92" + event_time(record.time_ns) + record.body if timed else record.body
     if shape == "bare" and released:
         return record.body
     first = walk.head(source, 0)[2]
@@ -152,9 +157,7 @@ def _entry(record: Record, shape: Shape) -> bytes:
         at = inner if kind == walk.ARRAY else first
         time = source[at : walk.skip(source, at)]
         return (
-            b"\x92"
-            + (time if walk.kind_of(time) in (walk.INT, walk.EXT) else _event_time(record.time_ns))
-            + record.body
+            b"\x92" + (time if walk.kind_of(time) in (walk.INT, walk.EXT) else event_time(record.time_ns)) + record.body
         )
     return source[: walk.skip(source, first)] + record.body if record.flags & EDITED else source
 

@@ -21,8 +21,8 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     raise PeerError(_MALFORMED)
 
 
-def _pack_varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _pack_varint(value >> 7)
+def pack_varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + pack_varint(value >> 7)
 
 
 def _content(message: bytes, at: int, wire_type: int) -> tuple[int, int]:
@@ -52,7 +52,7 @@ def _without(message: bytes, paths: Sequence[tuple[int, ...]], nesting: int) -> 
             pass
         elif below and tag & 7 == _BYTES:
             inner = _without(message[start:end], below, nesting + 1)
-            out += message[at:tag_end], _pack_varint(len(inner)), inner
+            out += message[at:tag_end], pack_varint(len(inner)), inner
         else:
             out.append(message[at:end])
         at = end

@@ -65,6 +65,11 @@ def _vector_time(log: vector_pb2.Log) -> int | None:
     return None
 
 
+def vector_metadata(source: bytes) -> bytes:
+    """The metadata of a log that has been read, as msgpack."""
+    return _value(vector_pb2.Event.FromString(vector_pb2.Batch.FromString(source).events[0]).log.metadata_full.value)
+
+
 def read_vector(data: bytes, bounds: Bounds) -> Chunk:
     """A log reads as its fields or, if it is not an object, as `{message: value}`. Metrics and traces are opaque."""
     records: list[Record] = []

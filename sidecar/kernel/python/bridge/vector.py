@@ -1,0 +1,54 @@
+"""Vector's events, to and from flat records."""
+
+from functools import partial
+
+from sidecar.kernel.python import walk
+from sidecar.kernel.python.bridge import values
+from sidecar.kernel.python.bridge.values import add, field, members, pack_members, take, varint, within
+from sidecar.kernel.python.chunk import Chunk
+from sidecar.kernel.python.protobufs import vector_metadata
+from sidecar.kernel.python.times import SECOND
+from sidecar.kernel.types import Record
+
+_LATEST_NS = 0xFFFFFFFD * SECOND  # every protocol has a place for the times from 1970 to this one
+
+
+class _Values(values.Values):
+    flag, whole, real, array, map, binary, null = 6, 4, 5, 8, 7, 1, varint(9, 0)
+
+    def text(self, text: bytes) -> bytes:
+        return field(1, text)
+
+    def time(self, time_ns: int) -> bytes:
+        return field(2, varint(1, time_ns // SECOND) + varint(2, time_ns % SECOND))
+
+
+def _if_at(time_ns: int, value: bytes) -> bytes | None:
+    return value if values.instant(value) == time_ns else None
+
+
+def flatten_vector(chunk: Chunk, max_bytes: int) -> Chunk:
+    """`timestamp` is the record's time already. The event's metadata, without its secrets, becomes a field."""
+    records, size_bytes = [], 0
+    for record in chunk.records():
+        found = members(record.body)
+        if record.time_ns and 0 < record.time_ns <= _LATEST_NS:
+            take(found, [b"timestamp"], partial(_if_at, record.time_ns))
+        if (metadata := vector_metadata(record.source)) not in (b"\xc0", b"\x80"):
+            add(found, b"metadata", metadata)
+        records.append(Record(pack_members(found), record.time_ns))
+        size_bytes = within(size_bytes + len(records[-1].body), max_bytes)
+    return Chunk(records)
+
+
+def write_vector(chunk: Chunk, now_ns: int, max_bytes: int) -> bytes:
+    """A batch. The time and the tag become fields, as they do in Vector's `fluent` source."""
+    out = bytearray()
+    for record in chunk.records():
+        found = members(record.body)
+        add(found, b"timestamp", values.pack_instant(now_ns if record.time_ns is None else record.time_ns))
+        if record.origin.tag:
+            add(found, b"tag", walk.pack_text(record.origin.tag))
+        out += field(1, field(1, _Values().pairs(1, found)))
+        within(len(out), max_bytes)
+    return bytes(out)
