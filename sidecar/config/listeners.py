@@ -197,7 +197,7 @@ class VectorListenerOptions(RelayOptions, frozen=True, kw_only=True):
 
 
 class OtlpListenerOptions(RelayOptions, frozen=True, kw_only=True):
-    """This listener receives OTLP logs over gRPC, HTTP or both."""
+    """This listener receives OTLP logs over gRPC, HTTP or both, and passes metrics and traces through."""
 
     address: Annotated[Address | None, doc("The address to listen on for gRPC.")] = None  # type: ignore[assignment]
     http_address: Annotated[Address | None, doc("The address to listen on for HTTP.")] = None

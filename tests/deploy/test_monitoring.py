@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.deploy.charts import CHART, ROOT, one, render, scenario
 from tests.support.forward import ForwardClient
-from tests.support.programs import free_port, require
+from tests.support.programs import eventually, free_port, require
 from tests.support.server import Server, local
 
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
@@ -83,6 +83,7 @@ def exposition(tmp_path_factory):
     try:
         with ForwardClient(server.port("forward")) as client:
             assert client.send([{"log": "a"}] * 2)
+        eventually(lambda: server.metric("retained_oldest_timestamp_seconds"))
         return server.admin("/metrics")[1]
     finally:
         server.kill()

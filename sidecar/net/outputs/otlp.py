@@ -38,7 +38,8 @@ def codec(_to: object) -> OtlpCodec:
 
 def sender(to: OtlpOutputOptions, listener: Callable[[], OtlpListenerOptions]) -> Sender:
     def headers_for(tag: bytes) -> dict[str, str]:
-        return tenant_headers(listener().tenant_header, tag)
+        """Only the records of an OTLP listener leave under a tag, which is their tenant."""
+        return tenant_headers(listener().tenant_header, tag) if tag else {}
 
     if to.protocol == "http":
         return HttpSender(to, headers_for)

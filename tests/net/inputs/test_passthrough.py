@@ -188,7 +188,12 @@ def test_a_next_hop_that_does_not_take_the_signal_is_named(through, incoming, co
 
 @pytest.mark.parametrize(
     ("to", "why"),
-    [("stdout", "listen.otlp.to is stdout"), ({"protocol": "http", "path": "/ingest"}, "does not end in /v1/logs")],
+    [
+        ("stdout", "listen.otlp.to is stdout"),
+        ({"type": "forward"}, "OTLP"),
+        ({"type": "vector"}, "OTLP"),
+        ({"protocol": "http", "path": "/ingest"}, "does not end in /v1/logs"),
+    ],
 )
 def test_a_next_hop_that_cannot_take_the_signal_is_named(serve, to, why):
     to = to if to == "stdout" else to | {"address": f"127.0.0.1:{free_port()}"}
