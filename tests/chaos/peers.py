@@ -7,19 +7,23 @@ import grpc
 
 from sidecar.v1 import processor_pb2 as pb
 from sidecar.v1.processor_pb2_grpc import ProcessorStub
-from tests.chaos.traffic import Arrivals, stamper
-from tests.support.calls import CallClient, CallSink, encode
+from tests.support.calls import CallClient, CallSink, decode, encode
 from tests.support.forward import ForwardClient, ForwardSink, frame, packb, unpack_all
 from tests.support.process import request
 
 FAILURES = ("crash", "refuse", "lose the acknowledgement")
 
 
+def _unpacked(payload):
+    """The records of a msgpack array of entries or bare maps."""
+    return [each if isinstance(each, dict) else each[1] for each in unpack_all(payload)[0]]
+
+
 class _Peers:
     """Set `failure`, and the next output meets it. `failures` counts those that output has met."""
 
-    def __init__(self):
-        self.arrivals = Arrivals()
+    def __init__(self, traffic, decode=_unpacked):
+        self._traffic, self._decode = traffic, decode
         self.failure, self.failures = None, 0
         self._crashing = False
 
@@ -29,7 +33,7 @@ class _Peers:
         self.failures += failure is not None
         self._crashing |= failure == "crash"
         if not self._crashing and failure != "refuse":
-            self.arrivals.note(payload)
+            self._traffic.note(payload, self._decode)
         return not (failure or self._crashing)
 
 
@@ -52,23 +56,22 @@ class _Relayed(_Peers):
 class Forward(_Relayed):
     listener = "forward"
 
-    def __init__(self):
-        super().__init__()
-        self._sink, self._stamp = ForwardSink(), stamper(frame)
+    def __init__(self, traffic):
+        super().__init__(traffic)
+        self._sink, self._stamp = ForwardSink(), traffic.encoder(partial(frame, chunk=None))
         self._sink.policy = self._policy
         self.options = {"to": {"address": self._sink.start().address}}
 
     def _policy(self, _tag, entries):
         self._sink.frames.clear()
-        payload = "".join(record["body"] for _, record in entries).encode()
-        return "ack" if self._takes(payload) else "hold" if self._crashing else "close"
+        return "ack" if self._takes(packb(entries)) else "hold" if self._crashing else "close"
 
     def sender(self, server):
         def send(chunk):
             try:
                 with ForwardClient(server.port("forward")) as client:
-                    client.write(self._stamp(chunk))
-                    return client.read() == {"ack": "id"}
+                    client.write(b"\x93" + self._stamp(chunk)[1:] + packb({"chunk": str(chunk)}))
+                    return client.read() == {"ack": str(chunk)}
             except OSError:
                 return False
 
@@ -76,10 +79,10 @@ class Forward(_Relayed):
 
 
 class Calls(_Relayed):
-    def __init__(self, protocol):
-        super().__init__()
+    def __init__(self, protocol, traffic):
+        super().__init__(traffic, partial(decode, protocol))
         self._protocol, self.listener = protocol, protocol.partition("-")[0]
-        self._sink, self._stamp = CallSink(protocol), stamper(partial(encode, protocol))
+        self._sink, self._stamp = CallSink(protocol), traffic.encoder(partial(encode, protocol))
         self._sink.policy = self._policy
         self.options = {"to": self._sink.start().to}
 
@@ -99,9 +102,9 @@ class Process(_Peers):
 
     listener, RETRY_WINDOW_SECONDS = "grpc", 0.5
 
-    def __init__(self):
-        super().__init__()
-        self.options, self._stamp = {}, stamper(lambda records: request(records).chunk)
+    def __init__(self, traffic):
+        super().__init__(traffic)
+        self.options, self._stamp = {}, traffic.encoder(lambda records: request(records).chunk)
 
     def _stub(self, server):
         options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]

@@ -4,24 +4,16 @@ import contextlib
 import random
 import threading
 import time
-from typing import NamedTuple
+from types import SimpleNamespace
 
 from tests.chaos.peers import FAILURES, PEERS, Process
-from tests.chaos.traffic import CHUNK_RECORDS, RULES
+from tests.chaos.retained import Records, age_segments
+from tests.chaos.traffic import Keys
 from tests.support.server import Server, sidecar
 
 _SENDERS = 3
 _STUCK_SECONDS = 120
-
-
-class Result(NamedTuple):
-    kills: int
-    failures: int
-    records: int
-    keys: int
-    lost: int
-    duplicates: int
-    dead_letters: int
+_WITH_CHUNK_IDS = ("forward", "process")
 
 
 class _Senders:
@@ -52,14 +44,15 @@ class _Senders:
         self._ending = self._abandoned = True
 
 
-def run(protocol, folder, kills, records, seed=0, keep_state=True):
+def run(protocol, folder, kills, records, seed=0, keep_state=True, retain=False):
     """Each round fails the next hop once, then kills the server under load. Without `keep_state` keys must be lost."""
-    rng, peers = random.Random(seed), PEERS[protocol]()
+    traffic = Records() if retain else Keys()
+    rng, peers = random.Random(seed), PEERS[protocol](traffic)
     config = {
         "listen": {peers.listener: peers.options},
         "retry_window": Process.RETRY_WINDOW_SECONDS,
-        "tenants": {"default": {"rules": RULES}},
-    }
+        "tenants": {"default": {"rules": list(traffic.rules)}},
+    } | ({"retain": {"dir": "retained"}} if retain else {})
     server = Server(folder, config | ({"state": {"dir": "state"}} if keep_state else {}))
 
     def wait(condition):
@@ -76,7 +69,7 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True):
         senders = _Senders([peers.sender(server) for _ in range(_SENDERS)])
         stack.callback(senders.abandon)
         for killed in range(kills):
-            share = max((records / CHUNK_RECORDS - senders.acknowledged) / (kills - killed), 2)
+            share = max((records / traffic.chunk_records - senders.acknowledged) / (kills - killed), 2)
             for failure in (None, rng.choice(FAILURES)):
                 peers.failure, goal = failure, senders.acknowledged + share * rng.uniform(0.1, 0.9)
                 wait(lambda goal=goal: senders.acknowledged >= goal and not peers.failure)
@@ -84,11 +77,13 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True):
             server.kill()
             peers.tend()
             _check_and_clear_log(server)
+            if retain and rng.random() < 0.3:
+                age_segments(folder)
             if keep_state and "to" in peers.options:
                 peers.options["to"]["spool_after"] = rng.choice([None, "20ms"])
                 server.write_config()
             server.start()
-        wait(lambda: senders.acknowledged * CHUNK_RECORDS >= records)
+        wait(lambda: senders.acknowledged * traffic.chunk_records >= records)
         wait(senders.ended)
         assert senders.acknowledged == senders.begun, "a sender died"
         dead_letters = int(server.metric("dead_letters"))
@@ -97,9 +92,14 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True):
         wait(lambda: _emptied(server, peers))
         assert server.stop() == 0
         _check_and_clear_log(server)
-    arrivals, lost = peers.arrivals, peers.arrivals.missing(senders.begun)
-    sent, duplicates = senders.begun * CHUNK_RECORDS, arrivals.copies - arrivals.keys
-    return Result(kills, peers.failures, sent, arrivals.keys + lost, lost, duplicates, dead_letters)
+    sent, figures = senders.begun * traffic.chunk_records, traffic.figures(senders.begun, folder)
+    return SimpleNamespace(kills=kills, failures=peers.failures, records=sent, **figures, dead_letters=dead_letters)
+
+
+def faults(protocol, result):
+    """The figures of a run that should be 0, and are not."""
+    names = ["lost", "altered", *["recalled_twice"] * (protocol in _WITH_CHUNK_IDS)]
+    return {name: value for name, value in vars(result).items() if name in names and value}
 
 
 def _emptied(server, peers):

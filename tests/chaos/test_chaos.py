@@ -3,7 +3,7 @@
 import pytest
 
 from tests.chaos.peers import PEERS
-from tests.chaos.run import run
+from tests.chaos.run import faults, run
 
 
 @pytest.mark.parametrize("protocol", PEERS)
@@ -17,3 +17,9 @@ def test_it_finds_the_keys_that_a_server_with_no_state_folder_loses(tmp_path):
     """A kill can come when nothing is held, so it may take several runs."""
     runs = (run("forward", tmp_path / str(seed), 3, 30_000, seed, keep_state=False) for seed in range(15))
     assert any(result.lost for result in runs)
+
+
+@pytest.mark.parametrize("protocol", PEERS)
+def test_every_record_is_sent_on_or_can_be_recalled(protocol, tmp_path):
+    result = run(protocol, tmp_path, kills=2, records=1500, retain=True)
+    assert result.only_recalled > 1000 and not faults(protocol, result)

@@ -32,29 +32,29 @@ def keys_of(chunk):
     return [*map(_key, range(first, first + _NEW)), *map(_key, range(repeated, repeated + CHUNK_RECORDS - _NEW))]
 
 
-def stamper(encode):
-    """Encodes a chunk by number. Keys have one length, so `encode` runs once, and they are put in its result."""
-    gaps = encode([{"body": _key(0).decode()}] * CHUNK_RECORDS).split(_key(0))
-    template = b"%b".join(gap.replace(b"%", b"%%") for gap in gaps)
-    return lambda chunk: template % tuple(keys_of(chunk))
+class Keys:
+    """Every key must reach the next hop."""
 
+    chunk_records, rules = CHUNK_RECORDS, RULES
 
-class Arrivals:
     def __init__(self):
         self._seen, self._lock = bytearray(), threading.Lock()
-        self.copies = 0
+        self._copies = 0
 
-    def note(self, payload):
+    def encoder(self, encode):
+        """Encodes a chunk by number. Keys have one length, so `encode` runs once, and they are put in its result."""
+        gaps = encode([{"body": _key(0).decode()}] * CHUNK_RECORDS).split(_key(0))
+        template = b"%b".join(gap.replace(b"%", b"%%") for gap in gaps)
+        return lambda chunk: template % tuple(keys_of(chunk))
+
+    def note(self, payload, _decode):
         numbers = list(map(int, _KEY.findall(payload)))
         with self._lock:
             self._seen += bytes(max(max(numbers, default=0) + 1 - len(self._seen), 0))
-            self.copies += len(numbers)
+            self._copies += len(numbers)
             for number in numbers:
                 self._seen[number] = 1
 
-    @property
-    def keys(self):
-        return self._seen.count(1)
-
-    def missing(self, chunks):
-        return chunks * _NEW - self._seen.count(1, 0, chunks * _NEW)
+    def figures(self, chunks, _folder):
+        arrived, lost = self._seen.count(1), chunks * _NEW - self._seen.count(1, 0, chunks * _NEW)
+        return {"keys": arrived + lost, "lost": lost, "duplicates": self._copies - arrived}
