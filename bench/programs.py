@@ -94,7 +94,8 @@ async def running(program: Program, port: int) -> AsyncIterator[psutil.Process]:
                 await asyncio.sleep(0.005)
             yield process
         finally:
-            process.kill()
+            if process.poll() is None:
+                process.kill()
             process.wait()
 
 

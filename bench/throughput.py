@@ -9,6 +9,7 @@ import functools
 import io
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -37,6 +38,7 @@ from tests.support.programs import free_port
 
 RULE = {"type": "deduplicate", "fields": ["log"], "window": "60s"}
 CONDENSE = {"type": "condense"}
+RETAIN = {"dir": "retained"}
 MASKS = ["timestamps", "uuids", "ips", "hex", "numbers"]
 _TEXT = "loghub text" if os.environ.get("LOGHUB") else "generated text"
 PROCESS = "/sidecar.v1.Processor/Process"
@@ -189,16 +191,20 @@ async def _drained(
         async with ClientSession() as session, session.post(f"http://127.0.0.1:{admin}/drain?wait=60") as response:
             check((await response.json())["safe"], "the drain")
         seconds = cpu_seconds(process) - began
+        if "retain" in options:
+            async with ClientSession() as session, session.get(f"http://127.0.0.1:{admin}/metrics") as response:
+                (retained,) = re.findall(r"(?m)^sidecar_retained_records_total (.+)", await response.text())
+            check(float(retained) + sink.records >= workload.records, "the number of retained records")
     check(right(sink), "the counts")
     return workload.records / seconds
 
 
-async def _condense(text: TextWorkload) -> float:
+async def _condense(text: TextWorkload, **options: Any) -> float:
     def adds_up(sink: Sink) -> bool:
         counts = [summary["count"] for summary in sink.values("dedup")]
         return bool(counts) and sink.records - len(counts) + sum(counts) == text.records
 
-    return await _drained(text, CONDENSE, adds_up)
+    return await _drained(text, CONDENSE, adds_up, **options)
 
 
 async def _relay_text(text: TextWorkload) -> float:
@@ -266,6 +272,9 @@ def cases(workload: Workload) -> list[Case]:
         pods = [source["kubernetes"]["pod_name"] for source in base.sources]
         return totals == Counter(pods[number % len(pods)] for number in base.numbers)
 
+    def distinct(sink: Sink) -> bool:
+        return sorted(sink.values("log")) == base.distinct
+
     def masked(sink: Sink) -> bool:
         return sink.records == len({line.split("/")[3] for line in base.distinct})  # what is left differs by path
 
@@ -290,6 +299,7 @@ def cases(workload: Workload) -> list[Case]:
         Case("Process, Python kernel", call(_process, base, "python")),
         *forward("PackedForward", "packed"),
         *reversed(forward("Forward", "forward")),
+        Case("Forward, retain", call(_drained, base, RULE, distinct, retain=RETAIN)),
         Case("Forward, five masks", call(_drained, base, {**RULE, "normalize": MASKS}, masked)),
         Case("Forward, summary", call(_drained, base, {**RULE, "summary": True}, summed, max_size="256MiB")),
         Case("Forward, whole-record keys", call(_relay, base, "forward", _ours("forward", whole))),
@@ -301,6 +311,7 @@ def cases(workload: Workload) -> list[Case]:
             call(_relay, replace(tenth, lines=max(tenth.lines, 1000), tenants=1000), "forward", by_namespace),
         ),
         Case(f"Forward, condense, {_TEXT}", call(_condense, text)),
+        Case(f"Forward, condense, retain, {_TEXT}", call(_condense, text, retain=RETAIN)),
         Case(f"Fluent Bit, Forward, no filter, {_TEXT}", call(_relay_text, text), "fluent-bit"),
         Case(f"drain3, {_TEXT}", call(_drain3, text), "drain3"),
         Case("Forward, Message mode", call(_relay, base, "messages", _ours("forward"))),
@@ -338,5 +349,7 @@ TARGETS = [
     ("sidecar run", "Tenzir deduplicate", 4),
     ("Forward, five masks", "Forward", 1 / 3),
     ("Forward, summary", "Forward", 0.5),
+    ("Forward, retain", "Forward", 0.4),
+    (f"Forward, condense, retain, {_TEXT}", f"Forward, condense, {_TEXT}", 0.4),
     ("Forward, ten times the keys", "Forward", 0.6),
 ]
