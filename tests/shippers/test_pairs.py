@@ -120,8 +120,11 @@ def test_each_distinct_line_arrives_once_in_another_protocol(pipeline, lines, so
         to = {"type": kind, "address": f"127.0.0.1:{pipeline.ports[port]}"}
         config["listen"][source.partition("-")[0]]["to"] = to | ({"protocol": transport} if transport else {})
 
+    def any_tag(config):
+        return defaults(config.replace("<match app>", "<match *>") if isinstance(config, str) else config)
+
     pipeline.write(lines)
-    pipeline.shipper(receiver, port, change=defaults)
+    pipeline.shipper(receiver, port, change=any_tag)
     server = pipeline.sidecar(SIDECARS[source.partition("-")[0]], next_hop)
     pipeline.shipper(sender, change=defaults)
     pipeline.wait_for(lines)
