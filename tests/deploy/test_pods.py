@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 
 import psutil
 import pytest
@@ -34,7 +35,7 @@ def rendered(name, sink, folder, **changes):
 
 def send(running, records):
     with ForwardClient(running.ports[24225]) as client:
-        assert client.send(records)
+        assert client.send(records, seconds=int(time.time()))
 
 
 @pytest.mark.parametrize("name", ["gateway", "stateless", "node", "sidecar"])
