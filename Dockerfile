@@ -1,27 +1,57 @@
+# The default target is the server. `--target archive` adds pyarrow and numpy, which only `sidecar archive` needs.
+# Each stage copies only the files that it reads, so a change to the source rebuilds no dependency.
 ARG PYTHON_VERSION=3.11
 ARG RUST_VERSION=1.95
 
-FROM rust:${RUST_VERSION}-slim-bookworm AS rust
+FROM docker.io/library/rust:${RUST_VERSION}-slim-bookworm AS kernel
+# The kernel uses Python's stable ABI, so it compiles without a Python.
+ENV PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1
+WORKDIR /native
+COPY native/Cargo.toml native/Cargo.lock ./
+# An empty library compiles the dependencies alone. It is cleaned away, or cargo would take it for newer than the source.
+RUN mkdir src && touch src/lib.rs && cargo build --release --locked && cargo clean --release --package sidecar-kernel
+COPY native/src src
+RUN cargo build --release --frozen
 
-FROM python:${PYTHON_VERSION}-slim-bookworm AS build
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
-COPY --from=rust /usr/local/rustup /usr/local/rustup
-COPY --from=rust /usr/local/cargo /usr/local/cargo
-ENV RUSTUP_HOME=/usr/local/rustup CARGO_HOME=/usr/local/cargo PATH=/usr/local/cargo/bin:$PATH
-WORKDIR /src
-COPY . .
+FROM docker.io/library/python:${PYTHON_VERSION}-slim-bookworm AS dependencies
+ENV PIP_NO_CACHE_DIR=1 PIP_ONLY_BINARY=:all:
+COPY requirements/server.txt /requirements/
 RUN python -m venv --without-pip /opt/sidecar \
-    && pip --python /opt/sidecar/bin/python install --no-cache-dir '.[archive,s3,valkey]'
+    && pip --python /opt/sidecar/bin/python install --require-hashes -r /requirements/server.txt
 
-FROM python:${PYTHON_VERSION}-slim-bookworm
+FROM dependencies AS archive-dependencies
+COPY requirements/archive.txt /requirements/
+RUN pip --python /opt/sidecar/bin/python install --root /layer --require-hashes -r /requirements/archive.txt
+
+FROM dependencies AS package
+COPY requirements/build.txt /requirements/
+RUN python -m venv /opt/build && /opt/build/bin/pip install --require-hashes -r /requirements/build.txt
+WORKDIR /src
+COPY LICENSE README.md pyproject.toml ./
+COPY native/Cargo.toml native/
+COPY sidecar sidecar
+# This stage has no Rust, so the wheel has no kernel, and the one from the first stage is put beside it.
+RUN /opt/build/bin/pip wheel --no-deps --no-build-isolation --wheel-dir /wheel . \
+    && pip --python /opt/sidecar/bin/python install --root /layer --no-deps --no-index /wheel/*.whl
+COPY --from=kernel /native/target/release/libsidecar_kernel.so /
+RUN cd /layer/opt/sidecar/lib/python*/site-packages/sidecar/kernel && cp /libsidecar_kernel.so _native.abi3.so
+
+FROM docker.io/library/python:${PYTHON_VERSION}-slim-bookworm AS server
 LABEL org.opencontainers.image.title=dedup-sidecar org.opencontainers.image.licenses=Apache-2.0
-COPY --from=build /opt/sidecar /opt/sidecar
 # A new Docker volume takes this folder's owner.
 RUN install -d -o 65532 -g 65532 /var/lib/sidecar
+COPY --from=dependencies /opt/sidecar /opt/sidecar
+COPY --from=package /layer/opt/sidecar /opt/sidecar
 ENV PATH=/opt/sidecar/bin:$PATH SIDECAR_KERNEL=native
 USER 65532:65532
-# pip carries on without the Rust kernel if that does not compile. This does not, since SIDECAR_KERNEL demands it.
+# This fails if the Rust kernel does not load, since SIDECAR_KERNEL demands it.
 RUN sidecar --version
 EXPOSE 4327 4328 6001 9464 24225 50051
 ENTRYPOINT ["sidecar"]
 CMD ["serve"]
+
+FROM server AS archive
+COPY --from=archive-dependencies /layer/opt/sidecar /opt/sidecar
+CMD ["archive", "--help"]
+
+FROM server

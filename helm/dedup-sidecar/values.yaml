@@ -6,7 +6,7 @@ mode: gateway
 fullnameOverride: ""
 
 image:
-  # -- No image is published. Build the Dockerfile, push the result, and name it here.
+  # -- No image is published. Run `make image`, push the result, and name it here.
   repository: dedup-sidecar
   # -- By default, the chart's appVersion.
   tag: ""
@@ -223,6 +223,15 @@ dashboard:
 archive:
   # -- Run `sidecar archive` on a schedule.
   enabled: false
+  # The Dockerfile's `archive` target, since the server's image has no pyarrow. If you set `image.tag` or
+  # `image.digest`, set one of these too. Otherwise the job runs that very image.
+  image:
+    # -- By default, `image.repository`.
+    repository: ""
+    # -- By default, the server's tag followed by `-archive`.
+    tag: ""
+    # -- `sha256:...`. Wins over the tag.
+    digest: ""
   # -- When, in UTC.
   schedule: "30 2 * * *"
   # -- The claim that holds the archive. Shards on several nodes need ReadWriteMany.

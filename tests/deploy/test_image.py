@@ -1,23 +1,36 @@
-"""The Dockerfile and the Compose example, as far as they can be tried with no container engine."""
+"""The Dockerfile, its lock files and the Compose example, without a build. test_built_image.py has the build."""
 
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from tests.deploy.charts import ROOT
+from sidecar import __version__
+from tests.deploy.charts import CHART, RELEASED, ROOT, container, helm, render, scenario
 from tests.support.programs import eventually, require
 
 COMPOSE = ROOT / "examples/compose"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = PROJECT["project"]["optional-dependencies"]
+LOCKED = {
+    "server": PROJECT["project"]["dependencies"] + EXTRAS["s3"] + EXTRAS["valkey"],
+    "archive": EXTRAS["archive"],
+    "build": PROJECT["build-system"]["requires"],
+}
+DIGEST = "sha256:" + "a" * 64
 
 
 def test_the_builds_last_step_fails_without_the_rust_kernel(image_environment, tmp_path):
-    stage = (ROOT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
+    stage = (ROOT / "Dockerfile").read_text().partition(" AS server\n")[2].partition("\nFROM ")[0]
     variables = dict(pair.split("=") for pair in re.search(r"(?m)^ENV (.*)", stage)[1].split() if "$" not in pair)
     step = shlex.split(re.findall(r"(?m)^RUN (.*)", stage)[-1])
     for source in (ROOT / "sidecar").rglob("*.py"):
@@ -33,12 +46,64 @@ def test_the_builds_last_step_fails_without_the_rust_kernel(image_environment, t
     assert failed.returncode == 1 and "SIDECAR_KERNEL" in failed.stderr
 
 
-def test_the_build_context_has_what_the_package_is_made_from():
+def test_the_build_context_has_what_the_dockerfile_copies():
     kept = [Path(line[1:]) for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    needed = [project["project"]["readme"], project["tool"]["setuptools-rust"]["ext-modules"][0]["path"], "sidecar"]
-    needed += [word for line in (ROOT / "MANIFEST.in").read_text().splitlines() for word in line.split()[1:]]
-    assert [path for path in needed if not any(map(Path(path).is_relative_to, kept))] == []
+    copied = " ".join(re.findall(r"(?m)^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text())).split()
+    assert {PROJECT["project"]["readme"], "sidecar", *(f"requirements/{name}.txt" for name in LOCKED)} <= set(copied)
+    assert [path for path in copied if not ((ROOT / path).exists() and any(map(Path(path).is_relative_to, kept)))] == []
+
+
+@pytest.mark.parametrize("name", LOCKED)
+def test_a_lock_file_agrees_with_pyproject(name):
+    """If it does not, run `make lock`. In the build, pip checks that no indirect dependency is missing."""
+    text = (ROOT / f"requirements/{name}.txt").read_text()
+    assert "://" not in text
+    entries = re.findall(r"(?m)^(\w\S*)==(\S+).*\n((?: .*\n)*)", text)
+    assert all("--hash=sha256:" in rest for _, _, rest in entries)
+    wanted = {canonicalize_name(each.name): each.specifier for each in map(Requirement, LOCKED[name])}
+    pinned = {package for package, _, _ in entries}
+    assert wanted.keys() <= pinned
+    for package, version, rest in entries:
+        if package in wanted:
+            assert version in wanted[package], package
+        else:
+            assert "pyproject.toml" not in rest and pinned & set(rest.split()), f"nothing needs {package}"
+
+
+def test_the_chart_and_the_examples_name_this_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    files = [*ROOT.glob("helm/overlays/*"), COMPOSE / "compose.yaml"]
+    tags = {re.search(r"dedup-sidecar:(\d\S*)", file.read_text())[1] for file in files}
+    assert {chart["version"], chart["appVersion"], *tags} == {__version__}
+
+
+@pytest.mark.parametrize(
+    ("server", "own", "expected"),
+    [
+        ({}, {}, f"ours:{__version__}-archive"),
+        ({"tag": "7"}, {"tag": "7-archive"}, "ours:7-archive"),
+        ({"tag": "7"}, {"repository": "other"}, "other:7-archive"),
+        ({"digest": DIGEST}, {"tag": "8"}, "ours:8"),
+        ({"tag": "7"}, {"tag": "8", "digest": DIGEST}, f"ours@{DIGEST}"),
+    ],
+)
+def test_the_archive_job_runs_the_archive_image(server, own, expected):
+    values = scenario("archive") | {"image": {"repository": "ours"} | server}
+    values["archive"]["image"] = own
+    assert container(render(values), "archive")["image"] == expected
+    notes = helm("install", "logs", CHART, "--dry-run=client", values=values).stdout.partition("\nNOTES:")[2]
+    assert expected in notes and "WARNING" not in notes
+
+
+@pytest.mark.parametrize(("server", "expected"), [({"tag": "7"}, "ours:7"), ({"digest": DIGEST}, f"ours@{DIGEST}")])
+def test_released_values_that_pin_an_image_keep_it_for_the_archive_job(server, expected, tmp_path):
+    """That image has pyarrow. `helm upgrade --reuse-values` renders with the released defaults."""
+    reused = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(RELEASED / "values.yaml", reused)
+    values = scenario("archive") | {"image": {"repository": "ours"} | server}
+    for chart in CHART, reused:
+        assert container(render(values, chart=chart), "archive")["image"] == expected
+    assert "fails if that has no pyarrow" in helm("install", "logs", CHART, "--dry-run=client", values=values).stdout
 
 
 def test_compose_accepts_the_example_and_its_mounts_exist():

@@ -43,6 +43,22 @@ metadata:
 {{- end -}}
 {{- end -}}
 
+{{/*
+The archive job's image, which has pyarrow. Values that pin `image` and say nothing in `archive.image` keep that image,
+because images once had pyarrow and no `-archive` tag. After `--reuse-values`, there may be no `archive.image` at all.
+*/}}
+{{- define "dedup-sidecar.archiveImage" -}}
+{{- $own := .Values.archive.image | default dict -}}
+{{- $repository := $own.repository | default .Values.image.repository -}}
+{{- if $own.digest -}}
+{{- printf "%s@%s" $repository $own.digest -}}
+{{- else if and (or .Values.image.tag .Values.image.digest) (not (or $own.repository $own.tag)) -}}
+{{- include "dedup-sidecar.image" . -}}
+{{- else -}}
+{{- printf "%s:%s" $repository ($own.tag | default (print (.Values.image.tag | default .Chart.AppVersion) "-archive")) -}}
+{{- end -}}
+{{- end -}}
+
 {{/* The kind of the server's workload; empty if the chart makes none. */}}
 {{- define "dedup-sidecar.kind" -}}
 {{- if eq .Values.mode "node" -}}

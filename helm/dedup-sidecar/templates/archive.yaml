@@ -34,7 +34,7 @@ spec:
           {{- end }}
           containers:
             - name: archive
-              image: {{ include "dedup-sidecar.image" . | quote }}
+              image: {{ include "dedup-sidecar.archiveImage" . | quote }}
               imagePullPolicy: {{ .Values.image.pullPolicy }}
               command: [sidecar, archive, /data]
               args:
