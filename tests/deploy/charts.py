@@ -22,7 +22,7 @@ def scenario(name):
 
 
 def official_chart(name):
-    """The folder of Fluent Bit's or Vector's own chart."""
+    """The folder of a shipper's own chart."""
     variable = name.upper().replace("-", "_") + "_CHART"
     return os.environ.get(variable) or pytest.skip(f"{variable} does not name a copy of the official {name} chart")
 

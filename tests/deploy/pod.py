@@ -15,7 +15,7 @@ from tests.deploy.charts import container, pod_template
 from tests.support.programs import eventually, free_port
 
 POD_ADDRESS = "127.0.0.2"  # like a pod's address, it does not reach a listener that is bound to 127.0.0.1
-_PORTS = re.compile(r"\b(2020|4327|4328|6000|6001|8686|9464|24224|24225|50051)\b")
+_PORTS = re.compile(r"\b(2020|4317|4318|4319|4327|4328|6000|6001|8686|9464|24224|24225|50051)\b")
 
 
 class Pod:

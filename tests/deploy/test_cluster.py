@@ -194,6 +194,15 @@ def test_the_notes_say_what_a_bucket_with_no_volume_risks(cluster):
     assert "no credentials" in cluster.helm("bucket", "upgrade", "logs", CHART, values=values)
 
 
+def test_the_collectors_overlay_installs_and_its_pod_is_accepted(cluster):
+    name = "opentelemetry-collector"
+    chart, overlay = official_chart(name), ROOT / f"helm/overlays/{name}.yaml"
+    cluster.namespace(name, "privileged")
+    assert "DEPRECATION" not in cluster.helm(name, "install", name, chart, "-f", overlay)
+    status, text = cluster.try_pod(name, render({}, "-f", overlay, chart=chart))
+    assert status == 201, text
+
+
 @pytest.mark.parametrize("name", ["fluent-bit", "vector"])
 def test_an_upgrade_never_swaps_a_released_overlays_rule_for_the_dry_run(name, cluster, tmp_path):
     chart, overlay, edited = official_chart(name), ROOT / f"helm/overlays/{name}.yaml", tmp_path / "edited.yaml"

@@ -1,9 +1,13 @@
-"""The overlays, with the official charts. FLUENT_BIT_CHART and VECTOR_CHART name their folders."""
+"""The overlays, with the official charts.
+
+FLUENT_BIT_CHART, VECTOR_CHART and OPENTELEMETRY_COLLECTOR_CHART name their folders.
+"""
 
 import http.server
 import json
 import os
 import re
+import subprocess
 import threading
 import urllib.request
 
@@ -11,18 +15,19 @@ import pytest
 import yaml
 
 from tests.deploy.charts import ROOT, container, installable, official_chart, render, scenario
-from tests.support.programs import eventually, require
+from tests.support.programs import eventually, free_port, require
 
 OVERLAYS = ROOT / "helm/overlays"
+COLLECTOR = "opentelemetry-collector"
 DRY_RUN = "{type: condense, dry_run: true}"
 EXACT = "{type: deduplicate, ignore: [time, timestamp], window: 60s, summary: true}"  # lets each numbered line through
 
 
-def official(name, rule="{type: condense}"):
-    """The chart with its overlay, in which `rule` has replaced the dry run."""
+def official(name, rule="{type: condense}", tenant="default"):
+    """The chart with its overlay, in which `rule` has replaced the dry run, and is for `tenant`."""
     overlay = (OVERLAYS / f"{name}.yaml").read_text()
     assert overlay.count(DRY_RUN) == 1
-    values = yaml.safe_load(overlay.replace(DRY_RUN, rule))
+    values = yaml.safe_load(overlay.replace(DRY_RUN, rule).replace("  default:\n", f"  {tenant}:\n"))
     return render(values, "--skip-tests", chart=official_chart(name), release=name)
 
 
@@ -60,7 +65,7 @@ def services():
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["fluent-bit", "vector"])
+@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
 def test_an_overlays_container_is_the_named_templates(name, tmp_path):
     chart, values = installable(scenario("sidecar"), tmp_path)
     ours = container(render(values, chart=chart))
@@ -144,6 +149,11 @@ def test_fluent_bit_loses_nothing_in_an_outage_though_it_is_killed(pod, spawn, s
     assert "dead letter" not in running.log
 
 
+def spooled(running):
+    with urllib.request.urlopen(f"http://127.0.0.1:{running.ports[9464]}/metrics") as response:
+        return re.search(r"(?m)^sidecar_spooled\S* [1-9]", response.read().decode())
+
+
 def start_vector(running, spawn, tmp_path, lines, change=None):
     (text,) = (item["data"]["vector.yaml"] for item in running.objects if "vector.yaml" in item.get("data", {}))
     config = yaml.safe_load(text) | {"data_dir": str(tmp_path), "api": {"enabled": False}}
@@ -183,14 +193,75 @@ def test_vector_loses_nothing_while_its_sink_is_blocked(pod, spawn, tmp_path):
     def change(config):
         config["sinks"]["stdout"] |= {"type": "file", "path": str(pipe)}
 
-    def spooled():
-        with urllib.request.urlopen(f"http://127.0.0.1:{running.ports[9464]}/metrics") as response:
-            return re.search(r"(?m)^sidecar_spooled\S* [1-9]", response.read().decode())
-
     start_vector(running, spawn, tmp_path, lines, change)
-    eventually(spooled, 120)
+    eventually(lambda: spooled(running), 120)
     with pipe.open() as output:
         while lines:
             lines.discard(json.loads(output.readline())["message"])
     assert "dead letter" not in running.log
     assert "deprecated" not in (tmp_path / "output").read_text()
+
+
+def write_collector_config(running, tmp_path, backend):
+    """The rendered configuration, on loopback, and without the components that this Collector was built without."""
+    listed = subprocess.run([require("otelcol"), "components"], capture_output=True, check=True).stdout
+    (text,) = (item["data"]["relay"] for item in running.objects if "relay" in item.get("data", {}))
+    for cluster, here in {
+        "${env:MY_POD_IP}": "127.0.0.1",
+        ":13133": f":{free_port()}",
+        "/var/log/pods": f"{tmp_path}/pods",
+        "/var/lib/otelcol": str(tmp_path),
+        "start_at: end": "start_at: beginning",
+        f"backend.logging.svc:{running.ports[4317]}": f"127.0.0.1:{backend}",
+    }.items():
+        assert cluster in text
+        text = text.replace(cluster, here)
+    config, built = yaml.safe_load(text), yaml.safe_load(listed)
+    service = config["service"]
+    service["telemetry"] = {"metrics": {"level": "none"}}
+    service["pipelines"] = {name: each for name, each in service["pipelines"].items() if name.startswith("logs")}
+    for kind in "receivers", "processors", "exporters", "extensions":
+        types = {each["name"] for each in built[kind]}
+        config[kind] = {name: each for name, each in config[kind].items() if name.partition("/")[0] in types}
+        for user in (each for each in [service, *service["pipelines"].values()] if kind in each):
+            user[kind] = [name for name in user[kind] if name in config[kind]]
+    if "file_storage" not in config["extensions"]:
+        del (
+            config["receivers"]["file_log"]["storage"],
+            config["exporters"]["otlp_grpc/sidecar"]["sending_queue"]["storage"],
+        )
+    (tmp_path / "collector.json").write_text(json.dumps(config))
+
+
+def start_collector(running, pipeline, spawn, tmp_path, lines):
+    write_collector_config(running, tmp_path, pipeline.ports[4317])
+    (folder := tmp_path / "pods/shop_web_49cc7c1f-d370-2c40-b268-6ea7486091d3/app").mkdir(parents=True)
+    (folder / "0.log").write_text("".join(f"2024-01-01T00:00:00.0Z stdout F {line}\n" for line in lines))
+    return spawn(require("otelcol"), "--config", "collector.json")
+
+
+def test_the_collector_runs_against_its_sidecar(pod, pipeline, spawn, tmp_path):
+    pipeline.shipper("otelcol/receiver.yaml", 4317)
+    running = pod(official(COLLECTOR, tenant="shop")).start()
+    start_collector(running, pipeline, spawn, tmp_path, ["again", "again", "again", "done"])
+    pipeline.wait_for(["done"])
+    assert pipeline.lines() == ["again", "done"]
+    assert running.pre_stop().returncode == 0
+    eventually(lambda: pipeline.lines() == ["again", "done", "again"])
+    assert '{"key":"count","value":{"intValue":"2"}}' in (pipeline.folder / "out.jsonl").read_text()
+    assert "deprecated" not in (tmp_path / "output").read_text()
+
+
+def test_the_collector_loses_nothing_in_an_outage_though_it_is_killed(pod, pipeline, spawn, tmp_path):
+    """If it reads the log again, the sidecar drops the lines that it has passed before. Those come from the spool."""
+    require("otelcol")
+    running = pod(official(COLLECTOR, "{type: deduplicate, fields: [body], window: 1h}")).start()
+    lines = [f"order {number}" for number in range(2000)]
+    first = start_collector(running, pipeline, spawn, tmp_path, lines)
+    eventually(lambda: spooled(running), 60)
+    first.kill()
+    first.wait()
+    pipeline.shipper("otelcol/receiver.yaml", 4317)
+    spawn(require("otelcol"), "--config", "collector.json")
+    pipeline.wait_for(lines)
+    assert "dead letter" not in running.log

@@ -43,7 +43,7 @@ def test_condense_and_exempt_reach_the_server_and_need_no_volume(tmp_path):
     assert b"tenants: 1, rules: 1" in sidecar("check", "-c", tmp_path).stdout
 
 
-@pytest.mark.parametrize("name", ["fluent-bit", "vector"])
+@pytest.mark.parametrize("name", ["fluent-bit", "vector", "opentelemetry-collector"])
 def test_an_overlay_starts_in_a_dry_run(name):
     assert overlay_tenants(name, ROOT / "helm/overlays") == STARTER
 
