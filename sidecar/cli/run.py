@@ -48,7 +48,7 @@ def command(
     files: tuple[str, ...],
     **rule: Any,
 ) -> None:
-    """Filter files, or standard input, to standard output.
+    """Filter files, folders or standard input to standard output.
 
     Files may be gzip. A line of text is the record {log: LINE}. With no options, the condense rule keeps the first line
     of each pattern and counts the rest. The options from --fields on make one deduplicate rule in its place, and -c
@@ -56,15 +56,13 @@ def command(
     """
     from sidecar.offline.formats import Decoder
     from sidecar.offline.run import Run
-    from sidecar.offline.source import Source
+    from sidecar.offline.source import find_sources
 
     allocator.tune()
     is_default = config_path is None and all(value in (None, ()) for value in rule.values())
     kind = "condense" if is_default else "deduplicate"
     config = _config(config_path, kind, {name: value for name, value in rule.items() if value}, not no_retain)
-    if tenant is None and config.tenant_from is None and len(config.tenants) == 1:
-        (tenant,) = config.tenants
-    sources = [Source(file) for file in files or ["-"]]
+    sources = find_sources(files or ["-"])
     run = Run(
         config, Decoder(file_format, os.fsencode(tag), config.limits.bounds), tenant and _text(tenant), time_field
     )

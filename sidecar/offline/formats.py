@@ -10,6 +10,7 @@ from sidecar import kernel
 from sidecar.chunk import Chunk
 from sidecar.errors import PeerError, SidecarError
 from sidecar.kernel.types import OPAQUE, Bounds
+from sidecar.offline import tap_lines
 from sidecar.offline.source import whole_lines
 from sidecar.offline.summaries import as_text
 from sidecar.wire.forward import Values
@@ -25,6 +26,7 @@ class Decoder:
     """If `format` is None, the first input decides it.
 
     The file's name shows whether it is msgpack. Otherwise it is jsonl if a line near its start is a JSON object.
+    A file of lines from `tap` or `recall` is read as the records that they hold, unless a format was given.
     """
 
     format: Format | None
@@ -32,24 +34,45 @@ class Decoder:
     bounds: Bounds
     not_json: int = 0
     not_json_places: list[tuple[str, int]] = field(default_factory=list)  # file and line
+    unwrapped: bool = False  # some lines came from `tap` or `recall`
     _bare: bool = False
 
-    def chunks(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
+    def __post_init__(self) -> None:
+        self._detects = self.format is None
+
+    @property
+    def has_times(self) -> bool:
+        """Whether records come with their times, so that no field needs to hold them."""
+        return self.format == "msgpack" or self.unwrapped
+
+    def chunks(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
+        """Yields each chunk with its tenant, if the file names one."""
         if self.format == "msgpack" or (self.format is None and re.search(r"\.(msgpack|mpk|mp)(\.gz)?$", name)):
             self.format = "msgpack"
-            yield from self._msgpack(name, blocks)
+            yield from ((None, chunk) for chunk in self._msgpack(name, blocks))
             return
-        line = 1
+        line, wrapped = 1, None
         for lines in whole_lines(name, blocks, self.bounds.size_bytes):
-            if self.format is None and lines.strip():
-                self.format = _recognised(name, lines[:16384])
-            chunk = kernel.read_lines(lines, self.format != "text", self.tag, self.bounds)
-            if self.format == "jsonl" and 1 in (bad := chunk.flagged(OPAQUE)):
-                self.not_json += bad.count(1)
-                first = chunk.take(bad).slice(0, _NAMED - len(self.not_json_places))
-                self.not_json_places += [(name, line + record.position) for record in first.records()]
-            line += _line_count(lines, chunk)
-            yield chunk
+            if wrapped is None and lines.strip():
+                self.format = self.format or _recognised(name, lines[:16384])
+                wrapped = self._detects and self.format == "jsonl" and tap_lines.starts_with_one(lines)
+                self.unwrapped |= wrapped
+            if wrapped:
+                for tenant, chunk in tap_lines.unwrap(lines, self.tag, self.bounds):
+                    self._count_not_json(name, line, chunk)
+                    yield tenant, chunk
+                line += lines.count(b"\n")
+            else:
+                chunk = kernel.read_lines(lines, self.format != "text", self.tag, self.bounds)
+                self._count_not_json(name, line, chunk)
+                line += _line_count(lines, chunk)
+                yield None, chunk
+
+    def _count_not_json(self, name: str, first_line: int, chunk: Chunk) -> None:
+        if self.format == "jsonl" and 1 in (bad := chunk.flagged(OPAQUE)):
+            self.not_json += bad.count(1)
+            first = chunk.take(bad).slice(0, _NAMED - len(self.not_json_places))
+            self.not_json_places += [(name, first_line + record.position) for record in first.records()]
 
     def encode(self, chunk: Chunk) -> bytes:
         if self.format == "msgpack":

@@ -59,7 +59,7 @@ def short_report(engine: Engine, decoder: Decoder, untimed: int | None, written_
     ]
     yield from table(rows, 1)
     yield from map(printable, _input_notes(engine, decoder, untimed or 0))
-    if untimed is None and received > emitted and decoder.format != "msgpack":
+    if untimed is None and received > emitted and not decoder.has_times:
         flag = "--time-field log" if decoder.format == "text" else "--time-field FIELD"
         yield f"note: a file counts as one window, so a server may save less. Add {flag} to use the lines' times."
     if unreadable := sum(stats.errors for stats in engine.rule_stats.values()):
@@ -82,7 +82,7 @@ def _input_notes(engine: Engine, decoder: Decoder, untimed: int | None) -> Itera
     if untimed:
         yield f"warning: {untimed:,} records have no time at --time-field (a date, or a number since 1970)"
     timed = any(stage.options.timed for pipeline in engine.pipelines() for stage in pipeline.stages)
-    if untimed is None and timed and decoder.format != "msgpack":
+    if untimed is None and timed and not decoder.has_times:
         yield "warning: with no --time-field, windows move only while waiting for input"
     for (label, _), traffic in engine.traffic.items():
         if label in (UNMATCHED, OVERFLOW) and traffic.received:

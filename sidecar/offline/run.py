@@ -30,6 +30,7 @@ class Run:
 
     def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
         self._decoder, self._tenant, self._clock = decoder, tenant, Clock(time_field) if time_field else None
+        self._only_tenant = next(iter(config.tenants)) if len(config.tenants) == 1 and not config.tenant_from else None
         retain = config.retain
         self._retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None
         self._replay = Replay(config, time.time_ns(), self._retainer)
@@ -50,8 +51,9 @@ class Run:
             with contextlib.suppress(_Stopped):
                 for index, source in enumerate(sources):
                     before = sum(filter(None, sizes[:index]))
-                    for chunk in self._decoder.chunks(source.name, source.blocks(self._on_wait)):
-                        self._write(self._replay.feed(self._clock.timed(chunk) if self._clock else chunk, self._tenant))
+                    for named, chunk in self._decoder.chunks(source.name, source.blocks(self._on_wait)):
+                        tenant = self._tenant or named or self._only_tenant
+                        self._write(self._replay.feed(self._clock.timed(chunk) if self._clock else chunk, tenant))
                         bar.update(before + source.read_bytes)
                         self._on_wait(0)
         finally:

@@ -1,6 +1,7 @@
-"""Reads a file or a pipe, plain or gzip, in blocks. It never waits for a block to fill."""
+"""Finds the inputs, and reads a file or a pipe, plain or gzip, in blocks. It never waits for a block to fill."""
 
 import codecs
+import contextlib
 import gzip
 import io
 import os
@@ -10,7 +11,7 @@ import stat
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sidecar.errors import SidecarError
 
@@ -25,16 +26,14 @@ _UNPACKERS = {
 
 
 class Source:
-    def __init__(self, path: str) -> None:
-        """`-` is standard input."""
-        self.path, self.name = path, "stdin" if path == "-" else path
+    def __init__(self, path: str, folder: str | None = None) -> None:
+        """`-` is standard input. `folder` is the one that the user named, if the file was found in one."""
+        self.path, self.name, self.folder = path, "stdin" if path == "-" else path, folder
         self.read_bytes = 0  # of the file as it is stored
         try:
             status = os.fstat(0) if path == "-" else os.stat(path)
         except OSError as error:
             raise SidecarError(f"{self.name}: {error.strerror}") from None
-        if stat.S_ISDIR(status.st_mode):
-            raise SidecarError(f"{self.name}: is a folder; name the files in it")
         self.size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def blocks(self, on_wait: Callable[[float], None] = lambda seconds: None) -> Iterator[bytes]:
@@ -83,6 +82,38 @@ class Source:
                 raise block
             if block:
                 yield block
+
+
+def find_sources(paths: Iterable[str]) -> list[Source]:
+    """A folder stands for the files in it and below it, in the order of their paths."""
+    sources = []
+    for path in paths:
+        if path == "-" or not os.path.isdir(path):
+            sources.append(Source(path))
+        elif files := sorted(_files_in(path)):
+            sources += [Source(file, path) for file in files]
+        else:
+            raise SidecarError(f"{path}: the folder has no files")
+    return sources
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    """Skips hidden names, links to folders, and what is not a regular file, such as a pipe that would never end."""
+
+    def refuse(error: OSError) -> None:
+        raise SidecarError(f"{error.filename}: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths = (os.path.join(parent, name) for name in names if not name.startswith("."))
+        yield from (path for path in paths if os.path.isfile(path) and not _is_our_output(path))
+
+
+def _is_our_output(path: str) -> bool:
+    """`sidecar run logs > logs/out` must not read what it writes."""
+    with contextlib.suppress(OSError):
+        return any(os.path.samestat(os.stat(path), os.fstat(stream)) for stream in (1, 2))
+    return False
 
 
 class _UnbufferedReader(io.RawIOBase):

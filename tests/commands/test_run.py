@@ -183,7 +183,7 @@ def test_a_long_file_shows_progress_on_a_terminal(tmp_path):
         (["-c", "x.yaml", "--limit", "2"], b"does not go with -c"),
         (["-c", "absent.yaml"], b"absent.yaml: No such file"),
         (["absent.log"], b"absent.log: No such file"),
-        (["."], b"is a folder"),
+        (["."], b"the folder has no files"),
     ],
 )
 def test_a_wrong_argument_is_named(tmp_path, arguments, message):

@@ -151,7 +151,7 @@ def masked(data):
 
 def file_of(kind, data):
     decoder = Decoder(kind, b"tag", BOUNDS)
-    for chunk in decoder.chunks("file", _in_pieces(data)):
+    for _, chunk in decoder.chunks("file", _in_pieces(data)):
         edited = _exercise(chunk)
         decoder.encode(chunk)
         decoder.encode(edited)

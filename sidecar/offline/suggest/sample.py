@@ -53,7 +53,7 @@ def read_sample(source: Source, file_format: Format | None, most: int) -> Sample
     sample = Sample(source, Decoder(file_format, b"", Bounds()))
     room_bytes = max(most * BYTES_A_RECORD, _LEAST_BYTES)
     blocks, room = _first_lines(sample, most, room_bytes), most
-    for chunk in sample.decoder.chunks(source.name, blocks):
+    for _, chunk in sample.decoder.chunks(source.name, blocks):
         if sample.decoder.format == "msgpack" and (len(chunk) > room or (chunk and room_bytes <= 0)):
             sample.chunks.append(chunk.slice(0, room * (room_bytes > 0)))
             sample.whole = False
