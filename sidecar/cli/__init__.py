@@ -11,7 +11,21 @@ from sidecar import __version__
 from sidecar.errors import SidecarError
 from sidecar.text import printable
 
-COMMANDS = ("serve", "run", "check", "test", "suggest", "top", "drain", "recall", "dead-letters", "archive")
+COMMANDS = (
+    "serve",
+    "run",
+    "check",
+    "test",
+    "suggest",
+    "top",
+    "tap",
+    "pause",
+    "resume",
+    "drain",
+    "recall",
+    "dead-letters",
+    "archive",
+)
 
 
 class _Commands(click.Group):

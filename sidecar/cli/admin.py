@@ -1,10 +1,12 @@
 """Calling a running server's admin listener."""
 
+import contextlib
 import http.client
 import json
+import os
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         show_default=True,
         envvar="SIDECAR_ADMIN",
         show_envvar=True,
-        help="The server's admin listener, on this machine.",
+        help="The server's admin listener. Its token, if it has one, goes in SIDECAR_ADMIN_TOKEN.",
     ),
     click.option("--ca", type=_PEM, help="Speak TLS, and trust this authority."),
     click.option("--cert", type=_PEM, help="Our certificate, for mutual TLS."),
@@ -54,15 +56,29 @@ class Admin:
             raise SidecarError("--ca, --cert and --key must be PEM files, and the key not encrypted") from None
 
     def call(self, method: str, path: str, timeout_seconds: float = 10) -> Any:
+        with self._response(method, path, timeout_seconds) as response:
+            return json.load(response)
+
+    def lines(self, path: str, timeout_seconds: float) -> Iterator[bytes]:
+        with self._response("GET", path, timeout_seconds) as response, contextlib.suppress(http.client.IncompleteRead):
+            yield from response
+
+    @contextlib.contextmanager
+    def _response(self, method: str, path: str, timeout_seconds: float) -> Iterator[http.client.HTTPResponse]:
+        """The token is no flag, since other users can see a command's flags."""
+        token = os.environ.get("SIDECAR_ADMIN_TOKEN", "").strip()
+        if not token.isprintable():
+            raise SidecarError("SIDECAR_ADMIN_TOKEN has a character that a token cannot have")
         connection = http.client.HTTPConnection("localhost", timeout=timeout_seconds)
         try:
             connection.sock = self._connect(timeout_seconds)
-            connection.request(method, path)
+            connection.request(method, path, headers={"Authorization": f"Bearer {token}".encode()} if token else {})
             response = connection.getresponse()
             if response.status != 200:
-                hint = "; it takes this only from loopback" * (response.status == 403)
+                is_ours = response.status in (400, 403, 429) and response.headers.get_content_type() == "text/plain"
+                hint = f": {response.read(200).decode(errors='replace').strip()}" if is_ours else ""
                 raise SidecarError(f"{self.address} answered HTTP {response.status}{hint}")
-            return json.load(response)
+            yield response
         except OSError as error:
             raise SidecarError(f"cannot reach a server at {self.address}: {error.strerror or error}") from None
         except (http.client.HTTPException, ValueError):

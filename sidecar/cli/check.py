@@ -1,23 +1,41 @@
 """`sidecar check`."""
 
+import itertools
+import sys
 from pathlib import Path
 
 import click
 
-from sidecar.cli.options import config_option
+from sidecar.cli.options import config_option, team_option
 from sidecar.text import printable
+
+_MOST_OVERLAPS = 20
 
 
 @click.command("check")
-@config_option(required=True)
+@config_option()
 @click.option("--rules-only", is_flag=True, help="Skip listeners, state and tokens, whose secrets may be absent.")
-def command(config_path: Path, rules_only: bool) -> None:
-    """Validate a configuration, without starting anything."""
-    from sidecar.config.load import load
+@team_option
+def command(config_path: Path | None, rules_only: bool, team: Path | None) -> None:
+    """Validate a configuration, or one team's file, without starting anything."""
+    from sidecar.config.load import load, load_team
+    from sidecar.config.names import overlaps
     from sidecar.config.risks import risks
 
-    config = load(config_path, rules_only=rules_only).config
+    if team:
+        (tenant,) = load_team(team, config_path).tenants.values()
+        click.echo(printable(f"{team}: ok; tenant: {team.stem}, rules: {len(tenant.rules)}"))
+        return
+    if not config_path:
+        raise click.UsageError("give -c or --team")
+    config, _, teams = load(config_path, rules_only=rules_only)
     rules = [rule for tenant in config.tenants.values() for rule in tenant.rules]
-    click.echo(printable(f"{config_path}: ok; tenants: {len(config.tenants)}, rules: {len(rules)}"))
+    if not teams.problems:
+        click.echo(printable(f"{config_path}: ok; tenants: {len(config.tenants)}, rules: {len(rules)}"))
     for risk, place in () if rules_only else risks(config):
         click.echo(": ".join(["warning", *place.values(), risk]), err=True)
+    for overlap in itertools.islice(overlaps(config), _MOST_OVERLAPS):
+        click.echo(printable(f"warning: {overlap}"), err=True)
+    for problem in teams.problems.values():
+        click.echo(f"Error: {problem}", err=True)
+    sys.exit(1 if teams.problems else 0)

@@ -25,6 +25,14 @@ def config_option(required: bool = False) -> Callable[[Command], Command]:
     )
 
 
+team_option = click.option(
+    "--team",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="One team's file for tenants_dir. Add -c to apply the platform's cap and exemptions too.",
+)
+
+
 class Parsed(click.ParamType):  # type: ignore[type-arg]
     """A flag whose value is written as it is in the configuration."""
 

@@ -22,9 +22,10 @@ def command(config_path: Path | None) -> None:
 
     from sidecar.config.load import Loaded, load
     from sidecar.config.options import Config
+    from sidecar.config.teams import Teams
     from sidecar.server.server import Server
 
-    loaded = load(config_path) if config_path else Loaded(Config(), [])
+    loaded = load(config_path) if config_path else Loaded(Config(), [], Teams())
 
     async def serve() -> None:
         server = Server(loaded, config_path)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from sidecar.cli.options import config_option
+from sidecar.cli.options import config_option, team_option
 from sidecar.errors import ConfigError
 from sidecar.text import printable
 
@@ -13,19 +13,27 @@ _COLOURS = {"- ": "red", "+ ": "green"}
 
 
 @click.command("test")
-@config_option(required=True)
+@config_option()
+@team_option
 @click.option("--tenant", help="Run only this tenant's cases.")
 @click.option("-k", "--name", "part", default="", metavar="TEXT", help="Run only cases with this in their name.")
-def command(config_path: Path, tenant: str | None, part: str) -> None:
+def command(config_path: Path | None, team: Path | None, tenant: str | None, part: str) -> None:
     """Run the `tests:` that tenants wrote beside their rules.
 
     In a diff, - is a record that was expected and did not come, and + is one that came and was not expected. The exit
     status is 1 if a case fails, or if there is none to run.
     """
-    from sidecar.config.load import load
+    from sidecar.config.load import load, load_team
     from sidecar.offline.cases import run_case
 
-    config = load(config_path, rules_only=True).config
+    if team:
+        config, config_path = load_team(team, config_path), team
+    elif config_path:
+        config, _, teams = load(config_path, rules_only=True)
+        if problem := next((text for name, text in teams.problems.items() if tenant in (None, name)), None):
+            raise ConfigError(problem)
+    else:
+        raise click.UsageError("give -c or --team")
     if tenant is not None and tenant not in config.tenants:
         raise ConfigError(f'{config_path}: no tenant "{tenant}"; it has: {", ".join(config.tenants) or "none"}')
     cases = [

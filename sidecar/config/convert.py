@@ -25,6 +25,24 @@ class OptionError(ValueError):
         self.place = place
 
 
+def describe_place(place: Place, merged: dict[str, Any]) -> str:
+    parts = []
+    if place[:1] == ("tenants",) and len(place) > 1:
+        name, place = place[1], place[2:]
+        parts.append(f'tenant "{name}"')
+        if place[:1] == ("rules",) and len(place) > 1:
+            rules, index = merged["tenants"][name]["rules"], int(place[1])
+            rule = rules[index] if isinstance(rules, list) else rules
+            given = rule if isinstance(rule, dict) else {}
+            kind = f" ({given['type']})" if "type" in given else ""
+            parts.append(f'rule "{given["name"]}"' if "name" in given else f"rule {index + 1}{kind}")
+            place = place[2:]
+    if place:
+        option = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+        parts.append(f'option "{option[1:]}"')
+    return ", ".join(parts)
+
+
 def _unknown(what: str, given: object, choices: Iterable[str]) -> str:
     near = difflib.get_close_matches(str(given).lower()[:100], list(choices), n=1)
     hint = f'did you mean "{near[0]}"?' if near else f"choose from {', '.join(choices)}"

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from sidecar.errors import ConfigError
+from sidecar.text import human_size
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 64
@@ -75,24 +76,33 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
-def config_files(path: Path) -> list[Path]:
+def config_files(path: Path, is_folder: bool = False) -> list[Path]:
     """Returns the file, or a folder's YAML and JSON files. It skips hidden ones, where Kubernetes keeps copies."""
-    if not path.is_dir():
+    if not (is_folder or path.is_dir()):
         return [path]
     suffixes = (".yaml", ".yml", ".json")
     return sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes and not file.name.startswith("."))
 
 
 def read_document(file: Path) -> dict[str, Any]:
+    return parse_document(file, read_bytes(file, MAX_FILE_BYTES, "; split it into a folder of files"))
+
+
+def read_bytes(file: Path, max_bytes: int, advice: str = "") -> bytes:
     try:
         with file.open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise ConfigError(f"{file}: larger than {MAX_FILE_BYTES >> 20} MiB; split it into a folder of files")
-        content = content.replace(b"\t", b" ") if file.suffix.lower() == ".json" else content  # YAML takes no tabs
-        documents = [document for document in yaml.load_all(content, _Loader) if document is not None]
+            content = stream.read(max_bytes + 1)
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}") from None
+    if len(content) > max_bytes:
+        raise ConfigError(f"{file}: larger than {human_size(max_bytes).replace('.0', '')}{advice}")
+    return content
+
+
+def parse_document(file: Path, content: bytes) -> dict[str, Any]:
+    try:
+        content = content.replace(b"\t", b" ") if file.suffix.lower() == ".json" else content  # YAML takes no tabs
+        documents = [document for document in yaml.load_all(content, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         if "undefined alias" in str(error.problem):  # PyYAML's message could quote a password.

@@ -148,8 +148,6 @@ class OtlpOutputOptions(CallOutputOptions, frozen=True, kw_only=True, tag="otlp"
 
 
 class Endpoint(Options, frozen=True, kw_only=True):
-    """This listener serves metrics, health probes, `sidecar top` and `sidecar drain`."""
-
     address: Annotated[Address, doc("The address to listen on.")]
     tls: Annotated[ServerTls | None, doc("Require TLS from clients.")] = None
 
@@ -160,6 +158,15 @@ class Endpoint(Options, frozen=True, kw_only=True):
     @property
     def mutual_tls(self) -> bool:
         return bool(self.tls and self.tls.ca)
+
+
+class AdminOptions(Endpoint, frozen=True, kw_only=True):
+    """This listener serves metrics, health probes, and commands such as `sidecar top` and `sidecar pause`."""
+
+    token: Annotated[
+        Text | None,
+        doc("The token that `sidecar pause` and `sidecar tap` need, unless `address` is on loopback. Use `${VAR}`."),
+    ] = None
 
 
 class ListenerOptions(Endpoint, frozen=True, kw_only=True):
@@ -222,7 +229,7 @@ class Listen(Options, frozen=True, kw_only=True):
     """Give at least one listener. The others stay off."""
 
     grpc: Annotated[ListenerOptions | None, doc("Serves the `Processor` gRPC API.")] = None
-    admin: Annotated[Endpoint | None, doc("Serves metrics, health probes, `sidecar top` and `sidecar drain`.")] = None
+    admin: Annotated[AdminOptions | None, doc("Serves metrics, health probes and the commands for operators.")] = None
     forward: Annotated[ForwardListenerOptions | None, doc("Receives logs from Fluent Bit and Fluentd.")] = None
     vector: Annotated[VectorListenerOptions | None, doc("Receives logs from Vector.")] = None
     otlp: Annotated[OtlpListenerOptions | None, doc("Receives OTLP logs.")] = None
@@ -231,7 +238,7 @@ class Listen(Options, frozen=True, kw_only=True):
     def usual(cls) -> "Listen":
         return cls(
             grpc=ListenerOptions(address=Address("127.0.0.1", 50051)),
-            admin=Endpoint(address=Address("127.0.0.1", 9464)),
+            admin=AdminOptions(address=Address("127.0.0.1", 9464)),
         )
 
     def enabled(self) -> dict[str, Endpoint]:

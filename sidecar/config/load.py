@@ -1,16 +1,19 @@
 """Loading a file, or a folder of files, as one configuration."""
 
+import contextlib
 import errno
 import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import xxhash
 
-from sidecar.config.convert import OptionError, Place, convert
+from sidecar.config.convert import OptionError, Place, convert, describe_place
 from sidecar.config.documents import config_files, read_document
 from sidecar.config.listeners import ForwardListenerOptions, ListenerOptions, RelayOptions, VectorListenerOptions
 from sidecar.config.options import Config
+from sidecar.config.teams import Teams, version_of, versions
 from sidecar.errors import ConfigError, MachineError
 from sidecar.options.values import File, is_host
 
@@ -20,15 +23,17 @@ _WRONG_PATH = (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO, errno.EINVAL)
 class Loaded(NamedTuple):
     config: Config
     named_files: list[Path]  # certificates and tokens
+    teams: Teams
 
 
-def load(path: Path, *, rules_only: bool = False, with_retain: bool = False) -> Loaded:
+def load(path: Path, *, rules_only: bool = False, with_retain: bool = False, teams: Teams | None = None) -> Loaded:
     """`rules_only` leaves out listeners, state and tokens, so that rules can be tried where the secrets are not.
 
-    It leaves out `retain` too, unless `with_retain` is set.
+    It leaves out `retain` too, unless `with_retain` is set. A reload passes the `teams` that it was given before.
     """
     try:
-        return _load(path, rules_only, with_retain)
+        (config, named_files), teams = _load(path, rules_only, with_retain), teams or Teams()
+        return Loaded(teams.merge(config, _team_files(path, config), is_served=not rules_only), named_files, teams)
     except ConfigError as error:
         if fault := _machine_fault(error):
             raise MachineError(f"cannot read {fault.filename or path}: {fault.strerror}") from None
@@ -45,7 +50,7 @@ def _machine_fault(error: BaseException | None) -> OSError | None:
     return error if type(error) in (OSError, TimeoutError) and error.errno not in _WRONG_PATH else None
 
 
-def _load(path: Path, rules_only: bool, with_retain: bool) -> Loaded:
+def _load(path: Path, rules_only: bool, with_retain: bool) -> tuple[Config, list[Path]]:
     merged, sources = _merge(path)
     if rules_only:
         left_out = ("listen", "state") if with_retain else ("listen", "state", "retain")
@@ -61,11 +66,29 @@ def _load(path: Path, rules_only: bool, with_retain: bool) -> Loaded:
             _check_serving(config)
     except OptionError as error:
         file = sources.get(error.place[:2]) or sources.get(error.place[:1], path)
-        raise ConfigError(": ".join(filter(None, [str(file), _describe(error.place, merged), str(error)]))) from None
-    return Loaded(config, [file.path for file in files])
+        raise ConfigError(
+            ": ".join(filter(None, [str(file), describe_place(error.place, merged), str(error)]))
+        ) from None
+    return config, [file.path for file in files]
 
 
-def fingerprint(path: Path, named_files: list[Path]) -> int:
+def _team_files(path: Path, config: Config) -> dict[Path, object]:
+    try:
+        return versions(config.team_folder) if config.team_folder else {}
+    except OSError as error:
+        raise ConfigError(f'{path}: option "tenants_dir": {config.tenants_dir}: {error.strerror}') from None
+
+
+def load_team(file: Path, platform: Path | None) -> Config:
+    """One team's file, as the only tenant. With the platform's configuration, its cap and its exemptions apply."""
+    config, teams = _load(platform, rules_only=True, with_retain=False)[0] if platform else Config(), Teams()
+    config = teams.merge(config, {file: version_of(file)}, is_served=False)
+    if teams.problems:
+        raise ConfigError(*teams.problems.values())
+    return msgspec.structs.replace(config, tenants={file.stem: config.tenants[file.stem]})
+
+
+def fingerprint(path: Path, named_files: list[Path], team_folder: Path | None) -> int:
     """Returns a number that changes whenever the content of any of the files does."""
     digest = xxhash.xxh3_128()
     try:
@@ -77,6 +100,8 @@ def fingerprint(path: Path, named_files: list[Path]) -> int:
             digest.update(repr((file, xxhash.xxh3_128_digest(file.read_bytes()))).encode())
         except OSError:
             digest.update(b"unreadable")
+    with contextlib.suppress(OSError):
+        digest.update(repr(versions(team_folder) if team_folder else None).encode(errors="replace"))
     return digest.intdigest()
 
 
@@ -98,30 +123,12 @@ def _merge(path: Path) -> tuple[dict[str, Any], dict[Place, Path]]:
         places: list[Place] = [*((key,) for key in document), *(("tenants", name) for name in tenants)]
         for place in places:
             if sources.setdefault(place, file) != file:
-                raise ConfigError(f"{file}: {_describe(place, {})} is also given in {sources[place]}")
+                raise ConfigError(f"{file}: {describe_place(place, {})} is also given in {sources[place]}")
         merged |= document
         merged["tenants"] |= tenants
     if unknown := next((key for key in merged if key not in Config.__struct_fields__), None):
         sources[()] = sources[(unknown,)]  # an unknown option is reported as a fault of the top level
     return merged, sources
-
-
-def _describe(place: Place, merged: dict[str, Any]) -> str:
-    parts = []
-    if place[:1] == ("tenants",) and len(place) > 1:
-        name, place = place[1], place[2:]
-        parts.append(f'tenant "{name}"')
-        if place[:1] == ("rules",) and len(place) > 1:
-            rules, index = merged["tenants"][name]["rules"], int(place[1])
-            rule = rules[index] if isinstance(rules, list) else rules
-            given = rule if isinstance(rule, dict) else {}
-            kind = f" ({given['type']})" if "type" in given else ""
-            parts.append(f'rule "{given["name"]}"' if "name" in given else f"rule {index + 1}{kind}")
-            place = place[2:]
-    if place:
-        option = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
-        parts.append(f'option "{option[1:]}"')
-    return ", ".join(parts)
 
 
 def _check_names(config: Config) -> None:

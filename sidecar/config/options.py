@@ -129,6 +129,9 @@ class Tenant(Options, frozen=True, kw_only=True):
         Condition | None, doc("No rule of this tenant drops, holds or merges a record that meets this.")
     ] = None
     retain: Annotated[bool, doc("With `false`, the top level's `retain` keeps none of this tenant's records.")] = True
+    paused: Annotated[
+        bool, doc("With `true`, no rule drops, holds or merges this tenant's records, as after `sidecar pause`.")
+    ] = False
     rules: Annotated[tuple[AnyRule, ...], doc("The rules, which apply in this order.")] = ()
     tests: Annotated[tuple[Case, ...], doc("The test cases that `sidecar test` runs.")] = ()
 
@@ -169,6 +172,9 @@ class Config(Options, frozen=True, kw_only=True):
     max_tenants: Annotated[
         Positive, doc("The most tenant names to keep state for. Records of any further name pass unchanged.")
     ] = 1000
+    max_counted_names: Annotated[
+        Positive, doc("The most tenant names, beyond those in `tenants` and `tenants_dir`, to keep counters for.")
+    ] = 200
     retry_window: Annotated[Duration, doc("How long `Process` caches a response, in case the client retries.")] = (
         Duration.parse("5m")
     )
@@ -183,10 +189,17 @@ class Config(Options, frozen=True, kw_only=True):
         dict[str, Tenant],
         doc("The tenants, by name. The tenant `default` handles every name that no other tenant matches."),
     ] = {}
+    tenants_dir: Annotated[
+        Text | None, doc("A folder with a file for each team, such as `shop.yaml`, which holds that tenant's rules.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.max_in_flight < 64 << 10:
             raise ValueError('"max_in_flight" must be at least 64KiB')
+
+    @property
+    def team_folder(self) -> Path | None:
+        return Path(os.path.expanduser(self.tenants_dir)) if self.tenants_dir else None
 
     @cached_property
     def counts(self) -> bool:

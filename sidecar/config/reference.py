@@ -24,7 +24,7 @@ _HEADINGS = {  # A rule needs no entry here, because its heading is its type.
     "Config": "Top level",
     "Listen": "Listeners",
     "ListenerOptions": "Processor listener",
-    "Endpoint": "Admin listener",
+    "AdminOptions": "Admin listener",
     "ForwardListenerOptions": "Forward listener",
     "VectorListenerOptions": "Vector listener",
     "OtlpListenerOptions": "OTLP listener",

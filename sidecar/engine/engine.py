@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from sidecar import log
 from sidecar.chunk import SECOND, Chunk
+from sidecar.config.names import OVERFLOW, TenantResolver
 from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.engine.budgets import Budgets
 from sidecar.engine.output import Output
 from sidecar.engine.pipeline import Pipeline, PipelineServices
 from sidecar.engine.stage import Stage
-from sidecar.engine.stats import Counts, RuleStats, Traffic
-from sidecar.engine.tenants import OVERFLOW, TenantResolver, TenantState
+from sidecar.engine.stats import Counts, NameCounts, RuleStats, Traffic
+from sidecar.engine.tenants import TenantState
 from sidecar.rules.base import RuleContext, RuleOptions
+from sidecar.state.pauses import ALL
 
 Parts = list[tuple[str, Chunk]]
 """A chunk's records by tenant name."""
@@ -33,6 +35,10 @@ def _unchanged(pipeline: Pipeline, rules: Sequence[RuleOptions]) -> Iterator[Sta
         yield stage
 
 
+def _is_paused(tenant: TenantState, paused: frozenset[str]) -> bool:
+    return tenant.options.paused or not paused.isdisjoint((ALL, tenant.name, tenant.label))
+
+
 class Engine:
     def __init__(self, config: Config, services: PipelineServices | None = None) -> None:
         self.config, self.resolver = config, TenantResolver(config)
@@ -42,6 +48,9 @@ class Engine:
         self.budgets = Budgets(self.tenants, config.max_size)
         self.rule_stats: defaultdict[tuple[str, str], RuleStats] = defaultdict(RuleStats)  # by tenant label and rule
         self.traffic: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)  # by tenant label and listener
+        self.names = NameCounts()
+        self.paused: frozenset[str] = frozenset()  # by `sidecar pause`: names, labels or ALL
+        self.taps: list[Callable[[str, str, Chunk, int], None]] = []  # each takes a name, its label, records and a time
         self._crowded = False  # a new name found no place under max_tenants
         self._swept_ns = 0
         self._declare_rule_stats()
@@ -96,6 +105,8 @@ class Engine:
         pipelines = []
         for name, chunk in parts:
             pipelines.append(pipeline := self.pipeline(listener, name, now_ns))
+            for tap in () if retry or repeated else self.taps:
+                tap(pipeline.tenant, self.tenants[pipeline.tenant].label, chunk, now_ns)
             stages = [stage for stage in pipeline.stages if not stage.rule.suppresses] if retry else pipeline.stages
             context = RuleContext(now_ns, pipeline.max_bytes, remote_keys, None, chunk_key)
             pipeline.process(chunk, stages, context, counts, repeated)
@@ -149,12 +160,24 @@ class Engine:
         for pipeline in pipelines:
             yield from self._drain_steps(pipeline, pipeline.stages, clock)
 
+    def pausing(self, paused: frozenset[str]) -> list[Pipeline]:
+        """The pipelines that these pauses would stop, and whose open counts should leave before that."""
+        tenants = (tenant for tenant in self.tenants.values() if _is_paused(tenant, paused))
+        return [pipeline for tenant in tenants for pipeline in tenant.pipelines.values() if not pipeline.paused]
+
+    def pause(self, paused: frozenset[str]) -> None:
+        self.paused = paused
+        for tenant in self.tenants.values():
+            for pipeline in tenant.pipelines.values():
+                pipeline.paused = _is_paused(tenant, paused)
+
     def reload_steps(self, config: Config, clock: Clock) -> Steps:
         """Release most of what a `reload` with this configuration would have to release at once."""
         resolver = TenantResolver(config)
         for pipeline in self.pipelines():
-            if any(stage.rule.held for stage in pipeline.stages):
-                staying = list(filter(None, _unchanged(pipeline, resolver.look_up(pipeline.tenant)[1].rules)))
+            if pipeline.is_holding:
+                options = resolver.look_up(pipeline.tenant)[1]
+                staying = [] if options.paused else list(filter(None, _unchanged(pipeline, options.rules)))
                 yield from self._drain_steps(pipeline, pipeline.departing(staying), clock)
 
     def reload(self, config: Config, now_ns: int) -> None:
@@ -184,7 +207,9 @@ class Engine:
     def _configure(self, tenant: TenantState, pipeline: Pipeline, now_ns: int) -> None:
         options, limit, stages = tenant.options, self.config.max_size, []
         tenant.max_bytes = pipeline.max_bytes = limit if options.max_size is None else min(options.max_size, limit)
-        pipeline.traffic = self.traffic[tenant.label, pipeline.listener]
+        most_names = None if tenant.name in self.resolver.exact else self.config.max_counted_names
+        pipeline.traffic = self.traffic[tenant.label, pipeline.listener], self.names.counters(tenant.name, most_names)
+        pipeline.paused = _is_paused(tenant, self.paused)
         pipeline.exempt = [condition for condition in (self.config.exempt, options.exempt) if condition]
         running = _unchanged(pipeline, options.rules)
         for rule, name, stage in zip(options.rules, options.rule_names, running, strict=True):
@@ -219,3 +244,5 @@ class Engine:
                 places -= 1
                 self.budgets.used_bytes -= tenant.size_bytes
                 del self.tenants[tenant.name]
+                self.names.retire(tenant.name, now_ns)
+        self.names.forget_retired(now_ns, self.config.max_counted_names)

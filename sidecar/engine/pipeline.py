@@ -51,7 +51,8 @@ class Pipeline:
         self.listener, self.tenant, self.output, self._services = listener, tenant, output, services
         self.stages: list[Stage] = []
         self.exempt: list[Condition] = []
-        self.traffic = Traffic()
+        self.traffic: Sequence[Traffic] = ()  # the counters of its entry under `tenants`, and of its name
+        self.paused = False  # no rule may drop, hold or merge a record
         self.max_bytes = 0  # the tenant's budget
         self.size_bytes = 0  # the memory of its rules
         self.due_ns = NEVER  # when a rule's timer next fires
@@ -66,7 +67,11 @@ class Pipeline:
     @property
     def busy(self) -> bool:
         is_sent = self.output.is_safe(self) and self.output.is_delivered(self)
-        return not is_sent or any(stage.rule.held for stage in self.stages)
+        return not is_sent or self.is_holding
+
+    @property
+    def is_holding(self) -> bool:
+        return any(stage.rule.held for stage in self.stages)
 
     @property
     def overhead_bytes(self) -> int:
@@ -89,8 +94,10 @@ class Pipeline:
         repeated: bool = False,
     ) -> None:
         """Run a sender's records through some of the pipeline's rules, and write the result to the output."""
-        self.traffic.received += len(chunk)
-        self.traffic.received_bytes += chunk.size()
+        size_bytes = chunk.size()
+        for traffic in self.traffic:
+            traffic.received += len(chunk)
+            traffic.received_bytes += size_bytes
         for condition in self.exempt:  # before any rule can edit the fields that they test
             chunk = chunk.flag(condition.test(chunk), EXEMPT)
         if 1 in (opaque := chunk.flagged(OPAQUE)):
@@ -191,7 +198,7 @@ class Pipeline:
             if not chunk:
                 break
             retention = self._retention if stage.is_retained and not repeated else None  # or the first try did it
-            if retention and retention.retainer.failing:
+            if self.paused or (retention and retention.retainer.failing):
                 chunk = chunk.flag(b"\1" * len(chunk), EXEMPT)
             chunk, fed, outcome = stage.apply(chunk, context, counts, repeated)
             if retention:
@@ -204,8 +211,10 @@ class Pipeline:
         return chunk
 
     def _count_output(self, chunk: Chunk) -> int:
-        self.traffic.emitted += len(chunk)
-        self.traffic.emitted_bytes += chunk.size()
+        size_bytes = chunk.size()
+        for traffic in self.traffic:
+            traffic.emitted += len(chunk)
+            traffic.emitted_bytes += size_bytes
         return len(chunk)
 
     def _from(self, stage: Stage) -> list[Stage]:

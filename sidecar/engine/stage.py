@@ -94,6 +94,8 @@ class Stage:
         if released := len(outcome.chunk) - (len(fed) - suppressed - absorbed):
             stats.released += released
             stats.released_bytes += max(outcome.chunk.size() - (fed.size() - suppressed_bytes - absorbed_bytes), 0)
+        if self.rule.removes:
+            stats.removed_bytes += max(fed.size() - outcome.chunk.size(), 0)
         if counts is not None and (suppressed or absorbed):
             if 1 in (earlier := fed.flagged(RELEASED)):  # those came in another chunk, and were counted with it
                 suppressed -= both(earlier, verdicts.translate(_DROPPED)).count(1)

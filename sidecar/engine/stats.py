@@ -1,9 +1,10 @@
-"""Counters. They are kept for each entry under `tenants`, so their number is bounded, and they outlive reloads."""
+"""Counters. Their number is bounded, and they outlive reloads."""
 
 import itertools
 from dataclasses import dataclass, field
 
-from sidecar.chunk import Chunk, selector, show
+from sidecar.chunk import SECOND, Chunk, selector, show
+from sidecar.config.names import OVERFLOW
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, NO_DIGEST
 from sidecar.rules.base import Outcome
 
@@ -31,6 +32,39 @@ class Traffic:
     received_bytes: int = 0
     emitted: int = 0
     emitted_bytes: int = 0
+
+
+class NameCounts:
+    """Traffic by tenant name. Names come from records, so those past a cap share the counters of OTHER."""
+
+    OTHER, _RETIRED_NS = "(other)", 86_400 * SECOND
+
+    def __init__(self) -> None:
+        self.traffic: dict[str, Traffic] = {}
+        self._capped: set[str] = set()  # the names that count against the cap
+        self._retired: dict[str, int] = {}  # those of them that have no state, and since when; the oldest is first
+
+    def counters(self, name: str, most: int | None) -> Traffic:
+        """`most` is the cap, or None for a name that the configuration spells out."""
+        self._retired.pop(name, None)
+        if most is None:
+            self._capped.discard(name)
+        elif name in (OVERFLOW, self.OTHER) or (len(self._capped) >= most and name not in self.traffic):
+            name = self.OTHER
+        else:
+            self._capped.add(name)
+        return self.traffic.setdefault(name, Traffic())
+
+    def retire(self, name: str, now_ns: int) -> None:
+        if name in self._capped:
+            self._retired[name] = now_ns
+
+    def forget_retired(self, now_ns: int, most: int) -> None:
+        """Once the cap is reached, the names that have been gone for a day give up their places."""
+        if len(self._capped) >= most:
+            for name in [name for name, since_ns in self._retired.items() if now_ns - since_ns > self._RETIRED_NS]:
+                del self._retired[name], self.traffic[name]
+                self._capped.remove(name)
 
 
 class Samples:
@@ -75,6 +109,7 @@ class RuleStats:
     suppressed_bytes: int = 0
     absorbed_bytes: int = 0
     released_bytes: int = 0
+    removed_bytes: int = 0  # of the fields that it removed from the records that it kept
     missing: int = 0
     errors: int = 0
     evictions: int = 0
@@ -90,4 +125,4 @@ class RuleStats:
 
     @property
     def saved_bytes(self) -> int:
-        return self.suppressed_bytes + self.absorbed_bytes - self.released_bytes
+        return self.suppressed_bytes + self.absorbed_bytes + self.removed_bytes - self.released_bytes

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.engine.engine import Engine
 from sidecar.engine.stats import RuleStats
-from sidecar.engine.tenants import OVERFLOW, UNMATCHED
 from sidecar.offline.formats import Decoder
 from sidecar.offline.summaries import TopPatterns
 from sidecar.text import human_size, printable, table

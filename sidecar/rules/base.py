@@ -52,6 +52,7 @@ class Rule:
     suppresses = False  # it drops records, so it must not see a retry of a chunk that it has seen
     sees_unselected = False  # it is also given the records that it does not apply to, and must pass them
     edits = False  # it has no state, and only changes fields; it implements `edit` in place of `apply`
+    removes = False  # its edits make records smaller, which counts as a saving
 
     @property
     def size_bytes(self) -> int:

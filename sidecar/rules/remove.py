@@ -23,7 +23,7 @@ class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
 
 
 class _Remover(Rule):
-    edits = True
+    edits = removes = True
 
     def __init__(self, options: Remove) -> None:
         self._options = options

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels come from the configuration or a fixed set, never from a record."""
+"""Prometheus metrics. Only the label `name` comes from records, and its values are capped."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from sidecar import __version__, kernel
-from sidecar.server.status import tenants
+from sidecar.server.status import pauses, tenants
 from sidecar.server.wiring import Components
 from sidecar.state.retained.segments import stamp_ns
 from sidecar.state.retained.writer import Retainer
@@ -26,6 +26,7 @@ _RULE_COUNTERS = {
     "suppressed_bytes": ("suppressed_bytes", "Bytes that the rule dropped as repeats."),
     "absorbed_bytes": ("absorbed_bytes", "Bytes that the rule took in, to release later."),
     "released_bytes": ("released_bytes", "Bytes of the aggregates and summaries that the rule made."),
+    "removed_bytes": ("removed_bytes", "Bytes of the fields that the rule removed."),
     "missing_fields": ("missing", "Records that passed because they lack a field that the rule needs."),
     "errors": ("errors", "Values that the rule could not handle."),
     "evictions": ("evictions", "Keys forgotten, and batches released early, for want of room."),
@@ -115,6 +116,12 @@ class Metrics(Collector):
         for name, (field, text) in _TRAFFIC.items():
             rows = [(key, getattr(counts, field)) for key, counts in traffic.items()]
             yield _family(f"{name}_total", text, ("tenant", "listener"), rows)
+            by_name = [([key], getattr(counts, field)) for key, counts in self._runtime.engine.names.traffic.items()]
+            yield _family(f"name_{name}_total", text, ["name"], by_name)
+        now_ns, bad_files = self._runtime.now_ns(), self._parts.bad_files
+        paused = [([name], max(now_ns - each.since_ns, 0) / SECOND) for name, each in pauses(self._parts).items()]
+        yield _family("tenant_paused_seconds", "How long its present pause has lasted.", ["tenant"], paused)
+        yield _family("tenant_file_bad", "Its file in tenants_dir is wrong.", ["tenant"], [([n], 1) for n in bad_files])
         for name, (field, text) in _TENANT_GAUGES.items():
             yield _family(f"tenant_{name}", text, ["tenant"], [([n], getattr(t, field)) for n, t in by_label.items()])
 

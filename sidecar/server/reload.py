@@ -17,6 +17,7 @@ _POLL_SECONDS = 1.0  # content is compared, so Kubernetes' swapped links and edi
 class Reloader:
     def __init__(self, parts: Components, path: Path, loaded: Loaded) -> None:
         self._parts, self._path, self._files = parts, path, loaded.named_files
+        self._teams, self._team_folder = loaded.teams, loaded.config.team_folder
         self.asked = asyncio.Event()
         self._unreadable = False  # the last try failed through a fault of the machine
 
@@ -24,7 +25,7 @@ class Reloader:
         # A change counts once it has stood for a poll, so that a file is not read half written.
         applied = seen = 0
         while True:
-            previous, seen = seen, await asyncio.to_thread(fingerprint, self._path, self._files)
+            previous, seen = seen, await asyncio.to_thread(fingerprint, self._path, self._files, self._team_folder)
             is_due = seen != applied or not self._parts.config_ok or self._unreadable
             if self.asked.is_set() or (seen == previous and is_due):
                 self.asked.clear()
@@ -37,7 +38,8 @@ class Reloader:
         """A bad configuration is tried again quietly, since the fault may be in a file that is not yet watched."""
         runtime, was_unreadable, self._unreadable = self._parts.runtime, self._unreadable, False
         try:
-            config, self._files = await asyncio.to_thread(load, self._path)
+            config, self._files, _ = await asyncio.to_thread(load, self._path, teams=self._teams)
+            self._team_folder = config.team_folder
             if changed := _needing_restart(runtime.config, config):
                 raise ConfigError(f"{self._path}: a change to {changed} needs a restart")
             if runtime.shared:  # last, as it either takes effect or raises
@@ -57,6 +59,7 @@ class Reloader:
             self._parts.config_ok = False
             return
         self._parts.config_ok = True
+        self._parts.note_bad_files(self._teams.problems)
         if config == runtime.config or not runtime.ready:
             return
         await runtime.scheduler.run(runtime.engine.reload_steps(config, runtime.now_ns))

@@ -41,6 +41,7 @@ class Server:
         store = Store(state.folder, state.max_size) if state.folder else None
         self.runtime = runtime = Runtime(config, store, shared, retainer)
         self._parts = parts = Components(runtime)
+        parts.note_bad_files(loaded.teams.problems)
         if config.listen.admin:
             from sidecar.server.admin import AdminListener
 
@@ -104,6 +105,7 @@ class Server:
             log.warning(risk, **place)
         self._spawn(self._keep_ticking())
         self._spawn(self._keep_releasing())
+        self._spawn(self._parts.pausing.run())
         if runtime.store:
             self._spawn(self._keep_committing(runtime.store))
             self._spawn(self._keep_compacting())

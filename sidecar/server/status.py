@@ -5,9 +5,17 @@ from dataclasses import dataclass, field
 
 from sidecar import __version__, kernel
 from sidecar.chunk import show
+from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.engine.stats import RuleStats, Traffic
-from sidecar.engine.tenants import OVERFLOW, UNMATCHED
-from sidecar.server.status_schema import NextHop, Repeat, RuleReport, ServerReport, TenantReport
+from sidecar.server.status_schema import (
+    NameReport,
+    NextHop,
+    PauseReport,
+    Repeat,
+    RuleReport,
+    ServerReport,
+    TenantReport,
+)
 from sidecar.server.wiring import Components
 
 _TOP = 5
@@ -91,6 +99,24 @@ def status(parts: Components, samples: bool) -> ServerReport:
         dead_letters=runtime.store.dead_letters if runtime.store else 0,
         next_hops={name: NextHop(queue.reachable, queue.retries) for name, queue in parts.send_queues.items()},
         tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(parts, samples).items()},
+        names={name: _name_report(parts, name, each, samples) for name, each in runtime.engine.names.traffic.items()},
+        paused=pauses(parts),
+        bad_files=parts.bad_files,
+    )
+
+
+def pauses(parts: Components) -> dict[str, PauseReport]:
+    active = parts.pausing.pauses.active(parts.runtime.now_ns())
+    found = {name: PauseReport(each.set_ns, each.until_ns) for name, each in active.items()}
+    return found | {name: PauseReport(since_ns, None) for name, since_ns in parts.pausing.configured.items()}
+
+
+def _name_report(parts: Components, name: str, counts: Traffic, samples: bool) -> NameReport:
+    state = parts.runtime.engine.tenants.get(name) if samples else None
+    rules = [stage.rule for pipeline in (state.pipelines.values() if state else ()) for stage in pipeline.stages]
+    top = sorted((each for rule in rules if rule.held for each in rule.top(_TOP)), reverse=True)[:_TOP]
+    return NameReport(
+        **{each: getattr(counts, each) for each in _TRAFFIC}, top=[Repeat(n, show(body)) for n, body in top]
     )
 
 

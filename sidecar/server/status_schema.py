@@ -49,6 +49,21 @@ class TenantReport(msgspec.Struct, kw_only=True):
         return self.received_bytes - self.emitted_bytes
 
 
+class NameReport(msgspec.Struct, kw_only=True):
+    """The records of one tenant name, whichever entry under `tenants` it has."""
+
+    received: int
+    received_bytes: int
+    emitted: int
+    emitted_bytes: int
+    top: list[Repeat]
+
+
+class PauseReport(msgspec.Struct):
+    since_ns: int
+    until_ns: int | None  # None if the configuration says `paused: true`
+
+
 class NextHop(msgspec.Struct):
     up: bool
     retries: int
@@ -68,3 +83,6 @@ class ServerReport(msgspec.Struct, kw_only=True):
     dead_letters: int
     next_hops: dict[str, NextHop]
     tenants: dict[str, TenantReport]
+    names: dict[str, NameReport] = {}
+    paused: dict[str, PauseReport] = {}  # `*` is every tenant
+    bad_files: dict[str, str] = {}  # what is wrong with the files in tenants_dir, by tenant

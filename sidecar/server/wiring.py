@@ -9,6 +9,7 @@ from collections import Counter
 from functools import partial
 from typing import Protocol
 
+from sidecar import log
 from sidecar.config.listeners import OutputOptions, RelayOptions
 from sidecar.config.options import Config
 from sidecar.delivery.fragments import TenantQueue
@@ -20,6 +21,7 @@ from sidecar.net.auth import Authenticator
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.outputs.dispatcher import Dispatcher
 from sidecar.net.runtime import Runtime
+from sidecar.server.pausing import Pausing
 
 
 class Listener(Protocol):
@@ -41,6 +43,8 @@ class Components:
         self.dispatchers: dict[str, Dispatcher] = {}
         self.response_cache: ResponseCache | None = None
         self.config_ok = True  # the running configuration is what the files say
+        self.bad_files: dict[str, str] = {}  # what is wrong with the files in tenants_dir, by tenant
+        self.pausing = Pausing(runtime)
         self.reloads: Counter[str] = Counter(success=0, failure=0)
         runtime.memory.on_freed = runtime.backpressure.wake
         for name, options in runtime.config.listen.enabled().items():
@@ -54,9 +58,17 @@ class Components:
             self.send_queues[pipeline.listener].queues.get(pipeline) if pipeline.listener in self.send_queues else None
         )
 
+    def note_bad_files(self, problems: dict[str, str]) -> None:
+        for name, cause in problems.items() - self.bad_files.items():
+            log.error(
+                "a team's file is wrong; its tenant keeps its last good rules, or has none", tenant=name, cause=cause
+            )
+        self.bad_files = problems
+
     def reload(self, config: Config) -> None:
         runtime = self.runtime
         runtime.engine.reload(config, runtime.now_ns())
+        self.pausing.reload()
         runtime.authenticator, runtime.memory.limit_bytes = Authenticator(config), config.max_in_flight
         if runtime.store:
             runtime.store.max_bytes = config.state.max_size

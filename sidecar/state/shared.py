@@ -3,19 +3,31 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from sidecar import log
 from sidecar.errors import ConfigError
+from sidecar.state.pauses import LONGEST_NS, Pause
 
 _RETRY_SECONDS = 1.0  # after a fault, chunks do not wait for the store for this long
 _SLOW_SECONDS = 5.0  # for connecting and writing, which no chunk waits for
 _MAX_UNWRITTEN = 100_000
 _WRITTEN_AT_ONCE = 1000
 _READY_CONNECTIONS = 3  # to each node, made beforehand: a TLS handshake can take longer than a chunk waits
+_PAUSES = b"dedup:pauses"
 _Target = tuple[str, dict[str, Any]]  # a URL, and the library's options
+
+
+def _pause(member: bytes) -> Pause:
+    """What cannot be read counts as a pause that ended long ago."""
+    try:
+        return msgspec.json.decode(member, type=Pause)
+    except msgspec.DecodeError:
+        return Pause("", 0, 0)
 
 
 def _key(prefix: bytes, digest: bytes) -> bytes:
@@ -106,6 +118,26 @@ class SharedKeys:
             life_ms, name = max(window_ns // 10**6, 1), prefix.encode()
             self._unwritten += [(_key(name, digest), time_ns, life_ms) for digest, time_ns in keys]
             self._work.set()
+
+    async def exchange_pauses(self, ours: Mapping[str, Pause]) -> list[Pause] | None:
+        """Add our pauses to the store, and return its own, or None if it is down."""
+        if not self._sound:
+            return None
+        try:
+            client, oldest_ns = self._client, time.time_ns() - LONGEST_NS
+            theirs = {member: _pause(member) for member in await client.smembers(_PAUSES)}
+            if new := [each for each in set(ours.values()) - set(theirs.values()) if each.set_ns > oldest_ns]:
+                await client.sadd(_PAUSES, *map(msgspec.json.encode, new))
+            if old := [m for m, each in theirs.items() if each.set_ns <= oldest_ns or each < ours.get(each.name, each)]:
+                await client.srem(_PAUSES, *old)
+        except self._library.ResponseError as error:  # keys can still be shared
+            log.warning("the shared store refuses to keep pauses", cause=type(error).__name__)
+            return None
+        except Exception as error:
+            if client is self._client:
+                self._fault(error)
+            return None
+        return list(theirs.values())
 
     async def run(self) -> None:
         """Keep a connection, and write what is published, until cancelled."""

@@ -1,8 +1,12 @@
 """Writes records as lines of text or JSON."""
 
+import re
+
 from sidecar.chunk import UNREADABLE, Chunk, Record, fields, raw, rewritten, show, sources, to_json, unpack
 from sidecar.kernel.types import EDITED, OPAQUE
 from sidecar.times import iso_time
+
+_UNSAFE = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # JSON allows these, but a terminal obeys them
 
 
 def write_lines(chunk: Chunk, as_json: bool) -> bytes:
@@ -28,4 +32,4 @@ def describe(record: Record, tenant: str, summary_id: int | None = None) -> byte
         text = to_json(line)
     except UNREADABLE:
         text = to_json({"tenant": tenant, "unreadable": show(record.body, len(record.body))})
-    return text.decode(errors="replace").encode() + b"\n"
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.decode(errors="replace")).encode() + b"\n"

@@ -93,9 +93,10 @@ def test_gauges_show_keys_held_records_and_memory(busy):
     assert busy.metric("build_info", kernel=kernel.NAME) == 1
 
 
-def test_no_label_and_no_log_line_has_a_records_text(busy):
+def test_only_the_counters_by_name_have_a_records_text(busy):
     metrics = busy.admin("/metrics")[1]
-    assert "stranger" not in metrics and "shop-eu" not in metrics
+    named = [line for line in metrics.splitlines() if "stranger" in line or "shop-eu" in line]
+    assert named and all(line.startswith("sidecar_name_") for line in named)
     assert busy.metric("received_records_total", tenant="(unmatched)") == 50
     assert "title" not in metrics + busy.stderr
     assert all({"time", "level", "message"} <= json.loads(line).keys() for line in busy.stderr.splitlines())

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from sidecar.chunk import SECOND, Chunk
+from sidecar.config.names import OVERFLOW
 from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import Reservation
 from sidecar.delivery.recent_chunks import Progress
 from sidecar.delivery.send_queue import SendQueue
 from sidecar.engine.pipeline import Pipeline
-from sidecar.engine.tenants import OVERFLOW
 from sidecar.errors import Busy
 from sidecar.net.runtime import Runtime, Slice
 

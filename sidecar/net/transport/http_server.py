@@ -35,7 +35,7 @@ class _Connection(web.RequestHandler):
 
 class HttpServer:
     def __init__(
-        self, runtime: Runtime, name: str, handler: Callable[[web.BaseRequest], Awaitable[web.Response]]
+        self, runtime: Runtime, name: str, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
     ) -> None:
         self._runtime, self._name, self._handler = runtime, name, handler
         self._web = web.Server(self._handle, handler_cancellation=True)
@@ -80,7 +80,7 @@ class HttpServer:
             self._runtime.refused(self._name, sockets.peer_name(connection.transport), cause)
             connection.force_close()
 
-    async def _handle(self, request: web.BaseRequest) -> web.Response:
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if timer := self._newcomers.pop(request.protocol, None):
             timer.cancel()
         try:

@@ -1,0 +1,153 @@
+"""The files in `tenants_dir`. Each belongs to one team, and a fault in it affects only that team's tenant."""
+
+import json
+import re
+import stat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sidecar.config.convert import OptionError, convert, describe_place
+from sidecar.config.documents import config_files, parse_document, read_bytes
+from sidecar.config.names import TenantResolver
+from sidecar.config.options import DEFAULT_TENANT, Config, Tenant
+from sidecar.errors import ConfigError
+from sidecar.options.conditions import Condition
+from sidecar.options.values import Size
+from sidecar.text import printable
+
+MAX_FILE_BYTES = 256 << 10
+_ALLOWED = ("rules", "exempt", "retain", "paused", "max_size", "tests")
+
+
+class _Team(NamedTuple):
+    options: Tenant
+    given: frozenset[str]  # the names of the options that its file has
+
+
+class _File(NamedTuple):
+    version: object
+    content: bytes | None
+    team: _Team | str  # or what is wrong with it
+
+
+def versions(folder: Path) -> dict[Path, object]:
+    """Each file, with a value that changes when it does. Raises OSError if the folder cannot be listed."""
+    return {file: version_of(file) for file in config_files(folder, is_folder=True)}
+
+
+def version_of(file: Path) -> object:
+    try:
+        found = file.stat()
+    except OSError:
+        return None
+    return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if stat.S_ISREG(found.st_mode) else None
+
+
+def _parse(file: Path, content: bytes) -> _Team:
+    document = parse_document(file, content)
+    if name := next((name for name in document if name not in _ALLOWED and _is_the_platforms(name)), None):
+        raise ConfigError(f'{file}: a team\'s file cannot set "{name}"; it may have {", ".join(_ALLOWED)}')
+    if not document:
+        raise ConfigError(f'{file}: it is empty; to apply no rules, write "rules: []"')
+    # A variable would let a team read the server's secrets.
+    if re.search(r"(?<!\$)\$\{", json.dumps({name: value for name, value in document.items() if name != "tests"})):
+        raise ConfigError(f"{file}: a team's file cannot use ${{VAR}}; write $${{ for the text ${{")
+    merged: dict[str, Any] = {"tenants": {file.stem: document}}
+    try:
+        return _Team(convert(merged, Config).tenants[file.stem], frozenset(document))
+    except OptionError as error:
+        raise ConfigError(f"{file}: {describe_place(error.place, merged)}: {error}") from None
+
+
+def _is_the_platforms(option: str) -> bool:
+    return option in Config.__struct_fields__ or option in Tenant.__struct_fields__
+
+
+def _read(file: Path, version: object, earlier: _File | None) -> _File:
+    """Only a file whose content has changed is parsed. Kubernetes replaces all of them when one changes."""
+    if earlier and earlier.version == version and earlier.content is not None:
+        return earlier
+    content = None
+    try:
+        if version is None:
+            raise ConfigError(f"{file}: there is no such file")
+        content = read_bytes(file, MAX_FILE_BYTES)
+        return _File(
+            version, content, earlier.team if earlier and earlier.content == content else _parse(file, content)
+        )
+    except ConfigError as error:
+        return _File(version, content, str(error))
+
+
+def _refusal(name: str, config: Config, resolver: TenantResolver) -> str | None:
+    """Why no team may have a file of this name."""
+    if name == DEFAULT_TENANT:
+        return 'the tenant "default" has the logs of every other team, so only the platform can give it rules'
+    if len(name.encode(errors="replace")) > config.limits.tenant_length or not re.fullmatch(r"[^*?(][^*?]*", name):
+        return "the file's name must be a tenant's name, with no wildcards"
+    if not name.isprintable():
+        return "the file's name must be printable"
+    return f'the name belongs to the tenant "{owner}"' if (owner := resolver.exact.get(name, name)) != name else None
+
+
+def _cap(platform: Tenant, config: Config) -> Size:
+    return min(platform.max_size or config.max_size, config.max_size)
+
+
+def _fault(team: _Team, platform: Tenant, config: Config, is_served: bool) -> str | None:
+    if (team.options.max_size or 0) > _cap(platform, config):
+        return f'"max_size" may be at most {_cap(platform, config)}'
+    if is_served and not config.state.shared and any(rule.shares for rule in team.options.rules):
+        return 'a rule has "shared: true", but the server has no shared store'
+    return None
+
+
+def _combined(team: _Team | None, platform: Tenant, is_own_entry: bool, config: Config) -> Tenant:
+    """A team can add to the platform's `exempt` and `paused`, not cancel them. With no good file, it has no rules."""
+    own: dict[str, Any] = {name: getattr(team.options, name) for name in team.given} if team else {"rules": ()}
+    if platform.exempt:
+        own["exempt"] = Condition(any=(platform.exempt, own["exempt"])) if own.get("exempt") else platform.exempt
+    if not own.get("max_size") or own["max_size"] > _cap(platform, config):
+        own["max_size"] = platform.max_size
+    own["paused"] = platform.paused or own.get("paused", False)
+    if "rules" in own or not is_own_entry:
+        own.setdefault("tests", ())
+    if not is_own_entry:
+        own |= {"match": (), "token": None, "token_file": None}
+    return msgspec.structs.replace(platform, **own)
+
+
+class Teams:
+    """It remembers each file, so that a reload reads only what has changed, and each tenant's last good options."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, _File] = {}
+        self._last_good: dict[str, _Team] = {}
+        self.problems: dict[str, str] = {}  # by tenant; it is replaced whole, so another thread may read it
+
+    def merge(self, config: Config, files: dict[Path, object], is_served: bool) -> Config:
+        """Each file changes the entry that its tenant would otherwise get. `files` is what `versions` returned."""
+        self._files = {file: _read(file, version, self._files.get(file)) for file, version in files.items()}
+        by_name: dict[str, list[Path]] = {}
+        for file in files:
+            by_name.setdefault(file.stem, []).append(file)
+        resolver, tenants, problems, last_good = TenantResolver(config), dict(config.tenants), {}, {}
+        for name, (file, *others) in by_name.items():
+            if refusal := _refusal(name, config, resolver):
+                problems[name] = f"{file}: {refusal}"
+                continue
+            (label, platform), team = resolver.look_up(name), self._files[file].team
+            if others:
+                team = f"{file}: {others[0].name} is for the same tenant"
+            elif isinstance(team, _Team) and (fault := _fault(team, platform, config, is_served)):
+                team = f"{file}: {fault}"
+            if isinstance(team, str):
+                problems[name] = team
+            if good := team if isinstance(team, _Team) else self._last_good.get(name):
+                last_good[name] = good
+            tenants[name] = _combined(good, platform, label == name, config)
+        self.problems = {printable(name): printable(cause) for name, cause in problems.items()}
+        self._last_good = last_good
+        return msgspec.structs.replace(config, tenants=tenants)
