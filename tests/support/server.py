@@ -98,7 +98,7 @@ class Server:
         finally:
             connection.close()
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """The sum of the samples of `sidecar_<name>` that have these labels."""
         samples = [s for family in text_string_to_metric_families(self.admin("/metrics")[1]) for s in family.samples]
         return sum(s.value for s in samples if s.name == f"sidecar_{name}" and labels.items() <= s.labels.items())
