@@ -163,7 +163,7 @@ def test_the_pod_monitor_finds_an_applications_sidecar(tmp_path):
 
 def test_the_schema_has_the_servers_options():
     values = SCHEMA["properties"]
-    made_by_the_chart = {"listen", "state", "retain", "grace", "tenants"}
+    made_by_the_chart = {"listen", "state", "retain", "grace", "tenants", "tenants_dir"}
     assert values["config"]["properties"].keys() == set(Config.__struct_fields__) - made_by_the_chart
     assert values["config"]["properties"]["limits"]["properties"].keys() == set(Limits.__struct_fields__)
     assert values["listen"]["properties"].keys() - {"ipFamily"} == set(Listen.__struct_fields__)
