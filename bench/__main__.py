@@ -9,7 +9,7 @@ import click
 import uvloop
 
 import sidecar
-from bench import footprint, retain, stress, throughput
+from bench import footprint, retain, stress, teams, throughput
 from bench.chart import chart
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
@@ -49,7 +49,7 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
             groups.setdefault(ours, [ours]).append(theirs)
         chart_path.write_text(chart([[(name, statistics.median(rates[name])) for name in g] for g in groups.values()]))
     print("\n| figure | measured | at most |\n|---|--:|--:|")
-    for name, measure in (footprint.ALL | stress.ALL | retain.ALL).items():
+    for name, measure in (footprint.ALL | stress.ALL | retain.ALL | teams.ALL).items():
         if re.search(only, name):
             async for figure in measure(scale):
                 limit = f"{figure.at_most:g}{', MISSED' * (figure.value > figure.at_most)}" if figure.at_most else ""
