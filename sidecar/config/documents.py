@@ -17,6 +17,8 @@ MAX_VALUES = 500_000  # With aliases, a small file can expand to any number of v
 _NEVER_BLANK = ("token", "token_file", "shared_key", "tls", "ca", "when", "unless", "exempt")
 _VARIABLE = re.compile(r"(\$?)\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*)|([^}]*))\}")
 
+_COMMENT = re.compile(rb""""(?:[^"\\]|\\.)*+"?|'[^'\n]*'|#.*|(?<![\w:/])(/[/*])""")  # the group is outside any quotes
+
 
 class _Loader(yaml.SafeLoader):
     """Reads scalars as YAML 1.2 does, so that `no`, `1:30`, `0123` and dates stay text, and refuses repeated keys."""
@@ -100,6 +102,10 @@ def read_bytes(file: Path, max_bytes: int, advice: str = "") -> bytes:
 
 
 def parse_document(file: Path, content: bytes) -> dict[str, Any]:
+    for found in _COMMENT.finditer(content) if file.suffix.lower() == ".json" else ():
+        if found[1]:
+            number = content.count(b"\n", 0, found.start()) + 1
+            raise ConfigError(f"{file}: line {number}: JSON has no // or /* comments; remove it, or start it with #")
     try:
         content = content.replace(b"\t", b" ") if file.suffix.lower() == ".json" else content  # YAML takes no tabs
         documents = [document for document in yaml.load_all(content, _Loader) if document is not None]

@@ -4,6 +4,7 @@ import pytest
 
 from sidecar.config.load import load
 from sidecar.errors import ConfigError
+from tests.support.server import sidecar
 
 GOOD = """\
 max_size: 8MiB
@@ -180,3 +181,36 @@ def test_a_folder_is_a_file_for_each_team(tmp_path):
         (tmp_path / "c.yaml").write_text(content)
         with pytest.raises(ConfigError, match=rf"c\.yaml: {message}"):
             load(tmp_path)
+
+
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf\r\n", b"# nothing yet\n", b"---\n", b"{}"])
+def test_check_refuses_an_empty_file_or_folder(tmp_path, content):
+    (tmp_path / "config.yaml").write_bytes(content)
+    for path in (tmp_path, tmp_path / "config.yaml"):
+        done = sidecar("check", "-c", path)
+        assert (done.returncode, done.stdout) == (1, b"") and b"it is empty" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '// ours\n{"max_tenants": 5}',
+        '{\n  // ours\n  "max_tenants": 5\n}',
+        '{"max_tenants": 5, // ours\n "grace": "1s"}',
+        '{"max_tenants": 5 // ours\n}',
+        '{"grace": "1s" // ours\n}',
+        '{/* ours */ "max_tenants": 5}',
+        '{"tenants": {"a": {"rules": [\n// ours\n{"type": "condense"}]}}}',
+        '{"tenants": {"a": {} //ours\n}}',
+        '{"max_tenants": 5}\n// ours',
+    ],
+)
+def test_a_comment_in_json_gets_an_explanation(tmp_path, content):
+    (tmp_path / "config.json").write_text(content)
+    with pytest.raises(ConfigError, match="no // or"):
+        load(tmp_path / "config.json")
+
+
+def test_slashes_in_a_json_string_are_no_comment(tmp_path):
+    (tmp_path / "config.json").write_text('{"exempt": {"field": "a", "equals": "x \\" // y /* z"}} # a // b')
+    assert load(tmp_path / "config.json").config.exempt.equals == 'x " // y /* z'
