@@ -90,3 +90,9 @@ def test_a_folder_is_its_files_in_order_without_our_own_output(tmp_path):
     with (tmp_path / "out").open("wb") as out:
         subprocess.run([*SIDECAR, "run", "-q", "--limit", "2", tmp_path], stdout=out, check=True, timeout=60)
     assert (tmp_path / "out").read_bytes() == b'{"n":1}\n{"n":2}\n{"n":3}\n'
+
+
+def test_a_folder_with_only_hidden_files_is_named(tmp_path):
+    (tmp_path / ".keep").touch()
+    done = sidecar("suggest", tmp_path)
+    assert done.returncode == 1 and b"the folder has no files" in done.stderr

@@ -1,92 +1,89 @@
 """Writes the suggested rules as a configuration file, with the findings as comments."""
 
 import itertools
-import json
 import re
 import shlex
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
 
 from sidecar.chunk import Chunk, Record, show
 from sidecar.offline.suggest.candidates import CONDENSE, meaning
 from sidecar.offline.suggest.measure import Example
+from sidecar.offline.suggest.metadata import METADATA, Removal, saved_share
 from sidecar.offline.suggest.outcomes import contrast
 from sidecar.offline.suggest.profile import Field, Role
 from sidecar.offline.suggest.study import Study, Suggestion
-from sidecar.text import human_size, printable, table
+from sidecar.offline.suggest.yaml_text import comments, rule_item, scalar
+from sidecar.text import human_size, table
 
 _MOST_FIELDS, _MOST_EXAMPLES, _MOST_DIFFERENCES = 25, 3, 4
 _MESSAGE_WIDTH, _VALUE_WIDTH = 260, 44
 _SEVERE = {"error", "err", "fatal", "critical", "crit", "panic", "alert", "emerg", "severe"}
 
 
-def advice(study: Study, picked: Suggestion | None, tenant: str, dry_run: bool) -> Iterator[str]:
-    """Each candidate becomes a tenant named after it. If one is `picked`, it alone is written, as `tenant`."""
-    shown = [picked] if picked else study.suggestions
-    yield from _comments(_about(study))
-    yield from _comments(["", *_fields(study)])
+def advice(study: Study, picked: list[str], tenant: str, dry_run: bool) -> Iterator[str]:
+    """Each candidate becomes a tenant named after it. If some are `picked`, they alone are written, as `tenant`."""
+    shown = [suggestion for suggestion in study.suggestions if suggestion.name in picked or not picked]
+    removal = study.removal if METADATA in picked or not picked else None
+    yield from comments([*about(study), *_caveats(study), "", *_fields(study)])
     if study.unprofitable and not picked:
-        yield from _comments(["", *_left_out(study)])
+        yield from comments(["", *_left_out(study)])
     for suggestion in () if picked else study.unsafe:
-        yield from _comments(["", *why_unsafe(study, suggestion)])
-    if not shown:
-        if not study.unprofitable and not study.unsafe:
-            yield from _comments(["", "No rule would drop even 1% of these records. Try a longer --window or sample."])
+        yield from comments(["", *why_unsafe(study, suggestion)])
+    if shown:
+        yield from comments(["", *_overview(shown)])
+    elif not picked and not study.unprofitable and not study.unsafe:
+        yield from comments(["", "No rule would drop even 1% of these records. Try a longer --window or sample."])
+    if study.removal:
+        yield from comments(["", *_with_metadata(study, study.removal, shown)])
+    entries = [(each.name, findings(study, each), each.rule) for each in shown]
+    entries += [(METADATA, removal_findings(removal), removal.rule)] if removal else []
+    if not entries:
         yield "tenants: {}"
         return
-    yield from _comments(["", *_overview(shown), "", *_next_steps(study, picked, dry_run)])
+    yield from comments(["", *_next_steps(study, tenant if picked else entries[0][0], bool(picked), dry_run)])
     yield "tenants:"
-    for suggestion in shown:
-        yield ""
-        yield from _comments(_findings(study, suggestion), "  ")
-        yield f"  {_scalar(tenant) if picked else suggestion.name}:"
-        yield "    rules:"
-        for index, line in enumerate(_options(suggestion.rule | ({"dry_run": True} if dry_run else {}))):
-            yield f"      {' ' if index else '-'} {line}"
-
-
-def _comments(lines: Iterator[str] | list[str], indent: str = "") -> Iterator[str]:
-    return (f"{indent}# {printable(line)}".rstrip() for line in lines)
-
-
-def _scalar(value: object) -> str:
-    """Writes a YAML scalar. Text is quoted unless every YAML reader would take it for text."""
-    if not isinstance(value, str):
-        return json.dumps(value)
-    plain = re.fullmatch(r"[A-Za-z_][\w./-]*|[0-9]+[a-z]{1,2}", value, re.ASCII)
-    reserved = value.lower() in ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
-    return value if plain and not reserved else "'" + value.replace("'", "''") + "'"
-
-
-def _options(rule: dict[str, Any]) -> Iterator[str]:
-    for name, value in rule.items():
-        if not isinstance(value, list):
-            yield f"{name}: {_scalar(value)}"
-        elif all(isinstance(item, str) for item in value):
-            yield f"{name}: [{', '.join(map(_scalar, value))}]"
+    for index, (name, found, rule) in enumerate(entries):
+        if picked and index:
+            yield from comments(found, " " * 6)
         else:
-            yield f"{name}:"
-            for item in value:
-                own = (
-                    [f"{kind}: {_scalar(pattern)}" for kind, pattern in item.items()] if isinstance(item, dict) else []
-                )
-                yield f"  - {own[0] if own else item}"
+            yield from ("", *comments(found, "  "), f"  {scalar(tenant) if picked else name}:", "    rules:")
+        yield from rule_item(rule | ({"dry_run": True} if dry_run else {}), " " * 6)
 
 
-def _about(study: Study) -> Iterator[str]:
+def _caveats(study: Study) -> Iterator[str]:
+    if not_json := study.sample.decoder.not_json:
+        yield f"{not_json:,} more lines are not JSON objects; they pass, and count as kept."
+    if (tenants := len(study.sample.tenants)) > 1:
+        yield f"The records of {tenants:,} tenants are measured as one. To keep them apart, add --by-tenant."
+
+
+def _with_metadata(study: Study, removal: Removal, shown: list[Suggestion]) -> Iterator[str]:
+    yield f'"{METADATA}" removes bulky fields, which cannot be recalled. It saves {removal.saved:.1%} of the bytes.'
+    if shown:
+        saved = saved_share([shown[0].rule, removal.rule], study.sample.chunks)
+        yield f"With --pick {shown[0].name},{METADATA} the two rules save {saved:.1%}. Sizes are of compact JSON."
+
+
+def removal_findings(removal: Removal) -> Iterator[str]:
+    yield f"Metadata that the shipper adds to each record. It is {removal.saved:.1%} of the bytes, as compact JSON:"
+    rows: list[tuple[str, ...]] = [(str(path), f"{share:.1%}") for path, share in removal.shares.items()]
+    yield from (f"  {line}" for line in table(rows, 1))
+    yield "A REMOVED FIELD CANNOT BE RECALLED, even with `retain`. Keep any that a search, an alert or a route uses."
+
+
+def about(study: Study) -> Iterator[str]:
     sample = study.sample
     part = "all" if sample.whole else "the first"
     size = human_size(sum(chunk.size() for chunk in sample.chunks))
-    name, form = sample.source.name, sample.decoder.format
-    yield f"Measured on {part} {study.records:,} records ({size}) of {name}, read as {form}."
-    if sample.decoder.not_json:
-        yield f"{sample.decoder.not_json:,} more lines are not JSON objects; they pass, and count as kept."
+    form = "lines from tap or recall" if sample.decoder.unwrapped else sample.decoder.format
+    read_as = f", read as {form}" if len(sample.sources) == 1 else ""
+    yield f"Measured on {part} {study.records:,} records ({size}) of {sample.name}{read_as}."
     if study.untimed == study.records:
         yield "No time was found in the records (see --time-field), so the whole sample counts as one window."
         yield "These savings are therefore UPPER BOUNDS, unless it really arrived within one window."
         return
-    where = f'"{study.time_field}"' if study.time_field else "the entries"
+    where = f'"{study.time_field}"' if study.time_field else "the lines" if sample.decoder.unwrapped else "the entries"
     yield f"Their times are in {where} and span {timedelta(seconds=study.span_ns // 10**9)}."
     if study.untimed:
         yield f"{study.untimed:,} records have no time, and count as one window, which flatters the saving."
@@ -146,13 +143,17 @@ def _overview(shown: list[Suggestion]) -> Iterator[str]:
     yield "Memory is the rule's peak over this sample, for one tenant name."
 
 
-def _next_steps(study: Study, picked: Suggestion | None, dry_run: bool) -> Iterator[str]:
-    sample, path = study.sample, study.sample.source.path
-    run = ["sidecar", "run", "-c", "rules.yaml", "--format", str(sample.decoder.format)]
-    run += [] if picked else ["--tenant", study.suggestions[0].name]
+def _next_steps(study: Study, tenant: str, picked: bool, dry_run: bool) -> Iterator[str]:
+    sample = study.sample
+    run = ["sidecar", "run", "-c", "rules.yaml"]
+    run += [] if sample.decoder.unwrapped else ["--format", str(sample.decoder.format)]
+    run += [] if picked and not sample.decoder.unwrapped else ["--tenant", tenant]
     run += ["--time-field", str(study.time_field)] if study.time_field else []
-    file = "FILE" if path == "-" else shlex.quote(f"./{path}" if path.startswith("-") else path)
-    if sample.whole or sample.decoder.format == "msgpack":
+    paths = dict.fromkeys(source.folder or source.path for source in sample.sources)
+    file = " ".join("FILE" if p == "-" else shlex.quote(f"./{p}" if p.startswith("-") else p) for p in paths)
+    if len(sample.sources) > 1:
+        scope, command = "try it on the files, one after another", f"{shlex.join(run)} {file}"
+    elif sample.whole or sample.decoder.format == "msgpack" or sample.sources[0].folder:
         scope = "repeat a measurement" if sample.whole else "measure the whole file"
         command = f"{shlex.join(run)} {file}"
     else:
@@ -165,11 +166,11 @@ def _next_steps(study: Study, picked: Suggestion | None, dry_run: bool) -> Itera
         yield "To watch a rule on live traffic before it drops anything, add --dry-run."
     for field in study.fields:
         if field.role == Role.OUTCOME and (severe := sorted(s for s in field.strings if s.lower() in _SEVERE)):
-            yield f"To exempt errors, add `unless: {{field: {_scalar(str(field.path))}, in: [{', '.join(severe)}]}}`."
+            yield f"To exempt errors, add `unless: {{field: {scalar(str(field.path))}, in: [{', '.join(severe)}]}}`."
             break
 
 
-def _findings(study: Study, suggestion: Suggestion) -> Iterator[str]:
+def findings(study: Study, suggestion: Suggestion) -> Iterator[str]:
     result = suggestion.result
     yield meaning(suggestion.name)
     yield f"It drops {result.suppressed:,} of {study.records:,} records" + (

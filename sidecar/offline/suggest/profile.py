@@ -69,7 +69,7 @@ def profile(records: list[dict[Any, Any]]) -> list[Field]:
                 columns[steps].append(value)
     found = []
     for steps, values in columns.items():
-        if _can_be_written(path := TargetPath(steps)):
+        if can_be_written(path := TargetPath(steps)):
             distinct = len(set(map(repr, values)))
             strings = frozenset(value[:_LONGEST] for value in values if isinstance(value, str))
             found.append(Field(path, _role(steps, values, distinct, strings), len(values), distinct, strings))
@@ -100,7 +100,7 @@ def _leaves(members: dict[Any, Any], path: Path) -> Iterator[tuple[Path, Any]]:
             yield (*path, raw(key)), value
 
 
-def _can_be_written(path: TargetPath) -> bool:
+def can_be_written(path: TargetPath) -> bool:
     """Whether a configuration can name this field. If it cannot, the field stays in the key."""
     try:
         return str(path).isprintable() and TargetPath.parse(expand(str(path))) == path

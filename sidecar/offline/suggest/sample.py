@@ -1,11 +1,11 @@
-"""Reads the start of a file, as a sample that is small enough to run many rules over."""
+"""Reads the start of each file, as a sample that is small enough to run many rules over."""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sidecar.chunk import UNREADABLE, Chunk, fields, inverted
+from sidecar.chunk import UNREADABLE, Chunk, Record, fields, inverted
 from sidecar.errors import SidecarError
 from sidecar.kernel.types import OPAQUE, Bounds
 from sidecar.offline.formats import Decoder, Format
@@ -14,15 +14,30 @@ from sidecar.offline.source import Source
 BYTES_A_RECORD = 320  # a sample of N records is also cut at N times this, or at _LEAST_BYTES
 _LEAST_BYTES = 1 << 20
 _DECODED, _DECODED_BYTES, _RUN = 4000, 2 << 20, 20
+_CHUNK_RECORDS = 1000
 
 
 @dataclass
 class Sample:
-    source: Source
+    sources: list[Source]
     decoder: Decoder
     chunks: list[Chunk] = field(default_factory=list)
     lines: int = 0  # read from a file of lines, blank ones included
-    whole: bool = True  # the file has no more
+    whole: bool = True  # the files have no more
+    tenants: set[str] = field(default_factory=set)  # those that lines from `tap` or `recall` named
+
+    @property
+    def name(self) -> str:
+        return self.sources[0].name if len(self.sources) == 1 else f"{len(self.sources):,} files"
+
+    def interleave(self) -> None:
+        """Puts the records of several files in the order of their times, in which a server would get them."""
+        timed, time_ns = [], 0
+        for chunk in self.chunks:
+            for record in chunk.records():
+                time_ns = record.time_ns or time_ns  # A record with no time stays behind the one before it.
+                timed.append((time_ns, record))
+        self.chunks = as_chunks([record for _, record in sorted(timed, key=lambda pair: pair[0])])
 
     def logs(self) -> Iterator[Chunk]:
         """Yields the chunks without their unparsed lines, which no rule sees."""
@@ -48,38 +63,54 @@ class Sample:
         return Chunk(records), decoded
 
 
-def read_sample(source: Source, file_format: Format | None, most: int) -> Sample:
-    """Reads at most `most` lines or msgpack records."""
-    sample = Sample(source, Decoder(file_format, b"", Bounds()))
-    room_bytes = max(most * BYTES_A_RECORD, _LEAST_BYTES)
-    blocks, room = _first_lines(sample, most, room_bytes), most
-    for _, chunk in sample.decoder.chunks(source.name, blocks):
-        if sample.decoder.format == "msgpack" and (len(chunk) > room or (chunk and room_bytes <= 0)):
-            sample.chunks.append(chunk.slice(0, room * (room_bytes > 0)))
+def as_chunks(records: list[Record]) -> list[Chunk]:
+    return [
+        Chunk([record._replace(position=n) for n, record in enumerate(records[start : start + _CHUNK_RECORDS])])
+        for start in range(0, len(records), _CHUNK_RECORDS)
+    ]
+
+
+def read_sample(sources: list[Source], file_format: Format | None, most: int) -> Sample:
+    """Reads at most `most` lines or msgpack records. Each file gets an equal share of what the earlier ones left."""
+    sample = Sample(sources, Decoder(file_format, b"", Bounds()))
+    room, room_bytes = most, max(most * BYTES_A_RECORD, _LEAST_BYTES)
+    for index, source in enumerate(sources):
+        if room <= 0 or room_bytes <= 0:
             sample.whole = False
             break
-        sample.chunks.append(chunk)
-        room, room_bytes = room - len(chunk), room_bytes - chunk.size()
+        left, start = len(sources) - index, len(sample.chunks)
+        _read_start(sample, source, max(room // left, 1), room_bytes // left)
+        room -= sum(map(len, sample.chunks[start:]))
+        room_bytes -= sum(chunk.size() for chunk in sample.chunks[start:])
     if not any(sample.logs()):
         hint = "no line is a JSON object; try --format text" if sample.decoder.not_json else "it has no records"
-        raise SidecarError(f"{source.name}: {hint}")
+        raise SidecarError(f"{sources[0].folder or sample.name}: {hint}")
     return sample
 
 
-def _first_lines(sample: Sample, most: int, room_bytes: int) -> Iterator[bytes]:
-    blocks = sample.source.blocks()
+def _read_start(sample: Sample, source: Source, room: int, room_bytes: int) -> None:
+    for tenant, chunk in sample.decoder.chunks(source.name, _first_lines(sample, source, room, room_bytes)):
+        if sample.decoder.format == "msgpack" and (len(chunk) > room or (chunk and room_bytes <= 0)):
+            sample.chunks.append(chunk.slice(0, room * (room_bytes > 0)))
+            sample.whole = False
+            return
+        sample.chunks.append(chunk)
+        sample.tenants.update([tenant] if tenant else [])
+        room, room_bytes = room - len(chunk), room_bytes - chunk.size()
+
+
+def _first_lines(sample: Sample, source: Source, room: int, room_bytes: int) -> Iterator[bytes]:
+    blocks = source.blocks()
     for block in blocks:
         if sample.decoder.format == "msgpack":
             yield block
             continue
         room_bytes -= len(block)
-        ends = block.count(b"\n")
-        if ends and (room_bytes <= 0 or sample.lines + ends >= most):
-            ends = min(ends, most - sample.lines)
+        ends = min(block.count(b"\n"), room)
+        sample.lines, room = sample.lines + ends, room - ends
+        if ends and (room_bytes <= 0 or not room):
             rest = block.split(b"\n", ends)[-1]
-            sample.lines += ends
-            sample.whole = not rest and sample.source.size_bytes is not None and not next(blocks, b"")
+            sample.whole &= not rest and source.size_bytes is not None and not next(blocks, b"")
             yield block[: len(block) - len(rest)]
             return
-        sample.lines += ends
         yield block

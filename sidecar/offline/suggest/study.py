@@ -1,12 +1,13 @@
 """Measures each candidate on a sample, and keeps those that save enough."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from sidecar.chunk import Chunk
-from sidecar.errors import SidecarError
 from sidecar.offline.clock import Clock
-from sidecar.offline.suggest.candidates import CONDENSE, candidates, condense_rule
+from sidecar.offline.suggest.candidates import CONDENSE, LEVELS, candidates, condense_rule
 from sidecar.offline.suggest.measure import Measurement, measure
+from sidecar.offline.suggest.metadata import Removal, find_removal
 from sidecar.offline.suggest.outcomes import Outcomes
 from sidecar.offline.suggest.profile import Field, Role, profile, time_field
 from sidecar.offline.suggest.sample import Sample
@@ -32,21 +33,33 @@ class Study(NamedTuple):
     suggestions: list[Suggestion]
     unprofitable: list[Suggestion]  # worthwhile only without their summaries
     unsafe: list[Suggestion]  # they merge records of different severities or statuses
+    removal: Removal | None
 
 
-def study(sample: Sample, clock: FieldPath | None, window: str, summary: bool, now_ns: int) -> Study:
-    """`clock` is where records have their time, if the user has said."""
+def study(
+    sample: Sample,
+    clock: FieldPath | None,
+    window: str,
+    summary: bool,
+    now_ns: int,
+    only: Collection[str] = (CONDENSE, *LEVELS),
+    tenant_from: FieldPath | None = None,
+) -> Study:
+    """`clock` is where records have their time, if the user has said. `only` names the candidates to measure."""
     spread, decoded = sample.spread()
     fields = profile(decoded)
     clock = _set_times(sample, spread, fields, clock)
+    if len(sample.sources) > 1:
+        sample.interleave()
     times = [time_ns for chunk in sample.logs() for time_ns in chunk.times()]
     known = [time_ns for time_ns in times if time_ns is not None]
     suggestions: list[Suggestion] = []
     unprofitable: list[Suggestion] = []
     unsafe: list[Suggestion] = []
-    outcomes = Outcomes(list(sample.logs()))
+    levels = [each for each in candidates(fields) if each.name in only] if LEVELS.keys() & only else []
+    outcomes = Outcomes(list(sample.logs())) if levels else None
     tried, least = None, _WORTHWHILE * len(times)
-    for candidate in candidates(fields):
+    for candidate in levels:
         if (rule := candidate.rule(window, summary)) == tried:
             continue
         tried, before = rule, suggestions[-1].result if suggestions else None
@@ -59,13 +72,15 @@ def study(sample: Sample, clock: FieldPath | None, window: str, summary: bool, n
             suggestions.append(suggestion)
         elif not suggestions and result.suppressed >= least:
             unprofitable.append(suggestion)
-    rule = condense_rule(window, summary)
-    result = measure(rule, sample.chunks, now_ns, None, None)  # its own patterns are what the others are judged by
-    if result.traffic.received - result.traffic.emitted >= least:
-        suggestions.insert(0, Suggestion(CONDENSE, rule, [], result))
+    if CONDENSE in only:
+        rule = condense_rule(window, summary)
+        result = measure(rule, sample.chunks, now_ns, None, None)  # its own patterns are what the others are judged by
+        if result.traffic.received - result.traffic.emitted >= least:
+            suggestions.insert(0, Suggestion(CONDENSE, rule, [], result))
     span_ns = max(known, default=0) - min(known, default=0)
     untimed = len(times) - len(known)
-    return Study(sample, fields, clock, len(times), untimed, span_ns, suggestions, unprofitable, unsafe)
+    removal = find_removal(sample.chunks, decoded, tenant_from)
+    return Study(sample, fields, clock, len(times), untimed, span_ns, suggestions, unprofitable, unsafe, removal)
 
 
 def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: FieldPath | None) -> FieldPath | None:
@@ -79,6 +94,4 @@ def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: FieldP
         if trial.found and (given or 2 * trial.untimed < len(spread)):
             sample.chunks = list(map(Clock(path).timed, sample.chunks))
             return path
-    if given:
-        raise SidecarError(f'--time-field: no record has a date, or a number since 1970, at "{given}"')
     return None
