@@ -18,6 +18,7 @@ COMMANDS = (
     "test",
     "suggest",
     "top",
+    "report",
     "tap",
     "pause",
     "resume",

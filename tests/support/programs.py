@@ -15,6 +15,7 @@ NEEDED_IN_CI = {
     "tenzir",
     "grpcurl",
     "promtool",
+    "prometheus",
     "kube-apiserver",
     "etcd",
     "otelcol",

@@ -1,0 +1,249 @@
+"""`sidecar report`, against real servers and a real Prometheus."""
+
+import base64
+import contextlib
+import csv
+import http.server
+import io
+import json
+import subprocess
+import threading
+import urllib.parse
+import urllib.request
+from decimal import Decimal
+
+import pytest
+
+from sidecar.cli.report_view import Savings
+from sidecar.server.status_schema import NameReport, Repeat
+from tests.support.process import request, stub_for
+from tests.support.programs import eventually, free_port, require
+from tests.support.rules import sidecar
+from tests.support.server import local
+
+DIRECT = {"no_proxy": "127.0.0.1"}
+HOUR, DAY, END = 3600, 86_400, 1_700_000_000
+BEGIN = END - 30 * DAY
+
+
+def config():
+    return {"tenant_from": "team", "tenants": {"default": {"rules": [{"type": "deduplicate", "summary": True}]}}}
+
+
+def send(server, team, count, log="disk full"):
+    stub_for(server).Process(request([{"team": team, "log": log}] * count))
+
+
+def report(*arguments, env=None):
+    status, out, err = sidecar("report", *arguments, env=DIRECT | (env or {}))
+    assert (status, err) == (0, "")
+    return out
+
+
+def received(*arguments):
+    found = json.loads(report(*arguments, "--format", "json"))["tenants"]
+    assert all(each["bytes_in"] >= each["records_in"] for each in found)
+    return {each["tenant"]: each["records_in"] for each in found}
+
+
+def test_a_servers_report_has_each_name_with_its_money_and_patterns(serve):
+    server = serve(config())
+    address = "--address", server.address("admin")
+    assert report(*address).splitlines()[-1].split() == ["(total)", "0", "0", "0", "B", "0", "B", "0", "B", "0.0%"]
+    send(server, "search", 2)
+    send(server, "shop", 100)
+    size = len(request([{"team": "shop", "log": "disk full"}]).chunk)
+    price = "--price", 10**8  # a tenth for each byte
+    found = json.loads(report(*address, *price, "--format", "json"))
+    assert found["tenants"][0] == {
+        "tenant": "shop",
+        "records_in": 100,
+        "records_out": 1,
+        "bytes_in": 100 * size,
+        "bytes_out": size,
+        "bytes_saved": 99 * size,
+        "share_saved": 0.99,
+        "cost": size / 10,
+        "money_saved": 99 * size / 10,
+        "top": [{"repeats": 100, "pattern": '{"team":"shop","log":"disk full"}'}],
+    }
+    assert (found["total"]["records_in"], found["total"]["records_out"]) == (102, 2)
+    out = report(*address, *price, "--tenant", "shop")
+    assert out.splitlines()[3].split()[-3:] == ["99.0%", f"{size / 10:.2f}", f"{9.9 * size:.2f}"]
+    assert "search" not in out and '100  {"team":"shop"' in out
+    rows = list(csv.DictReader(io.StringIO(report(*address, "--format", "csv", "--top", 0))))
+    assert [(row["tenant"], row["records_in"]) for row in rows] == [("shop", "100"), ("search", "2")]
+    assert list(rows[0])[-1] == "share_saved"
+    assert 'no records of "shpo"' in sidecar("report", *address, "--tenant", "shpo")[2]
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [
+        *((text, f"'{text}") for text in ("=1+1", "+1", "-1", "@SUM(1)", "  =1", '"=1', "\uff1d1")),
+        ("a;=1", "a;'=1"),
+        ("\t=1\r\n=2", r"\t=1\r\n=2"),
+        ("\x1b[2J\x9b\x7f\u202e", r"\x1b[2J\x9b\x7f\u202e"),
+        ('web-1, "é"', 'web-1, "é"'),
+    ],
+)
+def test_names_and_records_stay_text(text, cell):
+    counts = NameReport(received=1, received_bytes=10**9, emitted=1, emitted_bytes=3 * 10**9, top=[Repeat(2, text)])
+    savings = Savings("a server", 0, 1, {text: counts}, Decimal("0.5"), 2)
+    (row,) = csv.DictReader(io.StringIO(savings.as_csv()))
+    assert (row["tenant"], row["pattern_1"], row["pattern_2"], row["money_saved"]) == (cell, cell, "", "-1.000000")
+    assert json.loads(savings.as_json())["tenants"][0]["tenant"] == text
+    assert (savings.as_table() + savings.as_csv() + savings.as_json()).replace("\n", "").isprintable()
+
+
+def ask(url, query):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with contextlib.suppress(OSError), opener.open(f"{url}/api/v1/query?query={urllib.parse.quote(query)}") as answer:
+        return json.load(answer)["data"]["result"]
+
+
+@contextlib.contextmanager
+def prometheus(folder, targets=()):
+    job = {"job_name": "logs/side.car", "scrape_interval": "200ms", "static_configs": [{"targets": list(targets)}]}
+    (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    address = local(free_port())
+    command = [require("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    command += ["--storage.tsdb.retention.time=100y", f"--web.listen-address={address}"]
+    with (folder / "log").open("wb") as log, subprocess.Popen(command, cwd=folder, stderr=log) as process:
+        try:
+            eventually(lambda: ask(f"http://{address}", "vector(1)"))
+            yield f"http://{address}"
+        finally:
+            process.kill()
+
+
+def test_prometheus_adds_up_replicas_across_a_restart(serve, tmp_path):
+    first, second = serve(config()), serve(config())
+
+    def scraped(count):
+        eventually(lambda: ask(url, f"sum(sidecar_name_received_records_total) == {count}"))
+
+    with prometheus(tmp_path, [first.address("admin"), second.address("admin")]) as url:
+        send(first, "shop", 100)
+        send(second, "shop", 20)
+        send(second, '=a "b"\\', 3)
+        scraped(123)
+        first.kill()
+        send(first.start(), "shop", 300)  # more than before, so that no counter goes down
+        scraped(323)
+        second.kill()
+        status, out, err = sidecar("report", "--prometheus", url, "--since", "30d", "--format", "json", env=DIRECT)
+    assert status == 0 and "no scrape from the start of the period" in err
+    size = len(request([{"team": "shop", "log": "disk full"}]).chunk)
+    shop, odd = json.loads(out)["tenants"]
+    assert [shop[key] for key in ("records_in", "records_out", "bytes_in", "bytes_out")] == [
+        420,
+        3,
+        420 * size,
+        3 * size,
+    ]
+    assert (odd["tenant"], odd["records_in"]) == ('=a "b"\\', 3)
+
+
+OLD = BEGIN - 90 * DAY
+# Each story is a replica: the records that the period should get, and each scrape's time, process start and count.
+STORIES = {
+    "steady": (900, [(BEGIN - 9, OLD, 100), (BEGIN + DAY, OLD, 500), (END - 1, OLD, 1000), (END + 9, OLD, 5000)]),
+    "on the bounds": (5, [(BEGIN - 9, OLD, 1), (BEGIN, OLD, 2), (END, OLD, 7)]),
+    "new name": (70, [(BEGIN - 9, OLD, None), (BEGIN + DAY, OLD, 70), (END - 1, OLD, 70)]),
+    "short pod": (40, [(BEGIN + DAY, BEGIN + DAY - 5, 40)]),
+    "restarts": (
+        50 + 400 + 7,
+        [
+            *[(BEGIN - 9, OLD, 100), (BEGIN + DAY, OLD, 150)],
+            *[(BEGIN + DAY + 15, BEGIN + DAY - 99, 300), (BEGIN + 2 * DAY, BEGIN + DAY - 99, 400)],  # a slow clock
+            *[(BEGIN + 3 * DAY, BEGIN + 3 * DAY, None), (END - 1, END - 9, 7), (END + 9, END, 99)],
+        ],
+    ),
+    "restart just before": (30, [(BEGIN - 60, OLD, 900), (BEGIN - 9, BEGIN - 20, 10), (END - 1, BEGIN - 20, 40)]),
+    "restart at the start": (40, [(BEGIN - 9, OLD, 900), (BEGIN + 9, BEGIN - 2, 10), (END - 1, BEGIN - 2, 40)]),
+    "scraped late": (25, [(BEGIN + 9 * DAY, OLD, 8000), (END - 1, OLD, 8025)]),
+    "forgotten name": (20 + 9, [(BEGIN - 9, OLD, 80), (BEGIN + DAY, OLD, 100), (END - HOUR, OLD, 4), (END, OLD, 9)]),
+}
+FAULTS = {
+    "balanced": (0, [(BEGIN + 15 * n, OLD + n % 2, 5) for n in range(1, 5)]),
+    "no start": (0, [(BEGIN + 15, None, 5)]),
+}
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """A Prometheus with a month of scrapes. One target has a label `name` of its own."""
+    folder, starts, counters = tmp_path_factory.mktemp("history"), [], []
+    for story, (_, scrapes) in (STORIES | FAULTS).items():
+        labels = f'job="a+b",instance="{story}",good="{story in STORIES}",name="pod"'
+        labels, name = (labels, "exported_name") if "name" in story else (labels.rpartition(",")[0], "name")
+        for at, started, count in scrapes:
+            starts += [f"process_start_time_seconds{{{labels}}} {started} {at}\n"] * (started is not None)
+            for metric in ("received_records", "received_bytes") if count is not None else ():
+                counters.append(f'sidecar_name_{metric}_total{{{labels},{name}="{story}"}} {count} {at}\n')
+    (folder / "scrapes").write_text("".join([*starts, *counters, "# EOF\n"]))
+    command = [require("promtool"), "tsdb", "create-blocks-from", "--max-block-duration=2000h", "openmetrics"]
+    subprocess.run([*command, "scrapes", "data"], cwd=folder, check=True, capture_output=True)
+    with prometheus(folder) as url:
+        yield url
+
+
+def test_a_month_is_exact_whatever_the_replicas_did(history):
+    arguments = "--prometheus", history, "--selector", '{good="True"}'
+    month = received(*arguments, "--since", BEGIN, "--until", f"{END}.000000000")
+    assert month == {story: count for story, (count, _) in STORIES.items()}
+
+
+@pytest.mark.parametrize(
+    ("path", "arguments", "words"),
+    [
+        ("", ["--selector", 'instance="balanced"'], "several servers answer at balanced"),
+        ("", ["--selector", 'instance="no start"'], "no process_start_time_seconds for no start"),
+        ("", ["--selector", 'instance="none"'], "has no sidecar_name_ counters"),
+        ("", ["--selector", "a=b"], "parse error"),
+        ("/graph", [], "without /graph"),
+    ],
+)
+def test_what_prometheus_cannot_answer_is_named(history, path, arguments, words):
+    status, out, err = sidecar("report", "--prometheus", history + path, "--since", BEGIN, *arguments, env=DIRECT)
+    assert (status, out) == (1, "") and words in err
+
+
+def test_a_password_or_token_is_sent_and_never_shown():
+    seen = []
+
+    class Login(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers["Authorization"])
+            self.send_response(401 if len(seen) == 1 else 200)
+            self.end_headers()
+            self.wfile.write(b"<html>")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Login) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = local(server.server_port)
+        refused = sidecar("report", "--prometheus", f"http://me:p%40ss@{address}", env=DIRECT)[2]
+        odd = sidecar("report", "--prometheus", f"http://{address}", env=DIRECT | {"PROMETHEUS_TOKEN": "t0ken\n"})[2]
+        server.shutdown()
+    assert seen == [f"Basic {base64.b64encode(b'me:p@ss').decode()}", "Bearer t0ken"]
+    assert refused.startswith(f"Error: http://{address} answered HTTP 401") and "does not answer as Prometheus" in odd
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--since", "30d"], "need --prometheus"),
+        (["--price", "$0.50"], "with no currency"),
+        (["--price", "nan"], "with no currency"),
+        (["--prometheus", "{address}"], "must look like http://"),
+        (["--prometheus", "http://{address}"], "Connection refused"),
+        (["--prometheus", "http://{address}", "--until", "soon"], "--until"),
+        (["--prometheus", "http://{address}", "--since", "1h", "--until", "2h"], "earlier than --until"),
+        (["--address", "{address}"], "cannot reach a server"),
+    ],
+)
+def test_a_wrong_argument_is_named(arguments, words):
+    address = local(free_port())
+    status, out, err = sidecar("report", *(each.format(address=address) for each in arguments), env=DIRECT)
+    assert status != 0 and out == "" and words in err
