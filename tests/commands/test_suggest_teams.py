@@ -73,6 +73,12 @@ def test_a_teams_tests_pass_and_notice_each_wrong_rule(tmp_path):
     assert "failed" in team["tests"][1]["input"][-1]["record"]["log"]
 
 
+def test_a_rare_record_is_found_among_failures_that_differ_only_in_numbers(tmp_path):
+    records = [{"log": f"charge {n + 1000} failed", "took": n / 7} for n in range(100)]
+    save(tmp_path, {"shop": jsonl([*records, {"log": "cart saved"}])})
+    assert by_tenant(tmp_path, "shop")[1]["shop"]["tests"][1]["input"][-1] == {"record": {"log": "cart saved"}}
+
+
 def test_the_savings_are_those_of_the_output_of_run(tmp_path):
     content = jsonl(logs(kubernetes=pod()), separators=(",", ":"))
     save(tmp_path, {"compact": content, "spaced": jsonl(logs(kubernetes=pod()))})

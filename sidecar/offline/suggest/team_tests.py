@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sidecar.chunk import UNREADABLE, Chunk, Record, fields, jsonable, pack, unpack
+from sidecar.chunk import UNREADABLE, Chunk, Record, fields, jsonable, pack, show, unpack
 from sidecar.config.convert import convert
 from sidecar.config.documents import parse_document
 from sidecar.config.options import DEFAULT_TENANT, Config
@@ -60,7 +60,7 @@ def team_tests(
     if examples:
         tests += first("the first record passes, and its repeats are dropped", repeats, _drops_repeats)
         # Records that differ in more than their numbers and ids, with failures first.
-        varied = {re.sub(rb"[^A-Za-z]|[a-f]", b"", record.body): record for record in spread}.values()
+        varied = {re.sub(r"[0-9a-f.]+", "", show(record.body, _LARGEST_BYTES)): record for record in spread}.values()
         others = map(small, sorted(varied, key=lambda record: not _FAILURE.search(record.body)))
         usual = next((kept for kept, _ in pairs if kept), None)
         different = ([*[usual] * (_REPEATS + 1), other] for other in others if other != usual)
