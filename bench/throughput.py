@@ -151,7 +151,7 @@ async def _process(workload: Workload, kernel_name: str = "native", stream: bool
     return workload.records / seconds
 
 
-_PROTOCOLS: dict[str, tuple[Any, Callable[[int, list[bytes]], Awaitable[object]]]] = {
+PROTOCOLS: dict[str, tuple[Any, Callable[[int, list[bytes]], Awaitable[object]]]] = {
     "forward": (traffic.forward_sink, traffic.send_forward),
     "packed": (traffic.forward_sink, traffic.send_forward),
     "messages": (traffic.forward_sink, traffic.send_unacknowledged),
@@ -163,7 +163,7 @@ _PROTOCOLS: dict[str, tuple[Any, Callable[[int, list[bytes]], Awaitable[object]]
 async def _relay(
     workload: Workload, form: str, program: Callable[[int, int], Program], deduplicates: bool = True
 ) -> float:
-    (sink_at, send), port, to = _PROTOCOLS[form], free_port(), free_port()
+    (sink_at, send), port, to = PROTOCOLS[form], free_port(), free_port()
     requests = encoded(workload, form)
     async with sink_at(to) as sink, running(program(port, to), port) as process:
         await asyncio.sleep(0.3)
