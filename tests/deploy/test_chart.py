@@ -124,6 +124,7 @@ def test_each_refusal_has_a_way_out(values):
         ({"config": {"tenant_from": "team"}}, False),
         (relay(address="elsewhere:24224", compression="zstd"), False),
         (relay(entries="plain"), True),
+        (relay(type="otlp"), True),
         ({"config": {"limits": {"connections": 9}}}, True),
         ({"config": {"max_size": "32MiB"}}, True),
         ({"valkey": {"address": "redis://valkey:6379"}}, True),

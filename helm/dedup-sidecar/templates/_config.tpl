@@ -60,7 +60,7 @@ The server's configuration, apart from tenants. It is built as data and never pa
 {{- $fixed := list (omit $config.state "max_size") (pick $config.limits "chunk_size" "connections") -}}
 {{- range $name, $options := $config.listen -}}
   {{- $to := $options.to -}}
-  {{- if kindIs "map" $to }}{{ $to = pick $to "entries" "max_connections" }}{{ end -}}
+  {{- if kindIs "map" $to }}{{ $to = pick $to "type" "entries" "max_connections" }}{{ end -}}
   {{- $tls := $options.tls | default dict -}}
   {{- $fixed = append $fixed (list $name (pick $options "address" "http_address") (empty $tls) (empty $tls.ca) $to) -}}
 {{- end -}}
