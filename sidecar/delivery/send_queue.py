@@ -25,6 +25,7 @@ from sidecar.wire.bridge import Bridge
 
 _FRAGMENT_BYTES = 700  # CPython's own overhead
 _FRAME_BYTES = 128  # room for what a protocol wraps a payload in, apart from the tag
+_MOST_COPIED_BYTES = 32 << 20
 _FAILURES_TO_SPLIT, _ISOLATED_FAILURES_TO_GIVE_UP = 3, 5
 _ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next hop took something that it had failed on
 _DEFER_NS, _LONGEST_DEFER_NS = SECOND, 10 * SECOND
@@ -34,10 +35,19 @@ def payload_room(max_bytes: int, tag: bytes) -> int:
     return max(max_bytes - _FRAME_BYTES - len(tag), 0)
 
 
+def _is_indivisible(chunk: Chunk, room: int) -> bool:
+    """One record, or the records of one resource that is too large to copy into each of their parts."""
+    if len(chunk) < 2:
+        return True
+    origin = chunk.record(0).origin
+    shared_bytes = max(len(origin.context), len(origin.group) + len(origin.subgroup))
+    return shared_bytes > room // 8 and shared_bytes * len(chunk) > _MOST_COPIED_BYTES and len(chunk.runs()) == 1
+
+
 def pack_within(codec: Codec, chunk: Chunk, max_bytes: int, tag: bytes) -> Iterator[Packed]:
-    """Payloads for frames of at most `max_bytes`. Only a single record can make a larger one."""
+    """Payloads for frames of at most `max_bytes`. Only what is indivisible can make a larger one."""
     packed, room = codec.pack(chunk), payload_room(max_bytes, tag)
-    if len(packed.payload) <= room or len(chunk) == 1:
+    if len(packed.payload) <= room or _is_indivisible(chunk, room):
         yield packed
         return
     step = -(-len(chunk) // (len(packed.payload) // max(room, 1) + 1))
@@ -342,7 +352,7 @@ class SendQueue(TrackedOutput):
             queued.ack.complete()
 
     def _split(self, queue: TenantQueue, fragment: Fragment) -> bool:
-        """False if it is a single record."""
+        """False if it is indivisible."""
         if fragment.packed.whole:
             return False
         if not (payload := self._payload(queue, fragment)):
@@ -351,7 +361,7 @@ class SendQueue(TrackedOutput):
             chunk = self._codec.unpack(payload, fragment.tag)
         except PeerError:  # a rule made it deeper than any reader takes
             return False
-        if len(chunk) < 2:
+        if _is_indivisible(chunk, payload_room(self.max_bytes, fragment.tag)):
             return False
         halves = [
             self._codec.pack(half)

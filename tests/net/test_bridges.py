@@ -83,6 +83,16 @@ def test_a_record_that_cannot_be_sent_is_a_dead_letter_that_can_be_shown_and_res
     eventually(lambda: "x" * 3000 in keys(relay))
 
 
+@pytest.mark.parametrize("target", ["forward", "otlp-http"])
+def test_a_resource_that_fits_no_frame_is_not_copied_for_each_of_its_logs(bridge, target):
+    relay = bridge("otlp-http", target, STATE | {"tenants": {}}, max_size="256KiB")
+    export = calls.otlp_export([{"body": n} for n in range(200)], {"big": "x" * 300_000})
+    with relay.client() as client:
+        assert client.call(export + calls.otlp_export(wrapped(keyed(1)))) == 200
+    assert keys(relay) == [1] and relay.server.metric("dead_letter_records_total") == 200
+    assert relay.server.metric("dead_letters") < 10
+
+
 @pytest.mark.parametrize(("target", "refusal"), [("vector", "INVALID_ARGUMENT"), ("otlp-http", 400)])
 def test_halving_finds_the_record_that_the_next_hop_refuses(bridge, target, refusal):
     relay = bridge("forward", target, STATE)
