@@ -184,7 +184,10 @@ class _Session:
         if not isinstance(text, str | bytes):
             raise TypeError(f"expected JSON text, but found {type(text).__name__}; `process` takes dicts")
         request = self._chunk(b"", tag, chunk_id)
-        request.json = text if isinstance(text, str) else text.decode()
+        try:
+            request.json = text if isinstance(text, str) else text.decode()
+        except UnicodeError as error:
+            raise ClientError(grpc.StatusCode.INVALID_ARGUMENT, f"the JSON is not UTF-8 text: {error}") from None
         return request
 
     def _flushes(self, as_json: bool) -> Iterator[_Request]:

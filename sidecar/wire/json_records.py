@@ -32,7 +32,10 @@ def read_json(data: bytes, tag: bytes, bounds: Bounds) -> tuple[Chunk, Chunk]:
     lines = kernel.read_lines(data, True, tag, bounds)
     if (bad := lines.flagged(OPAQUE).find(1)) >= 0:
         record = lines.record(bad)
-        lines = Chunk() if is_array or _syntax_error(data) else _as_one_line(data, tag, bounds)
+        cause = None if is_array else _syntax_error(data)
+        if cause and record.source.strip() == b"{" and not bad:  # it is indented, so its first line is not the fault
+            raise _not_json("`json`", cause)
+        lines = Chunk() if is_array or cause else _as_one_line(data, tag, bounds)
         if not lines or 1 in lines.flagged(OPAQUE):
             place = f"{'item' if is_array else 'line'} {record.position + 1}"
             raise _fault(place, lines.record(0).source if lines else record.source, bounds)
@@ -78,9 +81,13 @@ def _array_as_lines(data: bytes, bounds: Bounds) -> bytes:
     return bytes(lines)
 
 
+def _not_json(what: str, cause: str) -> PeerError:
+    return PeerError(f"{what} is not JSON: {cause}; send an object on each line, or one array of them")
+
+
 def _fault(place: str, text: bytes, bounds: Bounds) -> PeerError:
     if cause := _syntax_error(text):
-        return PeerError(f"{place} of `json` is not JSON: {cause}; send an object on each line, or one array of them")
+        return _not_json(f"{place} of `json`", cause)
     if place != "an item" and not text.lstrip().startswith(b"{"):
         return PeerError(f"{place} of `json` is not an object")
     return LimitError(

@@ -101,6 +101,7 @@ def test_each_way_to_write_it(stub, tenant, text, expected):
         ('{"k": 1}\n{"k": "\\ud800"}', "line 2 of `json` is not JSON"),
         ('{"k": 1} {"k": 2}', "line 1 of `json` is not JSON: trailing characters"),
         ('{\n"k": 1}\n{\n"k": 2}', "send an object on each line, or one array of them"),
+        ('{\n  "k": 1,\n}', "`json` is not JSON: trailing comma in object (byte 12)"),
         ('{"k": "a\nb"}', "line 1 of `json` is not JSON"),
         ('{"k": 1}\n"private"', "line 2 of `json` is not an object"),
         ("null", "line 1 of `json` is not an object"),
@@ -116,7 +117,7 @@ def test_each_way_to_write_it(stub, tenant, text, expected):
         (json.dumps([{"k": 1}] * 5001), "limits.chunk_records (5000)"),
         (json.dumps({"k": 1, "log": "x" * (1 << 20)}), "limits.chunk_size"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_bad_json_is_named_and_none_of_it_is_taken(server, stub, tenant, text, cause):
     with pytest.raises(grpc.RpcError) as caught:
@@ -203,6 +204,9 @@ def test_the_client_sends_text_and_gets_text(server, tenant):
     with Client(server.address("grpc"), tenant=tenant) as client:
         with pytest.raises(ClientError, match="line 1"):
             list(client.process_json("oops"))
+        for text in ('{"k": "é"}'.encode("latin-1"), '{"k": "\udce9"}'):
+            with pytest.raises(ClientError, match="not UTF-8"):
+                client.process_json(text)
         with pytest.raises(TypeError, match="`process` takes dicts"):
             client.process_json([{"k": 1}])
         (answer,) = client.process_json('{"k": "\u2028"}\n{"k": "\u2028"}\n{"g": 1, "v": 1}'.encode(), "web")
