@@ -1,7 +1,10 @@
 //! What the fuzz targets share.
 
+use sidecar_kernel::bridge::{write_entries, write_otlp, write_vector};
 use sidecar_kernel::chunk::Chunk;
+use sidecar_kernel::entries::read_entries;
 use sidecar_kernel::keys::Keyer;
+use sidecar_kernel::protobufs::{read_otlp, read_vector};
 use sidecar_kernel::table::Table;
 use sidecar_kernel::types::{Bounds, KeySpec, OPAQUE, Step, TableSpec};
 use sidecar_kernel::walk::{self, Kind};
@@ -14,6 +17,18 @@ fn check_bodies(chunk: &Chunk, depth: usize) {
         assert_eq!(walk::head(record.body, 0).map(|head| head.kind), Ok(Kind::Map));
         assert_eq!(walk::skip_within(record.body, 0, depth), Ok(record.body.len()));
     }
+}
+
+/// Check that each protocol's reader finds every one of these flat records in what its writer makes of them.
+pub fn convert(flatten: impl Fn(usize) -> sidecar_kernel::error::Result<Chunk>) {
+    const MOST: usize = 1 << 24;
+    let (flat, roomy) = (flatten(MOST).expect("flat records"), Bounds { size_bytes: MOST, depth: 32, ..BOUNDS });
+    let entries = write_entries(&flat, 0, MOST).expect("entries").into();
+    let batch = write_vector(&flat, 0, MOST).expect("a batch").into();
+    let export = write_otlp(&flat, 0, MOST).expect("an export").into();
+    assert_eq!(read_entries(&entries, 0, None, b"", &roomy, false).map(|(chunk, _)| chunk.len()), Ok(flat.len()));
+    assert_eq!(read_vector(&batch, &roomy).map(|chunk| chunk.len()), Ok(flat.len()));
+    assert_eq!(read_otlp(&export, b"", &roomy).map(|chunk| chunk.len()), Ok(flat.len()));
 }
 
 /// Check that what a reader accepted is whole maps, and that edits and a table keep it so and lose nothing.
