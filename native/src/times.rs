@@ -155,7 +155,7 @@ fn days_from_date(year: i64, month: i64, day: i64) -> i64 {
     era * ERA_DAYS + year * 365 + year / 4 - year / 100 + (153 * ((month + 9) % 12) + 2) / 5 + day - 1 - EPOCH_DAYS
 }
 
-fn date_from_days(days: i64) -> (i64, i64, i64) {
+pub fn date_from_days(days: i64) -> (i64, i64, i64) {
     let (era, day) = ((days + EPOCH_DAYS).div_euclid(ERA_DAYS), (days + EPOCH_DAYS).rem_euclid(ERA_DAYS));
     let year = (day - day / 1460 + day / 36_524 - day / (ERA_DAYS - 1)) / 365;
     let day = day - (year * 365 + year / 4 - year / 100);

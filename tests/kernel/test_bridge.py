@@ -13,7 +13,7 @@ from tests.kernel.test_protobufs import some_batch, some_export
 NAMES = """log message attributes resources resource scope kubernetes otlp metadata _metadata timestamp _timestamp tag
 fluent.tag name version schema_url resource_schema_url severity_text SeverityText level severity severity_number
 SeverityNumber trace_id TraceId traceId span_id SpanId spanId flags trace_flags observed_timestamp
-dropped_attributes_count k8s.pod.name"""
+dropped_attributes_count k8s.pod.name event_name name_2"""
 KEYS = [*NAMES.encode().split(), *KUBERNETES]
 MAPS = [b"attributes", b"resources", b"resource", b"scope", b"kubernetes", b"otlp", b"labels"]
 TEXTS = [*SEVERITIES, b"Warn", *[b"aB" * 8, b"09" * 16, b"0g" * 16] * 4]
@@ -24,6 +24,7 @@ def fields(random, depth=2):
         if key in MAPS and depth and random.random() < 0.8:
             return generate.text(random, key) + fields(random, depth - 1)
         values = [generate.value(random), generate.text(random, random.choice(TEXTS)), generate.time(random), b"\x09"]
+        values += [b"\x00", msgpack.packb(msgpack.Timestamp(random.randrange(-(2**36), 2**38), 7))]
         return generate.text(random, key) + random.choice(values)
 
     keys = random.choices(KEYS, k=random.randrange(12)) + random.choices(MAPS, k=random.randrange(4))
@@ -37,7 +38,8 @@ def most_bytes(random):
 @randomly(300)
 def test_both_kernels_write_the_same_bytes(native, random):
     deep = b"\x81\xa1a" + b"\x81\xa1b\x91" * random.randrange(12, 18) + b"\x01"
-    bodies = [fields(random), fields(random), generate.mapping(random), deep]
+    wide = b"\xde\x00\x28" + b"".join(msgpack.packb(key) + b"\x01" for key in random.choices(KEYS, k=40))
+    bodies = [fields(random), fields(random), generate.mapping(random), deep, wide]
     records = [
         Record(body, random.choice([None, -5, 0, 2**62]), b"", Origin(random.choice([b"", b"app", b"\xff"])))
         for body in random.choices(bodies, k=6)

@@ -175,12 +175,41 @@ def test_the_otlp_logs_that_fluent_bit_forwards_become_what_they_were():
     group = {"resource": {"attributes": FLAT["resources"], "schema_url": FLAT["resource_schema_url"]}, "scope": scope}
     otlp = {name: FLAT[name] for name in ("attributes", "severity_text", "severity_number")}
     otlp |= {"trace_id": bytes.fromhex(TRACE), "span_id": bytes.fromhex(SPAN), "trace_flags": 1}
-    otlp |= {"timestamp": TIME_NS, "observed_timestamp": TIME_NS + 1000}
+    otlp |= {"timestamp": TIME_NS, "observed_timestamp": TIME_NS + 1000, "dropped_attributes_count": 2}
     payload = packb([[event_time(2**32 - 1), {"schema": "otlp"}], group])
     payload += packb([[event_time(SECONDS, NANOS), {"otlp": otlp}], {"log": "declined"}])
-    wanted = full_export()
-    wanted.resource_logs[0].scope_logs[0].log_records[0].dropped_attributes_count = 0
-    assert ExportLogsServiceRequest.FromString(convert("forward", "otlp", payload)) == wanted
+    assert ExportLogsServiceRequest.FromString(convert("forward", "otlp", payload)) == full_export()
+
+
+def test_the_unset_fields_that_fluent_bit_writes_stay_out_of_the_body():
+    payload = packb([[event_time(SECONDS, NANOS), {"otlp": {"trace_flags": 0, "observed_timestamp": 0}}], {"a": 1}])
+    assert calls.otlp_records(convert("forward", "otlp", payload)) == [{"body": {"a": 1}}]
+
+
+@pytest.mark.parametrize("text", ["0001-01-01T00:00:00", "1969-12-31T23:59:59", "9999-12-31T23:59:59"])
+def test_a_timestamp_of_any_year_is_still_a_time(text):
+    moment = datetime.fromisoformat(f"{text}Z")
+    payload = entries({"at": msgpack.Timestamp.from_datetime(moment)})
+    assert unpack_all(convert("forward", "forward", payload))[0][1] == {"at": f"{text}.000000000Z"}
+    assert calls.otlp_records(convert("forward", "otlp", payload)) == [{"body": {"at": f"{text}.000000000Z"}}]
+    assert calls.vector_records(convert("forward", "vector", payload))[0]["at"] == moment
+
+
+@pytest.mark.parametrize("target", ["vector", "otlp"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_repeated_name_loses_no_value(target, nested):
+    pairs = [("a", 1), ("a_2", 2), ("a", 3), (7, 4), ("7", 5), *(("b", n) for n in range(1, 40))]
+    record = b"\x81\xa1n" * nested + msgpack.Packer().pack_map_pairs(pairs)
+    (got,) = calls.decode(target, convert("forward", target, b"\x92\x01" + record))
+    got = got.get("body", got)
+    got.pop("timestamp", None)
+    wanted = {"a": 1, "a_2": 2, "a_3": 3, "7": 4, "7_2": 5, "b": 1} | {f"b_{n}": n for n in range(2, 40)}
+    assert got == ({"n": wanted} if nested else wanted)
+
+
+def test_a_label_does_not_replace_a_resource_attribute():
+    outer, _, _ = to_otlp({"resources": {"k8s.pod.label.app": "a"}, "kubernetes": {"labels": {"app": "b"}}})
+    assert calls.otlp_pairs(outer.resource.attributes) == {"k8s.pod.label.app": "a", "k8s.pod.label.app_2": "b"}
 
 
 def test_other_metadata_of_fluent_bit_becomes_a_field():

@@ -1,7 +1,7 @@
 //! Fluent's entries, to and from flat records.
 
 use super::values::{
-    Members, content, flattened, has_members, instant, integer, packed_instant, packed_text, time_text, within,
+    Members, content, flattened, has_members, integer, moment, packed_instant, packed_text, time_text, within,
 };
 use crate::chunk::Chunk;
 use crate::entries::{entry_metadata, event_time};
@@ -11,8 +11,17 @@ use crate::types::Record;
 use crate::walk::{self, Kind};
 
 /// What Fluent Bit keeps of an OTLP log under `otlp` in an entry's metadata.
-const FROM_OTLP: [&str; 7] =
-    ["attributes", "severity_text", "severity_number", "trace_id", "span_id", "trace_flags", "observed_timestamp"];
+const FROM_OTLP: [&str; 9] = [
+    "attributes",
+    "severity_text",
+    "severity_number",
+    "trace_id",
+    "span_id",
+    "trace_flags",
+    "observed_timestamp",
+    "dropped_attributes_count",
+    "event_name",
+];
 
 fn converted(name: &str, value: &[u8]) -> Vec<u8> {
     let time_ns = integer(value).and_then(|whole| i64::try_from(whole).ok()).filter(|&time_ns| time_ns >= 0);
@@ -26,7 +35,10 @@ fn converted(name: &str, value: &[u8]) -> Vec<u8> {
 fn put_fields(out: &mut Vec<u8>, record: Record, metadata: &[u8]) -> Result<()> {
     let (mut rest, mut group) = (Members::of(metadata)?, Members::of(&record.origin.context)?);
     let (mut otlp, mut resource) = (Members::of(rest.take_map("otlp"))?, Members::of(group.take_map("resource"))?);
-    let known = FROM_OTLP.map(|name| otlp.take(&[name], |value| Some(converted(name, value))));
+    // In OTLP a zero means that the field is not set, and Fluent Bit writes `trace_flags` for every log.
+    let known = FROM_OTLP.map(|name| {
+        otlp.take(&[name], Some).filter(|value| integer(value) != Some(0)).map(|value| converted(name, value))
+    });
     otlp.take(&["timestamp"], |value| {
         integer(value).filter(|&time_ns| time_ns == 0 || Some(time_ns) == record.time_ns.map(i128::from))
     });
@@ -71,10 +83,10 @@ pub fn write_entries(chunk: &Chunk, now_ns: i64, max_bytes: usize) -> Result<Vec
         while at < body.len() {
             let head = walk::head(body, at)?;
             if head.kind == Kind::Ext
-                && let Some(time_ns) = instant(&body[at..])
+                && let Some(moment) = moment(&body[at..])
             {
                 out.extend_from_slice(&body[copied..at]);
-                walk::put_text(&mut out, &time_text(time_ns));
+                walk::put_text(&mut out, &time_text(moment));
                 copied = head.next();
             }
             at = head.next();

@@ -65,8 +65,8 @@ impl Values for Otlp {
         put_field(out, if is_utf8(text) { 1 } else { Self::BINARY }, text);
     }
 
-    fn put_time(out: &mut Vec<u8>, time_ns: i64) {
-        put_field(out, 1, &time_text(time_ns));
+    fn put_time(out: &mut Vec<u8>, moment: (i64, i64)) {
+        put_field(out, 1, &time_text(moment));
     }
 }
 
@@ -224,11 +224,12 @@ fn put_scope_logs(out: &mut Vec<u8>, scope: &[u8], logs: &[u8]) -> Result<()> {
     let mut found = Members::of(scope)?;
     let [name, version, url] =
         ["name", "version", "schema_url"].map(|name| found.take(&[name], text).unwrap_or_default());
-    let attributes = Members::of(found.take_map("attributes"))?;
+    let mut attributes = Members::of(found.take_map("attributes"))?;
+    attributes.0.extend(found.0);
     put_message(out, 1, |out| {
         put_if_any(out, 1, name);
         put_if_any(out, 2, version);
-        [attributes, found].iter().try_for_each(|members| Otlp::put_pairs(out, 3, members))
+        Otlp::put_pairs(out, 3, &attributes)
     })?;
     out.extend_from_slice(logs);
     put_if_any(out, 3, url);

@@ -1,18 +1,23 @@
 //! The members of flat records, and their values in protobuf.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::chunk::{Builder, Chunk, Span};
 use crate::error::{Error, Result};
 use crate::protobufs::wire::{put_field, put_message, put_varint_field};
 use crate::protobufs::{TIMESTAMP, hex};
-use crate::times::{SECOND, entry_time, rfc3339};
+use crate::times::{SECOND, date_from_days, entry_time, ext_time};
 use crate::types::{BIG_INTEGER, Origin, Record};
 use crate::walk::{self, Kind, Number};
 
 /// Protobuf libraries read 100 nested messages, and each map takes three.
 const MAX_LEVELS: usize = 28;
+/// The years 1 to 9999, which RFC 3339 can write.
+const SECONDS: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 
 pub fn is_map(value: &[u8]) -> bool {
     walk::head(value, 0).is_ok_and(|head| head.kind == Kind::Map)
@@ -36,6 +41,12 @@ pub fn instant(value: &[u8]) -> Option<i64> {
     walk::payload(value, Kind::Ext).and_then(|_| entry_time(value))
 }
 
+/// A timestamp's seconds and nanoseconds. It reaches further than `instant`, to such values as Go's zero time.
+pub fn moment(value: &[u8]) -> Option<(i64, i64)> {
+    let (seconds, nanos) = ext_time(walk::payload(value, Kind::Ext)?)?;
+    Some((seconds.checked_add(nanos / SECOND).filter(|seconds| SECONDS.contains(seconds))?, nanos % SECOND))
+}
+
 pub fn packed_instant(time_ns: i64) -> [u8; 15] {
     let mut value = [0xc7, 12, TIMESTAMP, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
     value[3..7].copy_from_slice(&(time_ns.rem_euclid(SECOND) as u32).to_be_bytes());
@@ -47,9 +58,17 @@ pub fn packed_text(text: &[u8]) -> Vec<u8> {
     walk::packed(walk::put_text, text)
 }
 
-pub fn time_text(time_ns: i64) -> Vec<u8> {
-    let mut text = rfc3339(time_ns, false);
-    text.splice(19..19, format!(".{:09}", time_ns.rem_euclid(SECOND)).into_bytes());
+pub fn time_text((seconds, nanos): (i64, i64)) -> [u8; 30] {
+    let ((year, month, day), clock) = (date_from_days(seconds.div_euclid(86_400)), seconds.rem_euclid(86_400));
+    let mut text = *b"0000-00-00T00:00:00.000000000Z";
+    let parts = [year, month, day, clock / 3600, clock / 60 % 60, clock % 60, nanos];
+    for (mut at, mut part) in [4, 7, 10, 13, 16, 19, 29].into_iter().zip(parts) {
+        while part > 0 {
+            at -= 1;
+            text[at] += (part % 10) as u8;
+            part /= 10;
+        }
+    }
     text
 }
 
@@ -65,6 +84,38 @@ fn name(key: &[u8]) -> Cow<'_, [u8]> {
         Some(text) if is_utf8(text) => text.into(),
         Some(text) => String::from_utf8_lossy(text).into_owned().into_bytes().into(),
         None => integer(key).map_or_else(|| hex(key), |whole| whole.to_string().into_bytes()).into(),
+    }
+}
+
+/// The names in one map. Receivers keep one value for each name, so a second `name` becomes `name_2`, and so on.
+#[derive(Default)]
+struct Names<'a> {
+    few: [&'a [u8]; 16],
+    count: usize,
+    /// Each name, with the last number that it was given. Most maps are too small to need it.
+    many: Option<HashMap<Cow<'a, [u8]>, usize>>,
+}
+
+impl<'a> Names<'a> {
+    #[inline]
+    fn distinct(&mut self, name: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
+        let few = &self.few[..self.count];
+        if let (None, &Cow::Borrowed(text)) = (&self.many, &name)
+            && few.len() < self.few.len()
+            && !few.contains(&text)
+        {
+            self.few[self.count] = text;
+            self.count += 1;
+            return name;
+        }
+        let many = self.many.get_or_insert_with(|| few.iter().map(|&each| (each.into(), 1)).collect());
+        let (mut free, mut number) = (name.clone(), many.get(&name).copied().unwrap_or(1));
+        while many.contains_key(&free) {
+            number += 1;
+            free = [&name[..], format!("_{number}").as_bytes()].concat().into();
+        }
+        many.extend([(name, number), (free.clone(), 1)]);
+        free
     }
 }
 
@@ -170,10 +221,13 @@ pub trait Values {
     const NULL: &[u8];
 
     fn put_text(out: &mut Vec<u8>, text: &[u8]);
-    fn put_time(out: &mut Vec<u8>, time_ns: i64);
+    fn put_time(out: &mut Vec<u8>, moment: (i64, i64));
 
     fn put_pairs(out: &mut Vec<u8>, number: u8, members: &Members) -> Result<()> {
-        members.0.iter().try_for_each(|(name, value)| Self::put_pair(out, number, name, value, 0, MAX_LEVELS).map(drop))
+        let mut names = Names::default();
+        members.0.iter().try_for_each(|(name, value)| {
+            Self::put_pair(out, number, &names.distinct(name[..].into()), value, 0, MAX_LEVELS).map(drop)
+        })
     }
 
     /// Write a pair whose value is at `at`, and return where that ends.
@@ -208,8 +262,8 @@ pub trait Values {
                 }
                 _ => Self::put_text(out, b"NaN"), // as a number, it would crash Vector's decoder
             },
-            Kind::Ext => match instant(value) {
-                Some(time_ns) => Self::put_time(out, time_ns),
+            Kind::Ext => match moment(value) {
+                Some(moment) => Self::put_time(out, moment),
                 None if payload[0] == BIG_INTEGER => Self::put_text(out, &payload[1..]),
                 None => put_field(out, Self::BINARY, value),
             },
@@ -220,9 +274,10 @@ pub trait Values {
             }
             Kind::Map => {
                 return put_message(out, Self::MAP, |out| {
+                    let mut names = Names::default();
                     (0..head.length).try_fold(head.start, |at, _| {
                         let start = walk::skip(data, at)?;
-                        Self::put_pair(out, 1, &name(&data[at..start]), data, start, levels - 1)
+                        Self::put_pair(out, 1, &names.distinct(name(&data[at..start])), data, start, levels - 1)
                     })
                 });
             }

@@ -26,10 +26,10 @@ impl Values for Vector {
         put_field(out, 1, text);
     }
 
-    fn put_time(out: &mut Vec<u8>, time_ns: i64) {
+    fn put_time(out: &mut Vec<u8>, (seconds, nanos): (i64, i64)) {
         put_message(out, 2, |out| {
-            put_varint_field(out, 1, time_ns.div_euclid(SECOND) as u64);
-            put_varint_field(out, 2, time_ns.rem_euclid(SECOND) as u64);
+            put_varint_field(out, 1, seconds as u64);
+            put_varint_field(out, 2, nanos as u64);
         });
     }
 }

@@ -30,6 +30,8 @@ _FROM_OTLP = {
     b"span_id": _hex,
     b"trace_flags": _unchanged,
     b"observed_timestamp": _instant,
+    b"dropped_attributes_count": _unchanged,
+    b"event_name": _unchanged,
 }
 
 
@@ -41,8 +43,9 @@ def _fields(record: Record) -> Members:
     )
     otlp, resource = members(take_map(metadata, b"otlp")), members(take_map(group, b"resource"))
     for name, convert in _FROM_OTLP.items():
-        if (value := take(otlp, [name], convert)) is not None:
-            add(found, name, value)
+        # In OTLP a zero means that the field is not set, and Fluent Bit writes `trace_flags` for every log.
+        if (value := take(otlp, [name], _unchanged)) is not None and values.integer(value) != 0:
+            add(found, name, convert(value))
     take(otlp, [b"timestamp"], lambda value: values.integer(value) in (0, record.time_ns or 0) or None)
     for name, value in (b"resources", take_map(resource, b"attributes")), (b"scope", take_map(group, b"scope")):
         if members(value):
@@ -74,7 +77,7 @@ def write_entries(chunk: Chunk, now_ns: int, max_bytes: int) -> bytes:
         while at < len(body):
             kind, length, start = walk.head(body, at)
             token, at = body[at : (end := start + length * (kind < walk.ARRAY))], end
-            instant_ns = values.instant(token)
+            instant_ns = values.moment(token)
             out += token if instant_ns is None else walk.pack_text(values.time_text(instant_ns))
         within(len(out), max_bytes)
     return bytes(out)

@@ -1,19 +1,21 @@
 """The members of flat records, and their values in protobuf."""
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from sidecar.errors import LimitError
 from sidecar.kernel.python import walk
 from sidecar.kernel.python.envelopes import pack_varint
-from sidecar.kernel.python.times import SECOND, entry_time, rfc3339
+from sidecar.kernel.python.times import SECOND, entry_time, ext_time
 from sidecar.kernel.types import BIG_INTEGER
 
 T = TypeVar("T")
 Members = list[tuple[bytes, bytes]]  # names, and their values as msgpack
 
 MAX_LEVELS = 28  # protobuf libraries read 100 nested messages, and each map takes three
+_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, which RFC 3339 can write
 
 
 def is_map(value: bytes) -> bool:
@@ -33,12 +35,19 @@ def instant(value: bytes) -> int | None:
     return entry_time(value) if walk.kind_of(value) == walk.EXT else None
 
 
+def moment(value: bytes) -> int | None:
+    """A timestamp in nanoseconds. It reaches further than `instant`, to such values as Go's zero time."""
+    parts = ext_time(value)
+    return parts[0] * SECOND + parts[1] if parts and parts[0] + parts[1] // SECOND in _SECONDS else None
+
+
 def pack_instant(time_ns: int) -> bytes:
     return struct.pack(">BBbiq", 0xC7, 12, -1, time_ns % SECOND, time_ns // SECOND)
 
 
 def time_text(time_ns: int) -> bytes:
-    return b"%b.%09dZ" % (rfc3339(time_ns, "seconds")[:-1].encode(), time_ns % SECOND)
+    second = datetime(1970, 1, 1) + timedelta(seconds=time_ns // SECOND)
+    return b"%b.%09dZ" % (second.isoformat().encode(), time_ns % SECOND)
 
 
 def _name(key: bytes) -> bytes:
@@ -51,6 +60,18 @@ def _name(key: bytes) -> bytes:
 def members(value: bytes) -> Members:
     """It is empty for anything but a map."""
     return [(_name(key), item) for key, item in walk.pairs(value)] if is_map(value) else []
+
+
+def _distinct(found: Members) -> Iterator[tuple[bytes, bytes]]:
+    """Receivers keep one value for each name, so a second `name` becomes `name_2`, and so on."""
+    numbers: dict[bytes, int] = {}  # each name, with the last number that it was given
+    for name, value in found:
+        free, number = name, numbers.get(name, 1)
+        while free in numbers:
+            number += 1
+            free = b"%b_%d" % (name, number)
+        numbers[name], numbers[free] = number, 1
+        yield free, value
 
 
 def pack_members(found: Members) -> bytes:
@@ -113,7 +134,8 @@ class Values:
         raise NotImplementedError
 
     def pairs(self, number: int, found: Members, levels: int = MAX_LEVELS) -> bytes:
-        return b"".join(field(number, field(1, name) + field(2, self.value(item, levels))) for name, item in found)
+        pairs = (field(1, name) + field(2, self.value(item, levels)) for name, item in _distinct(found))
+        return b"".join(field(number, pair) for pair in pairs)
 
     def value(self, value: bytes, levels: int = MAX_LEVELS) -> bytes:
         """What nests more than `levels` deep stays msgpack, as bytes."""
@@ -130,7 +152,7 @@ class Values:
                 return struct.pack("<Bd", self.real << 3 | 1, real) if real == real else self.text(b"NaN")
             case walk.STR | walk.BIN:
                 return self.text(walk.payload(value))
-            case walk.EXT if (time_ns := instant(value)) is not None:
+            case walk.EXT if (time_ns := moment(value)) is not None:
                 return self.time(time_ns)
             case walk.EXT if walk.payload(value)[0] == BIG_INTEGER:
                 return self.text(walk.payload(value)[1:])
