@@ -9,7 +9,7 @@ import click
 import uvloop
 
 import sidecar
-from bench import bridges, footprint, retain, stress, teams, throughput
+from bench import bridges, footprint, loads, retain, stress, teams, throughput
 from bench.chart import chart
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
@@ -17,7 +17,8 @@ from sidecar import kernel
 
 async def _rounds(workload: Workload, only: str, repeat: int) -> dict[str, list[float]]:
     """Each round runs every case once, so that a machine whose speed drifts treats a case and its peer alike."""
-    cases = [case for case in throughput.cases(workload) + bridges.cases(workload) if re.search(only, case.name)]
+    every_case = loads.cases(workload) + throughput.cases(workload) + bridges.cases(workload)
+    cases = [case for case in every_case if re.search(only, case.name)]
     rates: dict[str, list[float]] = {case.name: [] for case in cases if case.can_run}
     for number in range(repeat):
         click.echo(f"round {number + 1} of {repeat}", err=True)
@@ -36,8 +37,8 @@ def _spread(values: list[float], digits: int) -> str:
 
 async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -> None:
     records = max(int(1000 * scale), 1) * CHUNK_RECORDS
-    rates = await _rounds(Workload(records, records // 10), only, repeat)
-    targets = throughput.TARGETS + bridges.slower_path(rates)
+    rates = await _rounds(workload := Workload(records, records // 10), only, repeat)
+    targets = loads.targets(workload) + throughput.TARGETS + bridges.slower_path(rates)
     compared = [target for target in targets if target[0] in rates and target[1] in rates]
     print("\n| case | against | ratio | range | target |\n|---|---|--:|--:|--:|")
     for ours, theirs, target in compared:

@@ -39,8 +39,8 @@ def sidecar(listen: dict[str, Any], rule: dict[str, Any], kernel: str = "native"
     return Program([*SIDECAR, "serve", "-c"], config, {"SIDECAR_KERNEL": kernel})
 
 
-def fluent_bit(plugin: str, port: int, to: int, lua: bool = False) -> Program:
-    extra = {"require_ack_response": "true"} if plugin == "forward" else {"batch_size": "200000"}
+def fluent_bit(plugin: str, port: int, to: int, lua: bool = False, acknowledged: bool = True) -> Program:
+    extra = {"require_ack_response": str(acknowledged).lower()} if plugin == "forward" else {"batch_size": "200000"}
     pipeline: dict[str, Any] = {
         "inputs": [{"name": plugin, "listen": "127.0.0.1", "port": port}],
         "outputs": [

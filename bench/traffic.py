@@ -96,10 +96,12 @@ def forward_frame(entries: bytes, records: int | None, number: int) -> bytes:
     return b"\x93\xa3app" + payload + msgpack.packb({"chunk": f"{number:024}"})
 
 
-async def send_forward(port: int, chunks: list[bytes], per_second: float = 0) -> list[float]:
+async def send_forward(
+    port: int, chunks: list[bytes], per_second: float = 0, in_flight: int = IN_FLIGHT
+) -> list[float]:
     """Returns the seconds from each frame's sending to its answer. At a steady rate, none waits for an answer."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    room, began, waits = asyncio.Semaphore(len(chunks) if per_second else IN_FLIGHT), list[float](), list[float]()
+    room, began, waits = asyncio.Semaphore(len(chunks) if per_second else in_flight), list[float](), list[float]()
 
     async def write() -> None:
         start = time.perf_counter()
