@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
 from sidecar.kernel import Chunk
-from sidecar.kernel.types import BIG_INTEGER, Bounds, Origin, Record
+from sidecar.kernel.types import BIG_INTEGER, Bounds, Origin, Path, Record
 from sidecar.times import SECOND, instant_ns, iso_time
 
 __all__ = ["SECOND", "Chunk", "Origin", "Record", "instant_ns"]
@@ -42,6 +42,14 @@ def rewritten(chunk: Chunk, flags: int, rewrite: Callable[[Record], Record]) -> 
     if 1 not in chunk.flagged(flags):
         return chunk
     return Chunk([rewrite(record) if record.flags & flags else record for record in chunk.records()])
+
+
+def write_flat(chunk: Chunk, path: Path, values: Sequence[bytes | None], like: Chunk) -> Chunk:
+    """As `Chunk.write`, but where `path` finds a flat key in a record of `like`, its value goes to that key."""
+    for flat, mask in like.flat_paths(path):
+        chunk, _ = chunk.write(flat, [value if is_flat else None for value, is_flat in zip(values, mask, strict=True)])
+        values = [None if is_flat else value for value, is_flat in zip(values, mask, strict=True)]
+    return chunk.write(path, values)[0]
 
 
 def sources(chunk: Chunk) -> bytes:

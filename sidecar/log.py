@@ -51,6 +51,12 @@ def _emit(level: str, /, message: str, **fields: object) -> None:
 info, warning, error = (partial(_emit, level) for level in ("info", "warning", "error"))
 
 
+def has_room(message: str) -> bool:
+    """Whether a line with this message would be written now, and not skipped."""
+    began, count = _recent.get(message, (0.0, 0))
+    return not silent and (count < _BURST or time.monotonic() - began > _PERIOD_SECONDS)
+
+
 def bug(message: str, cause: BaseException, **fields: object) -> None:
     """Logs an unexpected exception by its type and location. Its text is left out, because it may quote a record."""
     places = [f"{frame.f_globals.get('__name__')}:{line}" for frame, line in traceback.walk_tb(cause.__traceback__)]

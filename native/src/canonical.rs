@@ -38,16 +38,21 @@ fn put_number(out: &mut Vec<u8>, amount: Number) {
 #[derive(Debug, Default)]
 pub struct Ignore {
     ends_here: bool,
+    /// The length of the shortest flat key that the paths could find in this map, if they could find any.
+    shortest_flat: Option<usize>,
     below: Vec<(Step, Ignore)>,
 }
 
-pub static NOTHING: Ignore = Ignore { ends_here: false, below: Vec::new() };
+pub static NOTHING: Ignore = Ignore { ends_here: false, shortest_flat: None, below: Vec::new() };
 
 impl Ignore {
     pub fn new(paths: &[Path]) -> Self {
         let mut root = Self::default();
         for path in paths.iter().filter(|path| path.len() <= MAX_RECURSION) {
-            let leaf = path.iter().fold(&mut root, |node, step| {
+            let leaf = path.iter().enumerate().fold(&mut root, |node, (at, step)| {
+                if let [Step::Key(first), Step::Key(second), ..] = &path[at..] {
+                    node.shortest_flat = node.shortest_flat.into_iter().chain([first.len() + 1 + second.len()]).min();
+                }
                 let index = node.below.iter().position(|(known, _)| known == step).unwrap_or_else(|| {
                     node.below.push((step.clone(), Self::default()));
                     node.below.len() - 1
@@ -57,6 +62,13 @@ impl Ignore {
             leaf.ends_here = true;
         }
         root
+    }
+
+    /// Whether this key may be a flat spelling of several steps.
+    #[inline]
+    fn may_be_flat(&self, key: &[u8]) -> bool {
+        let starts = |name: &[u8]| key.get(name.len()) == Some(&b'.') && key.starts_with(name);
+        self.below.iter().any(|(step, _)| matches!(step, Step::Key(name) if starts(name)))
     }
 
     #[inline]
@@ -79,6 +91,8 @@ struct Member {
 #[derive(Default)]
 pub struct Canonicalizer {
     pub out: Vec<u8>,
+    /// It has met a key that may be a flat spelling of a path to leave out.
+    pub met_flat_key: bool,
     members: Vec<Member>,
     masking: Scratch,
 }
@@ -153,7 +167,11 @@ impl Canonicalizer {
         let (mut at, first) = (head.start, self.members.len());
         self.out.push(b'{');
         for _ in 0..head.length {
-            let below = ignore.under(|step| matches!(step, Step::Key(key) if walk::text(&data[at..]) == Some(key)));
+            let name = if ignore.below.is_empty() { None } else { walk::text(&data[at..]) };
+            let below = ignore.under(|step| matches!(step, Step::Key(key) if name == Some(key)));
+            if let Some((name, shortest)) = name.zip(ignore.shortest_flat) {
+                self.met_flat_key |= name.len() >= shortest && ignore.may_be_flat(name);
+            }
             if below.ends_here {
                 at = walk::skip(data, walk::skip(data, at).ok()?).ok()?;
                 continue;

@@ -10,12 +10,14 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use crate::canonical::Canonicalizer;
-use crate::paths::{self, Editor};
+use crate::embedded::put_fields_in;
+use crate::numbers;
+use crate::paths::{self, Editor, Locator};
 use crate::pattern::Pattern;
 use crate::search::Searcher;
 use crate::times::field_time;
-use crate::types::{EDITED, Origin, Record, Step};
-use crate::walk::{self, Number};
+use crate::types::{EDITED, Origin, Path, Record, Step};
+use crate::walk::{self, Kind, Number};
 
 /// A byte range in a store. Offsets past the end of the store's input refer to its arena.
 #[derive(Clone, Copy, Debug, Default)]
@@ -319,6 +321,27 @@ impl Chunk {
         self.records().map(move |record| paths::read(&record, path))
     }
 
+    pub fn read_nested(&self, path: &[Step]) -> impl ExactSizeIterator<Item = Option<Cow<'_, [u8]>>> {
+        self.records().map(move |record| paths::read_nested(&record, path))
+    }
+
+    /// Each spelling of `path` with flat keys that it finds, and the mask of the records in which it does.
+    pub fn flat_paths(&self, path: &[Step]) -> Vec<(Path, Vec<u8>)> {
+        let (mut found, mut locator) = (Vec::<(Path, Vec<u8>)>::new(), Locator::new(path));
+        for (index, record) in self.records().enumerate() {
+            if paths::read_nested(&record, path).is_none()
+                && let Some(flat) = locator.flat_in(&record)
+            {
+                let place = found.iter().position(|(known, _)| known == flat).unwrap_or_else(|| {
+                    found.push((flat.to_vec(), vec![0; self.len()]));
+                    found.len() - 1
+                });
+                found[place].1[index] = 1;
+            }
+        }
+        found
+    }
+
     fn mask_where(&self, path: &[Step], mut test: impl FnMut(&[u8]) -> bool) -> Vec<u8> {
         self.read(path).map(|value| u8::from(value.is_some_and(|value| test(&value)))).collect()
     }
@@ -336,6 +359,41 @@ impl Chunk {
 
     pub fn matching(&self, path: &[Step], pattern: &Pattern) -> Vec<u8> {
         self.mask_where(path, |value| walk::text(value).is_some_and(|text| pattern.found_in(text)))
+    }
+
+    /// For each record, whether its number, or the one in its string, is below, equal to or above `bound`.
+    pub fn compare(&self, path: &[Step], bound: &[u8]) -> Vec<u8> {
+        let right = numbers::amount(bound);
+        self.read(path).map(|value| numbers::order(value.and_then(|value| numbers::amount(&value)), right)).collect()
+    }
+
+    /// For each record, the index of its value's type in `KINDS`, in `sidecar/kernel/types.py`.
+    pub fn kinds(&self, path: &[Step]) -> Vec<u8> {
+        let index = |head: walk::Head| match head.kind {
+            Kind::Nil => 1,
+            Kind::Bool => 2,
+            Kind::Int | Kind::Float => 3,
+            Kind::Str => 4,
+            Kind::Bin => 5,
+            Kind::Ext => 6,
+            Kind::Array => 7,
+            Kind::Map => 8,
+        };
+        self.read(path).map(|value| value.map_or(0, |value| walk::head(&value, 0).map_or(0, index))).collect()
+    }
+
+    /// For each record, one with only its tag and the fields of the JSON object or the logfmt at `path`.
+    pub fn inside(&self, path: &[Step]) -> Self {
+        let (mut out, mut origin) = (Builder::default(), Arc::new(Origin::default()));
+        out.rows.reserve(self.len());
+        for record in self.records() {
+            if origin.tag != record.origin.tag {
+                origin = Arc::new(Origin { tag: record.origin.tag.clone(), ..Origin::default() });
+            }
+            let body = out.write(|arena| put_fields_in(arena, &paths::read(&record, path).unwrap_or_default()));
+            out.add(body, None, Span::default(), &origin, 0, 0);
+        }
+        out.finish()
     }
 
     pub fn containing(&self, pattern: &Pattern) -> Vec<u8> {
@@ -360,8 +418,14 @@ impl Chunk {
 
     pub fn remove(&self, path: &[Step]) -> Self {
         let (mut out, mut editor) = (Builder::from_parent(self), Editor::default());
+        let mut locator = Locator::new(path);
         for row in &self.rows {
-            match editor.edit(self.record(row), path, None) {
+            let record = self.record(row);
+            if let Some(edited) = editor.edit(record, path, None) {
+                out.push(edited);
+                continue;
+            }
+            match locator.flat_in(&record).and_then(|flat| editor.edit(record, flat, None)) {
                 Some(edited) => out.push(edited),
                 None => out.keep(row),
             }

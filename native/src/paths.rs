@@ -1,9 +1,12 @@
 //! Reads, writes and removes the value at a path. If a map repeats a key, the last one counts, as in Fluent Bit.
+//!
+//! A path that finds nothing nested may find a flat key: `a.b.c` is also `a["b.c"]`, `["a.b"].c` and `["a.b.c"]`, in
+//! that order. Reading and removing look for those, and writing does not.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::types::{EDITED, MAX_RECURSION, Origin, REGROUPED, Record, Step};
+use crate::types::{EDITED, MAX_RECURSION, Origin, Path, REGROUPED, Record, Step};
 use crate::walk::{self, EMPTY_MAP, Kind};
 
 /// The key at `at` if it is a string, and where its value starts.
@@ -59,7 +62,7 @@ fn top_child<'a>(record: &Record<'a>, step: &Step) -> Option<&'a [u8]> {
 }
 
 #[inline(always)]
-pub fn read<'a>(record: &Record<'a>, path: &[Step]) -> Option<Cow<'a, [u8]>> {
+pub fn read_nested<'a>(record: &Record<'a>, path: &[Step]) -> Option<Cow<'a, [u8]>> {
     let tag = &record.origin.tag[..];
     let text = |text| Cow::Owned(walk::packed(walk::put_text, text));
     match path {
@@ -71,6 +74,140 @@ pub fn read<'a>(record: &Record<'a>, path: &[Step]) -> Option<Cow<'a, [u8]>> {
             let top = top_child(record, first).or_else(|| child(&record.origin.context, first))?;
             rest.iter().try_fold(top, child).map(Cow::Borrowed)
         }
+    }
+}
+
+/// How many steps from the start of `path` this key spells, with dots between them. Zero if it spells none.
+#[inline(always)]
+fn steps_spelled(mut key: &[u8], path: &[Step]) -> usize {
+    for (index, step) in path.iter().enumerate() {
+        let Step::Key(name) = step else { break };
+        match key.split_at_checked(name.len()) {
+            Some((start, [])) if start == name => return index + 1,
+            Some((start, [b'.', rest @ ..])) if start == name => key = rest,
+            _ => break,
+        }
+    }
+    0
+}
+
+/// A map or an array to search, with the offsets of its keys if they are known.
+type Container<'a> = (&'a [u8], &'a [u16]);
+
+/// The member whose key spells the fewest steps of `path`, but more than `beyond`: that number, and its value.
+#[inline(always)]
+fn next_member<'a>((map, offsets): Container<'a>, path: &[Step], beyond: usize) -> Option<(usize, &'a [u8])> {
+    let mut best: Option<(usize, &[u8])> = None;
+    let mut consider = |key: Option<&[u8]>, value| {
+        let taken = key.map_or(0, |key| steps_spelled(key, path));
+        if taken > beyond && best.is_none_or(|(fewest, _)| taken <= fewest) {
+            best = Some((taken, value));
+        }
+    };
+    if offsets.is_empty() {
+        let head = walk::head(map, 0).ok().filter(|head| head.kind == Kind::Map)?;
+        let mut at = head.start;
+        for _ in 0..head.length {
+            let (key, start) = key_at(map, at)?;
+            at = walk::skip(map, start).ok()?;
+            consider(key, &map[start..at]);
+        }
+    }
+    for (index, &offset) in offsets.iter().enumerate() {
+        let (key, start) = key_at(map, offset.into())?;
+        consider(key, map.get(start..offsets.get(index + 1).map_or(map.len(), |&end| end.into()))?);
+    }
+    best
+}
+
+/// The value at `path`, where a key in one of `containers` hides it in later ones.
+///
+/// `missed` says that the path finds nothing nested. `note` is told how many steps each key spells, the last key first.
+fn find<'a>(
+    containers: &[Container<'a>],
+    path: &[Step],
+    missed: bool,
+    note: &mut impl FnMut(usize),
+) -> Option<&'a [u8]> {
+    let mut taken = usize::from(missed && path.len() <= 2); // one step alone cannot be spelled in another way
+    while taken < path.len() && path.len() <= MAX_RECURSION {
+        let value;
+        (taken, value) = match path[0] {
+            Step::Index(index) if taken == 0 => (1, element(containers[0].0, index)?),
+            _ => containers.iter().filter_map(|&map| next_member(map, path, taken)).min_by_key(|found| found.0)?,
+        };
+        let rest = &path[taken..];
+        let found = if rest.is_empty() { Some(value) } else { find(&[(value, &[])], rest, missed && taken == 1, note) };
+        if found.is_some() {
+            note(taken);
+            return found;
+        }
+    }
+    None
+}
+
+fn containers<'a>(record: &Record<'a>) -> [Container<'a>; 2] {
+    [(record.body, record.key_offsets), (&record.origin.context, &[])]
+}
+
+fn may_be_flat(record: &Record, path: &[Step]) -> bool {
+    matches!(path, [Step::Key(_), _, ..]) && !record.body.is_empty()
+}
+
+#[inline(never)]
+fn read_flat<'a>(record: &Record<'a>, path: &[Step]) -> Option<&'a [u8]> {
+    find(&containers(record), path, true, &mut |_| ())
+}
+
+#[inline(always)]
+pub fn read<'a>(record: &Record<'a>, path: &[Step]) -> Option<Cow<'a, [u8]>> {
+    match read_nested(record, path) {
+        None if may_be_flat(record, path) => read_flat(record, path).map(Cow::Borrowed),
+        found => found,
+    }
+}
+
+/// Finds how one record after another spells a path. Neighbours usually agree, so it keeps the last spelling.
+pub struct Locator<'p> {
+    path: &'p [Step],
+    spelled: Path,
+    /// How many steps each key of `spelled` stands for, the last key first.
+    widths: Vec<usize>,
+    noted: Vec<usize>,
+}
+
+impl<'p> Locator<'p> {
+    pub fn new(path: &'p [Step]) -> Self {
+        Self { path, spelled: Path::new(), widths: Vec::new(), noted: Vec::new() }
+    }
+
+    /// The path with the flat keys that it finds, in a record where it finds nothing nested.
+    pub fn flat_in(&mut self, record: &Record) -> Option<&[Step]> {
+        may_be_flat(record, self.path).then(|| self.locate(&containers(record), true))?
+    }
+
+    /// The path as this map spells it, nested or flat.
+    pub fn in_map(&mut self, map: &[u8]) -> Option<&[Step]> {
+        self.locate(&[(map, &[])], false)
+    }
+
+    fn locate(&mut self, containers: &[Container], missed: bool) -> Option<&[Step]> {
+        self.noted.clear();
+        find(containers, self.path, missed, &mut |width| self.noted.push(width))?;
+        if self.noted != self.widths {
+            self.widths.clone_from(&self.noted);
+            let mut steps = self.path.iter();
+            let keys = self.widths.iter().rev().filter_map(|&width| steps.by_ref().take(width).cloned().reduce(joined));
+            self.spelled = keys.collect();
+        }
+        Some(&self.spelled)
+    }
+}
+
+fn joined(left: Step, right: Step) -> Step {
+    match (left, right) {
+        (Step::Key(left), Step::Key(right)) => Step::Key([left, right].join(&b'.')),
+        (left, _) => left,
     }
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from sidecar import log
 from sidecar.chunk import EMPTY, Chunk, both, inverted, selector
+from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.stats import Counts, RuleStats
 from sidecar.kernel.types import DROPPED, EXEMPT, HELD, RELEASED
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
@@ -13,7 +14,18 @@ _DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
 
 
 class Stage:
-    __slots__ = ("_evictions", "after_release", "changes", "is_retained", "name", "options", "owner", "rule", "stats")
+    __slots__ = (
+        "_evictions",
+        "after_release",
+        "changes",
+        "is_retained",
+        "name",
+        "options",
+        "owner",
+        "rule",
+        "stats",
+        "watches",
+    )
 
     def __init__(self, options: RuleOptions, owner: str, name: str, stats: RuleStats) -> None:
         self.options, self.owner, self.name, self.stats = options, owner, name, stats
@@ -23,6 +35,7 @@ class Stage:
         self._evictions = 0
         self.changes = 0  # it grows whenever the rule's counts may have changed
         self.is_retained = False  # the records that the rule drops or holds are retained
+        self.watches: tuple[FieldWatch, FieldWatch] | None = None  # as from `FieldWatches.of_rule`
 
     def set_retained(self, tenant_retains: bool) -> None:
         self.is_retained = tenant_retains and self.options.is_lossy and not (self.rule.edits or self.options.dry_run)
@@ -45,11 +58,17 @@ class Stage:
         mask, is_counted = self.options.selects(chunk), repeated and self.options.counts
         if not self.rule.edits and 1 in (exempt := chunk.flagged(EXEMPT)):
             mask = inverted(exempt) if mask is None else both(mask, inverted(exempt))
+        if self.watches:
+            reaching, selected = self.watches
+            if reaching.doubts:
+                reaching.note(chunk, context.now_ns)
+            if selected.doubts:
+                selected.note(chunk if mask is None else chunk.take(mask), context.now_ns)
         if mask is not None and self.rule.sees_unselected and not is_counted:
             context, mask = context._replace(selected=mask), None
         fed = chunk if mask is None else chunk.take(mask)
         try:
-            outcome = Outcome(EMPTY, bytes([DROPPED]) * len(fed)) if is_counted else self.rule.apply(fed, context)
+            outcome = Outcome(EMPTY, bytes([DROPPED]) * len(fed)) if is_counted else self._run(fed, context)
             suppressed, absorbed = outcome.verdicts.count(DROPPED), outcome.verdicts.count(HELD)
             if len(outcome.chunk) + suppressed + absorbed < len(fed):
                 raise AssertionError("records are gone that have no verdict")
@@ -61,6 +80,9 @@ class Stage:
             stats.samples.note(fed, outcome)
             return chunk, EMPTY, Outcome(EMPTY)
         return outcome.chunk if mask is None else Chunk.merge([outcome.chunk, chunk.take(inverted(mask))]), fed, outcome
+
+    def _run(self, fed: Chunk, context: RuleContext) -> Outcome:
+        return self.rule.apply(fed, context)
 
     def preview(self, chunk: Chunk) -> Chunk:
         """The records with this rule's edits, if it makes any. Nothing is counted or remembered."""

@@ -20,6 +20,12 @@ BLANK = 128  # a blank line of a text file, which only the rules that follow sta
 # What `Table.admit` did with a record.
 KEPT, DROPPED, OPENED, HELD = 0, 1, 2, 3  # OPENED is kept, as the first of a new entry
 
+# What `Chunk.compare` says about a value. One that is absent or is no number is UNORDERED.
+UNORDERED, BELOW, EQUAL, ABOVE = range(4)
+
+# What `Chunk.kinds` says about a value: its index here.
+KINDS = ("absent", "null", "a boolean", "a number", "a string", "binary", "a special value", "a list", "a map")
+
 DIGEST_BYTES = 16
 NO_DIGEST = bytes(DIGEST_BYTES)  # the record lacks a key field
 ID_BYTES = 6  # a summary's id is this much of the start of a digest

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from sidecar import kernel
-from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_text, raw, to_json, unpack
+from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_text, raw, to_json, unpack, write_flat
 from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, RELEASED, KeySpec, Path
+from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
@@ -89,6 +90,10 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     def keyer(self) -> kernel.Keyer:
         # With no fields there is still a key to take: the tag, which is part of the origin anyway.
         return kernel.Keyer(KeySpec(tuple(p.steps for p in self.fields) or ((None,),), missing="null", origin=True))
+
+    def uses(self) -> Iterator[FieldUse]:
+        yield from key_uses("fields", self.fields)
+        yield from key_uses("value", [self.value])
 
     def start(self, owner: str) -> Rule:
         return _Aggregator(self)
@@ -249,7 +254,7 @@ class _Aggregator(Rule):
         if done and options.keep:
             firsts = Chunk([batch.first for batch, _ in done])
             for path in options.keep:
-                chunk, _ = chunk.write(path.steps, firsts.read(path.steps))
+                chunk = write_flat(chunk, path.steps, firsts.read(path.steps), firsts)
         if done and options.count_field:
             chunk, _ = chunk.write(options.count_field.steps, [pack(batch.count) for batch, _ in done])
         return chunk

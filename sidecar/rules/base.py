@@ -1,6 +1,6 @@
 """The base classes of rules. A rule touches no socket, file or clock: the time is always an argument."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
@@ -9,6 +9,7 @@ import xxhash
 
 from sidecar.chunk import EMPTY, Chunk, both, inverted
 from sidecar.options.conditions import Condition
+from sidecar.options.fields import FieldUse
 from sidecar.options.values import Options, Text, doc
 
 PART_RECORDS, PART_BYTES = 500, 512 << 10  # about how much of a large release is made at a time
@@ -179,6 +180,14 @@ class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
         options = msgspec.to_builtins(self, enc_hook=str, order="sorted")
         options.pop("name", None)
         return xxhash.xxh3_64_hexdigest(msgspec.json.encode(options))
+
+    def uses(self) -> Iterator[FieldUse]:
+        """The fields that it reads from the records that it applies to, such as those of its key."""
+        return iter(())
+
+    def selector_uses(self) -> Iterator[FieldUse]:
+        for option, condition in (("when", self.when), ("unless", self.unless)):
+            yield from condition.uses(option) if condition else ()
 
     def selects(self, chunk: Chunk) -> bytes | None:
         """The mask of records that the rule applies to; None for all."""

@@ -11,6 +11,7 @@ import xxhash
 from sidecar import kernel
 from sidecar.chunk import SECOND, Chunk, selector
 from sidecar.kernel.types import DIGEST_BYTES, OPENED, KeySpec, TableSpec
+from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, NewKeys, Outcome, Rule, RuleContext, RuleOptions
@@ -118,6 +119,9 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
             first_path=self.first_field.steps if self.first_field else None,
             last_path=self.last_field.steps if self.last_field else None,
         )
+
+    def uses(self) -> Iterator[FieldUse]:
+        return key_uses("fields", self.fields)
 
     def start(self, owner: str) -> Rule:
         return _Deduplicator(self, owner)

@@ -6,12 +6,13 @@ import hmac
 import ipaddress
 import unicodedata
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 import mmh3
 
 from sidecar.chunk import UNREADABLE, Chunk, fields, jsonable, pack, raw, unpack
+from sidecar.options.fields import FieldUse
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, Rule, RuleOptions
@@ -50,6 +51,9 @@ class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
             raise ValueError(f'{self.method} is not a digest of text, so "normalize" does not go with it')
         masks_for(self.normalize)
 
+    def uses(self) -> Iterator[FieldUse]:
+        return (FieldUse("fields", path, nested_only=True) for path in self.fields)
+
     def start(self, owner: str) -> Rule:
         return _Fingerprinter(self)
 
@@ -72,7 +76,8 @@ class _Fingerprinter(Rule):
         self._names = [_logstash_name(path) for path in self._paths]
 
     def edit(self, chunk: Chunk) -> Outcome:
-        columns = [chunk.read(path.steps) for path in self._paths]
+        # Users keep these digests as document ids, so finding a flat key must not change one.
+        columns = [chunk.read(path.steps, nested_only=True) for path in self._paths]
         rows: Iterable[Any] = zip(*columns, strict=True) if columns else chunk.records()
         results: list[bytes | None] = []
         missing = errors = 0

@@ -12,9 +12,10 @@ from typing import Annotated, Literal, NamedTuple
 import msgpack
 
 from sidecar import kernel
-from sidecar.chunk import EMPTY, Chunk, Record, both, either, inverted, pack, pack_text, selector
+from sidecar.chunk import EMPTY, Chunk, Record, both, either, inverted, pack, pack_text, selector, write_flat
 from sidecar.kernel.types import DIGEST_BYTES, HELD, KEPT, RELEASED, KeySpec, Path
 from sidecar.options.conditions import Condition
+from sidecar.options.fields import BINARY, STRING, FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Duration, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Outcome, Rule, RuleContext, RuleOptions
@@ -192,6 +193,15 @@ class Join(RuleOptions, frozen=True, kw_only=True, tag="join"):
         """Matches every line that opens a trace. None if the rule does not join traces."""
         return _compiled("|".join(pattern for pattern, _ in self.openings)) if self.openings else None
 
+    def uses(self) -> Iterator[FieldUse]:
+        if self.field:
+            yield FieldUse("field", self.field, kinds=frozenset([STRING, BINARY]))
+        yield from key_uses("by", self.by)
+        for option, condition in (("starts_when", self.starts_when), ("ends_when", self.ends_when)):
+            for use in condition.uses(option) if condition else ():
+                is_text = use.path.steps in self.text_paths and STRING in use.kinds  # binary text becomes a string
+                yield use._replace(kinds=use.kinds | {BINARY}) if is_text else use
+
     def start(self, owner: str) -> Rule:
         return _Joiner(self)
 
@@ -213,7 +223,7 @@ def _with_strings(chunk: Chunk, path: Path) -> Chunk:
     """Patterns match only strings, and Fluentd sends text of an unknown encoding as msgpack's `bin`."""
     values = chunk.read(path)
     strings = [pack_text(msgpack.unpackb(value)) if value and _is_binary(value) else None for value in values]
-    return chunk.write(path, strings)[0] if any(strings) else chunk
+    return write_flat(chunk, path, strings, chunk) if any(strings) else chunk
 
 
 def _partial(chunk: Chunk) -> bytes:
@@ -452,7 +462,7 @@ class _Joiner(Rule):
             for at, event in joined.items():
                 if event.field == field:
                     texts[at] = (pack if event.is_binary else pack_text)(bytes(event.text[: event.joined_bytes]))
-            chunk, _ = chunk.write(self._options.text_paths[field - 1], texts)
+            chunk = write_flat(chunk, self._options.text_paths[field - 1], texts, chunk)
         return chunk
 
     @staticmethod
@@ -461,7 +471,7 @@ class _Joiner(Rule):
         for path, partial, whole in _PARTIAL_MARKS:
             mask = (chunk := Chunk([records[at] for at in indexes])).among(path, [partial])
             marked = chunk.take(mask)
-            marked = marked.remove(path) if whole is None else marked.write(path, [whole] * len(marked))[0]
+            marked = marked.remove(path) if whole is None else write_flat(marked, path, [whole] * len(marked), marked)
             for at, record in zip(itertools.compress(indexes, mask), marked.records(), strict=True):
                 records[at] = record
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from sidecar.chunk import array_header, instant_ns, map_header, pack, pack_text, raw
+from sidecar.chunk import Chunk, Record, array_header, instant_ns, map_header, pack, pack_text, raw
 from sidecar.kernel.types import Path
 
 Strategy = Literal[
@@ -106,6 +106,10 @@ class _Field:
 _Tree = dict[Any, "_Field | _Tree"]
 
 
+def _dotted(path: Path) -> bytes:
+    return b".".join(step for step in path if isinstance(step, bytes))
+
+
 class Merged:
     """Merges records field by field. By default, numbers are summed and other fields keep their first value."""
 
@@ -119,35 +123,35 @@ class Merged:
 
     def takes(self, record: dict[Any, Any]) -> bool:
         """Whether every value has a type that its strategy can combine. Nulls never count as the wrong type."""
-        return self._fits(self._tree, record, ())
+        return self._fits(self._tree, record, (), record)
 
     def add(self, record: dict[Any, Any]) -> bool:
         """Merges the record in. Returns False if a value of the wrong type was left out."""
-        return self._merge(self._tree, record, ())
+        return self._merge(self._tree, record, (), record)
 
-    def _fits(self, tree: _Tree, record: dict[Any, Any], path: Path) -> bool:
+    def _fits(self, tree: _Tree, record: dict[Any, Any], path: Path, root: dict[Any, Any]) -> bool:
         for key, value in record.items():
             here = (*path, raw(str(key)))
-            node = tree[key] if key in tree else self._node(here, value)
+            node = tree[key] if key in tree else self._node(here, value, root)
             if isinstance(node, dict):
-                fits = isinstance(value, dict) and self._fits(node, value, here)
+                fits = isinstance(value, dict) and self._fits(node, value, here, root)
             else:
                 fits = node.takes(value)
             if not fits and value is not None:
                 return False
         return True
 
-    def _merge(self, tree: _Tree, record: dict[Any, Any], path: Path) -> bool:
+    def _merge(self, tree: _Tree, record: dict[Any, Any], path: Path, root: dict[Any, Any]) -> bool:
         whole = True
         for key, value in record.items():
             name = raw(str(key))
             here = (*path, name)
-            node = tree[key] if key in tree else self._node(here, value)
+            node = tree[key] if key in tree else self._node(here, value, root)
             if not (isinstance(value, dict) if isinstance(node, dict) else node.takes(value)):
                 whole &= value is None
                 continue
             if isinstance(node, dict):
-                whole &= self._merge(node, value, here)
+                whole &= self._merge(node, value, here, root)
             else:
                 data_bytes, memory_bytes = len(node.data), node.memory_bytes
                 node.add(value)
@@ -159,8 +163,19 @@ class Merged:
                 self.memory_bytes += _FIELD_BYTES + sys.getsizeof(key)
         return whole
 
-    def _node(self, path: Path, value: object) -> _Field | _Tree:
-        if strategy := self._strategies.get(path):
+    def _flat_strategy(self, path: Path, root: dict[Any, Any]) -> str | None:
+        """The strategy for `a.b` is also for a flat key "a.b", if the record has nothing nested there."""
+        if not any(isinstance(step, bytes) and b"." in step for step in path):
+            return None
+        for wanted, strategy in self._strategies.items():
+            if _dotted(wanted) == _dotted(path) and any(
+                flat == path for flat, _ in Chunk([Record(pack(root))]).flat_paths(wanted)
+            ):
+                return strategy
+        return None
+
+    def _node(self, path: Path, value: object, root: dict[Any, Any]) -> _Field | _Tree:
+        if strategy := self._strategies.get(path) or self._flat_strategy(path, root):
             return _Field(strategy)
         if isinstance(value, dict):
             return {}

@@ -129,6 +129,8 @@ def exercise(kernel, chunk, random):
         chunk.among(path, [generate.value(random, 1) for _ in range(20)]),
         chunk.matching(path, kernel.Pattern("^[a-x]")),
     )
+    yield chunk.kinds(path), chunk.compare(path, generate.value(random, 0)), chunk.inside(path)
+    yield chunk.read(path, nested_only=True), chunk.flat_paths(path)
     written, failed = chunk.write(path, [generate.value(random) if wanted else None for wanted in mask])
     yield written, failed, written.size(), written.runs(), kernel.pack_entries(written, "entries")
     yield kernel.Chunk.merge([written.remove(generate.path(random)), chunk, *(part for _, part in written.split(path))])

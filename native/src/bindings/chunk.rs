@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 
 use super::convert::{Size, chunk_from_python, joined, one_each, origin_to_python, record_to_python};
 use super::keys::PyPattern;
@@ -108,8 +108,27 @@ impl PyChunk {
         run(py, self.0.len(), || self.0.containing(&pattern.0))
     }
 
-    fn read(&self, py: Python, path: Path) -> Vec<Option<Cow<'_, [u8]>>> {
-        run(py, self.0.len(), || self.0.read(&path).collect())
+    fn compare(&self, py: Python, path: Path, bound: PyBackedBytes) -> Vec<u8> {
+        run(py, self.0.len(), || self.0.compare(&path, &bound))
+    }
+
+    fn kinds(&self, py: Python, path: Path) -> Vec<u8> {
+        run(py, self.0.len(), || self.0.kinds(&path))
+    }
+
+    fn inside(&self, py: Python, path: Path) -> Self {
+        Self(run(py, self.0.len(), || self.0.inside(&path)))
+    }
+
+    #[pyo3(signature = (path, nested_only = false))]
+    fn read(&self, py: Python, path: Path, nested_only: bool) -> Vec<Option<Cow<'_, [u8]>>> {
+        let read = || if nested_only { self.0.read_nested(&path).collect() } else { self.0.read(&path).collect() };
+        run(py, self.0.len(), read)
+    }
+
+    fn flat_paths<'py>(&self, py: Python<'py>, path: Path) -> PyResult<Vec<(Bound<'py, PyTuple>, Vec<u8>)>> {
+        let found = run(py, self.0.len(), || self.0.flat_paths(&path));
+        found.into_iter().map(|(flat, mask)| Ok((PyTuple::new(py, flat)?, mask))).collect()
     }
 
     fn write(&self, py: Python, path: Path, values: Vec<Option<PyBackedBytes>>) -> PyResult<(Self, usize)> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -31,6 +32,20 @@ impl FromPyObject<'_, '_> for Step {
             Ok(key) => Ok(Self::Key(key.as_bytes().to_vec())),
             Err(_) if step.is_none() => Ok(Self::Tag),
             Err(_) => Ok(Self::Index(step.extract::<Size>()?.exact()?)),
+        }
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Step {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        match self {
+            Self::Key(key) => key.into_bound_py_any(py),
+            Self::Index(index) => index.into_bound_py_any(py),
+            Self::Tag => Ok(py.None().into_bound(py)),
         }
     }
 }

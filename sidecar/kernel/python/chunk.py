@@ -3,12 +3,15 @@
 import itertools
 from collections.abc import Sequence
 
-from sidecar.kernel.python import paths, walk
+from sidecar.kernel.python import numbers, paths, walk
 from sidecar.kernel.python.canonical import canonical
+from sidecar.kernel.python.embedded import fields_in
 from sidecar.kernel.python.masks import Pattern
 from sidecar.kernel.python.search import contains
 from sidecar.kernel.python.times import field_time
 from sidecar.kernel.types import EDITED, Origin, Path, Record
+
+_KINDS = (1, 2, 3, 3, 4, 5, 6, 7, 8)  # for each of `walk`'s kinds, its index in `KINDS`
 
 
 def _name(value: bytes | None) -> bytes:
@@ -88,6 +91,20 @@ class Chunk:
         texts = (text or walk.text(paths.read(record, path)) for record, text in found)
         return bytes(text is not None and pattern.found_in(text) for text in texts)
 
+    def compare(self, path: Path, bound: bytes) -> bytes:
+        """For each record, whether its number, or the one in its string, is BELOW, EQUAL to or ABOVE `bound`."""
+        right = numbers.amount(bound)
+        return bytes(numbers.order(numbers.amount(value), right) for value in self.read(path))
+
+    def kinds(self, path: Path) -> bytes:
+        """For each record, the index in `KINDS` of its value's type."""
+        return bytes(_KINDS[walk.kind_of(value)] if value else 0 for value in self.read(path))
+
+    def inside(self, path: Path) -> "Chunk":
+        """For each record, one with only its tag and the fields of the JSON object or the logfmt at `path`."""
+        pairs = zip(self._records, self.read(path), strict=True)
+        return Chunk([Record(fields_in(value), origin=Origin(record.origin.tag)) for record, value in pairs])
+
     def containing(self, pattern: Pattern) -> bytes:
         """The mask of records in whose body the pattern is found in any one value, at any depth. Keys do not count.
 
@@ -96,9 +113,15 @@ class Chunk:
         """
         return bytes(contains(record.body, pattern) for record in self._records)
 
-    def read(self, path: Path) -> list[bytes | None]:
+    def read(self, path: Path, nested_only: bool = False) -> list[bytes | None]:
         """Each record's value at `path`, as msgpack; None where it has none."""
-        return [paths.read(record, path) for record in self._records]
+        read = paths.read_nested if nested_only else paths.read
+        return [read(record, path) for record in self._records]
+
+    def flat_paths(self, path: Path) -> list[tuple[Path, bytes]]:
+        """Each spelling of `path` with flat keys that it finds, and the mask of the records in which it does."""
+        found = [paths.locate(record, path) for record in self._records]
+        return [(flat, bytes(each == flat for each in found)) for flat in dict.fromkeys(found) if flat != path]
 
     def write(self, path: Path, values: Sequence[bytes | None]) -> tuple["Chunk", int]:
         """Set `path` in each record whose value is not None. Also count the records where it could not be set."""
@@ -107,7 +130,7 @@ class Chunk:
         return Chunk([new or old for new, old in zip(edited, self._records, strict=True)]), edited.count(None)
 
     def remove(self, path: Path) -> "Chunk":
-        return Chunk([paths.edit(record, path, None) or record for record in self._records])
+        return Chunk([paths.remove(record, path) for record in self._records])
 
     def timed(self, path: Path) -> tuple["Chunk", int]:
         """Take each record's time from `path`. Also count the logs with no time there, which keep their own."""

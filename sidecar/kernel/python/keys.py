@@ -1,11 +1,14 @@
 """Computes the digest of each record's key."""
 
+import itertools
+from collections.abc import Sequence
+
 from xxhash import xxh3_128_digest
 
 from sidecar.kernel.python.canonical import ABSENT, NULL, canonical, sized
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.masks import Masks
-from sidecar.kernel.python.paths import decode_texts, read
+from sidecar.kernel.python.paths import decode_texts, find, read
 from sidecar.kernel.types import NO_DIGEST, KeySpec, Path, Record
 
 
@@ -13,13 +16,15 @@ class Keyer:
     def __init__(self, spec: KeySpec, masks: Masks | None = None) -> None:
         self._spec = spec
         self._mask = masks.apply if masks else None
+        pairs = (pair for path in spec.ignore for pair in itertools.pairwise(path))
+        self._joints = {a + b"." + b for a, b in pairs if isinstance(a, bytes) and isinstance(b, bytes)}
 
     def digest(self, chunk: Chunk, seed: int) -> tuple[bytes, int]:
         """Return the 128-bit digests of the chunk's keys, concatenated, and the number of records with no key."""
-        spec, mask, records = self._spec, self._mask, chunk.records()
+        spec, mask, records, ignored = self._spec, self._mask, chunk.records(), self._ignored
         columns = [self._field(records, path) for path in spec.fields] or [
             [  # The context identifies the record's source, so it is never masked.
-                body and canonical(body, spec.ignore, mask) + (context and canonical(context, spec.ignore))
+                body and canonical(body, ignored(body), mask) + (context and canonical(context, ignored(context)))
                 for body, context in ((record.body, record.origin.context) for record in records)
             ]
         ]
@@ -28,6 +33,12 @@ class Keyer:
             columns.insert(0, [sized(b"g", o.tag) + (o.context and canonical(o.context)) for o in origins])
         keys = columns[0] if len(columns) == 1 else [b"".join(p) if all(p) else b"" for p in zip(*columns, strict=True)]
         return b"".join([xxh3_128_digest(key, seed) if key else NO_DIGEST for key in keys]), keys.count(b"")
+
+    def _ignored(self, value: bytes) -> Sequence[Path]:
+        """The paths to leave out, as this map spells them. Any flat key that they find has one of the joints in it."""
+        if not self._joints or not any(joint in value for joint in self._joints):
+            return self._spec.ignore
+        return [found[0] for path in self._spec.ignore if (found := find([value], path))]
 
     def _field(self, records: list[Record], path: Path) -> list[bytes]:
         """Return the canonical form of each record's field. It is empty if the record has no key."""

@@ -1,4 +1,8 @@
-"""Reads, writes and removes the value at a path. If a map repeats a key, the last one counts, as in Fluent Bit."""
+"""Reads, writes and removes the value at a path. If a map repeats a key, the last one counts, as in Fluent Bit.
+
+A path that finds nothing nested may find a flat key: `a.b.c` is also `a["b.c"]`, `["a.b"].c` and `["a.b.c"]`, in that
+order. Reading and removing look for those, and writing does not.
+"""
 
 import contextlib
 import functools
@@ -19,7 +23,7 @@ def _child(value: bytes | None, step: bytes | int | None) -> bytes | None:
     return None
 
 
-def read(record: Record, path: Path) -> bytes | None:
+def read_nested(record: Record, path: Path) -> bytes | None:
     if path and path[0] is None:
         if len(path) == 1:
             return pack_text(record.origin.tag)
@@ -29,6 +33,47 @@ def read(record: Record, path: Path) -> bytes | None:
         return record.body or None
     value = _child(record.body, path[0]) or _child(record.origin.context, path[0])
     return functools.reduce(_child, path[1:], value)
+
+
+def find(values: Sequence[bytes], path: Path) -> tuple[Path, bytes] | None:
+    """Return the path as the record spells it, and the value there. A key in one of `values` hides it in later ones."""
+    step = path[0]
+    for taken in range(1, len(path) + 1):
+        # Most of the keys that we try are absent, and a search for their bytes is much faster than a walk.
+        holders = (value for value in values if not isinstance(step, bytes) or step in value)
+        if child := next(filter(None, (_child(value, step) for value in holders)), None):
+            if taken == len(path):
+                return (step,), child
+            if below := find([child], path[taken:]):
+                return (step, *below[0]), below[1]
+        if taken == len(path) or not isinstance(step, bytes) or not isinstance(following := path[taken], bytes):
+            break
+        step += b"." + following
+    return None
+
+
+def _find_in(record: Record, path: Path) -> tuple[Path, bytes] | None:
+    return find([record.body, record.origin.context], path) if record.body else None
+
+
+def read(record: Record, path: Path) -> bytes | None:
+    if len(path) < 2 or path[0] is None:
+        return read_nested(record, path)
+    found = _find_in(record, path)
+    return found[1] if found else None
+
+
+def locate(record: Record, path: Path) -> Path:
+    """Return the path with the flat keys that it finds. If it finds none, it stays as it is."""
+    found = _find_in(record, path) if len(path) > 1 else None
+    return found[0] if found else path
+
+
+def remove(record: Record, path: Path) -> Record:
+    if edited := edit(record, path, None):
+        return edited
+    flat = locate(record, path)
+    return (edit(record, flat, None) if flat != path else None) or record
 
 
 def decode_texts(records: Sequence[Record], path: Path) -> list[bytes]:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from sidecar import kernel
 from sidecar.chunk import SECOND, Chunk, both, either, inverted
 from sidecar.kernel.types import CondenseSpec, KeySpec
+from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
@@ -77,6 +78,10 @@ class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
             summary=self.summary,
             max_count=self.max_count,
         )
+
+    def uses(self) -> Iterator[FieldUse]:
+        yield from key_uses("fields", self.fields)
+        yield from key_uses("by", self.by)
 
     def start(self, owner: str) -> Rule:
         return _Condenser(self)

@@ -10,7 +10,7 @@ from operator import itemgetter
 import xxhash
 
 from sidecar.kernel.python import paths, walk
-from sidecar.kernel.python.lines import from_json
+from sidecar.kernel.python.json_text import from_json
 from sidecar.kernel.types import Path, Record, Word
 
 LITERAL, WORD, NAME, NUMBER, TIME = range(5)  # a word or a name may be learned to vary; a number or a time always does
