@@ -16,6 +16,7 @@ COMMANDS = (
     "run",
     "check",
     "test",
+    "explain",
     "suggest",
     "top",
     "report",

@@ -24,6 +24,7 @@ def command(config_path: Path | None, team: Path | None, tenant: str | None, par
     status is 1 if a case fails, or if there is none to run.
     """
     from sidecar.config.load import load, load_team
+    from sidecar.engine.field_watch import FieldWatches
     from sidecar.offline.cases import run_case
 
     if team:
@@ -45,14 +46,16 @@ def command(config_path: Path | None, team: Path | None, tenant: str | None, par
     if not cases:
         why = f'none has "{part}" in its name' if part else 'write some under "tests:", beside a tenant\'s "rules:"'
         raise ConfigError(f"{config_path}: no case to run; {why}")
-    failed = 0
+    failed, watches = 0, FieldWatches()
     for name, case in cases:
-        verdict = run_case(config, name, case)
+        verdict = run_case(config, name, case, watches)
         failed += not verdict.passed
         mark = click.style("ok  ", fg="green") if verdict.passed else click.style("FAIL", fg="red", bold=True)
         click.echo(f"{mark}  {printable(f'{name}: {case.name}')}")
         for line in verdict.explanation:
             click.secho(f"      {printable(line)}", fg=_COLOURS.get(line[:2]))
+    for warning in watches.warnings():
+        click.echo(f"warning: {printable(warning)}", err=True)
     click.echo(f"{len(cases) - failed} passed, {failed} failed")
     if failed:
         sys.exit(1)

@@ -8,6 +8,7 @@ from sidecar.chunk import SECOND, Chunk
 from sidecar.config.names import OVERFLOW, TenantResolver
 from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.engine.budgets import Budgets
+from sidecar.engine.field_watch import FieldWatches
 from sidecar.engine.output import Output
 from sidecar.engine.pipeline import Pipeline, PipelineServices
 from sidecar.engine.stage import Stage
@@ -53,6 +54,7 @@ class Engine:
         self.taps: list[Callable[[str, str, Chunk, int], None]] = []  # each takes a name, its label, records and a time
         self._crowded = False  # a new name found no place under max_tenants
         self._swept_ns = 0
+        self.watches = FieldWatches()
         self._declare_rule_stats()
 
     def route(self, chunk: Chunk, tenant: str | None) -> Parts:
@@ -220,6 +222,9 @@ class Engine:
         if stages != pipeline.stages:
             pipeline.replace(stages, now_ns)
         pipeline.set_retained(options.retain)
+        pipeline.exempt_watch = self.watches.of_exempt(tenant.label, self.config, options)
+        for stage in stages:
+            stage.watches = self.watches.of_rule(tenant.label, stage.name, stage.options)
 
     def _declare_rule_stats(self) -> None:
         """Report every configured rule from the start, and stop reporting the rules that are gone."""
@@ -230,6 +235,7 @@ class Engine:
                 self.rule_stats[label, name] = (
                     kept if kept and kept.dry_run == rule.dry_run else RuleStats(rule.dry_run)
                 )
+        self.watches.keep_only(self.rule_stats)
 
     def _remove_idle_tenants(self, now_ns: int) -> None:
         crowded, self._crowded, self._swept_ns = self._crowded, False, now_ns

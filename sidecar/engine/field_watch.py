@@ -73,9 +73,6 @@ class FieldWatches:
     def __init__(self) -> None:
         self._watches: dict[tuple[str, str | None, bool], FieldWatch] = {}
 
-    def __iter__(self) -> Iterator[FieldWatch]:
-        return iter(self._watches.values())
-
     def of_exempt(self, label: str, config: Config, tenant: Tenant) -> FieldWatch:
         conditions = (config.exempt, tenant.exempt) if tenant.rules else ()
         return self._watch(label, None, False, (use for each in conditions if each for use in each.uses("exempt")))
@@ -90,7 +87,7 @@ class FieldWatches:
         self._watches = {key: watch for key, watch in self._watches.items() if key[:2] in wanted}
 
     def warnings(self) -> Iterator[str]:
-        return (warning for watch in self for warning in watch.warnings())
+        return (warning for watch in self._watches.values() for warning in watch.warnings())
 
     def _watch(self, label: str, name: str | None, is_selected: bool, uses: Iterable[FieldUse]) -> FieldWatch:
         key, wanted = (label, name, is_selected), tuple(uses)

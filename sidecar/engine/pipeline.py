@@ -9,6 +9,7 @@ from operator import methodcaller
 from sidecar import log
 from sidecar.chunk import Chunk, inverted
 from sidecar.engine.checkpoints import Checkpoints
+from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.held import HeldCopies, stored_item
 from sidecar.engine.output import Output
 from sidecar.engine.retention import Retention
@@ -56,6 +57,7 @@ class Pipeline:
         self.max_bytes = 0  # the tenant's budget
         self.size_bytes = 0  # the memory of its rules
         self.due_ns = NEVER  # when a rule's timer next fires
+        self.exempt_watch: FieldWatch | None = None
         self.slice_scale = FIRST_SCALE
         self.copies = HeldCopies(services.store) if services.store else None
         self.checkpoints = Checkpoints(services.store, listener, tenant) if services.store else None
@@ -100,6 +102,8 @@ class Pipeline:
             traffic.received_bytes += size_bytes
         for condition in self.exempt:  # before any rule can edit the fields that they test
             chunk = chunk.flag(condition.test(chunk), EXEMPT)
+        if self.exempt_watch and self.exempt_watch.doubts:
+            self.exempt_watch.note(chunk, context.now_ns)
         if 1 in (opaque := chunk.flagged(OPAQUE)):
             logs = self._apply(chunk.take(inverted(opaque)), stages, context, counts, repeated)
             chunk = Chunk.merge([logs, chunk.take(opaque)])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sidecar.chunk import UNREADABLE, Chunk, Origin, Record, jsonable, pack, raw, unpack
 from sidecar.config.options import Case, Config
+from sidecar.engine.field_watch import FieldWatches
 from sidecar.errors import ConfigError
 from sidecar.offline.diff import differences
 from sidecar.offline.replay import Replay
@@ -16,11 +17,15 @@ class Verdict(NamedTuple):
     explanation: list[str]  # empty if it passed
 
 
-def run_case(config: Config, tenant: str, case: Case) -> Verdict:
-    """Sends the records one by one to new rules, fires timers between them, and drains the rules at the end."""
+def run_case(config: Config, tenant: str, case: Case, watches: FieldWatches | None = None) -> Verdict:
+    """Sends the records one by one to new rules, fires timers between them, and drains the rules at the end.
+
+    Cases that share `watches` show together whether a field ever works.
+    """
     place = f'tenant "{tenant}", test "{case.name}"'
     wanted = [_seen(_packed(record, f"{place}, output {n}")) for n, record in enumerate(case.output, 1)]
     replay, now_ns, output = Replay(config), 0, []
+    replay.engine.watches = watches or replay.engine.watches
     for number, step in enumerate(case.input, 1):
         now_ns = now_ns if step.t is None else round(step.t * 10**6) * (SECOND // 10**6)  # a float has no more digits
         body = _packed(step.record, f"{place}, input {number}")

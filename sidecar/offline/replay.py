@@ -11,7 +11,7 @@ from sidecar.engine.pipeline import Pipeline, PipelineServices
 from sidecar.offline import blank_lines
 from sidecar.state.retained.writer import Retainer
 
-_LISTENER = "offline"
+LISTENER = "offline"
 
 
 def _on_record_time(config: Config) -> Config:
@@ -54,11 +54,11 @@ class Replay:
         self._shows_blanks = any(blank_lines.are_seen_by(r) for tenant in config.tenants.values() for r in tenant.rules)
         config = _skipping_blank_lines(config) if self._shows_blanks else config
         self.engine, self.now_ns = Engine(_on_record_time(config), PipelineServices(retainer=retainer)), now_ns
-        self._output = self.engine.outputs[_LISTENER] = _ListOutput()
+        self._output = self.engine.outputs[LISTENER] = _ListOutput()
 
     def feed(self, chunk: Chunk, tenant: str | None = None) -> list[Chunk]:
         chunk = blank_lines.revealed(chunk) if self._shows_blanks else chunk
-        self.engine.process(_LISTENER, self.engine.route(chunk, tenant), self.now_ns)
+        self.engine.process(LISTENER, self.engine.route(chunk, tenant), self.now_ns)
         own, self._output.written = self._output.written, []
         own = list(map(blank_lines.in_order, own)) if self._shows_blanks else own
         return [*([Chunk.merge(own)] if len(own) > 1 else own), *self._take()]

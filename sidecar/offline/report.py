@@ -41,6 +41,7 @@ def report(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[st
     notes = [*_input_notes(engine, decoder, untimed)]
     for (label, name), stats in used.items():
         notes += _rule_notes(f'tenant "{label}", rule "{name}"', stats, decoder)
+    notes += (f"warning: {warning}" for warning in engine.watches.warnings())
     yield from map(printable, notes)
 
 

@@ -1,9 +1,11 @@
 """`serve`, `check` and `--version`, as they start or refuse to."""
 
+import json
 import socket
 
 import pytest
 
+from tests.support.process import request, stub_for
 from tests.support.server import sidecar
 
 
@@ -41,6 +43,23 @@ def test_check_accepts_warns_and_refuses(tmp_path):
     path.write_text('tenants: {a: {"\\e[2J": 1}}')
     done = sidecar("check", "-c", path)
     assert (done.returncode, done.stderr.count(b"\n"), b"\x1b" in done.stderr) == (1, 1, False)
+
+
+def test_the_log_names_a_field_that_never_works_once(serve):
+    rule = {"type": "deduplicate", "unless": {"field": "status", "matches": "^5"}}
+    server = serve({"listen": {"grpc": {}}, "tenants": {"default": {"rules": [rule]}}})
+    stub = stub_for(server)
+    for _ in range(3):
+        stub.Process(request([{"status": 500, "log": "private"}] * 1000))
+    server.stop()
+    (line,) = (json.loads(line) for line in server.stderr.splitlines() if "no usable value" in line)
+    assert [line[key] for key in ("tenant", "rule", "option", "field")] == [
+        "default",
+        "deduplicate",
+        "unless",
+        "status",
+    ]
+    assert "private" not in server.stderr
 
 
 def test_a_tilde_is_the_home_folder(serve, tmp_path):

@@ -1,0 +1,1 @@
+"""`sidecar explain`: says what the rules do with a few records, and why."""

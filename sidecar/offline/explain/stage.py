@@ -1,0 +1,133 @@
+"""A stage that also says what its rule did with each record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sidecar.chunk import EMPTY, Chunk, show
+from sidecar.engine.stage import Stage
+from sidecar.engine.stats import Counts
+from sidecar.kernel.python.condense.describe import Description
+from sidecar.kernel.types import DIGEST_BYTES, DROPPED, EXEMPT, HELD, ID_BYTES, KEPT, NO_DIGEST, OPENED, RELEASED
+from sidecar.offline.explain.conditions import labelled
+from sidecar.offline.explain.keys import Patterns, key_lines, pattern_lines
+from sidecar.rules.base import Outcome, RuleContext, RuleOptions
+from sidecar.rules.condense import Condense
+from sidecar.rules.deduplicate import Deduplicate
+from sidecar.rules.join import Join
+
+
+@dataclass(slots=True)
+class Notes:
+    """What the stages have said since the latest record came in."""
+
+    number: int = 0  # of that record
+    lines: list[str] = field(default_factory=list)
+    is_paused: bool = False  # whether that record's tenant is paused
+    fate: str = ""  # it is empty unless a rule dropped or held that record
+
+
+class ExplainedStage(Stage):
+    def __init__(self, stage: Stage, written: RuleOptions, notes: Notes) -> None:
+        """`written` is the rule as the configuration has it, before a replay adjusts it."""
+        super().__init__(stage.options, stage.owner, stage.name, stage.stats)
+        self.watches, self._written, self._notes = stage.watches, written, notes
+        self._patterns = Patterns(written) if isinstance(written, Condense) else None
+        self._firsts: dict[bytes, str] = {}  # for each digest, the record that later ones are repeats of
+        self._outcome = Outcome(EMPTY)
+
+    def _run(self, fed: Chunk, context: RuleContext) -> Outcome:
+        self._outcome = super()._run(fed, context)
+        return self._outcome
+
+    def apply(
+        self, chunk: Chunk, context: RuleContext, counts: Counts | None, repeated: bool = False
+    ) -> tuple[Chunk, Chunk, Outcome]:
+        """The rule gets one record at a time, so that all of an outcome is about that record."""
+        out = []
+        for index in range(len(chunk)):
+            one, self._outcome = chunk.slice(index, index + 1), Outcome(EMPTY, errors=1)  # unless the rule returns
+            out += super().apply(one, context, counts, repeated)[0].records()
+            record = one.record(0)
+            released = f", on the released record {show(record.body)}" if record.flags & RELEASED else ""
+            self._notes.lines.append(f'rule "{self.name}"{released}')
+            self._notes.lines += (f"  {line}" for line in self._explained(one, context))
+            if not record.flags & RELEASED:
+                self._note_unsummarized(self._outcome.chunk.take(self._outcome.chunk.flagged(RELEASED)))
+        return Chunk(out), EMPTY, Outcome(EMPTY)  # the rest is for retaining and storing, which explain never does
+
+    def released(self, chunk: Chunk) -> Chunk:
+        self._note_unsummarized(chunk)
+        return super().released(chunk)
+
+    def _note_unsummarized(self, released: Chunk) -> None:
+        if self._patterns and not self._written.dry_run and 0 in released.present((b"dedup",)):
+            why = "a summary would save nothing, or their trace proved to be new"
+            self._notes.lines.append(f'rule "{self.name}" lets repeats go on after all, because {why}')
+
+    def _explained(self, one: Chunk, context: RuleContext) -> Iterator[str]:
+        options, outcome, record = self._written, self._outcome, one.record(0)
+        description = self._patterns.learn(record, context) if self._patterns else None
+        if record.flags & EXEMPT and not self.rule.edits:
+            yield f"skipped, because the {'tenant is paused' if self._notes.is_paused else 'record is exempt'}"
+            return
+        yield from labelled("when", options.when, one)
+        yield from labelled("unless", options.unless, one)
+        if options.selects(one) == b"\0":
+            cause = "when is false" if options.when and 0 in options.when.test(one) else "unless is true"
+            yield f"skipped, because {cause}"
+            return
+        if isinstance(options, Join):
+            yield from labelled("starts_when", options.starts_when, one)
+            yield from labelled("ends_when", options.ends_when, one)
+        yield from key_lines(options, one)
+        if description and not outcome.missing:
+            yield from pattern_lines(description, outcome.digests[:ID_BYTES].hex())
+        verdict = outcome.verdicts[0] if outcome.verdicts else KEPT
+        said = self._edit(one) if self.rule.edits else self._verdict(one, verdict, description)
+        yield f"dry run, so nothing changes; otherwise: {said}" if options.dry_run else said
+        if verdict in (DROPPED, HELD) and not (options.dry_run or record.flags & RELEASED):
+            self._notes.fate = f'{"dropped" if verdict == DROPPED else "held"} by rule "{self.name}"'
+
+    def _edit(self, one: Chunk) -> str:
+        if self._outcome.errors:
+            return "unchanged, because the rule cannot handle its values"
+        body = self._outcome.chunk.record(0).body
+        return "unchanged" if body == one.record(0).body else f"changed to {show(body)}"
+
+    def _verdict(self, one: Chunk, verdict: int, description: Description | None) -> str:
+        options, outcome = self._written, self._outcome
+        digest = outcome.digests[:DIGEST_BYTES]
+        first = self._firsts.get(digest)
+        this = "a released record" if one.record(0).flags & RELEASED else f"record {self._notes.number}"
+        if verdict == DROPPED:
+            return f"dropped{' and counted' * options.counts}, as a repeat of {first or 'an earlier record'}"
+        if verdict == HELD:
+            self._firsts[digest] = this
+            return _HELD.get(options.kind, "held, until its interval ends")
+        if outcome.missing:
+            return "kept, because it lacks a field that the rule needs"
+        if outcome.errors:
+            return "kept, because the rule cannot read it, or it is a summary already"
+        if isinstance(options, Join):
+            return "kept, because it is not part of a multi-line event"
+        if digest in (b"", NO_DIGEST):
+            return "kept"
+        if isinstance(options, Deduplicate) and verdict != OPENED:
+            return f"kept, because the limit lets {options.limit} records of each key pass"
+        if description and description.is_error and isinstance(options, Condense) and options.errors == "pass":
+            return 'kept, because "errors" is "pass"'
+        if description and description.continues:
+            return "kept, because its trace is new, or an earlier line of it was kept"
+        self._firsts[digest] = this
+        what = "pattern from this source" if description else "key"
+        if first and description:
+            return f"kept, because it starts a new window or a new trace, although it has the pattern of {first}"
+        if first:
+            return f"kept, because the key of {first} has expired or was forgotten"
+        return f"kept, as the first record of its {what}"
+
+
+_HELD = {
+    "aggregate": "held, to leave in the batch for its key",
+    "join": "held, to leave as part of a multi-line event, or unchanged if no line joins it",
+}
