@@ -8,8 +8,11 @@ from contextlib import contextmanager
 
 from pyarrow import ArrowException
 
+from sidecar.archive.formats.compression import ZstdError
 from sidecar.archive.outcome import Status
 from sidecar.errors import SidecarError
+
+DAMAGED_STREAM = (EOFError, zlib.error, gzip.BadGzipFile, ZstdError)
 
 
 class FolderError(SidecarError):
@@ -29,7 +32,7 @@ def errors_about(subject: str | None) -> Iterator[None]:
     """Turns a disk error or a damaged file into a FolderError that names `subject`, or else the file concerned."""
     try:
         yield
-    except (FolderError, OSError, EOFError, MemoryError, UnicodeDecodeError, zlib.error, ArrowException) as error:
+    except (FolderError, OSError, MemoryError, UnicodeDecodeError, ArrowException, *DAMAGED_STREAM) as error:
         subject = subject or os.path.basename(str(getattr(error, "filename", None) or ""))
         raise FolderError(f"{subject}: {_cause(error)}" if subject else _cause(error)) from error
 

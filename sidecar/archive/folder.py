@@ -1,7 +1,6 @@
 """Takes one folder through every step: lock, read, write, verify and swap."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,9 +13,11 @@ from sidecar.archive.commit.lock import locked, require_unlocked
 from sidecar.archive.commit.paths import STAGING, current_path, sibling
 from sidecar.archive.errors import FolderError, FolderSkipped, errors_about
 from sidecar.archive.find import Folder
-from sidecar.archive.layout import layout_of, require_eligible
+from sidecar.archive.formats.parquet_logs import ParquetLogs
+from sidecar.archive.layout import Layout, layout_of, require_eligible
 from sidecar.archive.options import Options
-from sidecar.archive.outcome import Outcome, Progress, Status
+from sidecar.archive.outcome import Counts, Outcome, Progress, Status
+from sidecar.archive.rewrite import keep_layout
 from sidecar.archive.rewrite.staging import Job, Original, count_if_clean, scan, stage
 from sidecar.archive.rewrite.verify import verify
 from sidecar.times import SECOND
@@ -53,7 +54,7 @@ def _require_rewritable(folder: Folder, options: Options) -> None:
     if swap.was_interrupted(folder.path):
         return
     with suppress(FileNotFoundError):  # Another run has begun to swap it, as the lock will tell.
-        layout_of(folder, folder.path, os.listdir(folder.path), options.logs)
+        layout_of(folder, folder.path, os.listdir(folder.path), options)
         if folder.path.is_mount():
             raise FolderError("it is a mount point, which cannot be swapped; mount the folder above it")
         if not options.dry_run and folder.path.samefile("."):
@@ -63,12 +64,17 @@ def _require_rewritable(folder: Folder, options: Options) -> None:
 def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> Outcome:
     source = current_path(folder.path)
     before = swap.listing(source)
-    layout = layout_of(folder, source, before, options.logs)
+    layout = layout_of(folder, source, before, options)
+    for name in layout.files:
+        on_progress(Progress(folder.name, 0, name))
+        with errors_about(name):
+            layout.format.inspect(source / name)
     originals = []
     for name in layout.files:
         on_progress(Progress(folder.name, 0, name))
         originals.append(scan(layout.format, source / name))
-    rows_to_read, rows_read = 2 * sum(original.rows for original in originals), 0
+    passes = 5 if options.keep_layout else 2
+    rows_to_read, rows_read = passes * sum(original.rows for original in originals), 0
     if not rows_to_read:
         raise FolderSkipped("it has only empty files")
     if options.logs:
@@ -80,17 +86,51 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
         on_progress(Progress(folder.name, min(rows_read / rows_to_read, 1), name))
 
     job = Job(layout.format, originals, options.window_ns, on_read)
-    if counts := count_if_clean(job):
-        return Outcome(folder.name, Status.CLEAN, "no duplicates, and one file for each window and group", counts)
+    if options.keep_layout:
+        plan = keep_layout.plan(job, Path(tempfile.gettempdir()) if options.dry_run else source.parent)
+        if not plan.windows:
+            return _unchanged(folder, job, plan.counts, "no duplicates")
+    elif clean := count_if_clean(job):
+        return _unchanged(folder, job, clean, "no duplicates, and one file for each window and group")
     with _staging(folder.path, options.dry_run) as staging:
-        staged, counts = stage(job, staging, layout.name_of)
-        verify(job, staged, staging)
-        for name in layout.markers:
-            with errors_about(name):
-                shutil.copyfile(source / name, staging / name)
+        untouched = list(layout.markers)
+        if options.keep_layout:
+            counts = keep_layout.stage(job, plan, staging)
+            keep_layout.verify(job, plan, staging)
+            untouched += [name for name, keep in zip(layout.files, plan.keep, strict=True) if keep.all()]
+        else:
+            staged, counts = stage(job, staging, layout.name_of)
+            verify(job, staged, staging)
+        _copy_markers_and_checksums(layout, untouched, source, staging)
         if not options.dry_run:
-            swap.swap(folder.path, before)
-    return Outcome(folder.name, Status.REWRITTEN, counts=counts)
+            swap.swap(folder.path, before, options.keep_layout)
+    return Outcome(folder.name, Status.REWRITTEN, _not_compared(job, counts), counts)
+
+
+def _copy_markers_and_checksums(layout: Layout, untouched: list[str], source: Path, staging: Path) -> None:
+    for name in layout.markers + [layout.checksums[name] for name in untouched if name in layout.checksums]:
+        with errors_about(name):
+            keep_layout.copy(source / name, staging / name)
+
+
+def _unchanged(folder: Folder, job: Job, counts: Counts, reason: str) -> Outcome:
+    """A folder that needs no rewrite is still not clean if it holds copies that cannot safely be removed."""
+    if counts.copies_kept:
+        return Outcome(folder.name, Status.SKIPPED, _not_compared(job, counts), counts)
+    caveat = _not_compared(job, counts)
+    return Outcome(folder.name, Status.CLEAN, f"{reason}; {caveat}" if caveat else reason, counts)
+
+
+def _not_compared(job: Job, counts: Counts) -> str | None:
+    """Names two log files whose records are not compared, if there are any."""
+    first, *others = (original for original in job.originals if original.rows)
+    for other in others if isinstance(job.format, ParquetLogs) else ():
+        if not job.format.supersedes(first.group, other.group):
+            files = f"files that differ in their columns or footer, as {first.path.name} and {other.path.name} do"
+            if counts.copies_kept:
+                return f"repeated records that stay: {counts.copies_kept:,}. Their copies are in {files}"
+            return f"records are not compared between {files}"
+    return None
 
 
 def _require_old(originals: list[Original], recent_from: date) -> None:

@@ -63,6 +63,7 @@ class Options:
     rotate_secs: int = 300
     dry_run: bool = False
     shard: Shard = Shard()
+    keep_layout: bool = False
     recent_from: date = field(default_factory=lambda: datetime.now(UTC).date() - timedelta(days=1))
 
     @property

@@ -14,7 +14,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Counts:
-    """`rows_before = rows_after + duplicates + identity_copies`. Conflicts and keyless rows are among those kept."""
+    """`rows_before = rows_after + duplicates + identity_copies`. The last three count rows that are kept."""
 
     files_before: int = 0
     files_after: int = 0
@@ -26,6 +26,7 @@ class Counts:
     identity_copies: int = 0
     conflicts: int = 0
     keyless: int = 0
+    copies_kept: int = 0  # log records that repeat one in a file with another schema or footer
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))

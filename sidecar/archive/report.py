@@ -1,7 +1,7 @@
 """The progress bar and the final report, as text or JSON."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
 
 from rich.console import Console
@@ -44,6 +44,8 @@ class Report:
     outcomes: list[Outcome]
     dry_run: bool
     unfinished: int  # folders that were left undone because a signal stopped the run
+    unmatched: dict[str, str]  # folders in which the glob matches no file, each with the reason
+    keep_layout: bool
 
     def as_json(self) -> str:
         folders = []
@@ -52,7 +54,9 @@ class Report:
             counts = fields.pop("counts")
             folders.append(fields | counts)
         totals = {**self._statuses(), "unfinished": self.unfinished, **asdict(_total(self.outcomes))}
-        return json.dumps({"dry_run": self.dry_run, "folders": folders, "totals": totals}, indent=2)
+        unmatched = [{"folder": folder, "reason": reason} for folder, reason in self.unmatched.items()]
+        report = {"dry_run": self.dry_run, "folders": folders, "unmatched": unmatched, "totals": totals}
+        return json.dumps(report | {"advice": self._advice()}, indent=2)
 
     def show(self) -> None:
         console = Console(markup=False, emoji=False, highlight=False)
@@ -68,6 +72,21 @@ class Report:
         counted = Counter(outcome.status for outcome in self.outcomes)
         return {status.value: counted[status] for status in Status}
 
+    def _advice(self) -> str | None:
+        grown = [
+            outcome
+            for outcome in self.outcomes
+            if outcome.counts.files_after > outcome.counts.files_before
+            or outcome.counts.bytes_after > outcome.counts.bytes_before
+        ]
+        if self.keep_layout or not grown:
+            return None
+        files, _, _, size = _figures(_total(grown))
+        return (
+            f"Folders that {'would get' if self.dry_run else 'got'} more files or more bytes: {len(grown):,}"
+            f" (files {files}, size {size}). With --keep-layout, a file keeps its name and loses only duplicates."
+        )
+
     def _notes(self) -> list[Text]:
         notes = []
         for outcome in self.outcomes:
@@ -75,11 +94,17 @@ class Report:
                 event = "to recover" if self.dry_run else "recovered"
                 notes.append(_note(event, "cyan", outcome.folder, "an earlier run was interrupted here"))
         for status, style in ((Status.CLEAN, "green"), (Status.RECENT, "dim")):
-            if alike := [outcome for outcome in self.outcomes if outcome.status is status]:
-                more = f" and {len(alike) - 1:,} more" if len(alike) > 1 else ""
-                notes.append(_note(status, style, alike[0].folder + more, alike[0].reason))
-        for status, style in ((Status.SKIPPED, "yellow"), (Status.FAILED, "red")):
-            notes += [_note(status, style, each.folder, each.reason) for each in self.outcomes if each.status is status]
+            by_reason = defaultdict(list)
+            for outcome in self.outcomes:
+                if outcome.status is status:
+                    by_reason[outcome.reason].append(outcome.folder)
+            for reason, folders in by_reason.items():
+                more = f" and {len(folders) - 1:,} more" if len(folders) > 1 else ""
+                notes.append(_note(status, style, folders[0] + more, reason))
+        notes += [_note("unmatched", "dim", folder, reason) for folder, reason in self.unmatched.items()]
+        for status, style in ((Status.REWRITTEN, "yellow"), (Status.SKIPPED, "yellow"), (Status.FAILED, "red")):
+            explained = (each for each in self.outcomes if each.status is status and each.reason)
+            notes += [_note(status, style, each.folder, each.reason) for each in explained]
         total = _total(self.outcomes)
         if total.keyless:
             notes.append(Text(f"Records kept because they lack a field of --fields: {total.keyless:,}.", "yellow"))
@@ -87,6 +112,8 @@ class Report:
         notes.append(Text(f"Folders: {statuses}."))
         identity = f" Identity copies removed: {total.identity_copies:,}." if total.identity_copies else ""
         notes.append(Text(f"Duplicates removed: {total.duplicates:,}.{identity} Conflicts kept: {total.conflicts:,}."))
+        if advice := self._advice():
+            notes.append(Text(advice, "yellow"))
         if self.dry_run:
             notes.append(Text("This was a dry run: nothing was changed.", "bold"))
         if self.unfinished:

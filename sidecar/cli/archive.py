@@ -29,6 +29,11 @@ def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Sh
 @click.argument("root", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Rewrite and check in a temporary folder, and change nothing in ROOT.")
 @click.option(
+    "--keep-layout",
+    is_flag=True,
+    help="Keep each file's name, order and compression, and do not make one file for each window.",
+)
+@click.option(
     "--rotate-secs",
     type=click.IntRange(0, LATEST_NS // SECOND),
     default=300,
@@ -62,7 +67,15 @@ def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Sh
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def command(
-    root: Path, dry_run: bool, rotate_secs: int, glob: str | None, jobs: int, shard: Shard, as_json: bool, **flags: Any
+    root: Path,
+    dry_run: bool,
+    keep_layout: bool,
+    rotate_secs: int,
+    glob: str | None,
+    jobs: int,
+    shard: Shard,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Remove duplicate rows from the archive in ROOT, one folder at a time.
 
@@ -81,7 +94,7 @@ def command(
         raise click.UsageError("--fields and the --time options are for logs, and need --glob")
     if not all(map(importlib.util.find_spec, ("pyarrow", "numpy"))):
         raise SidecarError("this command needs the archive extra: pip install 'dedup-sidecar[archive]'")
-    raise click.exceptions.Exit(_run(Options(root, logs, rotate_secs, dry_run, shard), jobs, as_json))
+    raise click.exceptions.Exit(_run(Options(root, logs, rotate_secs, dry_run, shard, keep_layout), jobs, as_json))
 
 
 def _log_options(
@@ -109,7 +122,8 @@ def _run(options: Options, jobs: int, as_json: bool) -> int:
     from sidecar.archive.report import ProgressBar, Report
     from sidecar.archive.workers import process_all
 
-    folders = find_folders(options)
+    unmatched: dict[str, str] = {}
+    folders = find_folders(options, unmatched)
     bar = ProgressBar(len(folders))
     outcomes: list[Outcome] = []
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # A pod's deletion is as orderly as Ctrl-C.
@@ -121,7 +135,7 @@ def _run(options: Options, jobs: int, as_json: bool) -> int:
     finally:
         signal.signal(signal.SIGTERM, handler)
     outcomes.sort(key=lambda outcome: outcome.folder.split("/"))
-    report = Report(outcomes, options.dry_run, unfinished=len(folders) - len(outcomes))
+    report = Report(outcomes, options.dry_run, len(folders) - len(outcomes), unmatched, options.keep_layout)
     if as_json:
         click.echo(report.as_json())
     else:

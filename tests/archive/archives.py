@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cramjam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,6 +29,8 @@ LINEAR = (("calibration", '{"id":"s1","type":"linear","a":1.5,"b":0.1}'),)
 POLYNOMIAL = (("site", "north"), ("calibration", '{"id":"s2","type":"polynomial","coeffs":[0,1,2]}'), ("a", "z"))
 
 LOGS = ("--glob", "*", "--time-field", "ts")
+COMPRESS = {".gz": gzip.compress, ".zst": cramjam.zstd.compress}
+DECOMPRESS = {".gz": gzip.decompress, ".zst": cramjam.zstd.decompress}
 
 
 def bits(value):
@@ -72,12 +75,12 @@ def rows_in(folder):
 def write_lines(path, lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     data = "".join((line if isinstance(line, str) else json.dumps(line)) + "\n" for line in lines).encode()
-    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+    path.write_bytes(COMPRESS.get(path.suffix, bytes)(data))
 
 
 def read_lines(path):
     data = path.read_bytes()
-    return (gzip.decompress(data) if path.suffix == ".gz" else data).decode().split("\n")[:-1]
+    return bytes(DECOMPRESS.get(path.suffix, bytes)(data)).decode().split("\n")[:-1]
 
 
 def lines_in(folder):

@@ -16,6 +16,11 @@ def owner_of(name: str) -> str | None:
     return owner if owner and dot + ending in SUFFIXES else None
 
 
+def checksummed_by(name: str) -> str | None:
+    """Returns `a.parquet` for `.a.parquet.crc`, which is where Hadoop keeps its checksums, and None for other names."""
+    return name[1:-4] or None if name.startswith(".") and name.endswith(".crc") else None
+
+
 def current_path(folder: Path) -> Path:
     """Returns where the folder's files are now. If a run died between its two renames, they have the old name."""
     old = sibling(folder, OLD)

@@ -6,7 +6,8 @@
 4. Delete the listed originals, the old folder and the journal.
 
 An original is deleted only if the journal lists it as it is and the folder has every staged file. Whatever else is
-found under the old name goes back into the folder. Step 4 and recovery are the same code.
+found under the old name goes back into the folder, except for Hadoop's checksums, which might end up beside another
+file of the same name. Step 4 and recovery are the same code.
 """
 
 import filecmp
@@ -20,7 +21,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from sidecar.archive.commit.paths import JOURNAL, OLD, STAGING, sibling
+from sidecar.archive.commit.paths import JOURNAL, OLD, STAGING, checksummed_by, sibling
 from sidecar.archive.errors import FolderError, errors_about
 
 Listing: TypeAlias = dict[str, tuple[int, int, int]]  # size, modification time and inode, by name
@@ -49,12 +50,12 @@ def was_interrupted(folder: Path) -> bool:
     return any(sibling(folder, suffix).exists() for suffix in (STAGING, OLD, JOURNAL))
 
 
-def swap(folder: Path, originals: Listing) -> None:
+def swap(folder: Path, originals: Listing, same_names: bool = False) -> None:
     """Does steps 1 to 3. The caller must call `finish_or_undo` afterwards, even if this fails."""
     staging, old, journal = (sibling(folder, suffix) for suffix in (STAGING, OLD, JOURNAL))
     require_unchanged(folder, originals)
     with errors_about(staging.name):
-        _copy_access(folder, staging)
+        _copy_access(folder, staging, same_names)
         _sync(staging)
     with errors_about(journal.name), journal.open("xb") as file:
         file.write(msgspec.msgpack.encode(_Journal(_encoded(originals), _encoded(listing(staging)))))
@@ -96,7 +97,7 @@ def _remove_old(old: Path, folder: Path, journal: _Journal) -> None:
     for name, state in listing(old).items():
         path, namesake = old / name, folder / name
         replaced = swapped and journal.originals.get(os.fsencode(name)) == state
-        if replaced or (namesake.is_file() and filecmp.cmp(path, namesake, shallow=False)):
+        if replaced or checksummed_by(name) or (namesake.is_file() and filecmp.cmp(path, namesake, shallow=False)):
             path.unlink()
         else:
             path.rename(_free_name(namesake))
@@ -120,10 +121,11 @@ def _encoded(files: Listing) -> dict[bytes, tuple[int, int, int]]:
     return {os.fsencode(name): state for name, state in files.items()}
 
 
-def _copy_access(folder: Path, staging: Path) -> None:
+def _copy_access(folder: Path, staging: Path, same_names: bool) -> None:
     """Give the new folder and files the owner and mode of the old, or the archiver could be locked out of them."""
     model = max((path.stat() for path in folder.iterdir()), key=lambda info: info.st_size)
-    for path, like in [*((path, model) for path in staging.iterdir()), (staging, folder.stat())]:
+    files = [(path, (folder / path.name).stat() if same_names else model) for path in staging.iterdir()]
+    for path, like in [*files, (staging, folder.stat())]:
         for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
             with suppress(PermissionError):
                 os.chown(path, owner, group)

@@ -44,6 +44,9 @@ class Format(ABC):
     Files with the same schema and metadata form a *group*. Rows of different groups never share a new file.
     """
 
+    def inspect(self, path: Path) -> None:  # noqa: B027 (most formats need nothing here)
+        """Sees each original in order, before any other method is called."""
+
     @abstractmethod
     def group(self, path: Path) -> int:
         """Returns the number of the file's group. Groups are numbered from 0 as they are first seen."""
@@ -64,6 +67,10 @@ class Format(ABC):
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None: ...
 
     @abstractmethod
+    def write_like(self, file: BinaryIO, original: Path, batches: Iterable[Rows]) -> None:
+        """Writes some rows of `original`, or none, with its schema, footer and compression."""
+
+    @abstractmethod
     def locate(self, rows: Rows, kept: Rows) -> Ints:
         """Returns, for each row, the first position in `kept` that has its key, or -1.
 
@@ -73,6 +80,10 @@ class Format(ABC):
     @abstractmethod
     def identical(self, left: Rows, right: Rows) -> Mask:
         """Compares the two row by row, in every bit and not only by key."""
+
+    def searchable(self, rows: Rows) -> Rows:
+        """Returns the rows in the order that `locate` needs for its `kept`."""
+        return rows
 
     def supersedes(self, group: int, other: int) -> bool:
         """Whether a row of group `other` may be dropped when `group` has the same row."""

@@ -1,10 +1,9 @@
-"""Log files of JSON Lines, plain or gzip. A kept line is written back as it was read."""
+"""Log files of JSON Lines, plain or compressed. A kept line is written back as it was read."""
 
 import decimal
-import gzip
 import json
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 
 from sidecar.archive.errors import FolderError
 from sidecar.archive.formats.base import Ints, Piece, Rows
+from sidecar.archive.formats.compression import Compression, compressing, compression_of, open_text
 from sidecar.archive.formats.logs import LogFormat, record_rows
 from sidecar.archive.formats.time_columns import read_column
 from sidecar.archive.formats.value_bytes import joined, value_bytes
@@ -75,14 +75,18 @@ class _Batch:
     keys: list[bytes | None] = field(default_factory=list)
 
 
-def is_gzip(name: str) -> bool:
-    return name.lower().endswith(".gz")
+def _write(file: BinaryIO, compression: Compression, batches: Iterable[Rows]) -> None:
+    with compressing(file, compression) as out:
+        out.write(b"")  # Without a write, zstd makes no frame, and its tools refuse the file.
+        for rows in batches:
+            for start in range(0, len(rows), _WRITE_LINES):
+                out.write(b"\n".join(rows["record"].slice(start, _WRITE_LINES).to_pylist()) + b"\n")
 
 
 class JsonLines(LogFormat):
-    def __init__(self, options: LogOptions, compress: bool) -> None:
+    def __init__(self, options: LogOptions, compression: Compression) -> None:
         super().__init__(options)
-        self._compress = compress
+        self._compression = compression
 
     def group(self, path: Path) -> int:
         return 0
@@ -99,9 +103,10 @@ class JsonLines(LogFormat):
             yield record_rows(times, full_keys, keys.is_null(), texts)
 
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None:
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) if self._compress else nullcontext(file) as out:
-            for start in range(0, len(rows), _WRITE_LINES):
-                out.write(b"\n".join(rows["record"].slice(start, _WRITE_LINES).to_pylist()) + b"\n")
+        _write(file, self._compression, [rows])
+
+    def write_like(self, file: BinaryIO, original: Path, batches: Iterable[Rows]) -> None:
+        _write(file, compression_of(original), batches)
 
     def content(self, rows: Rows) -> Any:
         return rows["record"]
@@ -111,8 +116,8 @@ class JsonLines(LogFormat):
         return None if None in values else _canonical(values)
 
     def _batches(self, path: Path, key_of: Callable[[object, str], bytes | None]) -> Iterator[_Batch]:
-        opener, time_of = gzip.open if is_gzip(path.name) else open, self.options.time_field.of
-        with opener(path, "rt", encoding="utf-8") as file:
+        time_of = self.options.time_field.of
+        with open_text(path) as file:
             number = 0
             while lines := file.readlines(_BATCH_CHARS):
                 batch = _Batch()
@@ -125,7 +130,8 @@ class JsonLines(LogFormat):
                         record = _decode(text)
                         batch.keys.append(key_of(record, text))
                     except (msgspec.DecodeError, RecursionError) as error:
-                        raise FolderError(f"line {number} is not one JSON object: {error}") from None
+                        cause = error if text.lstrip().startswith(("{", "[")) else "it is plain text"
+                        raise FolderError(f"line {number} is not one JSON object: {cause}") from None
                     except ArithmeticError:
                         raise FolderError(f"line {number} has a number that is out of range") from None
                     batch.numbers.append(number)

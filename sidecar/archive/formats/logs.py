@@ -11,10 +11,27 @@ from sidecar.archive.formats.base import Format, Ints, Mask, Rows, times_of
 from sidecar.archive.options import LogOptions
 from sidecar.archive.outcome import Counts
 
+FILE_NUMBER = "file"
+
 
 def record_rows(times: Ints, keys: Any, keyless: Any, records: Any) -> Rows:
     """Each key holds the full time and key fields. If a record lacks a key field, its key holds the whole record."""
     return pa.table({"time": times, "key": keys, "keyless": keyless, "record": records})
+
+
+def _column(tables: list[Rows], name: str) -> Any:
+    return pa.concat_tables(rows.select([name]) for rows in tables)[name].combine_chunks()
+
+
+def _first_copies(tables: list[Rows]) -> list[Mask]:
+    """Marks the first row with each key. If there are several tables, their column `FILE_NUMBER` gives the order."""
+    codes = _column(tables, "key").dictionary_encode().indices.to_numpy()
+    order = np.arange(len(codes))
+    if len(tables) > 1:
+        order = np.argsort(_column(tables, FILE_NUMBER).to_numpy(), kind="stable")
+    firsts = np.zeros(len(codes), dtype=np.bool_)
+    firsts[order[np.unique(codes[order], return_index=True)[1]]] = True
+    return np.split(firsts, np.cumsum([len(rows) for rows in tables[:-1]], dtype=np.int64))
 
 
 class LogFormat(Format):
@@ -26,15 +43,20 @@ class LogFormat(Format):
         """Returns a value for each record that changes if any part of the record does."""
 
     def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], Counts]:
+        families: dict[int, list[int]] = {}
+        for group in window:
+            first = next((other for other in families if self.supersedes(other, group)), group)
+            families.setdefault(first, []).append(group)
         kept, counts = {}, Counts()
-        for group, rows in window.items():
-            codes = rows["key"].combine_chunks().dictionary_encode().indices.to_numpy()
-            keep = self.keyless(rows).copy()
-            counts += Counts(keyless=int(np.count_nonzero(keep)))
-            keep[np.unique(codes, return_index=True)[1]] = True
-            positions = np.flatnonzero(keep)
-            kept[group] = rows.take(positions[np.argsort(times_of(rows)[positions], kind="stable")])
-            counts += Counts(duplicates=len(rows) - len(positions))
+        for groups in families.values():
+            for group, firsts in zip(groups, _first_copies([window[group] for group in groups]), strict=True):
+                rows, keyless = window[group], self.keyless(window[group])
+                positions = np.flatnonzero(firsts | keyless)
+                kept[group] = rows.take(positions[np.argsort(times_of(rows)[positions], kind="stable")])
+                counts += Counts(duplicates=len(rows) - len(positions), keyless=int(np.count_nonzero(keyless)))
+        if len(families) > 1:
+            keys = _column([rows.filter(~self.keyless(rows)) for rows in kept.values()], "key")
+            counts += Counts(copies_kept=len(keys) - len(keys.unique()))
         return kept, counts
 
     def locate(self, rows: Rows, kept: Rows) -> Ints:

@@ -1,7 +1,7 @@
 """Reading and writing Parquet files, whatever their schema."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +16,9 @@ from sidecar.archive.formats.base import Ints, Piece
 Footer: TypeAlias = tuple[tuple[bytes, bytes], ...]
 
 ROW_GROUP_ROWS = 1_048_576
+_ROW_GROUP_BYTES = 64 << 20
+# pyarrow has no name for the deprecated LZ4 codec of Hadoop, and cannot write it. Its "lz4" is the successor, LZ4_RAW.
+_CODEC_NAMES = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "UNKNOWN": "lz4"}
 
 
 @contextmanager
@@ -43,12 +46,38 @@ def _as_first_thrift_field(text: bytes) -> bytes:
     return bytes([*header, size]) + text
 
 
-def write(file: BinaryIO, table: Any, footer: Footer, **options: Any) -> None:
-    """Writes `table` with exactly the key-value pairs of `footer`. By default pyarrow adds one or drops them all."""
-    with pq.ParquetWriter(file, table.schema, store_schema=False, write_page_checksum=True, **options) as writer:
-        writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
+def compression_option(file: Any, by_column: bool = True) -> dict[str, Any]:
+    """Returns the writer's option for the codec of each column, or else of the first. An empty file may show none.
+
+    pyarrow aborts on a column whose metadata is damaged, so ask by column only once the file has been read.
+    """
+    if not file.metadata.num_row_groups or not file.metadata.num_columns:
+        return {}
+    chunks = map(file.metadata.row_group(0).column, range(file.metadata.num_columns if by_column else 1))
+    codecs = {chunk.path_in_schema: _CODEC_NAMES.get(chunk.compression, chunk.compression.lower()) for chunk in chunks}
+    return {"compression": codecs if len(set(codecs.values())) > 1 else codecs.popitem()[1]}
+
+
+def write(file: BinaryIO, schema: Any, tables: Iterable[Any], footer: Footer, **options: Any) -> None:
+    """Writes `tables` with exactly the key-value pairs of `footer`. By default pyarrow adds one or drops them all."""
+    with pq.ParquetWriter(file, schema, store_schema=False, write_page_checksum=True, **options) as writer:
+        for table in _gathered(schema, tables):
+            writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
         if footer:
             writer.add_key_value_metadata(dict(footer))
+
+
+def _gathered(schema: Any, tables: Iterable[Any]) -> Iterator[Any]:
+    """Joins small tables, because each one that is written starts a row group. No tables give one empty table."""
+    held: list[Any] = []
+    size_bytes = 0
+    for table in tables:
+        if size_bytes >= _ROW_GROUP_BYTES:
+            yield pa.concat_tables(held)
+            held, size_bytes = [], 0
+        held.append(table)
+        size_bytes += table.get_total_buffer_size()
+    yield pa.concat_tables(held) if held else pa.Table.from_batches([], schema=schema)
 
 
 def _read_metadata(path: Path) -> Any:
@@ -61,13 +90,15 @@ class Reader:
 
     def __init__(self, batch_rows: int) -> None:
         self._batch_rows = batch_rows
+        self.int96_unit = "ns"
         # A large file of small row groups has a footer too long to parse anew for every piece.
         self._metadata = lru_cache(maxsize=4)(_read_metadata)
 
     def batches(
-        self, path: Path, row_groups: range | None, columns: list[str] | None = None, **options: Any
+        self, path: Path, row_groups: range | None, columns: list[str] | None = None, int96_unit: str | None = None
     ) -> Iterator[Any]:
-        with opened(path, metadata=None if row_groups is None else self._metadata(path), **options) as file:
+        metadata = None if row_groups is None else self._metadata(path)
+        with opened(path, metadata=metadata, coerce_int96_timestamp_unit=int96_unit or self.int96_unit) as file:
             for run in self._runs(file.metadata) if row_groups is None else [row_groups]:
                 # Unlike a single row group, several cannot be read at once when nested columns hold dictionaries.
                 flat = all(field.type.num_fields == 0 for field in file.schema_arrow)

@@ -1,7 +1,7 @@
 """Files of sensor samples. Each row is a timestamp and a value, and the footer holds the calibration."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -18,6 +18,7 @@ Bits = NDArray[np.uint64]
 
 _TIME, _VALUE = "timestamp_unix_ns", "value"
 _SCHEMA = pa.schema([pa.field(_TIME, pa.int64(), nullable=False), pa.field(_VALUE, pa.float64(), nullable=False)])
+_ENCODINGS = {"use_dictionary": [_VALUE], "column_encoding": {_TIME: "DELTA_BINARY_PACKED"}}
 
 
 class Samples(Format):
@@ -62,8 +63,12 @@ class Samples(Format):
         return kept, counts
 
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None:
-        encodings = {"use_dictionary": [_VALUE], "column_encoding": {_TIME: "DELTA_BINARY_PACKED"}}
-        parquet_io.write(file, rows, self._footers[group], compression="zstd", **encodings)
+        parquet_io.write(file, _SCHEMA, [rows], self._footers[group], compression="zstd", **_ENCODINGS)
+
+    def write_like(self, file: BinaryIO, original: Path, batches: Iterable[Rows]) -> None:
+        with parquet_io.opened(original) as old:
+            footer, compression = parquet_io.footer_of(original, old), parquet_io.compression_option(old)
+        parquet_io.write(file, _SCHEMA, batches, footer, **compression, **_ENCODINGS)
 
     def locate(self, rows: Rows, kept: Rows) -> Ints:
         times, bits, kept_times, kept_bits = times_of(rows), _bits_of(rows), times_of(kept), _bits_of(kept)
@@ -81,6 +86,9 @@ class Samples(Format):
 
     def identical(self, left: Rows, right: Rows) -> Mask:
         return cast(Mask, (times_of(left) == times_of(right)) & (_bits_of(left) == _bits_of(right)))
+
+    def searchable(self, rows: Rows) -> Rows:
+        return rows.take(np.lexsort((_bits_of(rows), times_of(rows))))
 
     def supersedes(self, group: int, other: int) -> bool:
         return self._calibrated[group] and not self._calibrated[other]

@@ -1,7 +1,7 @@
 """Encodes Arrow values of any type as byte strings that are equal only if the values are equal in every bit.
 
 Arrow cannot hash lists or maps, and it treats NaN as unequal to NaN. Each string has a fixed or a stated length, so
-joining the strings of two different rows never gives the same result.
+joining the strings of two different rows never gives the same result. The order of a struct's fields does not matter.
 """
 
 from typing import Any
@@ -35,7 +35,8 @@ def joined(*parts: Any) -> Any:
 def _parts(values: Any) -> list[Any]:
     kind = values.type
     if pa.types.is_struct(kind):
-        return [value_bytes(child) for child in values.flatten()]
+        by_name = sorted(zip(kind, values.flatten(), strict=True), key=lambda pair: pair[0].name)
+        return [value_bytes(child) for _, child in by_name]
     if pa.types.is_map(kind):
         return _parts(values.view(pa.list_(pa.field("entries", pa.struct([kind.key_field, kind.item_field]), False))))
     if isinstance(kind, _LISTS):

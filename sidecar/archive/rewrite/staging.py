@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from sidecar.archive.errors import FolderError, errors_about
 from sidecar.archive.formats.base import Format, Piece, Rows
 from sidecar.archive.outcome import Counts
 from sidecar.archive.rewrite.buckets import buckets_in, split
+
+ROW_NUMBER = "row"
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[
     """Write a file for each window and group into `staging`, and read each back."""
     staged: list[Staged] = []
     counts = job.counts_before()
-    for window, rows_by_group in _rows_by_window(job, staging):
+    for window, rows_by_group in rows_by_window(job, staging):
         kept, dropped = job.format.merge(rows_by_group)
         counts += dropped
         for group, rows in kept.items():
@@ -110,16 +115,25 @@ def read_staged(kind: Format, file: Staged) -> Rows:
     return pa.concat_tables(batches).combine_chunks()
 
 
-def _rows_by_window(job: Job, scratch: Path) -> Iterator[tuple[int, dict[int, Rows]]]:
-    """Yields each window's rows, earliest first, as soon as no unread piece can add to that window."""
+def rows_by_window(job: Job, scratch: Path, numbered: bool = False) -> Iterator[tuple[int, dict[int, Rows]]]:
+    """Yields each window's rows, earliest first, as soon as no unread piece can add to that window.
+
+    With `numbered`, the rows get a last column, `ROW_NUMBER`, that counts from 0 through all the originals.
+    """
     pieces = [(original, piece) for original in job.originals for piece in original.pieces]
+    starts = np.cumsum([0, *(piece.rows for _, piece in pieces)])
     with buckets_in(scratch) as buckets:
         for rank, (original, piece) in sorted(enumerate(pieces), key=lambda ranked: ranked[1][1].first_ns):
             for window in buckets.windows():
                 if window >= piece.first_ns // job.window_ns:
                     break
                 yield window, buckets.pop(window)
+            start = starts[rank]
             for batch in job.read(original, piece.row_groups):
+                if numbered:
+                    if (end := start + len(batch)) > starts[rank + 1]:
+                        raise FolderError(f"{original.path.name} changed during the run")
+                    batch, start = batch.append_column(ROW_NUMBER, pa.array(np.arange(start, end))), end
                 for window, rows in split(batch, job.window_ns):
                     buckets.add(window, original.group, rows, rank)
         for window in buckets.windows():
@@ -127,8 +141,15 @@ def _rows_by_window(job: Job, scratch: Path) -> Iterator[tuple[int, dict[int, Ro
 
 
 def _write(kind: Format, staged: Staged, rows: Rows) -> None:
-    with staged.path.open("xb") as file:
+    with created(staged.path) as file:
         kind.write(file, staged.group, rows)
+
+
+@contextmanager
+def created(path: Path) -> Iterator[BinaryIO]:
+    """Opens a new file, and makes sure that what was written is on the disk."""
+    with path.open("xb") as file:
+        yield file
         file.flush()
         os.fsync(file.fileno())
         if hasattr(os, "posix_fadvise"):  # Have the read-back come from the disk, and not from the page cache.

@@ -17,6 +17,7 @@ from tests.archive.archives import (
     invoke,
     lines_in,
     names_in,
+    read_lines,
     refusal,
     rows_in,
     run,
@@ -88,6 +89,29 @@ def test_a_kill_neither_loses_nor_repeats_a_log_record(tmp_path):
         assert run(tree, *flags)["app"]["status"] in ("rewritten", "clean")
         assert lines_in(tree / "app") == [keyed, keyless, keyless]
         assert names_in(tree) == ["app"]
+
+
+def test_a_kill_with_keep_layout_leaves_all_the_old_files_or_all_the_new(tmp_path):
+    one, two = '{"ts":1700000000}', '{"ts":1700000900}'
+    old = {"a.jsonl": [one], "b.jsonl.gz": [two, one]}
+    new = old | {"b.jsonl.gz": [two]}
+    for name, lines in old.items():
+        write_lines(tmp_path / "template/app" / name, lines)
+    flags = (*LOGS, "--keep-layout")
+    trees, steps = kill_at_every_step(tmp_path, *flags)
+    assert max(steps.index(f"fsync {name}") for name in old) < steps.index("rename app")
+    for tree in trees:
+        assert {path.name: read_lines(path) for path in current(tree / "app").iterdir()} in (old, new)
+        run(tree, *flags)
+        assert {path.name: read_lines(path) for path in (tree / "app").iterdir()} == new
+        assert names_in(tree) == ["app"]
+
+
+def test_recovery_puts_no_checksum_beside_another_file(tmp_path, channel):
+    write_samples(channel, 1, [(WINDOW, 0)])
+    write_samples(channel.with_name("ch01.dedupe-old"), 1, [LATE]).with_name(".part-0001.parquet.crc").touch()
+    run_one(tmp_path, expect="clean")
+    assert names_in(channel) == ["part-0001.parquet", "part-0002.parquet"]
 
 
 def test_a_kill_during_recovery_loses_no_row(tmp_path):

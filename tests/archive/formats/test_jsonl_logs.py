@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.archive.archives import LOGS, lines_in, names_in, refusal, run, run_one, write_lines
+from tests.archive.archives import COMPRESS, LOGS, lines_in, names_in, refusal, run, run_one, write_lines
 
 T = 1_700_000_100  # 2023-11-14T22:15:00Z, the start of a window
 
@@ -161,8 +161,11 @@ def test_a_bad_line_is_named_but_not_shown(tmp_path, line, cause):
         ("a.jsonl.gz", b'{"ts":1700000000}', "not gzip"),
         ("a.jsonl.gz", gzip.compress(b'{"ts":1700000000}\n')[:-6], "ended before"),
         ("a.jsonl.gz", gzip.compress(b"")[:10] + b"\xff" * 20, "decompressing"),
+        ("a.jsonl.zst", b'{"ts":1700000000}', "Zstandard"),
+        ("a.zst", bytes(COMPRESS[".zst"](b'{"ts":1700000000}\n'))[:-3], "ended before"),
+        ("a.log", b'{"ts":1700000000}\npanic: oops', "line 2 is not one JSON object: it is plain text"),
     ],
-    ids=["utf-16", "plain", "cut", "garbled"],
+    ids=["utf-16", "plain", "cut", "garbled", "not zstd", "cut zstd", "text"],
 )
 def test_a_file_that_cannot_be_decoded_fails_its_folder(tmp_path, name, data, cause):
     (tmp_path / "app").mkdir()

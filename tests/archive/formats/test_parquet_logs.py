@@ -168,10 +168,104 @@ def test_the_codec_legacy_types_and_marker_are_kept(tmp_path, app, codec):
     assert result.row_group(0).column(0).compression == before.row_group(0).column(0).compression
 
 
-@pytest.mark.parametrize("until", [datetime(9999, 12, 31), [{"at": datetime(1, 1, 1)}]])
-def test_an_int96_date_that_would_wrap_around_is_refused(tmp_path, app, until):
-    store_twice(app, pa.table({"ts": [T], "until": [until]}), use_deprecated_int96_timestamps=True, store_schema=False)
-    assert refusal(tmp_path, *LOGS).startswith('a.parquet: an INT96 time in column "until" is outside')
+both_layouts = pytest.mark.parametrize("flags", [LOGS, (*LOGS, "--keep-layout")], ids=["windows", "keep-layout"])
+INT96 = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+
+
+def seen_by_duckdb(files):
+    return duckdb.execute(f"SELECT COLUMNS(*)::VARCHAR FROM '{files}' ORDER BY ALL").fetchall()
+
+
+@both_layouts
+def test_the_deprecated_lz4_codec_is_read_and_becomes_its_successor(tmp_path, app, flags):
+    path = app / "a.parquet"
+    pq.write_table(pa.table({"ts": [T, T, T + 1]}), path, compression="lz4")
+    path.write_bytes(path.read_bytes().replace(b"ts\x15\x0e", b"ts\x15\x0a"))  # The codec's number goes from 7 to 5.
+    codec = f"SELECT compression FROM parquet_metadata('{app}/*')"
+    assert duckdb.execute(codec).fetchall() == [("LZ4",)]
+    run_one(tmp_path, *flags)
+    assert duckdb.execute(codec).fetchall() == [("LZ4_RAW",)]
+    assert stored(app) == [{"ts": T}, {"ts": T + 1}]
+
+
+@both_layouts
+@pytest.mark.parametrize("store_schema", [False, True])
+@pytest.mark.parametrize(
+    "until",
+    [
+        pa.array([datetime(9999, 12, 31, 23, 59, 59, 999_999), None]),
+        pa.array([[{"at": datetime(1, 1, 1, 5)}], [{"at": datetime(1969, 12, 31, 1, 2, 3, 4)}]]),
+        pa.array([T * 10**9 + 1, -1], pa.timestamp("ns")),
+    ],
+    ids=["9999", "nested year 1", "nanoseconds"],
+)
+def test_int96_times_keep_their_meaning(tmp_path, app, flags, until, store_schema):
+    table = pa.table({"ts": [MOMENT] * 2, "until": until})
+    options = INT96 | {"store_schema": store_schema}
+    pq.write_table(table[1:], app / "a.parquet", **options)  # It lacks the distant time, and is still compared.
+    pq.write_table(table, app / "b.parquet", **options)
+    before, in_ns = seen_by_duckdb(app / "b.parquet"), pq.read_table(app / "b.parquet")
+    assert run_one(tmp_path, *flags)["duplicates"] == 1
+    assert seen_by_duckdb(app / "*.parquet") == before
+    assert pq.read_table(app).take([1, 0]).equals(in_ns)
+    assert {column.physical_type for path in app.iterdir() for column in pq.ParquetFile(path).schema} == {"INT96"}
+    assert refusal(tmp_path, *flags, expect="clean")
+
+
+def test_int96_times_that_no_one_unit_holds_are_refused(tmp_path, app):
+    for name, until in (("a", pa.array([1], pa.timestamp("ns"))), ("b", [datetime(9999, 1, 1)])):
+        pq.write_table(pa.table({"ts": [T], "until": until}), app / f"{name}.parquet", **INT96)
+    assert refusal(tmp_path, *LOGS).startswith('b.parquet: the INT96 times in column "until" cannot be written back')
+
+
+RECORD = pa.table({"ts": [T], "k": [{"a": "x", "b": "y"}], "m": ["up"]})
+SAME_RECORD = {
+    "column order": RECORD.select(["m", "k", "ts"]),
+    "nested order": pa.table(
+        {"ts": [T], "k": pa.array([("y", "x")], pa.struct({"b": "string", "a": "string"})), "m": ["up"]}
+    ),
+    "required": RECORD.cast(pa.schema(column.with_nullable(False) for column in RECORD.schema)),
+    "dictionary": RECORD.set_column(2, "m", RECORD["m"].dictionary_encode()),
+    "writer": RECORD.replace_schema_metadata({"org.apache.spark.version": "3.5.1"}),
+}
+
+
+@both_layouts
+@pytest.mark.parametrize("other", SAME_RECORD.values(), ids=SAME_RECORD)
+def test_a_copy_that_is_only_stored_differently_is_a_duplicate(tmp_path, app, flags, other):
+    pq.write_table(RECORD, app / "a.parquet")
+    pq.write_table(other, app / "b.parquet")
+    assert run_one(tmp_path, *flags)["duplicates"] == 1
+    assert stored(app) == RECORD.to_pylist()
+
+
+@both_layouts
+def test_the_first_copy_stays_whatever_its_column_order(tmp_path, app, flags):
+    files = {"a": {"ts": T, "id": 0, "n": 0}, "b": {"n": 1, "id": 1, "ts": T}, "c": {"ts": T, "id": 1, "n": 2}}
+    for name, row in files.items():
+        pq.write_table(pa.Table.from_pylist([row]), app / f"{name}.parquet")
+    run_one(tmp_path, *flags, "--fields", "id")
+    assert repr(stored(app)) == repr([files["a"], files["b"]])
+    assert refusal(tmp_path, *flags, "--fields", "id", expect="clean")
+
+
+@both_layouts
+@pytest.mark.parametrize(
+    ("other", "fields", "status"),
+    [
+        (RECORD.replace_schema_metadata({"source": "b"}), (), "skipped"),
+        (RECORD.replace_schema_metadata({"org.apache.spark.legacyINT96": ""}), (), "skipped"),
+        (RECORD.append_column("n", [[1]]), ("--fields", "m"), "skipped"),
+        (RECORD.append_column("n", [[1]]), (), "clean"),
+        (RECORD.rename_columns(["ts", "k", "n"]), (), "clean"),
+    ],
+)
+def test_copies_that_may_mean_something_else_stay_and_are_not_called_clean(tmp_path, app, flags, other, fields, status):
+    pq.write_table(RECORD, app / "a.parquet")
+    pq.write_table(other, app / "b.parquet")
+    reason = refusal(tmp_path, *flags, *fields, expect=status)
+    assert reason.endswith("differ in their columns or footer, as a.parquet and b.parquet do")
+    assert reason.startswith("repeated records that stay: 1.") == (status == "skipped")
 
 
 def write_with_duckdb(app, columns):

@@ -130,6 +130,12 @@ def test_an_unfinished_folder_is_skipped_with_the_reason(tmp_path, channel, name
     assert refusal(tmp_path, expect="skipped").startswith(f"unfinished: {name}")
 
 
+def test_columns_in_another_order_are_not_called_clean(tmp_path, channel):
+    path = write_samples(channel, 1, [A])
+    pq.write_table(pq.read_table(path).select([1, 0]), path)
+    assert refusal(tmp_path).startswith("part-0001.parquet: unexpected schema (value: required double, ")
+
+
 def test_empty_linked_and_misdated_folders_are_skipped_with_the_reason(tmp_path, channel):
     channel.mkdir(parents=True)
     write_replayed(tmp_path / "elsewhere")

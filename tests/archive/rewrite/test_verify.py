@@ -120,6 +120,6 @@ def test_the_check_catches_an_altered_log_record(tmp_path, monkeypatch, old, new
 
 def test_the_check_catches_a_lost_copy_of_a_keyless_record(tmp_path, monkeypatch):
     write_lines(tmp_path / "app/a.jsonl", [{"ts": 1700000000}] * 2 + [{"ts": 1700000900}])
-    sweep = staging._rows_by_window
-    monkeypatch.setattr(staging, "_rows_by_window", lambda *job: ((at, {0: rows[0][:1]}) for at, rows in sweep(*job)))
+    sweep = staging.rows_by_window
+    monkeypatch.setattr(staging, "rows_by_window", lambda *job: ((at, {0: rows[0][:1]}) for at, rows in sweep(*job)))
     assert "number of records without a key" in refusal(tmp_path, *LOGS, "--fields", "id")
