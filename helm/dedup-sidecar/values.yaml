@@ -25,7 +25,25 @@ tenants: {}
 #      - {type: condense, dry_run: true}
 
 # -- A ConfigMap of yours with more tenants: keys that end in `.yaml`, each with a `tenants:` map. Also reloaded.
+# A mistake in it affects every tenant, so put the files that teams own under `teams`.
 existingConfigMap: ""
+
+# The server's `tenants_dir`, where a mistake in a file affects only that team. A changed file needs no restart.
+teams:
+  # -- Each team's file by its tenant's name, as a map or as text, such as `{shop: {rules: [{type: condense}]}}`.
+  files: {}
+  # -- ConfigMaps of yours with keys such as `shop.yaml`. One that does not exist yet is skipped. With
+  # `{name: shop-rules, tenants: [shop]}`, only those tenants' files are read from it. A change to this list replaces the pods.
+  existingConfigMaps: []
+
+# The token that `sidecar pause` and `sidecar tap` need. The container has it, so `kubectl exec` needs nothing more.
+adminToken:
+  # -- By default it is on, unless you set `image.tag` or `image.digest`: an image with no `sidecar pause` would not start.
+  enabled: null
+  # -- A Secret of yours with the token. Otherwise the chart makes one, which `helm template` changes on each run.
+  existingSecret: ""
+  # -- The key in that Secret.
+  secretKey: token
 
 # Beside `enabled` and its ports, a listener takes the server's own options: `to`, `tls`, `shared_key` and so on.
 listen:
@@ -212,6 +230,8 @@ prometheusRule:
   labels: {}
   # -- The names of alerts to leave out.
   disabled: []
+  # -- Where your copy of this repository can be read. Each alert's `runbook_url` is this, then docs/guides/on-call.md.
+  runbookBaseUrl: ""
 dashboard:
   # -- files/dashboard.json in a ConfigMap. One serves every release.
   enabled: false

@@ -56,7 +56,8 @@ extraManifests:
       # The chart reads this as a template, so write two opening braces as {{ "{{" }}.
       sidecar.yaml: |
         listen:
-          admin: {address: "0.0.0.0:9464"}
+          # With no Secret the token is blank, which lets nobody pause or tap.
+          admin: {address: "0.0.0.0:9464", token: "${SIDECAR_ADMIN_TOKEN:- }"}
           otlp:
             address: 127.0.0.1:4327
             http_address: 127.0.0.1:4328
@@ -94,6 +95,9 @@ initContainers:
     env:
       - {name: SIDECAR_CONFIG, value: /etc/sidecar}
       - {name: SIDECAR_ADMIN, value: "127.0.0.1:9464"}
+      - name: SIDECAR_ADMIN_TOKEN # for `sidecar pause` and `sidecar tap`; docs/guides/kubernetes.md makes the Secret
+        valueFrom:
+          secretKeyRef: {name: dedup-sidecar-admin-token, key: token, optional: true}
     ports:
       - {name: sidecar-admin, containerPort: 9464}
     startupProbe:

@@ -11,8 +11,9 @@ from rich.text import Text
 
 from sidecar.cli.admin import Admin
 from sidecar.errors import SidecarError
-from sidecar.server.status_schema import RuleReport, ServerReport, TenantReport
+from sidecar.server.status_schema import PauseReport, RuleReport, ServerReport, TenantReport
 from sidecar.text import human_size, printable
+from sidecar.times import rfc3339
 
 # Each column is shown only in a terminal that is at least this wide.
 _COLUMNS = {
@@ -27,6 +28,8 @@ _COLUMNS = {
     "budget": 0,
 }
 _MOST_SAMPLES = 8
+_MOST_OF_A_KIND = 3  # A screen lists this many pauses, wrong files and stalled tenants.
+_STALLED_SECONDS = 5
 
 
 def read_status(admin: Admin) -> ServerReport:
@@ -66,6 +69,11 @@ class View:
         tenants = {name: t for name, t in report.tenants.items() if not self._wanted or name in self._wanted}
         tenants = dict(sorted(tenants.items(), key=lambda item: (-item[1].saved_bytes, item[0])))
         head = [_line(_summary(report), "bold"), *(_line(text, "bold red") for text in self._alarms(report))]
+        for kind, lines in self._troubled(report).items():
+            if options.height and len(lines) > _MOST_OF_A_KIND + 1:
+                lines[_MOST_OF_A_KIND:] = [f"{len(lines) - _MOST_OF_A_KIND} more {kind}; --once lists them all"]
+            # The end of a line may say what is wrong with a file, so only a screen cuts it off.
+            head += (_line(text, "bold red") if options.height else Text(printable(text), "bold red") for text in lines)
         notes = [_line(text, "yellow") for text in _notes(tenants)]
         samples = list(_samples(tenants)) if self._samples else []
         rows = list(self._rows(tenants))
@@ -93,6 +101,19 @@ class View:
                 yield f"The next hop of {name} is down ({hop.retries:,} retries)"
         if report.dead_letters:
             yield f"Dead letters: {report.dead_letters:,}; see `sidecar dead-letters`"
+
+    def _troubled(self, report: ServerReport) -> dict[str, list[str]]:
+        """`--tenant` hides none of these, since a pause can be for every tenant or for one name under an entry."""
+        return {
+            "pauses": [_pause(name, pause) for name, pause in sorted(report.paused.items())],
+            "wrong files": [f"The file of {name} is wrong: {why}" for name, why in sorted(report.bad_files.items())],
+            "stalled tenants": [
+                f"The next hop has taken no output of {name} for {timedelta(seconds=int(tenant.stalled_seconds))}, "
+                f"and {human_size(tenant.queued_bytes)} is waiting"
+                for name, tenant in sorted(report.tenants.items())
+                if tenant.stalled_seconds >= _STALLED_SECONDS
+            ],
+        }
 
     def _rows(self, tenants: dict[str, TenantReport]) -> Iterator[tuple[Text, dict[str, str]]]:
         first = self._reports[0]
@@ -145,6 +166,11 @@ def _summary(report: ServerReport) -> str:
         f"rules {human_size(report.size_bytes)} of {human_size(report.max_size_bytes)}  "
         f"in flight {human_size(report.in_flight_bytes)} of {human_size(report.max_in_flight_bytes)}"
     )
+
+
+def _pause(name: str, pause: PauseReport) -> str:
+    end = f"until {rfc3339(pause.until_ns, 'seconds')}" if pause.until_ns else "by its configuration"
+    return f"{'Every tenant' if name == '*' else name} is paused {end}"
 
 
 def _notes(tenants: dict[str, TenantReport]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 Mount paths move into a folder, and the usual ports move to free ones. Nothing else in the manifests is changed.
 """
 
+import base64
 import http.client
 import json
 import os
@@ -18,10 +19,21 @@ POD_ADDRESS = "127.0.0.2"  # like a pod's address, it does not reach a listener 
 _PORTS = re.compile(r"\b(2020|4317|4318|4319|4327|4328|6000|6001|8686|9464|24224|24225|50051)\b")
 
 
+def _projected(source, maps):
+    """The files that one ConfigMap gives. Only an optional one may be missing, or lack a key."""
+    is_optional = source.get("optional")
+    data = maps.get(source["name"], {}) if is_optional else maps[source["name"]]
+    items = source.get("items") or [{"key": key, "path": key} for key in data]
+    return {item["path"]: data[item["key"]] for item in items if item["key"] in data or not is_optional}
+
+
 class Pod:
     def __init__(self, objects, folder, image, name="dedup-sidecar", secrets=None):
-        """`secrets` maps each Secret's name to its keys."""
-        self.folder, self._image, self._secrets = folder, image, secrets or {}
+        """`secrets` maps each Secret's name to its keys, for those that are not among the objects."""
+        self.folder, self._image, self._secrets = folder, image, dict(secrets or {})
+        for item in (item for item in objects if item["kind"] == "Secret"):
+            keys = {key: base64.b64decode(value).decode() for key, value in item.get("data", {}).items()}
+            self._secrets[item["metadata"]["name"]] = keys
         self.ports = defaultdict(free_port)
         self.objects = objects = self._moved(objects)
         self.spec, self.container = pod_template(objects)["spec"], container(objects, name)
@@ -59,7 +71,7 @@ class Pod:
         for name, volume in self._volumes.items():
             files, root = {}, self.folder / name
             for source in volume.get("projected", {"sources": [volume]})["sources"]:
-                files |= maps[source["configMap"]["name"]] if "configMap" in source else {}
+                files |= _projected(source["configMap"], maps) if "configMap" in source else {}
                 files |= self._secrets[source["secret"]["secretName"]] if "secret" in source else {}
             if files:
                 (version := root / f"..{os.urandom(4).hex()}").mkdir()
@@ -76,6 +88,8 @@ class Pod:
             variables |= self._secrets[source["secretRef"]["name"]]
         for variable in spec.get("env", []):
             secret = variable.get("valueFrom", {}).get("secretKeyRef")
+            if secret and secret.get("optional") and secret["name"] not in self._secrets:
+                continue
             value = self._secrets[secret["name"]][secret["key"]] if secret else self.path(variable["value"])
             variables[variable["name"]] = value
         expanded = [

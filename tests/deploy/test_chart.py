@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from sidecar.config import teams
 from sidecar.config.documents import read_document
 from sidecar.config.listeners import ForwardOutputOptions, Listen, OtlpOutputOptions
 from sidecar.config.options import Config, Limits, Tenant
@@ -19,6 +20,10 @@ SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 
 def rule(**options):
     return {"tenants": {"shop": {"rules": [options]}}}
+
+
+def team(file, name="shop"):
+    return {"teams": {"files": {name: file}}}
 
 
 def relay(listener="forward", **to):
@@ -63,6 +68,22 @@ def test_containers_are_locked_down(name, tmp_path):
         (NO_VOLUME | rule(type="deduplicate", interval="5s"), "set persistence.enabled"),
         ({"mode": "sidecar"} | rule(**HOLD), "set persistence.volumeName"),
         (NO_VOLUME | {"existingConfigMap": "teams"}, "the rules in existingConfigMap may come to hold records"),
+        (NO_VOLUME | {"teams": {"existingConfigMaps": ["a"]}}, "the rules in teams.existingConfigMaps may come to"),
+        (NO_VOLUME | team({"rules": [HOLD]}), 'team "shop", rule 1 (aggregate) holds records'),
+        (NO_VOLUME | team("rules:\r\n- 7\r\n- type: join\r\n"), 'team "shop", rule 2 (join) holds records'),
+        (team("rules: [{type: deduplicate, shared: true}]"), "set valkey.address"),
+        (team("max_size: 1GB"), 'team "shop" has a max_size above config.max_size'),
+        (team({"max_size": 2**30}), 'team "shop" has a max_size above config.max_size'),
+        (team({"match": ["*"]}), "'match' not allowed"),
+        (team("rules: []", "default"), "put the rules for every other team in tenants.default"),
+        (team("rules: []", 'a"/b'), "does not match pattern"),
+        (team("rules: []", ".hidden"), "does not match pattern"),
+        (
+            {"teams": {"files": {"shop": ""}, "existingConfigMaps": [{"name": "a", "tenants": ["shop"]}]}},
+            'team "shop" has a file in both teams.files and the ConfigMap a',
+        ),
+        ({"env": [{"name": "SIDECAR_ADMIN_TOKEN", "value": "x"}]}, "set adminToken.existingSecret"),
+        ({"prometheusRule": {"runbookBaseUrl": "https://example.com/{{ x }}"}}, "runbookBaseUrl"),
         ({"mode": "sidecar"} | relay(), "listen.forward spools its output"),
         ({"persistence": {"maxSize": "2GiB"}}, "at least twice persistence.maxSize"),
         (rule(type="deduplicate", window="1m", shared=True), "set valkey.address"),
@@ -122,6 +143,8 @@ def test_each_refusal_has_a_way_out(values):
     [
         ({"tenants": {"shop": {"rules": [HOLD]}}}, False),
         ({"config": {"tenant_from": "team"}}, False),
+        (team({"rules": [HOLD]}), False),
+        ({"tenants": {"shop": {"paused": True}}, "config": {"max_counted_names": 500}}, False),
         (relay(address="elsewhere:24224", compression="zstd"), False),
         (relay(entries="plain"), True),
         (relay(type="otlp"), True),
@@ -169,6 +192,7 @@ def test_the_schema_has_the_servers_options():
     assert values["config"]["properties"]["limits"]["properties"].keys() == set(Limits.__struct_fields__)
     assert values["listen"]["properties"].keys() - {"ipFamily"} == set(Listen.__struct_fields__)
     assert SCHEMA["definitions"]["tenant"]["properties"].keys() == set(Tenant.__struct_fields__)
+    assert SCHEMA["definitions"]["teamFile"]["properties"].keys() == set(teams._ALLOWED)
     types = SCHEMA["definitions"]["tenant"]["properties"]["rules"]["items"]["properties"]["type"]["enum"]
     assert set(types) == {options.__struct_config__.tag for options in AnyRule.__args__}
     next_hop = SCHEMA["definitions"]["to"]["oneOf"][1]["propertyNames"]["enum"]

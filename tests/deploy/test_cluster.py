@@ -149,6 +149,25 @@ def test_install_upgrade_and_uninstall(name, cluster, tmp_path):
     assert json.loads(cluster.call(kind.format(name) + ours)[1])["items"] == []
 
 
+def test_an_upgrade_keeps_the_admin_token_and_the_pods_while_teams_change(cluster):
+    cluster.namespace("teams", "restricted")
+    values = {"teams": {"existingConfigMaps": ["absent", {"name": "bank", "tenants": ["bank", "0123"]}]}}
+
+    def installed():
+        assert "sidecar pause" in cluster.helm("teams", "upgrade", "--install", "logs", CHART, values=values)
+        secret = cluster.call("/api/v1/namespaces/teams/secrets/logs-dedup-sidecar-admin-token")[1]
+        workload = cluster.call("/apis/apps/v1/namespaces/teams/statefulsets/logs-dedup-sidecar")[1]
+        return json.loads(secret)["data"]["token"], json.loads(workload)["metadata"]["generation"]
+
+    before = installed()
+    values["teams"]["files"] = {"no": (text := "# {{ x }} <no value>\r\nrules: []\n---\n")}
+    assert installed() == before
+    files = json.loads(cluster.call("/api/v1/namespaces/teams/configmaps/logs-dedup-sidecar-team-files")[1])
+    assert files["data"] == {"no.yaml": text}
+    status, answer = cluster.try_pod("teams", render(values))
+    assert status == 201, answer
+
+
 def test_restricted_refuses_a_host_volume_and_takes_the_node_mode_without_one(cluster):
     cluster.namespace("strict", "restricted")
     status, text = cluster.try_pod("strict", render(scenario("node")))

@@ -27,6 +27,10 @@ def test_the_first_install(pod, tmp_path):
     assert "tenants: 2, rules: 2" in pod(objects).run("sidecar", "check").stdout
 
 
+def test_teams(pod):
+    assert "tenants: 1, rules: 1" in pod(render(yaml.safe_load(example("teams:")))).run("sidecar", "check").stdout
+
+
 def test_secrets(pod):
     issued = trustme.CA().issue_cert("dedup-sidecar")
     tls = {"tls.crt": issued.cert_chain_pems[0].bytes().decode(), "tls.key": issued.private_key_pem.bytes().decode()}

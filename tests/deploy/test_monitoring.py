@@ -10,6 +10,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.deploy.charts import CHART, ROOT, one, render, scenario
+from tests.manual.pages import sections
 from tests.support.forward import ForwardClient
 from tests.support.programs import eventually, free_port, require
 from tests.support.server import Server, local
@@ -17,6 +18,7 @@ from tests.support.server import Server, local
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
 ALERTS = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
 TARGETS = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+ON_CALL = "docs/guides/on-call.md"
 FROM_PROMETHEUS = {"job", "instance", "namespace"}
 
 # For each alert: series whose values are (healthy, faulty), in promtool's notation of a start and a step.
@@ -49,6 +51,8 @@ FAULTS = {
         'sidecar_refusals_total{reason="limit"}': ("3+0", "0+1"),
     },
     "SidecarConfigRejected": {"sidecar_config_ok{}": ("1+0", "0+0")},
+    "SidecarTeamFileBad": {'sidecar_tenant_file_bad{tenant="shop"}': ("1+0x5 stale _", "1+0")},
+    "SidecarTenantPausedLong": {'sidecar_tenant_paused_seconds{tenant="shop"}': ("3600+60", "14000+60")},
     "SidecarSharedStoreDown": {"sidecar_shared_up{}": ("1+0", "0+0")},
     "SidecarCpuSaturated": {"process_cpu_seconds_total{}": ("0+40", "0+58")},
     "SidecarTooManyTenants": {
@@ -73,11 +77,13 @@ def promtool(*arguments, stdin=None):
 @pytest.fixture(scope="module")
 def exposition(tmp_path_factory):
     """From a server that has every part, and has had a chunk with a repeat."""
+    (teams := tmp_path_factory.mktemp("teams")).joinpath("shop.yaml").write_text("oops")
     config = {
         "listen": {"grpc": {}, "forward": {"to": "stdout"}},
         "state": {"dir": "state", "shared": f"redis://{local(free_port())}"},
         "retain": {"dir": "retained"},
-        "tenants": {"default": {"rules": [{"type": "deduplicate"}]}, 'a "b" \\ {c}': {}},
+        "tenants": {"default": {"rules": [{"type": "deduplicate"}]}, 'a "b" \\ {c}': {"paused": True}},
+        "tenants_dir": str(teams),
     }
     server = Server(tmp_path_factory.mktemp("server"), config).start()
     try:
@@ -116,7 +122,7 @@ def test_every_metric_and_label_in_use_exists(exposition):
 
 
 def test_the_manual_names_every_metric_and_alert(exposition):
-    pages = (ROOT / "docs/reference/metrics.md").read_text() + (ROOT / "docs/guides/monitoring.md").read_text()
+    pages = (ROOT / "docs/reference/metrics.md").read_text() + (ROOT / ON_CALL).read_text()
     manual = set(re.findall(r"`(\w+)`", pages))
     names = re.findall(r"(?m)^# TYPE sidecar_(\w+)", exposition) + [alert["alert"] for alert in ALERTS]
     assert [name for name in names if name not in manual] == []
@@ -188,6 +194,76 @@ def test_the_dashboard_counts_a_shared_bucket_once_and_compares_only_folders_wit
     cases = [{"interval": "1m", "input_series": series, "promql_expr_test": checks}]
     (tmp_path / "cases.json").write_text(json.dumps({"tests": cases}))
     assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
+
+
+def test_the_dashboard_adds_up_each_teams_saving_over_replicas_and_counts_what_remove_saves(tmp_path):
+    steps = {"shop": (600, 150), "idle": (0, 0)}
+    series = {
+        f'sidecar_name_{way}_bytes_total{{job="j", instance="{instance}", name="{name}"}}': step
+        for instance in "ab"
+        for name, both in steps.items()
+        for way, step in zip(("received", "emitted"), both, strict=True)
+    }
+    for way, step in {"suppressed": 600, "absorbed": 120, "removed": 6000, "released": 60}.items():
+        for dry_run in "true", "false":
+            series[f'sidecar_rule_{way}_bytes_total{{job="j", tenant="t", rule="r", dry_run="{dry_run}"}}'] = step
+    expected = {
+        "Saving of each team": [
+            {'{name="shop"}': 6000, '{name="idle"}': 0},
+            {'{name="shop"}': 1500, '{name="idle"}': 0},
+            {'{name="shop"}': 4500, '{name="idle"}': 0},
+            {'{name="shop"}': 0.75},
+        ],
+        "Bytes saved per team": [{'{name="shop"}': 15, '{name="idle"}': 0}],
+        "Bytes saved per rule": [{'{tenant="t", rule="r"}': 111}] * 2,
+    }
+    panels = {panel["title"]: panel for panel in DASHBOARD["panels"]}
+    checks = [
+        {
+            "expr": re.sub(r"\$__\w+", "5m", target["expr"]).replace("$job", "j").replace("$tenant", "t"),
+            "eval_time": "10m",
+            "exp_samples": [{"labels": labels, "value": value} for labels, value in samples.items()],
+        }
+        for title, results in expected.items()
+        for target, samples in zip(panels[title]["targets"], results, strict=True)
+    ]
+    inputs = [{"series": name, "values": f"0+{step}x10"} for name, step in series.items()]
+    cases = [{"interval": "1m", "input_series": inputs, "promql_expr_test": checks}]
+    (tmp_path / "cases.json").write_text(json.dumps({"tests": cases}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
+
+
+def test_no_two_panels_share_an_id_or_a_place():
+    places = [panel["gridPos"] for panel in DASHBOARD["panels"]]
+    cells = [(p["x"] + x, p["y"] + y) for p in places for x in range(p["w"]) for y in range(p["h"])]
+    assert len(cells) == len(set(cells)) and len({panel["id"] for panel in DASHBOARD["panels"]}) == len(places)
+
+
+def test_a_dead_next_hop_raises_one_alert_and_hides_no_other_servers_stalled_tenant(tmp_path):
+    series = [
+        {"series": f'sidecar_{name}job="dedup-sidecar", instance="{instance}"}}', "values": values}
+        for instance, up in [("a", 0), ("b", 1)]
+        for name, values in [("next_hop_up{", f"{up}x20"), ('tenant_stalled_seconds{tenant="shop", ', "0+60x20")]
+    ]
+    firing = [
+        {"labels": f'{{alertname="Sidecar{alert}", instance="{instance}"}}', "value": 1}
+        for alert, instance in [("NextHopDown", "a"), ("TenantStalled", "b")]
+    ]
+    query = {"expr": 'count by (alertname, instance) (ALERTS{alertstate="firing"})', "eval_time": "10m"}
+    cases = [{"interval": "1m", "input_series": series, "promql_expr_test": [query | {"exp_samples": firing}]}]
+    (tmp_path / "cases.json").write_text(json.dumps({"rule_files": [str(CHART / "files/alerts.yaml")], "tests": cases}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
+
+
+@pytest.mark.parametrize(
+    ("base", "prefix"),
+    [("", ""), ("https://example.com/a", "https://example.com/a/"), ("https://example.com/", "https://example.com/")],
+)
+def test_each_alert_links_to_a_section_that_names_it(base, prefix):
+    objects = render({"mode": "none", "prometheusRule": {"enabled": True, "runbookBaseUrl": base}})
+    links = {f"{prefix}{ON_CALL}#{title.lower().replace(' ', '-')}": text for title, text in sections(ON_CALL).items()}
+    for rule in one(objects, "PrometheusRule")["spec"]["groups"][0]["rules"]:
+        assert f"`{rule['alert']}`" in links[rule["annotations"]["runbook_url"]]
 
 
 def test_an_alert_can_be_left_out():

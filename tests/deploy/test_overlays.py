@@ -75,6 +75,16 @@ def test_an_overlays_container_is_the_named_templates(name, tmp_path):
     assert theirs["resources"]["limits"] == ours["resources"]["limits"]
 
 
+@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
+def test_an_overlay_can_be_paused_with_its_secret_and_starts_without_it(name, pod):
+    secret = re.search(
+        r"create secret generic (\S+) --from-file=token=", (ROOT / "docs/guides/kubernetes.md").read_text()
+    )
+    running = pod(official(name), secrets={secret[1]: {"token": "t0ken\n"}}).start()
+    assert "shop is paused" in running.run("sidecar", "pause", "shop").stdout
+    assert "needs the admin token" in pod(official(name)).start().run("sidecar", "pause", "shop").stderr
+
+
 def write_fluent_bit_config(running, services, tmp_path):
     config, port = (running.folder / "config/fluent-bit.conf").read_text(), services.server_port
     mounts = {each["name"]: each["mountPath"] for each in container(running.objects, "fluent-bit")["volumeMounts"]}

@@ -43,7 +43,8 @@ def volume_of(objects, folder):
         (STATELESS, {"url": URL}, "emptyDir"),
     ],
 )
-def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path):
+def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIDECAR_ADMIN_TOKEN", "t0ken")
     tenants = {"tenants": {"private": {"retain": False}}}
     chart, values = installable(ROOMY | values | tenants | retain(maxAge="30d", **options), tmp_path)
     objects = render(values, chart=chart)

@@ -40,7 +40,7 @@ def test_condense_and_exempt_reach_the_server_and_need_no_volume(tmp_path):
     assert yaml.safe_load(files["chart-tenants.yaml"])["tenants"] == tenants
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert b"tenants: 1, rules: 1" in sidecar("check", "-c", tmp_path).stdout
+    assert b"tenants: 1, rules: 1" in sidecar("check", "-c", tmp_path, env={"SIDECAR_ADMIN_TOKEN": "t0ken"}).stdout
 
 
 @pytest.mark.parametrize("name", ["fluent-bit", "vector", "opentelemetry-collector"])

@@ -19,8 +19,14 @@ PAGES = [page.relative_to(ROOT).as_posix() for page in (ROOT / "README.md", *sor
 _DONE = "the block has ended"
 
 
-def blocks(page, language):
-    return [textwrap.dedent(b) for b in re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", (ROOT / page).read_text())]
+def sections(page):
+    """The text under each second-level heading."""
+    return dict(re.findall(r"(?ms)^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / page).read_text()))
+
+
+def blocks(page, language, section=None):
+    text = sections(page)[section] if section else (ROOT / page).read_text()
+    return [textwrap.dedent(block) for block in re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", text)]
 
 
 class Shell:

@@ -19,7 +19,7 @@ SHIPPERS = {
     "docs/guides/vector.md": "vector",
 }
 API, ARCHIVE, KUBERNETES = "docs/reference/api.md", "docs/guides/archive.md", "docs/guides/kubernetes.md"
-WITH_OWN_TESTS = {"docs/getting-started.md", API, ARCHIVE, KUBERNETES, *SHIPPERS}
+WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/on-call.md", API, ARCHIVE, KUBERNETES, *SHIPPERS}
 NOT_TYPED = ("make ", "python -m bench", "pip ", "sidecar top  ")  # the long runs, an install, and a live screen
 
 

@@ -2,6 +2,7 @@
 {{- define "dedup-sidecar.check" -}}
 {{- include "dedup-sidecar.checkListeners" . -}}
 {{- include "dedup-sidecar.checkMemory" . -}}
+{{- include "dedup-sidecar.checkTeams" . -}}
 {{- include "dedup-sidecar.checkState" . -}}
 {{- include "dedup-sidecar.checkRetain" . -}}
 {{- include "dedup-sidecar.checkSecrets" . -}}
@@ -56,10 +57,28 @@
   {{- end -}}
 {{- end -}}
 {{- $whole := include "dedup-sidecar.bytes" $config.max_size | int64 -}}
-{{- range $name, $tenant := .Values.tenants -}}
-  {{- if gt (include "dedup-sidecar.bytes" ($tenant.max_size | default 0) | int64) $whole -}}
-    {{- fail (printf "tenant %q has a max_size above config.max_size, which bounds all tenants together; raise that" $name) -}}
+{{- range include "dedup-sidecar.ruleOwners" . | fromJsonArray -}}
+  {{- if gt (include "dedup-sidecar.bytes" .max_size | int64) $whole -}}
+    {{- fail (printf "%s %q has a max_size above config.max_size, which bounds all tenants together; raise that" .kind .name) -}}
   {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.checkTeams" -}}
+{{- $sources := dict -}}
+{{- range $name, $_ := (.Values.teams).files }}{{ $_ := set $sources $name "teams.files" }}{{ end -}}
+{{- range $map := (.Values.teams).existingConfigMaps -}}
+  {{- if kindIs "map" $map -}}
+    {{- range $name := $map.tenants -}}
+      {{- with get $sources $name -}}
+        {{- fail (printf "team %q has a file in both %s and the ConfigMap %s; keep one" $name . $map.name) -}}
+      {{- end -}}
+      {{- $_ := set $sources $name (print "the ConfigMap " $map.name) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- if hasKey $sources "default" -}}
+  {{- fail "no team can have the name \"default\"; put the rules for every other team in tenants.default" -}}
 {{- end -}}
 {{- end -}}
 
@@ -72,10 +91,10 @@
 {{- if and $values.valkey.address $values.valkey.existingSecret -}}
   {{- fail "give valkey.address or valkey.existingSecret, not both" -}}
 {{- end -}}
-{{- range $name, $tenant := $values.tenants -}}
-  {{- range $index, $rule := $tenant.rules -}}
-    {{- $place := printf "tenant %q, rule %d (%s)" $name (add1 $index) $rule.type -}}
-    {{- if and (or (eq $rule.type "aggregate") (eq $rule.type "join") $rule.interval) (not $rule.dry_run) (not $mayLose) -}}
+{{- range $owner := include "dedup-sidecar.ruleOwners" . | fromJsonArray -}}
+  {{- range $index, $rule := $owner.rules -}}
+    {{- $place := printf "%s %q, rule %d (%v)" $owner.kind $owner.name (add1 $index) $rule.type -}}
+    {{- if and (or (has $rule.type (list "aggregate" "join")) $rule.interval) (not $rule.dry_run) (not $mayLose) -}}
       {{- fail (printf "%s holds records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $place $setVolume) -}}
     {{- end -}}
     {{- if and $rule.shared (not (or $values.valkey.address $values.valkey.existingSecret)) -}}
@@ -83,8 +102,10 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- if and $values.existingConfigMap (not $mayLose) -}}
-  {{- fail (printf "the rules in existingConfigMap may come to hold records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $setVolume) -}}
+{{- range $option, $given := dict "existingConfigMap" $values.existingConfigMap "teams.existingConfigMaps" ($values.teams).existingConfigMaps -}}
+  {{- if and $given (not $mayLose) -}}
+    {{- fail (printf "the rules in %s may come to hold records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $option $setVolume) -}}
+  {{- end -}}
 {{- end -}}
 {{- range $name, $options := (include "dedup-sidecar.config" . | fromYaml).listen -}}
   {{- if and (kindIs "map" $options.to) $options.to.spool_after (not $hasVolume) -}}
@@ -215,6 +236,11 @@ So this also asks the cluster, which answers nothing under `helm template`.
     {{- if not $isSecret -}}
       {{- fail (printf "%s needs %s from a Secret; give it in env with a secretKeyRef, or in envFrom" $place $variable) -}}
     {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- range .Values.env -}}
+  {{- if eq .name "SIDECAR_ADMIN_TOKEN" -}}
+    {{- fail "the chart sets SIDECAR_ADMIN_TOKEN itself; remove it from env, and set adminToken.existingSecret" -}}
   {{- end -}}
 {{- end -}}
 {{- if regexMatch `@|[?&]password=` .Values.valkey.address -}}

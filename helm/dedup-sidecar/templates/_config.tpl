@@ -9,6 +9,7 @@ The server's configuration, apart from tenants. It is built as data and never pa
 
 {{- /* The kubelet probes the pod's address, so the admin listener is never on loopback alone. */ -}}
 {{- $listen := dict "admin" (dict "address" (printf "%s:%d" $everywhere (int $values.listen.admin.port))) -}}
+{{- if include "dedup-sidecar.adminSecret" . }}{{ $_ := set $listen.admin "token" "${SIDECAR_ADMIN_TOKEN}" }}{{ end -}}
 {{- range $name, $given := omit $values.listen "admin" "ipFamily" -}}
   {{- if $given.enabled -}}
     {{- $options := omit (deepCopy $given) "enabled" "port" "httpPort" -}}
@@ -38,6 +39,9 @@ The server's configuration, apart from tenants. It is built as data and never pa
 {{- $config := deepCopy $values.config -}}
 {{- $_ := set $config "listen" $listen -}}
 {{- $_ := set $config "state" $state -}}
+{{- if or ($values.teams).files ($values.teams).existingConfigMaps -}}
+  {{- $_ := set $config "tenants_dir" "/etc/sidecar-teams" -}}
+{{- end -}}
 {{- with include "dedup-sidecar.retainVolume" . -}}
   {{- $folder := ternary "/var/lib/sidecar/retained" "/var/lib/sidecar-retain/retained" (eq . "state") -}}
   {{- $retain := dict "dir" $folder "max_size" $values.retain.maxSize -}}
@@ -52,6 +56,33 @@ The server's configuration, apart from tenants. It is built as data and never pa
   {{- $_ := set $config $option (printf "${SIDECAR_%s:-%s}" (upper $option) $bytes) -}}
 {{- end -}}
 {{- toYaml $config -}}
+{{- end -}}
+
+{{/* A map as the text of a file. Helm deletes `<no value>` from YAML, and leaves `<<` unquoted. Its JSON escapes both. */}}
+{{- define "dedup-sidecar.document" -}}
+{{- $text := toYaml . -}}
+{{- regexMatch `<no value>|<<` $text | ternary (toPrettyJson .) $text | printf "%s\n" -}}
+{{- end -}}
+
+{{/*
+The `rules` and `max_size` of every tenant and team in the values, as a JSON list, for the checks and the notes. A team's
+text may have any mistake in it. What cannot be read is left out here, and the server reports it for that team alone.
+*/}}
+{{- define "dedup-sidecar.ruleOwners" -}}
+{{- $owners := list -}}
+{{- range $kind, $files := dict "tenant" .Values.tenants "team" (.Values.teams).files -}}
+  {{- range $name, $file := $files -}}
+    {{- if kindIs "string" $file }}{{ $file = fromYaml $file }}{{ end -}}
+    {{- $rules := list -}}
+    {{- if kindIs "slice" $file.rules -}}
+      {{- range $file.rules }}{{ $rules = kindIs "map" . | ternary . dict | append $rules }}{{ end -}}
+    {{- end -}}
+    {{- $size := $file.max_size | default 0 -}}
+    {{- if not (regexMatch `^"?[0-9]+(\.[0-9]+)? ?([kKmMgGtT]i?)?[bB]?"?$` (toJson $size)) }}{{ $size = 0 }}{{ end -}}
+    {{- $owners = append $owners (dict "kind" $kind "name" $name "rules" $rules "max_size" $size) -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $owners -}}
 {{- end -}}
 
 {{/* A digest of the options that a running server cannot change. Pods are replaced when it changes, and only then. */}}

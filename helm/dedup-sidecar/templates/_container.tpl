@@ -28,6 +28,12 @@ Each renders items of a list, so the parent's own can follow.
     - {name: SIDECAR_MAX_SIZE, value: "{{ include "dedup-sidecar.bytes" $values.config.max_size }}"}
     - {name: SIDECAR_MAX_IN_FLIGHT, value: "{{ include "dedup-sidecar.bytes" $values.config.max_in_flight }}"}
     - {name: FIXED_OPTIONS_DIGEST, value: "{{ include "dedup-sidecar.fixedOptions" . }}"}
+    {{- with include "dedup-sidecar.adminSecret" . }}
+    {{- $key := and ($values.adminToken).existingSecret $values.adminToken.secretKey | default "token" }}
+    - name: SIDECAR_ADMIN_TOKEN
+      valueFrom:
+        secretKeyRef: {name: {{ quote . }}, key: {{ quote $key }}}
+    {{- end }}
     {{- with $values.valkey.existingSecret }}
     - name: SIDECAR_VALKEY
       valueFrom:
@@ -71,6 +77,7 @@ Each renders items of a list, so the parent's own can follow.
   terminationMessagePolicy: FallbackToLogsOnError
   volumeMounts:
     - {name: sidecar-config, mountPath: /etc/sidecar, readOnly: true}
+    - {name: sidecar-teams, mountPath: /etc/sidecar-teams, readOnly: true}
     - {name: sidecar-tmp, mountPath: /tmp}
     {{- with include "dedup-sidecar.stateVolume" . }}
     - {name: {{ quote . }}, mountPath: /var/lib/sidecar}
@@ -94,6 +101,24 @@ Each renders items of a list, so the parent's own can follow.
       {{- with .Values.existingConfigMap }}
       - configMap: {name: {{ quote . }}}
       {{- end }}
+{{- /* Every pod has this, so that the first team's file needs no restart. Of two files with one name, the later wins. */}}
+- name: sidecar-teams
+  projected:
+    sources:
+      {{- range (.Values.teams).existingConfigMaps }}
+      {{- if kindIs "string" . }}
+      - configMap: {name: {{ quote . }}, optional: true}
+      {{- else }}
+      - configMap:
+          name: {{ quote .name }}
+          optional: true
+          items:
+            {{- range .tenants }}
+            - {key: "{{ . }}.yaml", path: "{{ . }}.yaml"}
+            {{- end }}
+      {{- end }}
+      {{- end }}
+      - configMap: {name: "{{ include "dedup-sidecar.fullname" . }}-team-files", optional: true}
 - name: sidecar-tmp
   emptyDir: {}
 {{- $retainVolume := include "dedup-sidecar.retainVolume" . }}

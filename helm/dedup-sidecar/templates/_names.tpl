@@ -59,6 +59,18 @@ because images once had pyarrow and no `-archive` tag. After `--reuse-values`, t
 {{- end -}}
 {{- end -}}
 
+{{/*
+The Secret with the admin token; empty if there is none. Values that pin `image` must ask for the token, because older
+images refuse the option. After `--reuse-values`, there may be no `adminToken` at all.
+*/}}
+{{- define "dedup-sidecar.adminSecret" -}}
+{{- $token := .Values.adminToken | default dict -}}
+{{- $byDefault := or $token.existingSecret (not (or .Values.image.tag .Values.image.digest)) -}}
+{{- if kindIs "bool" $token.enabled | ternary $token.enabled $byDefault -}}
+{{- $token.existingSecret | default (print (include "dedup-sidecar.fullname" .) "-admin-token") -}}
+{{- end -}}
+{{- end -}}
+
 {{/* The kind of the server's workload; empty if the chart makes none. */}}
 {{- define "dedup-sidecar.kind" -}}
 {{- if eq .Values.mode "node" -}}

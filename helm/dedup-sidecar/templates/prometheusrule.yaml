@@ -7,6 +7,10 @@
 {{- if has .alert $unknown }}
 {{- $unknown = without $unknown .alert }}
 {{- else }}
+{{- $annotations := .annotations }}
+{{- with $.Values.prometheusRule.runbookBaseUrl }}
+{{- $_ := set $annotations "runbook_url" (printf "%s/%s" (trimSuffix "/" .) $annotations.runbook_url) }}
+{{- end }}
 {{- $rules = append $rules (set . "expr" (replace `job="dedup-sidecar"` $ours .expr)) }}
 {{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-# The platform team's file. Each other file in this folder is one team's.
+# The platform team's file. Each other team has a file in tenants/.
 listen:
   admin: {address: "127.0.0.1:9464"}
   forward:
@@ -6,3 +6,4 @@ listen:
     to: {address: "127.0.0.1:24224", spool_after: 2s}
 state: {dir: state}
 tenant_from: $TAG[1]
+tenants_dir: tenants

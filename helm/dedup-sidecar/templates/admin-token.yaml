@@ -1,0 +1,9 @@
+{{- $name := include "dedup-sidecar.adminSecret" . }}
+{{- if and (ne .Values.mode "none") $name (not (.Values.adminToken).existingSecret) }}
+{{- $installed := lookup "v1" "Secret" .Release.Namespace $name }}
+apiVersion: v1
+kind: Secret
+{{ include "dedup-sidecar.metadata" (dict "root" . "suffix" "-admin-token") }}
+data:
+  token: {{ ($installed.data).token | default (randAlphaNum 40 | b64enc) | quote }}
+{{- end }}

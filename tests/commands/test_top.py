@@ -1,0 +1,24 @@
+"""What `sidecar top` says about teams. tests/server/test_admin.py covers its table."""
+
+import json
+import re
+
+from tests.server.test_admin import HOSTILE, MARKUP, drawn
+from tests.support.server import sidecar
+
+
+def test_pauses_and_wrong_files_are_listed_as_text_and_do_not_fill_a_screen(serve, tmp_path):
+    (teams := tmp_path / "teams").mkdir()
+    for number in range(40):
+        (teams / f"team{number}.yaml").write_text(json.dumps({HOSTILE: 1}))
+    server = serve({"tenants_dir": str(teams), "tenants": {"bank": {"paused": True}}})
+    for name in MARKUP, "--all":
+        assert sidecar("pause", name, "--address", server.address("admin")).returncode == 0
+
+    text = sidecar("top", "--interval", "1ms", "--address", server.address("admin")).stdout.decode()
+    assert text.replace("\n", "").isprintable() and "bank is paused by its configuration" in text
+    assert re.findall(r"(?m)^(.*) is paused until 20\S+Z$", text) == ["Every tenant", MARKUP]
+    assert len(re.findall(r"The file of team\d+ is wrong", text)) == 40 == " ".join(text.split()).count(MARKUP) - 1
+
+    screen = "\n".join(drawn(json.loads(server.admin("/status")[1]), width=80, height=24))
+    assert "37 more wrong files" in screen and "bank is paused" in screen and "tenant / rule" in screen
