@@ -34,6 +34,9 @@ _LISTS = ("fields", "ignore", "normalize")
 @click.option("--window", metavar="DURATION", help="A key expires this long after its first record.")
 @click.option("--timeout", metavar="DURATION", help="A key expires this long after its latest record.")
 @click.option("--missing", metavar="pass|null|distinct|error", help="What to do if a key field is absent.")
+@click.option(
+    "--summary", is_flag=True, default=None, help="When a key expires, write a record that counts its repeats."
+)
 @click.option("--no-retain", is_flag=True, help="Ignore the configuration's `retain`, as when you only try its rules.")
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the report.")
 @click.argument("files", nargs=-1, metavar="[FILE]...")

@@ -74,6 +74,11 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
     assert cause in done.stderr
 
 
+def test_summary_counts_the_dropped_copies():
+    first, summary = map(json.loads, sidecar("run", "--summary", stdin=b'{"k": 1}\n' * 3).stdout.splitlines())
+    assert (first, summary["dedup"]["count"], "id" in summary["dedup"]) == ({"k": 1}, 2, False)
+
+
 def test_text_keeps_its_bytes_and_its_blank_lines():
     assert (
         sidecar("run", "--limit", "1", stdin=b"caf\xe9 1\r\n\nb\ncaf\xe9 22\n\nb").stdout
