@@ -5,20 +5,22 @@ from pathlib import Path
 
 import click
 
-from sidecar.cli.options import FIELD_PATH, config_option
+from sidecar.cli.options import FIELD_PATH, config_option, load_rules, team_option
 from sidecar.options.paths import FieldPath
 from sidecar.text import printable
 
 
 @click.command("explain")
-@config_option(required=True)
+@config_option()
+@team_option
 @click.option("--tenant", help="The tenant that the sender names. By default, `tenant_from` or the only tenant.")
 @click.option("--tag", default="", help="The records' tag.")
 @click.option("--text", "as_text", is_flag=True, help="Read a line of JSON as text too, as a container's log has it.")
 @click.option("--time-field", type=FIELD_PATH, help="Where a record has its time. By default, all come at once.")
 @click.argument("records", nargs=-1, metavar="[RECORD]...")
 def command(
-    config_path: Path,
+    config_path: Path | None,
+    team: Path | None,
     tenant: str | None,
     tag: str,
     as_text: bool,
@@ -31,12 +33,11 @@ def command(
     arguments, each line of standard input is a record. The rules start empty, so give a record twice to see what
     happens to a repeat.
     """
-    from sidecar.config.load import load
     from sidecar.offline.explain.records import read_records
     from sidecar.offline.explain.run import Explainer
 
-    config, _, teams = load(config_path, rules_only=True)
-    explainer = Explainer(config, teams.problems, time_field)
+    config = load_rules(config_path, team)
+    explainer = Explainer(config, time_field)
     name = tenant and os.fsencode(tenant).decode(errors="backslashreplace")
     arguments = list(map(os.fsencode, records))
     for record, named, warning in read_records(arguments, as_text, os.fsencode(tag), config.limits.bounds):

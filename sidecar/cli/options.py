@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration
+
+if TYPE_CHECKING:
+    from sidecar.config.options import Config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -31,6 +34,20 @@ team_option = click.option(
     metavar="FILE",
     help="One team's file for tenants_dir. Add -c to apply the platform's cap and exemptions too.",
 )
+
+
+def load_rules(config_path: Path | None, team: Path | None, with_retain: bool = False) -> "Config":
+    """The rules that -c and --team name. It warns of each file in `tenants_dir` that it cannot use."""
+    from sidecar.config.load import load, load_team
+
+    if team:
+        return load_team(team, config_path)
+    if not config_path:
+        raise click.UsageError("give -c or --team")
+    config, _, teams = load(config_path, rules_only=True, with_retain=with_retain)
+    for problem in teams.problems.values():
+        click.echo(f"warning: a team's file is wrong, so none of its rules apply here: {problem}", err=True)
+    return config
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]

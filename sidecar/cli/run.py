@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sidecar import allocator
-from sidecar.cli.options import FIELD_PATH, FORMAT, config_option
+from sidecar.cli.options import FIELD_PATH, FORMAT, config_option, load_rules, team_option
 from sidecar.errors import ConfigError
 from sidecar.options.paths import FieldPath, listed
 from sidecar.text import printable
@@ -22,6 +22,7 @@ _LISTS = ("fields", "ignore", "normalize")
 
 @click.command("run")
 @config_option()
+@team_option
 @click.option("--tenant", help="The tenant whose rules apply. By default, `tenant_from` or the only tenant.")
 @click.option("--tag", default="", help="The records' tag.")
 @click.option("--format", "file_format", type=FORMAT, help="By default, what the input looks like.")
@@ -42,6 +43,7 @@ _LISTS = ("fields", "ignore", "normalize")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 def command(
     config_path: Path | None,
+    team: Path | None,
     tenant: str | None,
     tag: str,
     file_format: "Format | None",
@@ -62,9 +64,9 @@ def command(
     from sidecar.offline.source import find_sources
 
     allocator.tune()
-    is_default = config_path is None and all(value in (None, ()) for value in rule.values())
+    is_default = not (config_path or team) and all(value in (None, ()) for value in rule.values())
     kind = "condense" if is_default else "deduplicate"
-    config = _config(config_path, kind, {name: value for name, value in rule.items() if value}, not no_retain)
+    config = _config(config_path, team, kind, {name: value for name, value in rule.items() if value}, not no_retain)
     sources = find_sources(files or ["-"])
     run = Run(
         config, Decoder(file_format, os.fsencode(tag), config.limits.bounds), tenant and _text(tenant), time_field
@@ -85,15 +87,15 @@ def _text(argument: str) -> str:
     return os.fsencode(argument).decode(errors="backslashreplace")
 
 
-def _config(path: Path | None, kind: str, rule: dict[str, Any], with_retain: bool) -> "Config":
+def _config(path: Path | None, team: Path | None, kind: str, rule: dict[str, Any], with_retain: bool) -> "Config":
     from sidecar.config.convert import OptionError, convert
-    from sidecar.config.load import load
     from sidecar.config.options import DEFAULT_TENANT, Config
 
-    if path and rule:
-        raise click.UsageError(f"--{next(iter(rule))} makes a rule of its own, so it does not go with -c")
-    if path:
-        return load(path, rules_only=True, with_retain=with_retain).config
+    if (path or team) and rule:
+        flag = "--team" if team else "-c"
+        raise click.UsageError(f"--{next(iter(rule))} makes a rule of its own, so it does not go with {flag}")
+    if path or team:
+        return load_rules(path, team, with_retain)
     for name in rule.keys() & _LISTS:
         rule[name] = [item for value in rule[name] for item in listed(value)]
     try:

@@ -43,7 +43,7 @@ def describe_place(place: Place, merged: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def _unknown(what: str, given: object, choices: Iterable[str]) -> str:
+def unknown(what: str, given: object, choices: Iterable[str]) -> str:
     near = difflib.get_close_matches(str(given).lower()[:100], list(choices), n=1)
     hint = f'did you mean "{near[0]}"?' if near else f"choose from {', '.join(choices)}"
     return f'unknown {what} "{given}"; {hint}'
@@ -97,7 +97,7 @@ def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> 
         case types.LiteralType():
             word = "null" if value is None else str(value).lower()
             if word not in kind.values:
-                raise ValueError(_unknown("value", value, [str(choice) for choice in kind.values]))
+                raise ValueError(unknown("value", value, [str(choice) for choice in kind.values]))
             return word
         case types.BoolType():
             return msgspec.convert(_SWITCH.get(str(value).lower(), value), bool)
@@ -134,7 +134,7 @@ def _pick(value: object, union: types.UnionType, usual_tag: object) -> types.Typ
     if tag is None:
         raise ValueError(f'"type" is missing; choose from {", ".join(tagged)}')
     if str(tag).lower() not in tagged:
-        raise ValueError(_unknown("type", tag, tagged))
+        raise ValueError(unknown("type", tag, tagged))
     chosen = tagged[str(tag).lower()]
     for name in _mapping(value).keys() - _names(chosen) if usual_tag else ():
         if owners := [each for each, struct in tagged.items() if name in _names(struct)]:
@@ -150,7 +150,7 @@ def _struct(value: dict[str, Any], kind: types.StructType, place: Place, files: 
     fields = {field.encode_name: field for field in kind.fields}
     for name in value:
         if name not in fields and name != kind.tag_field:
-            raise OptionError(place, _unknown("option", name, fields))
+            raise OptionError(place, unknown("option", name, fields))
     for name, field in fields.items():
         if field.required and name not in value:
             raise ValueError(f'"{name}" is missing')

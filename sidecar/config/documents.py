@@ -11,6 +11,7 @@ from sidecar.errors import ConfigError
 from sidecar.text import human_size
 
 MAX_FILE_BYTES = 4 << 20
+SUFFIXES = (".yaml", ".yml", ".json")
 MAX_DEPTH = 64
 MAX_VALUES = 500_000  # With aliases, a small file can expand to any number of values.
 # Leaving one of these blank by mistake must not turn a protection off.
@@ -78,12 +79,14 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
+def is_config_file(file: Path) -> bool:
+    """Kubernetes keeps copies in hidden files."""
+    return file.suffix.lower() in SUFFIXES and not file.name.startswith(".")
+
+
 def config_files(path: Path, is_folder: bool = False) -> list[Path]:
-    """Returns the file, or a folder's YAML and JSON files. It skips hidden ones, where Kubernetes keeps copies."""
-    if not (is_folder or path.is_dir()):
-        return [path]
-    suffixes = (".yaml", ".yml", ".json")
-    return sorted(file for file in path.iterdir() if file.suffix.lower() in suffixes and not file.name.startswith("."))
+    """Returns the file, or a folder's YAML and JSON files."""
+    return sorted(filter(is_config_file, path.iterdir())) if is_folder or path.is_dir() else [path]
 
 
 def read_document(file: Path) -> dict[str, Any]:
@@ -101,7 +104,7 @@ def read_bytes(file: Path, max_bytes: int, advice: str = "") -> bytes:
     return content
 
 
-def parse_document(file: Path, content: bytes) -> dict[str, Any]:
+def parse_document(file: Path, content: bytes, usual_option: str = "tenants") -> dict[str, Any]:
     for found in _COMMENT.finditer(content) if file.suffix.lower() == ".json" else ():
         if found[1]:
             number = content.count(b"\n", 0, found.start()) + 1
@@ -124,7 +127,7 @@ def parse_document(file: Path, content: bytes) -> dict[str, Any]:
     except RecursionError:
         raise ConfigError(f"{file}: nested too deeply") from None
     if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
-        raise ConfigError(f"{file}: expected one map of options, such as `tenants:`")
+        raise ConfigError(f"{file}: expected one map of options, such as `{usual_option}:`")
     return documents[0] if documents else {}
 
 

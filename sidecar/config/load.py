@@ -33,7 +33,8 @@ def load(path: Path, *, rules_only: bool = False, with_retain: bool = False, tea
     """
     try:
         (config, named_files), teams = _load(path, rules_only, with_retain), teams or Teams()
-        return Loaded(teams.merge(config, _team_files(path, config), is_served=not rules_only), named_files, teams)
+        can_share = rules_only or bool(config.state.shared)
+        return Loaded(teams.merge(config, _team_files(path, config), can_share), named_files, teams)
     except ConfigError as error:
         if fault := _machine_fault(error):
             raise MachineError(f"cannot read {fault.filename or path}: {fault.strerror}") from None
@@ -82,10 +83,12 @@ def _team_files(path: Path, config: Config) -> dict[Path, object]:
 def load_team(file: Path, platform: Path | None) -> Config:
     """One team's file, as the only tenant. With the platform's configuration, its cap and its exemptions apply."""
     config, teams = _load(platform, rules_only=True, with_retain=False)[0] if platform else Config(), Teams()
-    config = teams.merge(config, {file: version_of(file)}, is_served=False)
+    state = _merge(platform)[0].get("state") if platform else None  # unconverted, since its secrets may be absent
+    can_share = not platform or (isinstance(state, dict) and bool(state.get("shared")))
+    config = teams.merge(config, {file: version_of(file)}, can_share)
     if teams.problems:
         raise ConfigError(*teams.problems.values())
-    return msgspec.structs.replace(config, tenants={file.stem: config.tenants[file.stem]})
+    return msgspec.structs.replace(config, tenants={file.stem: config.tenants[file.stem]}, tenant_from=None)
 
 
 def fingerprint(path: Path, named_files: list[Path], team_folder: Path | None) -> int:
@@ -117,6 +120,11 @@ def _merge(path: Path) -> tuple[dict[str, Any], dict[Place, Path]]:
         raise ConfigError(f"{path}: the folder has no .yaml, .yml or .json file")
     for file in files:
         document = read_document(file)
+        if "rules" in document:
+            raise ConfigError(
+                f'{file}: "rules" goes under a tenant, as in tenants: {{default: {{rules: [...]}}}}. '
+                "If this is a team's file, put it in tenants_dir, or name it with --team"
+            )
         tenants = document.pop("tenants", None) or {}
         if not isinstance(tenants, dict):
             raise ConfigError(f'{file}: "tenants" must be a map from names to their options')

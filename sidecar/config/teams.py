@@ -1,6 +1,7 @@
 """The files in `tenants_dir`. Each belongs to one team, and a fault in it affects only that team's tenant."""
 
 import json
+import os
 import re
 import stat
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sidecar.config.convert import OptionError, convert, describe_place
-from sidecar.config.documents import config_files, parse_document, read_bytes
-from sidecar.config.names import TenantResolver
+from sidecar.config.convert import OptionError, convert, describe_place, unknown
+from sidecar.config.documents import SUFFIXES, config_files, is_config_file, parse_document, read_bytes
+from sidecar.config.names import UNMATCHED, TenantResolver
 from sidecar.config.options import DEFAULT_TENANT, Config, Tenant
 from sidecar.errors import ConfigError
 from sidecar.options.conditions import Condition
@@ -18,12 +19,16 @@ from sidecar.options.values import Size
 from sidecar.text import printable
 
 MAX_FILE_BYTES = 256 << 10
+MAX_RULES = 100  # each rule adds metrics, and time to every reload
 _ALLOWED = ("rules", "exempt", "retain", "paused", "max_size", "tests")
 
 
 class _Team(NamedTuple):
     options: Tenant
     given: frozenset[str]  # the names of the options that its file has
+
+
+_NO_FILE = _Team(Tenant(), frozenset())
 
 
 class _File(NamedTuple):
@@ -46,9 +51,13 @@ def version_of(file: Path) -> object:
 
 
 def _parse(file: Path, content: bytes) -> _Team:
-    document = parse_document(file, content)
-    if name := next((name for name in document if name not in _ALLOWED and _is_the_platforms(name)), None):
-        raise ConfigError(f'{file}: a team\'s file cannot set "{name}"; it may have {", ".join(_ALLOWED)}')
+    document = parse_document(file, content, "rules")
+    for name in (name for name in document if name not in _ALLOWED):
+        if name in Config.__struct_fields__ or name in Tenant.__struct_fields__:
+            raise ConfigError(f'{file}: a team\'s file cannot set "{name}"; it may have {", ".join(_ALLOWED)}')
+        raise ConfigError(f"{file}: {unknown('option', name, _ALLOWED)}")
+    if isinstance(rules := document.get("rules"), list) and len(rules) > MAX_RULES:
+        raise ConfigError(f"{file}: a team's file may have at most {MAX_RULES} rules")
     if not document:
         raise ConfigError(f'{file}: it is empty; to apply no rules, write "rules: []"')
     # A variable would let a team read the server's secrets.
@@ -61,10 +70,6 @@ def _parse(file: Path, content: bytes) -> _Team:
         raise ConfigError(f"{file}: {describe_place(error.place, merged)}: {error}") from None
 
 
-def _is_the_platforms(option: str) -> bool:
-    return option in Config.__struct_fields__ or option in Tenant.__struct_fields__
-
-
 def _read(file: Path, version: object, earlier: _File | None) -> _File:
     """Only a file whose content has changed is parsed. Kubernetes replaces all of them when one changes."""
     if earlier and earlier.version == version and earlier.content is not None:
@@ -72,7 +77,9 @@ def _read(file: Path, version: object, earlier: _File | None) -> _File:
     content = None
     try:
         if version is None:
-            raise ConfigError(f"{file}: there is no such file")
+            raise ConfigError(f"{file}: {'it is not a file' if os.path.exists(file) else 'there is no such file'}")
+        if not is_config_file(file):
+            raise ConfigError(f"{file}: the server skips a file that is hidden or not one of {', '.join(SUFFIXES)}")
         content = read_bytes(file, MAX_FILE_BYTES)
         return _File(
             version, content, earlier.team if earlier and earlier.content == content else _parse(file, content)
@@ -87,8 +94,8 @@ def _refusal(name: str, config: Config, resolver: TenantResolver) -> str | None:
         return 'the tenant "default" has the logs of every other team, so only the platform can give it rules'
     if len(name.encode(errors="replace")) > config.limits.tenant_length or not re.fullmatch(r"[^*?(][^*?]*", name):
         return "the file's name must be a tenant's name, with no wildcards"
-    if not name.isprintable():
-        return "the file's name must be printable"
+    if not name.isprintable() or name != name.strip():
+        return "the file's name must be printable, with no space at either end"
     return f'the name belongs to the tenant "{owner}"' if (owner := resolver.exact.get(name, name)) != name else None
 
 
@@ -96,10 +103,10 @@ def _cap(platform: Tenant, config: Config) -> Size:
     return min(platform.max_size or config.max_size, config.max_size)
 
 
-def _fault(team: _Team, platform: Tenant, config: Config, is_served: bool) -> str | None:
+def _fault(team: _Team, platform: Tenant, config: Config, can_share: bool) -> str | None:
     if (team.options.max_size or 0) > _cap(platform, config):
         return f'"max_size" may be at most {_cap(platform, config)}'
-    if is_served and not config.state.shared and any(rule.shares for rule in team.options.rules):
+    if not can_share and any(rule.shares for rule in team.options.rules):
         return 'a rule has "shared: true", but the server has no shared store'
     return None
 
@@ -124,16 +131,19 @@ class Teams:
 
     def __init__(self) -> None:
         self._files: dict[Path, _File] = {}
-        self._last_good: dict[str, _Team] = {}
-        self.problems: dict[str, str] = {}  # by tenant; it is replaced whole, so another thread may read it
+        self._last_good: dict[str, _Team | None] | None = None  # by tenant; None before the first load
+        # These two are replaced whole, so another thread may read them.
+        self.problems: dict[str, str] = {}  # by tenant
+        self.matched: dict[str, str] = {}  # for a tenant with a file, the other entry whose `match` has its name
 
-    def merge(self, config: Config, files: dict[Path, object], is_served: bool) -> Config:
+    def merge(self, config: Config, files: dict[Path, object], can_share: bool) -> Config:
         """Each file changes the entry that its tenant would otherwise get. `files` is what `versions` returned."""
         self._files = {file: _read(file, version, self._files.get(file)) for file, version in files.items()}
         by_name: dict[str, list[Path]] = {}
         for file in files:
             by_name.setdefault(file.stem, []).append(file)
-        resolver, tenants, problems, last_good = TenantResolver(config), dict(config.tenants), {}, {}
+        resolver, tenants, problems, matched = TenantResolver(config), dict(config.tenants), {}, {}
+        last_good: dict[str, _Team | None] = {}
         for name, (file, *others) in by_name.items():
             if refusal := _refusal(name, config, resolver):
                 problems[name] = f"{file}: {refusal}"
@@ -141,13 +151,17 @@ class Teams:
             (label, platform), team = resolver.look_up(name), self._files[file].team
             if others:
                 team = f"{file}: {others[0].name} is for the same tenant"
-            elif isinstance(team, _Team) and (fault := _fault(team, platform, config, is_served)):
+            elif isinstance(team, _Team) and (fault := _fault(team, platform, config, can_share)):
                 team = f"{file}: {fault}"
             if isinstance(team, str):
                 problems[name] = team
-            if good := team if isinstance(team, _Team) else self._last_good.get(name):
-                last_good[name] = good
-            tenants[name] = _combined(good, platform, label == name, config)
+                # If a team's first file is wrong, a running server goes on as it did with no file.
+                last_good[name] = None if self._last_good is None else self._last_good.get(name, _NO_FILE)
+            else:
+                last_good[name] = team
+            tenants[name] = _combined(last_good[name], platform, label == name, config)
+            if label not in (name, DEFAULT_TENANT, UNMATCHED):
+                matched[name] = label
         self.problems = {printable(name): printable(cause) for name, cause in problems.items()}
-        self._last_good = last_good
+        self._last_good, self.matched = last_good, matched
         return msgspec.structs.replace(config, tenants=tenants)

@@ -115,16 +115,6 @@ def test_other_spellings_of_a_record(explain, stdin):
     assert (results(out), 'tenant "shop"' in out, 'key: log is "a"' in out) == (["kept"], True, True)
 
 
-def test_team_files_are_used_and_a_bad_one_is_named(tmp_path):
-    (tmp_path / "teams").mkdir()
-    (tmp_path / "teams/good.yaml").write_text("rules: [{type: deduplicate}]")
-    (tmp_path / "teams/bad.yaml").write_text("rules: [{type: dedup}]")
-    (tmp_path / "c.yaml").write_text("tenants_dir: teams")
-    good, bad = (sidecar("explain", "-c", "c.yaml", "--tenant", t, "a", "a", cwd=tmp_path)[1] for t in ("good", "bad"))
-    assert (results(good), results(bad)) == (["kept", "dropped"], ["kept", "kept"])
-    assert re.search("its file cannot be used.*bad.yaml", bad)
-
-
 def test_records_stay_text(explain):
     odd = "\x1b[2J\x9b\u202e\nresult: forged"
     out = explain("--tag", odd, {"k8s.ns": odd, odd: odd, "log": odd}, odd) + explain(stdin=b"\xff\x1b]0;x\x07\n")

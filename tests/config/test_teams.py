@@ -70,6 +70,9 @@ def test_a_file_changes_the_entry_that_its_tenant_would_otherwise_get(platform):
         ("limits: {depth: 1}", 'cannot set "limits"'),
         ("listen: {}", 'cannot set "listen"'),
         ("tenants: {shop: {}}", 'cannot set "tenants"'),
+        ("filters: []", 'unknown option "filters"; choose from rules, exempt, retain, paused, max_size, tests'),
+        ("- type: condense", "such as `rules:`"),
+        pytest.param(f"rules: [{'{type: condense},' * 101}]", "at most 100 rules", id="many"),
         ("max_size: 9MiB", "at most 8MiB"),
         ("exempt: {field: a, equals: '${HOME}'}", "cannot use ${VAR}"),
         ('exempt: {field: a, equals: "\\x24{HOME}"}', "cannot use ${VAR}"),
@@ -87,7 +90,15 @@ def test_a_bad_file_leaves_its_tenant_its_last_good_rules_or_none(platform, text
     assert loaded(platform, teams, shop=text).config.tenants["shop"] == good and list(teams.problems) == ["shop"]
 
 
-@pytest.mark.parametrize("name", ["default", "loans", "sh*", "(overflow)", "a\nb", os.fsdecode(b"\xff")])
+def test_a_wrong_first_file_changes_nothing_on_a_running_server(platform):
+    before = loaded(platform, early="rules: [")
+    for _ in range(2):
+        tenants = loaded(platform, before.teams, late="rules: [").config.tenants
+        assert (kinds(tenants["early"]), tenants["late"]) == ([], tenants["default"])
+        assert list(before.teams.problems) == ["early", "late"]
+
+
+@pytest.mark.parametrize("name", ["default", "loans", "shop ", "sh*", "(overflow)", "a\nb", os.fsdecode(b"\xff")])
 def test_no_file_name_takes_over_the_logs_of_others(platform, name):
     config, _, teams = loaded(platform, **{name: CONDENSE})
     (problem,) = teams.problems.values()
@@ -128,6 +139,36 @@ def test_check_and_test_take_one_teams_file(platform, tmp_path):
     for command in ("check", "test"):
         done = sidecar(command, "--team", file)
         assert done.returncode == 1 and b'cannot set "limits"' in done.stderr
+
+
+@pytest.mark.parametrize("name", ["shop", "shop.yaml.txt", ".shop.yaml"])
+def test_check_refuses_a_teams_file_that_the_server_would_skip(tmp_path, name):
+    (tmp_path / name).write_text(CONDENSE)
+    done = sidecar("check", "--team", tmp_path / name)
+    assert done.returncode == 1 and b"the server skips" in done.stderr
+
+
+def test_check_knows_whether_the_platform_has_a_shared_store(platform, tmp_path):
+    (file := tmp_path / "shop.yaml").write_text("rules: [{type: deduplicate, window: 1m, shared: true}]")
+    assert b"no shared store" in sidecar("check", "--team", file, "-c", platform).stderr
+    platform.write_text("state: {shared: '${NOT_SET_ANYWHERE}'}")
+    assert sidecar("check", "--team", file, "-c", platform).returncode == 0
+
+
+@pytest.mark.parametrize("command", [["run", "-q"], ["explain"]])
+def test_trying_rules_warns_of_a_bad_file_and_takes_one_teams_file(platform, command):
+    loaded(platform, shop="rules: [{type: dedup}]", search="rules: [{type: deduplicate}]")
+    platform.write_text(json.dumps(json.loads(platform.read_text()) | {"tenant_from": "team"}))
+    search, lines = platform.parent / "teams/search.yaml", b'{"a": 1}\n' * 2 + b'{"audit": 1}\n' * 2
+
+    def tried(*arguments):
+        done = sidecar(*command, *arguments, stdin=lines)
+        return done.stdout.count(b"result: kept" if command == ["explain"] else b"\n"), done.stderr.decode()
+
+    kept, said = tried("-c", platform, "--tenant", "shop")
+    assert kept == 4 and "a team's file is wrong" in said and 'shop.yaml: tenant "shop", rule 1' in said
+    assert (tried("--team", search), tried("--team", search, "-c", platform)) == ((2, ""), (3, ""))
+    assert "name it with --team" in tried("-c", search)[1]
 
 
 def test_check_names_every_bad_file_and_a_missing_folder(platform):

@@ -1,7 +1,7 @@
 """Sends records through fresh rules, one at a time, and says what happens to each."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from sidecar.chunk import Chunk, Record, show
 from sidecar.config.names import OVERFLOW, UNMATCHED
@@ -18,9 +18,7 @@ from sidecar.options.paths import FieldPath
 class Explainer:
     """The lines that it yields quote records, so the caller must make them printable."""
 
-    def __init__(self, config: Config, problems: Mapping[str, str], time_field: FieldPath | None) -> None:
-        """`problems` says what is wrong with each tenant's file in `tenants_dir`, if anything is."""
-        self._problems = problems
+    def __init__(self, config: Config, time_field: FieldPath | None) -> None:
         self._config, self._replay, self._notes = config, Replay(config, time.time_ns()), Notes()
         self._clock = Clock(time_field) if time_field else None
 
@@ -83,8 +81,6 @@ class Explainer:
         elif label != name:
             why = "no other entry is for it" if label == DEFAULT_TENANT else 'its "match" has this name'
             yield f'it gets the rules of "{label}", because {why}'
-        if problem := self._problems.get(label) or self._problems.get(name):
-            yield f"warning: its file cannot be used, and a running server keeps its last good rules: {problem}"
         if (options := self._config.tenants.get(label)) and not options.rules:
             yield "it has no rules"
 
