@@ -71,14 +71,14 @@ class Savings:
         return {"since": rfc3339(self.since_ns, "seconds"), "until": rfc3339(self.until_ns, "seconds")}
 
     def _ranked(self) -> list[tuple[str, NameReport]]:
-        return sorted(self.names.items(), key=lambda item: (item[1].emitted_bytes - item[1].received_bytes, item[0]))
+        return sorted(self.names.items(), key=lambda item: (-item[1].saved_bytes, item[0]))
 
     def _total(self) -> NameReport:
         sums = {count: sum(getattr(each, count) for each in self.names.values()) for count in COUNTS}
         return NameReport(**sums, top=[])
 
     def _figures(self, counts: NameReport) -> dict[str, Any]:
-        saved = counts.received_bytes - counts.emitted_bytes
+        saved = counts.saved_bytes
         figures: dict[str, Any] = {
             "records_in": counts.received,
             "records_out": counts.emitted,

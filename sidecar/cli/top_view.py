@@ -11,7 +11,7 @@ from rich.text import Text
 
 from sidecar.cli.admin import Admin
 from sidecar.errors import SidecarError
-from sidecar.server.status_schema import PauseReport, RuleReport, ServerReport, TenantReport
+from sidecar.server.status_schema import NameReport, PauseReport, RuleReport, ServerReport, TenantReport
 from sidecar.text import human_size, printable
 from sidecar.times import rfc3339
 
@@ -30,6 +30,8 @@ _COLUMNS = {
 _MOST_SAMPLES = 8
 _MOST_OF_A_KIND = 3  # A screen lists this many pauses, wrong files and stalled tenants.
 _STALLED_SECONDS = 5
+
+_Counted = TenantReport | RuleReport | NameReport
 
 
 def read_status(admin: Admin) -> ServerReport:
@@ -59,8 +61,9 @@ class View:
         self.fault = ""  # why the latest report is stale
 
     def update(self, report: ServerReport) -> None:
-        if not self._reports and (unknown := next((n for n in self._wanted if n not in report.tenants), None)):
-            raise SidecarError(f'the server has no tenant "{unknown}"; it has {", ".join(report.tenants) or "none"}')
+        known = report.tenants | report.names
+        if not self._reports and (unknown := next((name for name in self._wanted if name not in known), None)):
+            raise SidecarError(f'the server has no tenant "{unknown}"; it has {", ".join(known) or "none"}')
         same_run = [last for last in self._reports[-1:] if last.started_ns == report.started_ns]
         self._reports, self.fault = [*same_run, report], ""
 
@@ -68,6 +71,7 @@ class View:
         report = self._reports[-1]
         tenants = {name: t for name, t in report.tenants.items() if not self._wanted or name in self._wanted}
         tenants = dict(sorted(tenants.items(), key=lambda item: (-item[1].saved_bytes, item[0])))
+        names = {name: each for name, each in report.names.items() if name in self._wanted and name not in tenants}
         head = [_line(_summary(report), "bold"), *(_line(text, "bold red") for text in self._alarms(report))]
         for kind, lines in self._troubled(report).items():
             if options.height and len(lines) > _MOST_OF_A_KIND + 1:
@@ -75,8 +79,8 @@ class View:
             # The end of a line may say what is wrong with a file, so only a screen cuts it off.
             head += (_line(text, "bold red") if options.height else Text(printable(text), "bold red") for text in lines)
         notes = [_line(text, "yellow") for text in _notes(tenants)]
-        samples = list(_samples(tenants)) if self._samples else []
-        rows = list(self._rows(tenants))
+        samples = list(_samples(tenants, names)) if self._samples else []
+        rows = list(self._rows(tenants, names))
         if options.height:  # A screen does not scroll, so the table gets at least half of it.
             spare = max(options.height - len(head) - len(rows) - 4, options.height // 2 - 4, 0)
             notes = notes[: spare // 2 if samples else spare]
@@ -86,7 +90,7 @@ class View:
                 notes.insert(0, _line(f"{len(rows) - room + 1} more rows; choose some with --tenant", "dim"))
                 rows = rows[: room - 1]
         yield from head
-        yield _table(rows, options.max_width) if tenants else _line("No tenant has rules or records yet.")
+        yield _table(rows, options.max_width) if rows else _line("No tenant has rules or records yet.")
         yield from (*notes, *samples)
 
     def _alarms(self, report: ServerReport) -> Iterator[str]:
@@ -115,28 +119,30 @@ class View:
             ],
         }
 
-    def _rows(self, tenants: dict[str, TenantReport]) -> Iterator[tuple[Text, dict[str, str]]]:
+    def _rows(
+        self, tenants: dict[str, TenantReport], names: dict[str, NameReport]
+    ) -> Iterator[tuple[Text, dict[str, str]]]:
+        """`names` have no entry of their own, so only their traffic is counted apart."""
         first = self._reports[0]
         seconds = self._reports[-1].uptime_seconds - first.uptime_seconds
+        for name, counts in names.items():
+            yield _line(name, "bold cyan"), _figures(counts, first.names.get(name), seconds)
         for name, tenant in tenants.items():
             earlier = first.tenants.get(name)
-            cells = _figures(tenant, earlier, seconds)
+            cells = _figures(tenant, earlier, seconds) | {"memory": human_size(tenant.size_bytes)}
             if tenant.budget_bytes:
                 cells["budget"] = f"{tenant.largest_bytes / tenant.budget_bytes:.0%}"
             yield _line(name + f" ({tenant.names} names)" * (tenant.names > 1), "bold cyan"), cells
             for rule_name, rule in tenant.rules.items():
                 cells = _figures(rule, earlier.rules.get(rule_name) if earlier else None, seconds)
-                cells |= {"keys": _count(rule.keys), "held": _count(rule.held)}
+                cells |= {"keys": _count(rule.keys), "held": _count(rule.held), "memory": human_size(rule.size_bytes)}
                 yield _line(f"  {rule_name}" + " (dry run)" * rule.dry_run), cells
 
 
-def _figures(
-    now: TenantReport | RuleReport, earlier: TenantReport | RuleReport | None, seconds: float
-) -> dict[str, str]:
+def _figures(now: _Counted, earlier: _Counted | None, seconds: float) -> dict[str, str]:
     cells = {
         "saved": human_size(now.saved_bytes),
         "share": f"{now.saved_bytes / now.received_bytes:.0%}" if now.received_bytes else "-",
-        "memory": human_size(now.size_bytes),
     }
     if earlier is None or seconds <= 0 or now.received < earlier.received:  # a reload can start a rule's counts anew
         return cells | dict.fromkeys(("in/s", "out/s", "saved/s"), "-")
@@ -181,9 +187,10 @@ def _notes(tenants: dict[str, TenantReport]) -> Iterator[str]:
                 yield f"{name} / {rule_name}: {', '.join(troubles)}"
 
 
-def _samples(tenants: dict[str, TenantReport]) -> Iterator[Text]:
+def _samples(tenants: dict[str, TenantReport], names: dict[str, NameReport]) -> Iterator[Text]:
     rules = [(f"{name} / {rule_name}", r) for name, t in tenants.items() for rule_name, r in t.rules.items()]
-    repeats = sorted(((top.count, place, top.sample) for place, rule in rules for top in rule.top), reverse=True)
+    tops = [*((place, rule.top) for place, rule in rules), *((name, each.top) for name, each in names.items())]
+    repeats = sorted(((each.count, place, each.sample) for place, top in tops for each in top), reverse=True)
     if repeats := repeats[:_MOST_SAMPLES]:
         yield _line("Most repeated now", "bold")
     for count, place, sample in repeats:

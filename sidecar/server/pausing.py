@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from sidecar import log
+from sidecar.config.teams import Teams
 from sidecar.engine.engine import Steps
 from sidecar.net.runtime import Runtime
 from sidecar.state.pauses import ALL, Pauses
@@ -14,10 +15,11 @@ _DRAIN_NS = SECOND // 2  # records start to pass after this long, even if not al
 
 
 class Pausing:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._lock = runtime, asyncio.Lock()
+    def __init__(self, runtime: Runtime, teams: Teams) -> None:
+        self._runtime, self._teams, self._lock = runtime, teams, asyncio.Lock()
         self.pauses = Pauses(runtime.config.state.folder)
         self.configured: dict[str, int] = {}  # the tenants with `paused: true`, and since when
+        self.since: dict[str, int] = {}  # when each pause began, however often it has been extended
         runtime.engine.pause(self._wanted())
         self.reload()
 
@@ -51,7 +53,11 @@ class Pausing:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _wanted(self) -> frozenset[str]:
-        return frozenset(self.pauses.active(self._runtime.now_ns()))
+        """An entry's pause also holds for a name that it matches, even if that name has a file of its own."""
+        active = self.pauses.active(self._runtime.now_ns())
+        self.since = {name: self.since.get(name, each.set_ns) for name, each in active.items()}
+        matched = self._teams.matched.items() if active else ()
+        return frozenset([*active, *(name for name, entry in matched if entry in active)])
 
     async def _apply(self) -> None:
         runtime, engine = self._runtime, self._runtime.engine

@@ -40,7 +40,7 @@ class Server:
         shared = SharedKeys(*shared_options(config)) if state.shared else None
         store = Store(state.folder, state.max_size) if state.folder else None
         self.runtime = runtime = Runtime(config, store, shared, retainer)
-        self._parts = parts = Components(runtime)
+        self._parts = parts = Components(runtime, loaded.teams)
         parts.note_bad_files(loaded.teams.problems)
         if config.listen.admin:
             from sidecar.server.admin import AdminListener

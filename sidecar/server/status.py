@@ -106,8 +106,8 @@ def status(parts: Components, samples: bool) -> ServerReport:
 
 
 def pauses(parts: Components) -> dict[str, PauseReport]:
-    active = parts.pausing.pauses.active(parts.runtime.now_ns())
-    found = {name: PauseReport(each.set_ns, each.until_ns) for name, each in active.items()}
+    active, since = parts.pausing.pauses.active(parts.runtime.now_ns()), parts.pausing.since
+    found = {name: PauseReport(since.get(name, each.set_ns), each.until_ns) for name, each in active.items()}
     return found | {name: PauseReport(since_ns, None) for name, since_ns in parts.pausing.configured.items()}
 
 

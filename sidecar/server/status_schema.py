@@ -58,6 +58,10 @@ class NameReport(msgspec.Struct, kw_only=True):
     emitted_bytes: int
     top: list[Repeat]
 
+    @property
+    def saved_bytes(self) -> int:
+        return self.received_bytes - self.emitted_bytes
+
 
 class PauseReport(msgspec.Struct):
     since_ns: int

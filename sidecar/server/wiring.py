@@ -12,6 +12,7 @@ from typing import Protocol
 from sidecar import log
 from sidecar.config.listeners import OutputOptions, RelayOptions
 from sidecar.config.options import Config
+from sidecar.config.teams import Teams
 from sidecar.delivery.fragments import TenantQueue
 from sidecar.delivery.response_cache import LISTENER, ResponseCache
 from sidecar.delivery.send_queue import SendQueue
@@ -36,7 +37,7 @@ class Listener(Protocol):
 
 
 class Components:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, teams: Teams) -> None:
         self.runtime = runtime
         self.listeners: list[Listener] = []
         self.send_queues: dict[str, SendQueue] = {}  # by listener
@@ -44,7 +45,7 @@ class Components:
         self.response_cache: ResponseCache | None = None
         self.config_ok = True  # the running configuration is what the files say
         self.bad_files: dict[str, str] = {}  # what is wrong with the files in tenants_dir, by tenant
-        self.pausing = Pausing(runtime)
+        self.pausing = Pausing(runtime, teams)
         self.reloads: Counter[str] = Counter(success=0, failure=0)
         runtime.memory.on_freed = runtime.backpressure.wake
         for name, options in runtime.config.listen.enabled().items():

@@ -4,6 +4,7 @@ import json
 import re
 
 from tests.server.test_admin import HOSTILE, MARKUP, drawn
+from tests.support.relays import DEDUPLICATE
 from tests.support.server import sidecar
 
 
@@ -22,3 +23,12 @@ def test_pauses_and_wrong_files_are_listed_as_text_and_do_not_fill_a_screen(serv
 
     screen = "\n".join(drawn(json.loads(server.admin("/status")[1]), width=80, height=24))
     assert "37 more wrong files" in screen and "bank is paused" in screen and "tenant / rule" in screen
+
+
+def test_a_name_with_no_entry_of_its_own_can_be_watched_alone(start):
+    relay = start("forward", {"tenants": {"default": {"rules": [DEDUPLICATE | {"summary": True}]}}})
+    assert relay.send([{"k": "ours"}] * 4, "shop") and relay.send([{"k": "theirs"}] * 10, "search")
+    top = ["top", "--interval", "1ms", "--address", relay.server.address("admin"), "--tenant"]
+    text = sidecar(*top, "shop").stdout.decode()
+    assert re.search(r"shop .* 75%", text) and "ours" in text and "theirs" not in text
+    assert b"it has default, shop, search" in sidecar(*top, "shpo").stderr

@@ -109,7 +109,7 @@ def test_memory_is_high(server, shell, sink):
 
 
 def test_switch_it_off(server, shell, sink, keep_sending):
-    running = server({"shop": CONDENSE, "bank": {"paused": True}})
+    running = server({"default": CONDENSE, "bank": {"paused": True}})
     pause, resume = blocks(PAGE, "sh", "Switch it off")
     send(running, ORDERS)
     keep_sending(running)

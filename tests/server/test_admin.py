@@ -20,6 +20,7 @@ from rich.console import Console
 from sidecar import kernel, log
 from sidecar.cli.top_view import View
 from sidecar.config.options import Config
+from sidecar.config.teams import Teams
 from sidecar.net.runtime import Runtime
 from sidecar.server.admin import AdminListener
 from sidecar.server.status_schema import ServerReport
@@ -122,7 +123,7 @@ def test_requests(busy, method, path, headers, status):
 
 @pytest.mark.parametrize(("peer", "status"), [("127.0.0.1", 200), ("::ffff:127.0.0.1", 200), ("10.1.2.3", 403)])
 async def test_samples_and_drain_are_for_loopback_only(peer, status):
-    listener = AdminListener(Components(Runtime(Config(), None, None)))
+    listener = AdminListener(Components(Runtime(Config(), None, None), Teams()))
     transport = mock.Mock(get_extra_info={"peername": (peer, 1)}.get)
 
     async def answer(method, path):

@@ -50,8 +50,22 @@ def test_a_pause_releases_what_aggregate_holds_and_ends_by_itself(start):
     assert is_suppressing(relay)
 
 
-def test_an_entrys_name_pauses_all_its_names_and_all_pauses_even_new_ones(start):
-    relay = start("forward", {"tenants": {"shop": {"match": "shop-*", "rules": [DEDUPLICATE]}, **COUNTING["tenants"]}})
+def test_extending_a_pause_does_not_hide_how_long_it_has_lasted(start):
+    relay = start("forward", COUNTING)
+
+    def began(*methods):
+        for method in methods:
+            relay.server.admin("/pause?tenant=t&seconds=3600", method)
+        return json.loads(relay.server.admin("/status")[1])["paused"]["t"]["since_ns"]
+
+    assert began("POST") == began("POST") < began("DELETE", "POST")
+
+
+def test_an_entrys_name_pauses_all_its_names_and_all_pauses_even_new_ones(start, tmp_path):
+    (teams := tmp_path / "teams").mkdir()
+    (teams / "shop-us.yaml").write_text("max_size: 1MiB")
+    tenants = {"shop": {"match": "shop-*", "rules": [DEDUPLICATE]}, **COUNTING["tenants"]}
+    relay = start("forward", {"tenants": tenants, "tenants_dir": str(teams)})
     admin(relay, "pause", "shop")
     assert [is_suppressing(relay, name) for name in ("shop-eu", "shop-us", "t")] == [False, False, True]
     admin(relay, "pause", "--all")
@@ -59,7 +73,7 @@ def test_an_entrys_name_pauses_all_its_names_and_all_pauses_even_new_ones(start)
     assert "Every tenant is paused until" in said and "no pause of its own" in said
     assert not is_suppressing(relay) and not is_suppressing(relay, "new")
     admin(relay, "resume", "--all")
-    assert is_suppressing(relay) and is_suppressing(relay, "shop-eu")
+    assert all(is_suppressing(relay, name) for name in ("shop-eu", "shop-us", "t"))
 
 
 def test_a_pause_survives_a_crash_and_a_reload_and_a_damaged_file_stops_nothing(start):

@@ -18,6 +18,7 @@ from sidecar import log
 from sidecar.chunk import OURS
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
+from sidecar.config.teams import Teams
 from sidecar.delivery import send_queue
 from sidecar.delivery.recent_chunks import Connection, RecentChunks
 from sidecar.engine.stage import Stage
@@ -114,7 +115,7 @@ class World:
 
     async def run(self):
         self.runtime, self.recent = Runtime(self.config, self.store, None), RecentChunks()
-        self.parts = Components(self.runtime)
+        self.parts = Components(self.runtime, Teams())
         self.relay, self.send_queue = self.parts.listeners[0].relay, self.parts.send_queues["forward"]
         background = [asyncio.create_task(self._tick()), asyncio.create_task(self._change_moods())]
         try:
