@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from sidecar import kernel
 from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_text, raw, to_json, unpack, write_flat
-from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, RELEASED, KeySpec, Path
+from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, NO_DIGEST, RELEASED, KeySpec, Path
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
@@ -30,8 +30,15 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     count_field: Annotated[TargetPath | None, doc("The field for the number of items.")] = None
     keep: Annotated[tuple[TargetPath, ...], doc("The fields to copy from the batch's first record.")] = ()
     merge: Annotated[
-        dict[str, Strategy] | None,
-        doc("Merge the batch into one record, with these strategies by field. `{}` uses the default strategies."),
+        dict[str, Strategy] | Literal["last"] | None,
+        doc(
+            "Merge the batch into one record, with these strategies by field. `{}` uses the default strategies. "
+            "`last` sends the batch's last record whole."
+        ),
+    ] = None
+    merge_default: Annotated[
+        Strategy | None,
+        doc("The strategy for the fields that `merge` does not name. By default, it depends on the value."),
     ] = None
     wrong_type: Annotated[
         Literal["skip", "pass"],
@@ -52,10 +59,12 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     def __post_init__(self) -> None:
         if self.merge is not None and (self.target or self.value or self.keep):
             raise ValueError('"merge" makes the whole record, so it does not go with target, value or keep')
+        if self.merge_default and self.by_field is None:
+            raise ValueError('"merge_default" needs "merge" to be a map of strategies, which may be {}')
         if self.merge is None and not (self.target or self.count_field):
             raise ValueError('give "target", "count_field" or "merge"')
-        if self.merge is None and self.wrong_type == "pass":
-            raise ValueError('"wrong_type" needs "merge"')
+        if self.by_field is None and self.wrong_type == "pass":
+            raise ValueError('"wrong_type" needs "merge" to be a map of strategies')
         if self.separator is not None and not self.target:
             raise ValueError('"separator" needs "target"')
         made = [path for path in (self.target, self.count_field) if path]
@@ -64,7 +73,7 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
                 raise ValueError(f'"{path}" has an index, but the output is a new record with no arrays to index')
             if other := next((other for other in made if other is not path and other.overlaps(path)), None):
                 raise ValueError(f'"{path}" and "{other}" would overwrite each other')
-        merged = [TargetPath.parse(path) for path in self.merge or ()]
+        merged = [TargetPath.parse(path) for path in self.by_field or ()]
         for path, other in itertools.combinations([*merged, *made], 2):
             if path.overlaps(other):
                 raise ValueError(f'"{path}" and "{other}" would overwrite each other')
@@ -79,9 +88,14 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
         return True
 
     @cached_property
+    def by_field(self) -> dict[str, Strategy] | None:
+        """`merge`, if it combines the records field by field."""
+        return self.merge if isinstance(self.merge, dict) else None
+
+    @cached_property
     def strategies(self) -> dict[Path, str]:
         """The fields that make a group are the same in all its records, so they are never summed."""
-        chosen = {TargetPath.parse(path).steps: strategy for path, strategy in (self.merge or {}).items()}
+        chosen = {TargetPath.parse(path).steps: strategy for path, strategy in (self.by_field or {}).items()}
         if any(isinstance(step, int) for path in chosen for step in path):
             raise ValueError('"merge" takes an array whole, so its paths have no index')
         return {**{path.steps: "discard" for path in self.fields}, **chosen}
@@ -89,7 +103,10 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     @cached_property
     def keyer(self) -> kernel.Keyer:
         # With no fields there is still a key to take: the tag, which is part of the origin anyway.
-        return kernel.Keyer(KeySpec(tuple(p.steps for p in self.fields) or ((None,),), missing="null", origin=True))
+        fields = tuple(path.steps for path in self.fields) or ((None,),)
+        # `last` would discard all but one of the records that lack a field, so they pass.
+        lets_pass = self.merge == "last" and self.fields
+        return kernel.Keyer(KeySpec(fields, missing="pass" if lets_pass else "null", origin=True))
 
     def uses(self) -> Iterator[FieldUse]:
         yield from key_uses("fields", self.fields)
@@ -101,7 +118,7 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
 
 @dataclass(slots=True)
 class _Batch:
-    first: Record
+    first: Record  # with `merge: last`, the latest
     rank: int  # when its group was first seen
     opened: int  # on the rule's clock, as `last` is
     last: int
@@ -154,20 +171,21 @@ class _Aggregator(Rule):
         missing = self._errors = 0
         for index, (record, value) in enumerate(zip(records, values, strict=True)):
             key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
+            is_missing = value is None or key == NO_DIGEST
             try:
-                item = None if value is None else self._item(value)
+                item = None if value is None or is_missing else self._item(value)
             except UNREADABLE:
                 item = None
             if item is None or not self._add(key, record, *item, context):
-                missing += value is None
-                self._errors += value is not None
+                missing += is_missing
+                self._errors += not is_missing
                 verdicts[index] = KEPT
                 passed.append(record)
         return Outcome(Chunk.merge([self._emit(), Chunk(passed)]), bytes(verdicts), digests, missing, self._errors)
 
     def _item(self, value: bytes) -> tuple[Any, int]:
         """What a batch keeps of a value, and its size: a string's bytes, or else its compact JSON's."""
-        if self._options.merge is not None:
+        if self._options.by_field is not None:
             return unpack(value), 0
         if self._options.target is None:
             return b"", 0
@@ -188,7 +206,9 @@ class _Aggregator(Rule):
         ):
             self._close(key, record.position)
             batch = None
-        merged = batch.merged if batch else None if options.merge is None else Merged(options.strategies)
+        merged = batch.merged if batch else None
+        if batch is None and options.by_field is not None:
+            merged = Merged(options.strategies, options.merge_default)
         if merged and options.wrong_type == "pass" and not merged.takes(item):
             return False
         batch = batch or self._open(key, _Batch(record, rank, time_ns, time_ns, now_ns, now_ns, bytearray(), merged))
@@ -196,6 +216,8 @@ class _Aggregator(Rule):
             before = batch.merged.memory_bytes
             self._errors += not batch.merged.add(item)
             size, grown = batch.merged.data_bytes - batch.item_bytes, batch.merged.memory_bytes - before
+        elif options.merge == "last":
+            grown, batch.first = record.memory_bytes - batch.first.memory_bytes, record
         else:
             item = self._separator + item if self._separator and batch.count else item
             batch.items += item
@@ -238,15 +260,16 @@ class _Aggregator(Rule):
         self._close(next(iter(self._by_age)), position)
 
     def _emit(self) -> Chunk:
-        """The closed batches as records. Each keeps its first record's time and envelope."""
+        """The closed batches as records. Each has the time and envelope of the record that it kept."""
         options, done, self._done = self._options, self._done, []
+        flags = RELEASED if options.merge == "last" else RELEASED | EDITED
         chunk = Chunk(
             [
                 batch.first._replace(
                     body=self._body(batch),
                     time_ns=batch.opened if batch.first.time_ns is None else batch.first.time_ns,
                     position=position,
-                    flags=batch.first.flags | EDITED | RELEASED,
+                    flags=batch.first.flags | flags,
                 )
                 for batch, position in done
             ]
@@ -262,6 +285,8 @@ class _Aggregator(Rule):
     def _body(self, batch: _Batch) -> bytes:
         if batch.merged is not None:
             return batch.merged.packed()
+        if self._options.merge == "last":
+            return batch.first.body
         if self._options.target is None:
             return pack({})
         way = b"".join(b"\x81" + pack_text(step) for step in self._options.target.steps if isinstance(step, bytes))

@@ -1,5 +1,7 @@
 """The `merge` strategies of `aggregate`. Values are kept as msgpack where possible, so that their size is known."""
 
+import functools
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -23,6 +25,17 @@ Strategy = Literal[
 ]
 _JOINERS = {"concat": b" ", "concat_newline": b"\n", "concat_raw": b""}
 _FIELD_BYTES, _UNIQUE_BYTES = 240, 120  # CPython's own overhead
+
+# These match a field's path as lower-case words with a space after each, such as "event created at ms ".
+_TIME_NAME = re.compile(
+    r"\b(t|ts|date|at|when|created|updated|modified|start|started|end|ended|first seen|last seen|expires|exp|iat"
+    r"|\w*time|\w*stamp|epoch|unix) ((ms|millis?|us|micros?|ns|nanos?|s|secs?|\w*seconds|utc) )*$"
+)
+_DURATION_NAME = re.compile(
+    r"\b(cpu|gc|elapsed|total|wait|waiting|idle|exec|execution|processing|response|run|up|down|life|duration|latency)"
+    r" ?time "
+)
+_FINE_UNIT = re.compile(r"\b(us|ns|micro\w*|nano\w*) $")
 
 
 class _Field:
@@ -105,18 +118,35 @@ class _Field:
 
 _Tree = dict[Any, "_Field | _Tree"]
 
+_UNDECIDED = _Field("discard")  # a field that has only been null, so that it is not yet known if the default suits it
+_UNDECIDED.add(None)
+
 
 def _dotted(path: Path) -> bytes:
     return b".".join(step for step in path if isinstance(step, bytes))
 
 
+@functools.lru_cache(maxsize=256)
+def _time_scales(name: bytes) -> tuple[int, ...]:
+    """How many units may make a second in a field of this name. It is empty if the name is not that of a time."""
+    words = "".join(f"{word} " for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name.decode("latin-1"))).lower()
+    if not _TIME_NAME.search(words) or _DURATION_NAME.search(words):
+        return ()
+    return (10**6, 10**9) if _FINE_UNIT.search(words) else (1, 10**3, 10**6, 10**9)
+
+
+def _is_epoch_time(path: Path, value: float) -> bool:
+    """Whether the field is named as a time, and has one from 2001 to 2096. Either alone could be an amount."""
+    return value >= 1e9 and any(1e9 <= value / scale < 4e9 for scale in _time_scales(_dotted(path)[-64:]))
+
+
 class Merged:
-    """Merges records field by field. By default, numbers are summed and other fields keep their first value."""
+    """Merges records field by field. By default, amounts are summed and other fields keep their first value."""
 
-    __slots__ = ("_strategies", "_tree", "data_bytes", "memory_bytes")
+    __slots__ = ("_default", "_strategies", "_tree", "data_bytes", "memory_bytes")
 
-    def __init__(self, strategies: Mapping[Path, str]) -> None:
-        self._strategies = strategies
+    def __init__(self, strategies: Mapping[Path, str], default: str | None = None) -> None:
+        self._strategies, self._default = strategies, default
         self._tree: _Tree = {}
         self.data_bytes = 0  # of names and values, as they would leave
         self.memory_bytes = 0
@@ -132,7 +162,8 @@ class Merged:
     def _fits(self, tree: _Tree, record: dict[Any, Any], path: Path, root: dict[Any, Any]) -> bool:
         for key, value in record.items():
             here = (*path, raw(str(key)))
-            node = tree[key] if key in tree else self._node(here, value, root)
+            node = tree.get(key, _UNDECIDED)
+            node = self._node(here, value, root) if node is _UNDECIDED else node
             if isinstance(node, dict):
                 fits = isinstance(value, dict) and self._fits(node, value, here, root)
             else:
@@ -146,21 +177,24 @@ class Merged:
         for key, value in record.items():
             name = raw(str(key))
             here = (*path, name)
-            node = tree[key] if key in tree else self._node(here, value, root)
+            node = tree.get(key, _UNDECIDED)
+            if is_new := node is _UNDECIDED:
+                node = self._node(here, value, root)
             if not (isinstance(value, dict) if isinstance(node, dict) else node.takes(value)):
                 whole &= value is None
                 continue
             if isinstance(node, dict):
                 whole &= self._merge(node, value, here, root)
-            else:
+            elif node is not _UNDECIDED:
                 data_bytes, memory_bytes = len(node.data), node.memory_bytes
                 node.add(value)
                 self.data_bytes += len(node.data) - data_bytes
                 self.memory_bytes += node.memory_bytes - memory_bytes
-            if key not in tree:
+            if is_new:
+                if key not in tree:
+                    self.data_bytes += len(name)
+                    self.memory_bytes += _FIELD_BYTES + sys.getsizeof(key)
                 tree[key] = node
-                self.data_bytes += len(name)
-                self.memory_bytes += _FIELD_BYTES + sys.getsizeof(key)
         return whole
 
     def _flat_strategy(self, path: Path, root: dict[Any, Any]) -> str | None:
@@ -179,6 +213,12 @@ class Merged:
             return _Field(strategy)
         if isinstance(value, dict):
             return {}
+        if isinstance(value, int | float) and _is_epoch_time(path, value) and self._default in (None, "sum"):
+            return _Field("discard")
+        if self._default:
+            if (field := _Field(self._default)).takes(value):
+                return field
+            return _UNDECIDED if value is None else _Field("discard")
         return _Field("sum" if type(value) in (int, float) else "discard" if instant_ns(value) is None else "timestamp")
 
     def packed(self) -> bytes:

@@ -7,6 +7,8 @@ import msgpack
 import pytest
 
 from sidecar.chunk import SECOND
+from sidecar.config.convert import OptionError
+from sidecar.kernel.types import EDITED
 from sidecar.offline.replay import Replay
 from sidecar.rules.base import RuleContext
 from tests.support.rules import chunk_of, config_of, decoded, exactly, fed
@@ -83,6 +85,89 @@ def test_merge_gives_a_typed_timestamp_an_end():
     ]
 
 
+LAST = {"type": "aggregate", "fields": ["id"], "merge": "last"}
+
+
+def test_merge_last_sends_the_last_record_as_it_came():
+    records = [{"id": 1, "state": "new", "eta": 5}, {"id": 2}, {"id": 1, "state": "done"}]
+    replay, chunk = Replay(config_of([LAST])), chunk_of(records, [1, 2, 3])
+    assert replay.feed(chunk) == []
+    (out,) = replay.finish()
+    assert [record[:3] for record in out.records()] == [chunk.record(2)[:3], chunk.record(1)[:3]]
+    assert (out.flagged(EDITED), replay.engine.budgets.used_bytes) == (b"\0\0", 0)
+
+
+def test_merge_last_counts_and_starts_again_in_each_window():
+    rule = {"type": "aggregate", "merge": "last", "count_field": "count", "window": 60}
+    assert fed([rule], [{"n": n} for n in range(3)], [0, 60, 61])[0] == [{"n": 1, "count": 2}, {"n": 2, "count": 1}]
+
+
+def test_merge_last_passes_the_records_that_lack_its_field():
+    out, stats = fed([LAST], [{"n": 1}, {"n": 2}])
+    assert (out, stats.missing, stats.errors) == ([{"n": 1}, {"n": 2}], 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("default", "merged"),
+    [
+        ("discard", {"ts": 1772442000, "ms": None, "io": {"rx": 7}, "log": "a", "none": None}),
+        ("retain", {"ts": 1772442002, "ms": 3, "io": {"rx": 8}, "log": "c", "none": None}),
+        ("max", {"ts": 1772442002, "ms": 5, "io": {"rx": 9}, "log": "a", "none": None}),
+        ("sum", {"ts": 1772442000, "ms": 8, "io": {"rx": 24}, "log": "a", "none": None}),
+        ("concat", {"ts": 1772442000, "ms": 5, "io": {"rx": 7}, "log": "a b c", "none": None}),
+    ],
+)
+@pytest.mark.parametrize("wrong_type", ["skip", "pass"])
+def test_merge_default_is_for_the_fields_that_are_not_named(default, merged, wrong_type):
+    rule = {**LAST, "merge": {"n": "sum"}, "merge_default": default, "wrong_type": wrong_type}
+    records = [
+        {"id": 1, "ts": 1772442000 + n, "n": n, "ms": ms, "io": {"rx": rx}, "log": log, "none": None}
+        for n, ms, rx, log in ((0, None, 7, "a"), (1, 5, 9, "b"), (2, 3, 8, "c"))
+    ]
+    out, stats = fed([rule], records)
+    assert (exactly(out), stats.errors) == (exactly([{"id": 1, "n": 3, **merged}]), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "times"),
+    [
+        *((name, 1772442000, 1) for name in ("ts", "t", "time", "@timestamp", "created_at", "EventTime", "mtime")),
+        ("date", 1772442000.25, 1),
+        ("request_time", 1772442000, 1),
+        ("timeMillis", 1772442000_000, 1),
+        ("__REALTIME_TIMESTAMP", 1772442000_000000, 1),
+        ("startTimeUnixNano", 1772442000_000000000, 1),
+        ("epoch_ms", 1772442000_000, 1),
+        *((name, 1772442000, 2) for name in ("bytes", "requests", "cpu_time", "responseTime", "time_ns", "uptime")),
+        ("time", 0.25, 2),
+        ("request_time", 120, 2),
+        ("time", 10**10, 2),
+    ],
+)
+def test_merge_sums_amounts_and_not_times(name, value, times):
+    out, _ = fed([{"type": "aggregate", "merge": {}}], [{name: value, "in": {name: value}}] * 2)
+    assert exactly(out) == exactly([{name: value * times, "in": {name: value * times}}])
+
+
+def test_a_time_is_summed_if_its_strategy_says_so():
+    assert fed([{"type": "aggregate", "merge": {"ts": "sum"}}], [{"ts": 1772442000}] * 2)[0] == [{"ts": 3544884000}]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"merge": "first"}, "last"),
+        ({"merge_default": "max"}, '"merge_default" needs "merge"'),
+        ({"merge": "last", "merge_default": "max"}, '"merge_default" needs "merge"'),
+        ({"merge": "last", "wrong_type": "pass"}, '"wrong_type" needs "merge"'),
+        ({"merge": "last", "target": "all"}, "makes the whole record"),
+    ],
+)
+def test_merge_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(OptionError, match=message):
+        config_of([{"type": "aggregate", **options}])
+
+
 def test_a_sum_past_64_bits_becomes_a_float():
     assert exactly(fed([{"type": "aggregate", "merge": {}}], [{"n": 2**63}] * 2)[0]) == exactly([{"n": 2.0**64}])
 
@@ -95,6 +180,7 @@ def test_a_sum_past_64_bits_becomes_a_float():
         ({"target": "all"}, 600),
         ({"target": "all", "value": "log", "separator": "\n", "max_size": "1MB"}, 5),
         ({"merge": {}}, 600),
+        ({"merge": "last"}, 600),
         ({"merge": {"log": "concat", "n": "array"}}, 5),
         ({"merge": {"log": "flat_unique", "n": "flat_unique"}}, 5),
     ],
