@@ -16,8 +16,8 @@ use crate::paths::{self, Editor, Locator};
 use crate::pattern::Pattern;
 use crate::search::Searcher;
 use crate::times::field_time;
-use crate::types::{EDITED, Origin, Path, Record, Step};
-use crate::walk::{self, Kind, Number};
+use crate::types::{EDITED, Origin, Path, RELEASED, Record, Step};
+use crate::walk::{self, Number};
 
 /// A byte range in a store. Offsets past the end of the store's input refer to its arena.
 #[derive(Clone, Copy, Debug, Default)]
@@ -271,6 +271,30 @@ impl Chunk {
         self.with_rows(rows)
     }
 
+    /// The records in the mask, with each released record before the one at its index, whose position it takes.
+    pub fn take_with(&self, mask: &[u8], released: &[(&Self, &[usize])]) -> Self {
+        let at = |row: &Row, index: usize, flags| Row { position: index as i64, flags: row.flags | flags, ..*row };
+        let mut parts = Vec::new();
+        for &(chunk, indexes) in released {
+            parts.push(
+                chunk.with_rows(chunk.rows.iter().zip(indexes).map(|(row, &to)| at(row, to, RELEASED)).collect()),
+            );
+        }
+        let kept = self.rows.iter().enumerate().filter(|&(index, _)| mask[index] != 0);
+        parts.push(self.with_rows(kept.map(|(index, row)| at(row, index, 0)).collect()));
+        let mut merged = Self::merge(&parts.iter().collect::<Vec<_>>());
+        for row in &mut merged.rows {
+            row.position = self.rows.get(row.position as usize).map_or(0, |own| own.position);
+        }
+        merged
+    }
+
+    /// The most bytes that holding one of the records would keep alive.
+    pub fn largest(&self) -> usize {
+        let origin_bytes = |record: &Record| record.origin.parts().map(<[u8]>::len).iter().sum::<usize>();
+        self.records().map(|record| record.body.len() + record.source.len() + origin_bytes(&record)).max().unwrap_or(0)
+    }
+
     pub fn slice(&self, range: Range<usize>) -> Self {
         self.with_rows(self.rows.get(range).unwrap_or_default().to_vec())
     }
@@ -369,16 +393,7 @@ impl Chunk {
 
     /// For each record, the index of its value's type in `KINDS`, in `sidecar/kernel/types.py`.
     pub fn kinds(&self, path: &[Step]) -> Vec<u8> {
-        let index = |head: walk::Head| match head.kind {
-            Kind::Nil => 1,
-            Kind::Bool => 2,
-            Kind::Int | Kind::Float => 3,
-            Kind::Str => 4,
-            Kind::Bin => 5,
-            Kind::Ext => 6,
-            Kind::Array => 7,
-            Kind::Map => 8,
-        };
+        let index = |head: walk::Head| head.kind.index();
         self.read(path).map(|value| value.map_or(0, |value| walk::head(&value, 0).map_or(0, index))).collect()
     }
 

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::canonical::{ABSENT, Canonicalizer, Ignore, NOTHING, NULL, put_sized};
 use crate::chunk::Chunk;
 use crate::masks::Masks;
 use crate::paths::{self, Locator};
-use crate::types::{Digest, KeySpec, Missing, NO_DIGEST, Origin, Path, Record};
+use crate::types::{Digest, KeySpec, Missing, NO_DIGEST, Origin, Path, Record, Step};
+use crate::walk::{self, Kind};
 
 pub struct Keyer {
     spec: KeySpec,
@@ -58,6 +60,54 @@ impl<'k> Ignorer<'k> {
     }
 }
 
+/// A key of many fields, such as those that name a source, is mostly the same bytes from one record to the next.
+/// So the top-level members in which those fields could be are hashed first, and each key is built only once.
+struct Repeats<'k> {
+    /// The first step of each field. A flat key that spells a field also starts with that.
+    names: Vec<&'k [u8]>,
+    initials: [bool; 256],
+    members: Vec<u8>,
+    digests: HashMap<u128, Digest>,
+}
+
+impl<'k> Repeats<'k> {
+    const LEAST_FIELDS: usize = 8;
+
+    fn new(fields: &'k [Path]) -> Option<Self> {
+        let name = |path: &'k Path| if let Some(Step::Key(name)) = path.first() { Some(&name[..]) } else { None };
+        let mut names: Vec<_> =
+            fields.iter().map(name).collect::<Option<_>>().filter(|_| fields.len() >= Self::LEAST_FIELDS)?;
+        names.dedup();
+        let mut initials = [false; 256];
+        for name in &names {
+            initials[usize::from(*name.first()?)] = true;
+        }
+        Some(Self { names, initials, members: Vec::new(), digests: HashMap::default() })
+    }
+
+    /// Records of one origin that get the same number have the same key.
+    fn number(&mut self, record: &Record, seed: u64) -> Option<u128> {
+        let (body, offsets) = (record.body, record.key_offsets);
+        let head = walk::head(body, 0).ok().filter(|head| head.kind == Kind::Map)?;
+        let mut at = head.start;
+        self.members.clear();
+        for index in 0..head.length {
+            let key = walk::text(body.get(at..)?)?;
+            let end = match offsets.get(index + 1) {
+                Some(&next) => next.into(),
+                None => walk::skip(body, walk::skip(body, at).ok()?).ok()?,
+            };
+            if key.first().is_some_and(|&initial| self.initials[usize::from(initial)])
+                && self.names.iter().any(|name| name[0] == key[0] && key.starts_with(name))
+            {
+                self.members.extend_from_slice(body.get(at..end)?);
+            }
+            at = end;
+        }
+        Some(xxh3_128_with_seed(&self.members, seed))
+    }
+}
+
 impl Keyer {
     pub fn new(spec: KeySpec, masks: Option<Arc<Masks>>) -> Self {
         Self { ignore: Ignore::new(&spec.ignore), spec, masks }
@@ -68,10 +118,17 @@ impl Keyer {
         let (mut canonicalizer, mut missing) = (Canonicalizer::default(), 0);
         let (mut origin, mut prefix, mut suffix) = (None, Vec::new(), Vec::new());
         let mut ignorer = Ignorer::new(&self.spec.ignore, &self.ignore);
+        let mut repeats = Repeats::new(&self.spec.fields);
         let digests = chunk.records().map(|record| {
             if !origin.is_some_and(|origin| Arc::ptr_eq(origin, record.origin)) {
                 origin = Some(record.origin);
                 (prefix, suffix) = self.around(record.origin, &mut ignorer, &mut canonicalizer);
+                repeats.iter_mut().for_each(|repeats| repeats.digests.clear());
+            }
+            let known =
+                repeats.as_mut().and_then(|repeats| Some((repeats.number(&record, seed)?, &mut repeats.digests)));
+            if let Some(digest) = known.as_ref().and_then(|(number, digests)| digests.get(number)) {
+                return *digest;
             }
             canonicalizer.out.clear();
             canonicalizer.out.extend_from_slice(&prefix);
@@ -80,7 +137,11 @@ impl Keyer {
                 return NO_DIGEST;
             }
             canonicalizer.out.extend_from_slice(&suffix);
-            xxh3_128_with_seed(&canonicalizer.out, seed).to_be_bytes()
+            let digest = xxh3_128_with_seed(&canonicalizer.out, seed).to_be_bytes();
+            if let Some((number, digests)) = known {
+                digests.insert(number, digest);
+            }
+            digest
         });
         (digests.collect(), missing)
     }

@@ -7,7 +7,7 @@ use crate::types::BIG_INTEGER;
 use crate::walk::{self, Kind, Number};
 
 /// Write a finite float as Python does, which is how it appears in our JSON.
-fn put_float(out: &mut Vec<u8>, amount: f64) {
+pub fn put_float(out: &mut Vec<u8>, amount: f64) {
     let mut buffer = zmij::Buffer::new();
     let text = buffer.format_finite(amount.abs());
     out.extend(amount.is_sign_negative().then_some(b'-'));

@@ -18,6 +18,23 @@ pub enum Kind {
     Map,
 }
 
+impl Kind {
+    /// Its index in `KINDS`, in `sidecar/kernel/types.py`.
+    #[inline]
+    pub fn index(self) -> u8 {
+        match self {
+            Self::Nil => 1,
+            Self::Bool => 2,
+            Self::Int | Self::Float => 3,
+            Self::Str => 4,
+            Self::Bin => 5,
+            Self::Ext => 6,
+            Self::Array => 7,
+            Self::Map => 8,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Head {
     pub kind: Kind,

@@ -66,6 +66,17 @@ impl PyChunk {
         Ok(Self(self.0.take(&mask)))
     }
 
+    fn take_with(&self, mask: &[u8], released: Vec<(Bound<Self>, Vec<usize>)>) -> PyResult<Self> {
+        let released: Vec<_> = released.iter().map(|(chunk, indexes)| (&chunk.get().0, &indexes[..])).collect();
+        one_each(&self.0, mask.len())?;
+        released.iter().try_for_each(|(chunk, indexes)| one_each(chunk, indexes.len()))?;
+        Ok(Self(self.0.take_with(mask, &released)))
+    }
+
+    fn largest(&self) -> usize {
+        self.0.largest()
+    }
+
     fn slice(&self, start: Size, stop: Size) -> Self {
         Self(self.0.slice(start.within(self.0.len())..stop.within(self.0.len())))
     }

@@ -6,7 +6,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyString, PyType};
+use pyo3::types::{PyBytes, PyString, PyTuple, PyType};
 
 use crate::chunk::{Builder, Chunk};
 use crate::envelopes::{Envelope, FieldPaths};
@@ -140,16 +140,24 @@ pub fn joined<'py, T>(
     Ok((bytes, result))
 }
 
+/// Make a named tuple as its `_make` does. Calling its class would run a Python function, and take twice as long.
+fn named_tuple<'py>(class: &Bound<'py, PyType>, fields: impl IntoPyObject<'py>) -> PyResult<Bound<'py, PyAny>> {
+    static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = class.py();
+    let new = NEW.get_or_try_init(py, || py.get_type::<PyTuple>().getattr("__new__").map(Bound::unbind))?;
+    new.bind(py).call1((class, fields))
+}
+
 pub fn origin_to_python<'py>(py: Python<'py>, origin: &Origin) -> PyResult<Bound<'py, PyAny>> {
     static ORIGIN: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let [tag, context, group, subgroup] = origin.parts();
-    ORIGIN.import(py, TYPES, "Origin")?.call1((tag, context, group, subgroup))
+    named_tuple(ORIGIN.import(py, TYPES, "Origin")?, (tag, context, group, subgroup))
 }
 
 pub fn record_to_python<'py>(record: &Record, origin: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     static RECORD: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let fields = (record.body, record.time_ns, record.source, origin, record.position, record.flags);
-    RECORD.import(origin.py(), TYPES, "Record")?.call1(fields)
+    named_tuple(RECORD.import(origin.py(), TYPES, "Record")?, fields)
 }
 
 pub fn chunk_from_python(records: &[Bound<PyAny>]) -> PyResult<Chunk> {

@@ -5,6 +5,7 @@ mod chunk;
 mod columns;
 mod condense;
 mod convert;
+mod groups;
 mod keys;
 mod streams;
 mod table;
@@ -30,6 +31,8 @@ mod _native {
     use super::columns::{pack_columns, without_fields};
     #[pymodule_export]
     use super::condense::{PyCondenser, PyTokenizer};
+    #[pymodule_export]
+    use super::groups::{PyGroups, gather, read_texts};
     #[pymodule_export]
     use super::keys::{PyKeyer, PyMasks, PyPattern};
     #[pymodule_export]

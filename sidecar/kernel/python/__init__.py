@@ -9,6 +9,9 @@ from sidecar.kernel.python.condense.condenser import Condenser
 from sidecar.kernel.python.condense.tokens import Tokenizer
 from sidecar.kernel.python.entries import has_metadata, pack_entries, read_entries, read_messages
 from sidecar.kernel.python.envelopes import without_fields
+from sidecar.kernel.python.gather import gather
+from sidecar.kernel.python.groups import Groups
+from sidecar.kernel.python.json_out import read_texts
 from sidecar.kernel.python.keys import Keyer
 from sidecar.kernel.python.lines import read_lines
 from sidecar.kernel.python.masks import Masks, Pattern
@@ -19,6 +22,7 @@ from sidecar.kernel.python.walk import Splitter, skip
 __all__ = [
     "Chunk",
     "Condenser",
+    "Groups",
     "Keyer",
     "Masks",
     "Pattern",
@@ -28,6 +32,7 @@ __all__ = [
     "flatten_entries",
     "flatten_otlp",
     "flatten_vector",
+    "gather",
     "has_metadata",
     "pack_columns",
     "pack_entries",
@@ -35,6 +40,7 @@ __all__ = [
     "read_lines",
     "read_messages",
     "read_otlp",
+    "read_texts",
     "read_vector",
     "skip",
     "without_fields",

@@ -9,9 +9,9 @@ from sidecar.kernel.python.embedded import fields_in
 from sidecar.kernel.python.masks import Pattern
 from sidecar.kernel.python.search import contains
 from sidecar.kernel.python.times import field_time
-from sidecar.kernel.types import EDITED, Origin, Path, Record
+from sidecar.kernel.types import EDITED, RELEASED, Origin, Path, Record
 
-_KINDS = (1, 2, 3, 3, 4, 5, 6, 7, 8)  # for each of `walk`'s kinds, its index in `KINDS`
+KIND_INDEXES = (1, 2, 3, 3, 4, 5, 6, 7, 8)  # for each of `walk`'s kinds, its index in `KINDS`
 
 
 def _name(value: bytes | None) -> bytes:
@@ -52,6 +52,24 @@ class Chunk:
 
     def take(self, mask: bytes) -> "Chunk":
         return Chunk([record for record, wanted in zip(self._records, mask, strict=True) if wanted])
+
+    def take_with(self, mask: bytes, released: Sequence[tuple["Chunk", Sequence[int]]]) -> "Chunk":
+        """As `take`, and put each record of the `released` chunks before the record at its index.
+
+        It is flagged RELEASED, and takes that record's position, or 0 if there is none. Positions alone cannot give
+        this order, because the records that an earlier rule released share theirs.
+        """
+        placed = []
+        for chunk, indexes in released:
+            for record, index in zip(chunk._records, indexes, strict=True):
+                position = self._records[index].position if index < len(self) else 0
+                placed.append((index, record._replace(position=position, flags=record.flags | RELEASED)))
+        placed += (pair for pair, wanted in zip(enumerate(self._records), mask, strict=True) if wanted)
+        return Chunk([record for _, record in sorted(placed, key=lambda pair: pair[0])])
+
+    def largest(self) -> int:
+        """The most `memory_bytes` that any one record has."""
+        return max((record.memory_bytes for record in self._records), default=0)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         return Chunk(self._records[start:stop])
@@ -98,7 +116,7 @@ class Chunk:
 
     def kinds(self, path: Path) -> bytes:
         """For each record, the index in `KINDS` of its value's type."""
-        return bytes(_KINDS[walk.kind_of(value)] if value else 0 for value in self.read(path))
+        return bytes(KIND_INDEXES[walk.kind_of(value)] if value else 0 for value in self.read(path))
 
     def inside(self, path: Path) -> "Chunk":
         """For each record, one with only its tag and the fields of the JSON object or the logfmt at `path`."""
