@@ -56,9 +56,10 @@ def test_a_pod_starts_when_no_teams_configmap_exists(pod):
 
 
 def test_names_and_text_reach_the_configmap_unchanged_however_wrong(tmp_path):
-    texts = ["", "<<", "[1]", "7", "rules: 7", "rules: [[1], ~, {type: {a: 1}}]", "max_size: [1]", "max_size: lots"]
+    texts = ["", "<<", "[1]", "7", "rules: 7", "rules: [[1], ~, {type: {a: 1}}]", "max_size: 9TB"]
+    texts += ["rules: [{type: deduplicate, shared: true}]"]
     texts += ['\ufeff {{ fail "x" }} <no value> \\x3c "\r\n---\r\n', "\x00\x07\x1b\x7f\x85\xa0\u2028 é😀\t\n\n"]
-    names = ["no", "0123", "1e3", "-", "a.b", "_", "null", "A", "a", "shop.yaml"]
+    names = ["no", "0123", "1e3", "-", "a.b", "_", "null", "A", "a", "shop"]
     files = dict(zip(names, texts, strict=True))
     assert team_files(files, tmp_path) == {f"{name}.yaml": text for name, text in files.items()}
 

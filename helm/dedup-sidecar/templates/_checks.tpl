@@ -57,9 +57,9 @@
   {{- end -}}
 {{- end -}}
 {{- $whole := include "dedup-sidecar.bytes" $config.max_size | int64 -}}
-{{- range include "dedup-sidecar.ruleOwners" . | fromJsonArray -}}
-  {{- if gt (include "dedup-sidecar.bytes" .max_size | int64) $whole -}}
-    {{- fail (printf "%s %q has a max_size above config.max_size, which bounds all tenants together; raise that" .kind .name) -}}
+{{- range $name, $tenant := .Values.tenants -}}
+  {{- if gt (include "dedup-sidecar.bytes" ($tenant.max_size | default 0) | int64) $whole -}}
+    {{- fail (printf "tenant %q has a max_size above config.max_size, which bounds all tenants together; raise that" $name) -}}
   {{- end -}}
 {{- end -}}
 {{- end -}}
@@ -75,6 +75,11 @@
       {{- end -}}
       {{- $_ := set $sources $name (print "the ConfigMap " $map.name) -}}
     {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- range $name, $source := $sources -}}
+  {{- if regexMatch `(?i)\.(ya?ml|json)$` $name -}}
+    {{- fail (printf "%q in %s must be a tenant's name; leave out %s" $name $source (ext $name)) -}}
   {{- end -}}
 {{- end -}}
 {{- if hasKey $sources "default" -}}
@@ -97,7 +102,7 @@
     {{- if and (or (has $rule.type (list "aggregate" "join")) $rule.interval) (not $rule.dry_run) (not $mayLose) -}}
       {{- fail (printf "%s holds records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $place $setVolume) -}}
     {{- end -}}
-    {{- if and $rule.shared (not (or $values.valkey.address $values.valkey.existingSecret)) -}}
+    {{- if and (eq $owner.kind "tenant") $rule.shared (not (or $values.valkey.address $values.valkey.existingSecret)) -}}
       {{- fail (printf "%s shares its keys; set valkey.address or valkey.existingSecret" $place) -}}
     {{- end -}}
   {{- end -}}

@@ -65,7 +65,7 @@ The server's configuration, apart from tenants. It is built as data and never pa
 {{- end -}}
 
 {{/*
-The `rules` and `max_size` of every tenant and team in the values, as a JSON list, for the checks and the notes. A team's
+The `rules` of every tenant and team in the values, as a JSON list, for the checks and the notes. A team's
 text may have any mistake in it. What cannot be read is left out here, and the server reports it for that team alone.
 */}}
 {{- define "dedup-sidecar.ruleOwners" -}}
@@ -77,9 +77,7 @@ text may have any mistake in it. What cannot be read is left out here, and the s
     {{- if kindIs "slice" $file.rules -}}
       {{- range $file.rules }}{{ $rules = kindIs "map" . | ternary . dict | append $rules }}{{ end -}}
     {{- end -}}
-    {{- $size := $file.max_size | default 0 -}}
-    {{- if not (regexMatch `^"?[0-9]+(\.[0-9]+)? ?([kKmMgGtT]i?)?[bB]?"?$` (toJson $size)) }}{{ $size = 0 }}{{ end -}}
-    {{- $owners = append $owners (dict "kind" $kind "name" $name "rules" $rules "max_size" $size) -}}
+    {{- $owners = append $owners (dict "kind" $kind "name" $name "rules" $rules) -}}
   {{- end -}}
 {{- end -}}
 {{- toJson $owners -}}
