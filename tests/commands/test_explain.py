@@ -115,6 +115,15 @@ def test_other_spellings_of_a_record(explain, stdin):
     assert (results(out), 'tenant "shop"' in out, 'key: log is "a"' in out) == (["kept"], True, True)
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_several_records_as_jq_prints_them(explain, indent):
+    records = [{"k8s.ns": "shop", "log": "a", "pod": {"id": number}} for number in range(3)]
+    wanted = explain(*records)
+    assert results(wanted) == ["kept", "dropped", "dropped"]
+    assert explain(stdin=json.dumps(records, indent=indent).encode()) == explain(json.dumps(records)) == wanted
+    assert explain(stdin="".join(json.dumps(each, indent=indent) + "\r\n" for each in records).encode()) == wanted
+
+
 def test_records_stay_text(explain):
     odd = "\x1b[2J\x9b\u202e\nresult: forged"
     out = explain("--tag", odd, {"k8s.ns": odd, odd: odd, "log": odd}, odd) + explain(stdin=b"\xff\x1b]0;x\x07\n")

@@ -1,7 +1,10 @@
 """Reads the records to explain, from arguments or from standard input."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import msgspec
 
 from sidecar import kernel
 from sidecar.chunk import Origin, Record, pack_text
@@ -26,16 +29,28 @@ def _object(text: bytes, bounds: Bounds) -> bytes:
     return chunk.record(0).body if chunk else b""
 
 
-def _standard_input(bounds: Bounds, as_text: bool) -> list[bytes]:
+def _objects(text: bytes, bounds: Bounds) -> list[bytes]:
+    """The objects of a JSON array, or indented ones that follow each other as from `jq`. Other text has none."""
+    try:
+        parts = list(map(bytes, msgspec.json.decode(text, type=list[msgspec.Raw])))
+    except (ValueError, RecursionError):
+        parts = re.split(rb"(?m)(?<=^})\s+", text.strip())
+    return parts if all(_object(part, bounds) for part in parts) else []
+
+
+def _standard_input(bounds: Bounds) -> bytes:
     data = b""
     for lines in whole_lines("stdin", Source("-").blocks(), bounds.size_bytes):
         if len(data := data + lines) > MOST_BYTES:
             raise SidecarError(_TOO_MUCH)
-    return [data] if not as_text and _object(data, bounds) else data.split(b"\n")
+    return data
 
 
 def read_records(arguments: Sequence[bytes], as_text: bool, tag: bytes, bounds: Bounds) -> Iterator[Given]:
-    texts = [text for text in arguments or _standard_input(bounds, as_text) if text.strip()]
+    texts: list[bytes] = []
+    for given in arguments or [_standard_input(bounds)]:
+        objects = [] if as_text else _objects(given, bounds)
+        texts += filter(bytes.strip, objects or ([given] if arguments else given.split(b"\n")))
     if not texts:
         raise SidecarError("there is no record to explain; give one as an argument, or on standard input")
     if len(texts) > MOST_RECORDS:
