@@ -141,6 +141,19 @@ def json_line(record: Record) -> bytes:
     return text.decode(errors="replace").encode() + b"\n"
 
 
+def message_first(members: dict[Any, Any]) -> dict[Any, Any]:
+    """Only the start of a record fits on a line, and a shipper's metadata could fill that."""
+    return {name: members[name] for name in ("log", "message", "msg", "body") if name in members} | members
+
+
+def show_sample(body: bytes) -> str:
+    """Format a record for a list of samples."""
+    try:
+        return show(pack(message_first(unpack(body))))
+    except UNREADABLE:
+        return show(body)
+
+
 def show(body: bytes, most: int = 400) -> str:
     """Format a record for display, in at most `most` characters."""
     try:

@@ -57,7 +57,7 @@ class Admin:
 
     def call(self, method: str, path: str, timeout_seconds: float = 10) -> Any:
         with self._response(method, path, timeout_seconds) as response:
-            return json.load(response)
+            return json.load(response, parse_constant=int)  # NaN is no JSON, and `int` refuses it
 
     def lines(self, path: str, timeout_seconds: float) -> Iterator[bytes]:
         with self._response("GET", path, timeout_seconds) as response, contextlib.suppress(http.client.IncompleteRead):

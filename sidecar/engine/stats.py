@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 
-from sidecar.chunk import SECOND, Chunk, selector, show
+from sidecar.chunk import SECOND, Chunk, selector, show_sample
 from sidecar.config.names import OVERFLOW
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, NO_DIGEST
 from sidecar.rules.base import Outcome
@@ -86,14 +86,14 @@ class Samples:
             if digest == NO_DIGEST or digest in self.pairs or len(self.pairs) >= self.MOST:
                 continue
             earliest = outcome.digests.find(digest) // DIGEST_BYTES
-            first = self._firsts.get(digest) or (show(chunk.record(earliest).body) if earliest < index else None)
+            first = self._firsts.get(digest) or (show_sample(chunk.record(earliest).body) if earliest < index else None)
             if first and merged[index]:
-                self.pairs[digest] = first, show(chunk.record(index).body)
+                self.pairs[digest] = first, show_sample(chunk.record(index).body)
             elif len(self._firsts) < self._REMEMBERED:
-                self._firsts.setdefault(digest, show(chunk.record(index).body))
+                self._firsts.setdefault(digest, show_sample(chunk.record(index).body))
             elif merged[index]:
                 del self._firsts[next(iter(self._firsts))]
-                self._firsts[digest] = show(chunk.record(index).body)
+                self._firsts[digest] = show_sample(chunk.record(index).body)
 
 
 @dataclass(slots=True)

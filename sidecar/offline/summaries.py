@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from sidecar.chunk import UNREADABLE, Chunk, Record, both, raw, rewritten, to_json, unpack
+from sidecar.chunk import UNREADABLE, Chunk, Record, both, message_first, raw, rewritten, to_json, unpack
 from sidecar.kernel.types import EDITED, RELEASED
 from sidecar.times import text_ns
 
@@ -73,9 +73,8 @@ def _sample(members: dict[Any, Any]) -> str:
     """A structured record starts with its message and has no times, since only the start of it fits on a line."""
     if (text := _text(members)) is not None:
         return text if text.strip() else "(blank line)"
-    message = {name: members[name] for name in ("log", "message", "msg", "body") if name in members}
     rest = {name: value for name, value in members.items() if not _is_time(name, value)}
     try:
-        return to_json(message | rest).decode(errors="replace")
+        return to_json(message_first(rest)).decode(errors="replace")
     except UNREADABLE:
         return "(a record that JSON cannot show)"

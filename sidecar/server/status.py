@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from sidecar import __version__, kernel
-from sidecar.chunk import show
+from sidecar.chunk import show_sample
 from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.engine.stats import RuleStats, Traffic
 from sidecar.server.status_schema import (
@@ -116,7 +116,7 @@ def _name_report(parts: Components, name: str, counts: Traffic, samples: bool) -
     rules = [stage.rule for pipeline in (state.pipelines.values() if state else ()) for stage in pipeline.stages]
     top = sorted((each for rule in rules if rule.held for each in rule.top(_TOP)), reverse=True)[:_TOP]
     return NameReport(
-        **{each: getattr(counts, each) for each in _TRAFFIC}, top=[Repeat(n, show(body)) for n, body in top]
+        **{each: getattr(counts, each) for each in _TRAFFIC}, top=[Repeat(n, show_sample(body)) for n, body in top]
     )
 
 
@@ -134,6 +134,6 @@ def _rule_report(rule: RuleStatus) -> RuleReport:
         keys=rule.keys,
         held=rule.held,
         size_bytes=rule.size_bytes,
-        top=[Repeat(count, show(body)) for count, body in rule.top],
+        top=[Repeat(count, show_sample(body)) for count, body in rule.top],
         would_merge=rule.would_merge,
     )

@@ -65,12 +65,12 @@ def test_a_servers_report_has_each_name_with_its_money_and_patterns(serve):
         "share_saved": 0.99,
         "cost": size / 10,
         "money_saved": 99 * size / 10,
-        "top": [{"repeats": 100, "pattern": '{"team":"shop","log":"disk full"}'}],
+        "top": [{"repeats": 100, "pattern": '{"log":"disk full","team":"shop"}'}],
     }
     assert (found["total"]["records_in"], found["total"]["records_out"]) == (102, 2)
     out = report(*address, *price, "--tenant", "shop")
     assert out.splitlines()[3].split()[-3:] == ["99.0%", f"{size / 10:.2f}", f"{9.9 * size:.2f}"]
-    assert "search" not in out and '100  {"team":"shop"' in out
+    assert "search" not in out and '100  {"log":"disk full"' in out
     rows = list(csv.DictReader(io.StringIO(report(*address, "--format", "csv", "--top", 0))))
     assert [(row["tenant"], row["records_in"]) for row in rows] == [("shop", "100"), ("search", "2")]
     assert list(rows[0])[-1] == "share_saved"
@@ -208,6 +208,20 @@ def test_a_month_is_exact_whatever_the_replicas_did(history):
 def test_what_prometheus_cannot_answer_is_named(history, path, arguments, words):
     status, out, err = sidecar("report", "--prometheus", history + path, "--since", BEGIN, *arguments, env=DIRECT)
     assert (status, out) == (1, "") and words in err
+
+
+def test_a_status_with_nan_is_refused(serve):
+    status = json.dumps(json.loads(serve(config()).admin("/status")[1]) | {"uptime_seconds": float("nan")})
+
+    class Other(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(status.encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Other) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert "is not a sidecar's admin listener" in sidecar("report", "--address", local(server.server_port))[2]
 
 
 def test_a_password_or_token_is_sent_and_never_shown():

@@ -4,6 +4,7 @@ import json
 import re
 
 from tests.server.test_admin import HOSTILE, MARKUP, drawn
+from tests.support.forward import ForwardClient
 from tests.support.relays import DEDUPLICATE
 from tests.support.server import sidecar
 
@@ -32,3 +33,14 @@ def test_a_name_with_no_entry_of_its_own_can_be_watched_alone(start):
     text = sidecar(*top, "shop").stdout.decode()
     assert re.search(r"shop .* 75%", text) and "ours" in text and "theirs" not in text
     assert b"it has default, shop, search" in sidecar(*top, "shpo").stderr
+
+
+def test_a_sample_starts_with_its_message_however_much_metadata_comes_before_it(serve, sink):
+    tenants = {"live": {"rules": [{"type": "condense"}]}, "trial": {"rules": [{"type": "condense", "dry_run": True}]}}
+    server = serve({"listen": {"forward": {"to": sink.to}}, "tenant_from": "team", "tenants": tenants})
+    with ForwardClient(server.port("forward")) as client:
+        assert client.send([{"labels": "x" * 500, "team": team, "message": "cart saved"} for team in tenants] * 3)
+    top = sidecar("top", "--interval", "1ms", "--address", server.address("admin")).stdout.decode()
+    assert re.search(r'live / condense  {"message":"cart saved"', top)
+    assert re.search(r'would merge\s+{"message":"cart saved"', top)
+    assert b'{"message":"cart saved"' in sidecar("report", "--address", server.address("admin")).stdout

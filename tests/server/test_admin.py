@@ -200,7 +200,7 @@ def test_top_shows_tenants_rules_and_samples_as_plain_text(busy):
         "shop (3 names)",
         "deduplicate (dry run)",
         f"3  {MARKUP} / [bold]  ",
-        f'shop / deduplicate  {{"team":"shop-eu","log":"{MARKUP} \\u001b',
+        f'shop / deduplicate  {{"log":"{MARKUP} \\u001b',
         "shop / deduplicate: 1 records lack a field",
         "trial / deduplicate would merge",
     ):
