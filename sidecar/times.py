@@ -1,6 +1,6 @@
 """Reads and writes times, which the program keeps as nanoseconds since 1970. A time with no zone is in UTC.
 
-Rules must accept any record, so `number_ns`, `text_ns` and `log_date_ns` take their best guess or return None.
+Rules must accept any record, so `number_ns` and `text_ns` take their best guess or return None.
 `sidecar archive` deletes rows according to their time, so its `TimeReader` refuses whatever is ambiguous.
 The compiled kernel has its own copy of `number_ns` and `text_ns`, in native/src/times.rs.
 """
@@ -22,25 +22,12 @@ OUT_OF_RANGE = "is outside the years 1678 to 2261"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _GUESSED_FROM_NS = 10**17  # From March 1973 on, at most one unit makes a number a time before 2262.
-_LEAP_YEAR, _YEAR_NS, _MOST_YEARS = 2000, 366 * 86_400 * SECOND, 100  # These place a date that names no year.
 
-_MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
-_MONTH_NAME = rb"(?P<month>%b)" % b"|".join(_MONTHS)
-_CLOCK = rb"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
 _ISO_DATE = re.compile(
-    rb"\[?(?P<year>\d{4})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[Tt ]%b(?:[.,](?P<fraction>\d+))?"
-    rb"(?: ?(?P<sign>[+-])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?(?!\d))?" % _CLOCK
+    rb"\[?(?P<year>\d{4})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[Tt ](?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
+    rb"(?:[.,](?P<fraction>\d+))?"
+    rb"(?: ?(?P<sign>[+-])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?(?!\d))?"
 )
-LOG_DATES = [  # These find the dates of ISO 8601, Apache, syslog, glog and Spark anywhere in a line.
-    re.compile(form)
-    for form in (
-        rb"(?<!\d)(?P<year>20\d\d)[-/](?P<month>\d\d)[-/](?P<day>\d\d)[T ]%b" % _CLOCK,
-        rb"(?<!\d)(?P<day>\d\d?)[ /-]%b[ /-](?P<year>20\d\d)[: ]%b" % (_MONTH_NAME, _CLOCK),
-        rb"%b  ?(?P<day>\d\d?) %b(?: (?P<year>20\d\d)\])?" % (_MONTH_NAME, _CLOCK),
-        rb"[IWEF](?P<month>\d\d)(?P<day>\d\d) %b" % _CLOCK,
-        rb"(?<![\d/])\d\d/(?P<month>\d\d)/(?P<day>\d\d) %b" % _CLOCK,
-    )
-]
 _DECIMAL = re.compile(rb"(\d{1,19})(?:\.(\d+))?")
 _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?")
 _FRACTION = re.compile(r"(?:(?<=:[0-9]{2}:[0-9]{2})|(?<=[0-9]{6}))[.,]([0-9]+)")
@@ -65,7 +52,12 @@ def text_ns(text: bytes) -> int | None:
     if decimal := _DECIMAL.fullmatch(text):
         unit_ns = _likely_unit_ns(int(decimal[1]))
         return fitting(int(decimal[1]) * unit_ns + _fraction_ns(decimal[2]) * unit_ns // SECOND)
-    if not (date := _ISO_DATE.match(text)) or (time_ns := log_date_ns(date)) is None:
+    if not (date := _ISO_DATE.match(text)):
+        return None
+    year, month, day, hour, minute, second = map(int, date.group("year", "month", "day", "hour", "minute", "second"))
+    try:
+        time_ns = _since_epoch_ns(datetime(year, month, day, hour, minute, second))
+    except ValueError:
         return None
     offset_ns = (int(date["zone_hours"] or 0) * 60 + int(date["zone_minutes"] or 0)) * 60 * SECOND
     return fitting(time_ns + _fraction_ns(date["fraction"]) + (offset_ns if date["sign"] == b"-" else -offset_ns))
@@ -78,22 +70,6 @@ def instant_ns(value: object) -> int | None:
     if isinstance(value, msgpack.ExtType) and value.code == 0 and len(value.data) == 8:
         return int.from_bytes(value.data[:4]) * SECOND + int.from_bytes(value.data[4:])
     return None
-
-
-def log_date_ns(date: re.Match[bytes], previous_ns: int | None = None) -> int | None:
-    """Reads a match of one of `LOG_DATES`, to the second and without its zone.
-
-    A date with no year gets the year that is nearest to `previous_ns`, so that January follows December.
-    """
-    year = date.groupdict().get("year")
-    month = _MONTHS.index(date["month"]) + 1 if date["month"].isalpha() else int(date["month"])
-    day, hour, minute, second = map(int, date.group("day", "hour", "minute", "second"))
-    try:
-        time_ns = _since_epoch_ns(datetime(int(year or _LEAP_YEAR), month, day, hour, minute, second, tzinfo=UTC))
-    except ValueError:
-        return None
-    years = 0 if year or previous_ns is None else round((previous_ns - time_ns) / _YEAR_NS)
-    return time_ns + min(max(years, 0), _MOST_YEARS) * _YEAR_NS
 
 
 class BadTime(ValueError):

@@ -448,6 +448,10 @@ impl Chunk {
         out.finish()
     }
 
+    pub fn with_times(&self, times: &[Option<i64>]) -> Self {
+        self.with_rows(self.rows.iter().zip(times).map(|(row, &time_ns)| Row { time_ns, ..*row }).collect())
+    }
+
     /// Take each record's time from `path`. Also count the logs with no time there, which keep their own.
     pub fn timed(&self, path: &[Step]) -> (Self, usize) {
         let mut untimed = 0;

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from sidecar.cli.options import FIELD_PATH, config_option, load_rules, team_option
+from sidecar.cli.options import FIELD_PATH, clock_for, config_option, load_rules, team_option, time_format_option
 from sidecar.options.paths import FieldPath
 from sidecar.text import printable
 
@@ -17,6 +17,7 @@ from sidecar.text import printable
 @click.option("--tag", default="", help="The records' tag.")
 @click.option("--text", "as_text", is_flag=True, help="Read a line of JSON as text too, as a container's log has it.")
 @click.option("--time-field", type=FIELD_PATH, help="Where a record has its time. By default, all come at once.")
+@time_format_option
 @click.argument("records", nargs=-1, metavar="[RECORD]...")
 def command(
     config_path: Path | None,
@@ -25,6 +26,7 @@ def command(
     tag: str,
     as_text: bool,
     time_field: FieldPath | None,
+    time_format: str | None,
     records: tuple[str, ...],
 ) -> None:
     """Say what the rules do with a record, and why.
@@ -37,7 +39,7 @@ def command(
     from sidecar.offline.explain.run import Explainer
 
     config = load_rules(config_path, team)
-    explainer = Explainer(config, time_field)
+    explainer = Explainer(config, clock_for(time_field, time_format))
     name = tenant and os.fsencode(tenant).decode(errors="backslashreplace")
     arguments = list(map(os.fsencode, records))
     for record, named, warning in read_records(arguments, as_text, os.fsencode(tag), config.limits.bounds):

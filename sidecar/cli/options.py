@@ -11,6 +11,7 @@ from sidecar.options.values import Duration
 
 if TYPE_CHECKING:
     from sidecar.config.options import Config
+    from sidecar.offline.clock import Clock
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -64,4 +65,26 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
 
 DURATION, FIELD_PATH = Parsed("duration", Duration.parse), Parsed("path", FieldPath.parse)
-FORMAT = click.Choice(["jsonl", "text", "msgpack"])
+FORMAT = click.Choice(["jsonl", "text", "msgpack", "cri", "docker", "cloudtrail", "otlp"])
+
+
+def _checked_time_format(layout: object) -> object:
+    from sidecar.offline.clock.forms import given_form
+
+    given_form(str(layout))
+    return layout
+
+
+time_format_option = click.option(
+    "--time-format",
+    type=Parsed("layout", _checked_time_format),
+    help="How --time-field is written, as in '%d/%m/%y %H:%M:%S'. By default, it is recognised.",
+)
+
+
+def clock_for(time_field: FieldPath | None, time_format: str | None) -> "Clock | None":
+    from sidecar.offline.clock import Clock
+
+    if time_format and not time_field:
+        raise click.UsageError("--time-format needs --time-field, which for lines of text is log")
+    return Clock(time_field, time_format) if time_field else None

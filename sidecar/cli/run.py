@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sidecar import allocator
-from sidecar.cli.options import FIELD_PATH, FORMAT, config_option, load_rules, team_option
+from sidecar.cli.options import (
+    FIELD_PATH,
+    FORMAT,
+    clock_for,
+    config_option,
+    load_rules,
+    team_option,
+    time_format_option,
+)
 from sidecar.errors import ConfigError
 from sidecar.options.paths import FieldPath, listed
 from sidecar.text import printable
@@ -27,6 +35,7 @@ _LISTS = ("fields", "ignore", "normalize")
 @click.option("--tag", default="", help="The records' tag.")
 @click.option("--format", "file_format", type=FORMAT, help="By default, what the input looks like.")
 @click.option("--time-field", type=FIELD_PATH, help="Where a record has its time, for windows.")
+@time_format_option
 @click.option("--fields", multiple=True, metavar="PATH,...", help="The key. By default, the whole record.")
 @click.option("--ignore", multiple=True, metavar="PATH,...", help="Paths left out of a whole-record key.")
 @click.option("--normalize", multiple=True, metavar="MASK,...", help="Masks, such as timestamps,uuids,ips,hex,numbers.")
@@ -48,6 +57,7 @@ def command(
     tag: str,
     file_format: "Format | None",
     time_field: FieldPath | None,
+    time_format: str | None,
     no_retain: bool,
     quiet: bool,
     files: tuple[str, ...],
@@ -67,10 +77,8 @@ def command(
     is_default = not (config_path or team) and all(value in (None, ()) for value in rule.values())
     kind = "condense" if is_default else "deduplicate"
     config = _config(config_path, team, kind, {name: value for name, value in rule.items() if value}, not no_retain)
-    sources = find_sources(files or ["-"])
-    run = Run(
-        config, Decoder(file_format, os.fsencode(tag), config.limits.bounds), tenant and _text(tenant), time_field
-    )
+    clock, sources = clock_for(time_field, time_format), find_sources(files or ["-"])
+    run = Run(config, Decoder(file_format, os.fsencode(tag), config.limits.bounds), tenant and _text(tenant), clock)
     try:
         run.filter(sources)
     except BrokenPipeError:  # `head` has all that it wants

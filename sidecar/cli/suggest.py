@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sidecar.cli.options import DURATION, FIELD_PATH, FORMAT
+from sidecar.cli.options import DURATION, FIELD_PATH, FORMAT, clock_for, time_format_option
 from sidecar.errors import SidecarError
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 @click.command("suggest")
 @click.option("--format", "file_format", type=FORMAT, help="By default, the format is detected.")
 @click.option("--time-field", type=FIELD_PATH, help="Where a record has its time. By default, it is found.")
+@time_format_option
 @click.option("--window", type=DURATION, default="60s", show_default=True, help="The rules' window.")
 @click.option("--summary/--no-summary", default=True, help="Whether the rules send summaries. On by default.")
 @click.option(
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     "most",
     type=click.IntRange(1, 10_000_000),
     metavar="N",
-    help="Read this many lines or records: 100,000, or 10,000 for each tenant. The Python kernel reads 5% of that.",
+    help="Read this many records: 100,000, or 10,000 for each tenant. The Python kernel reads 5% of that.",
 )
 @click.option("--pick", metavar="NAME", help="Use only this candidate, or one and metadata, as in condense,metadata.")
 @click.option("--tenant", default="default", show_default=True, help="The tenant that --pick's rule is for.")
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 def command(
     file_format: "Format | None",
     time_field: FieldPath | None,
+    time_format: str | None,
     window: Duration,
     summary: bool,
     most: int | None,
@@ -85,7 +87,8 @@ def command(
     if len(set(picked) - {METADATA}) > 1:
         raise click.UsageError(f"--pick takes one candidate, or one and {METADATA}")
     most = most or (10_000 if by_tenant else 100_000) // (1 if kernel.NAME == "native" else 20)
-    measured = partial(study, clock=time_field, window=str(window), summary=summary, now_ns=time.time_ns())
+    clock = clock_for(time_field, time_format)
+    measured = partial(study, given=clock, window=str(window), summary=summary, now_ns=time.time_ns())
     if by_tenant:
         picked, known = picked or [CONDENSE, METADATA], [CONDENSE, *LEVELS, METADATA]
         if not set(picked) <= set(known):
@@ -96,9 +99,16 @@ def command(
         return
     found = measured(read_sample(find_sources(files), file_format, most))
     if time_field and not found.time_field:
-        raise SidecarError(f'--time-field: no record has a date, or a number since 1970, at "{time_field}"')
+        form = "that fits --time-format" if time_format else "in a form that is known; see --time-format"
+        raise SidecarError(f'--time-field: no record has a time at "{time_field}" {form}')
+    _warn_of_guesses(found, "")
     _check_offered(found, picked)
     click.echo("\n".join(advice(found, picked, tenant, dry_run)).encode())
+
+
+def _warn_of_guesses(found: "Study", place: str) -> None:
+    for guess in found.clock.guesses() if found.clock else ():
+        click.echo(printable(f"Warning: {place}{guess}"), err=True)
 
 
 def _check_offered(found: "Study", picked: list[str]) -> None:
@@ -131,7 +141,8 @@ def _write_teams(
         if reason := teams.why_not(folder, name):
             click.echo(printable(f'Warning: tenant "{name[:300]}" gets no file: {reason}'), err=True)
             continue
-        written[name] = teams.team(measured(sample), metadata, dry_run)
+        _warn_of_guesses(found := measured(sample), f'tenant "{name[:300]}": ')
+        written[name] = teams.team(found, metadata, dry_run)
         teams.write(folder, name, written[name].text)
     if written:
         click.echo("\n".join(teams.overview(written)))

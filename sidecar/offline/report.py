@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.engine.engine import Engine
 from sidecar.engine.stats import RuleStats
+from sidecar.offline.clock import Clock
 from sidecar.offline.formats import Decoder
 from sidecar.offline.summaries import TopPatterns
 from sidecar.text import human_size, printable, table
@@ -17,8 +18,8 @@ def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "0.0%"
 
 
-def report(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[str]:
-    """`untimed` is how many records had no readable time, or None if no time was asked for."""
+def report(engine: Engine, decoder: Decoder, clock: Clock | None) -> Iterator[str]:
+    """`clock` is None if no time was asked for."""
     used = {key: stats for key, stats in engine.rule_stats.items() if stats.received}
     rows: list[tuple[str, ...]] = [
         (
@@ -38,20 +39,22 @@ def report(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[st
         f"{received:,} in ({human_size(received_bytes)}), {emitted:,} out ({human_size(emitted_bytes)}): "
         f"{_share(received_bytes - emitted_bytes, received_bytes)} of the bytes saved"
     )
-    notes = [*_input_notes(engine, decoder, untimed)]
+    notes = [*_input_notes(engine, decoder, clock), *_window_notes(engine, decoder, clock)]
     for (label, name), stats in used.items():
         notes += _rule_notes(f'tenant "{label}", rule "{name}"', stats, decoder)
     notes += (f"warning: {warning}" for warning in engine.watches.warnings())
     yield from map(printable, notes)
 
 
-def short_report(engine: Engine, decoder: Decoder, untimed: int | None, written_bytes: int) -> Iterator[str]:
+def short_report(engine: Engine, decoder: Decoder, clock: Clock | None, written_bytes: int) -> Iterator[str]:
     """The report for the default rule. Its bytes are those that were written, summaries included."""
     received, received_bytes, emitted = (
         sum(getattr(traffic, name) for traffic in engine.traffic.values())
         for name in ("received", "received_bytes", "emitted")
     )
-    unit, saved_bytes = "records" if decoder.format == "msgpack" else "lines", received_bytes - written_bytes
+    if decoder.format == "otlp":  # its records are measured as protobuf, so the JSON that was written does not compare
+        written_bytes = sum(traffic.emitted_bytes for traffic in engine.traffic.values())
+    unit, saved_bytes = "lines" if decoder.by_line else "records", received_bytes - written_bytes
     sizes = map(human_size, (received_bytes, written_bytes, saved_bytes))
     rows: list[tuple[str, ...]] = [
         ("condense", "in", "out", "saved", ""),
@@ -59,8 +62,8 @@ def short_report(engine: Engine, decoder: Decoder, untimed: int | None, written_
         ("bytes", *sizes, _share(saved_bytes, received_bytes)),
     ]
     yield from table(rows, 1)
-    yield from map(printable, _input_notes(engine, decoder, untimed or 0))
-    if untimed is None and received > emitted and not decoder.has_times:
+    yield from map(printable, _input_notes(engine, decoder, clock))
+    if clock is None and received > emitted and not decoder.has_times:
         flag = "--time-field log" if decoder.format == "text" else "--time-field FIELD"
         yield f"note: a file counts as one window, so a server may save less. Add {flag} to use the lines' times."
     if unreadable := sum(stats.errors for stats in engine.rule_stats.values()):
@@ -75,16 +78,22 @@ def top_patterns(top: TopPatterns) -> Iterator[str]:
         yield f"{count:>9,}  {text if len(text) <= _SAMPLE_WIDTH else text[: _SAMPLE_WIDTH - 1] + '…'}"
 
 
-def _input_notes(engine: Engine, decoder: Decoder, untimed: int | None) -> Iterator[str]:
-    if decoder.not_json:
-        places = ", ".join(f"{name} line {line}" for name, line in decoder.not_json_places)
-        more = ", ..." * (decoder.not_json > len(decoder.not_json_places))
-        yield f"warning: {decoder.not_json:,} lines are not JSON objects, and passed: {places}{more}"
-    if untimed:
-        yield f"warning: {untimed:,} records have no time at --time-field (a date, or a number since 1970)"
+def _window_notes(engine: Engine, decoder: Decoder, clock: Clock | None) -> Iterator[str]:
     timed = any(stage.options.timed for pipeline in engine.pipelines() for stage in pipeline.stages)
-    if untimed is None and timed and not decoder.has_times:
+    if clock is None and timed and not decoder.has_times:
         yield "warning: with no --time-field, windows move only while waiting for input"
+
+
+def _input_notes(engine: Engine, decoder: Decoder, clock: Clock | None) -> Iterator[str]:
+    yield from (f"note: {note}" for note in decoder.notes())
+    if decoder.unparsed:
+        yield f"warning: {decoder.about_unparsed()}"
+    if clock and clock.untimed and not clock.is_lacking:
+        yield f"warning: {clock.untimed:,} records have no time at --time-field, and came before the first that has"
+    if clock and clock.followed and not clock.is_lacking:
+        yield f"note: {clock.followed:,} records have no time at --time-field, and got that of the record before"
+    if clock and clock.kept_own:
+        yield f"warning: {clock.kept_own:,} records have no time at --time-field, and kept the one that they came with"
     for (label, _), traffic in engine.traffic.items():
         if label in (UNMATCHED, OVERFLOW) and traffic.received:
             why = "have no rules; see --tenant" if label == UNMATCHED else "came past max_tenants"

@@ -13,23 +13,18 @@ from sidecar.offline.output import write_out
 from sidecar.offline.progress import Bar
 from sidecar.offline.replay import Replay
 from sidecar.offline.report import report, short_report, top_patterns
-from sidecar.offline.source import Source
+from sidecar.offline.source import Source, Stopped
 from sidecar.offline.summaries import TopPatterns
-from sidecar.options.paths import FieldPath
 from sidecar.state.retained.writer import Retainer
 from sidecar.text import printable
 from sidecar.times import SECOND
 
 
-class _Stopped(Exception):
-    pass
-
-
 class Run:
     """The arrival clock advances only while waiting for input, so a file gives the same result on any machine."""
 
-    def __init__(self, config: Config, decoder: Decoder, tenant: str | None, time_field: FieldPath | None) -> None:
-        self._decoder, self._tenant, self._clock = decoder, tenant, Clock(time_field) if time_field else None
+    def __init__(self, config: Config, decoder: Decoder, tenant: str | None, clock: Clock | None) -> None:
+        self._decoder, self._tenant, self._clock = decoder, tenant, clock
         self._only_tenant = next(iter(config.tenants)) if len(config.tenants) == 1 and not config.tenant_from else None
         retain = config.retain
         self._retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None
@@ -48,14 +43,13 @@ class Run:
             self._retainer.commit()  # finds a folder that cannot be written before any record depends on it
             self._retainer.maintenance.start()
         try:
-            with contextlib.suppress(_Stopped):
+            with contextlib.suppress(Stopped):
                 for index, source in enumerate(sources):
                     before = sum(filter(None, sizes[:index]))
-                    for named, chunk in self._decoder.chunks(source.name, source.blocks(self._on_wait)):
+                    for named, chunk in self._decoder.chunks(source.name, self._blocks(source)):
                         tenant = self._tenant or named or self._only_tenant
                         self._write(self._replay.feed(self._clock.timed(chunk) if self._clock else chunk, tenant))
                         bar.update(before + source.read_bytes)
-                        self._on_wait(0)
         finally:
             bar.close()
             self._write(self._replay.finish())
@@ -64,6 +58,8 @@ class Run:
 
     def warnings(self) -> Iterator[str]:
         """What the user must hear even if the report is not wanted."""
+        if self._clock:
+            yield from self._clock.doubts()
         if self._retainer and (cause := self._retainer.maintenance.folder.last_failure):
             way_out = "To try the rules without retaining, add --no-retain."
             yield f"some records passed unsuppressed, because they could not be retained: {cause}. {way_out}"
@@ -72,16 +68,22 @@ class Run:
 
     def report(self, is_default: bool) -> Iterator[str]:
         """`is_default` says that the user chose no rule, so that tenants and rules would mean nothing to them."""
-        engine, untimed = self._replay.engine, self._clock.untimed if self._clock else None
+        engine = self._replay.engine
         if is_default:
-            yield from short_report(engine, self._decoder, untimed, self._written_bytes)
+            yield from short_report(engine, self._decoder, self._clock, self._written_bytes)
         else:
-            yield from report(engine, self._decoder, untimed)
+            yield from report(engine, self._decoder, self._clock)
         if self._retainer and self._retainer.records:
             place = printable((self._retainer.maintenance.bucket or self._retainer.maintenance.folder).name)
             yield f"{self._retainer.records:,} retained in {place}; add --no-retain if you are only trying the rules"
         if self._top:
             yield from top_patterns(self._top)
+
+    def _blocks(self, source: Source) -> Iterator[bytes]:
+        """A signal stops the run here, so that the decoder can still yield the parts of lines that it holds."""
+        for block in source.blocks(self._on_wait):
+            yield block
+            self._on_wait(0)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         """The first signal stops the run after the current chunk. A second one ends it at once."""
@@ -90,7 +92,7 @@ class Run:
 
     def _on_wait(self, seconds: float) -> None:
         if self.signal:
-            raise _Stopped
+            raise Stopped
         if seconds:
             self._write(self._replay.advance(self._replay.now_ns + int(seconds * SECOND)))
 

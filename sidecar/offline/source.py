@@ -1,12 +1,10 @@
 """Finds the inputs, and reads a file or a pipe, plain or gzip, in blocks. It never waits for a block to fill."""
 
-import codecs
 import contextlib
 import gzip
 import io
 import os
 import queue
-import re
 import stat
 import threading
 import time
@@ -17,12 +15,10 @@ from sidecar.errors import SidecarError
 
 _BLOCK_BYTES = 1 << 18
 _IDLE_SECONDS = 0.1
-_UNPACKERS = {
-    rb"\xfd7zXZ": "xzcat",
-    rb"\x28\xb5\x2f\xfd": "zstdcat",
-    rb"BZh\d1AY&": "bzcat",
-    rb"PK\x03\x04": "unzip -p",
-}
+
+
+class Stopped(Exception):
+    """Raised by `on_wait` to end the reading early."""
 
 
 class Source:
@@ -124,33 +120,3 @@ class _UnbufferedReader(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         return self._file.read1(size)
-
-
-def whole_lines(name: str, blocks: Iterator[bytes], max_bytes: int) -> Iterator[bytes]:
-    """Yields the same bytes, without a BOM, in blocks that end at a line end."""
-    pieces: list[bytes] = []
-    size, first = 0, True
-    for block in blocks:
-        cut = block.rfind(b"\n") + 1
-        size = size + len(block) if not cut else size + block.find(b"\n")
-        if size > max_bytes:
-            raise SidecarError(f"{name}: a line is longer than limits.chunk_size ({max_bytes} bytes)")
-        if cut:
-            lines = b"".join([*pieces, memoryview(block)[:cut]])
-            yield _checked_start(name, lines) if first else lines
-            pieces, size, first = [], len(block) - cut, False
-        pieces.append(block[cut:])
-    if rest := b"".join(pieces):
-        rest = _checked_start(name, rest) if first else rest
-        if first and b"\r" in rest.rstrip():
-            raise SidecarError(f"{name}: its lines end in CR alone; convert it with tr '\\r' '\\n'")
-        yield rest
-
-
-def _checked_start(name: str, lines: bytes) -> bytes:
-    if lines.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise SidecarError(f"{name}: it is UTF-16; convert it with iconv -f utf-16 -t utf-8")
-    for magic, program in _UNPACKERS.items():
-        if re.match(magic, lines):
-            raise SidecarError(f"{name}: it is compressed, and not by gzip; pipe it in from {program}")
-    return lines.removeprefix(codecs.BOM_UTF8)

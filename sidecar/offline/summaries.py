@@ -28,11 +28,19 @@ def _text(members: dict[Any, Any]) -> str | None:
     return members["log"] if list(members) == ["log"] and isinstance(members["log"], str) else None
 
 
+def _line(record: Record, members: dict[Any, Any]) -> str | None:
+    match members:
+        case {"time": str(time), "stream": str(stream), "log": str(log), **others} if not others:
+            is_cri = record.source.startswith(raw(f"{time} {stream} "))
+            return f"{time} {stream} F " + log.replace("\n", f"\n{time} {stream} F ") if is_cri else None
+    return _text(members)
+
+
 def as_text(chunk: Chunk) -> Chunk:
-    """Writes each summary of a line of text as `LINE  [repeated 299 times; user: 8841 1207 …]`."""
+    """Writes each summary of a line of text or CRI as `LINE  [repeated 299 times; user: 8841 1207 …]`."""
 
     def rewrite(record: Record) -> Record:
-        if not (found := _summary(record)) or (text := _text(found[0])) is None:
+        if not (found := _summary(record)) or (text := _line(record, found[0])) is None:
             return record
         note = "; ".join([f"repeated {found[1]['count']} times", *map(str, found[1]["values"])])
         line = f"{text}  [{note}]" if text.strip() else f"[blank line {note}]"

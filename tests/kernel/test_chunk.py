@@ -73,6 +73,15 @@ def test_times_in_fields(kernel, field, time_ns):
     assert (timed.times(), untimed) == ([time_ns], time_ns is None)
 
 
+def test_times_can_be_replaced(kernel):
+    chunk = chunk_of(kernel, {"t": 1}, {"t": 2}).timed((b"t",))[0]
+    assert chunk.with_times([None, -5]).records() == [
+        record._replace(time_ns=time_ns) for record, time_ns in zip(chunk.records(), [None, -5], strict=True)
+    ]
+    with pytest.raises(ValueError):
+        chunk.with_times([1])
+
+
 @randomly()
 def test_kernels_read_times_alike(native, random):
     def spelled():

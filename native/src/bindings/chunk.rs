@@ -152,6 +152,11 @@ impl PyChunk {
         Self(run(py, self.0.len(), || self.0.remove(&path)))
     }
 
+    fn with_times(&self, times: Vec<Option<i64>>) -> PyResult<Self> {
+        one_each(&self.0, times.len())?;
+        Ok(Self(self.0.with_times(&times)))
+    }
+
     fn timed(&self, py: Python, path: Path) -> (Self, usize) {
         let (chunk, untimed) = run(py, self.0.len(), || self.0.timed(&path));
         (Self(chunk), untimed)

@@ -150,6 +150,9 @@ class Chunk:
     def remove(self, path: Path) -> "Chunk":
         return Chunk([paths.remove(record, path) for record in self._records])
 
+    def with_times(self, times: Sequence[int | None]) -> "Chunk":
+        return Chunk([record._replace(time_ns=time_ns) for record, time_ns in zip(self._records, times, strict=True)])
+
     def timed(self, path: Path) -> tuple["Chunk", int]:
         """Take each record's time from `path`. Also count the logs with no time there, which keep their own."""
         records, untimed = [], 0

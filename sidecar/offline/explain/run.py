@@ -12,15 +12,14 @@ from sidecar.offline.clock import Clock
 from sidecar.offline.explain.conditions import found, labelled
 from sidecar.offline.explain.stage import ExplainedStage, Notes
 from sidecar.offline.replay import LISTENER, Replay
-from sidecar.options.paths import FieldPath
 
 
 class Explainer:
     """The lines that it yields quote records, so the caller must make them printable."""
 
-    def __init__(self, config: Config, time_field: FieldPath | None) -> None:
+    def __init__(self, config: Config, clock: Clock | None) -> None:
         self._config, self._replay, self._notes = config, Replay(config, time.time_ns()), Notes()
-        self._clock = Clock(time_field) if time_field else None
+        self._clock = clock
 
     def explain(self, record: Record, tenant: str | None, warning: str) -> Iterator[str]:
         self._notes.number += 1
@@ -38,12 +37,13 @@ class Explainer:
             yield from (f"  {line}" for line in lines)
             yield ""
         yield from (f"warning: {warning}" for warning in self._replay.engine.watches.warnings())
+        yield from (f"warning: {doubt}" for doubt in (self._clock.guesses() if self._clock else ()))
 
     def _journey(self, chunk: Chunk, tenant: str | None) -> Iterator[str]:
         config, engine, notes = self._config, self._replay.engine, self._notes
         if self._clock:
-            untimed, chunk = self._clock.untimed, self._clock.timed(chunk)
-            yield from [f"warning: it has no time at {self._clock.path}"] if self._clock.untimed > untimed else ()
+            dated, chunk = self._clock.dated, self._clock.timed(chunk)
+            yield from [f"warning: it has no time at {self._clock.path}"] if self._clock.dated == dated else ()
         if not tenant and config.tenant_from is None and len(config.tenants) == 1:
             (name,), source = config.tenants, "it is the only one"
         else:

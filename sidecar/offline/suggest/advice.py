@@ -52,8 +52,9 @@ def advice(study: Study, picked: list[str], tenant: str, dry_run: bool) -> Itera
 
 
 def _caveats(study: Study) -> Iterator[str]:
-    if not_json := study.sample.decoder.not_json:
-        yield f"{not_json:,} more lines are not JSON objects; they pass, and count as kept."
+    yield from (f"Note: {note}." for note in study.sample.decoder.notes())
+    if unparsed := study.sample.unparsed():
+        yield f"{unparsed:,} more lines are not {study.sample.decoder.expected}; they pass, and count as kept."
     if (tenants := len(study.sample.tenants)) > 1:
         yield f"The records of {tenants:,} tenants are measured as one. To keep them apart, add --by-tenant."
 
@@ -83,8 +84,10 @@ def about(study: Study) -> Iterator[str]:
         yield "No time was found in the records (see --time-field), so the whole sample counts as one window."
         yield "These savings are therefore UPPER BOUNDS, unless it really arrived within one window."
         return
-    where = f'"{study.time_field}"' if study.time_field else "the lines" if sample.decoder.unwrapped else "the entries"
+    is_msgpack = sample.decoder.format == "msgpack"
+    where = f'"{study.time_field}"' if study.time_field else "the entries" if is_msgpack else "the lines"
     yield f"Their times are in {where} and span {timedelta(seconds=study.span_ns // 10**9)}."
+    yield from (f"Warning: {guess}" for guess in (study.clock.guesses() if study.clock else ()))
     if study.untimed:
         yield f"{study.untimed:,} records have no time, and count as one window, which flatters the saving."
 
@@ -146,14 +149,15 @@ def _overview(shown: list[Suggestion]) -> Iterator[str]:
 def _next_steps(study: Study, tenant: str, picked: bool, dry_run: bool) -> Iterator[str]:
     sample = study.sample
     run = ["sidecar", "run", "-c", "rules.yaml"]
-    run += [] if sample.decoder.unwrapped else ["--format", str(sample.decoder.format)]
+    run += ["--format", sample.decoder.format] if sample.decoder.format and not sample.decoder.unwrapped else []
     run += [] if picked and not sample.decoder.unwrapped else ["--tenant", tenant]
     run += ["--time-field", str(study.time_field)] if study.time_field else []
+    run += ["--time-format", study.clock.layout] if study.clock and study.clock.layout else []
     paths = dict.fromkeys(source.folder or source.path for source in sample.sources)
     file = " ".join("FILE" if p == "-" else shlex.quote(f"./{p}" if p.startswith("-") else p) for p in paths)
     if len(sample.sources) > 1:
         scope, command = "try it on the files, one after another", f"{shlex.join(run)} {file}"
-    elif sample.whole or sample.decoder.format == "msgpack" or sample.sources[0].folder:
+    elif sample.whole or not sample.decoder.by_line or sample.sources[0].folder:
         scope = "repeat a measurement" if sample.whole else "measure the whole file"
         command = f"{shlex.join(run)} {file}"
     else:

@@ -39,6 +39,10 @@ class Sample:
                 timed.append((time_ns, record))
         self.chunks = as_chunks([record for _, record in sorted(timed, key=lambda pair: pair[0])])
 
+    def unparsed(self) -> int:
+        """Counts the lines that do not fit the format. In text, those that no rule sees are only blank."""
+        return min(sum(chunk.flagged(OPAQUE).count(1) for chunk in self.chunks), self.decoder.unparsed)
+
     def logs(self) -> Iterator[Chunk]:
         """Yields the chunks without their unparsed lines, which no rule sees."""
         return (chunk.take(inverted(chunk.flagged(OPAQUE))) for chunk in self.chunks)
@@ -71,7 +75,7 @@ def as_chunks(records: list[Record]) -> list[Chunk]:
 
 
 def read_sample(sources: list[Source], file_format: Format | None, most: int) -> Sample:
-    """Reads at most `most` lines or msgpack records. Each file gets an equal share of what the earlier ones left."""
+    """Reads at most `most` records. Each file gets an equal share of what the earlier ones left."""
     sample = Sample(sources, Decoder(file_format, b"", Bounds()))
     room, room_bytes = most, max(most * BYTES_A_RECORD, _LEAST_BYTES)
     for index, source in enumerate(sources):
@@ -83,34 +87,21 @@ def read_sample(sources: list[Source], file_format: Format | None, most: int) ->
         room -= sum(map(len, sample.chunks[start:]))
         room_bytes -= sum(chunk.size() for chunk in sample.chunks[start:])
     if not any(sample.logs()):
-        hint = "no line is a JSON object; try --format text" if sample.decoder.not_json else "it has no records"
+        hint = "no line fits its format; try --format text" if sample.decoder.unparsed else "it has no records"
         raise SidecarError(f"{sources[0].folder or sample.name}: {hint}")
     return sample
 
 
 def _read_start(sample: Sample, source: Source, room: int, room_bytes: int) -> None:
-    for tenant, chunk in sample.decoder.chunks(source.name, _first_lines(sample, source, room, room_bytes)):
-        if sample.decoder.format == "msgpack" and (len(chunk) > room or (chunk and room_bytes <= 0)):
-            sample.chunks.append(chunk.slice(0, room * (room_bytes > 0)))
+    decoder, lines = sample.decoder, 0
+    for tenant, chunk in decoder.chunks(source.name, source.blocks()):
+        taken = chunk.slice(0, room * (room_bytes > 0))
+        if taken:
+            sample.chunks.append(taken)
+            sample.tenants.update([tenant] if tenant else [])
+            lines = decoder.line + taken.record(len(taken) - 1).position
+        room, room_bytes = room - len(taken), room_bytes - taken.size()
+        if len(taken) < len(chunk) or (source.size_bytes is None and min(room, room_bytes) <= 0):  # a pipe may idle
             sample.whole = False
-            return
-        sample.chunks.append(chunk)
-        sample.tenants.update([tenant] if tenant else [])
-        room, room_bytes = room - len(chunk), room_bytes - chunk.size()
-
-
-def _first_lines(sample: Sample, source: Source, room: int, room_bytes: int) -> Iterator[bytes]:
-    blocks = source.blocks()
-    for block in blocks:
-        if sample.decoder.format == "msgpack":
-            yield block
-            continue
-        room_bytes -= len(block)
-        ends = min(block.count(b"\n"), room)
-        sample.lines, room = sample.lines + ends, room - ends
-        if ends and (room_bytes <= 0 or not room):
-            rest = block.split(b"\n", ends)[-1]
-            sample.whole &= not rest and source.size_bytes is not None and not next(blocks, b"")
-            yield block[: len(block) - len(rest)]
-            return
-        yield block
+            break
+    sample.lines += lines

@@ -26,7 +26,7 @@ class Suggestion(NamedTuple):
 class Study(NamedTuple):
     sample: Sample
     fields: list[Field]
-    time_field: FieldPath | None
+    clock: Clock | None  # what read the times, unless the records came with them
     records: int
     untimed: int
     span_ns: int  # from the earliest record to the latest
@@ -35,20 +35,24 @@ class Study(NamedTuple):
     unsafe: list[Suggestion]  # they merge records of different severities or statuses
     removal: Removal | None
 
+    @property
+    def time_field(self) -> FieldPath | None:
+        return self.clock.path if self.clock else None
+
 
 def study(
     sample: Sample,
-    clock: FieldPath | None,
+    given: Clock | None,
     window: str,
     summary: bool,
     now_ns: int,
     only: Collection[str] = (CONDENSE, *LEVELS),
     tenant_from: FieldPath | None = None,
 ) -> Study:
-    """`clock` is where records have their time, if the user has said. `only` names the candidates to measure."""
+    """`given` says where and how records have their time, if the user has. `only` names the candidates to measure."""
     spread, decoded = sample.spread()
     fields = profile(decoded)
-    clock = _set_times(sample, spread, fields, clock)
+    clock = _set_times(sample, spread, fields, given)
     if len(sample.sources) > 1:
         sample.interleave()
     times = [time_ns for chunk in sample.logs() for time_ns in chunk.times()]
@@ -83,15 +87,18 @@ def study(
     return Study(sample, fields, clock, len(times), untimed, span_ns, suggestions, unprofitable, unsafe, removal)
 
 
-def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: FieldPath | None) -> FieldPath | None:
-    """Gives the sample's records their times, and returns the field that the times came from."""
+def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: Clock | None) -> Clock | None:
+    """Gives the sample's records their times, and returns the clock that read them."""
     if given is None and None not in spread.times():
         return None
-    dated = [field.path for role in (Role.TIME, Role.TEXT) for field in fields if field.role == role and field.strings]
-    for path in [given] if given else filter(None, [time_field(fields, spread), *dated]):
-        trial = Clock(path)
-        trial.timed(spread)
-        if trial.found and (given or 2 * trial.untimed < len(spread)):
-            sample.chunks = list(map(Clock(path).timed, sample.chunks))
-            return path
+    roles = Role.TIME, Role.TEXT, Role.LABEL
+    dated = [field.path for role in roles for field in fields if field.role == role and field.strings]
+    for path in [given.path] if given else filter(None, [time_field(fields, spread), *dated]):
+        if not given:
+            (trial := Clock(path)).timed(spread)
+            if not trial.is_convincing:
+                continue
+        clock = Clock(path, given.layout if given else None)
+        sample.chunks = list(map(clock.timed, sample.chunks))
+        return clock if clock.dated else None
     return None

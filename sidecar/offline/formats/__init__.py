@@ -1,0 +1,222 @@
+"""Decodes the blocks of a file into chunks, and encodes chunks in the same format."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sidecar import kernel
+from sidecar.chunk import Chunk, Record, rewritten
+from sidecar.errors import PeerError, SidecarError
+from sidecar.kernel.types import EDITED, OPAQUE, Bounds
+from sidecar.offline import tap_lines
+from sidecar.offline.formats import containers, detect, documents, stream
+from sidecar.offline.formats.detect import Format
+from sidecar.offline.formats.json_lines import last_seam, read_json_lines
+from sidecar.offline.source import Stopped
+from sidecar.offline.summaries import as_text
+from sidecar.wire.forward import Values
+from sidecar.wire.lines import write_lines
+from sidecar.wire.shapes import is_map, read_chunk, wrapping_array
+
+__all__ = ["Decoder", "Format"]
+
+_NAMED = 5  # bad lines reported by number
+_TIME_FIELDS = {"cri": b"time", "docker": b"time", "cloudtrail": b"eventTime"}
+_UNMIXABLE = {"msgpack", "otlp"}  # what is written in these cannot hold the records of another format
+_DESCRIBED = {
+    "cri": ("a container's CRI log", "text"),
+    "docker": ("a container's Docker log", "jsonl"),
+    "cloudtrail": ('the items of "Records"', "jsonl"),
+    "otlp": ("OTLP logs", "jsonl"),
+}
+_EXPECTED = {"cri": "CRI log lines", "otlp": "OTLP logs"}
+
+
+@dataclass
+class Decoder:
+    """If no format is given, each file's start decides its own.
+
+    A file of lines from `tap` or `recall` is then read as the records that they hold.
+    """
+
+    given: Format | None
+    tag: bytes
+    bounds: Bounds
+    formats: Counter[Format] = field(default_factory=Counter)  # of the files so far
+    unparsed: int = 0  # lines that do not fit their file's format
+    unwrapped: bool = False  # some lines came from `tap` or `recall`
+    line: int = 1  # in its file, of the record at position 0 in the latest chunk
+    by_line: bool = True  # so far, a file's first N lines hold its first records, whole
+    _unparsed_places: list[str] = field(default_factory=list)
+    _expected: dict[str, None] = field(default_factory=dict)
+    _hole_bytes: Counter[str] = field(default_factory=Counter)  # by file
+    _has_json: str = ""  # a file of text that has lines of JSON too
+    _bare: bool = False
+
+    @property
+    def format(self) -> Format | None:
+        """The format of all the files, if they have just one."""
+        return self.given or (next(iter(self.formats)) if len(self.formats) == 1 else None)
+
+    @property
+    def has_times(self) -> bool:
+        """Whether records come with their times, so that no field needs to hold them."""
+        return self.unwrapped or bool(self.formats.keys() - {"jsonl", "text"})
+
+    @property
+    def expected(self) -> str:
+        """What the unparsed lines are not."""
+        return " or ".join(self._expected)
+
+    def notes(self) -> Iterator[str]:
+        """What a reader of the results should know about how the files were read."""
+        for name in () if self.given else self.formats:
+            if name in _DESCRIBED:
+                what, plain = _DESCRIBED[name]
+                yield f"read as {what}, as with --format {name}; to take each line as it is, give --format {plain}"
+        if len(self.formats) > 1:
+            counts = ", ".join(f"{count:,} {name}" for name, count in self.formats.items())
+            yield f"the files have different formats: {counts}"
+        if self._has_json:
+            yield f"{self._has_json} is mostly text, so its JSON lines were read as text too; see --format jsonl"
+        if holes := self._hole_bytes:
+            files = next(iter(holes)) + f" and {len(holes) - 1:,} more" * (len(holes) > 1)
+            yield f"skipped {holes.total():,} NUL bytes in {files}; a crash or copytruncate leaves such a hole"
+
+    def about_unparsed(self) -> str:
+        places = ", ".join(self._unparsed_places) + ", ..." * (self.unparsed > len(self._unparsed_places))
+        return f"{self.unparsed:,} lines are not {self.expected}, and passed: {places}"
+
+    def chunks(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
+        """Yields each chunk with its tenant, if the file names one."""
+        start, blocks = stream.peek(blocks)
+        if start and (self.given == "msgpack" or (not self.given and detect.is_msgpack(name, start))):
+            self._count_file(name, "msgpack")
+            yield from ((None, chunk) for chunk in self._msgpack(name, blocks))
+            return
+        detect.check_is_text(name, start, bool(self.given))
+        blocks = stream.without_holes(stream.without_bom(blocks), lambda size: self._hole_bytes.update({name: size}))
+        start, blocks = stream.peek(blocks)
+        file_format = self.given or (detect.recognised(name, start) if start.strip() else "text")
+        if not start.strip() and len(start) < stream.START_BYTES and self.format != "text":
+            return
+        self._count_file(name, file_format)
+        if file_format == "text" and not self.given and detect.has_objects(start):
+            self._has_json = self._has_json or name
+        is_wrapped = not self.given and file_format == "jsonl" and tap_lines.starts_with_one(start)
+        self.unwrapped |= is_wrapped
+        is_seamed = file_format in ("jsonl", "docker") and not is_wrapped and start.lstrip().startswith(b"{")
+        if file_format == "cloudtrail" or (file_format == "otlp" and detect.is_indented(start)):
+            self.by_line = False
+            lines = documents.as_lines(name, blocks, file_format == "cloudtrail", self.bounds.size_bytes)
+        else:
+            lines = stream.whole_lines(name, blocks, self.bounds.size_bytes, last_seam if is_seamed else None)
+        self.line = 1
+        if is_wrapped:
+            yield from self._tapped(name, lines)
+        elif file_format == "otlp":
+            yield from ((None, chunk) for chunk in self._otlp(name, lines))
+        else:
+            yield from ((None, chunk) for chunk in self._lines(name, file_format, lines))
+
+    def encode(self, chunk: Chunk) -> bytes:
+        if "msgpack" in self.formats:
+            return kernel.pack_entries(chunk, "bare" if self._bare else "entries")[0]
+        if "otlp" in self.formats:
+            from sidecar.offline.formats.otlp_lines import write_requests
+
+            return write_requests(chunk)
+        if "text" in self.formats or "cri" in self.formats:
+            chunk = as_text(chunk)
+        if "cri" in self.formats:
+            chunk = rewritten(chunk, EDITED, containers.as_cri)
+        return write_lines(chunk, as_json="text" not in self.formats)
+
+    def _count_file(self, name: str, file_format: Format) -> None:
+        if (others := self.formats.keys() - {file_format}) and _UNMIXABLE & {file_format, *others}:
+            raise SidecarError(
+                f"{name}: it is {file_format}, but an earlier file is {min(others)}; give them separately"
+            )
+        self.formats[file_format] += 1
+        self.by_line &= file_format != "msgpack"
+
+    def _count_unparsed(self, name: str, file_format: Format, chunk: Chunk) -> None:
+        if file_format != "text" and 1 in (bad := chunk.flagged(OPAQUE)):
+            self.unparsed += bad.count(1)
+            self._expected[_EXPECTED.get(file_format, "JSON objects")] = None
+            first = chunk.take(bad).slice(0, _NAMED - len(self._unparsed_places))
+            self._unparsed_places += [f"{name} line {self.line + record.position}" for record in first.records()]
+
+    def _tapped(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
+        for lines in blocks:
+            for tenant, chunk in tap_lines.unwrap(lines, self.tag, self.bounds):
+                self._count_unparsed(name, "jsonl", chunk)
+                yield tenant, chunk
+            self.line += lines.count(b"\n")
+
+    def _otlp(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
+        from sidecar.offline.formats.otlp_lines import read_requests  # protobuf is slow to import
+
+        self.by_line = False
+        for lines in blocks:
+            first = self.line
+            for index, chunk in read_requests(lines, self.tag, self.bounds):
+                self.line = first + index
+                self._count_unparsed(name, "otlp", chunk)
+                yield chunk
+            self.line = first + lines.count(b"\n")
+
+    def _lines(self, name: str, file_format: Format, blocks: Iterator[bytes]) -> Iterator[Chunk]:
+        parts, fault = containers.Parts(self.bounds.size_bytes), None
+        try:
+            for lines in blocks:
+                if file_format == "cri":
+                    chunk, partial = containers.read_cri(lines, self.tag)
+                elif file_format == "text":
+                    chunk, is_split = kernel.read_lines(lines, False, self.tag, self.bounds), False
+                else:
+                    chunk, is_split = read_json_lines(lines, self.tag, self.bounds)
+                self._count_unparsed(name, file_format, chunk)
+                line_count = _line_count(lines, chunk)
+                if file_format != "cri" and is_split:
+                    self.by_line = False
+                    chunk = Chunk([Record(*record[:4], n, record.flags) for n, record in enumerate(chunk.records())])
+                if file_format in _TIME_FIELDS:
+                    chunk = chunk.timed((_TIME_FIELDS[file_format],))[0]
+                if file_format in ("cri", "docker"):
+                    chunk = parts.joined(chunk, partial if file_format == "cri" else containers.docker_partial(chunk))
+                yield chunk
+                self.line += line_count
+        except (SidecarError, Stopped) as error:  # the parts that were read must still come out
+            fault = error
+        yield from parts.unended()
+        if fault:
+            raise fault
+
+    def _msgpack(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
+        values, offset, marker = Values(self.bounds.size_bytes), 0, b""
+        try:
+            for data in itertools.chain.from_iterable(map(values.feed, blocks)):
+                if not offset and wrapping_array(data):
+                    chunk, form = read_chunk(data, self.tag, self.bounds)
+                    self._bare = form.shape == "bare"
+                    yield chunk
+                else:
+                    self._bare = self._bare if offset else is_map(data, 0)
+                    # An empty record at the end shows which group is still open, to be opened again in the next block.
+                    chunk, _ = kernel.read_entries(marker + data + b"\x80", 0, None, self.tag, self.bounds, True)
+                    origin = chunk.record(len(chunk) - 1).origin
+                    marker = origin.group + origin.context
+                    yield chunk.slice(0, len(chunk) - 1)
+                offset += len(data)
+            if values.buffered:
+                raise PeerError("the data ends inside a value")
+        except PeerError as error:
+            raise SidecarError(f"{name}: not msgpack records, in the block at byte {offset}: {error}") from None
+
+
+def _line_count(lines: bytes, chunk: Chunk) -> int:
+    """Uses the last record's position where it can, because counting line ends makes a run a tenth slower."""
+    last = chunk.record(len(chunk) - 1) if chunk else None
+    return last.position + 1 if last and lines.endswith(b"\n" + last.source) else lines.count(b"\n")
