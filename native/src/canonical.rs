@@ -34,6 +34,12 @@ fn put_number(out: &mut Vec<u8>, amount: Number) {
     }
 }
 
+/// The masks for the value that `data` starts with, in a field of this name.
+#[inline]
+pub fn masks_of_field<'m>(masks: Option<&'m Masks>, name: Option<&[u8]>, data: &[u8]) -> Option<&'m Masks> {
+    masks.filter(|masks| !name.zip(walk::text(data)).is_some_and(|(name, text)| masks.is_severity(name, text)))
+}
+
 /// Paths to leave out, as a tree.
 #[derive(Debug, Default)]
 pub struct Ignore {
@@ -167,7 +173,7 @@ impl Canonicalizer {
         let (mut at, first) = (head.start, self.members.len());
         self.out.push(b'{');
         for _ in 0..head.length {
-            let name = if ignore.below.is_empty() { None } else { walk::text(&data[at..]) };
+            let name = if ignore.below.is_empty() && masks.is_none() { None } else { walk::text(&data[at..]) };
             let below = ignore.under(|step| matches!(step, Step::Key(key) if name == Some(key)));
             if let Some((name, shortest)) = name.zip(ignore.shortest_flat) {
                 self.met_flat_key |= name.len() >= shortest && ignore.may_be_flat(name);
@@ -179,7 +185,7 @@ impl Canonicalizer {
             let start = self.out.len();
             at = self.put_at(data, at, &NOTHING, None, room)?;
             let value = self.out.len();
-            at = self.put_at(data, at, below, masks, room)?;
+            at = self.put_at(data, at, below, masks_of_field(masks, name, &data[at..]), room)?;
             let key = &self.out[start..value];
             let rank = key
                 .first_chunk()

@@ -75,6 +75,13 @@ pub struct Row {
     pub flags: u8,
 }
 
+impl Row {
+    #[inline]
+    pub fn size(&self) -> usize {
+        if self.flags & EDITED == 0 { self.source.len() } else { self.body.len() }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Chunk {
     stores: Arc<[Arc<Store>]>,
@@ -261,8 +268,7 @@ impl Chunk {
 
     /// Return the records' size as they arrived. An edited record counts as the size of its body.
     pub fn size(&self, mask: Option<&[u8]>) -> usize {
-        let size = |row: &Row| if row.flags & EDITED == 0 { row.source.len() } else { row.body.len() };
-        mask.map_or_else(|| self.rows.iter().map(size).sum(), |mask| self.chosen(mask).map(size).sum())
+        mask.map_or_else(|| self.rows.iter().map(Row::size).sum(), |mask| self.chosen(mask).map(Row::size).sum())
     }
 
     pub fn take(&self, mask: &[u8]) -> Self {

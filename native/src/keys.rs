@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use crate::canonical::{ABSENT, Canonicalizer, Ignore, NOTHING, NULL, put_sized};
+use crate::canonical::{ABSENT, Canonicalizer, Ignore, NOTHING, NULL, masks_of_field, put_sized};
 use crate::chunk::Chunk;
 use crate::masks::Masks;
 use crate::paths::{self, Locator};
@@ -171,9 +171,30 @@ impl Keyer {
         if self.spec.fields.is_empty() {
             ignorer.put(record.body, self.masks.as_deref(), canonicalizer);
         }
-        for path in &self.spec.fields {
+        let width = self.spec.endpoint_fields;
+        let (common, ends) = self.spec.fields.split_at(self.spec.fields.len().saturating_sub(2 * width));
+        self.put_fields(record, common, canonicalizer)?;
+        if let Some((one, other)) = ends.split_at_checked(width).filter(|_| width > 0) {
+            let start = canonicalizer.out.len();
+            self.put_fields(record, one, canonicalizer)?;
+            let middle = canonicalizer.out.len() - start;
+            self.put_fields(record, other, canonicalizer)?;
+            let both = &mut canonicalizer.out[start..];
+            if both[..middle] > both[middle..] {
+                both.rotate_left(middle);
+            }
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn put_fields(&self, record: &Record, fields: &[Path], canonicalizer: &mut Canonicalizer) -> Option<()> {
+        for path in fields {
             match (paths::read(record, path), self.spec.missing) {
-                (Some(value), _) => canonicalizer.put(&value, &NOTHING, self.masks.as_deref()),
+                (Some(value), _) => {
+                    let name = if let Some(Step::Key(name)) = path.last() { Some(&name[..]) } else { None };
+                    canonicalizer.put(&value, &NOTHING, masks_of_field(self.masks.as_deref(), name, &value));
+                }
                 (None, Missing::Pass) => return None,
                 (None, Missing::Null) => canonicalizer.out.push(NULL),
                 (None, Missing::Distinct) => canonicalizer.out.push(ABSENT),

@@ -14,6 +14,7 @@ mod embedded;
 pub mod entries;
 pub mod envelopes;
 pub mod error;
+pub mod fingerprints;
 pub mod gather;
 pub mod groups;
 mod held;

@@ -4,27 +4,49 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use regex_automata::Anchored;
 use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::meta::Regex;
 use regex_automata::nfa::thompson;
 use regex_automata::util::primitives::StateID;
 use regex_automata::util::{start, syntax};
 
 use crate::pattern::{Pattern, Piece};
 use crate::prose::Prose;
-use crate::types::MaskSpec;
+use crate::types::{MaskSpec, Token};
 
 const NUMBER_MARK: u8 = 0xf8;
 const PATTERN_MARK: u8 = 0xf9;
 
-/// Finds the first of some patterns that matches a whole token.
+const SEVERITY_DIGITS: usize = 5;
+
+type BuildError = Box<dyn std::error::Error>;
+
+fn of_bytes() -> syntax::Config {
+    syntax::Config::new().unicode(false).utf8(false)
+}
+
+fn regex(pattern: &str) -> Result<Regex, BuildError> {
+    Ok(Regex::builder().configure(Regex::config().utf8_empty(false)).syntax(of_bytes()).build(pattern)?)
+}
+
+/// Finds the first of some tokens that matches.
 struct Tokens {
-    spec: Vec<(String, u8)>,
+    spec: Vec<Token>,
+    tails: Vec<Option<Regex>>,
     dfa: dense::DFA<Vec<u32>>,
-    start: StateID,
+    /// The state after each byte that may come before a token.
+    starts: [StateID; 256],
+}
+
+/// A token at the start of some text. Its first `kept` bytes stay, and the mark replaces the rest.
+struct Found<'t> {
+    length: usize,
+    kept: usize,
+    mark: &'t [u8],
 }
 
 impl Tokens {
     /// Rules with the same token list share one automaton, because it is large and slow to build.
-    fn shared(spec: &[(String, u8)]) -> Result<Arc<Self>, String> {
+    fn shared(spec: &[Token]) -> Result<Arc<Self>, String> {
         const MOST: usize = 32;
         static BUILT: Mutex<Vec<Arc<Tokens>>> = Mutex::new(Vec::new());
         let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
@@ -37,24 +59,28 @@ impl Tokens {
         Ok(tokens)
     }
 
-    fn new(spec: &[(String, u8)]) -> Result<Self, Box<dyn std::error::Error>> {
-        // An automaton cannot look ahead, so a match takes in the byte that ends its token.
-        let patterns: Vec<_> = spec.iter().map(|(pattern, _)| format!(r"(?:{pattern})(?:[^0-9A-Za-z]|\z)")).collect();
+    fn new(spec: &[Token]) -> Result<Self, BuildError> {
+        // An automaton cannot look around, so a match takes in the byte on each side of its token.
+        let patterns: Vec<_> = spec.iter().map(|t| format!("{}(?:{}){}", t.after, t.pattern, t.before)).collect();
         let limit = Some(64 << 20);
         let config = dense::Config::new().start_kind(StartKind::Anchored).accelerate(false);
         let dfa = dense::Builder::new()
             .configure(config.dfa_size_limit(limit).determinize_size_limit(limit))
-            .syntax(syntax::Config::new().unicode(false).utf8(false))
+            .syntax(of_bytes())
             .thompson(thompson::Config::new().utf8(false))
             .build_many(&patterns)?;
         let start = dfa.start_state(&start::Config::new().anchored(Anchored::Yes))?;
-        Ok(Self { spec: spec.to_vec(), dfa, start })
+        let starts = std::array::from_fn(|byte| dfa.next_state(start, byte as u8));
+        let tails =
+            spec.iter().map(|token| token.tail.as_ref().map(|tail| regex(&format!(r"(?:{tail})\z"))).transpose());
+        Ok(Self { spec: spec.to_vec(), tails: tails.collect::<Result<_, _>>()?, dfa, starts })
     }
 
-    /// The length and the mark of the token that `text` starts with.
+    /// The token that `text` starts with, if it comes after the byte `previous`.
     #[inline]
-    fn find(&self, text: &[u8]) -> Option<(usize, u8)> {
-        let (dfa, mut state, mut found) = (&self.dfa, self.start, None);
+    fn find(&self, previous: u8, text: &[u8]) -> Option<Found<'_>> {
+        // The automaton reports a match one byte late, and so two bytes after the token.
+        let (dfa, mut state, mut found) = (&self.dfa, self.starts[usize::from(previous)], None);
         'search: {
             for (at, &byte) in text.iter().enumerate() {
                 state = dfa.next_state(state, byte);
@@ -62,23 +88,27 @@ impl Tokens {
                     if dfa.is_dead_state(state) {
                         break 'search;
                     }
-                    found = Some((at, state)); // the automaton reports a match one byte late
+                    found = Some((at, state));
                 }
             }
-            state = dfa.next_eoi_state(state);
-            if dfa.is_match_state(state) {
-                found = Some((text.len(), state));
+            state = dfa.next_state(state, b'\n');
+            for (at, state) in [(text.len(), state), (text.len() + 1, dfa.next_eoi_state(state))] {
+                if dfa.is_match_state(state) {
+                    found = Some((at, state));
+                }
             }
         }
-        let (end, state) = found?;
-        let length = end - usize::from(!text[..end].last()?.is_ascii_alphanumeric());
-        (length > 0).then(|| (length, self.spec[dfa.match_pattern(state, 0)].1))
+        let (end, state) = found.filter(|&(end, _)| end > 1)?;
+        let (length, index) = (end - 1, dfa.match_pattern(state, 0).as_usize());
+        let kept = self.tails[index].as_ref().map_or(Some(0), |tail| Some(tail.find(&text[..length])?.start()))?;
+        Some(Found { length, kept, mark: &self.spec[index].mark })
     }
 }
 
 /// The buffers between the stages.
 #[derive(Default)]
 pub struct Scratch {
+    cleaned: Vec<u8>,
     patterned: Vec<u8>,
     tokenized: Vec<u8>,
     folded: Vec<u8>,
@@ -86,26 +116,57 @@ pub struct Scratch {
 }
 
 pub struct Masks {
+    severity_fields: Vec<String>,
+    remove: Option<Regex>,
     keep: Option<Pattern>,
     pattern: Option<Pattern>,
     tokens: Option<Arc<Tokens>>,
     numbers: bool,
+    is_sign: [bool; 256],
+    separators: Vec<u8>,
     prose: Option<Prose>,
 }
 
 impl Masks {
     pub fn new(spec: &MaskSpec) -> Result<Self, String> {
         Ok(Self {
+            severity_fields: spec.severity_fields.clone(),
+            remove: spec.remove.as_deref().map(regex).transpose().map_err(|error| error.to_string())?,
             keep: spec.keep.as_deref().map(Pattern::new).transpose()?,
             pattern: spec.pattern.as_deref().map(Pattern::new).transpose()?,
             tokens: (!spec.tokens.is_empty()).then(|| Tokens::shared(&spec.tokens)).transpose()?,
             numbers: spec.numbers,
+            is_sign: std::array::from_fn(|byte| spec.signs.contains(&(byte as u8))),
+            separators: spec.separators.clone(),
             prose: Prose::new(spec),
         })
     }
 
     pub fn apply<'a>(&self, text: &[u8], scratch: &'a mut Scratch) -> &'a [u8] {
         scratch.out.clear();
+        match self.remove.as_ref().filter(|remove| remove.is_match(text)) {
+            None => self.mask_unkept(text, scratch),
+            Some(remove) => {
+                let mut cleaned = std::mem::take(&mut scratch.cleaned);
+                cleaned.clear();
+                remove.split(text).for_each(|gap| cleaned.extend_from_slice(&text[gap]));
+                self.mask_unkept(&cleaned, scratch);
+                scratch.cleaned = cleaned;
+            }
+        }
+        &scratch.out
+    }
+
+    /// Whether this field holds a severity as digits. Of a flat key such as `log.level`, the last part counts.
+    #[inline]
+    pub fn is_severity(&self, name: &[u8], text: &[u8]) -> bool {
+        (1..=SEVERITY_DIGITS).contains(&text.len()) && text.iter().all(u8::is_ascii_digit) && {
+            let last = name.rsplit(|&byte| byte == b'.').next().unwrap_or(name);
+            self.severity_fields.iter().any(|field| field.as_bytes().eq_ignore_ascii_case(last))
+        }
+    }
+
+    fn mask_unkept(&self, text: &[u8], scratch: &mut Scratch) {
         match &self.keep {
             None => self.mask(text, scratch),
             Some(keep) => keep.cut(text, |piece| match piece {
@@ -113,11 +174,10 @@ impl Masks {
                 Piece::Match(kept) | Piece::Unsearched(kept) => scratch.out.extend_from_slice(kept),
             }),
         }
-        &scratch.out
     }
 
     fn mask<'a>(&self, mut text: &'a [u8], scratch: &'a mut Scratch) {
-        let Scratch { patterned, tokenized, folded, out } = scratch;
+        let Scratch { patterned, tokenized, folded, out, .. } = scratch;
         if let Some(pattern) = &self.pattern {
             patterned.clear();
             pattern.cut(text, |piece| match piece {
@@ -137,35 +197,42 @@ impl Masks {
         }
     }
 
-    /// A token must not touch an ASCII letter or digit. A number may, and its minus sign is removed with it.
+    /// Unlike a token, a number may touch a letter.
     fn mask_tokens(&self, text: &[u8], out: &mut Vec<u8>) {
-        let (mut at, mut in_word) = (0, false);
+        let (mut at, mut copied, mut previous) = (0, 0, b'\n');
         while let Some(&byte) = text.get(at) {
             let rest = &text[at..];
-            let token = self.tokens.as_ref().filter(|_| !in_word && byte.is_ascii_alphanumeric());
-            let (length, mark) = match token.and_then(|tokens| tokens.find(rest)) {
-                Some(token) => token,
-                None if byte.is_ascii_alphabetic() => {
-                    let letters = rest.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
-                    out.extend_from_slice(&rest[..letters]);
-                    (at, in_word) = (at + letters, true);
-                    continue;
+            let run = |is_part: fn(&u8) -> bool| rest.iter().take_while(|byte| is_part(byte)).count();
+            let token = self.tokens.as_ref().and_then(|tokens| tokens.find(previous, rest));
+            let found = match byte {
+                _ if token.is_some() => token,
+                _ if !self.numbers => None,
+                b'0'..=b'9' => Some(Found { length: run(u8::is_ascii_digit), kept: 0, mark: &[NUMBER_MARK] }),
+                NUMBER_MARK => Some(Found { length: 1, kept: 0, mark: &[NUMBER_MARK] }),
+                _ if self.is_sign[usize::from(byte)] && !previous.is_ascii_alphanumeric() => {
+                    rest.get(1).is_some_and(u8::is_ascii_digit).then_some(Found { length: 1, kept: 0, mark: &[] })
                 }
-                None if self.numbers && byte.is_ascii_digit() => {
-                    (rest.iter().take_while(|byte| byte.is_ascii_digit()).count(), NUMBER_MARK)
-                }
-                None if self.numbers && !in_word && matches!(rest, [b'-', b'0'..=b'9', ..]) => {
-                    at += 1;
-                    continue;
-                }
-                None => (1, byte),
+                _ => None,
             };
-            if self.numbers && mark == NUMBER_MARK && out.ends_with(&[NUMBER_MARK, b'.']) {
-                out.pop(); // the decimals belong to the number before them
+            if let Some(Found { length, kept, mark }) = found {
+                out.extend_from_slice(&text[copied..at + kept]);
+                mark.iter().for_each(|&byte| self.push(byte, out));
+                (at, copied) = (at + length, at + length);
             } else {
-                out.push(mark);
+                at += run(u8::is_ascii_alphabetic).max(1);
             }
-            (at, in_word) = (at + length, byte.is_ascii_alphanumeric());
+            previous = text[at - 1];
+        }
+        out.extend_from_slice(&text[copied..]);
+    }
+
+    #[inline]
+    fn push(&self, byte: u8, out: &mut Vec<u8>) {
+        match out[..] {
+            [.., NUMBER_MARK, last] if byte == NUMBER_MARK && self.numbers && self.separators.contains(&last) => {
+                out.pop(); // these digits belong to the number before them
+            }
+            _ => out.push(byte),
         }
     }
 }

@@ -101,13 +101,27 @@ pub enum Shape {
     Auto,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct Token {
+    pub pattern: String,
+    pub mark: Vec<u8>,
+    pub tail: Option<String>,
+    pub after: String,
+    pub before: String,
+}
+
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
 pub struct MaskSpec {
+    pub severity_fields: Vec<String>,
+    pub remove: Option<String>,
     pub keep: Option<String>,
     pub pattern: Option<String>,
-    pub tokens: Vec<(String, u8)>,
+    pub tokens: Vec<Token>,
     pub numbers: bool,
+    pub signs: Vec<u8>,
+    pub separators: Vec<u8>,
     pub case: bool,
     pub words: Vec<String>,
     pub punctuation: bool,
@@ -129,6 +143,18 @@ pub struct KeySpec {
     pub ignore: Vec<Path>,
     pub missing: Missing,
     pub origin: bool,
+    pub endpoint_fields: usize,
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
+pub struct FingerprintSpec {
+    pub fields: Vec<Path>,
+    pub names: Vec<Vec<u8>>,
+    pub target: Path,
+    pub method: String,
+    pub key: Option<Vec<u8>>,
+    pub base64: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -146,6 +172,8 @@ pub struct TableSpec {
     pub count_path: Option<Path>,
     pub first_path: Option<Path>,
     pub last_path: Option<Path>,
+    pub limit_bytes: u64,
+    pub every: u64,
 }
 
 #[derive(Clone, Debug)]

@@ -16,6 +16,7 @@ __all__ = [
     "NAME",
     "Chunk",
     "Condenser",
+    "Fingerprinter",
     "Groups",
     "Keyer",
     "Masks",

@@ -7,6 +7,7 @@ from sidecar.kernel.types import (
     Bounds,
     CondenseSpec,
     Envelope,
+    FingerprintSpec,
     KeySpec,
     MaskSpec,
     Origin,
@@ -20,6 +21,7 @@ from sidecar.kernel.types import (
 __all__ = [
     "Chunk",
     "Condenser",
+    "Fingerprinter",
     "Groups",
     "Keyer",
     "Masks",
@@ -133,11 +135,18 @@ class Pattern:
 class Masks:
     def __new__(cls, spec: MaskSpec) -> Self: ...
     def apply(self, text: bytes) -> bytes: ...
+    def is_severity(self, name: bytes, text: bytes) -> bool: ...
 
 @final
 class Keyer:
     def __new__(cls, spec: KeySpec, masks: Masks | None = None) -> Self: ...
     def digest(self, chunk: Chunk, seed: int) -> tuple[bytes, int]: ...
+
+@final
+class Fingerprinter:
+    def __new__(cls, spec: FingerprintSpec, masks: Masks | None = None) -> Self: ...
+    def digest(self, text: bytes) -> bytes: ...
+    def write(self, chunk: Chunk, view: Chunk) -> tuple[Chunk, bytes, int, int]: ...
 
 @final
 class Splitter:

@@ -73,13 +73,30 @@ class Bounds(NamedTuple):
     tag_bytes: int = 1024
 
 
+class Token(NamedTuple):
+    """Text that a mask replaces. The patterns match bytes, and the start and end of a string count as line ends.
+
+    A token may follow a letter or a digit only if it starts with neither.
+    """
+
+    pattern: str
+    mark: bytes
+    tail: str | None = None  # replace only the longest end that matches this; if none does, the word is no token
+    after: str = "[^0-9A-Za-z]"  # a class for the byte that it follows
+    before: str = "[^0-9A-Za-z]"  # a class for the byte that follows it
+
+
 class MaskSpec(NamedTuple):
     """The stages of `Masks`, in the order they run."""
 
+    severity_fields: tuple[str, ...] = ()  # in lower case; a key never masks a short number in a field of such a name
+    remove: str | None = None  # a pattern of bytes
     keep: str | None = None
     pattern: str | None = None
-    tokens: tuple[tuple[str, int], ...] = ()  # an ASCII pattern that starts and ends on a letter or digit; its mark
+    tokens: tuple[Token, ...] = ()
     numbers: bool = False
+    signs: bytes = b"-"  # one of these goes with the number after it, unless it follows a letter or a digit
+    separators: bytes = b"."  # two numbers with one of these between them are one number
     case: bool = False
     words: tuple[str, ...] = ()  # case-folded
     punctuation: bool = False
@@ -91,6 +108,16 @@ class KeySpec(NamedTuple):
     ignore: tuple[Path, ...] = ()
     missing: Literal["pass", "null", "distinct"] = "pass"
     origin: bool = False  # whether the tag and the context are part of every key
+    endpoint_fields: int = 0  # `fields` ends with two groups of this many, whose order does not matter
+
+
+class FingerprintSpec(NamedTuple):
+    fields: tuple[Path, ...]  # if empty, every field of the record and its context
+    names: tuple[bytes, ...]  # one for each field; if empty, the digest is of the last field that is present
+    target: Path
+    method: str  # a name from `hashlib`, or "murmur3" or "murmur3_128"
+    key: bytes | None = None
+    base64: bool = False
 
 
 class TableSpec(NamedTuple):
@@ -108,6 +135,8 @@ class TableSpec(NamedTuple):
     count_path: Path | None = None
     first_path: Path | None = None
     last_path: Path | None = None
+    limit_bytes: int = 0  # a key reaches its limit early, at the record after its first that would exceed this
+    every: int = 0  # past the limit, one record in this many passes
 
 
 class Word:

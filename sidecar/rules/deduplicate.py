@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Literal
 
+import msgspec
 import xxhash
 
 from sidecar import kernel
@@ -20,6 +21,7 @@ from sidecar.rules.normalize import Normalize, masks_for
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
 _EXPIRED_AT_ONCE = 2000  # keys that hold no record
 _KEYS_PER_PART = 32_000
+_NO_LIMIT = 2**62
 _OPENED = selector(OPENED)
 _SAVED_AT_ONCE = 20_000
 
@@ -29,6 +31,13 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
 
     fields: Annotated[tuple[FieldPath, ...], doc("The fields to compare. By default, the whole record.")] = ()
     ignore: Annotated[tuple[TargetPath, ...], doc("The fields to leave out when comparing whole records.")] = ()
+    endpoints: Annotated[
+        tuple[tuple[FieldPath, ...], ...],
+        doc(
+            "Two fields, or two lists of fields, to compare in either order, so that A to B repeats B to A. They are "
+            "part of the key, along with any `fields`."
+        ),
+    ] = ()
     normalize: Normalize = ()
     missing: Annotated[
         Literal["pass", "null", "distinct", "error"],
@@ -38,6 +47,14 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
         ),
     ] = "pass"
     limit: Annotated[Positive, doc("How many records of each key to keep, counting the first.")] = 1
+    limit_bytes: Annotated[
+        Size | None,
+        doc("How many bytes of each key to keep. Its first record always passes, and a `limit` of 1 does not apply."),
+    ] = None
+    every: Annotated[
+        Annotated[int, msgspec.Meta(ge=2, le=2**31 - 1)] | None,
+        doc("Once a key has reached its limit, keep one record in this many."),
+    ] = None
     window: Annotated[Duration | None, doc("A key expires this long after its first record.")] = None
     timeout: Annotated[Duration | None, doc("A key expires this long after its latest record.")] = None
     distance: Annotated[
@@ -66,6 +83,21 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
     def __post_init__(self) -> None:
         if self.fields and self.ignore:
             raise ValueError('give "fields" or "ignore", not both')
+        if self.endpoints and self.ignore:
+            raise ValueError('give "endpoints" or "ignore", not both')
+        if self.endpoints and not (len(self.endpoints) == 2 and len(self.endpoints[0]) == len(self.endpoints[1]) > 0):
+            raise ValueError(
+                '"endpoints" takes two fields, as in [src, dst], or two lists of the same length, as in '
+                "[[src, src_port], [dst, dst_port]]"
+            )
+        if both := next((path for end in self.endpoints for path in end if path in self.fields), None):
+            raise ValueError(
+                f'"{both}" is in "endpoints", so leave it out of "fields", where its direction would count'
+            )
+        if self.limit_bytes == 0:
+            raise ValueError('"limit_bytes" must be more than 0')
+        if (self.limit_bytes or self.every) and (self.interval or self.shared):
+            raise ValueError('"limit_bytes" and "every" do not go with interval or shared')
         if self.summary and self.count_field:
             raise ValueError('"summary" and "count_field" would report the same copies twice; choose one')
         if self.interval and (self.window or self.timeout or self.distance or self.summary or self.limit > 1):
@@ -98,15 +130,19 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
 
     @cached_property
     def keyer(self) -> kernel.Keyer:
-        fields, ignore = (tuple(path.steps for path in paths) for paths in (self.fields, self.ignore))
-        spec = KeySpec(fields, ignore, "pass" if self.missing == "error" else self.missing)
+        ends = tuple(itertools.chain(*self.endpoints))
+        fields, ignore = (tuple(path.steps for path in paths) for paths in (self.fields + ends, self.ignore))
+        missing = "pass" if self.missing == "error" else self.missing
+        spec = KeySpec(fields, ignore, missing, endpoint_fields=len(ends) // 2)
         return kernel.Keyer(spec, masks_for(self.normalize))
 
     @cached_property
     def table_spec(self) -> TableSpec:
         life_ns = min((life for life in (self.window, self.timeout) if life), default=0)
         return TableSpec(
-            limit=self.limit,
+            limit=_NO_LIMIT if self.limit_bytes and self.limit == 1 else self.limit,
+            limit_bytes=int(self.limit_bytes or 0),
+            every=self.every or 0,
             distance=self.distance,
             window_ns=int(self.window or 0),
             timeout_ns=int(self.timeout or 0),
@@ -121,7 +157,8 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
         )
 
     def uses(self) -> Iterator[FieldUse]:
-        return key_uses("fields", self.fields)
+        yield from key_uses("fields", self.fields)
+        yield from key_uses("endpoints", itertools.chain(*self.endpoints))
 
     def start(self, owner: str) -> Rule:
         return _Deduplicator(self, owner)

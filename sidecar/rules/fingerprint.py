@@ -1,17 +1,14 @@
 """`fingerprint`: write a digest of some fields, equal to the one that Logstash's filter writes."""
 
-import base64
-import hashlib
-import hmac
 import ipaddress
 import unicodedata
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
-import mmh3
-
-from sidecar.chunk import UNREADABLE, Chunk, fields, jsonable, pack, raw, unpack
+from sidecar import kernel
+from sidecar.chunk import UNREADABLE, Chunk, array_header, fields, jsonable, pack, raw, unpack
+from sidecar.kernel.types import FingerprintSpec
 from sidecar.options.fields import FieldUse
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
@@ -21,12 +18,14 @@ from sidecar.rules.normalize import Normalize, masks_for
 Method = Literal[
     "md5", "sha1", "sha256", "sha384", "sha512", "murmur3", "murmur3_128", "ipv4_network", "punctuation", "uuid"
 ]
+_NOT_HASHES = ("ipv4_network", "punctuation", "uuid")
 
 
 class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
     """Writes a digest of some fields into another."""
 
     fields: Annotated[tuple[FieldPath, ...], doc("The fields to hash. By default, every top-level field.")] = ()
+    ignore: Annotated[tuple[TargetPath, ...], doc("The fields to leave out when hashing the whole record.")] = ()
     target: Annotated[TargetPath, doc("The field for the digest.")] = TargetPath((b"fingerprint",))
     method: Annotated[Method, doc("The hash function to use.")] = "sha256"
     key: Annotated[
@@ -43,13 +42,16 @@ class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
     normalize: Normalize = ()
 
     def __post_init__(self) -> None:
+        if self.fields and self.ignore:
+            raise ValueError('give "fields" or "ignore", not both')
         if self.method == "ipv4_network" and self.key not in [str(bits) for bits in range(129)]:
             raise ValueError('ipv4_network needs the prefix length as its "key"')
         if self.method in ("ipv4_network", "punctuation") and (self.concatenate or not self.fields):
             raise ValueError(f'{self.method} needs "fields", and does not concatenate them')
-        if self.normalize and self.method in ("ipv4_network", "punctuation", "uuid"):
-            raise ValueError(f'{self.method} is not a digest of text, so "normalize" does not go with it')
-        masks_for(self.normalize)
+        if (self.normalize or self.ignore) and self.method in _NOT_HASHES:
+            option = "normalize" if self.normalize else "ignore"
+            raise ValueError(f'{self.method} is not a digest of text, so "{option}" does not go with it')
+        masks_for(self.normalize, for_fingerprint=True)
 
     def uses(self) -> Iterator[FieldUse]:
         return (FieldUse("fields", path, nested_only=True) for path in self.fields)
@@ -64,37 +66,51 @@ def _logstash_name(path: FieldPath) -> bytes:
 
 
 class _Fingerprinter(Rule):
+    """The kernel hashes ordinary records. This class handles the other methods, and values that JSON does not have."""
+
     edits = True
 
     def __init__(self, options: Fingerprint) -> None:
         self._options = options
-        self._masks = masks_for(options.normalize)
+        self._masks = masks_for(options.normalize, for_fingerprint=True)
         several = len(options.fields) > 1 and options.method not in ("ipv4_network", "punctuation")
         self._concatenate = several if options.concatenate is None else options.concatenate
         by_name = self._concatenate or options.method == "punctuation"
         self._paths = sorted(options.fields, key=_logstash_name) if by_name else options.fields
         self._names = [_logstash_name(path) for path in self._paths]
+        self._hasher = None
+        if options.method not in _NOT_HASHES:
+            steps, names = tuple(path.steps for path in self._paths), tuple(self._names) if self._concatenate else ()
+            key = None if options.key is None else options.key.encode()
+            spec = FingerprintSpec(steps, names, options.target.steps, options.method, key, options.base64)
+            self._hasher = kernel.Fingerprinter(spec, self._masks)
 
     def edit(self, chunk: Chunk) -> Outcome:
+        view, left, missing, errors = chunk, b"\1" * len(chunk), 0, 0
+        for path in self._options.ignore:
+            view = view.remove(path.steps)
+        if self._hasher:
+            chunk, left, missing, errors = self._hasher.write(chunk, view)
+        if 1 not in left:
+            return Outcome(chunk, missing=missing, errors=errors)
+        view = view.take(left)
         # Users keep these digests as document ids, so finding a flat key must not change one.
-        columns = [chunk.read(path.steps, nested_only=True) for path in self._paths]
-        rows: Iterable[Any] = zip(*columns, strict=True) if columns else chunk.records()
-        results: list[bytes | None] = []
-        missing = errors = 0
-        for row in rows:
+        columns = [view.read(path.steps, nested_only=True) for path in self._paths]
+        rows: Iterable[Any] = zip(*columns, strict=True) if columns else view.records()
+        results: list[bytes | None] = [None] * len(chunk)
+        for index, row in zip((index for index, is_left in enumerate(left) if is_left), rows, strict=True):
             try:
-                result = self._of_values(row) if self._paths else self._of_all(fields(row))
-                missing += result is None
+                results[index] = self._of_values(row) if self._paths else self._of_all(fields(row))
+                missing += results[index] is None
             except UNREADABLE:
-                result, errors = None, errors + 1
-            results.append(None if result is None else pack(result))
+                errors += 1
         edited, unwritten = chunk.write(self._options.target.steps, results)
         return Outcome(edited, missing=missing, errors=errors + unwritten)
 
-    def _of_all(self, record: dict[Any, Any]) -> object:
+    def _of_all(self, record: dict[Any, Any]) -> bytes:
         return self._digest(b"|%b|" % self._text(record) if record else b"|")
 
-    def _of_values(self, values: tuple[bytes | None, ...]) -> object:
+    def _of_values(self, values: tuple[bytes | None, ...]) -> bytes | None:
         if self._concatenate or self._options.method == "uuid":
             texts = (b"" if value is None else self._text(unpack(value)) for value in values)
             return self._digest(b"".join(b"|%b|%b" % pair for pair in zip(self._names, texts, strict=True)) + b"|")
@@ -105,10 +121,12 @@ class _Fingerprinter(Rule):
         if self._options.method == "punctuation":
             if not isinstance(value, str):
                 raise TypeError("punctuation takes a string")
-            return "".join(char for char in value if unicodedata.category(char)[0] in "PS")
-        return [self._of_one(item) for item in value] if isinstance(value, list) else self._of_one(value)
+            return pack("".join(char for char in value if unicodedata.category(char)[0] in "PS"))
+        if isinstance(value, list):
+            return array_header(len(value)) + b"".join(map(self._of_one, value))
+        return self._of_one(value)
 
-    def _of_one(self, value: object) -> object:
+    def _of_one(self, value: object) -> bytes:
         method = self._options.method
         if type(value) is int and method.startswith("murmur3"):
             width = 4 if method == "murmur3_128" and -(2**31) <= value < 2**31 else 8
@@ -131,19 +149,10 @@ class _Fingerprinter(Rule):
                 return b"|".join(b"%b|%b" % p for p in sorted((raw(str(k)), self._text(v)) for k, v in value.items()))
         return raw(str(jsonable(value)))
 
-    def _digest(self, text: bytes) -> str | int:
-        options = self._options
-        match options.method:
-            case "uuid":
-                return str(uuid.uuid4())
-            case "ipv4_network":
-                return str(ipaddress.ip_network(f"{text.decode()}/{options.key}", strict=False).network_address)
-            case "murmur3":
-                return mmh3.hash(text, 0, signed=False)
-            case "murmur3_128":
-                digest = mmh3.mmh3_x64_128_digest(text, 2)
-            case method if options.key is not None:
-                digest = hmac.digest(options.key.encode(), text, method)
-            case method:
-                digest = hashlib.new(method, text, usedforsecurity=False).digest()
-        return base64.b64encode(digest).decode() if options.base64 else digest.hex()
+    def _digest(self, text: bytes) -> bytes:
+        """The result is msgpack."""
+        if self._hasher:
+            return self._hasher.digest(text)
+        if self._options.method == "uuid":
+            return pack(str(uuid.uuid4()))
+        return pack(str(ipaddress.ip_network(f"{text.decode()}/{self._options.key}", strict=False).network_address))

@@ -2,15 +2,16 @@
 
 import functools
 import unicodedata
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from sidecar import kernel
 from sidecar.kernel.types import MaskSpec
 from sidecar.options.conditions import compile_pattern
 from sidecar.options.values import Options, Text, doc
-from sidecar.rules.tokens import TOKENS
+from sidecar.rules.tokens import ANSI, FIRST_TOKENS, SEVERITY_FIELDS, TOKENS
 
-MaskName = Literal["timestamps", "uuids", "ips", "hex", "numbers", "case", "whitespace", "punctuation", "articles"]
+_FirstName = Literal["timestamps", "uuids", "ips", "hex", "numbers", "case", "whitespace", "punctuation", "articles"]
+MaskName = Literal[_FirstName, "ansi", "ids", "durations", "sizes"]
 _ARTICLES = ("a", "an", "the")
 
 
@@ -37,23 +38,27 @@ Normalize = Annotated[
 ]
 
 
-def masks_for(normalize: tuple[MaskName | OwnMask, ...]) -> kernel.Masks | None:
+def masks_for(normalize: tuple[MaskName | OwnMask, ...], for_fingerprint: bool = False) -> kernel.Masks | None:
+    """Users store fingerprints, so for those, a list that the first release accepted masks as it did then."""
     if not normalize:
         return None
     own = [mask for mask in normalize if isinstance(mask, OwnMask)]
     words = [word.casefold() for mask in own for word in mask.words]
-    return _compiled(
-        MaskSpec(
-            keep="|".join(f"(?:{mask.keep})" for mask in own if mask.keep) or None,
-            pattern="|".join(f"(?:{mask.pattern})" for mask in own if mask.pattern) or None,
-            tokens=tuple(token for name, token in TOKENS.items() if ("hex" if name == "macs" else name) in normalize),
-            numbers="numbers" in normalize,
-            case="case" in normalize,
-            words=(*words, *(_ARTICLES if "articles" in normalize else ())),
-            punctuation="punctuation" in normalize,
-            whitespace="whitespace" in normalize,
-        )
+    is_first = for_fingerprint and {*normalize} <= {*own, *get_args(_FirstName)}
+    spec = MaskSpec(
+        remove=ANSI if "ansi" in normalize else None,
+        keep="|".join(f"(?:{mask.keep})" for mask in own if mask.keep) or None,
+        pattern="|".join(f"(?:{mask.pattern})" for mask in own if mask.pattern) or None,
+        tokens=tuple(token for name, token in (FIRST_TOKENS if is_first else TOKENS) if name in normalize),
+        numbers="numbers" in normalize,
+        case="case" in normalize,
+        words=(*words, *(_ARTICLES if "articles" in normalize else ())),
+        punctuation="punctuation" in normalize,
+        whitespace="whitespace" in normalize,
     )
+    if spec.numbers and not is_first:
+        spec = spec._replace(severity_fields=SEVERITY_FIELDS, signs=b"-+", separators=b".,")
+    return _compiled(spec)
 
 
 @functools.lru_cache(maxsize=256)

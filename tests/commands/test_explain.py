@@ -23,6 +23,11 @@ tenants:
   quiet:
     paused: true
     rules: [{type: deduplicate}]
+  flows:
+    rules:
+      - {type: fingerprint, ignore: [ts]}
+      - {type: deduplicate, fields: [level], endpoints: [a, b], normalize: [numbers], limit_bytes: 10B, every: 2}
+      - {type: aggregate, merge: last}
   java:
     rules: [{type: join, preset: java}, {type: deduplicate}]
   default:
@@ -122,6 +127,20 @@ def test_several_records_as_jq_prints_them(explain, indent):
     assert results(wanted) == ["kept", "dropped", "dropped"]
     assert explain(stdin=json.dumps(records, indent=indent).encode()) == explain(json.dumps(records)) == wanted
     assert explain(stdin="".join(json.dumps(each, indent=indent) + "\r\n" for each in records).encode()) == wanted
+
+
+def test_it_shows_endpoints_limits_and_ignored_fields(explain):
+    there, back = ({"k8s.ns": "flows", "level": "3", "a": a, "b": b, "ts": 7} for a, b in ("xy", "yx"))
+    out = explain(there, back, back)
+    assert results(out) == ["held", "dropped", "held"]
+    for line in (
+        "ignore: ts is 7",
+        'key: level is "3", and after masks "3"',
+        'key, in either direction: b is "x"',
+        "as a repeat of record 1; the limit lets 10B of each key pass, and then one in 2",
+        "unless a later record with its key replaces it",
+    ):
+        assert line in out
 
 
 def test_records_stay_text(explain):

@@ -9,6 +9,7 @@ import gzip
 import json
 import tempfile
 from pathlib import Path
+from typing import get_args
 from unittest import mock
 
 import yaml
@@ -23,7 +24,7 @@ from sidecar.offline.formats import Decoder
 from sidecar.options.conditions import compile_pattern
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Address, Duration, File, Size
-from sidecar.rules.normalize import masks_for
+from sidecar.rules.normalize import MaskName, masks_for
 from sidecar.times import LATEST_NS, BadTime, TimeReader
 from sidecar.wire.compression import inflate, method_of
 from sidecar.wire.forward import ForwardCodec, Values, frames, option, string
@@ -38,7 +39,7 @@ from tests.support.calls import otlp_export, vector_batch
 from tests.support.forward import event_time, packb
 
 BOUNDS = Bounds(size_bytes=8192, records=200, depth=64, tag_bytes=40)  # low enough for a fuzzer to reach
-_MASKS = masks_for(("timestamps", "uuids", "ips", "hex", "numbers", "case", "whitespace", "punctuation", "articles"))
+_MASKS = masks_for(get_args(MaskName))
 _KEYER = kernel.Keyer(KeySpec(ignore=((b"a", b"b"),)))
 
 

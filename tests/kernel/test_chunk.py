@@ -148,6 +148,9 @@ def exercise(kernel, chunk, random):
         ignore = tuple(filter(None, (generate.path(random) for _ in range(random.randrange(5)))))
         spec = KeySpec(fields, ignore, random.choice(["pass", "null", "distinct"]), random.random() < 0.5)
         yield kernel.Keyer(spec, masks).digest(written, random.getrandbits(64))
+        ends = tuple(generate.path(random) for _ in range(random.choice([2, 4])))
+        spec = spec._replace(fields=fields + ends, endpoint_fields=len(ends) // 2)
+        yield kernel.Keyer(spec, masks).digest(written, 0)
 
 
 @randomly(300)

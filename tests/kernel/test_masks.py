@@ -6,13 +6,17 @@ import unicodedata
 import pytest
 
 from sidecar.kernel import python
-from sidecar.kernel.types import MAX_MATCHES, MaskSpec
-from sidecar.rules.tokens import TOKENS
-from tests.kernel.generate import randomly
+from sidecar.kernel.types import MAX_MATCHES, KeySpec, MaskSpec
+from sidecar.rules.tokens import ANSI, FIRST_TOKENS, SEVERITY_FIELDS, TOKENS
+from tests.kernel.generate import chunk_of, randomly
 
-ALL = MaskSpec(tokens=tuple(TOKENS.values()), numbers=True)
+FIRST = MaskSpec(tokens=tuple(token for _, token in FIRST_TOKENS), numbers=True)
+ALL = MaskSpec(
+    SEVERITY_FIELDS, ANSI, tokens=tuple(token for _, token in TOKENS), numbers=True, signs=b"-+", separators=b".,"
+)
 PROSE = MaskSpec(case=True, punctuation=True, whitespace=True)
 MARKS = {b"\xf8": b"<n>", b"\xf9": b"<p>", b"\xfa": b"<uuid>", b"\xfb": b"<ip>", b"\xfc": b"<time>"}
+MARKS |= {b"\xfd": b"<duration>", b"\xfe": b"<size>"}
 
 
 @pytest.mark.parametrize(
@@ -21,13 +25,20 @@ MARKS = {b"\xf8": b"<n>", b"\xf9": b"<p>", b"\xfa": b"<uuid>", b"\xfb": b"<ip>",
         (MaskSpec(words=("the",)), "The /purchase endpoint is down", "/purchase endpoint is down"),
         (MaskSpec(words=("the",)), "/purchase endpoint is down", "/purchase endpoint is down"),
         (MaskSpec(words=("the",)), "then bathe the_end", "then bathe the_end"),
-        (ALL._replace(keep=r"status=\d+"), "took 12ms status=200", "took <n>ms status=200"),
-        (ALL._replace(keep=r"status=\d+"), "took 97ms status=404", "took <n>ms status=404"),
+        (ALL._replace(keep=r"status=\d+"), "took 12ms status=200", "took <duration> status=200"),
+        (ALL._replace(keep=r"status=\d+"), "took 97ms status=404", "took <duration> status=404"),
         (ALL, "2024-03-10T10:11:12.123Z from 10.0.0.1:8080", "<time> from <ip>:<n>"),
         (ALL, "[Sun Dec 04 04:47:44 2005] fe80::1 00:1a:2b:3c:4d:5e", "[<time>] <ip> <n>"),
         (ALL, "id=123e4567-e89b-12d3-a456-426614174000.", "id=<uuid>."),
         (ALL, "0xFF deadbeef01 faced a1b2", "<n> <n> faced <n>"),
         (ALL, "v1.2.3 at -5.5, x-1 and worker7", "v<n> at <n>, x-<n> and worker<n>"),
+        (ALL, "E0302 09:00:01.000001 7 \x1b[1m[::1]:80 1,024 KB", "E<time> <n> <ip>:<n> <size>"),
+        (
+            ALL,
+            "<11>cart-7d9f8c6b5-xk2lp veth9f3a1c0 Http2ConnectionError",
+            "<11>cart-<n> veth<n> Http<n>ConnectionError",
+        ),
+        (FIRST, "E0302 09:00:01.000001 7 [::1]:80 1,024 KB", "<n> <time> <n> [::<n>]:<n> <n>,<n> KB"),
         (ALL, "ошибка 5 错误 ٣", "ошибка <n> 错误 ٣"),
         (PROSE, "  Größe,İ:  ΟΔΟΣ!", "grösse i̇ οδοσ"),
         (PROSE, "हिन्दी में त्रुटि। 数据库。连接", "हिन्दी में त्रुटि 数据库 连接"),
@@ -39,7 +50,7 @@ MARKS = {b"\xf8": b"<n>", b"\xf9": b"<p>", b"\xfa": b"<uuid>", b"\xfb": b"<ip>",
 )
 def test_what_masks_leave(kernel, spec, text, masked):
     left = kernel.Masks(spec).apply(text.encode())
-    assert re.sub(b"[\xf8-\xfc]", lambda mark: MARKS[mark[0]], left).decode() == masked
+    assert re.sub(b"[\xf8-\xfe]", lambda mark: MARKS[mark[0]], left).decode() == masked
 
 
 def test_stray_bytes_survive(kernel):
@@ -50,6 +61,8 @@ FRAGMENTS = [
     *"- - . . : :: , / _ T Z + 0 7 12 255 2024 0x a F ab1 dead beef1234 x".split(),
     *"the The ß SS İ é 日 。 ́ $ Mon Mar May UTC".split(),
     *"2024-03-10 10:11:12 10.0.0.1 fe80::1 00:1a:2b:3c:4d:5e 123e4567-e89b-12d3-a456-426614174000 10/Oct/2000".split(),
+    *'< > [ ] % | ; " = e- ms s h d KB µs \x1b[ m level <11> E0302 ::1 ffff: fe80:: pod -xk2lp -7d9f8c6b5'.split(),
+    *"https 3,1,2,-; 01HQ3K5Z8XJ7M2N4P6R8T0V1WY a1b2c3x 1,024 LINK-3- \\u001b[0m PT1M 00-1a-2b-3c-4d-5e".split(),
     *"    \t\n\xa0\x85\x1c\udcff\udcf8\udce2",
 ]
 
@@ -63,8 +76,8 @@ def test_kernels_mask_alike(native, random):
     def maybe(value, otherwise=None):
         return value if random.random() < 0.4 else otherwise
 
-    tokens = random.choice([(), ALL.tokens, ALL.tokens, ALL.tokens[:2], ALL.tokens[2:]])
-    spec = MaskSpec(
+    tokens = random.choice([(), FIRST.tokens, ALL.tokens, ALL.tokens, ALL.tokens[:16], ALL.tokens[21:]])
+    spec = random.choice([FIRST, ALL])._replace(
         keep=maybe(random.choice([r"\b2\d\d\b", "^", "e*"])),
         pattern=maybe(random.choice([r"[a-f]\d", r"\s*", "^.", "é|$"])),
         tokens=tokens,
@@ -74,6 +87,22 @@ def test_kernels_mask_alike(native, random):
     ours, theirs = native.Masks(spec), python.Masks(spec)
     for text in (some_text(random, FRAGMENTS, 25) for _ in range(20)):
         assert ours.apply(text) == theirs.apply(text), (spec, text)
+
+
+def test_masking_a_long_string_of_near_misses_ends(kernel):
+    """If the time were quadratic, any one of these would take many minutes."""
+    masks = kernel.Masks(ALL)
+    for unit in ("a", "1", "a1", "g1", "1s", "1.1s", "1,", "1:", "-b", "%A-", "A_", "\x1b]", "#033[1", "1s 1"):
+        assert masks.apply(unit.encode() * 60_000 + b"x").endswith((b"x", b"\xf8"))
+
+
+@randomly(30)
+def test_kernels_leave_the_same_fields_unmasked(native, random):
+    names, values = ["level", "LOG.Level", "a", "level.a", b"level"], ["3", "4", "123456", "", "a1", ["3"], "٣"]
+    bodies = [{random.choice(names): random.choice(values), "level": random.choice(values)} for _ in range(20)]
+    for spec in (KeySpec(), KeySpec(((b"level",), (b"LOG", b"Level")), missing="null")):
+        ours, theirs = (k.Keyer(spec, k.Masks(ALL)).digest(chunk_of(k, *bodies), 0) for k in (native, python))
+        assert ours == theirs
 
 
 def test_kernels_class_and_fold_long_established_characters_alike(native):

@@ -106,6 +106,23 @@ def test_a_full_table_stays_in_its_budget_and_counts_every_copy(kernel, max_byte
     assert sum(body["dedup"]["count"] if "dedup" in body else 1 for body in out) == 3000
 
 
+@randomly(60)
+def test_kept_records_and_counts_add_up_under_any_limit(kernel, random):
+    limits = {"limit_bytes": random.choice([0, 3, 20]), "every": random.choice([0, 2, 3]), "window_ns": 2 * SECOND}
+    records, digests = some_copies(random, 80, 4, 0)
+    table = kernel.Table(TableSpec(random.choice([1, 3, 99]), summary=True, **limits))
+    out = bodies_of(table.admit(kernel.Chunk(records), digests, 0, ROOMY)[0]) + bodies_of(table.drain(99))
+    assert sum(body["dedup"]["count"] if "dedup" in body else 1 for body in out) == 80
+
+
+def test_a_key_keeps_its_used_bytes_through_a_dump(kernel):
+    spec, chunk = TableSpec(limit=99, limit_bytes=1000), kernel.Chunk([Record(b"\x80", source=bytes(300))] * 2)
+    before, after = kernel.Table(spec), kernel.Table(spec)
+    before.admit(chunk, digest(1) * 2, 0, ROOMY)
+    after.load(before.dump(9), 0)
+    assert (list(after.admit(chunk, digest(1) * 2, 0, ROOMY)[1]), before.size_bytes) == ([KEPT, DROPPED], 0)
+
+
 def some_spec(random):
     def maybe(*values, otherwise=0):
         return random.choice(values) if random.random() < 0.4 else otherwise
@@ -117,10 +134,12 @@ def some_spec(random):
     spans = {name: maybe(2 * SECOND, 7 * SECOND) for name in ("window_ns", "timeout_ns", "retain_ns")}
     mode = random.choice([{}, {}, {"summary": True}, {"interval_ns": 5 * SECOND}])
     return TableSpec(
-        random.choice([1, 1, 3]),
+        random.choice([1, 1, 3, 9]),
         maybe(3, 400),
         record_clock=random.random() < 0.7,
         max_count=maybe(4, 300),
+        limit_bytes=maybe(3, 20),
+        every=maybe(2, 3),
         **paths,
         **spans,
         **mode,

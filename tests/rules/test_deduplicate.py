@@ -1,8 +1,9 @@
-"""Masks, summaries and dry runs."""
+"""Masks, limits, summaries and dry runs."""
 
 import pytest
 
 from sidecar.chunk import SECOND
+from sidecar.config.convert import OptionError
 from sidecar.kernel.types import DIGEST_BYTES, ID_BYTES
 from sidecar.offline.replay import Replay
 from sidecar.rules.base import RuleContext
@@ -106,3 +107,81 @@ def test_a_dry_run_shows_what_it_would_merge():
     out, stats = fed([{"type": "deduplicate", "normalize": ["numbers"], "dry_run": True}], records)
     assert out == records
     assert list(stats.samples.pairs.values()) == [('{"log":"retry 1"}', '{"log":"retry 2"}')]
+
+
+def numbered(options, count, seconds=0):
+    """What the rule sends for records of one key, which are numbered from 1."""
+    records = [{"k": 1, "n": n + 1} for n in range(count)]
+    return fed([{"type": "deduplicate", "fields": "k", **options}], records, seconds)[0]
+
+
+def test_past_the_limit_one_record_in_every_few_passes():
+    assert [record["n"] for record in numbered({"limit": 2, "every": 3}, 10)] == [1, 2, 5, 8]
+
+
+def test_every_starts_again_in_each_window_and_counts_what_it_dropped():
+    out = numbered({"every": 3, "window": 60, "count_field": "c"}, 9, [0] * 5 + [61] * 4)
+    assert [(record["n"], record["c"]) for record in out] == [(1, 0), (4, 2), (6, 1), (9, 2)]
+
+
+def test_a_summary_leaves_out_the_records_that_every_let_pass():
+    *kept, summary = numbered({"every": 3, "summary": True}, 7, list(range(1, 8)))
+    counts = {"count": 4, "first": "1970-01-01T00:00:02.000Z", "last": "1970-01-01T00:00:06.000Z"}
+    assert ([record["n"] for record in kept], summary["dedup"]) == ([1, 4, 7], counts)
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes", "kept"),
+    [
+        ({}, [300] * 5, [0, 1, 2]),
+        ({}, [500, 500, 300], [0, 1]),
+        ({}, [5000, 300], [0]),
+        ({}, [300, 800, 300], [0]),
+        ({"limit": 2}, [300] * 5, [0, 1]),
+        ({"every": 2}, [300] * 8, [0, 1, 2, 4, 6]),
+        ({"window": "3s"}, [300] * 8, [0, 1, 2, 4, 5, 6]),
+    ],
+    ids=str,
+)
+def test_limit_bytes_passes_the_first_records_that_fit(options, sizes, kept):
+    records = [{"k": key, "n": n, "pad": "." * (size - 14)} for n, size in enumerate(sizes) for key in (1, 2)]
+    assert chunk_of(records).size() == 2 * sum(sizes)
+    rule = {"type": "deduplicate", "fields": "k", "limit_bytes": "1KB", **options}
+    assert fed([rule], records, [record["n"] for record in records])[0] == [r for r in records if r["n"] in kept]
+
+
+@pytest.mark.parametrize(
+    ("options", "records", "kept"),
+    [
+        ({"endpoints": ["src", "dst"]}, ["a b", "b a", "a a", "ab c", "a bc", "c ab"], [0, 2, 3, 4]),
+        ({"endpoints": ["src", "dst"], "fields": "sport"}, ["a b tcp", "b a tcp", "b a udp"], [0, 2]),
+        ({"endpoints": [["src", "sport"], ["dst", "dport"]]}, ["a b 1 2", "b a 2 1", "b a 1 2"], [0, 2]),
+        ({"endpoints": ["src", "dst"], "normalize": "case"}, ["B a", "A b"], [0]),
+        ({"endpoints": ["src", "dst"]}, ["a", "a"], [0, 1]),
+        ({"endpoints": ["src", "dst"], "missing": "null"}, ["a", "a", "b"], [0, 2]),
+    ],
+    ids=str,
+)
+def test_endpoints_make_the_same_key_in_both_directions(options, records, kept):
+    records = [dict(zip(("src", "dst", "sport", "dport"), record.split(), strict=False)) for record in records]
+    assert fed([{"type": "deduplicate", **options}], records)[0] == [records[index] for index in kept]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"endpoints": "src"}, "takes two fields"),
+        ({"endpoints": ["a", "b", "c"]}, "takes two fields"),
+        ({"endpoints": [["a", "b"], "c"]}, "of the same length"),
+        ({"endpoints": ["a", "b"], "fields": "b"}, 'leave it out of "fields"'),
+        ({"endpoints": ["a", "b"], "ignore": "c"}, "not both"),
+        ({"limit_bytes": 0}, "more than 0"),
+        ({"every": 1}, ">= 2"),
+        ({"every": 2, "interval": 5}, "do not go with"),
+        ({"limit_bytes": 9, "window": 5, "shared": True}, "do not go with"),
+    ],
+    ids=str,
+)
+def test_limits_and_endpoints_that_cannot_work_are_refused(options, message):
+    with pytest.raises(OptionError, match=message):
+        config_of([{"type": "deduplicate", **options}])

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import uuid
+from pathlib import Path
 
+import msgpack
 import pytest
 
-from tests.support.rules import exactly, fed
+from tests.support.rules import exactly, fed, sidecar
 
 RECORDS = [{"a": 1}, {"a": 1.0}, {"a": "1"}, {"a": True}, {"a": None}, {}, {"a": "error 1", "b": 2}]
 A_IS_ONE, HAS_B = {"field": "a", "equals": 1}, {"field": "b", "exists": True}
@@ -68,6 +70,60 @@ def test_a_normalized_fingerprint_is_shared_by_near_duplicates():
     out, _ = fed([{"type": "fingerprint", "fields": "log", "normalize": "numbers"}], [{"log": log} for log in logs])
     assert [record["log"] for record in out] == logs
     assert out[0]["fingerprint"] == out[1]["fingerprint"] != out[2]["fingerprint"]
+
+
+RELEASED = json.loads((Path(__file__).parents[1] / "data/released-fingerprints.json").read_text())
+
+
+def fingerprints(records, **options):
+    return [record.get("fingerprint") for record in fed([{"type": "fingerprint", **options}], records)[0]]
+
+
+@pytest.mark.parametrize("case", RELEASED["cases"], ids=lambda case: str(case["normalize"]))
+def test_the_first_releases_masks_give_the_fingerprints_that_they_gave(case):
+    records = [{"log": line} for line in RELEASED["lines"]]
+    assert fingerprints(records, fields="log", method="md5", normalize=case["normalize"]) == case["digests"]
+
+
+def test_a_fingerprint_with_a_later_mask_has_the_corrected_masks():
+    """Users store these digests too, so this text must not change."""
+    masks = ["timestamps", "uuids", "ips", "hex", "numbers", "ansi", "ids", "durations", "sizes"]
+    masked = [
+        b"E\xfc \xf8 sync.go:\xf8] pod sync done",
+        b"<11>\xfc level=3 The ready",
+        b"pod\xfa \xfa",
+        b"read \xf8 rows, loss \xf8 \xf8 \xf8 in \xfd",
+        b"dial \xfb:\xf8 \xfb \xfb \xf8 \xf8",
+        b"cart-\xf8 veth\xf8 \xf8 \xfe",
+    ]
+    digests = fingerprints([{"log": line} for line in RELEASED["lines"]], fields="log", normalize=masks)
+    assert digests == [hashlib.sha256(text).hexdigest() for text in masked]
+
+
+def test_a_fingerprint_leaves_out_what_it_ignores_and_the_record_keeps_it():
+    records = [{"m": "x", "ts": 1, "k8s": {"pod": "a", "ns": "n"}}, {"m": "x", "k8s.pod": "b", "k8s": {"ns": "n"}}]
+    out, _ = fed([{"type": "fingerprint", "ignore": ["ts", "k8s.pod"]}], records)
+    assert out == [{**record, "fingerprint": hashlib.sha256(b"|k8s|ns|n|m|x|").hexdigest()} for record in records]
+
+
+def test_records_with_unusual_values_get_their_fingerprints_among_the_others():
+    values = ["x", b"x", 1.5, float("inf"), {1: "x"}, msgpack.Timestamp(0), [1, None, True]]
+    texts = [b"x", b"x", b"1.5", b"inf", b"1|x", b"1970-01-01T00:00:00.000Z", b"1||true"]
+    digests = fingerprints([{"v": value, "ts": 1} for value in values], ignore="ts")
+    assert digests == [hashlib.sha256(b"|v|%b|" % text).hexdigest() for text in texts]
+
+
+@pytest.mark.parametrize(("names", "digest"), [(["a"], None), (["a", "b"], hashlib.sha256(b"|a||b||").hexdigest())])
+def test_a_record_with_none_of_a_fingerprints_fields_is_counted(names, digest):
+    out, stats = fed([{"type": "fingerprint", "fields": names}], [{"a": 1}, {"c": 1}])
+    assert (out[1].get("fingerprint"), stats.missing) == (digest, 1)
+
+
+@pytest.mark.parametrize("names", ["mesage", "[mesage, hots]"])
+def test_a_fingerprint_of_a_mistyped_field_gets_a_warning_that_names_it(tmp_path, names):
+    (tmp_path / "c.yaml").write_text(f"tenants: {{t: {{rules: [{{type: fingerprint, fields: {names}}}]}}}}")
+    status, _, errors = sidecar("run", "-c", tmp_path / "c.yaml", stdin=b'{"message": 1}\n{"message": 2}\n')
+    assert (status, 'the field mesage of "fields" is never present' in errors) == (0, True)
 
 
 def test_the_uuid_method_gives_each_record_its_own():

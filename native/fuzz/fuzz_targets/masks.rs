@@ -4,15 +4,29 @@ use std::sync::LazyLock;
 
 use sidecar_kernel::masks::{Masks, Scratch};
 use sidecar_kernel::times::{field_time, rfc3339};
-use sidecar_kernel::types::MaskSpec;
+use sidecar_kernel::types::{MaskSpec, Token};
 use sidecar_kernel::walk::{packed, put_text};
 
 static MASKS: LazyLock<[Masks; 2]> = LazyLock::new(|| {
+    let token = |pattern: &str, mark, tail: Option<&str>| Token {
+        pattern: pattern.into(),
+        mark: vec![mark],
+        tail: tail.map(Into::into),
+        after: "[^0-9A-Za-z]".into(),
+        before: "[^0-9A-Za-z]".into(),
+    };
     let spec = MaskSpec {
+        severity_fields: Vec::new(),
+        remove: Some(r"\x1b\[[0-9;]*m".into()),
         keep: Some(r"\bk\d*|".into()),
         pattern: Some("p.".into()),
-        tokens: vec![("[0-9]{1,3}(?:[.][0-9]{1,3}){3}".into(), 0xfb), ("0x[0-9a-f]+|[0-9a-f]{8,}".into(), 0xf8)],
+        tokens: vec![
+            token("[0-9]{1,3}(?:[.][0-9]{1,3}){3}|::1", 0xfb, None),
+            token("[0-9a-z]{8,}", 0xf8, Some("[0-9a-f]{7,}")),
+        ],
         numbers: true,
+        signs: b"-+".into(),
+        separators: b".,".into(),
         case: false,
         words: vec!["the".into(), "ss".into()],
         punctuation: true,

@@ -5,11 +5,13 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use super::chunk::PyChunk;
+use super::convert::one_each;
 use super::run;
+use crate::fingerprints::Fingerprinter;
 use crate::keys::Keyer;
 use crate::masks::{Masks, Scratch};
 use crate::pattern::Pattern;
-use crate::types::{KeySpec, MaskSpec};
+use crate::types::{FingerprintSpec, KeySpec, MaskSpec};
 
 /// Let RE2 validate a pattern, so that both kernels refuse the same ones in the same words.
 fn check_syntax(py: Python, pattern: &str) -> PyResult<()> {
@@ -47,6 +49,10 @@ impl PyMasks {
     fn apply<'py>(&self, py: Python<'py>, text: &[u8]) -> Bound<'py, PyBytes> {
         PyBytes::new(py, self.0.apply(text, &mut Scratch::default()))
     }
+
+    fn is_severity(&self, name: &[u8], text: &[u8]) -> bool {
+        self.0.is_severity(name, text)
+    }
 }
 
 #[pyclass(name = "Keyer", module = "sidecar.kernel._native", frozen)]
@@ -63,5 +69,30 @@ impl PyKeyer {
     fn digest(&self, py: Python, chunk: &PyChunk, seed: u64) -> (Vec<u8>, usize) {
         let (digests, missing) = run(py, chunk.0.len(), || self.0.digest(&chunk.0, seed));
         (digests.into_flattened(), missing)
+    }
+}
+
+#[pyclass(name = "Fingerprinter", module = "sidecar.kernel._native", frozen)]
+pub struct PyFingerprinter(Fingerprinter);
+
+#[pymethods]
+impl PyFingerprinter {
+    #[new]
+    #[pyo3(signature = (spec, masks = None))]
+    fn new(spec: FingerprintSpec, masks: Option<&PyMasks>) -> PyResult<Self> {
+        let made = Fingerprinter::new(spec, masks.map(|masks| masks.0.clone()));
+        made.map(Self).ok_or_else(|| PyValueError::new_err("unknown hash function"))
+    }
+
+    fn digest(&self, text: &[u8]) -> Vec<u8> {
+        let mut digest = Vec::new();
+        self.0.put_digest(text, &mut digest);
+        digest
+    }
+
+    fn write(&self, py: Python, chunk: &PyChunk, view: &PyChunk) -> PyResult<(PyChunk, Vec<u8>, usize, usize)> {
+        one_each(&chunk.0, view.0.len())?;
+        let (edited, unusual, missing, unwritten) = run(py, chunk.0.len(), || self.0.write(&chunk.0, &view.0));
+        Ok((PyChunk(edited), unusual, missing, unwritten))
     }
 }

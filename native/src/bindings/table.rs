@@ -10,7 +10,7 @@ use pyo3::types::PyMapping;
 use super::chunk::PyChunk;
 use super::convert::{Size, one_each};
 use super::run;
-use crate::table::{SAVED_BYTES, Table};
+use crate::table::Table;
 use crate::types::{Digest, TableSpec};
 
 /// The keys that a `deduplicate` rule has seen. A lock protects them while the GIL is released.
@@ -29,15 +29,12 @@ impl PyTable {
     }
 }
 
-fn whole_items<'a, const N: usize>(bytes: &'a [u8], what: &str) -> PyResult<&'a [[u8; N]]> {
-    match bytes.as_chunks() {
-        (items, []) => Ok(items),
-        _ => Err(PyValueError::new_err(format!("the {what} are cut short"))),
-    }
+fn cut_short(what: &str) -> PyErr {
+    PyValueError::new_err(format!("the {what} are cut short"))
 }
 
 fn digests_of<'a>(chunk: &PyChunk, digests: &'a [u8]) -> PyResult<&'a [Digest]> {
-    let digests = whole_items(digests, "digests")?;
+    let (digests, []) = digests.as_chunks() else { return Err(cut_short("digests")) };
     one_each(&chunk.0, digests.len())?;
     Ok(digests)
 }
@@ -149,8 +146,11 @@ impl PyTable {
     }
 
     fn load(&self, py: Python, saved: PyBackedBytes, now_ns: i64) -> PyResult<()> {
-        let (saved, table) = (whole_items::<SAVED_BYTES>(&saved, "saved keys")?, &mut *self.lock(py));
-        run(py, saved.len(), || table.load(saved, now_ns));
+        let table = &mut *self.lock(py);
+        if saved.len() % table.saved_bytes() != 0 {
+            return Err(cut_short("saved keys"));
+        }
+        run(py, saved.len() / table.saved_bytes(), || table.load(&saved, now_ns));
         Ok(())
     }
 }

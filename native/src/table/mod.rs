@@ -25,7 +25,15 @@ const OPENED: u8 = 2;
 const HELD: u8 = 3;
 
 /// A saved key: its digest, then opened, last time, records since last seen, and copies.
-pub const SAVED_BYTES: usize = DIGEST_BYTES + 4 * 8;
+const SAVED_BYTES: usize = DIGEST_BYTES + 4 * 8;
+
+/// What an entry also has in a table with `limit_bytes`. It is saved after the rest of its key.
+#[derive(Clone, Copy)]
+struct Allowance {
+    /// The spec's limit, until the bytes run out. Then it is the number of records that fitted.
+    limit: u64,
+    used_bytes: u64,
+}
 
 /// What an entry also has in a table that holds records.
 struct Holding {
@@ -74,6 +82,7 @@ pub struct Table {
     last_times: Paged<i64>,
     last_positions: Paged<u64>,
     holdings: Paged<Holding>,
+    allowances: Paged<Allowance>,
     by_age: List,
     position: u64,
     held_bytes: usize,
@@ -104,7 +113,12 @@ impl Table {
     #[inline]
     pub fn size_bytes(&self) -> usize {
         let columns = self.last_times.size_bytes() + self.last_positions.size_bytes() + self.holdings.size_bytes();
-        self.entries.size_bytes() + columns + self.held_bytes
+        self.entries.size_bytes() + columns + self.allowances.size_bytes() + self.held_bytes
+    }
+
+    /// The size of one key in the result of `dump`.
+    pub fn saved_bytes(&self) -> usize {
+        SAVED_BYTES + if self.spec.limit_bytes > 0 { size_of::<Allowance>() } else { 0 }
     }
 
     /// Return the records to send, and each input's verdict. `remote_keys` says when other replicas sent a key.
@@ -240,22 +254,24 @@ impl Table {
 
     /// Remove up to `most` keys, least recently seen first, and encode them for `load`. Call `drain` first.
     pub fn dump(&mut self, most: usize) -> Vec<u8> {
-        let mut saved = Vec::with_capacity(most.min(self.len()) * SAVED_BYTES);
+        let mut saved = Vec::with_capacity(most.min(self.len()) * self.saved_bytes());
         for _ in 0..most {
             let Some(slot) = self.entries.next_to_evict() else { break };
             let entry = &self.entries.slots[slot];
             let last_time = if self.spec.timeout_ns > 0 { self.last_times[slot] } else { entry.opened };
             saved.extend_from_slice(&entry.digest);
-            for word in [entry.opened as u64, last_time as u64, self.gap(slot), entry.copies] {
-                saved.extend_from_slice(&word.to_le_bytes());
+            let words = [entry.opened as u64, last_time as u64, self.gap(slot), entry.copies];
+            saved.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+            if let Some(&Allowance { limit, used_bytes }) = self.allowances.get(slot) {
+                saved.extend_from_slice([limit, used_bytes].map(u64::to_le_bytes).as_flattened());
             }
             self.remove_entry(slot, &mut Output::default());
         }
         saved
     }
 
-    pub fn load(&mut self, saved: &[[u8; SAVED_BYTES]], now_ns: i64) {
-        for key in saved {
+    pub fn load(&mut self, saved: &[u8], now_ns: i64) {
+        for key in saved.chunks_exact(self.saved_bytes()) {
             let (digest, words) = (key.as_chunks().0[0], key[DIGEST_BYTES..].as_chunks().0);
             let [opened, last_time, gap, copies] = std::array::from_fn(|index| u64::from_le_bytes(words[index]));
             if self.spec.interval_ns == 0 && self.entries.find(&digest).is_none() {
@@ -263,6 +279,10 @@ impl Table {
                 let entry = &mut self.entries.slots[slot];
                 (entry.opened, entry.copies) = (opened as i64, copies);
                 self.note_seen(slot, last_time as i64, self.position.wrapping_sub(gap), now_ns);
+                if let [_, _, _, _, limit, used_bytes] = *words {
+                    let [limit, used_bytes] = [limit, used_bytes].map(u64::from_le_bytes);
+                    self.allowances[slot] = Allowance { limit, used_bytes };
+                }
             }
         }
     }
@@ -312,6 +332,30 @@ impl Table {
     /// How many records ago the entry was last seen; 0 unless the spec has a distance.
     fn gap(&self, slot: u32) -> u64 {
         self.last_positions.get(slot).map_or(0, |&last| self.position.wrapping_sub(last))
+    }
+
+    /// How many of the first `copies` of an entry were past its limit.
+    #[inline]
+    fn over_limit(&self, slot: u32, copies: u64) -> u64 {
+        copies.saturating_sub(if self.spec.limit_bytes > 0 { self.allowances[slot].limit } else { self.spec.limit })
+    }
+
+    /// How many copies an entry has dropped since one passed.
+    #[inline]
+    fn dropped_lately(&self, slot: u32) -> u64 {
+        let over = self.over_limit(slot, self.entries.slots[slot].copies);
+        over.checked_rem(self.spec.every).unwrap_or(over)
+    }
+
+    /// Count a record's bytes. If they do not fit, the entry has reached its limit. Its first record always fits.
+    fn spend(&mut self, slot: u32, bytes: usize) {
+        let (copies, allowance) = (self.entries.slots[slot].copies, &mut self.allowances[slot]);
+        if copies <= allowance.limit {
+            allowance.used_bytes = allowance.used_bytes.saturating_add(bytes as u64);
+            if copies > 1 && allowance.used_bytes > self.spec.limit_bytes {
+                allowance.limit = copies - 1;
+            }
+        }
     }
 
     fn interval_of(&self, time_ns: i64) -> i128 {
@@ -366,6 +410,7 @@ impl Table {
         entry.copies = entry.copies.saturating_add(1);
         // While times rise, `last_times` has the latest. Only a step back needs the held record, which is rarely cached.
         if self.spec.summary
+            && self.spec.every == 0
             && time_ns < self.last_times[slot]
             && let Some(held) = &mut self.holdings[slot].held
         {
@@ -388,8 +433,13 @@ impl Table {
 
     #[inline]
     fn decide(&mut self, slot: u32, chunk: &Chunk, row: &Row, time_ns: i64, dropped: u64, out: &mut Output) -> u8 {
-        let copies = self.entries.slots[slot].copies;
-        if self.spec.interval_ns == 0 && copies <= self.spec.limit {
+        if self.spec.limit_bytes > 0 {
+            self.spend(slot, row.size());
+        }
+        let (copies, every) = (self.entries.slots[slot].copies, self.spec.every);
+        let over = self.over_limit(slot, copies);
+        if self.spec.interval_ns == 0 && (over == 0 || over.checked_rem(every) == Some(0)) {
+            let dropped = if over == 0 { dropped } else { every - 1 };
             match self.spec.count_path.as_deref() {
                 None => out.chunk.keep(row),
                 path => {
@@ -404,6 +454,12 @@ impl Table {
             let held = self.holdings[slot].held.insert(Held::new(&chunk.record(row), time_ns));
             self.held += 1;
             self.held_bytes += held.size_bytes();
+        }
+        if every > 0
+            && self.spec.summary
+            && let Some(held) = &mut self.holdings[slot].held
+        {
+            held.cover(time_ns, time_ns); // `last_times` also has the times of the copies that pass
         }
         if copies == 1 { HELD } else { DROPPED }
     }
@@ -437,6 +493,9 @@ impl Table {
         if self.spec.distance > 0 {
             self.last_positions.push(0);
         }
+        if self.spec.limit_bytes > 0 {
+            self.allowances.push(Allowance { limit: self.spec.limit, used_bytes: 0 });
+        }
         if self.holds() {
             self.holdings.push(Holding { created: now_ns, age: UNLINKED, held: None });
             self.by_age.push(&mut self.holdings, slot);
@@ -444,19 +503,23 @@ impl Table {
         slot
     }
 
-    /// End an entry, leaving its slot to the next one of its key. Returns how many copies it dropped.
+    /// End an entry, leaving its slot to the next one of its key. Returns how many copies it dropped since one passed.
     fn reopen(&mut self, slot: u32, now_ns: i64, out: &mut Output) -> u64 {
         if self.holds() {
             self.release(slot, out);
             self.holdings[slot].created = now_ns;
             self.by_age.push(&mut self.holdings, slot);
         }
-        self.entries.slots[slot].copies.saturating_sub(self.spec.limit)
+        let dropped = self.dropped_lately(slot);
+        if self.spec.limit_bytes > 0 {
+            self.allowances[slot] = Allowance { limit: self.spec.limit, used_bytes: 0 };
+        }
+        dropped
     }
 
     /// Remove an expired entry, or keep it as unreported if the key's next record must carry its count.
     fn expire_entry(&mut self, slot: u32, out: &mut Output) {
-        if self.spec.count_path.is_some() && !self.holds() && self.entries.slots[slot].copies > self.spec.limit {
+        if self.spec.count_path.is_some() && !self.holds() && self.dropped_lately(slot) > 0 {
             self.entries.requeue(slot, true);
         } else {
             self.remove_entry(slot, out);
@@ -482,6 +545,7 @@ impl Table {
         self.entries.swap_remove(slot);
         self.last_times.swap_remove(slot);
         self.last_positions.swap_remove(slot);
+        self.allowances.swap_remove(slot);
     }
 
     /// Take an entry off the list by age, and release its record with the counts written into it.
@@ -495,20 +559,26 @@ impl Table {
 
     /// Returns how many of the counts and times could not be written.
     fn write_with_counts(&self, held: &Held, slot: u32, copies: u64, out: &mut Output) -> u64 {
-        let (spec, copies, mut errors) = (&self.spec, i128::from(copies), 0);
+        let (spec, mut errors) = (&self.spec, 0);
         let ([first_ns, latest_ns], last_ns) = (held.span_ns(), self.last_times[slot]);
-        let last_ns = if spec.summary { last_ns.max(latest_ns) } else { last_ns };
+        let last_ns = match (spec.summary, spec.every) {
+            (false, _) => last_ns,
+            (true, 0) => last_ns.max(latest_ns),
+            (true, _) => latest_ns,
+        };
         let [first, last] = [first_ns, last_ns].map(|time_ns| rfc3339(time_ns, spec.summary));
         let (editors, origin) = out.editors.get_or_insert_default();
         let mut record = held.record(origin, out.position);
         out.released_bytes += record.body.len() + record.source.len();
         if spec.summary {
             let id = self.with_ids.then(|| short_id(&self.entries.slots[slot].digest));
-            let summary = summary(copies - i128::from(spec.limit), &first, &last, id);
+            let over = self.over_limit(slot, copies);
+            let summary = summary((over - over.checked_div(spec.every).unwrap_or(0)).into(), &first, &last, id);
             record = set_field(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut errors);
         } else {
             let paths = [&spec.count_path, &spec.first_path, &spec.last_path];
-            let values = [packed(walk::put_int, copies), packed(walk::put_text, &first), packed(walk::put_text, &last)];
+            let values =
+                [packed(walk::put_int, copies.into()), packed(walk::put_text, &first), packed(walk::put_text, &last)];
             for ((editor, path), value) in editors.iter_mut().zip(paths).zip(values) {
                 record = set_field(editor, record, path.as_deref(), &value, &mut errors);
             }

@@ -9,6 +9,7 @@ from sidecar.kernel.python.condense.condenser import Condenser
 from sidecar.kernel.python.condense.tokens import Tokenizer
 from sidecar.kernel.python.entries import has_metadata, pack_entries, read_entries, read_messages
 from sidecar.kernel.python.envelopes import without_fields
+from sidecar.kernel.python.fingerprints import Fingerprinter
 from sidecar.kernel.python.gather import gather
 from sidecar.kernel.python.groups import Groups
 from sidecar.kernel.python.json_out import read_texts
@@ -22,6 +23,7 @@ from sidecar.kernel.python.walk import Splitter, skip
 __all__ = [
     "Chunk",
     "Condenser",
+    "Fingerprinter",
     "Groups",
     "Keyer",
     "Masks",

@@ -2,9 +2,10 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from sidecar.kernel.python import walk
+from sidecar.kernel.python.masks import Masks
 from sidecar.kernel.types import Path
 
 ABSENT, NULL = b"a", b"n"
@@ -19,11 +20,16 @@ def _below(ignore: Sequence[Path], step: bytes | int | None) -> list[Path]:
     return [path[1:] for path in ignore if path[0] == step and step is not None]
 
 
-def canonical(value: bytes, ignore: Sequence[Path] = (), mask: Callable[[bytes], bytes] | None = None) -> bytes:
+def masks_of_field(masks: Masks | None, name: object, value: bytes) -> Masks | None:
+    is_severity = masks and isinstance(name, bytes) and masks.is_severity(name, walk.text(value) or b"")
+    return None if is_severity else masks
+
+
+def canonical(value: bytes, ignore: Sequence[Path] = (), masks: Masks | None = None) -> bytes:
     """Encode equal values alike: widths and key order are ignored, 1 equals 1.0, and a repeated key's last use wins."""
     match walk.kind_of(value):
         case walk.STR:
-            return sized(b"s", mask(walk.payload(value)) if mask else walk.payload(value))
+            return sized(b"s", masks.apply(walk.payload(value)) if masks else walk.payload(value))
         case walk.NIL:
             return NULL
         case walk.BOOL:
@@ -39,13 +45,13 @@ def canonical(value: bytes, ignore: Sequence[Path] = (), mask: Callable[[bytes],
             return sized(b"e", walk.payload(value))
         case walk.ARRAY:
             parts = [
-                ABSENT if () in (below := _below(ignore, index)) else canonical(item, below, mask)
+                ABSENT if () in (below := _below(ignore, index)) else canonical(item, below, masks)
                 for index, item in enumerate(walk.items(value))
             ]
             return b"[" + b"".join(parts) + b"]"
     members = {
-        canonical(key): canonical(item, below, mask)
-        for key, item in walk.pairs(value)
-        if () not in (below := _below(ignore, walk.text(key)))
+        canonical(key): canonical(item, below, masks and masks_of_field(masks, name, item))
+        for key, name, item in ((key, walk.text(key), item) for key, item in walk.pairs(value))
+        if () not in (below := _below(ignore, name))
     }
     return b"{" + b"".join(key + members[key] for key in sorted(members)) + b"}"

@@ -6,10 +6,11 @@ import unicodedata
 from collections.abc import Iterator
 
 from sidecar.kernel.syntax import compile_re2
-from sidecar.kernel.types import MAX_MATCHES, NUMBER_MARK, PATTERN_MARK, MaskSpec
+from sidecar.kernel.types import MAX_MATCHES, NUMBER_MARK, PATTERN_MARK, MaskSpec, Token
 
 _NUMBER = bytes([NUMBER_MARK])
-_DECIMALS = re.compile(rb"(?<=%b)\.%b" % (_NUMBER, _NUMBER))
+_DIGITS = re.compile(b"[0-9]+")
+_SEVERITY_DIGITS = 5
 _WORD, _SPACE, _PUNCTUATION, _OTHER = range(4)
 
 
@@ -47,24 +48,51 @@ def _kind(char: str) -> int:
     return _PUNCTUATION if category == "P" else _OTHER
 
 
+def _any_token(tokens: list[Token]) -> re.Pattern[bytes]:
+    """Return a pattern with an empty group after each token. A group around the token would make it slower."""
+    choices = (
+        f"(?<={after})(?:" + "|".join(f"(?:{token.pattern})(?={token.before})()" for token in run) + ")"
+        for after, run in itertools.groupby(tokens, lambda token: token.after)
+    )
+    return re.compile(f"(?!(?<=[0-9A-Za-z])[A-Za-z])(?:{'|'.join(choices)})".encode())  # none starts inside a word
+
+
 class Masks:
     def __init__(self, spec: MaskSpec) -> None:
         self._spec = spec
+        self._severity_fields = frozenset(name.encode() for name in spec.severity_fields)
+        self._remove = None if spec.remove is None else re.compile(spec.remove.encode())
         self._keep = None if spec.keep is None else Pattern(spec.keep)
         self._pattern = None if spec.pattern is None else Pattern(spec.pattern)
         self._words = frozenset(spec.words)
-        # A token must not touch an ASCII letter or digit. A number may, and its minus sign is removed with it.
-        choices = [rf"(?<![0-9A-Za-z])({pattern})(?![0-9A-Za-z])" for pattern, _ in spec.tokens]
-        self._marks = [bytes([mark]) for _, mark in spec.tokens]
-        if spec.numbers:
-            choices += [r"([0-9]+)", r"(?<![0-9A-Za-z])(-)(?=[0-9])"]
-            self._marks += [_NUMBER, b""]
-        self._tokens = re.compile("|".join(choices).encode()) if choices else None
+        tokens = list(spec.tokens)
+        if spec.numbers:  # unlike a token, a number may touch a letter
+            sign = f"[{re.escape(spec.signs.decode())}]"
+            tokens += [Token(sign, b"", before="[0-9]"), Token("[0-9]+", _NUMBER, after="", before="")]
+        self._tokens = _any_token(tokens) if tokens else None
+        self._marks = [token.mark for token in tokens]
+        self._tails = [None if t.tail is None else re.compile(rf"(?:{t.tail})\Z".encode()) for t in tokens]
+        self._later_digits = re.compile(b"(?<=%b)[%b]%b" % (_NUMBER, re.escape(spec.separators), _NUMBER))
 
     def apply(self, text: bytes) -> bytes:
+        if self._remove:
+            text = self._remove.sub(b"", text)
         if self._keep is None:
             return self._mask(text)
         return b"".join(self._mask(gap) + kept for gap, kept, _ in self._keep._split(text))
+
+    def is_severity(self, name: bytes, text: bytes) -> bool:
+        """Whether this field holds a severity as digits. Of a flat key such as `log.level`, the last part counts."""
+        is_number = len(text) <= _SEVERITY_DIGITS and text.isdigit()
+        return is_number and name.rpartition(b".")[2].lower() in self._severity_fields
+
+    def _replacement(self, found: re.Match[bytes]) -> bytes:
+        index = (found.lastindex or 0) - 1
+        if (tail := self._tails[index]) is None:
+            return self._marks[index]
+        if masked := tail.search(word := found[0]):
+            return word[: masked.start()] + self._marks[index]
+        return _DIGITS.sub(_NUMBER, word) if self._spec.numbers else word
 
     def _mask(self, text: bytes) -> bytes:
         spec = self._spec
@@ -72,9 +100,9 @@ class Masks:
             pieces = self._pattern._split(text)
             text = b"".join(gap + (bytes([PATTERN_MARK]) if matched else rest) for gap, rest, matched in pieces)
         if self._tokens:
-            text = self._tokens.sub(lambda found: self._marks[(found.lastindex or 0) - 1], text)
+            text = self._tokens.sub(self._replacement, b"\n%b\n" % text)[1:-1]
         if spec.numbers:
-            text = _DECIMALS.sub(b"", text)
+            text = self._later_digits.sub(b"", text)
         if spec.case or spec.words or spec.punctuation or spec.whitespace:
             text = self._prose(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         return text

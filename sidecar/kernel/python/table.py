@@ -17,6 +17,7 @@ from sidecar.kernel.python.times import SECOND, rfc3339
 from sidecar.kernel.types import (
     DIGEST_BYTES,
     DROPPED,
+    EDITED,
     HELD,
     ID_BYTES,
     KEPT,
@@ -28,8 +29,9 @@ from sidecar.kernel.types import (
     TableSpec,
 )
 
-_SAVED = struct.Struct("<16sqqQQ")  # digest, opened, last time, records since last seen, copies
+_SAVED = "<16sqqQQ"  # digest, opened, last time, records since last seen, copies; then any allowance
 _ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 560, 140, 300  # measured on CPython, when its dicts have the most spare room
+_ALLOWANCE_BYTES = 200
 
 
 @dataclass(slots=True)
@@ -79,6 +81,9 @@ class Table:
         self._live = _LiveEntries(sys.maxsize)  # `admit` evicts, because an evicted entry must release its record
         self._unreported: OrderedDict[bytes, _Entry] = OrderedDict()  # expired; the key's next record gets the count
         self._by_age: OrderedDict[bytes, _Entry] = OrderedDict()  # used only if the table holds records
+        self._allowances: dict[bytes, tuple[int, int]] = {}  # with `limit_bytes`: a key's own limit, and bytes used
+        self._entry_bytes = _ENTRY_BYTES + _ALLOWANCE_BYTES * bool(spec.limit_bytes)
+        self._saved = struct.Struct(_SAVED + "QQ" * bool(spec.limit_bytes))
         self._count = self._position = self._held_bytes = self._released_bytes = 0
         self.held = 0  # records held now
         self.evictions = 0  # keys evicted so far
@@ -91,7 +96,7 @@ class Table:
     @property
     def size_bytes(self) -> int:
         """The memory that the table uses. It differs between the kernels, and is zero when the table is empty."""
-        return self._count * _ENTRY_BYTES + len(self._by_age) * _AGE_BYTES + self._held_bytes
+        return self._count * self._entry_bytes + len(self._by_age) * _AGE_BYTES + self._held_bytes
 
     def admit(
         self, chunk: Chunk, digests: bytes, now_ns: int, max_bytes: int, remote_keys: Mapping[bytes, int] | None = None
@@ -100,6 +105,7 @@ class Table:
         spec, live, out, verdicts = self._spec, self._live, list[Record](), bytearray()
         limit, distance, record_clock, fits = spec.limit, spec.distance, spec.record_clock, False
         window, has_timer = spec.window_ns or 2**65, spec.timeout_ns or spec.interval_ns
+        limit_bytes, every = spec.limit_bytes, spec.every
         for record, (digest,) in _keyed(chunk, digests):
             if digest == NO_DIGEST:
                 out.append(record)
@@ -112,7 +118,7 @@ class Table:
             entry, dropped = live.__getitem__(digest), 0  # CPython calls this faster than `live[digest]`
             if not entry or (self._is_expired(entry, time_ns) if has_timer else abs(time_ns - entry.opened) > window):
                 if entry := entry or self._unreported.get(digest):
-                    dropped = max(entry.copies - limit, 0)
+                    dropped = self._dropped_lately(entry)
                     self._remove(entry, out, record.position)
                 entry, fits = self._insert(_Entry(digest, 0, time_ns, now_ns)), False
                 if remote_keys and digest in remote_keys and abs(time_ns - remote_keys[digest]) <= spec.window_ns:
@@ -122,8 +128,9 @@ class Table:
                 live[digest], live.popped = entry, None
             entry.copies += 1
             entry.last_time, entry.last_position, entry.touched = time_ns, self._position, now_ns
-            if entry.copies <= limit and not spec.interval_ns:
-                out.append(self._set_field(record, spec.count_path, dropped))
+            over = entry.copies - (self._spend(entry, record) if limit_bytes else limit)
+            if (over <= 0 or (every and not over % every)) and not spec.interval_ns:
+                out.append(self._set_field(record, spec.count_path, dropped if over <= 0 else every - 1))
                 verdicts.append(OPENED if entry.copies == 1 else KEPT)
             else:
                 verdicts.append(HELD if entry.copies == 1 else DROPPED)
@@ -204,16 +211,37 @@ class Table:
             entry = self._next_to_evict()
             last_time = entry.last_time if self._spec.timeout_ns else entry.opened
             gap = self._position - entry.last_position if self._spec.distance else 0
-            saved += _SAVED.pack(entry.digest, entry.opened, last_time, gap, entry.copies)
+            allowance = self._allowances.get(entry.digest, ())
+            saved += self._saved.pack(entry.digest, entry.opened, last_time, gap, entry.copies, *allowance)
             self._remove(entry, [])
         return bytes(saved)
 
     def load(self, saved: bytes, now_ns: int) -> None:
-        if len(saved) % _SAVED.size:
+        if len(saved) % self._saved.size:
             raise ValueError("the saved keys are cut short")
-        for digest, opened, last_time, gap, copies in _SAVED.iter_unpack(saved):
+        for digest, opened, last_time, gap, copies, *allowance in self._saved.iter_unpack(saved):
             if not (self._peek(digest) or digest in self._unreported or self._spec.interval_ns):
                 self._insert(_Entry(digest, copies, opened, now_ns, last_time, self._position - gap, now_ns))
+                if allowance:
+                    self._allowances[digest] = tuple(allowance)
+
+    def _spend(self, entry: _Entry, record: Record) -> int:
+        """Count a record's bytes, and return its key's limit. If they do not fit, the records so far are the limit."""
+        limit, used_bytes = self._allowances[entry.digest]
+        if entry.copies <= limit:
+            used_bytes += len(record.body if record.flags & EDITED else record.source)
+            if entry.copies > 1 and used_bytes > self._spec.limit_bytes:
+                limit = entry.copies - 1
+            self._allowances[entry.digest] = limit, used_bytes
+        return limit
+
+    def _over_limit(self, entry: _Entry, copies: int) -> int:
+        return max(copies - (self._allowances[entry.digest][0] if self._spec.limit_bytes else self._spec.limit), 0)
+
+    def _dropped_lately(self, entry: _Entry) -> int:
+        """Return how many copies the entry has dropped since one passed."""
+        over = self._over_limit(entry, entry.copies)
+        return over % self._spec.every if self._spec.every else over
 
     def _peek(self, digest: bytes) -> _Entry | None:
         return Cache.__getitem__(self._live, digest)  # unlike LRUCache's own lookup, this is not counted as a use
@@ -243,13 +271,19 @@ class Table:
         self._live[entry.digest] = entry
         if self._holds:
             self._by_age[entry.digest] = entry
+        if self._spec.limit_bytes:
+            self._allowances[entry.digest] = self._spec.limit, 0
         return entry
 
     def _expire_entry(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
+        is_unreported = self._spec.count_path is not None and not self._holds and self._dropped_lately(entry)
+        allowance = self._allowances.get(entry.digest)
         self._remove(entry, out, position)
-        if self._spec.count_path is not None and not self._holds and entry.copies > self._spec.limit:
+        if is_unreported:
             self._count += 1
             self._unreported[entry.digest] = entry
+            if allowance:
+                self._allowances[entry.digest] = allowance
 
     def _next_to_evict(self) -> _Entry:
         return cast(_Entry, next(iter(self._unreported.values()), None) or self._live.least_recent())
@@ -265,22 +299,23 @@ class Table:
             del self._live[entry.digest]
         self._by_age.pop(entry.digest, None)
         self._count -= 1
+        if (record := entry.held) is not None:
+            self.held -= 1
+            self._held_bytes -= _held_bytes(record)
+            self._released_bytes += len(record.body) + len(record.source)
+            out.append(self._with_counts(record, entry, entry.copies, position))
+        self._allowances.pop(entry.digest, None)
         if not self._count:  # An emptied dict keeps its memory until it is cleared.
-            for entries in (self._live, self._unreported, self._by_age):
+            for entries in (self._live, self._unreported, self._by_age, self._allowances):
                 entries.clear()
-        if (record := entry.held) is None:
-            return
-        self.held -= 1
-        self._held_bytes -= _held_bytes(record)
-        self._released_bytes += len(record.body) + len(record.source)
-        out.append(self._with_counts(record, entry, entry.copies, position))
 
     def _with_counts(self, record: Record, entry: _Entry, copies: int, position: int) -> Record:
         spec = self._spec
         unit = "milliseconds" if spec.summary else "seconds"
         first, last = (rfc3339(time_ns, unit) for time_ns in entry.span)
         if spec.summary:
-            summary = {"count": copies - spec.limit, "first": first, "last": last}
+            over = self._over_limit(entry, copies)
+            summary = {"count": over - (spec.every and over // spec.every), "first": first, "last": last}
             if self.with_ids:
                 summary["id"] = entry.digest[:ID_BYTES].hex()
             record = self._set_field(record, (b"dedup",), summary)

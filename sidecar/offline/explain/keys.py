@@ -12,25 +12,26 @@ from sidecar.rules.base import RuleContext, RuleOptions
 from sidecar.rules.condense import Condense
 from sidecar.rules.condense.vocabulary import STEMS, WORDS
 from sidecar.rules.deduplicate import Deduplicate
+from sidecar.rules.fingerprint import Fingerprint
 from sidecar.rules.normalize import masks_for
 
 _LONGEST = 400
 
 
-def _masked(value: object, masks: kernel.Masks) -> object:
+def _masked(value: object, masks: kernel.Masks, name: object) -> object:
     if isinstance(value, dict):
-        return {key: _masked(item, masks) for key, item in value.items()}
+        return {key: _masked(item, masks, raw(str(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [_masked(item, masks) for item in value]
-    if not isinstance(value, str):
+        return [_masked(item, masks, None) for item in value]
+    if not isinstance(value, str) or (isinstance(name, bytes) and masks.is_severity(name, raw(value))):
         return value
     text = masks.apply(raw(value))[:_LONGEST]
     return b"".join(b"<number>" if c == NUMBER_MARK else b"<*>" if c >= PATTERN_MARK else bytes([c]) for c in text)
 
 
-def _with_masks(value: bytes, masks: kernel.Masks) -> str:
+def _with_masks(value: bytes, masks: kernel.Masks, name: object = None) -> str:
     try:
-        return show(pack(_masked(unpack(value), masks)), _LONGEST)
+        return show(pack(_masked(unpack(value), masks, name)), _LONGEST)
     except UNREADABLE:
         return "unreadable"
 
@@ -41,12 +42,14 @@ def key_lines(options: RuleOptions, chunk: Chunk) -> Iterator[str]:
     for use in options.uses():
         if use.option not in ("starts_when", "ends_when"):
             (value,) = chunk.read(use.path.steps)
-            masked = f", and after masks {_with_masks(value, masks)}" if masks and value else ""
+            masked = f", and after masks {_with_masks(value, masks, use.path.steps[-1])}" if masks and value else ""
             label = "key" if use.option == "fields" and not isinstance(options, Condense) else use.option
+            label = "key, in either direction" if label == "endpoints" else label
             yield f"{label}: {use} is {found(use.path, chunk, use.nested_only)}{masked}"
-    if isinstance(options, Deduplicate) and not options.fields:
+    if isinstance(options, Deduplicate | Fingerprint):
         for path in options.ignore:
             yield f"ignore: {path} is {found(path, chunk)}"
+    if isinstance(options, Deduplicate) and not (options.fields or options.endpoints):
         for path in options.ignore:
             chunk = chunk.remove(path.steps)
         body = chunk.record(0).body

@@ -10,6 +10,7 @@ from sidecar.kernel.python.condense.describe import Description
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, EXEMPT, HELD, ID_BYTES, KEPT, NO_DIGEST, OPENED, RELEASED
 from sidecar.offline.explain.conditions import labelled
 from sidecar.offline.explain.keys import Patterns, key_lines, pattern_lines
+from sidecar.rules.aggregate import Aggregate
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
 from sidecar.rules.condense import Condense
 from sidecar.rules.deduplicate import Deduplicate
@@ -100,9 +101,14 @@ class ExplainedStage(Stage):
         first = self._firsts.get(digest)
         this = "a released record" if one.record(0).flags & RELEASED else f"record {self._notes.number}"
         if verdict == DROPPED:
-            return f"dropped{' and counted' * options.counts}, as a repeat of {first or 'an earlier record'}"
+            why = ""
+            if isinstance(options, Deduplicate) and (options.limit_bytes or options.every):
+                why = f"; {_allowance(options)}"
+            return f"dropped{' and counted' * options.counts}, as a repeat of {first or 'an earlier record'}{why}"
         if verdict == HELD:
             self._firsts[digest] = this
+            if isinstance(options, Aggregate) and options.merge == "last":
+                return "held, to leave when its batch ends, unless a later record with its key replaces it"
             return _HELD.get(options.kind, "held, until its interval ends")
         if outcome.missing:
             return "kept, because it lacks a field that the rule needs"
@@ -113,7 +119,7 @@ class ExplainedStage(Stage):
         if digest in (b"", NO_DIGEST):
             return "kept"
         if isinstance(options, Deduplicate) and verdict != OPENED:
-            return f"kept, because the limit lets {options.limit} records of each key pass"
+            return f"kept, because {_allowance(options)}"
         if description and description.is_error and isinstance(options, Condense) and options.errors == "pass":
             return 'kept, because "errors" is "pass"'
         if description and description.continues:
@@ -125,6 +131,13 @@ class ExplainedStage(Stage):
         if first:
             return f"kept, because the key of {first} has expired or was forgotten"
         return f"kept, as the first record of its {what}"
+
+
+def _allowance(options: Deduplicate) -> str:
+    amount = f"{options.limit} record" + "s" * (options.limit > 1)
+    if options.limit_bytes:
+        amount = f"{amount} or {options.limit_bytes}" if options.limit > 1 else str(options.limit_bytes)
+    return f"the limit lets {amount} of each key pass" + f", and then one in {options.every}" * bool(options.every)
 
 
 _HELD = {
