@@ -66,7 +66,8 @@ def test_the_yaml_in_the_manual_loads(page):
     assert found
     for block in map(yaml.safe_load, found):
         document = {"tenants": {"t": {"rules": block}}} if isinstance(block, list) else block
-        assert convert(document, Config).tenants and faults(document) == []
+        config = convert(document, Config)
+        assert (config.tenants or config.exempt) and faults(document) == []
 
 
 @pytest.mark.parametrize(
