@@ -70,6 +70,11 @@ class Fragment:
     def __lt__(self, other: "Fragment") -> bool:
         return self.order < other.order
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is logs, in memory, that have never been blamed for a failure."""
+        return bool(self.packed.payload) and not (self.packed.whole or self.failures)
+
     def count_isolated_failure(self, history: TagHistory, hop_is_erratic: bool) -> None:
         """A failure counts against the record only if the hop has had room for one of its size since the last."""
         if hop_is_erratic or history.accepted_bytes - self.accepted_before >= self.size:

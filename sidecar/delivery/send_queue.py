@@ -28,6 +28,7 @@ _FRAME_BYTES = 128  # room for what a protocol wraps a payload in, apart from th
 _MOST_COPIED_BYTES = 32 << 20
 _FAILURES_TO_SPLIT, _ISOLATED_FAILURES_TO_GIVE_UP = 3, 5
 _ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next hop took something that it had failed on
+_FINISHED = Packed(b"", 0)
 _DEFER_NS, _LONGEST_DEFER_NS = SECOND, 10 * SECOND
 
 
@@ -127,6 +128,9 @@ class SendQueue(TrackedOutput):
             queued.ack.stored()
             self._enqueue(pipeline, queued, item.label, Packed(b"", item.records, item.whole), item.size)
 
+    def next_hop_tag(self, tag: bytes) -> bytes:
+        return self.bridge.tag(tag) if self.bridge else tag
+
     def take(self, queue: TenantQueue) -> Frame | None:
         """The queue's next frame. Adjacent output with one tag leaves as one, unless it has been failing."""
         fragments: list[Fragment] = []
@@ -135,7 +139,7 @@ class SendQueue(TrackedOutput):
         while queue.waiting:
             fragment = queue.waiting[0]
             alone = fragment.packed.whole or fragment.failures > 1
-            own_tag = self.bridge.tag(fragment.tag) if self.bridge else fragment.tag
+            own_tag = self.next_hop_tag(fragment.tag)
             if fragments and (alone or own_tag != tag or fragment.size > room):
                 break
             heapq.heappop(queue.waiting)
@@ -154,8 +158,8 @@ class SendQueue(TrackedOutput):
             room -= len(parts[-1].payload)
             if alone:
                 break
-        if not fragments:
-            return None
+        if len(fragments) < 2:
+            return Frame(queue, tag, parts[0], fragments) if fragments else None
         packed = Packed(b"".join(part.payload for part in parts), sum(part.records for part in parts), parts[0].whole)
         return Frame(queue, tag, packed, fragments)
 
@@ -171,8 +175,9 @@ class SendQueue(TrackedOutput):
         self.successes += 1
         queue = frame.queue
         queue.moved_ns = now_ns = self._clock()
-        if any(fragment.failed_alone for fragment in frame.fragments):
-            self._erratic_until_ns = now_ns + _ERRATIC_NS
+        for fragment in frame.fragments:
+            if fragment.failed_alone:
+                self._erratic_until_ns = now_ns + _ERRATIC_NS
         for fragment in frame.fragments:
             if queue.histories and (history := queue.histories.get(fragment.tag)):
                 history.accepted_ns = now_ns
@@ -337,7 +342,7 @@ class SendQueue(TrackedOutput):
         queued, fragment.done, fragment.history = fragment.queued, True, None
         queue.isolated -= fragment.isolated
         self._charge(queue, -_FRAGMENT_BYTES - len(fragment.packed.payload))
-        fragment.packed = fragment.packed._replace(payload=b"")
+        fragment.packed = _FINISHED
         while self._unspooled and self._unspooled[0][1].done:
             self._unspooled.popleft()
         if len(self._unspooled) > 1000 + 2 * self._memory.queued_bytes // _FRAGMENT_BYTES:  # a blocked one is in front
