@@ -79,7 +79,8 @@ def unpack(value: bytes) -> Any:
 
 
 def pack(value: object) -> bytes:
-    return bytes(msgpack.packb(value, unicode_errors="surrogateescape"))
+    """The buffer grows as needed. By default it would start at 256 KiB, which takes longer than the packing."""
+    return bytes(msgpack.Packer(unicode_errors="surrogateescape", buf_size=256).pack(value))
 
 
 def raw(text: str) -> bytes:
@@ -87,15 +88,15 @@ def raw(text: str) -> bytes:
 
 
 def pack_text(text: bytes) -> bytes:
-    return bytes(msgpack.packb(text, use_bin_type=False))
+    return bytes(msgpack.Packer(use_bin_type=False, buf_size=len(text) + 16).pack(text))
 
 
 def array_header(length: int) -> bytes:
-    return bytes(msgpack.Packer().pack_array_header(length))
+    return bytes(msgpack.Packer(buf_size=16).pack_array_header(length))
 
 
 def map_header(length: int) -> bytes:
-    return bytes(msgpack.Packer().pack_map_header(length))
+    return bytes(msgpack.Packer(buf_size=16).pack_map_header(length))
 
 
 def fields(record: Record) -> dict[Any, Any]:

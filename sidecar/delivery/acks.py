@@ -80,8 +80,9 @@ class AckBarrier:
     __slots__ = ("_callback", "_left", "_waiters")
 
     def __init__(self, trackers: Sequence[AckTracker], callback: Callable[[], None]) -> None:
-        self._callback, self._left = callback, len(trackers) + 1
-        self._waiters = [(tracker, tracker.then(self._one_less)) for tracker in trackers]
+        pending = [tracker for tracker in trackers if not tracker.is_complete]
+        self._callback, self._left = callback, len(pending) + 1
+        self._waiters = [(tracker, tracker.then(self._one_less)) for tracker in pending]
         self._one_less()
 
     def _one_less(self) -> None:

@@ -63,7 +63,7 @@ class Engine:
             return [(tenant or DEFAULT_TENANT, chunk)]
         longest = self.config.limits.tenant_length
         return [
-            (OVERFLOW if len(name) > longest else name.decode(errors="backslashreplace") or DEFAULT_TENANT, part)
+            (OVERFLOW if len(name) > longest else name.decode("utf-8", "backslashreplace") or DEFAULT_TENANT, part)
             for name, part in chunk.split(self.config.tenant_from.steps)
         ]
 
@@ -79,10 +79,13 @@ class Engine:
 
     def by_pipeline(self, listener: str, parts: Parts, now_ns: int) -> dict[Pipeline, Chunk]:
         """Names past `max_tenants` share a pipeline, so their records make one part."""
+        found = {self.pipeline(listener, name, now_ns): chunk for name, chunk in parts}
+        if len(found) == len(parts):
+            return found
         chunks: dict[Pipeline, list[Chunk]] = {}
         for name, chunk in parts:
             chunks.setdefault(self.pipeline(listener, name, now_ns), []).append(chunk)
-        return {pipeline: each[0] if len(each) == 1 else Chunk.merge(each) for pipeline, each in chunks.items()}
+        return {pipeline: Chunk.merge(each) for pipeline, each in chunks.items()}
 
     def pipelines(self) -> list[Pipeline]:
         return [pipeline for tenant in self.tenants.values() for pipeline in tenant.pipelines.values()]

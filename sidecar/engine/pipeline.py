@@ -96,9 +96,9 @@ class Pipeline:
         repeated: bool = False,
     ) -> None:
         """Run a sender's records through some of the pipeline's rules, and write the result to the output."""
-        size_bytes = chunk.size()
+        records, size_bytes = len(chunk), chunk.size()
         for traffic in self.traffic:
-            traffic.received += len(chunk)
+            traffic.received += records
             traffic.received_bytes += size_bytes
         for condition in self.exempt:  # before any rule can edit the fields that they test
             chunk = chunk.flag(condition.test(chunk), EXEMPT)
@@ -109,13 +109,15 @@ class Pipeline:
             chunk = Chunk.merge([logs, chunk.take(opaque)])
         else:
             chunk = self._apply(chunk, stages, context, counts, repeated)
-        if self._count_output(chunk):
+        if chunk:
+            self._count_output(chunk)
             self.output.write(self, chunk)
         self.end_step(context.now_ns)
 
     def resume(self, chunk: Chunk, stages: Sequence[Stage], now_ns: int) -> None:
         """Run records that a rule had held through these rules. The caller must then `end_step`."""
-        if self._count_output(chunk := self._apply(chunk, stages, RuleContext(now_ns, self.max_bytes))):
+        if chunk := self._apply(chunk, stages, RuleContext(now_ns, self.max_bytes)):
+            self._count_output(chunk)
             self.output.write_released(self, chunk)
 
     def end_step(self, now_ns: int) -> None:
@@ -214,12 +216,11 @@ class Pipeline:
                 self.unpublished.add(outcome.new_keys, self._from(stage), when_delivered, context.now_ns)
         return chunk
 
-    def _count_output(self, chunk: Chunk) -> int:
-        size_bytes = chunk.size()
+    def _count_output(self, chunk: Chunk) -> None:
+        records, size_bytes = len(chunk), chunk.size()
         for traffic in self.traffic:
-            traffic.emitted += len(chunk)
+            traffic.emitted += records
             traffic.emitted_bytes += size_bytes
-        return len(chunk)
 
     def _from(self, stage: Stage) -> list[Stage]:
         return self.stages[self.stages.index(stage) :]

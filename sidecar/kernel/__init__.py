@@ -29,6 +29,7 @@ __all__ = [
     "flatten_vector",
     "gather",
     "has_metadata",
+    "member",
     "pack_columns",
     "pack_entries",
     "read_entries",

@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
 
 from prometheus_client import Histogram
 
@@ -23,6 +25,7 @@ from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_SCALE = attrgetter("slice_scale")
 _REASONS = {LimitError: "limit", Busy: "busy", Unauthenticated: "authentication", Forbidden: "authentication"}
 
 
@@ -72,6 +75,7 @@ class Runtime:
             buckets=_BUCKETS,
             registry=None,
         )
+        self._chunk_seconds_of = cache(self.chunk_seconds.labels)
         self._offset_ns = time.time_ns() - time.monotonic_ns()
         self.started_ns = self.now_ns()
         self.active_ns = self.started_ns  # when input last came
@@ -90,10 +94,11 @@ class Runtime:
         while not began or start < len(chunk):
             records = slice_at(chunk, start, scale)
             pipelines = engine.by_pipeline(listener, engine.route(records, tenant), self.now_ns())
-            tried, scale = scale, min(pipeline.slice_scale for pipeline in pipelines)
+            tried, scale = scale, min(map(_SCALE, pipelines))
             if scale < tried and len(slice_at(chunk, start, scale)) < len(records):
                 continue
-            owner = max(pipelines.items(), key=lambda pair: len(pair[1]))[0].tenant
+            sizes = list(map(len, pipelines.values()))
+            owner = list(pipelines)[sizes.index(max(sizes))].tenant
             piece = Slice(self, start, records, pipelines, owner)
             if self.shared and self.shared.up:
                 await piece.wait_for_turn(start > 0)
@@ -102,7 +107,7 @@ class Runtime:
             await piece.wait_for_turn(start > 0)
             yield piece
             start, began = start + len(records), began or piece.began or time.perf_counter()
-        self.chunk_seconds.labels(listener).observe(time.perf_counter() - began)
+        self._chunk_seconds_of(listener).observe(time.perf_counter() - began)
 
     async def drain(self) -> None:
         """Release all that rules hold, and have them hold nothing more."""

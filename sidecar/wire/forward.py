@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from sidecar import kernel, log
-from sidecar.chunk import OURS, Chunk, Origin, Packed, Record, array_header, pack, pack_text
+from sidecar.chunk import EMPTY, OURS, Chunk, Origin, Packed, Record, array_header, pack, pack_text
 from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.types import OPAQUE, Bounds, Shape
 from sidecar.wire.compression import deflate, inflate, too_large
@@ -30,10 +30,6 @@ def string(value: bytes | None) -> bytes | None:
     """Returns the content of a msgpack str or bin, or None for any other value."""
     head = (_STR_HEADS.get(value[0]) or _BIN_HEADS.get(value[0])) if value else None
     return value[head:] if value and head else None
-
-
-def option(options: bytes, name: bytes) -> bytes | None:
-    return None if options == _NO_OPTIONS else Chunk([Record(options)]).read((name,))[0]
 
 
 def _with_advice(error: LimitError) -> LimitError:
@@ -110,7 +106,7 @@ def _frame(data: bytes, start: int, bounds: Bounds) -> tuple[Frame, int]:
         raise PeerError(f"offset {start}: a frame of this mode has {parts} or {parts + 1} elements, not {length}")
 
     # Only the options, which come last, say whether the payload is logs. Reading it as logs finds them in one pass.
-    chunk, fault, inflated = Chunk(), None, 0
+    chunk, fault, inflated = EMPTY, None, 0
     try:
         chunk, end = kernel.read_entries(data, entries[1], entries[0], tag, bounds) if entries else (chunk, 0)
     except PeerError as error:
@@ -143,12 +139,12 @@ def _options(data: bytes, at: int) -> tuple[bytes, int]:
 
 def _is_logs(options: bytes) -> bool:
     """`fluent_signal` is absent, nil, or zero in any width."""
-    signal = option(options, b"fluent_signal")
+    signal = kernel.member(options, b"fluent_signal")
     return signal is None or signal in (b"\0", b"\xc0") or (0xCC <= signal[0] <= 0xD3 and not any(signal[1:]))
 
 
 def _ack(options: bytes) -> bytes | None:
-    value = option(options, b"chunk")
+    value = kernel.member(options, b"chunk")
     if value in (None, b"\xc0"):
         return None
     if (chunk_id := string(value)) is None or len(chunk_id) > _MAX_ACK_BYTES:
@@ -157,12 +153,12 @@ def _ack(options: bytes) -> bytes | None:
 
 
 def _entry(time: bytes, record: bytes, options: bytes) -> bytes:
-    metadata = option(options, b"metadata")
+    metadata = kernel.member(options, b"metadata")
     return b"\x92" + (b"\x92" + time + metadata if metadata and is_map(metadata, 0) else time) + record
 
 
 def _unpacked(payload: bytes, options: bytes, bounds: Bounds) -> bytes:
-    method = string(option(options, b"compressed")) or b"text"
+    method = string(kernel.member(options, b"compressed")) or b"text"
     if method not in (b"text", b"gzip", b"zstd"):
         raise PeerError("the compressed option is not gzip, zstd or text")
     return payload if method == b"text" else inflate(payload, method.decode(), bounds.size_bytes)

@@ -27,7 +27,7 @@ from sidecar.options.values import Address, Duration, File, Size
 from sidecar.rules.normalize import MaskName, masks_for
 from sidecar.times import LATEST_NS, BadTime, TimeReader
 from sidecar.wire.compression import inflate, method_of
-from sidecar.wire.forward import ForwardCodec, Values, frames, option, string
+from sidecar.wire.forward import ForwardCodec, Values, frames, string
 from sidecar.wire.handshake import ClientHandshake, ServerHandshake
 from sidecar.wire.lines import describe
 from sidecar.wire.otlp import OtlpCodec
@@ -93,7 +93,7 @@ def acknowledgements(data):
         while at < len(values):
             start, at = at, kernel.skip(values, at)
             if is_map(values, start):
-                assert (string(option(values[start:at], b"ack")) or b"") in data
+                assert (string(kernel.member(values[start:at], b"ack")) or b"") in data
 
 
 def process_chunk(data):

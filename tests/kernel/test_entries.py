@@ -178,3 +178,9 @@ def test_an_ext_that_claims_four_gigabytes_is_cut_short(kernel):
     data = b"\x92\xd7\0" + bytes(8) + b"\x81\xa0\xc9\xff\xff\xff\xff"
     refusal = PeerError, "offset 13: the data ends inside a value"
     assert outcome(kernel.skip, data, 0) == outcome(kernel.read_entries, data, 0, None, b"", BOUNDS) == refusal
+
+
+def test_a_member_is_the_last_value_with_its_name(kernel):
+    options = b"\x84\xa1a\x01\x01\x02\xd9\x01a\x92\x03\x04\xa1b\xc0"
+    assert [kernel.member(options, name) for name in (b"a", b"b", b"c")] == [b"\x92\x03\x04", b"\xc0", None]
+    assert kernel.member(b"\x92\xa1a\x01", b"a") is None

@@ -37,7 +37,8 @@ mod _native {
     use super::keys::{PyFingerprinter, PyKeyer, PyMasks, PyPattern};
     #[pymodule_export]
     use super::streams::{
-        PySplitter, has_metadata, pack_entries, read_entries, read_lines, read_messages, read_otlp, read_vector, skip,
+        PySplitter, has_metadata, member, pack_entries, read_entries, read_lines, read_messages, read_otlp,
+        read_vector, skip,
     };
     #[pymodule_export]
     use super::table::PyTable;

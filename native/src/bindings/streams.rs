@@ -9,7 +9,7 @@ use super::chunk::PyChunk;
 use super::convert::joined;
 use super::{RECORD_BYTES, run};
 use crate::types::{Bounds, Shape};
-use crate::{entries, lines, protobufs, walk};
+use crate::{entries, lines, paths, protobufs, walk};
 
 /// Finds where values end in a stream. It reads each byte once, however the stream is cut.
 #[pyclass(name = "Splitter", module = "sidecar.kernel._native")]
@@ -41,6 +41,12 @@ impl PySplitter {
 #[pyfunction]
 pub fn skip(data: PyBackedBytes, at: usize) -> PyResult<usize> {
     Ok(walk::skip(&data, at)?)
+}
+
+/// The value of a map's member, as msgpack.
+#[pyfunction]
+pub fn member<'a>(map: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    paths::member(map, name)
 }
 
 /// Read `count` entries, or all of them, and return where they end. `bare` also accepts a map with no time.

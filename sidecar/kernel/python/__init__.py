@@ -16,6 +16,7 @@ from sidecar.kernel.python.json_out import read_texts
 from sidecar.kernel.python.keys import Keyer
 from sidecar.kernel.python.lines import read_lines
 from sidecar.kernel.python.masks import Masks, Pattern
+from sidecar.kernel.python.paths import member
 from sidecar.kernel.python.protobufs import read_otlp, read_vector
 from sidecar.kernel.python.table import Table
 from sidecar.kernel.python.walk import Splitter, skip
@@ -36,6 +37,7 @@ __all__ = [
     "flatten_vector",
     "gather",
     "has_metadata",
+    "member",
     "pack_columns",
     "pack_entries",
     "read_entries",

@@ -23,6 +23,11 @@ def _child(value: bytes | None, step: bytes | int | None) -> bytes | None:
     return None
 
 
+def member(map: bytes, name: bytes) -> bytes | None:
+    """Return the value of a map's member, as msgpack."""
+    return _child(map, name)
+
+
 def read_nested(record: Record, path: Path) -> bytes | None:
     if path and path[0] is None:
         if len(path) == 1:

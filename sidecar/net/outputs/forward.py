@@ -17,7 +17,7 @@ from sidecar.errors import PeerError
 from sidecar.net.outputs.sender import CONNECT_SECONDS, Failure, Send
 from sidecar.net.transport import sockets
 from sidecar.wire import handshake
-from sidecar.wire.forward import ForwardCodec, Values, option, string, write_frame
+from sidecar.wire.forward import ForwardCodec, Values, string, write_frame
 from sidecar.wire.shapes import is_map
 
 _IDLE_SECONDS = 20  # past this, something between us may have dropped the connection without a word
@@ -127,7 +127,7 @@ class _Link(asyncio.Protocol):
     def _on_reply(self, message: bytes) -> None:
         if not is_map(message, 0):
             raise PeerError("its answer is not an acknowledgement; it may want a shared_key, or TLS")
-        chunk_id = string(option(message, b"ack"))
+        chunk_id = string(kernel.member(message, b"ack"))
         if chunk_id not in self.pending:
             raise PeerError("it could not deliver a frame" if chunk_id is None else "it acknowledged an unknown frame")
         future, timer = self.pending.pop(chunk_id)
