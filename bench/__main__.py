@@ -9,7 +9,7 @@ import click
 import uvloop
 
 import sidecar
-from bench import bridges, footprint, loads, retain, stress, teams, throughput
+from bench import bridges, budgets, footprint, growth, loads, retain, stress, teams, throughput
 from bench.chart import chart
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
@@ -38,7 +38,7 @@ def _spread(values: list[float], digits: int) -> str:
 async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -> None:
     records = max(int(1000 * scale), 1) * CHUNK_RECORDS
     rates = await _rounds(workload := Workload(records, records // 10), only, repeat)
-    targets = loads.targets(workload) + throughput.TARGETS + bridges.slower_path(rates)
+    targets = loads.targets(workload) + throughput.TARGETS + bridges.TARGETS + bridges.slower_path(rates)
     compared = [target for target in targets if target[0] in rates and target[1] in rates]
     print("\n| case | against | ratio | range | target |\n|---|---|--:|--:|--:|")
     for ours, theirs, target in compared:
@@ -51,7 +51,7 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
             groups.setdefault(ours, [ours]).append(theirs)
         chart_path.write_text(chart([[(name, statistics.median(rates[name])) for name in g] for g in groups.values()]))
     print("\n| figure | measured | at most |\n|---|--:|--:|")
-    for name, measure in (footprint.ALL | stress.ALL | retain.ALL | teams.ALL).items():
+    for name, measure in (footprint.ALL | budgets.ALL | growth.ALL | stress.ALL | retain.ALL | teams.ALL).items():
         if re.search(only, name):
             async for figure in measure(scale):
                 limit = f"{figure.at_most:g}{', MISSED' * (figure.value > figure.at_most)}" if figure.at_most else ""
@@ -64,7 +64,7 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
 @click.option("--scale", default=1.0, show_default=True, type=click.FloatRange(0.01, 2), help="Millions of records.")
 @click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Write the chart to this SVG file.")
 def main(only: str, repeat: int, scale: float, chart_path: Path | None) -> None:
-    """Measure the sidecar beside each of fluent-bit, vector and tenzir that is on PATH, and beside drain3."""
+    """Measure the sidecar beside drain3, and each of fluent-bit, vector, otelcol-contrib and tenzir on PATH."""
     if kernel.NAME != "native":
         raise click.ClickException("the benchmark needs the native kernel; install Rust, then reinstall")
     compileall.compile_dir(Path(sidecar.__file__).parent, quiet=1)  # as installing does

@@ -44,12 +44,20 @@ def _rss(process: psutil.Process) -> int:
 
 async def idle(scale: float) -> AsyncIterator[Figure]:
     port = free_port()
+    for name, more in (("Forward", {}), ("Forward and admin", {"admin": local(free_port())})):
+        listen = {"forward": {**local(port), "to": local(free_port())}, **more}
+        async with running(programs.sidecar(listen, CONDENSE), port) as process:
+            await asyncio.sleep(3 * scale)
+            yield Figure(f"idle RSS, {name}", _rss(process) / MIB, "MiB", None if more else 55)
+    async with running(programs.sidecar({"grpc": local(port)}, CONDENSE), port) as process:
+        await asyncio.sleep(3 * scale)
+        yield Figure("idle RSS, gRPC", _rss(process) / MIB, "MiB", 55)
     began = time.perf_counter()
     async with running(programs.sidecar({"grpc": local(port), "admin": local(free_port())}, RULE), port) as process:
         yield Figure("start-up, until it listens", time.perf_counter() - began, "s")
         await asyncio.sleep(3 * scale)
         rss, cpu = _rss(process), cpu_seconds(process)
-        yield Figure("idle RSS", rss / MIB, "MiB", 70)
+        yield Figure("idle RSS, gRPC and admin", rss / MIB, "MiB")
         await asyncio.sleep(10 * scale)
         yield Figure("idle CPU", (cpu_seconds(process) - cpu) / (10 * scale) * 100, "% of a core")
         chunk = b"".join(msgpack.packb({"log": f"line {n}"}) for n in range(10))
@@ -73,7 +81,7 @@ async def per_key(scale: float) -> AsyncIterator[Figure]:
                 f"RSS for a key, records of {padding + 20:,} bytes",
                 (_rss(process) - before) / chunks / CHUNK_RECORDS,
                 "B",
-                64,
+                56,
             )
 
 
@@ -99,7 +107,7 @@ async def flood(scale: float) -> AsyncIterator[Figure]:
                 port, PROCESS, quiet, lambda a, kept=kept: kept.append(pb.ProcessResponse.FromString(a).counts.kept)
             )
         check(kept == [0] or scale < 1, "the quiet tenant lost keys")
-        yield Figure(f"RSS growth in a flood, {kernel} kernel", (peak - before) / max_size / scale, "x max_size", 1.25)
+        yield Figure(f"RSS growth in a flood, {kernel} kernel", (peak - before) / max_size / scale, "x max_size", 1.1)
 
 
 def _never_repeating(chunks: int) -> Iterator[list[str]]:
@@ -196,10 +204,10 @@ async def latency(scale: float) -> AsyncIterator[Figure]:
             _, full = await _waits(chunks, rule, 0)
             waits, _ = await _waits(chunks, rule, full / 2)
             medians.append(statistics.median(waits))
-            tails.append(statistics.quantiles(waits, n=100)[98] / medians[-1])
+            tails.append(statistics.quantiles(waits, n=100)[98])
         yield Figure(f"latency at half load, {name}: median", statistics.median(medians) * 1000, "ms")
-        yield Figure(f"latency at half load, {name}: p99", statistics.median(tails), "x median", 5)
-        yield Figure(f"latency at half load, {name}: p99 of the worst run", max(tails), "x median")
+        yield Figure(f"latency at half load, {name}: p99", statistics.median(tails) * 1000, "ms", 5)
+        yield Figure(f"latency at half load, {name}: p99 of the worst run", max(tails) * 1000, "ms")
 
 
 ALL = {

@@ -17,6 +17,16 @@ import psutil
 from tests.support.programs import listening
 
 SIDECAR = [sys.executable, "-m", "sidecar"]
+# `sidecar`, which says as it ends how many segments it opened, its CPU seconds and its peak memory in KiB.
+_WATCHED = """
+import atexit, runpy, sys, time
+opened = []
+sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith(".zst") and opened.append(1))
+peak = lambda: open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+atexit.register(lambda: print(len(opened), time.process_time(), peak()))
+runpy.run_module("sidecar", run_name="__main__")
+"""
+WATCHED = [sys.executable, "-c", _WATCHED]
 _LUA = """
 local seen = {}
 function dedup(tag, time, record)
@@ -39,12 +49,16 @@ def sidecar(listen: dict[str, Any], rule: dict[str, Any], kernel: str = "native"
     return Program([*SIDECAR, "serve", "-c"], config, {"SIDECAR_KERNEL": kernel})
 
 
-def fluent_bit(plugin: str, port: int, to: int, lua: bool = False, acknowledged: bool = True) -> Program:
-    extra = {"require_ack_response": str(acknowledged).lower()} if plugin == "forward" else {"batch_size": "200000"}
+def fluent_bit(
+    plugin: str, port: int, to: int, lua: bool = False, acknowledged: bool = True, output: str = ""
+) -> Program:
+    """`output` is the plugin that sends, if it is not the one that receives."""
+    output = output or plugin
+    extra = {"require_ack_response": str(acknowledged).lower()} if output == "forward" else {"batch_size": "200000"}
     pipeline: dict[str, Any] = {
         "inputs": [{"name": plugin, "listen": "127.0.0.1", "port": port}],
         "outputs": [
-            {"name": plugin, "match": "*", "host": "127.0.0.1", "port": to, "retry_limit": "no_limits", **extra}
+            {"name": output, "match": "*", "host": "127.0.0.1", "port": to, "retry_limit": "no_limits", **extra}
         ],
     }
     if lua:
@@ -72,9 +86,28 @@ def vector(port: int, to: int, keys: int) -> Program:
     return Program(["vector", "--quiet", "-c"], config)
 
 
+def collector(port: int, to: int) -> Program:
+    """`logdedup` holds each first record, and sends it with a count when the interval ends or the Collector stops."""
+    exporter = {"endpoint": f"http://127.0.0.1:{to}", "compression": "none"}
+    config = {
+        "receivers": {"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{port}"}}}},
+        "processors": {"logdedup": {"interval": "60s"}},
+        "exporters": {"otlphttp": exporter},
+        "service": {
+            "telemetry": {"metrics": {"level": "none"}, "logs": {"level": "warn"}},
+            "pipelines": {"logs": {"receivers": ["otlp"], "processors": ["logdedup"], "exporters": ["otlphttp"]}},
+        },
+    }
+    return Program(["otelcol-contrib", "--config"], config)
+
+
 def cpu_seconds(process: psutil.Process) -> float:
     """Of all its threads, by the kernel's own clock for the process, which is finer than its tick counts."""
     return time.clock_gettime(~process.pid << 3 | 2) if sys.platform == "linux" else sum(process.cpu_times()[:2])
+
+
+def peak_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 @contextlib.asynccontextmanager

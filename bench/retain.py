@@ -8,7 +8,6 @@ import os
 import random
 import struct
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -34,15 +33,6 @@ from tests.support.programs import free_port
 from tests.support.recall import recall
 
 _LOGHUB = os.environ.get("LOGHUB", "")
-# `sidecar`, which says as it ends how many segments it opened, its CPU seconds and its peak memory in KiB.
-_WATCHED = """
-import atexit, runpy, sys, time
-opened = []
-sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith(".zst") and opened.append(1))
-peak = lambda: open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
-atexit.register(lambda: print(len(opened), time.process_time(), peak()))
-runpy.run_module("sidecar", run_name="__main__")
-"""
 
 
 class _Query(NamedTuple):
@@ -53,7 +43,7 @@ class _Query(NamedTuple):
 
 
 def _count(folder: Path, *arguments: str) -> _Query:
-    command = [sys.executable, "-c", _WATCHED, "recall", "--count", "--dir", str(folder), *arguments]
+    command = [*programs.WATCHED, "recall", "--count", "--dir", str(folder), *arguments]
     return _Query(*map(float, subprocess.run(command, check=True, capture_output=True).stdout.split()))
 
 
@@ -148,6 +138,8 @@ async def grep(scale: float) -> AsyncIterator[Figure]:
             yield Figure(
                 f"recall --grep, {name}: CPU", large.cpu_seconds / (10 * turns * len(lines)) * 1e6, "s a million", 1
             )
+            ratio = large.cpu_seconds / small[name].cpu_seconds / 10
+            yield Figure(f"recall --grep, {name}: CPU for a record at ten times the size", ratio, "x", 1.67)
             yield Figure(f"recall --grep, {name}: peak RSS", small[name].peak_kib / 1024, "MiB")
             yield Figure(f"recall --grep, {name}: peak RSS at ten times the size", large.peak_kib / 1024, "MiB")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import statistics
 import tempfile
 import time
 import urllib.request
@@ -13,7 +14,8 @@ from typing import Any
 
 import msgpack
 
-from bench.footprint import MIB, Figure
+from bench.footprint import Figure
+from bench.programs import peak_mib
 from tests.support.forward import ForwardClient
 from tests.support.programs import eventually
 from tests.support.server import Server
@@ -58,34 +60,29 @@ def _send(server: Server, data: bytes) -> None:
             raise RuntimeError(f"a chunk was refused: {server.stderr}")
 
 
-def _longest_wait(server: Server, work: Callable[[], object]) -> float:
-    """Of a quiet tenant's chunks and of /healthz, in turn, for as long as the work lasts."""
+def _waits(server: Server, work: Callable[[], object]) -> list[float]:
+    """In milliseconds, of a quiet tenant's chunks and of /healthz in turn, for as long as the work lasts."""
     quiet = _frame(lambda n: {"ns": "quiet", "n": n}, 10)
     probes = [
         partial(_send, server, quiet),
         partial(urllib.request.urlopen, f"http://{server.address('admin')}/healthz"),
     ]
-    longest = 0.0
+    waits: list[float] = []
     with ThreadPoolExecutor(1) as pool:
         working = pool.submit(work)
-        while not working.done():
+        while not (waits and working.done()):
             for probe in probes:
                 began = time.perf_counter()
                 probe()
-                longest = max(longest, time.perf_counter() - began)
+                waits.append((time.perf_counter() - began) * 1000)
             time.sleep(0.02)
         working.result()
-    return longest
+    return waits
 
 
 def _flood(server: Server, frames: list[bytes]) -> None:
     with ThreadPoolExecutor(len(frames)) as pool:
         list(pool.map(partial(_send, server), frames))
-
-
-def _peak_mib(server: Server) -> float:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / MIB
 
 
 def _cases(port: int, scale: float) -> Iterator[Figure]:
@@ -101,8 +98,13 @@ def _cases(port: int, scale: float) -> Iterator[Figure]:
                 server.kill()
 
     def figures(name: str, server: Server, work: Callable[[], object], promised_mib: int = 320) -> list[Figure]:
-        wait = Figure(f"{name}: longest wait of others", _longest_wait(server, work) * 1000, "ms", 250)
-        return [wait, Figure(f"{name}: peak RSS", _peak_mib(server), "MiB", promised_mib)]
+        waits = _waits(server, work)
+        p99 = statistics.quantiles(waits, n=100, method="inclusive")[98]
+        return [
+            Figure(f"{name}: p99 of others' waits", p99, "ms", 100),
+            Figure(f"{name}: longest wait of others", max(waits), "ms", 250),
+            Figure(f"{name}: peak RSS", peak_mib(server.process.pid), "MiB", promised_mib),
+        ]
 
     scale = min(scale, 1)
     floods: list[tuple[str, dict[str, Any], Make, int, int]] = [
@@ -110,6 +112,7 @@ def _cases(port: int, scale: float) -> Iterator[Figure]:
         ("one chunk of 500,000 short records, merged", MERGE, _short, 500_000, 1),
         ("the same, fingerprinted", FINGERPRINT, _short, 500_000, 1),
         ("the same, each of a tenant of its own", HOLD, lambda n: _short(n) | {"ns": str(n)}, 500_000, 1),
+        ("4 senders of 95,000 ordinary records, condensed", {"type": "condense"}, _ordinary, 95_000, 4),
         ("16 senders of 2 MB chunks, merged", MERGE, _ordinary, 7000, 16),
     ]
     for name, rule, make, count, senders in floods:

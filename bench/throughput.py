@@ -207,16 +207,19 @@ async def _condense(text: TextWorkload, **options: Any) -> float:
     return await _drained(text, CONDENSE, adds_up, **options)
 
 
-async def _relay_text(text: TextWorkload) -> float:
-    port, to, requests = free_port(), free_port(), encoded(text, "forward")
-    async with traffic.forward_sink(to) as sink, running(programs.fluent_bit("forward", port, to), port) as process:
+async def _logdedup(workload: Workload) -> float:
+    """It sends nothing until it stops, so its clock is read when the last record has arrived."""
+    port, to, requests = free_port(), free_port(), encoded(workload, "otlp_requests")
+    async with traffic.otlp_sink(to) as sink, running(programs.collector(port, to), port) as process:
         await asyncio.sleep(0.3)
         began = cpu_seconds(process)
-        await traffic.send_forward(port, requests)
-        await sink.wait_for(text.records)
+        await traffic.send_posts(port, requests)
+        process.terminate()
+        await sink.wait_for(len(workload.distinct))
         seconds = cpu_seconds(process) - began
-    check(Counter(sink.values("log")) == Counter(line for _, lines in text.chunks() for line in lines), "the lines")
-    return text.records / seconds
+    check(sorted(sink.values("body")) == workload.distinct, "the distinct lines")
+    check(sum(sink.values("attributes", "log_count")) == workload.records, "the counts")
+    return workload.records / seconds
 
 
 async def _drain3(text: TextWorkload) -> float:
@@ -252,11 +255,8 @@ def _ours(listener: str, rule: dict[str, Any] = RULE, **options: Any) -> Callabl
 def cases(workload: Workload) -> list[Case]:
     """In an order that builds each form of the workload once."""
     call, base = functools.partial, workload
-    tenth = Workload(max(base.records // 10, CHUNK_RECORDS), base.lines // 10)
     tenfold = Workload(base.records * 10, base.lines * 10)
     text = TextWorkload(base.records, os.environ.get("LOGHUB", ""))
-    shops = {"shops": {"match": ["shop*"], "rules": [RULE]}}  # a record that is not routed meets no rule
-    by_namespace = _ours("forward", tenant_from="kubernetes.namespace_name", tenants=shops)
     whole = {"type": "deduplicate", "ignore": ["time"], "window": "60s"}
     by_pod = ["kubernetes.pod_name"]
     counting = {"type": "aggregate", "fields": by_pod, "keep": by_pod, "count_field": "n", "window": "60s"}
@@ -279,11 +279,12 @@ def cases(workload: Workload) -> list[Case]:
         return sink.records == len({line.split("/")[3] for line in base.distinct})  # what is left differs by path
 
     def forward(name: str, form: str) -> list[Case]:
-        plain, lua = (call(programs.fluent_bit, "forward", lua=lua) for lua in (False, True))
+        """Fluent Bit's output is measured with and without acknowledgements, which are most of its cost."""
+        acknowledged, cheap = (call(programs.fluent_bit, "forward", acknowledged=each) for each in (True, False))
         return [
             Case(name, call(_relay, base, form, _ours("forward"))),
-            Case(f"Fluent Bit, {name}, Lua dedup", call(_relay, base, form, lua), "fluent-bit"),
-            Case(f"Fluent Bit, {name}, no filter", call(_relay, base, form, plain, False), "fluent-bit"),
+            Case(f"Fluent Bit, {name}, acknowledged", call(_relay, base, form, acknowledged, False), "fluent-bit"),
+            Case(f"Fluent Bit, {name}, unacknowledged", call(_relay, base, form, cheap, False), "fluent-bit"),
         ]
 
     roomy = _ours("forward", max_size="256MiB")
@@ -306,13 +307,8 @@ def cases(workload: Workload) -> list[Case]:
         Case("Forward, aggregate, state folder on", call(_drained, base, counting, counted, state={"dir": "state"})),
         Case("Forward, no duplicates", call(_relay, replace(base, lines=0), "forward", roomy)),
         Case("Forward, ten times the keys", call(_relay, tenfold, "forward", roomy)),
-        Case(
-            "Forward, 1,000 tenants in each chunk",
-            call(_relay, replace(tenth, lines=max(tenth.lines, 1000), tenants=1000), "forward", by_namespace),
-        ),
         Case(f"Forward, condense, {_TEXT}", call(_condense, text)),
         Case(f"Forward, condense, retain, {_TEXT}", call(_condense, text, retain=RETAIN)),
-        Case(f"Fluent Bit, Forward, no filter, {_TEXT}", call(_relay_text, text), "fluent-bit"),
         Case(f"drain3, {_TEXT}", call(_drain3, text), "drain3"),
         Case("Forward, Message mode", call(_relay, base, "messages", _ours("forward"))),
         Case("Vector protocol", call(_relay, base, "vector_requests", _ours("vector"))),
@@ -327,6 +323,7 @@ def cases(workload: Workload) -> list[Case]:
             call(_relay, base, "otlp_requests", call(programs.fluent_bit, "opentelemetry"), False),
             "fluent-bit",
         ),
+        Case("Collector, logdedup", call(_logdedup, base), "otelcol-contrib"),
         Case("sidecar run", call(_files, base, run)),
         Case("Tenzir deduplicate", call(_files, base, ["tenzir", "--bare-mode", pipeline]), "tenzir"),
     ]
@@ -338,14 +335,14 @@ TARGETS = [
     # All three get the same records. The loop and the kernel alone have no network; Process is the whole server.
     ("Python kernel alone", "msgpack and cachetools", 0.8),
     ("Process, Python kernel", "msgpack and cachetools", 0.8),
-    ("Forward", "Fluent Bit, Forward, Lua dedup", 10),
-    ("Forward", "Fluent Bit, Forward, no filter", 1.5),
-    ("PackedForward", "Fluent Bit, PackedForward, Lua dedup", 10),
-    ("PackedForward", "Fluent Bit, PackedForward, no filter", 1.5),
-    (f"Forward, condense, {_TEXT}", f"Fluent Bit, Forward, no filter, {_TEXT}", 1),
+    ("Forward", "Fluent Bit, Forward, acknowledged", 1.5),
+    ("Forward", "Fluent Bit, Forward, unacknowledged", 1),
+    ("PackedForward", "Fluent Bit, PackedForward, acknowledged", 1.5),
+    ("PackedForward", "Fluent Bit, PackedForward, unacknowledged", 1),
     (f"Forward, condense, {_TEXT}", f"drain3, {_TEXT}", 10),
     ("Vector protocol", "Vector, dedupe", 2),
     ("OTLP", "Fluent Bit, OTLP, no filter", 1),
+    ("OTLP", "Collector, logdedup", 1),
     ("sidecar run", "Tenzir deduplicate", 4),
     ("Forward, five masks", "Forward", 1 / 3),
     ("Forward, summary", "Forward", 0.5),
