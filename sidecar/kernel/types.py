@@ -160,9 +160,6 @@ class Word:
     OUTER_SOURCE = 1 << 15  # as SOURCE, but not in the message or deep in the record, where it may mean anything
 
 
-SUMMARY_BYTES = 110  # about what a summary's `dedup` field adds to a record, without its values
-
-
 class CondenseSpec(NamedTuple):
     fields: tuple[Path, ...]  # if empty, the whole record
     slots: int
@@ -174,15 +171,3 @@ class CondenseSpec(NamedTuple):
     values: int
     summary: bool
     max_count: int
-
-
-class Summary(NamedTuple):
-    """What a record that `condense` has released stands for."""
-
-    place: int  # the record's index in its chunk
-    repeats: int
-    first_ns: int
-    last_ns: int
-    id: int
-    saved_bytes: int
-    values: list[tuple[bytes, list[bytes], bool]]  # the word before each part that varied, examples, and whether more

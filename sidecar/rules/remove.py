@@ -6,7 +6,7 @@ from sidecar.chunk import Chunk
 from sidecar.options.paths import TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, Rule, RuleOptions
-from sidecar.rules.condense.summaries import without_examples
+from sidecar.rules.condense.examples import without_examples
 
 
 class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):

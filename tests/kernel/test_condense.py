@@ -5,13 +5,14 @@ import itertools
 import msgpack
 import pytest
 
+from sidecar.chunk import OURS
 from sidecar.kernel import python
 from sidecar.kernel.types import CondenseSpec, Origin, Record
 from sidecar.rules.condense import vocabulary
 from tests.kernel.generate import SECOND, mapping, plain, randomly
 from tests.support.traces import LINES
 
-ROOM = 1 << 30
+ROOM, MS = 1 << 30, 10**6
 WORDS = r"""
     alice bob carol dave erin frank user from to failed ok not up error status code level GET HTTP/1.1 Mar ms KB
     0 1 7 200 404 503 137 -3 0.25 0x1f 3/3 0/3 eth0 10.0.0.7 fe80::1 09:00:01 2026-03-02 E0302 <11> /a/b /a/7?x=1 a.b
@@ -78,11 +79,10 @@ def admit(kernel, condenser, part, now_ns=0, max_bytes=ROOM):
     return condenser.admit(chunk, chunk, b"", bytes(record.position % 50 > 0 for record in part), now_ns, max_bytes)
 
 
-def counts(released):
+def counts(chunk):
     """Each record that left, with the summary that it carries."""
-    chunk, summaries = released
-    by_place = {summary.place: summary[1:] for summary in summaries}
-    return [(record.body, by_place.get(place)) for place, record in enumerate(chunk.records())]
+    summaries = [value and msgpack.unpackb(value) for value in chunk.read((b"dedup",))]
+    return [(record.body, summary) for record, summary in zip(chunk.records(), summaries, strict=True)]
 
 
 @randomly(60)
@@ -125,7 +125,7 @@ def test_counts_add_up_within_any_budget(kernel, random):
         out += counts(ours.expire(step * SECOND, ROOM, ROOM))
     out += counts(ours.shrink(0))
     assert (ours.size_bytes, ours.held) == (0, 0)
-    assert sum(summary[0] if summary else 1 for _, summary in out) == len(given)
+    assert sum(summary["count"] if summary else 1 for _, summary in out) == len(given)
 
 
 @pytest.mark.parametrize("record_clock", [True, False])
@@ -136,8 +136,52 @@ def test_the_summary_of_a_trace_spans_all_its_lines(kernel, record_clock):
         ["java.io.IOException: closed", "\tat a.B.c(B.java:1)", "\tat a.B.d(B.java:2)"],
     )
     for event in range(1, 9):
-        for line, offset_ns, arrival_ns in zip(lines, (0, 7, -3), (0, 1, 2), strict=True):
+        for line, offset_ns, arrival_ns in zip(lines, (0, 7 * MS, -3 * MS), (0, MS, 2 * MS), strict=True):
             record = Record(msgpack.packb({"log": line}), event * SECOND + offset_ns, position=1)
             admit(kernel, ours, [record], event * SECOND + arrival_ns)
-    span = (2 * SECOND - 3, 8 * SECOND + 7) if record_clock else (2 * SECOND, 8 * SECOND + 2)
-    assert [summary[1:4] for summary in ours.drain(ROOM, ROOM)[1]] == [(7, *span)] * 3
+    span = [f"1970-01-01T00:00:{time}Z" for time in (("01.997", "08.007") if record_clock else ("02.000", "08.002"))]
+    found = [[each["count"], each["first"], each["last"]] for _, each in counts(ours.drain(ROOM, ROOM))]
+    assert found == [[7, *span]] * 3
+
+
+def learned(kernel, given):
+    """What a kernel makes of these records. Each comes three times, so that some are counted."""
+    ours = condenser(kernel, CondenseSpec((), 65536, SECOND, SECOND, SECOND, True, True, 5, True, 0))
+    entries = b"".join(b"\x92\x01" + body for body in given * 3)
+    chunk = kernel.read_entries(entries, 0, None, b"tag", OURS)[0]
+    return plain((ours.admit(chunk, chunk, b"", b"\1" * len(chunk), 0, ROOM), ours.drain(ROOM, ROOM), ours.dump()))
+
+
+# Where these pieces end, and what they are, depends on the bytes around them.
+EDGES = r"""
+    a.b a..b a. .a 1:2 1:a 1:2:3Z 1-2-3 fe80::1:a ab:cd:x a\b a\nb a\"b /a/1.: k8s_1 job1failed 1abcd2 é1 5% k=v \
+"""
+ODD = ['"curl/8.1 (a) B/1:2', '"curl/8.1 (\0)', "a\0b", "a" * 70 + "1", "1:" * 70 + "1", "ab:" * 50 + "c"]
+
+
+@pytest.mark.parametrize("piece", EDGES.split() + ODD, ids=lambda piece: ascii(piece[:20]))
+def test_kernels_agree_wherever_a_piece_stands(native, piece):
+    lines = [
+        fill * before + piece + end for fill in " x" for before in (0, 1, 11, 12, 13, 250, 255) for end in ("", " 7")
+    ]
+    given = [msgpack.packb({"log": line}) for line in lines]
+    assert learned(native, given) == learned(python, given)
+
+
+@randomly(20)
+def test_kernels_agree_on_long_lines_and_similar_names(native, random):
+    def body():
+        text = "".join(random.choices(PIECES + EDGES.split() + [" "] * 20, k=random.randrange(80)))
+        names = random.sample([start + end for start in ("", "a" * 14, "a" * 15) for end in ("", "\0", "a", "ab")], 4)
+        return msgpack.packb({"log": text} | {name: random.choice(PIECES) for name in names})
+
+    given = [body() for _ in range(20)]
+    assert learned(native, given) == learned(python, given)
+
+
+def test_a_summary_lists_text_that_is_not_utf8(kernel):
+    ours = condenser(kernel, CondenseSpec((), 65536, SECOND, SECOND, SECOND, True, False, 2, True, 0))
+    lines = [b"the request was served for user %d\xa0\xc2 " % number + b"again " * 20 for number in range(7, 12)]
+    admit(kernel, ours, [Record(msgpack.packb({"log": line}, use_bin_type=False), 0, position=1) for line in lines])
+    [(_, summary)] = counts(ours.drain(ROOM, ROOM))
+    assert (summary["count"], summary["values"]) == (4, ["user: 8\ufffd\ufffd 9\ufffd\ufffd …"])

@@ -3,32 +3,23 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::sync::{MutexExt, PyOnceLock};
-use pyo3::types::PyType;
+use pyo3::sync::MutexExt;
 
 use super::chunk::PyChunk;
-use super::convert::{Size, TYPES, one_each};
+use super::convert::{Size, one_each};
 use super::run;
 use crate::condense::tokens::Tokenizer;
-use crate::condense::windows::{Output, Summary};
+use crate::condense::windows::Output;
 use crate::condense::words::Vocabulary;
 use crate::condense::{Condenser, Input};
 use crate::types::CondenseSpec;
-
-type Released<'py> = (PyChunk, Vec<Bound<'py, PyAny>>);
 
 fn lock<'a, T>(py: Python, mutex: &'a Mutex<T>) -> MutexGuard<'a, T> {
     mutex.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
 }
 
-fn released(py: Python<'_>, out: Output) -> PyResult<Released<'_>> {
-    static SUMMARY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let summaries = out.summaries.into_iter().map(|summary| {
-        let Summary { place, repeats, first_ns, last_ns, id, saved_bytes, values } = summary;
-        let values: Vec<_> = values.into_iter().map(|each| (each.label, each.examples, each.more)).collect();
-        SUMMARY.import(py, TYPES, "Summary")?.call1((place, repeats, first_ns, last_ns, id, saved_bytes, values))
-    });
-    Ok((PyChunk(out.chunk.finish()), summaries.collect::<PyResult<_>>()?))
+fn released(out: Output) -> PyChunk {
+    PyChunk(out.chunk.finish())
 }
 
 /// Splits records into tokens. It learns nothing, so all tenants can share one.
@@ -81,15 +72,15 @@ impl PyCondenser {
         lock(py, &self.0).errors
     }
 
-    fn admit<'py>(
-        this: &Bound<'py, Self>,
+    fn admit(
+        this: &Bound<Self>,
         chunk: &PyChunk,
         view: &PyChunk,
         groups: PyBackedBytes,
         selected: PyBackedBytes,
         now_ns: i64,
         max_bytes: Size,
-    ) -> PyResult<(Released<'py>, Vec<u8>, Vec<u8>)> {
+    ) -> PyResult<(PyChunk, Vec<u8>, Vec<u8>)> {
         one_each(&chunk.0, view.0.len())?;
         one_each(&chunk.0, selected.len())?;
         let (py, Self(condenser, tokenizer)) = (this.py(), this.get());
@@ -97,27 +88,27 @@ impl PyCondenser {
         let input = Input { chunk: &chunk.0, view: &view.0, groups, selected: &selected, now_ns, max_bytes };
         let (condenser, tokenizer) = (&mut *lock(py, condenser), &mut *lock(py, &tokenizer.get().0));
         let (out, verdicts, digests) = run(py, selected.len(), || condenser.admit(tokenizer, &input));
-        Ok((released(py, out)?, verdicts, digests.into_flattened()))
+        Ok((released(out), verdicts, digests.into_flattened()))
     }
 
     fn next_due(&self, py: Python) -> Option<i64> {
         lock(py, &self.0).next_due()
     }
 
-    fn expire<'py>(&self, py: Python<'py>, now_ns: i64, most: usize, max_bytes: usize) -> PyResult<Released<'py>> {
-        released(py, lock(py, &self.0).expire(now_ns, most, max_bytes))
+    fn expire(&self, py: Python, now_ns: i64, most: usize, max_bytes: usize) -> PyChunk {
+        released(lock(py, &self.0).expire(now_ns, most, max_bytes))
     }
 
-    fn shrink<'py>(&self, py: Python<'py>, max_bytes: Size) -> PyResult<Released<'py>> {
-        released(py, lock(py, &self.0).shrink(max_bytes.limit()))
+    fn shrink(&self, py: Python, max_bytes: Size) -> PyChunk {
+        released(lock(py, &self.0).shrink(max_bytes.limit()))
     }
 
-    fn drain<'py>(&self, py: Python<'py>, most: usize, max_bytes: usize) -> PyResult<Released<'py>> {
-        released(py, lock(py, &self.0).drain(most, max_bytes))
+    fn drain(&self, py: Python, most: usize, max_bytes: usize) -> PyChunk {
+        released(lock(py, &self.0).drain(most, max_bytes))
     }
 
-    fn open_counts<'py>(&self, py: Python<'py>, part: u64, parts: u64) -> PyResult<Released<'py>> {
-        released(py, lock(py, &self.0).open_counts(part, parts))
+    fn open_counts(&self, py: Python, part: u64, parts: u64) -> PyChunk {
+        released(lock(py, &self.0).open_counts(part, parts))
     }
 
     fn top(&self, py: Python, count: Size) -> Vec<(u64, Vec<u8>)> {

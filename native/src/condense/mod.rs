@@ -2,6 +2,7 @@
 
 mod patterns;
 mod scan;
+mod summaries;
 pub mod tokens;
 mod traces;
 pub mod windows;
@@ -56,6 +57,12 @@ struct Holding {
 }
 
 impl Holding {
+    fn add(&mut self, stream: &mut Stream, record: &Record, time_ns: i64) {
+        self.streams += usize::from(stream.held.is_empty());
+        stream.held.push(Held::new(record, time_ns));
+        self.size_bytes += held_bytes(&stream.held[stream.held.len() - 1..]);
+    }
+
     /// Call it before the stream's records are released or counted.
     fn subtract(&mut self, stream: &Stream) {
         self.streams -= usize::from(!stream.held.is_empty());
@@ -65,6 +72,9 @@ impl Holding {
     /// Count the stream's event if it is a repeat. If its pattern has no window after all, it leaves.
     #[inline]
     fn end_event(&mut self, stream: &mut Stream, windows: &mut Windows, now_ns: i64, out: &mut Output) {
+        if stream.lines <= 1 && stream.held.is_empty() {
+            return;
+        }
         self.subtract(stream);
         let Stream { key, id, is_error, time_ns, span_ns, lines, .. } = *stream;
         let is_repeat = lines <= 1 || windows.observe(key, id, is_error, time_ns, now_ns, out);
@@ -84,6 +94,9 @@ pub struct Condenser {
     windows: Windows,
     streams: HashMap<u64, Stream>,
     holding: Holding,
+    /// During `admit`, the source and the index of a dropped line that its stream does not hold yet. The next line
+    /// usually ends its event, and then it is counted without ever being copied.
+    uncopied: Option<(u64, usize)>,
     sweep_ns: Option<i64>,
     pub evictions: u64,
     pub errors: u64,
@@ -107,6 +120,7 @@ impl Condenser {
             spec,
             streams: HashMap::default(),
             holding: Holding::default(),
+            uncopied: None,
             sweep_ns: None,
             evictions: 0,
             errors: 0,
@@ -136,15 +150,14 @@ impl Condenser {
         let mut out = Output { chunk: Builder::from_parent(input.chunk), ..Output::default() };
         let (mut verdicts, mut digests) =
             (Vec::with_capacity(input.chunk.len()), Vec::with_capacity(input.chunk.len()));
-        for (index, (row, seen)) in input.chunk.rows().iter().zip(input.view.records()).enumerate() {
+        for (index, (row, seen)) in input.chunk.rows().iter().zip(input.view.rows()).enumerate() {
             let (mut digest, mut is_dropped, selected) = (NO_DIGEST, false, input.selected[index] != 0);
             out.position = row.position;
-            if tokenizer.read(&seen, &self.spec.fields).is_some() {
+            if tokenizer.read(&input.view.record(seen), &self.spec.fields).is_some() {
                 let line = &tokenizer.line;
                 let group =
                     input.groups.get(index).map_or(line.source, |group| (u128::from_be_bytes(*group) >> 64) as u64);
-                let (id, dropped) =
-                    self.admit_one(&input.chunk.record(row), line, group, selected, input.now_ns, &mut out);
+                let (id, dropped) = self.admit_one(input, index, line, group, &mut out);
                 (digest, is_dropped) = ((u128::from(id) << 64 | u128::from(id)).to_be_bytes(), dropped);
             } else {
                 self.errors += u64::from(selected);
@@ -154,25 +167,37 @@ impl Condenser {
             }
             verdicts.push(is_dropped.into());
             digests.push(digest);
-            self.make_room(input.max_bytes, input.now_ns, &mut out);
+            if self.is_over(input.max_bytes) || index + 1 == input.chunk.len() {
+                self.hold_uncopied(input.chunk);
+                self.make_room(input.max_bytes, input.now_ns, &mut out);
+            }
         }
         (out, verdicts, digests)
     }
 
+    fn hold_uncopied(&mut self, chunk: &Chunk) {
+        if let Some((source, index)) = self.uncopied.take()
+            && let Some(stream) = self.streams.get_mut(&source)
+        {
+            self.holding.add(stream, &chunk.record(&chunk.rows()[index]), stream.time_ns);
+        }
+    }
+
     #[inline]
-    fn admit_one(
-        &mut self,
-        record: &Record,
-        line: &Line,
-        group: u64,
-        selected: bool,
-        now_ns: i64,
-        out: &mut Output,
-    ) -> (u64, bool) {
-        let time_ns = record.time_ns.filter(|_| self.spec.record_clock).unwrap_or(now_ns);
+    fn admit_one(&mut self, input: &Input, index: usize, line: &Line, group: u64, out: &mut Output) -> (u64, bool) {
+        let (record, now_ns) = (|index| input.chunk.record(&input.chunk.rows()[index]), input.now_ns);
+        let time_ns = input.chunk.rows()[index].time_ns.filter(|_| self.spec.record_clock).unwrap_or(now_ns);
+        if self.uncopied.is_some_and(|(source, _)| source != line.source) {
+            self.hold_uncopied(input.chunk);
+        }
         let stream = self.streams.entry(line.source).or_default();
         let (continues, state) = traces::follow(stream.state, line.message(), line.is_error);
-        let may_drop = selected && !(self.spec.pass_errors && line.is_error);
+        if let Some((_, last)) = self.uncopied.take()
+            && (continues || !self.windows.count_size(stream.key, record(last).body.len(), stream.span_ns))
+        {
+            self.holding.add(stream, &record(last), stream.time_ns);
+        }
+        let may_drop = input.selected[index] != 0 && !(self.spec.pass_errors && line.is_error);
         let is_dropped;
         if continues && stream.lines > 0 {
             let pattern = if state == State::Go { literal_hash(line) } else { self.learner.pattern_of(line, false) };
@@ -181,7 +206,9 @@ impl Condenser {
             stream.span_ns = (stream.span_ns.0.min(time_ns), stream.span_ns.1.max(time_ns));
             let is_known = stream.lines <= LONGEST_TRACE && self.learner.has_seen(stream.key);
             is_dropped = is_known && may_drop && !stream.held.is_empty();
-            if !is_dropped {
+            if is_dropped {
+                self.holding.add(stream, &record(index), time_ns);
+            } else {
                 self.holding.subtract(stream);
                 out.release(&std::mem::take(&mut stream.held));
             }
@@ -191,6 +218,7 @@ impl Condenser {
             is_dropped = may_drop && !continues && self.windows.observe(key, key, line.is_error, time_ns, now_ns, out);
             if is_dropped {
                 self.windows.note(key, time_ns, line, &self.learner.variables, out);
+                self.uncopied = Some((line.source, index));
             }
             (stream.key, stream.id, stream.is_error, stream.time_ns, stream.lines) =
                 (key, key, line.is_error, time_ns, 1);
@@ -198,11 +226,6 @@ impl Condenser {
             self.sweep_ns.get_or_insert(now_ns.saturating_add(self.spec.idle_ns));
         }
         (stream.state, stream.touched_ns) = (state, now_ns);
-        if is_dropped {
-            self.holding.streams += usize::from(stream.held.is_empty());
-            stream.held.push(Held::new(record, time_ns));
-            self.holding.size_bytes += held_bytes(&stream.held[stream.held.len() - 1..]);
-        }
         (stream.id, is_dropped)
     }
 
@@ -274,18 +297,20 @@ impl Condenser {
         self.sweep_ns = self.sweep_ns.filter(|_| !self.streams.is_empty());
     }
 
-    /// The largest of the three tables gives up some memory, until they all fit.
     #[inline]
+    fn is_over(&self, max_bytes: usize) -> bool {
+        self.size_bytes() > max_bytes || (self.spec.max_count != 0 && self.patterns() > self.spec.max_count)
+    }
+
+    /// The largest of the three tables gives up some memory, until they all fit.
     fn make_room(&mut self, max_bytes: usize, now_ns: i64, out: &mut Output) {
-        loop {
+        while self.is_over(max_bytes) {
             let (learned, windows, streams) =
                 (self.learner.size_bytes(), self.windows.size_bytes(), self.streams_bytes());
-            let is_over = learned + windows + streams > max_bytes;
-            if !is_over && (self.spec.max_count == 0 || self.patterns() <= self.spec.max_count) {
-                return;
-            } else if is_over && learned > windows.max(streams) {
+            let is_large = learned + windows + streams > max_bytes;
+            if is_large && learned > windows.max(streams) {
                 self.learner.forget_older_half();
-            } else if let Some((_, key)) = self.windows.earliest().filter(|_| !is_over || windows >= streams) {
+            } else if let Some((_, key)) = self.windows.earliest().filter(|_| !is_large || windows >= streams) {
                 self.evictions += 1;
                 self.windows.close(key, out);
             } else {

@@ -1,11 +1,10 @@
 //! Learns which words and names vary, and gives each line the hash of its pattern.
 
 use foldhash::HashMap;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::table_bytes;
 use super::tokens::{Line, Token};
-use super::words::Class;
+use super::words::{Class, hash};
 use crate::table::paged::allocated;
 
 const LITERAL_VALUES: usize = 3;
@@ -16,7 +15,7 @@ const STEADY_VALUES: usize = 16;
 const LINES_PER_VALUE: u32 = 10;
 const WATCHED_POSITIONS: usize = 32;
 const LISTED_POSITIONS: usize = 16;
-const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 const ANY: u64 = 1;
 
 #[inline(always)]
@@ -129,8 +128,8 @@ pub struct Learner {
     slots: Generations<Slot>,
     profiles: Generations<Profile>,
     profile_bytes: usize,
-    /// For the latest line, the index of each token that a summary may list, and of the word before it.
-    pub variables: Vec<(Option<usize>, usize)>,
+    /// For the latest line, the index of each token that a summary may list.
+    pub variables: Vec<usize>,
     wildcards: Vec<usize>,
 }
 
@@ -200,19 +199,21 @@ impl Learner {
         let profile = self.profiles.get(pattern, Profile::default);
         self.profile_bytes -= profile.size_bytes();
         self.variables.clear();
-        let (mut label, mut position, mut wildcards) = (None, 0, self.wildcards.iter().peekable());
-        for (index, token) in line.tokens.iter().enumerate() {
-            let (class, is_wildcard) = (token.piece.class, wildcards.next_if_eq(&&index).is_some());
-            let is_watched = is_wildcard || class == Class::Number;
-            if is_watched || (class == Class::Name && token.piece.is_respelled) {
-                self.variables.push((label, index));
-            } else if class != Class::Time {
-                label = Some(index);
+        for (index, Token { piece, .. }) in line.tokens.iter().enumerate() {
+            if (piece.class == Class::Number) | (piece.class == Class::Name) & piece.is_respelled {
+                self.variables.push(index);
             }
-            if !is_watched || position == WATCHED_POSITIONS {
-                continue;
-            }
-            let (value_of, may_be_steady) = (|| (xxh3_64(line.text(token)) >> 32) as u32, token.steady || is_wildcard);
+        }
+        if !self.wildcards.is_empty() {
+            self.variables.extend(&self.wildcards);
+            self.variables.sort_unstable();
+            self.variables.dedup();
+        }
+        let variables =
+            self.variables.iter().map(|index| (&line.tokens[*index], self.wildcards.binary_search(index).is_ok()));
+        let watched = variables.filter(|(token, is_wildcard)| *is_wildcard || token.piece.class == Class::Number);
+        for (position, (token, is_wildcard)) in watched.take(WATCHED_POSITIONS).enumerate() {
+            let (value_of, may_be_steady) = (|| (hash(line.text(token)) >> 32) as u32, token.steady || is_wildcard);
             if position == profile.positions.len() {
                 profile.positions.push(Values::of(may_be_steady.then(value_of)));
             }
@@ -230,7 +231,6 @@ impl Learner {
                     false => values.length = 0,
                 }
             }
-            position += 1;
         }
         self.variables.truncate(LISTED_POSITIONS);
         profile.lines = profile.lines.saturating_add(1);

@@ -1,6 +1,9 @@
 //! Finding where the pieces of a text end. In the Python kernel, the regular expressions of `tokens.py` do this.
 
-use super::words::{is_digits, whole_number};
+use super::words::is_digits;
+
+/// How many zeros follow a text. They act as its end does, and let a short piece be read in one step.
+pub const PADDING: usize = 16;
 
 const DELIMITER: u8 = 1;
 const DIGIT: u8 = 2;
@@ -28,6 +31,7 @@ fn run(text: &[u8], at: usize, test: impl Fn(&u8) -> bool) -> usize {
     at + text.get(at..).map_or(0, |rest| rest.iter().take_while(|byte| test(byte)).count())
 }
 
+#[inline(never)]
 fn path_end(text: &[u8], start: usize) -> usize {
     let mut end = run(text, start, |&byte| BYTES[usize::from(byte)] != DELIMITER || matches!(byte, b'=' | b':' | b'.'));
     while is(text, end - 1, DELIMITER) {
@@ -74,28 +78,29 @@ pub fn piece_end(text: &[u8], start: usize) -> (usize, Counts) {
     }
     // While the piece could be a MAC or IPv6 address, `group` is where its latest group of hex digits starts.
     let (mut at, mut seen, mut group) = (start, 0_u64, start);
-    while let Some(&byte) = text.get(at) {
+    loop {
+        let byte = text[at];
         let added = Counts::OF[usize::from(byte)];
-        if added >> 63 == 0 {
-            (seen, at) = (seen.wrapping_add(added), at + 1);
-            continue;
-        }
-        let after_digit = at > 0 && is(text, at - 1, DIGIT);
-        match byte {
-            b':' => {
-                let next = at + 1 + usize::from(text.get(at + 1) == Some(&b':'));
-                let is_group = (1..=4).contains(&(at - group)) && text[group..at].iter().all(u8::is_ascii_hexdigit);
-                if is_group && text.get(next).is_some_and(u8::is_ascii_hexdigit) {
-                    seen = seen.wrapping_add(added.wrapping_mul((next - at) as u64));
-                    (at, group) = (next, next);
-                    continue;
-                } else if !(after_digit && is(text, at + 1, DIGIT)) {
-                    break;
+        if added >> 63 != 0 {
+            match byte {
+                b' ' => break,
+                b':' => {
+                    let next = at + 1 + usize::from(text[at + 1] == b':');
+                    if (1..=4).contains(&(at - group))
+                        && text[next].is_ascii_hexdigit()
+                        && text[group..at].iter().all(u8::is_ascii_hexdigit)
+                    {
+                        seen = seen.wrapping_add(added.wrapping_mul((next - at) as u64));
+                        (at, group) = (next, next);
+                        continue;
+                    } else if !(is(text, at + 1, DIGIT) && is(text, at.wrapping_sub(1), DIGIT)) {
+                        break;
+                    }
                 }
+                b'.' if !is(text, at + 1, DELIMITER) && (at == 0 || text[at - 1] != b'.') => {}
+                b'\\' if !matches!(text[at + 1], b'n' | b't' | b'r' | b'"') => {}
+                _ => break,
             }
-            b'.' if at + 1 < text.len() && !is(text, at + 1, DELIMITER) && (at == 0 || text[at - 1] != b'.') => {}
-            b'\\' if !matches!(text.get(at + 1), Some(b'n' | b't' | b'r' | b'"')) => {}
-            _ => break,
         }
         (seen, at) = (seen.wrapping_add(added), at + 1);
     }
@@ -103,6 +108,7 @@ pub fn piece_end(text: &[u8], start: usize) -> (usize, Counts) {
 }
 
 /// Where the ANSI colour at `at` ends, if there is one.
+#[cold]
 pub fn colour_end(text: &[u8], at: usize) -> Option<usize> {
     let end = run(text, at + 2, |byte| matches!(byte, b'0'..=b'9' | b';'));
     (text[at..].starts_with(b"\x1b[") && text.get(end) == Some(&b'm')).then_some(end + 1)
@@ -121,13 +127,18 @@ pub fn is_frame(line: &[u8]) -> bool {
 
 #[inline(always)]
 pub fn ends_key(rest: &[u8]) -> bool {
-    matches!(rest, [b'=', ..] | [b'"' | b'\'', b':', ..] | [b'\\', b'"', b':', ..])
+    match rest[0] {
+        b'"' | b'\'' => rest[1] == b':',
+        b'\\' => rest[1..].starts_with(b"\":"),
+        next => next == b'=',
+    }
 }
 
 fn product_name_end(text: &[u8], at: usize) -> usize {
     run(text, at, |&byte| byte.is_ascii_alphabetic() || byte == b'-')
 }
 
+#[inline(never)]
 pub fn is_user_agent(piece: &[u8]) -> bool {
     let slash = product_name_end(piece, 0);
     let version = slash + 1 + usize::from(piece.get(slash + 1) == Some(&b'v'));
@@ -136,10 +147,11 @@ pub fn is_user_agent(piece: &[u8]) -> bool {
     is_product && dot > version && piece.get(dot) == Some(&b'.') && is(piece, dot + 1, DIGIT)
 }
 
+#[cold]
 pub fn user_agent_end(text: &[u8], mut at: usize) -> usize {
     loop {
         at = match text[at..] {
-            [b' ', b'(', ..] => match text[at + 2..].iter().take(201).position(|byte| b"()\"".contains(byte)) {
+            [b' ', b'(', ..] => match text[at + 2..].iter().take(201).position(|byte| b"()\"\0".contains(byte)) {
                 Some(length) if text[at + 2 + length] == b')' => at + 3 + length,
                 _ => return at,
             },
@@ -157,7 +169,8 @@ pub fn user_agent_end(text: &[u8], mut at: usize) -> usize {
 #[inline(always)]
 pub fn integer(piece: &[u8]) -> Option<i32> {
     let (sign, digits) = piece.strip_prefix(b"-").map_or((1, piece), |digits| (-1, digits));
-    is_digits(digits, 6).then(|| sign * whole_number(digits))
+    let add = |sum, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + i32::from(byte - b'0'));
+    (1..=6).contains(&digits.len()).then(|| Some(sign * digits.iter().try_fold(0, add)?))?
 }
 
 /// After a number, a plural shows that it is no code.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::scan;
+use super::scan::{self, PADDING};
 use super::words::*;
 use crate::lines::put_json;
 use crate::paths;
@@ -30,7 +30,32 @@ pub struct Token {
 
 impl Token {
     fn make_literal(&mut self, spelling: &[u8]) {
-        (self.piece.class, self.piece.spelling) = (Class::Literal, xxh3_64(spelling));
+        (self.piece.class, self.piece.spelling) = (Class::Literal, hash(spelling));
+    }
+
+    /// In a stack frame, all but an address is literal. Returns whether it is.
+    #[inline(never)]
+    fn keep_as_frame(&mut self, piece: &[u8]) -> bool {
+        let is_literal = !piece.starts_with(b"0x") && !piece.starts_with(b"+0x");
+        if is_literal {
+            self.make_literal(piece);
+            self.piece.is_alphabetic = piece.iter().all(u8::is_ascii_alphabetic);
+        }
+        is_literal
+    }
+
+    /// A number takes the unit after it, which is then no token. And the 0 of `0 errors` is literal.
+    #[inline(never)]
+    fn takes(&mut self, next: &Token, rest: &[u8], texts: &[u8]) -> bool {
+        if self.piece.class != Class::Number {
+            return false;
+        } else if next.piece.flags & UNIT != 0 && next.before == b' ' && rest[0] != b'=' {
+            (self.steady, self.status) = (false, 0);
+            return true;
+        } else if next.piece.flags & ERROR != 0 && texts[self.start as usize..self.end as usize] == *b"0" {
+            self.make_literal(b"0");
+        }
+        false
     }
 
     pub fn has_text(&self) -> bool {
@@ -64,8 +89,20 @@ impl Line {
     }
 }
 
-/// A member of a map: where its name and its value are.
-type Member = (Range<usize>, Range<usize>);
+/// Where a map's member has its name and its value.
+#[derive(Clone, Copy)]
+struct Member {
+    prefix: u128,
+    name: u32,
+    value: u32,
+    end: u32,
+}
+
+impl Member {
+    fn name<'a>(&self, map: &'a [u8]) -> &'a [u8] {
+        &map[self.name as usize..self.value as usize]
+    }
+}
 
 pub struct Tokenizer {
     vocabulary: Vocabulary,
@@ -130,7 +167,7 @@ impl Tokenizer {
         line.tokens.clear();
         line.texts.clear();
         self.members.clear();
-        self.read_map(record.body, 0, !fields.is_empty())?;
+        self.read_map(record.body, record.key_offsets, 0, !fields.is_empty())?;
         for (index, path) in fields.iter().enumerate() {
             let piece = Piece { spelling: xxh3_64(b""), ..Piece::default() };
             self.line.tokens.push(Token { piece, before: b'{', ..Token::default() });
@@ -145,27 +182,46 @@ impl Tokenizer {
         Some(())
     }
 
-    fn read_map(&mut self, map: &[u8], depth: usize, only_levels: bool) -> Option<()> {
+    fn read_map(&mut self, map: &[u8], key_offsets: &[u16], depth: usize, only_levels: bool) -> Option<()> {
         let head = walk::head(map, 0).ok().filter(|head| head.kind == Kind::Map)?;
         let (first, mut at) = (self.members.len(), head.start);
-        for _ in 0..head.length {
-            let value = walk::skip(map, at).ok()?;
-            let name = walk::text(&map[at..]).filter(|name| !name.is_empty()).map_or(at, |name| value - name.len());
-            at = walk::skip(map, value).ok()?;
-            self.members.push((name..value, value..at));
+        for index in 1..head.length + 1 {
+            let key = walk::head(map, at).ok()?;
+            let is_text = key.kind == Kind::Str && key.length > 0;
+            let (name, value) = if is_text { (key.start, key.next()) } else { (at, walk::skip(map, at).ok()?) };
+            at = match key_offsets.get(index) {
+                Some(&next) => next.into(),
+                None if index == key_offsets.len() => map.len(),
+                None => walk::skip(map, value).ok()?,
+            };
+            let prefix = prefix(&map[name..], value - name);
+            self.members.push(Member { prefix, name: name as u32, value: value as u32, end: at as u32 });
         }
-        let name_of = |member: &Member| &map[member.0.clone()];
-        self.members[first..].sort_by(|a, b| name_of(a).iter().cmp(name_of(b)));
+        self.members[first..].sort_by(|a, b| a.prefix.cmp(&b.prefix).then_with(|| a.name(map).cmp(b.name(map))));
         for index in first..first + head.length {
-            let (name, item) = self.members[index].clone();
-            self.read_member(&map[name], &map[item], depth, only_levels)?;
+            let member = self.members[index];
+            let piece = *self.vocabulary.classify(&map[member.name as usize..], member.name(map).len());
+            self.read_member(
+                member.name(map),
+                piece,
+                &map[member.value as usize..member.end as usize],
+                depth,
+                only_levels,
+            )?;
         }
         self.members.truncate(first);
         Some(())
     }
 
-    fn read_member(&mut self, name: &[u8], item: &[u8], depth: usize, only_levels: bool) -> Option<()> {
-        let (mut piece, kind) = (self.vocabulary.classify(name), walk::head(item, 0).ok()?.kind);
+    fn read_member(
+        &mut self,
+        name: &[u8],
+        mut piece: Piece,
+        item: &[u8],
+        depth: usize,
+        only_levels: bool,
+    ) -> Option<()> {
+        let kind = walk::head(item, 0).ok()?.kind;
         let (flags, line) = (piece.flags, &mut self.line);
         let is_outer = flags & OUTER_SOURCE != 0 && depth <= 1 && !(kind == Kind::Map && name == b"source");
         if flags & SUMMARY != 0 && kind == Kind::Map {
@@ -174,15 +230,15 @@ impl Tokenizer {
             line.source = xxh3_64_with_seed(item, line.source);
             return Some(());
         } else if only_levels && flags & LEVELS == 0 {
-            return if kind == Kind::Map && depth < 2 { self.read_map(item, depth + 1, true) } else { Some(()) };
+            return if kind == Kind::Map && depth < 2 { self.read_map(item, &[], depth + 1, true) } else { Some(()) };
         }
-        let message = text_of(item).filter(|_| depth == 0 && flags & MESSAGE != 0 && line.message.is_none());
+        let message = if depth == 0 && flags & MESSAGE != 0 && line.message.is_none() { text_of(item) } else { None };
         line.is_error |= flags & ERROR != 0 && !matches!(item, [0xc0 | 0xa0 | 0xc2 | 0]);
         if piece.is_respelled || piece.class >= Class::Number {
-            piece.spelling = xxh3_64(name);
+            piece.spelling = hash(name);
         }
         piece.class = Class::Literal;
-        let Range { start, end } = line.keep(if message.is_some() { b"" } else { name });
+        let Range { start, end } = if message.is_some() { 0..0 } else { line.keep(name) };
         line.tokens.push(Token {
             piece,
             start: start as u32,
@@ -213,7 +269,7 @@ impl Tokenizer {
         let head = walk::head(value, 0).ok().filter(|_| depth <= MAX_DEPTH && self.line.tokens.len() <= MAX_TOKENS)?;
         match head.kind {
             Kind::Ext => Some(()),
-            Kind::Map => self.read_map(value, depth, false),
+            Kind::Map => self.read_map(value, &[], depth, false),
             Kind::Array => {
                 let mut at = head.start;
                 (0..head.length).try_for_each(|index| {
@@ -227,116 +283,86 @@ impl Tokenizer {
     }
 
     fn read_text(&mut self, text: &[u8], has_key: bool) -> Option<()> {
-        if memchr::memchr(0, text).is_some() {
-            return None;
-        }
-        let (base, first) = (self.line.keep(text).start, self.line.tokens.len());
-        let (mut before, mut linked, mut at) = (if has_key { b'"' } else { 0 }, has_key, 0);
+        let (kept, line) = (self.line.keep(text), &mut self.line);
+        line.texts.extend_from_slice(&[0; PADDING]);
+        let (base, length, first) = (kept.start, text.len(), line.tokens.len());
+        let (text, tokens) = (&line.texts[base..], &mut line.tokens);
+        let mut at = 0;
+        let (mut before, mut linked) = (if has_key { b'"' } else { 0 }, has_key);
         // While in a stack frame: the first byte of the line end that began it.
         let mut frame = if scan::is_frame(text) { b'\n' } else { 0 };
         // Where the tokens of this line begin, unless it is the text's first.
         let mut later_line = MAX_TOKENS;
-        while at < text.len() {
-            if text[at] == b' ' {
-                at += 1;
-                continue;
-            }
+        let nothing = Token::default();
+        while at < length {
             let (end, counts) = scan::piece_end(text, at);
             if end > at {
-                if self.line.tokens.len() > MAX_TOKENS {
+                if tokens.len() > MAX_TOKENS {
                     return None;
                 }
-                let (piece, is_first) = (&text[at..end], self.line.tokens.len() == first);
                 // It is filled in its place, because copying a token that was just changed stalls the processor.
-                self.line.tokens.push(Token::default());
-                let token = self.line.tokens.last_mut()?;
-                (token.start, token.end, token.before) = ((base + at) as u32, (base + end) as u32, before);
+                tokens.push(Token { start: (base + at) as u32, end: (base + end) as u32, before, ..Token::default() });
+                let is_first = tokens.len() == first + 1;
+                let [.., previous, token] = &mut tokens[..] else { return None };
+                let (piece, rest) = text[at..].split_at(end - at);
                 let start = std::mem::replace(&mut at, end);
-                if frame != 0 && !piece.starts_with(b"0x") && !piece.starts_with(b"+0x") {
-                    token.make_literal(piece);
-                    token.piece.is_alphabetic = piece.iter().all(u8::is_ascii_alphabetic);
+                if frame != 0 && token.keep_as_frame(piece) {
+                    (before, linked) = (b' ', true);
+                    continue;
+                }
+                let (vocabulary, ahead) = (&mut self.vocabulary, &text[start..]);
+                match vocabulary.number_class(ahead, piece.len(), counts) {
+                    Some(class) => token.piece.class = class,
+                    None => token.piece = *vocabulary.classify(ahead, piece.len()),
+                }
+                line.is_error |= token.piece.flags & ERROR != 0;
+                if before == b'"' && token.piece.flags == 0 && scan::is_user_agent(piece) {
+                    (token.piece.class, at) = (Class::Number, scan::user_agent_end(text, end));
+                } else if token.piece.flags & (UNIT | ERROR) != 0 && linked && previous.takes(token, rest, &line.texts)
+                {
+                    tokens.pop();
                 } else {
-                    token.piece = self.vocabulary.classify_in(&text[start..], piece.len(), counts);
-                    if before == b'"' && token.piece.flags == 0 && scan::is_user_agent(piece) {
-                        (token.piece.class, at) = (Class::Number, scan::user_agent_end(text, end));
-                    } else {
-                        self.add(piece, &text[end..], linked, is_first);
-                    }
+                    line.is_error |= judge(token, if linked { previous } else { &nothing }, piece, rest, is_first);
                 }
                 (before, linked) = (b' ', true);
-                at += usize::from(text.get(at) == Some(&b' '));
+                at += usize::from(text[at] == b' ');
                 continue;
             }
             let (byte, is_escape) = (text[at], text[at] == b'\\');
             let delimiter = if is_escape { text[at + 1] } else { byte };
-            at = if byte == 0x1b {
-                scan::colour_end(text, at).unwrap_or(at + 1)
-            } else {
-                at + 1 + usize::from(is_escape)
+            at = match byte {
+                0 => return None,
+                0x1b => scan::colour_end(text, at).unwrap_or(at + 1),
+                _ => at + 1 + usize::from(is_escape),
             };
             if delimiter == if is_escape { b'n' } else { b'\n' } {
                 (frame, linked) = (if scan::is_frame(&text[at..]) { byte } else { 0 }, false);
                 if frame != 0 {
                     // Go names a function above its frame.
-                    let tokens = self.line.tokens.iter_mut().skip(later_line);
+                    let tokens = tokens.iter_mut().skip(later_line);
                     for token in tokens.filter(|token| matches!(token.piece.class, Class::Word | Class::Name)) {
                         token.piece.class = Class::Literal;
                     }
                 }
-                later_line = self.line.tokens.len();
+                later_line = tokens.len();
             } else if delimiter > b' ' && (!is_escape || delimiter == b'"') {
                 (before, linked) = (delimiter, linked && matches!(delimiter, b'=' | b':' | b'"' | b'\'' | b'('));
                 frame = if byte == b'"' && frame == b'\\' { 0 } else { frame };
             }
+            at += usize::from(text[at] == b' ');
         }
+        line.texts.truncate(kept.end);
         Some(())
-    }
-
-    #[inline(always)]
-    fn add(&mut self, piece: &[u8], rest: &[u8], linked: bool, is_first: bool) {
-        let Line { tokens, texts, is_error, .. } = &mut self.line;
-        let Some((token, earlier)) = tokens.split_last_mut() else { return };
-        let mut nothing = Token::default();
-        let previous = earlier.last_mut().filter(|_| linked).unwrap_or(&mut nothing);
-        let (key, Piece { class, flags, .. }, before) = (previous.piece.flags, token.piece, token.before);
-        *is_error |= flags & ERROR != 0;
-        if flags & (UNIT | ERROR) != 0 && previous.piece.class == Class::Number {
-            if flags & UNIT != 0 && before == b' ' && rest.first() != Some(&b'=') {
-                (previous.steady, previous.status) = (false, 0);
-                tokens.pop();
-                return;
-            } else if flags & ERROR != 0 && texts[previous.start as usize..previous.end as usize] == *b"0" {
-                previous.make_literal(b"0");
-            }
-        }
-        if (previous.is_key && key & IGNORED != 0) || (key & DATE != 0 && class == Class::Number) {
-            (token.piece.class, token.piece.flags) = (Class::Time, 0);
-        } else if class == Class::Number {
-            *is_error |= judge_number(token, key, piece, rest, is_first);
-        } else if class != Class::Time {
-            token.is_key = scan::ends_key(rest);
-            let may_vary =
-                matches!(before, b'=' | b'"' | b'\'' | b'(') || (before == b' ' && previous.piece.is_alphabetic);
-            if token.is_key || (token.piece.is_plain && key & (TEXT_KEY | CODE_KEY | LEVELS) != 0) {
-                token.piece.class = Class::Literal;
-            } else if class == Class::Word && previous.is_key && (rest.first() != Some(&b' ') || before == b'=') {
-                token.piece.class = Class::Name;
-            } else if class == Class::Word && !may_vary {
-                token.piece.class = Class::Literal;
-            }
-        }
     }
 
     fn find_status(&mut self) {
         let Line { tokens, texts, is_error, .. } = &mut self.line;
-        let (flags, least, most) = tokens.iter().fold((0, 0, 0), |(flags, least, most), token| {
-            (flags | token.piece.flags, token.status.min(least), token.status.max(most))
-        });
-        if flags & HTTP == 0 || most == 0 {
+        if tokens.iter().fold(0, |flags, token| flags | token.piece.flags) & HTTP == 0 {
             return;
         }
+        let names_status = tokens.iter().any(|token| token.status < 0);
         for (index, token) in tokens.iter_mut().filter(|token| token.status > 0).enumerate() {
-            if (index == 0 && least == 0) || (500..=504).contains(&token.status) {
+            if (index == 0 && !names_status) || (500..=504).contains(&token.status) {
                 token.make_literal(&texts[token.start as usize..token.end as usize]);
                 *is_error |= token.status >= 400;
             }
@@ -344,8 +370,33 @@ impl Tokenizer {
     }
 }
 
-/// Levels, statuses and codes stay literal. Returns whether it shows an error.
+/// Judge a token by what stands around it. Returns whether it is a code that shows an error.
 #[inline(always)]
+fn judge(token: &mut Token, previous: &Token, piece: &[u8], rest: &[u8], is_first: bool) -> bool {
+    let (key, class, before) = (previous.piece.flags, token.piece.class, token.before);
+    if key & (IGNORED | DATE) != 0
+        && ((previous.is_key && key & IGNORED != 0) || (key & DATE != 0 && class == Class::Number))
+    {
+        (token.piece.class, token.piece.flags) = (Class::Time, 0);
+    } else if class == Class::Number {
+        return judge_number(token, key, piece, rest, is_first);
+    } else if class != Class::Time {
+        token.is_key = scan::ends_key(rest);
+        let may_vary =
+            || if before == b' ' { previous.piece.is_alphabetic } else { matches!(before, b'=' | b'"' | b'\'' | b'(') };
+        if token.is_key || (key & (TEXT_KEY | CODE_KEY | LEVELS) != 0 && token.piece.is_plain) {
+            token.piece.class = Class::Literal;
+        } else if class == Class::Word && previous.is_key && (rest[0] != b' ' || before == b'=') {
+            token.piece.class = Class::Name;
+        } else if class == Class::Word && !may_vary() {
+            token.piece.class = Class::Literal;
+        }
+    }
+    false
+}
+
+/// Levels, statuses and codes stay literal. Returns whether it shows an error.
+#[inline(never)]
 fn judge_number(token: &mut Token, key: u16, piece: &[u8], rest: &[u8], is_first: bool) -> bool {
     let number = scan::integer(piece);
     let is_code = key & (CODE_KEY | LEVELS) != 0 && (number.is_some() || scan::is_code(piece));

@@ -19,7 +19,8 @@ fn starts(message: &[u8], starts: &[&[u8]]) -> bool {
 }
 
 fn is_exception(message: &[u8]) -> bool {
-    let length = message.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"_.$".contains(byte)).count();
+    let length =
+        message.iter().take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'$')).count();
     let (name, rest) = message.split_at(length);
     let is_named = name.ends_with(b"Exception") || name.ends_with(b"Error") || name.ends_with(b"Throwable");
     (is_named && matches!(rest, [] | [b':', ..])) || message.starts_with(b"Exception in thread ")

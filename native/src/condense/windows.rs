@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::summaries::{SUMMARY_BYTES, Summary, Variable};
 use super::tokens::Line;
+use super::words::Class;
 use super::{shrink_if_sparse, table_bytes};
 use crate::chunk::Builder;
 use crate::held::Held;
+use crate::paths::Editor;
 use crate::table::paged::allocated;
-use crate::types::{CondenseSpec, Origin, RELEASED, Record};
+use crate::types::{CondenseSpec, Origin, RELEASED, Record, Step};
 
-const SUMMARY_BYTES: usize = 110;
 const SURGE_FACTOR: u128 = 3;
 const BLOCK: u64 = 30;
 const BLOCK_FACTOR: u64 = 4;
@@ -22,39 +24,29 @@ const NEVER: u64 = u64::MAX;
 /// A window itself, its entry in the tree of due times, and its share of a hash table's old slots while the table grows.
 const WINDOW_BYTES: usize = size_of::<Window>() + 16 + 56 + 48;
 
-#[derive(Clone)]
-pub struct Variable {
-    pub label: Vec<u8>,
-    pub examples: Vec<Vec<u8>>,
-    pub more: bool,
-}
-
-pub struct Summary {
-    pub place: usize,
-    pub repeats: usize,
-    pub first_ns: i64,
-    pub last_ns: i64,
-    pub id: u64,
-    pub saved_bytes: usize,
-    pub values: Vec<Variable>,
-}
-
 /// What one call passes and releases.
 #[derive(Default)]
 pub struct Output {
     pub chunk: Builder,
-    pub summaries: Vec<Summary>,
     pub position: i64,
     pub size_bytes: usize,
     pub origin: Arc<Origin>,
+    pub editor: Editor,
 }
 
 impl Output {
     pub fn release(&mut self, records: &[Held]) {
+        self.release_with(records, None);
+    }
+
+    /// Each record gets `summary` as its `dedup` field.
+    fn release_with(&mut self, records: &[Held], summary: Option<&[u8]>) {
         for held in records {
             let record = held.record(&mut self.origin, self.position);
+            let record = Record { flags: record.flags | RELEASED, ..record };
+            let edited = summary.and_then(|_| self.editor.edit(record, &[Step::Key(b"dedup".into())], summary));
             self.size_bytes += record.body.len();
-            self.chunk.push(Record { flags: record.flags | RELEASED, ..record });
+            self.chunk.push(edited.unwrap_or(record));
         }
     }
 }
@@ -73,6 +65,19 @@ struct Repeats {
     saved_bytes: usize,
     variables: Vec<Variable>,
     size_bytes: usize,
+}
+
+impl Repeats {
+    /// Whether a summary is smaller than the events, so that no more of them need to be held.
+    fn is_summarized(&self) -> bool {
+        self.count > 0 && self.saved_bytes >= SUMMARY_BYTES * self.lines
+    }
+
+    /// Count an event other than the first.
+    fn add(&mut self, size_bytes: usize, (first_ns, last_ns): (i64, i64)) {
+        (self.count, self.saved_bytes) = (self.count + 1, self.saved_bytes + size_bytes);
+        (self.first_ns, self.last_ns) = (self.first_ns.min(first_ns), self.last_ns.max(last_ns));
+    }
 }
 
 pub struct Window {
@@ -97,22 +102,11 @@ impl Window {
 
     /// Put out the repeats so far: as they came if that is smaller, and otherwise as a summary.
     pub fn write(&self, out: &mut Output) {
-        let Repeats { count, first_ns, last_ns, lines, .. } = self.repeats;
-        let first = out.chunk.count();
-        out.release(&self.repeats.held);
-        if self.repeats.held.len() < count * lines {
-            let varied = self.repeats.variables.iter().filter(|each| each.examples.len() + usize::from(each.more) > 1);
-            let (id, saved_bytes) = (self.id, self.repeats.saved_bytes / lines);
-            out.summaries.extend((first..out.chunk.count()).map(|place| Summary {
-                place,
-                repeats: count,
-                first_ns,
-                last_ns,
-                id,
-                saved_bytes,
-                values: varied.clone().cloned().collect(),
-            }));
-        }
+        let Repeats { count, first_ns, last_ns, lines, saved_bytes, ref held, ref variables, .. } = self.repeats;
+        let summary = (held.len() < count * lines).then(|| {
+            Summary { count, first_ns, last_ns, id: self.id, saved_bytes: saved_bytes / lines, variables }.packed()
+        });
+        out.release_with(held, summary.as_deref());
     }
 
     /// Whether the event that was just observed shows a surge.
@@ -215,14 +209,7 @@ impl Windows {
 
     /// After a repeat: send a summary early if it shows a surge, and note the values of its `variables`.
     #[inline]
-    pub fn note(
-        &mut self,
-        key: u64,
-        time_ns: i64,
-        line: &Line,
-        variables: &[(Option<usize>, usize)],
-        out: &mut Output,
-    ) {
+    pub fn note(&mut self, key: u64, time_ns: i64, line: &Line, variables: &[usize], out: &mut Output) {
         let Some(window) = self.by_key.get_mut(&key) else { return };
         if window.is_surge(time_ns) {
             self.totals.flush(window, out);
@@ -231,14 +218,11 @@ impl Windows {
             return;
         }
         let (repeats, mut grown) = (&mut window.repeats, 0);
-        for (index, &(label, token)) in variables.iter().enumerate() {
+        for (index, &token) in variables.iter().enumerate() {
             if index == repeats.variables.len() {
-                let label = label.map_or(&[][..], |label| line.text(&line.tokens[label]));
-                repeats.variables.push(Variable {
-                    label: label[..label.len().min(32)].into(),
-                    examples: Vec::new(),
-                    more: false,
-                });
+                let is_label = |at: &usize| line.tokens[*at].piece.class != Class::Time && !variables.contains(at);
+                let label = (0..token).rfind(is_label).map_or(&[][..], |label| line.text(&line.tokens[label]));
+                repeats.variables.push(Variable { label: label[..label.len().min(32)].into(), ..Variable::default() });
                 grown += 2 * size_of::<Variable>() + 48 + 112;
             }
             let (variable, text) = (&mut repeats.variables[index], line.text(&line.tokens[token]));
@@ -269,14 +253,12 @@ impl Windows {
             return true;
         }
         if repeats.count > 0 {
-            repeats.saved_bytes += event.iter().map(|held| held.body().len()).sum::<usize>();
-            (repeats.first_ns, repeats.last_ns) = (repeats.first_ns.min(first_ns), repeats.last_ns.max(last_ns));
+            repeats.add(event.iter().map(|held| held.body().len()).sum(), (first_ns, last_ns));
         } else {
             (repeats.first_ns, repeats.last_ns, repeats.lines) = (first_ns, last_ns, event.len());
-            self.totals.counting += 1;
+            (repeats.count, self.totals.counting) = (1, self.totals.counting + 1);
         }
-        repeats.count += 1;
-        if repeats.saved_bytes < SUMMARY_BYTES * repeats.lines {
+        if !repeats.is_summarized() {
             self.totals.grow(repeats, held_bytes(event), 0);
             repeats.held.append(event);
         } else if repeats.held.len() > repeats.lines {
@@ -284,6 +266,13 @@ impl Windows {
             repeats.held.truncate(repeats.lines);
         }
         true
+    }
+
+    /// As `count`, but with only the event's size. Returns false, and counts nothing, if that is not enough.
+    #[inline]
+    pub fn count_size(&mut self, key: u64, size_bytes: usize, span_ns: (i64, i64)) -> bool {
+        let window = self.by_key.get_mut(&key).filter(|window| window.repeats.is_summarized());
+        window.map(|window| window.repeats.add(size_bytes, span_ns)).is_some()
     }
 
     /// When the first window is due, and its key.

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::patterns::mix;
+use super::patterns::ODD;
 use super::scan::Counts;
 
 pub const PROTECTED: u16 = 1;
@@ -26,6 +26,8 @@ pub const LEVELS: u16 = LEVEL_KEY | PRIORITY_KEY | OTLP_LEVEL_KEY;
 const KEYS: u16 = CODE_KEY | LEVELS | TEXT_KEY | MEASURE_KEY;
 const ROLES: u16 = IGNORED | SOURCE | OUTER_SOURCE | MESSAGE | SUMMARY;
 const CACHED: usize = 8192;
+/// From this length on, a `prefix` is not the whole text.
+const LONG: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -55,7 +57,7 @@ pub struct Vocabulary {
     /// By their first three letters.
     stems: HashMap<[u8; 3], Vec<(Vec<u8>, u16)>>,
     /// Recent pieces, by their bytes if they are short, or else by their hash.
-    cache: Vec<(u128, Piece)>,
+    cache: Box<[(u128, Piece); CACHED]>,
     /// A piece's words in lower case, end to end.
     letters: Vec<u8>,
     spelling: Vec<u8>,
@@ -65,7 +67,7 @@ pub fn is_digits(text: &[u8], most: usize) -> bool {
     (1..=most).contains(&text.len()) && text.iter().all(u8::is_ascii_digit)
 }
 
-pub fn whole_number(digits: &[u8]) -> i32 {
+fn whole_number(digits: &[u8]) -> i32 {
     digits.iter().fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'))
 }
 
@@ -87,14 +89,31 @@ fn is_time_with(piece: &[u8], colons: usize, separators: usize, has_others: bool
     !has_others && (separators >= 2 || (piece.len() >= 10 && piece[0].is_ascii_digit()))
 }
 
+/// It is too long to inline in the loop over a text's pieces.
+#[inline(never)]
+pub fn hash(text: &[u8]) -> u64 {
+    xxh3_64(text)
+}
+
+/// The first `length` bytes of `text` as a number, which sorts as they do. It holds fifteen at most, and the length.
 #[inline(always)]
-fn has_no_word(piece: &[u8]) -> bool {
-    let (mut letters, mut found) = (0_u8, false);
-    for &byte in piece {
-        letters = letters << 1 | u8::from(byte.is_ascii_alphabetic());
-        found |= letters & 0xf == 0xf;
+pub fn prefix(text: &[u8], length: usize) -> u128 {
+    const KEPT: [u128; LONG + 1] = {
+        let (mut table, mut length) = ([!0xff; LONG + 1], 0);
+        while length < LONG {
+            table[length] = !(u128::MAX >> (8 * length));
+            length += 1;
+        }
+        table
+    };
+    #[cold]
+    fn padded(text: &[u8]) -> u128 {
+        let mut bytes = [0; LONG];
+        bytes[..text.len()].copy_from_slice(text);
+        u128::from_be_bytes(bytes)
     }
-    !found
+    let length = length.min(LONG);
+    text.first_chunk().map_or_else(|| padded(text), |&bytes| u128::from_be_bytes(bytes)) & KEPT[length] | length as u128
 }
 
 fn ratio(piece: &[u8]) -> Option<&'static [u8]> {
@@ -114,40 +133,54 @@ impl Vocabulary {
                 stems.entry(start).or_default().push((stem, flags));
             }
         }
-        let cache = vec![Default::default(); CACHED];
+        let cache = vec![(u128::MAX, Piece::default()); CACHED].try_into().expect("the lengths are equal");
         Self { words: words.into_iter().collect(), stems, cache, letters: Vec::new(), spelling: Vec::new() }
     }
 
-    /// As `classify`, for the first `length` bytes of `text`. Numbers, most ids and short words take a quicker way.
+    /// The class of the first `length` bytes of `text`, if they are a number, an id or a time.
+    ///
+    /// Those are mostly new, so they are judged by their counts and by their words, which are not.
     #[inline(always)]
-    pub fn classify_in(&mut self, text: &[u8], length: usize, counts: Counts) -> Piece {
-        let (piece, [digits, letters, colons, dashes, special, rest]) = (&text[..length], counts.get());
-        let is_plain_id = digits > 0 && special == 0 && length < 256 && piece[0] != b'k';
-        if is_plain_id && (letters < 4 || has_no_word(piece)) {
-            let is_time = is_time_with(piece, colons.into(), dashes.into(), letters | colons | rest != 0);
-            return Piece { class: if is_time { Class::Time } else { Class::Number }, ..Piece::default() };
+    pub fn number_class(&mut self, text: &[u8], length: usize, counts: Counts) -> Option<Class> {
+        let [digits, letters, colons, dashes, special, rest] = counts.get();
+        if digits == 0
+            || special != 0
+            || length >= 256
+            || text.starts_with(b"k8s")
+            || (letters >= 4 && self.has_protected_word(text, length))
+        {
+            return None;
         }
-        match text.first_chunk() {
-            Some(&bytes) if length < 16 => {
-                let key = u128::from_le_bytes(bytes) & ((1 << (8 * length)) - 1);
-                self.cached(piece, key)
+        let is_time = is_time_with(&text[..length], colons.into(), dashes.into(), letters | colons | rest != 0);
+        Some(if is_time { Class::Time } else { Class::Number })
+    }
+
+    /// Whether a piece with digits may be more than an id, as `eth3_down` is.
+    #[inline(never)]
+    fn has_protected_word(&mut self, text: &[u8], length: usize) -> bool {
+        let mut letters = 0;
+        for (at, byte) in text[..=length].iter().enumerate() {
+            let is_letter = byte.is_ascii_alphabetic();
+            if letters >= 4
+                && !is_letter
+                && self.classify(&text[at - letters..], letters).flags & (PROTECTED | ERROR) != 0
+            {
+                return true;
             }
-            _ => self.classify(piece),
+            letters = (letters + 1) * usize::from(is_letter);
         }
+        false
     }
 
+    /// What the first `length` bytes of `text` are.
     #[inline(always)]
-    pub fn classify(&mut self, piece: &[u8]) -> Piece {
-        self.cached(piece, u128::from(xxh3_64(piece)) | 1 << 127)
-    }
-
-    #[inline(always)]
-    fn cached(&mut self, piece: &[u8], key: u128) -> Piece {
-        let place = (mix(key as u64 ^ ((key >> 64) as u64).rotate_left(5)) >> 32) as usize % CACHED;
-        if self.cache[place].0 != key {
-            self.cache[place] = (key, self.judge(piece));
+    pub fn classify(&mut self, text: &[u8], length: usize) -> &Piece {
+        let key = if length < LONG { prefix(text, length) } else { u128::from(hash(&text[..length])) << 8 | 0xff };
+        let place = (key as u64 ^ (key >> 64) as u64).swap_bytes().wrapping_mul(ODD) >> (64 - CACHED.ilog2());
+        if self.cache[place as usize].0 != key {
+            self.cache[place as usize] = (key, self.judge(&text[..length]));
         }
-        self.cache[place].1
+        &self.cache[place as usize].1
     }
 
     fn flags_of(&self, word: &[u8]) -> u16 {

@@ -12,7 +12,6 @@ from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
-from sidecar.rules.condense.summaries import with_summaries
 from sidecar.rules.condense.vocabulary import TOKENIZER
 
 _SLOTS = 65_536
@@ -121,27 +120,27 @@ class _Condenser(Rule):
         groups = options.keyer.digest(chunk, 0)[0] if options.keyer else b""
         max_bytes = min(options.max_size or context.max_bytes, context.max_bytes)
         released, verdicts, digests = condenser.admit(chunk, view, groups, selected, context.now_ns, max_bytes)
-        return Outcome(with_summaries(*released), verdicts, digests, missing, condenser.errors - errors)
+        return Outcome(released, verdicts, digests, missing, condenser.errors - errors)
 
     def next_due(self) -> int | None:
         return self._condenser.next_due()
 
     def expire(self, now_ns: int) -> Chunk:
-        return with_summaries(*self._condenser.expire(now_ns, PART_RECORDS, PART_BYTES))
+        return self._condenser.expire(now_ns, PART_RECORDS, PART_BYTES)
 
     def shrink(self, max_bytes: int) -> Chunk:
-        return with_summaries(*self._condenser.shrink(max(max_bytes, 0)))
+        return self._condenser.shrink(max(max_bytes, 0))
 
     def drain(self) -> Iterator[Chunk]:
         left = self.keys + self.held
         while self.held and left > 0:
             before = self.keys
-            yield with_summaries(*self._condenser.drain(PART_RECORDS, PART_BYTES))
+            yield self._condenser.drain(PART_RECORDS, PART_BYTES)
             left -= max(before - self.keys, 1)
 
     def open_counts(self) -> Iterator[Chunk]:
         parts = self.size_bytes // (4 * PART_BYTES) + 1
-        return (with_summaries(*self._condenser.open_counts(part, parts)) for part in range(parts))
+        return (self._condenser.open_counts(part, parts) for part in range(parts))
 
     def top(self, count: int) -> list[tuple[int, bytes]]:
         return self._condenser.top(count)

@@ -7,11 +7,10 @@ from sidecar.kernel.python.condense import traces
 from sidecar.kernel.python.condense.patterns import Learner, literal_hash, mix
 from sidecar.kernel.python.condense.tokens import Line, Tokenizer, Unreadable
 from sidecar.kernel.python.condense.windows import Output, Windows, held_bytes
-from sidecar.kernel.types import DIGEST_BYTES, DROPPED, KEPT, NO_DIGEST, CondenseSpec, Record, Summary
+from sidecar.kernel.types import DIGEST_BYTES, DROPPED, KEPT, NO_DIGEST, CondenseSpec, Record
 
 LONGEST_TRACE = 1000  # lines; a longer one always passes
 _STREAM_BYTES = 400  # what CPython takes
-Released = tuple[Chunk, list[Summary]]
 
 
 @dataclass(slots=True)
@@ -57,7 +56,7 @@ class Condenser:
 
     def admit(
         self, chunk: Chunk, view: Chunk, groups: bytes, selected: bytes, now_ns: int, max_bytes: int
-    ) -> tuple[Released, bytes, bytes]:
+    ) -> tuple[Chunk, bytes, bytes]:
         """Returns what goes on, and each record's verdict and the digest of its pattern.
 
         Patterns are made from `view`, which has the same records with some fields left out. `groups` has a digest
@@ -78,14 +77,14 @@ class Condenser:
             verdicts.append(DROPPED if is_dropped else KEPT)
             digests.append(NO_DIGEST if pattern_id is None else pattern_id.to_bytes(8) * 2)
             self._make_room(max_bytes, now_ns, out)
-        return _released(out), bytes(verdicts), b"".join(digests)
+        return Chunk(out.records), bytes(verdicts), b"".join(digests)
 
     def next_due(self) -> int | None:
         window = self._windows.earliest()
         dues = (self._sweep_ns, window.due[0] if window else None)
         return min((due for due in dues if due is not None), default=None)
 
-    def expire(self, now_ns: int, most: int, max_bytes: int) -> Released:
+    def expire(self, now_ns: int, most: int, max_bytes: int) -> Chunk:
         """End idle streams, and up to `most` windows whose time is up. It stops once it has released `max_bytes`."""
         out = Output()
         if self._sweep_ns is not None and self._sweep_ns <= now_ns:
@@ -95,29 +94,29 @@ class Condenser:
             if not (window := self._windows.earliest()) or window.due[0] > now_ns or out.size_bytes >= max_bytes:
                 break
             self._windows.roll(window, now_ns, out)
-        return _released(out)
+        return Chunk(out.records)
 
-    def shrink(self, max_bytes: int) -> Released:
+    def shrink(self, max_bytes: int) -> Chunk:
         self._make_room(max_bytes, 0, out := Output())
-        return _released(out)
+        return Chunk(out.records)
 
-    def drain(self, most: int, max_bytes: int) -> Released:
+    def drain(self, most: int, max_bytes: int) -> Chunk:
         """End every stream, and close up to `most` windows. What it has learned stays."""
         self._end_streams(None, 0, out := Output())
         for _ in range(most):
             if not (window := self._windows.earliest()) or out.size_bytes >= max_bytes:
                 break
             self._windows.close(window, out)
-        return _released(out)
+        return Chunk(out.records)
 
-    def open_counts(self, part: int, parts: int) -> Released:
+    def open_counts(self, part: int, parts: int) -> Chunk:
         """One of several parts of what `drain` would release now. Nothing changes."""
         out = Output()
         for source in sorted(source for source in self._streams if source % parts == part):
             out.release(self._streams[source].held if self._spec.summary else [])
         for key in sorted(key for key in self._windows.by_key if key % parts == part):
             self._windows.write(self._windows.by_key[key], out)
-        return _released(out)
+        return Chunk(out.records)
 
     def top(self, count: int) -> list[tuple[int, bytes]]:
         """The count in the present window, and a sample, of the most repeated patterns."""
@@ -207,7 +206,3 @@ class Condenser:
                 windows.close(window, out)
             else:
                 self._end_streams(None, now_ns, out)
-
-
-def _released(out: Output) -> Released:
-    return Chunk(out.records), out.summaries

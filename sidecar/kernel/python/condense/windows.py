@@ -4,7 +4,9 @@ import heapq
 import itertools
 from dataclasses import dataclass, field
 
-from sidecar.kernel.types import RELEASED, SUMMARY_BYTES, CondenseSpec, Record, Summary
+from sidecar.kernel.python.condense.summaries import SUMMARY_BYTES, Summary, Variable
+from sidecar.kernel.python.paths import edit
+from sidecar.kernel.types import RELEASED, CondenseSpec, Record
 
 SURGE_FACTOR = 3  # a count of 10, 100, 1,000 and so on is a surge if it is this many times the last window's
 BLOCK, BLOCK_FACTOR = 30, 4  # and so are this many records, if they come this many times faster than ever before
@@ -23,20 +25,15 @@ class Output:
     """What one call passes and releases."""
 
     records: list[Record] = field(default_factory=list)
-    summaries: list[Summary] = field(default_factory=list)
     position: int = 0
     size_bytes: int = 0  # of what it has released
 
-    def release(self, records: list[Record]) -> None:
-        self.records += [record._replace(position=self.position, flags=record.flags | RELEASED) for record in records]
+    def release(self, records: list[Record], summary: bytes | None = None) -> None:
+        """Each record gets `summary` as its `dedup` field."""
+        for held in records:
+            record = held._replace(position=self.position, flags=held.flags | RELEASED)
+            self.records.append((edit(record, (b"dedup",), summary) if summary else None) or record)
         self.size_bytes += sum(len(record.body) for record in records)
-
-
-@dataclass(slots=True)
-class _Variable:
-    label: bytes
-    examples: list[bytes] = field(default_factory=list)
-    more: bool = False
 
 
 @dataclass(slots=True)
@@ -49,7 +46,7 @@ class Repeats:
     lines: int = 0  # in each event
     held: list[Record] = field(default_factory=list)  # every event, until a summary would be smaller; then the first
     saved_bytes: int = 0
-    variables: list[_Variable] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)
     size_bytes: int = 0
 
 
@@ -103,7 +100,7 @@ class Windows:
         repeats, grown = window.repeats, 0
         for index, (label, text) in enumerate(variables if self._spec.summary and self._spec.values else ()):
             if index == len(repeats.variables):
-                repeats.variables.append(_Variable(label))
+                repeats.variables.append(Variable(label))
                 grown += 2 * _VALUE_BYTES
             if not (variable := repeats.variables[index]).more and text not in variable.examples:
                 variable.more = len(variable.examples) == self._spec.values or len(text) > LONGEST_VALUE
@@ -178,12 +175,11 @@ class Windows:
 
     def write(self, window: Window, out: Output) -> None:
         """Put out the repeats so far: as they came if that is smaller, and otherwise as a summary."""
-        repeats, first = window.repeats, len(out.records)
-        out.release(repeats.held)
+        repeats, summary = window.repeats, None
         if len(repeats.held) < repeats.count * repeats.lines:
-            values = [(v.label, list(v.examples), v.more) for v in repeats.variables if len(v.examples) + v.more > 1]
             counts = repeats.count, repeats.first_ns, repeats.last_ns, window.id, repeats.saved_bytes // repeats.lines
-            out.summaries += [Summary(index, *counts, values) for index in range(first, len(out.records))]
+            summary = Summary(*counts, repeats.variables).packed()
+        out.release(repeats.held, summary)
 
     def _flush(self, window: Window, out: Output) -> None:
         self.write(window, out)
