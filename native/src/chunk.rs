@@ -295,10 +295,12 @@ impl Chunk {
         merged
     }
 
-    /// The most bytes that holding one of the records would keep alive.
-    pub fn largest(&self) -> usize {
-        let origin_bytes = |record: &Record| record.origin.parts().map(<[u8]>::len).iter().sum::<usize>();
-        self.records().map(|record| record.body.len() + record.source.len() + origin_bytes(&record)).max().unwrap_or(0)
+    /// The size of the largest body, and the most bytes that holding one of the records would keep alive.
+    pub fn largest(&self) -> (usize, usize) {
+        self.records().fold((0, 0), |(most_body, most_memory), Record { body, source, origin, .. }| {
+            let memory = body.len() + source.len() + origin.parts().map(<[u8]>::len).iter().sum::<usize>();
+            (most_body.max(body.len()), most_memory.max(memory))
+        })
     }
 
     pub fn slice(&self, range: Range<usize>) -> Self {

@@ -6,18 +6,32 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from sidecar import kernel
-from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, pack, pack_text, raw, to_json, unpack, write_flat
+from sidecar.chunk import (
+    UNREADABLE,
+    Chunk,
+    Record,
+    array_header,
+    pack,
+    pack_text,
+    selector,
+    to_json,
+    unpack,
+    write_flat,
+)
 from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, NO_DIGEST, RELEASED, KeySpec, Path
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
-from sidecar.rules.merge import Merged, Strategy
+from sidecar.rules.merge import MOST_GROWTH, Merged, Strategy
 
 _GROUP_BYTES, _TIMEOUT_BYTES = 800, 150  # CPython's own overhead
+_KEPT, _EMPTY_MAP = selector(KEPT), pack({})
+_MAX_RUN = 256  # records; `merge` may take only the first few, and then the rest were listed for nothing
+_RUN_PAUSE = 16  # records that a batch takes one by one after a run that took none
 
 
 class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
@@ -129,9 +143,46 @@ class _Batch:
     count: int = 0
     item_bytes: int = 0
     memory_bytes: int = 0
+    paused_until: int = 0  # it tries no run before it has this many items
+
+
+class _Input(NamedTuple):
+    """A chunk, with an item for each of its records in each list."""
+
+    chunk: Chunk
+    groups: kernel.Groups
+    following: list[int]  # as from `groups`, and one more, so that the end follows itself
+    texts: list[bytes | None]  # a string's bytes, or else compact JSON; None if the value is missing or unreadable
+    items: list[bytes | None]  # the same with `separator`, and otherwise msgpack
+
+
+def _picked(items: list[Any], indexes: list[int]) -> list[bytes]:
+    return [items[index] for index in indexes]
+
+
+def _json(value: bytes | None) -> bytes | None:
+    try:
+        return None if value is None else to_json(unpack(value))
+    except UNREADABLE:
+        return None
+
+
+def _read(options: Aggregate, chunk: Chunk, digests: bytes, now_ns: int) -> _Input:
+    """Without `target`, nothing is collected, and so each text and item is empty."""
+    path = options.value.steps if options.value else ()
+    texts: list[bytes | None] = [b""] * len(chunk)
+    if options.target and None in (texts := kernel.read_texts(chunk, path)):
+        texts = [_json(value) if text is None else text for text, value in zip(texts, chunk.read(path), strict=True)]
+    elif options.value and not options.target:
+        texts = [b"" if is_present else None for is_present in chunk.present(path)]
+    items = chunk.read(path) if options.target and options.separator is None else texts
+    groups = kernel.Groups(chunk, digests, now_ns, options.clock == "record", texts)
+    return _Input(chunk, groups, [*groups.following(), len(chunk)], texts, items)
 
 
 class _Aggregator(Rule):
+    """`_add` takes one record, and defines the behaviour. `_add_run` is a short cut with the same result."""
+
     def __init__(self, options: Aggregate) -> None:
         self._options = options
         self._seed = secrets.randbits(64)
@@ -139,6 +190,8 @@ class _Aggregator(Rule):
         self._max_count = options.max_count or (1000 if options.target else 2**62)
         self._max_size = options.max_size or (10_000 if options.merge is None else 1_000_000)
         self._separator = None if options.separator is None else options.separator.encode()
+        steps = options.target.steps if options.target else ()
+        self._way = b"".join(b"\x81" + pack_text(step) for step in steps if isinstance(step, bytes))  # to `target`
         self._by_age: OrderedDict[bytes, _Batch] = OrderedDict()
         self._by_last_item: OrderedDict[bytes, _Batch] = OrderedDict()  # only under `timeout`
         self._ranks = itertools.count()
@@ -163,40 +216,89 @@ class _Aggregator(Rule):
         return self._evictions
 
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
-        options = self._options
-        digests, _ = options.keyer.digest(chunk, self._seed)
-        records = chunk.records()
-        values = chunk.read(options.value.steps) if options.value else [record.body for record in records]
-        verdicts, passed = bytearray([HELD]) * len(records), []
-        missing = self._errors = 0
-        for index, (record, value) in enumerate(zip(records, values, strict=True)):
+        options, self._errors = self._options, 0
+        digests, missing = options.keyer.digest(chunk, self._seed)
+        verdicts = self._add_all(_read(options, chunk, digests, context.now_ns), digests, context)
+        passed = chunk.take(verdicts.translate(_KEPT))
+        missing = passed.present(options.value.steps).count(0) if options.value else missing
+        errors = self._errors + len(passed) - missing
+        return Outcome(Chunk.merge([self._emit(), passed]), verdicts, digests, missing, errors)
+
+    def _add_all(self, given: _Input, digests: bytes, context: RuleContext) -> bytes:
+        """Returns the verdicts. Records go in order, but a group may run ahead while its batch only grows."""
+        chunk, groups, following, texts, items = given
+        size, most_growth, count = len(chunk), self._most_growth(chunk), groups.firsts().count(1)
+        todo = bytearray(groups.firsts() + b"\0")  # the next record of each group
+        verdicts, latest = bytearray([HELD]) * size, dict[bytes, int]()
+        stop = 0  # no record before this index evicts a batch
+        for index in itertools.compress(range(size), todo):
             key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
-            is_missing = value is None or key == NO_DIGEST
-            try:
-                item = None if value is None or is_missing else self._item(value)
-            except UNREADABLE:
-                item = None
-            if item is None or not self._add(key, record, *item, context):
-                missing += is_missing
-                self._errors += not is_missing
+            third = following[following[index]]  # a shorter run saves no time
+            if stop <= index and third < size:
+                stop = min(index + self._safe_records(count, most_growth, context.max_bytes), size)
+            if third < stop and (run := self._add_run(key, given, index, stop, context.now_ns)):
+                latest[key] = index = run[-1]
+            elif key != NO_DIGEST and self._add(key, chunk.record(index), texts[index], items[index], context):
+                latest[key] = index
+            else:
                 verdicts[index] = KEPT
-                passed.append(record)
-        return Outcome(Chunk.merge([self._emit(), Chunk(passed)]), bytes(verdicts), digests, missing, self._errors)
+            todo[following[index]] = 1
+        for key in sorted(latest, key=latest.__getitem__) if self._options.timeout else ():
+            if key in self._by_last_item:
+                self._by_last_item.move_to_end(key)
+        return bytes(verdicts)
 
-    def _item(self, value: bytes) -> tuple[Any, int]:
-        """What a batch keeps of a value, and its size: a string's bytes, or else its compact JSON's."""
-        if self._options.by_field is not None:
-            return unpack(value), 0
-        if self._options.target is None:
-            return b"", 0
-        decoded = unpack(value)
-        text = raw(decoded) if isinstance(decoded, str) else decoded if isinstance(decoded, bytes) else to_json(decoded)
-        return value if self._separator is None else text, len(text)
+    def _most_growth(self, chunk: Chunk) -> int:
+        """No record of this chunk adds more to the rule's size."""
+        body_bytes, memory_bytes = chunk.largest()
+        item_bytes = 0 if self._options.by_field is None else MOST_GROWTH * body_bytes
+        if self._options.target:  # JSON may take six times the bytes of msgpack
+            item_bytes = 8 * memory_bytes + 2 * len(self._separator or b"")
+        return _GROUP_BYTES + _TIMEOUT_BYTES + memory_bytes + item_bytes
 
-    def _add(self, key: bytes, record: Record, item: Any, size: int, context: RuleContext) -> bool:
-        """False if the record cannot be merged, and so must pass."""
+    def _safe_records(self, groups: int, most_growth: int, max_bytes: int) -> int:
+        """How many more records, of so many groups, surely evict no batch. Among them, groups may go in any order."""
+        records, spare = (max_bytes - self._size_bytes) // most_growth, self._options.max_groups - len(self._by_age)
+        return records if groups <= spare else min(records, spare)
+
+    def _add_run(self, key: bytes, given: _Input, start: int, stop: int, now_ns: int) -> list[int]:
+        """Takes a group's next records, up to one that would open, fill or close a batch. Returns their indexes."""
+        if not (batch := self._by_age.get(key)) or batch.count < batch.paused_until:
+            return []
+        most, max_bytes = min(self._max_count - batch.count - 1, _MAX_RUN), self._max_size - batch.item_bytes - 1
+        window, timeout = (batch.opened, self._window_ns), (batch.last, self._options.timeout or 0)
+        run, size, grown = given.groups.run(start, stop, most, max_bytes, window, timeout), 0, 0
+        if run and (merged := batch.merged):
+            before = merged.memory_bytes
+            run = run[: merged.add_fitting(given.chunk, run, max_bytes)]
+            size, grown = merged.data_bytes - batch.item_bytes, merged.memory_bytes - before
+        if not run:
+            batch.paused_until = batch.count + _RUN_PAUSE
+            return run
+        last = given.chunk.record(run[-1])
+        if self._options.merge == "last":
+            grown, batch.first = last.memory_bytes - batch.first.memory_bytes, last
+        elif self._options.target:
+            separator, items = self._separator or b"", _picked(given.items, run)
+            batch.items += separator.join([b"", *items])
+            size = sum(map(len, items if given.items is given.texts else _picked(given.texts, run)))
+            gap = len(separator)
+            grown = sum([(gap + each) * 9 >> 3 for each in map(len, items)])  # as in `_add`
+        self._grow(batch, len(run), size, grown, self._time_of(last, now_ns), now_ns)
+        if given.following[run[-1]] < stop and len(run) < _MAX_RUN:  # the next record is the one that ended the run
+            batch.paused_until = batch.count + 1
+        return run
+
+    def _add(self, key: bytes, record: Record, text: bytes | None, item: bytes | None, context: RuleContext) -> bool:
+        """False if the record must pass."""
         options, now_ns = self._options, context.now_ns
-        time_ns = record.time_ns if options.clock == "record" and record.time_ns is not None else now_ns
+        if text is None or item is None:
+            return False
+        try:
+            fields = {} if options.by_field is None else unpack(record.body)
+        except UNREADABLE:
+            return False
+        time_ns, size = self._time_of(record, now_ns), len(text)
         batch = self._by_age.get(key)
         rank = batch.rank if batch else next(self._ranks)
         if batch and (
@@ -209,32 +311,36 @@ class _Aggregator(Rule):
         merged = batch.merged if batch else None
         if batch is None and options.by_field is not None:
             merged = Merged(options.strategies, options.merge_default)
-        if merged and options.wrong_type == "pass" and not merged.takes(item):
+        if merged and options.wrong_type == "pass" and not merged.takes(fields):
             return False
         batch = batch or self._open(key, _Batch(record, rank, time_ns, time_ns, now_ns, now_ns, bytearray(), merged))
         if batch.merged is not None:
             before = batch.merged.memory_bytes
-            self._errors += not batch.merged.add(item)
+            self._errors += not batch.merged.add(fields)
             size, grown = batch.merged.data_bytes - batch.item_bytes, batch.merged.memory_bytes - before
         elif options.merge == "last":
             grown, batch.first = record.memory_bytes - batch.first.memory_bytes, record
         else:
             item = self._separator + item if self._separator and batch.count else item
             batch.items += item
-            grown = len(item) + (len(item) >> 3)  # a bytearray grows by an eighth to spare
-        batch.count += 1
-        batch.item_bytes += size
-        batch.memory_bytes += grown
-        batch.last, batch.touched = time_ns, now_ns
-        self._size_bytes += grown
-        self._held += 1
-        if options.timeout:
-            self._by_last_item.move_to_end(key)
+            grown = len(item) * 9 >> 3  # a bytearray grows by an eighth to spare
+        self._grow(batch, 1, size, grown, time_ns, now_ns)
         if batch.count >= self._max_count or batch.item_bytes >= self._max_size:
             self._close(key, record.position)
         while len(self._by_age) > options.max_groups or self._size_bytes > context.max_bytes:
             self._evict(record.position)
         return True
+
+    def _time_of(self, record: Record, now_ns: int) -> int:
+        return record.time_ns if self._options.clock == "record" and record.time_ns is not None else now_ns
+
+    def _grow(self, batch: _Batch, count: int, item_bytes: int, memory_bytes: int, time_ns: int, now_ns: int) -> None:
+        batch.count += count
+        batch.item_bytes += item_bytes
+        batch.memory_bytes += memory_bytes
+        batch.last, batch.touched = time_ns, now_ns
+        self._size_bytes += memory_bytes
+        self._held += count
 
     def _open(self, key: bytes, batch: _Batch) -> _Batch:
         record, self._by_age[key] = batch.first, batch
@@ -263,17 +369,12 @@ class _Aggregator(Rule):
         """The closed batches as records. Each has the time and envelope of the record that it kept."""
         options, done, self._done = self._options, self._done, []
         flags = RELEASED if options.merge == "last" else RELEASED | EDITED
-        chunk = Chunk(
-            [
-                batch.first._replace(
-                    body=self._body(batch),
-                    time_ns=batch.opened if batch.first.time_ns is None else batch.first.time_ns,
-                    position=position,
-                    flags=batch.first.flags | flags,
-                )
-                for batch, position in done
-            ]
-        )
+        records = []
+        for batch, position in done:
+            _, time_ns, source, origin, _, own_flags = batch.first
+            time_ns = batch.opened if time_ns is None else time_ns
+            records.append(Record(self._body(batch), time_ns, source, origin, position, own_flags | flags))
+        chunk = Chunk(records)
         if done and options.keep:
             firsts = Chunk([batch.first for batch, _ in done])
             for path in options.keep:
@@ -288,10 +389,9 @@ class _Aggregator(Rule):
         if self._options.merge == "last":
             return batch.first.body
         if self._options.target is None:
-            return pack({})
-        way = b"".join(b"\x81" + pack_text(step) for step in self._options.target.steps if isinstance(step, bytes))
+            return _EMPTY_MAP
         items = bytes(batch.items)
-        return way + (array_header(batch.count) + items if self._separator is None else pack_text(items))
+        return self._way + (array_header(batch.count) + items if self._separator is None else pack_text(items))
 
     def _earliest(self) -> tuple[int, bytes] | None:
         dues = []

@@ -1,13 +1,17 @@
 """The `merge` strategies of `aggregate`. Values are kept as msgpack where possible, so that their size is known."""
 
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from sidecar.chunk import Chunk, Record, array_header, instant_ns, map_header, pack, pack_text, raw
-from sidecar.kernel.types import Path
+import msgpack
+
+from sidecar import kernel
+from sidecar.chunk import Chunk, Record, array_header, instant_ns, map_header, pack, pack_text, raw, unpack
+from sidecar.kernel.types import KINDS, Path
 
 Strategy = Literal[
     "discard",
@@ -25,6 +29,10 @@ Strategy = Literal[
 ]
 _JOINERS = {"concat": b" ", "concat_newline": b"\n", "concat_raw": b""}
 _FIELD_BYTES, _UNIQUE_BYTES = 240, 120  # CPython's own overhead
+MOST_GROWTH = 256  # bytes of memory for each byte of a record, which may be all new fields of two bytes each
+_MAX_LAYOUT_BYTES, _MAX_LAYOUT_DEPTH = 4096, 16  # the records of a larger or deeper tree are merged one by one
+_NULL = 1 << KINDS.index("null")
+_SAMPLES = dict(enumerate([False, 0, "", b"", msgpack.Timestamp(0), [], {}], KINDS.index("a boolean")))  # by kind
 
 # These match a field's path as lower-case words with a space after each, such as "event created at ms ".
 _TIME_NAME = re.compile(
@@ -103,8 +111,31 @@ class _Field:
                 self.data += _JOINERS[self.strategy] * (not first) + raw(value)
                 self.other = self.is_text = True
 
+    def add_all(self, values: list[Any]) -> None:
+        """As `add` for each value, once the field has its first. Each must be null, or of a type that it takes."""
+        if None in values and (self.strategy == "retain" or not self.takes(None)):
+            values = [value for value in values if value is not None]
+        match self.strategy if values else None:
+            case "retain" | "timestamp":
+                values = values[-1:]
+            case "max" | "min":
+                values = [(max if self.strategy == "max" else min)(self.other, *values)]
+            case "sum":
+                totals = list(itertools.accumulate([0, self.other, *values]))
+                if min(totals) >= -(2**63) and max(totals) < 2**64:
+                    self.other, values = totals[-1], []
+            case "array":
+                self._extend(values)
+                values = []
+            case "flat_unique" if set(map(type, values)) == {str}:
+                values = list(dict.fromkeys(values))
+            case _ if self.is_text and values:
+                values = [_JOINERS[self.strategy].decode().join(values)]
+        for value in values:
+            self.add(value)
+
     def _extend(self, items: list[Any]) -> None:
-        self.data += b"".join(map(pack, items))
+        self.data += pack(items[0]) if len(items) == 1 else pack(items).removeprefix(array_header(len(items)))
         self.count += len(items)
 
     def packed(self) -> bytes:
@@ -143,11 +174,12 @@ def _is_epoch_time(path: Path, value: float) -> bool:
 class Merged:
     """Merges records field by field. By default, amounts are summed and other fields keep their first value."""
 
-    __slots__ = ("_default", "_strategies", "_tree", "data_bytes", "memory_bytes")
+    __slots__ = ("_default", "_layout", "_strategies", "_tree", "data_bytes", "memory_bytes")
 
     def __init__(self, strategies: Mapping[Path, str], default: str | None = None) -> None:
         self._strategies, self._default = strategies, default
         self._tree: _Tree = {}
+        self._layout: tuple[bytes, list[_Field]] | None = None  # for `kernel.gather`, with the fields that it wants
         self.data_bytes = 0  # of names and values, as they would leave
         self.memory_bytes = 0
 
@@ -158,6 +190,28 @@ class Merged:
     def add(self, record: dict[Any, Any]) -> bool:
         """Merges the record in. Returns False if a value of the wrong type was left out."""
         return self._merge(self._tree, record, (), record)
+
+    def add_fitting(self, chunk: Chunk, indexes: list[int], max_bytes: int) -> int:
+        """Merges the first of these records field by field, without decoding the rest, and returns how many.
+
+        It stops at one that has a new field or a value of the wrong type, or that might add more than `max_bytes`.
+        """
+        if self._layout is None:
+            wanted: list[_Field] = []
+            layout = pack(_layout(self._tree, wanted, _MAX_LAYOUT_DEPTH))
+            if len(layout) > _MAX_LAYOUT_BYTES:
+                layout, wanted = b"", []
+            self._layout = layout, wanted
+        layout, wanted = self._layout
+        if not layout:
+            return 0
+        count, columns = kernel.gather(chunk, indexes, layout, max_bytes // 2)  # a float may double when it is repacked
+        for field, values in zip(wanted, unpack(columns), strict=True):
+            data_bytes, memory_bytes = len(field.data), field.memory_bytes
+            field.add_all(values)
+            self.data_bytes += len(field.data) - data_bytes
+            self.memory_bytes += field.memory_bytes - memory_bytes
+        return count
 
     def _fits(self, tree: _Tree, record: dict[Any, Any], path: Path, root: dict[Any, Any]) -> bool:
         for key, value in record.items():
@@ -195,6 +249,8 @@ class Merged:
                     self.data_bytes += len(name)
                     self.memory_bytes += _FIELD_BYTES + sys.getsizeof(key)
                 tree[key] = node
+                if self._layout and self._layout[0]:  # one that was too large stays so
+                    self._layout = None
         return whole
 
     def _flat_strategy(self, path: Path, root: dict[Any, Any]) -> str | None:
@@ -223,6 +279,25 @@ class Merged:
 
     def packed(self) -> bytes:
         return _packed(self._tree)
+
+
+def _layout(tree: _Tree, wanted: list[_Field], room: int) -> dict[str, Any]:
+    """The layout of the records that add no field to the tree. The fields that they can change go to `wanted`."""
+    layout: dict[str, Any] = {}
+    for key, node in tree.items():
+        if not isinstance(key, str) or not room:
+            continue
+        if isinstance(node, dict):
+            layout[key] = _layout(node, wanted, room - 1)
+        elif node is _UNDECIDED:
+            layout[key] = _NULL
+            wanted.append(node)
+        elif node.strategy == "discard":
+            layout[key] = 0
+        else:
+            layout[key] = _NULL + sum(1 << kind for kind, sample in _SAMPLES.items() if node.takes(sample))
+            wanted.append(node)
+    return layout
 
 
 def _packed(tree: _Tree) -> bytes:

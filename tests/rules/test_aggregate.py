@@ -180,6 +180,7 @@ def test_a_sum_past_64_bits_becomes_a_float():
         ({"target": "all"}, 600),
         ({"target": "all", "value": "log", "separator": "\n", "max_size": "1MB"}, 5),
         ({"merge": {}}, 600),
+        ({"merge": {}}, 50),
         ({"merge": "last"}, 600),
         ({"merge": {"log": "concat", "n": "array"}}, 5),
         ({"merge": {"log": "flat_unique", "n": "flat_unique"}}, 5),

@@ -196,6 +196,14 @@ def test_conditions_give_the_same_output_however_it_is_chunked(rule):
     assert fed([rule], records)[0] == play([rule], [(0, record) for record in records])[0]
 
 
+@pytest.mark.parametrize(("budget", "order", "evictions"), [(10**6, [2, 1, 0], 0), (1500, [0, 2, 1, 3], 2)])
+def test_a_line_waits_for_the_next_from_its_source_if_the_budget_has_room(budget, order, evictions):
+    rule, records = started(STARTS), [{"log": "S", "file": file, "n": n} for n, file in enumerate("abcba")]
+    records[2]["log"] = "no event"
+    outcome = rule.apply(chunk_of(records), RuleContext(0, budget))
+    assert ([record["n"] for record in decoded([outcome.chunk])], rule.evictions) == (order, evictions)
+
+
 def test_whole_lines_are_not_held_and_so_not_stored():
     _, stats = fed([STARTS], logs("SSSaSSS"))
     assert (stats.received, stats.absorbed, stats.released) == (7, 3, 2)

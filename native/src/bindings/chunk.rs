@@ -73,7 +73,7 @@ impl PyChunk {
         Ok(Self(self.0.take_with(mask, &released)))
     }
 
-    fn largest(&self) -> usize {
+    fn largest(&self) -> (usize, usize) {
         self.0.largest()
     }
 

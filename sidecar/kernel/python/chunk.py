@@ -67,9 +67,10 @@ class Chunk:
         placed += (pair for pair, wanted in zip(enumerate(self._records), mask, strict=True) if wanted)
         return Chunk([record for _, record in sorted(placed, key=lambda pair: pair[0])])
 
-    def largest(self) -> int:
-        """The most `memory_bytes` that any one record has."""
-        return max((record.memory_bytes for record in self._records), default=0)
+    def largest(self) -> tuple[int, int]:
+        """The size of the largest body, and the most `memory_bytes` that any one record has."""
+        body_bytes = max((len(record.body) for record in self._records), default=0)
+        return body_bytes, max((record.memory_bytes for record in self._records), default=0)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         return Chunk(self._records[start:stop])

@@ -231,7 +231,8 @@ class _Joiner(Rule):
 
     def _most_growth(self, chunk: Chunk) -> int:
         """No record of this chunk adds more to the rule's size."""
-        return _EVENT_BYTES + 3 * chunk.largest() + 2 * len(self._separator or b"\n")
+        _, memory_bytes = chunk.largest()
+        return _EVENT_BYTES + 3 * memory_bytes + 2 * len(self._separator or b"\n")
 
     def _take(self, key: bytes, chunk: Chunk, lines: _Lines, index: int, text: bytes, now_ns: int) -> bool:
         """Give a record to the event of its source, or open one with it. False if the record passes."""
