@@ -11,12 +11,20 @@ use foldhash::fast::RandomState;
 
 use super::list::{Linked, Links, List, NONE, UNLINKED};
 use super::paged::Paged;
+use crate::times::SECOND;
 use crate::types::Digest;
 
 /// How many digests to prefetch at once.
 pub const BLOCK: usize = 64;
 /// How many links of a chain to prefetch.
 const LINKS_FOLLOWED: usize = 3;
+
+const UNREPORTED: u32 = u32::MAX;
+
+/// The value of `Entry::seen` for an arrival time.
+pub fn second_of(now_ns: i64) -> u32 {
+    (now_ns / SECOND).clamp(0, i64::from(UNREPORTED - 1)) as u32
+}
 
 /// The existing bucket that is split to fill a new one.
 fn split_by(new: u32) -> u32 {
@@ -29,18 +37,19 @@ pub struct Entry {
     pub digest: Digest,
     /// On the rule's clock.
     pub opened: i64,
-    /// An arrival time.
-    pub touched: i64,
     pub copies: u64,
     recency: Links,
     next_in_bucket: u32,
-    /// The entry has expired, but its count has yet to be written into the key's next record.
-    unreported: bool,
+    /// The second in which its latest copy arrived, or `UNREPORTED`.
+    pub seen: u32,
 }
 
+const _: () = assert!(size_of::<Entry>() == 48);
+
 impl Entry {
+    /// Whether the entry has expired, but its count has yet to be written into the key's next record.
     pub fn is_unreported(&self) -> bool {
-        self.unreported
+        self.seen == UNREPORTED
     }
 }
 
@@ -148,33 +157,26 @@ impl Entries {
         if self.buckets.len() <= slot {
             self.split_bucket();
         }
-        let entry = Entry {
-            digest,
-            opened: 0,
-            touched: 0,
-            copies: 0,
-            recency: UNLINKED,
-            next_in_bucket: NONE,
-            unreported: false,
-        };
+        let entry = Entry { digest, opened: 0, copies: 0, recency: UNLINKED, next_in_bucket: NONE, seen: 0 };
         self.slots.push(entry);
         self.chain(slot);
         self.lists[0].push(&mut self.slots, slot);
         slot
     }
 
-    /// Make an entry the most recent of the live ones, or of the unreported ones.
+    /// Make an entry the most recent of the live ones, or of the unreported ones. It resets `seen`.
     #[inline(always)]
     pub fn requeue(&mut self, slot: u32, unreported: bool) {
-        let was_unreported = std::mem::replace(&mut self.slots[slot].unreported, unreported);
+        let seen = std::mem::replace(&mut self.slots[slot].seen, if unreported { UNREPORTED } else { 0 });
+        let was_unreported = seen == UNREPORTED;
         self.lists[usize::from(was_unreported)].unlink(&mut self.slots, slot);
         self.lists[usize::from(unreported)].push(&mut self.slots, slot);
     }
 
     /// Remove an entry. The one in the last slot moves to its place.
     pub fn swap_remove(&mut self, slot: u32) {
-        let (last, Entry { next_in_bucket, unreported, .. }) = (self.slots.len() - 1, &self.slots[slot]);
-        let (next, list) = (*next_in_bucket, usize::from(*unreported));
+        let (last, entry) = (self.slots.len() - 1, &self.slots[slot]);
+        let (next, list) = (entry.next_in_bucket, usize::from(entry.is_unreported()));
         *self.link_to(slot) = next;
         self.lists[list].unlink(&mut self.slots, slot);
         if slot != last {
@@ -182,7 +184,7 @@ impl Entries {
         }
         self.slots.swap_remove(slot);
         if slot != last {
-            self.lists[usize::from(self.slots[slot].unreported)].moved(&mut self.slots, slot);
+            self.lists[usize::from(self.slots[slot].is_unreported())].moved(&mut self.slots, slot);
         }
         // One bucket to spare saves a full table from splitting and merging it for every new key.
         if last == 0 {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use self::entries::{BLOCK, Entries};
+use self::entries::{BLOCK, Entries, second_of};
 use self::list::{Linked, Links, List, NONE, UNLINKED};
 use self::paged::Paged;
 use crate::chunk::{Builder, Chunk, Row};
@@ -37,8 +37,9 @@ struct Allowance {
 
 /// What an entry also has in a table that holds records.
 struct Holding {
-    /// An arrival time.
+    /// When its first copy arrived, and when its latest did.
     created: i64,
+    touched: i64,
     age: Links,
     held: Option<Held>,
 }
@@ -422,7 +423,10 @@ impl Table {
 
     #[inline]
     fn note_seen(&mut self, slot: u32, time_ns: i64, position: u64, now_ns: i64) {
-        self.entries.slots[slot].touched = now_ns;
+        self.entries.slots[slot].seen = second_of(now_ns);
+        if self.holds() {
+            self.holdings[slot].touched = now_ns;
+        }
         if self.keeps_last_times() {
             self.last_times[slot] = time_ns;
         }
@@ -477,11 +481,11 @@ impl Table {
     /// When the least recently seen live entry is due, and its slot.
     fn due_by_idle(&self) -> Option<(i128, u32)> {
         let (spec, slot) = (&self.spec, self.entries.oldest_live()?);
-        let touched = self.entries.slots[slot].touched;
         if self.holds() {
+            let touched = self.holdings[slot].touched;
             return (spec.timeout_ns > 0).then(|| (i128::from(touched) + i128::from(spec.timeout_ns) + 1, slot));
         }
-        let next_second = i128::from(touched.div_euclid(SECOND) + 1) * i128::from(SECOND);
+        let next_second = (i128::from(self.entries.slots[slot].seen) + 1) * i128::from(SECOND);
         (spec.retain_ns > 0).then(|| (next_second + i128::from(spec.retain_ns), slot))
     }
 
@@ -497,7 +501,7 @@ impl Table {
             self.allowances.push(Allowance { limit: self.spec.limit, used_bytes: 0 });
         }
         if self.holds() {
-            self.holdings.push(Holding { created: now_ns, age: UNLINKED, held: None });
+            self.holdings.push(Holding { created: now_ns, touched: now_ns, age: UNLINKED, held: None });
             self.by_age.push(&mut self.holdings, slot);
         }
         slot

@@ -264,7 +264,10 @@ class Table:
         spec, entry = self._spec, self._live.least_recent()
         if entry and self._holds:
             return (entry.touched + spec.timeout_ns + 1, entry) if spec.timeout_ns else None
-        return ((entry.touched // SECOND + 1) * SECOND + spec.retain_ns, entry) if entry and spec.retain_ns else None
+        if not (entry and spec.retain_ns):
+            return None
+        second = min(max(entry.touched // SECOND, 0), 2**32 - 2)  # the compiled kernel keeps it in 32 bits
+        return (second + 1) * SECOND + spec.retain_ns, entry
 
     def _insert(self, entry: _Entry) -> _Entry:
         self._count += 1
