@@ -147,7 +147,7 @@ impl PyTable {
 
     fn load(&self, py: Python, saved: PyBackedBytes, now_ns: i64) -> PyResult<()> {
         let table = &mut *self.lock(py);
-        if saved.len() % table.saved_bytes() != 0 {
+        if !saved.len().is_multiple_of(table.saved_bytes()) {
             return Err(cut_short("saved keys"));
         }
         run(py, saved.len() / table.saved_bytes(), || table.load(&saved, now_ns));
