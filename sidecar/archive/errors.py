@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from pyarrow import ArrowException
 
-from sidecar.archive.formats.compression import ZstdError
+from sidecar.archive.compression import ZstdError
 from sidecar.archive.outcome import Status
 from sidecar.errors import SidecarError
 

@@ -9,10 +9,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from sidecar.archive.commit.paths import checksummed_by
+from sidecar.archive.compression import compression_of, named_compression, open_text
 from sidecar.archive.errors import DAMAGED_STREAM, FolderError, FolderSkipped
 from sidecar.archive.find import Folder
 from sidecar.archive.formats.base import Format
-from sidecar.archive.formats.compression import compression_of, named_compression, open_text
 from sidecar.archive.formats.jsonl_logs import JsonLines
 from sidecar.archive.formats.parquet_logs import ParquetLogs
 from sidecar.archive.formats.samples import Samples

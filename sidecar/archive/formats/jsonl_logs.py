@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sidecar.archive.compression import Compression, compressing, compression_of, open_text
 from sidecar.archive.errors import FolderError
 from sidecar.archive.formats.base import Ints, Piece, Rows
-from sidecar.archive.formats.compression import Compression, compressing, compression_of, open_text
 from sidecar.archive.formats.logs import LogFormat, record_rows
 from sidecar.archive.formats.time_columns import read_column
 from sidecar.archive.formats.value_bytes import joined, value_bytes
