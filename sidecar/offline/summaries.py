@@ -12,7 +12,7 @@ from sidecar.times import text_ns
 _REMEMBERED, _SAMPLE_LENGTH = 10_000, 400
 
 
-def _summary(record: Record) -> tuple[dict[Any, Any], dict[str, Any]] | None:
+def split_summary(record: Record) -> tuple[dict[Any, Any], dict[str, Any]] | None:
     """Returns the record's own fields and its `dedup` field, if it is a summary from `condense`."""
     try:
         members = unpack(record.body)
@@ -28,24 +28,19 @@ def _text(members: dict[Any, Any]) -> str | None:
     return members["log"] if list(members) == ["log"] and isinstance(members["log"], str) else None
 
 
-def _line(record: Record, members: dict[Any, Any]) -> str | None:
-    match members:
-        case {"time": str(time), "stream": str(stream), "log": str(log), **others} if not others:
-            is_cri = record.source.startswith(raw(f"{time} {stream} "))
-            return f"{time} {stream} F " + log.replace("\n", f"\n{time} {stream} F ") if is_cri else None
-    return _text(members)
+def noted(line: str, summary: dict[str, Any]) -> str:
+    note = "; ".join([f"repeated {summary['count']} times", *map(str, summary["values"])])
+    return f"{line}  [{note}]" if line.strip() else f"[blank line {note}]"
 
 
 def as_text(chunk: Chunk) -> Chunk:
-    """Writes each summary of a line of text or CRI as `LINE  [repeated 299 times; user: 8841 1207 …]`."""
+    """Writes each summary of a line of text as `LINE  [repeated 299 times; user: 8841 1207 …]`."""
 
     def rewrite(record: Record) -> Record:
-        if not (found := _summary(record)) or (text := _line(record, found[0])) is None:
+        if not (found := split_summary(record)) or (text := _text(found[0])) is None:
             return record
-        note = "; ".join([f"repeated {found[1]['count']} times", *map(str, found[1]["values"])])
-        line = f"{text}  [{note}]" if text.strip() else f"[blank line {note}]"
         end = b"\r\n" if record.source.endswith(b"\r\n") else b"\n"
-        return record._replace(source=raw(line) + end, flags=record.flags & ~EDITED)
+        return record._replace(source=raw(noted(text, found[1])) + end, flags=record.flags & ~EDITED)
 
     return rewritten(chunk, EDITED, rewrite)
 
@@ -59,7 +54,7 @@ class TopPatterns:
 
     def note(self, chunk: Chunk) -> None:
         made = both(chunk.flagged(RELEASED), chunk.flagged(EDITED))
-        for members, summary in filter(None, map(_summary, chunk.take(made).records())):
+        for members, summary in filter(None, map(split_summary, chunk.take(made).records())):
             self._counts[summary["id"]] += summary["count"]
             if summary["id"] not in self._samples:
                 self._samples[summary["id"]] = _sample(members)[:_SAMPLE_LENGTH]

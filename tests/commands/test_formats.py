@@ -256,6 +256,13 @@ def test_otlp_is_read_as_logs_and_written_as_otlp(indent, kernel):
     assert "--format otlp" in report and "1 lines are not OTLP logs" in report
 
 
+def test_otlp_may_start_inside_a_line_and_lack_line_ends():
+    request = line(otlp(otlp_log(0, "up")))
+    records, _, decoder = decoded(request[9:] + request + request.strip() * 2)
+    assert [records[0], *(record["body"] for record in records[1:])] == [request[9:], "up", "up", "up"]
+    assert "in line 1 (offset 0: not JSON" in decoder.about_unparsed()
+
+
 def test_an_otlp_summary_is_a_log_with_an_attribute():
     out = sidecar("run", stdin=line(otlp(*(otlp_log(0, f"payment failed user={n}") for n in range(200))))).stdout
     assert sum(each.get("attributes", {}).get("dedup", {"count": 1})["count"] for each in decoded(out)[0]) == 200

@@ -228,6 +228,10 @@ TARGETS = {
     "offline": [
         *((functools.partial(file_of, kind), _LINES) for kind in (None, "jsonl", "text")),
         (functools.partial(file_of, "msgpack"), _ENTRIES),
+        (functools.partial(file_of, "cri"), [b"2026-03-02T09:00:00Z stdout P a\n2026-03-02T09:00:01Z stdout F b\n"]),
+        (functools.partial(file_of, "docker"), [b'{"log":"a","stream":"s","time":"1"}\n{"log":"b\\n","stream":"s"}']),
+        (functools.partial(file_of, "cloudtrail"), [b'{"Records": [\n{"a": NaN}, {"eventTime": 1}]}']),
+        (functools.partial(file_of, "otlp"), [json.dumps(_EXPORT).encode()]),
         (masked, [_TEXT]),
     ],
     "archive": [

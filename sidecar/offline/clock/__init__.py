@@ -3,14 +3,15 @@
 The kernel reads numbers, and ISO dates at the start of a text. The other forms are searched for here, which is slower.
 """
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
 from sidecar import kernel
-from sidecar.chunk import Chunk, either, unpack
+from sidecar.chunk import Chunk, both, either, inverted, unpack
 from sidecar.kernel.types import OPAQUE
 from sidecar.offline.clock.dates import Dates
 from sidecar.offline.clock.forms import NOT_FOR_THE_KERNEL, Form, given_form, known_forms
@@ -20,7 +21,7 @@ _SEARCHED_BYTES, _TRIED_RECORDS = 160, 100
 _HEADER_BYTES = {**dict.fromkeys(range(0xA0, 0xC0), 1), 0xD9: 2, 0xDA: 3, 0xDB: 5, 0xC4: 2, 0xC5: 3, 0xC6: 5}
 _NUMBERS = {*range(0x80), *range(0xCA, 0xD4)}  # first bytes, in msgpack
 _LEAD = re.compile(rb"(?:<\d+>(?:1 )?)?[\[(\"]?(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?")  # before a line's date
-_LIKE_A_TIME = re.compile(rb"\d(?:[:.]\d\d|\d{5})")
+_LIKE_A_TIME = re.compile(rb"\d(?::\d|[.-]\d\d|\d{5})")  # every known form has this
 _BARE_NUMBER = re.compile(rb"\d+(?:\.\d+)?")
 _DIGIT = re.compile(rb"\d")
 _TEXT_FIELDS = [(b"log",), (b"message",), (b"msg",), (b"body",)]
@@ -154,16 +155,22 @@ class Clock:
             times = chunk.with_times([None] * len(chunk)).timed(path)[0].times()
             if 1 in misread:
                 times = [None if wrong else time_ns for time_ns, wrong in zip(times, misread, strict=True)]
-        self._search(chunk.read(path), times)
+        wanted = bytes([time_ns is None for time_ns in times])
+        if not self.layout:  # most lines of a trace are ruled out here, at the kernel's speed
+            like_a_time = chunk.matching(path, _compiled(_LIKE_A_TIME.pattern.decode()))
+            wanted = both(wanted, either(like_a_time, inverted(chunk.matching(path, _compiled("")))))
+        self._search(
+            zip(itertools.compress(range(len(chunk)), wanted), chunk.take(wanted).read(path), strict=True), times
+        )
         return chunk, times
 
-    def _search(self, values: list[bytes | None], times: list[int | None]) -> None:
-        """Fills the gaps in `times`."""
+    def _search(self, values: Iterable[tuple[int, bytes | None]], times: list[int | None]) -> None:
+        """Puts the time in each of these values at its index in `times`."""
         found: dict[int, tuple[Dates, re.Match[bytes]]] = {}
         usual = self._usual and self._dates_of(self._usual.form)
         at_start = self._usual and self._usual.at_start
-        for index, value in enumerate(values):
-            if times[index] is None and (text := _text(value)):
+        for index, value in values:
+            if text := _text(value):
                 if usual and (match := _at_start(usual.form, text) if at_start else usual.form.pattern.search(text)):
                     found[index] = usual, match
                 elif not self.layout and _LIKE_A_TIME.search(text, 0, 48):

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 from sidecar.offline.clock.forms import MONTHS, SHARED_ZONES, ZONE_MINUTES, Form
 from sidecar.times import SECOND, fitting, text_ns
@@ -51,6 +50,8 @@ def _offset_seconds(zone: bytes, local_hour: int) -> int:
         return (int(offset[2]) * 60 + int(offset[3] or 0)) * (-60 if offset[1] == b"-" else 60)
     if zone in ZONE_MINUTES:
         return ZONE_MINUTES[zone] * 60
+    from zoneinfo import ZoneInfo  # slow to import
+
     with contextlib.suppress(LookupError, ValueError, OSError):
         local = datetime(1970, 1, 1, tzinfo=ZoneInfo(zone.decode())) + timedelta(hours=local_hour)
         return (local.utcoffset() or timedelta()) // timedelta(seconds=1)

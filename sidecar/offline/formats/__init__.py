@@ -106,7 +106,7 @@ class Decoder:
             self._has_json = self._has_json or name
         is_wrapped = not self.given and file_format == "jsonl" and tap_lines.starts_with_one(start)
         self.unwrapped |= is_wrapped
-        is_seamed = file_format in ("jsonl", "docker") and not is_wrapped and start.lstrip().startswith(b"{")
+        is_seamed = file_format in ("jsonl", "docker", "otlp") and not is_wrapped and start.lstrip().startswith(b"{")
         if file_format == "cloudtrail" or (file_format == "otlp" and detect.is_indented(start)):
             self.by_line = False
             lines = documents.as_lines(name, blocks, file_format == "cloudtrail", self.bounds.size_bytes)
@@ -127,7 +127,7 @@ class Decoder:
             from sidecar.offline.formats.otlp_lines import write_requests
 
             return write_requests(chunk)
-        if "text" in self.formats or "cri" in self.formats:
+        if "text" in self.formats:
             chunk = as_text(chunk)
         if "cri" in self.formats:
             chunk = rewritten(chunk, EDITED, containers.as_cri)
@@ -141,12 +141,12 @@ class Decoder:
         self.formats[file_format] += 1
         self.by_line &= file_format != "msgpack"
 
-    def _count_unparsed(self, name: str, file_format: Format, chunk: Chunk) -> None:
+    def _count_unparsed(self, name: str, file_format: Format, chunk: Chunk, cause: str = "") -> None:
         if file_format != "text" and 1 in (bad := chunk.flagged(OPAQUE)):
             self.unparsed += bad.count(1)
             self._expected[_EXPECTED.get(file_format, "JSON objects")] = None
             first = chunk.take(bad).slice(0, _NAMED - len(self._unparsed_places))
-            self._unparsed_places += [f"{name} line {self.line + record.position}" for record in first.records()]
+            self._unparsed_places += [f"{name} line {self.line + r.position}{cause}" for r in first.records()]
 
     def _tapped(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
         for lines in blocks:
@@ -159,13 +159,11 @@ class Decoder:
         from sidecar.offline.formats.otlp_lines import read_requests  # protobuf is slow to import
 
         self.by_line = False
-        for lines in blocks:
-            first = self.line
-            for index, chunk in read_requests(lines, self.tag, self.bounds):
-                self.line = first + index
-                self._count_unparsed(name, "otlp", chunk)
+        for line in itertools.chain.from_iterable(lines.removesuffix(b"\n").split(b"\n") for lines in blocks):
+            for chunk, cause in read_requests(line, self.tag, self.bounds):
+                self._count_unparsed(name, "otlp", chunk, f" ({cause})")
                 yield chunk
-            self.line = first + lines.count(b"\n")
+            self.line += 1
 
     def _lines(self, name: str, file_format: Format, blocks: Iterator[bytes]) -> Iterator[Chunk]:
         parts, fault = containers.Parts(self.bounds.size_bytes), None

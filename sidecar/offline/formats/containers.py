@@ -12,6 +12,7 @@ import msgspec
 from sidecar import kernel
 from sidecar.chunk import UNREADABLE, Chunk, Origin, Record, both, inverted, pack_text, raw, unpack
 from sidecar.kernel.types import EDITED, OPAQUE
+from sidecar.offline.summaries import noted, split_summary
 
 _CRI = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)) (stdout|stderr) ([PF])(?::\S*)?(?: |(?=\r?$))")
 _DOCKER_PART_BYTES = 16 << 10
@@ -65,13 +66,16 @@ def docker_partial(chunk: Chunk) -> bytes:
 
 def as_cri(record: Record) -> Record:
     """Writes an edited record as the CRI lines that it came from, unless a rule has added or removed a field."""
+    if not is_cri(record.source):
+        return record
     try:
-        members = unpack(record.body) if is_cri(record.source) else None
+        members, summary = split_summary(record) or (unpack(record.body), None)
     except UNREADABLE:
         return record
     match members:
         case {"time": str(time), "stream": str(stream), "log": str(log), **others} if not others:
             end = "\r\n" if record.source.endswith(b"\r\n") else "\n"
+            log = noted(log, summary) if summary else log
             lines = "".join(f"{time} {stream} F {line}{end}" for line in log.split("\n"))
             return record._replace(source=raw(lines), flags=record.flags & ~EDITED)
     return record

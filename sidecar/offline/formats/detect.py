@@ -28,7 +28,7 @@ _REFUSED = {
     rb"\xff\x06\0\0sNaPpY": _PIPE_IT + "snzip -dc",
     rb"\x1f\x8b\x08": "compressed by gzip twice; pipe it in from gzip -dc",
     rb".{257}ustar(?:\0|  \0)": "a tar archive; unpack it, and give the folder",
-    rb"PAR1[\0-\x08\x15\x19]": "Parquet, which only sidecar archive reads; for other commands" + _EXPORT_IT[1:],
+    rb"PAR1[\0-\x08\x15\x19]": "Parquet" + _EXPORT_IT + ", or deduplicate it with sidecar archive",
     rb"Obj\x01": "Avro" + _EXPORT_IT,
     rb"ARROW1\0": "Arrow" + _EXPORT_IT,
     rb"SQLite format 3\0": "an SQLite database" + _EXPORT_IT,
@@ -38,7 +38,7 @@ _REFUSED = {
 # Logs have colours, bells and backspaces, and FIX and Hive put \x01 between fields. Text has none of these.
 _CONTROLS = bytes([0, *range(0x02, 0x07), *range(0x0E, 0x1B)])
 _OBJECT = re.compile(rb'[ \t]*\{[ \t]*["}]')
-_CLOUDTRAIL = re.compile(rb'\s*\{\s*"Records"\s*:\s*\[\s*[{\]]')
+_CLOUDTRAIL = re.compile(rb'\s*\{\s*"Records"\s*:\s*\[\s*(?:[{\]]|$)')
 _OTLP = re.compile(rb'\s*\{\s*"resource(Logs|_logs|Metrics|Spans)"\s*:\s*\[')
 
 
@@ -92,7 +92,7 @@ def recognised(name: str, start: bytes) -> Format:
     whole = lines if start.endswith(b"\n") else lines[:-1] or lines
     if _CLOUDTRAIL.match(start) and (is_indented(start) or all(map(_is_only_records, whole))):
         return "cloudtrail"
-    if _OTLP.match(start):
+    if _OTLP.match(start) or 2 * sum(bool(_OTLP.match(line)) for line in lines) >= len(lines):
         return "otlp"
     # Read as text, these would lose their repeated closing braces.
     if re.match(rb'\s*\[\s*\{\s*"', start) and not re.match(rb".*\}\][ \t]*[^\s\"\]},]", lines[0]):

@@ -18,6 +18,10 @@ def last_seam(block: bytes) -> int:
     return max((seam.end() for seam in _SEAM.finditer(block)), default=0)
 
 
+def with_line_ends(line: bytes) -> bytes:
+    return _SEAM.sub(b"}\n", line)
+
+
 def read_json_lines(data: bytes, tag: bytes, bounds: Bounds) -> tuple[Chunk, bool]:
     """As `kernel.read_lines`. It also returns whether a line had several objects, which then share their position."""
     chunk = kernel.read_lines(data, True, tag, bounds)
@@ -37,6 +41,6 @@ def _mended(line: Record, bounds: Bounds) -> Iterator[Record]:
     if not text.lstrip().startswith(b"{"):
         yield line
         return
-    for record in kernel.read_lines(_SEAM.sub(b"}\n", text), True, line.origin.tag, bounds).records():
+    for record in kernel.read_lines(with_line_ends(text), True, line.origin.tag, bounds).records():
         body = record.body or from_json(record.source, bounds.depth, finite=False)
         yield Record(body, None, record.source, line.origin, line.position, 0 if body else OPAQUE)

@@ -13,21 +13,20 @@ from sidecar import kernel
 from sidecar.chunk import Chunk, Origin, Record, sources, to_json
 from sidecar.errors import PeerError
 from sidecar.kernel.types import OPAQUE, Bounds
+from sidecar.offline.formats.json_lines import with_line_ends
 from sidecar.peers import otlp_pb2 as pb
 from sidecar.wire.otlp import OtlpCodec
 from sidecar.wire.otlp_json import json_to_protobuf
 
 
-def read_requests(data: bytes, tag: bytes, bounds: Bounds) -> Iterator[tuple[int, Chunk]]:
-    """Yields each line's index and its logs. A line of metrics or traces, or a damaged one, is one opaque record."""
-    for index, line in enumerate(data.split(b"\n")):
+def read_requests(line: bytes, tag: bytes, bounds: Bounds) -> Iterator[tuple[Chunk, str]]:
+    """Yields the logs of each request in a line. One that has none is an opaque record, and comes with the cause."""
+    for text in filter(bytes.strip, with_line_ends(line).split(b"\n")):
         try:
-            request = line.strip() and json_to_protobuf(line)
-            chunk = kernel.read_otlp(request, tag, bounds) if request else None
-        except PeerError:
-            chunk = None
-        if chunk is not None or line.strip():
-            yield index, Chunk([Record(b"", None, line + b"\n", Origin(tag), 0, OPAQUE)]) if chunk is None else chunk
+            chunk, cause = kernel.read_otlp(json_to_protobuf(text), tag, bounds), "it has no logs"
+        except PeerError as error:
+            chunk, cause = Chunk(), str(error)
+        yield (chunk, "") if chunk else (Chunk([Record(b"", None, text + b"\n", Origin(tag), 0, OPAQUE)]), cause)
 
 
 def write_requests(chunk: Chunk) -> bytes:
