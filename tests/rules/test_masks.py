@@ -1,6 +1,7 @@
 """Which lines the built-in masks take for repeats."""
 
 import csv
+import itertools
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -122,6 +123,10 @@ def test_lines_that_say_different_things_are_all_kept(template, values):
     records = lines(template, values)
     for chosen in (["hex"], ["numbers"], ["ids"], USUAL, EVERY):
         assert kept(chosen, records, fields=["log"]) == records, chosen
+    # A key that the first release stored, or shares from another replica, must not drop a different line either.
+    first, current = masks_for(USUAL, for_fingerprint=True), masks_for(USUAL)
+    for one, other in itertools.permutations((record["log"].encode() for record in records), 2):
+        assert first.apply(one) != current.apply(other)
 
 
 @pytest.mark.parametrize("name", ["PRIORITY", "level", "log.level", "SeverityNumber"])
