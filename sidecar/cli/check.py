@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 from sidecar.cli.options import config_option, team_option
-from sidecar.errors import ConfigError
 from sidecar.text import printable
 
 _MOST_OVERLAPS = 20
@@ -19,7 +18,6 @@ _MOST_OVERLAPS = 20
 @team_option
 def command(config_path: Path | None, rules_only: bool, team: Path | None) -> None:
     """Validate a configuration, or one team's file, without starting anything."""
-    from sidecar.config.documents import config_files, read_document
     from sidecar.config.load import load, load_team
     from sidecar.config.names import overlaps
     from sidecar.config.risks import risks
@@ -30,9 +28,7 @@ def command(config_path: Path | None, rules_only: bool, team: Path | None) -> No
         return
     if not config_path:
         raise click.UsageError("give -c or --team")
-    config, _, teams = load(config_path, rules_only=rules_only)
-    if (config_path.is_file() or config_path.is_dir()) and not any(map(read_document, config_files(config_path))):
-        raise ConfigError(f"{config_path}: it is empty, so a server would apply no rules")
+    config, _, teams = load(config_path, rules_only=rules_only, refuse_empty=True)
     rules = [rule for tenant in config.tenants.values() for rule in tenant.rules]
     if not teams.problems:
         click.echo(printable(f"{config_path}: ok; tenants: {len(config.tenants)}, rules: {len(rules)}"))

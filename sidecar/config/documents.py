@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ MAX_VALUES = 500_000  # With aliases, a small file can expand to any number of v
 _NEVER_BLANK = ("token", "token_file", "shared_key", "tls", "ca", "when", "unless", "exempt")
 _VARIABLE = re.compile(r"(\$?)\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*)|([^}]*))\}")
 
-_COMMENT = re.compile(rb""""(?:[^"\\]|\\.)*+"?|'[^'\n]*'|#.*|(?<![\w:/])(/[/*])""")  # the group is outside any quotes
+# The group is a comment of the kind that JavaScript has, outside any quotes.
+_COMMENT = re.compile(rb""""(?:[^"\\]|\\.)*+"?|'[^'\n]*'|#.*|((?<![\w:/])/[/*]|//\s)""")
 
 
 class _Loader(yaml.SafeLoader):
@@ -104,11 +106,13 @@ def read_bytes(file: Path, max_bytes: int, advice: str = "") -> bytes:
     return content
 
 
+def _comment_lines(content: bytes) -> Iterator[int]:
+    return (content.count(b"\n", 0, found.start()) + 1 for found in _COMMENT.finditer(content) if found[1])
+
+
 def parse_document(file: Path, content: bytes, usual_option: str = "tenants") -> dict[str, Any]:
-    for found in _COMMENT.finditer(content) if file.suffix.lower() == ".json" else ():
-        if found[1]:
-            number = content.count(b"\n", 0, found.start()) + 1
-            raise ConfigError(f"{file}: line {number}: JSON has no // or /* comments; remove it, or start it with #")
+    for number in _comment_lines(content) if file.suffix.lower() == ".json" else ():
+        raise ConfigError(f"{file}: line {number}: JSON has no // or /* comments; remove it, or start it with #")
     try:
         content = content.replace(b"\t", b" ") if file.suffix.lower() == ".json" else content  # YAML takes no tabs
         documents = [document for document in yaml.load_all(content, _Loader) if document is not None]
@@ -119,6 +123,8 @@ def parse_document(file: Path, content: bytes, usual_option: str = "tenants") ->
         hint = " (quote a ${VAR} inside {...} or [...])" if str(error.problem).endswith("but got '{'") else ""
         hint += " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
         hint += " (the file has a no-break space in it)" if "\xa0".encode() in content else ""
+        if number := next(_comment_lines(content), 0):
+            hint += f" (if line {number} has a comment, start it with #, and not with // or /*)"
         raise ConfigError(f"{file}: {line}{error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{file}: offset {error.position}: not UTF-8 text ({error.reason})") from None

@@ -26,13 +26,20 @@ class Loaded(NamedTuple):
     teams: Teams
 
 
-def load(path: Path, *, rules_only: bool = False, with_retain: bool = False, teams: Teams | None = None) -> Loaded:
+def load(
+    path: Path,
+    *,
+    rules_only: bool = False,
+    with_retain: bool = False,
+    refuse_empty: bool = False,
+    teams: Teams | None = None,
+) -> Loaded:
     """`rules_only` leaves out listeners, state and tokens, so that rules can be tried where the secrets are not.
 
     It leaves out `retain` too, unless `with_retain` is set. A reload passes the `teams` that it was given before.
     """
     try:
-        (config, named_files), teams = _load(path, rules_only, with_retain), teams or Teams()
+        (config, named_files), teams = _load(path, rules_only, with_retain, refuse_empty), teams or Teams()
         can_share = rules_only or bool(config.state.shared)
         return Loaded(teams.merge(config, _team_files(path, config), can_share), named_files, teams)
     except ConfigError as error:
@@ -51,8 +58,10 @@ def _machine_fault(error: BaseException | None) -> OSError | None:
     return error if type(error) in (OSError, TimeoutError) and error.errno not in _WRONG_PATH else None
 
 
-def _load(path: Path, rules_only: bool, with_retain: bool) -> tuple[Config, list[Path]]:
+def _load(path: Path, rules_only: bool, with_retain: bool, refuse_empty: bool = False) -> tuple[Config, list[Path]]:
     merged, sources = _merge(path)
+    if refuse_empty and not sources:
+        raise ConfigError(f"{path}: it is empty, so a server would apply no rules")
     if rules_only:
         left_out = ("listen", "state") if with_retain else ("listen", "state", "retain")
         merged = {key: value for key, value in merged.items() if key not in left_out}
@@ -125,6 +134,8 @@ def _merge(path: Path) -> tuple[dict[str, Any], dict[Place, Path]]:
                 f'{file}: "rules" goes under a tenant, as in tenants: {{default: {{rules: [...]}}}}. '
                 "If this is a team's file, put it in tenants_dir, or name it with --team"
             )
+        if "tenants" in document:
+            sources.setdefault(("tenants",), file)
         tenants = document.pop("tenants", None) or {}
         if not isinstance(tenants, dict):
             raise ConfigError(f'{file}: "tenants" must be a map from names to their options')

@@ -1,4 +1,6 @@
 import codecs
+import os
+from pathlib import Path
 
 import pytest
 
@@ -209,6 +211,19 @@ def test_a_comment_in_json_gets_an_explanation(tmp_path, content):
     (tmp_path / "config.json").write_text(content)
     with pytest.raises(ConfigError, match="no // or"):
         load(tmp_path / "config.json")
+
+
+@pytest.mark.parametrize("name", ["config.jsonc", "config.yaml", "config"])
+@pytest.mark.parametrize("content", ['{\n// ours\n"grace": "1s"}', '{"tenants":\n{}// ours\n}', "\n// ours\ngrace: 1s"])
+def test_such_a_comment_is_explained_whatever_the_file_is_called(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(ConfigError, match="if line 2 has a comment, start it with #"):
+        load(tmp_path / name)
+
+
+def test_what_is_no_regular_file_can_be_refused_as_empty():
+    with pytest.raises(ConfigError, match="it is empty"):
+        load(Path(os.devnull), refuse_empty=True)
 
 
 def test_slashes_in_a_json_string_are_no_comment(tmp_path):
