@@ -34,7 +34,7 @@ def compression_of(path: Path) -> Compression:
 
 
 def open_text(path: Path) -> io.TextIOWrapper:
-    method = compression_of(path)
+    method = compression_of(path) if path.stat().st_size else None
     file = gzip.GzipFile(path) if method == "gzip" else zstd.ZstdFile(path) if method else path.open("rb")
     return io.TextIOWrapper(file, encoding="utf-8")
 

@@ -13,7 +13,6 @@ from sidecar.archive.commit.lock import locked, require_unlocked
 from sidecar.archive.commit.paths import STAGING, current_path, sibling
 from sidecar.archive.errors import FolderError, FolderSkipped, errors_about
 from sidecar.archive.find import Folder
-from sidecar.archive.formats.parquet_logs import ParquetLogs
 from sidecar.archive.layout import Layout, layout_of, require_eligible
 from sidecar.archive.options import Options
 from sidecar.archive.outcome import Counts, Outcome, Progress, Status
@@ -122,10 +121,11 @@ def _unchanged(folder: Folder, job: Job, counts: Counts, reason: str) -> Outcome
 
 
 def _not_compared(job: Job, counts: Counts) -> str | None:
-    """Names two log files whose records are not compared, if there are any."""
+    """Names two files whose records are not compared, if there are any."""
     first, *others = (original for original in job.originals if original.rows)
-    for other in others if isinstance(job.format, ParquetLogs) else ():
-        if not job.format.supersedes(first.group, other.group):
+    for other in others:
+        groups = first.group, other.group
+        if len(set(groups)) > 1 and not (job.format.supersedes(*groups) or job.format.supersedes(*groups[::-1])):
             files = f"files that differ in their columns or footer, as {first.path.name} and {other.path.name} do"
             if counts.copies_kept:
                 return f"repeated records that stay: {counts.copies_kept:,}. Their copies are in {files}"

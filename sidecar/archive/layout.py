@@ -65,7 +65,8 @@ def layout_of(folder: Folder, source: Path, names: Iterable[str], options: Optio
     names, logs = sorted(names), options.logs
     for name in names:
         if (source / name).is_symlink() or not (source / name).is_file():
-            raise FolderSkipped(f"{name} is not a regular file")
+            what = "a subfolder" if (source / name).is_dir() else "not a regular file"
+            raise FolderSkipped(f"{name} is {what}, and a folder is only rewritten whole")
     markers = [name for name in names if logs and name in _MARKERS]
     checksums = {file: name for name in names if (file := checksummed_by(name))}
     files = [name for name in names if name not in markers and not checksummed_by(name)]
@@ -108,7 +109,7 @@ def _parse_name(name: str) -> re.Match[str]:
         raise FolderSkipped(f"{name} is compressed in a way that this command does not read (use gzip or zstd)")
     match = _LOG_FILE.fullmatch(name)
     if not match or (not match["kind"] and not match["compression"] and _EXTENSION.search(name)):
-        raise FolderSkipped(f"unfinished: {name} is not named like a file of Parquet or JSON Lines")
+        raise FolderSkipped(f"{name} is unfinished, or is not named like a file of Parquet or JSON Lines")
     return match
 
 

@@ -61,9 +61,9 @@ def test_parquet_is_read_without_an_extension(tmp_path, app):
         ("export", b'[\n {"m": "secret"}]', "export holds a JSON array"),
         ("LOCK", b"", "LOCK is empty"),
         ("b.jsonl.bz2", b"BZh", "b.jsonl.bz2 is compressed in a way that this command does not read"),
-        ("b._COPYING_", LINE, "unfinished: b._COPYING_"),
-        ("b.jsonl.1a2B3c4D", LINE, "unfinished: b.jsonl.1a2B3c4D"),
-        ("part-0.inprogress.4f-1c", LINE, "unfinished: part-0.inprogress"),
+        ("b._COPYING_", LINE, "b._COPYING_ is unfinished, or is not named like"),
+        ("b.jsonl.1a2B3c4D", LINE, "b.jsonl.1a2B3c4D"),
+        ("part-0.inprogress.4f-1c", LINE, "part-0.inprogress"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -80,7 +80,7 @@ def test_the_report_lists_all_that_was_left_out(tmp_path):
     flags = ("--glob", "**/*.jsonl", "--time-field", "ts")
     output, report = invoke(tmp_path, *flags).stdout, json.loads(invoke(tmp_path, *flags, "--json").stdout)
     assert "unmatched b: *.jsonl does not match x.zst or 1 more\n" in output
-    assert "skipped c: unfinished: 0.csv" in output and "2.csv" in output and "; and 2 more\n" in output
+    assert "skipped c: 0.csv is unfinished, or" in output and "2.csv" in output and "; and 2 more\n" in output
     assert report["unmatched"] == [{"folder": "b", "reason": "*.jsonl does not match x.zst or 1 more"}]
 
 

@@ -2,6 +2,7 @@
 
 import decimal
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,6 +48,14 @@ def _decode(text: str) -> object:
             if isinstance(record := _decode_leniently(text), dict):
                 return record
         raise
+
+
+def _fault(line: str, error: Exception) -> str:
+    if "\0" in line:
+        return "it has NUL bytes, as a file does that is UTF-16, or that was truncated while it was being written"
+    if "trailing characters" in str(error) and re.search(r"\}\s*\{", line):
+        return "objects follow each other with no line end; `jq -c .` gives each a line"
+    return str(error) if line.lstrip().startswith(("{", "[")) else "it is plain text"
 
 
 def _canonical(value: object) -> bytes | None:
@@ -130,8 +139,7 @@ class JsonLines(LogFormat):
                         record = _decode(text)
                         batch.keys.append(key_of(record, text))
                     except (msgspec.DecodeError, RecursionError) as error:
-                        cause = error if text.lstrip().startswith(("{", "[")) else "it is plain text"
-                        raise FolderError(f"line {number} is not one JSON object: {cause}") from None
+                        raise FolderError(f"line {number} is not one JSON object: {_fault(text, error)}") from None
                     except ArithmeticError:
                         raise FolderError(f"line {number} has a number that is out of range") from None
                     batch.numbers.append(number)

@@ -164,8 +164,10 @@ def test_a_bad_line_is_named_but_not_shown(tmp_path, line, cause):
         ("a.jsonl.zst", b'{"ts":1700000000}', "Zstandard"),
         ("a.zst", bytes(COMPRESS[".zst"](b'{"ts":1700000000}\n'))[:-3], "ended before"),
         ("a.log", b'{"ts":1700000000}\npanic: oops', "line 2 is not one JSON object: it is plain text"),
+        ("a.log", b'{"ts":1700000000}\n\0\0\0{"ts":1700000000}', "line 2 is not one JSON object: it has NUL bytes"),
+        ("firehose", b'{"ts":1700000000}{"ts":1700000000}', "objects follow each other with no line end"),
     ],
-    ids=["utf-16", "plain", "cut", "garbled", "not zstd", "cut zstd", "text"],
+    ids=["utf-16", "plain", "cut", "garbled", "not zstd", "cut zstd", "text", "hole", "no line end"],
 )
 def test_a_file_that_cannot_be_decoded_fails_its_folder(tmp_path, name, data, cause):
     (tmp_path / "app").mkdir()
@@ -205,10 +207,10 @@ def test_new_files_match_the_glob_that_found_the_old(tmp_path):
 @pytest.mark.parametrize(
     ("glob", "other", "reason"),
     [
-        ("app", "app/b.jsonl.tmp", "unfinished: b.jsonl.tmp"),
-        ("app", "app/.b.jsonl", "unfinished: .b.jsonl"),
+        ("app", "app/b.jsonl.tmp", "b.jsonl.tmp"),
+        ("app", "app/.b.jsonl", ".b.jsonl"),
         ("app", "app/b.parquet", "it mixes Parquet and JSON Lines"),
-        ("app", "app/more/b.jsonl", "more is not a regular file"),
+        ("app", "app/more/b.jsonl", "more is a subfolder"),
         ("app/*.jsonl", "app/schema.json", "schema.json does not match *.jsonl"),
         ("app", "_delta_log/0.json", "it belongs to a table that lists its files in _delta_log"),
         ("app", "metadata/v1.metadata.json", "it belongs to a table that lists its files in metadata"),
@@ -242,3 +244,10 @@ def test_a_stray_file_in_the_root_does_not_fail_the_run(tmp_path, monkeypatch):
     (tmp_path / "README").touch()
     monkeypatch.chdir(tmp_path)
     assert [report["status"] for report in run(".", *LOGS).values()] == ["skipped", "rewritten"]
+
+
+@pytest.mark.parametrize("name", ["b.jsonl", "b.jsonl.gz", "b.jsonl.zst"])
+def test_a_file_of_no_bytes_has_no_records(tmp_path, name):
+    write_lines(tmp_path / "app/a.jsonl", [{"ts": T}] * 2)
+    (tmp_path / "app" / name).touch()
+    assert run_one(tmp_path, *LOGS)["rows_after"] == 1

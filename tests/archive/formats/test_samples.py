@@ -184,3 +184,10 @@ def test_rows_far_out_of_order_wait_on_disk(tmp_path, channel, monkeypatch):
     run_one(tmp_path)
     assert rows_in(channel) == rows
     assert 0 < max(held) <= 30_000 < 2 * 16 * len(rows)
+
+
+def test_the_report_says_when_footers_kept_rows_from_being_compared(tmp_path, channel):
+    for number, unit in enumerate(["g", "m"]):
+        path = write_samples(channel, number, [A])
+        pq.write_table(pq.read_table(path).replace_schema_metadata({"unit": unit}), path)
+    assert "not compared between files that differ in their columns or footer" in refusal(tmp_path, expect="clean")
