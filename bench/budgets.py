@@ -19,8 +19,8 @@ _SENDERS = 16
 
 
 def _entries(number: int, count: int, padding: int, tenants: int = 1, copies: int = 1) -> bytes:
-    """Each `number` gives other lines."""
-    records = ({"ns": f"t{n % tenants}", "log": f"{number} {n} " + "." * padding} for n in range(count))
+    """Each `number` gives other lines, which are the next tenant's."""
+    records = ({"ns": f"t{number % tenants}", "log": f"{number} {n} " + "." * padding} for n in range(count))
     return b"".join(msgpack.packb([1, record]) * copies for record in records)
 
 
@@ -45,9 +45,7 @@ async def budgets(scale: float) -> AsyncIterator[Figure]:
     size = int(64 * MIB * min(scale, 1))
 
     async def many_tenants(port: int) -> None:
-        await traffic.send_forward(
-            port, list(_frames(size // 320_000 + 1, count=10_000, padding=0, tenants=1000)), 0, 1
-        )
+        await traffic.send_forward(port, list(_frames(size // 40_000 + 1, count=1000, padding=0, tenants=1000)), 0, 1)
 
     async def summaries(port: int) -> None:
         await traffic.send_forward(port, list(_frames(size // 200_000 + 1, count=20, padding=20_000, copies=2)), 0, 1)

@@ -4,11 +4,14 @@
 """
 
 import asyncio
+import json
 import os
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+
+import msgpack
 
 from bench import programs, traffic
 from bench.footprint import Figure
@@ -34,24 +37,30 @@ def _command_cost(arguments: list[str], workload: Workload) -> Cost:
         os.utime(path, (0, 0))  # `archive` leaves recent files alone
         done = subprocess.run([*programs.WATCHED, *arguments], cwd=folder, check=True, capture_output=True)
         *_, seconds, peak_kib = done.stdout.split()
+        if arguments[0] == "archive":
+            lines = [json.loads(line)["log"] for each in path.parent.rglob("*.jsonl") for line in each.open("rb")]
+            check(len(lines) < workload.records and sorted(set(lines)) == workload.distinct, "the archive's lines")
     return float(seconds), float(peak_kib) / 1024
 
 
-async def _restart_cost(workload: Workload) -> Cost:
+async def _restart_cost(keys: int) -> Cost:
     """The server saves its keys as it stops. This is the cost of the next start, which loads them."""
     port, to = free_port(), free_port()
+    entries = b"".join(msgpack.packb([1, {"log": f"{n} XXXXXXXX"}]) for n in range(CHUNK_RECORDS))
+    chunks = range(keys // CHUNK_RECORDS)
+    frames = [traffic.forward_frame(entries.replace(b"XXXXXXXX", b"%08d" % n), None, n) for n in chunks]
     with tempfile.TemporaryDirectory() as folder:
         listen, rule = {"forward": {**local(port), "to": local(to)}}, {**RULE, "window": "1h"}
         program = programs.sidecar(listen, rule, max_size="1GiB", state={"dir": folder})
         async with traffic.forward_sink(to) as sink:
             async with running(program, port) as process:
-                await traffic.send_forward(port, encoded(workload, "forward"))
+                await traffic.send_forward(port, frames)
                 process.terminate()
                 await asyncio.to_thread(process.wait)
             async with running(program, port) as process:
                 cost = cpu_seconds(process), programs.peak_mib(process.pid)
-                await traffic.send_forward(port, encoded(workload, "forward")[-1:])
-    check(sink.records == workload.records, "the keys after a restart")
+                await traffic.send_forward(port, frames[-1:])
+    check(sink.records == keys, "the keys after a restart")
     return cost
 
 
@@ -82,8 +91,8 @@ def _of_command(name: str) -> Callable[[float], AsyncIterator[Figure]]:
 
 
 async def restart(scale: float) -> AsyncIterator[Figure]:
-    sizes = _sizes(200_000 * scale)
-    for figure in _figures("a restart", sizes, [await _restart_cost(Workload(size, 0)) for size in sizes]):
+    sizes = _sizes(500_000 * scale)
+    for figure in _figures("a restart", sizes, [await _restart_cost(size) for size in sizes]):
         yield figure
 
 

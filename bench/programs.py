@@ -19,11 +19,14 @@ from tests.support.programs import listening
 SIDECAR = [sys.executable, "-m", "sidecar"]
 # `sidecar`, which says as it ends how many segments it opened, its CPU seconds and its peak memory in KiB.
 _WATCHED = """
-import atexit, runpy, sys, time
+import atexit, resource, runpy, sys, time
 opened = []
 sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith(".zst") and opened.append(1))
-peak = lambda: open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
-atexit.register(lambda: print(len(opened), time.process_time(), peak()))
+def report():
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+    print(len(opened), time.process_time() + workers.ru_utime + workers.ru_stime, max(peak, workers.ru_maxrss))
+atexit.register(report)
 runpy.run_module("sidecar", run_name="__main__")
 """
 WATCHED = [sys.executable, "-c", _WATCHED]
