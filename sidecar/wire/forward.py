@@ -71,23 +71,29 @@ class Values:
 
 
 def frames(data: bytes, bounds: Bounds, at: int = 0) -> Iterator[Frame]:
-    """Decodes the frames in `data` one at a time. `data` must hold whole msgpack values."""
-    while at < len(data):
-        if data[at] == 0xC0:  # a heartbeat
+    """Decodes the frames in `data` one at a time. `data` must hold whole msgpack values.
+
+    It is not a generator, because that would keep each frame in memory until the next was asked for.
+    """
+
+    def read() -> Frame | None:
+        nonlocal at
+        while at < len(data) and data[at] == 0xC0:  # a heartbeat
             at += 1
-            continue
-        start = at
+        if (start := at) == len(data):
+            return None
         messages, at = kernel.read_messages(data, at, bounds)
         if messages:
-            yield Frame(messages, None)
-            continue
+            return Frame(messages, None)
         try:
             frame, at = _frame(data, at, bounds)
             if at - start > bounds.size_bytes:
                 raise too_large(bounds.size_bytes)
         except LimitError as error:
             raise _with_advice(error) from None
-        yield frame
+        return frame
+
+    return iter(read, None)
 
 
 def _frame(data: bytes, start: int, bounds: Bounds) -> tuple[Frame, int]:

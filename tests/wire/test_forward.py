@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import itertools
+import sys
 import zlib
 
 import msgpack
@@ -223,3 +224,11 @@ def test_the_client_makes_and_checks_the_digests_that_fluent_bit_did(name, monke
     for cut in range(len(pong)):
         with pytest.raises(PeerError, match="expected the handshake's PONG"):
             client.check(pong[:cut])
+
+
+def test_a_frame_is_freed_before_the_next_is_read():
+    packed = packb(["app", packb([1, {"log": "x"}]), {"chunk": "a"}])
+    reader = frames(packed * 2, Bounds())
+    first, unshared = next(reader), object()
+    assert sys.getrefcount(first) == sys.getrefcount(unshared)
+    assert len(list(reader)) == 1

@@ -24,6 +24,7 @@ from sidecar.wire.forward import Frame, Values, frames
 NAME = "forward"
 _SCRATCH = memoryview(bytearray(1 << 20))  # every connection reads into it, and copies out at once
 _MAX_UNACKNOWLEDGED = 256
+_RECORD_BYTES = 96  # the kernel's note of where a record is in its frame
 _LINGER_SECONDS = 5  # for the last acknowledgements to a sender that has finished
 
 
@@ -200,9 +201,11 @@ class _Connection(asyncio.BufferedProtocol):
                 return
             if self._checked is not self._runtime.config:
                 self._check_again()
-            self._reservation.hold(self._reservation.held_bytes + frame.size_bytes)
+            decoded_bytes = frame.size_bytes + _RECORD_BYTES * len(frame.chunk)
+            self._reservation.hold(self._reservation.held_bytes + decoded_bytes)
             await self._admit(frame)
-            self._reservation.hold(self._reservation.held_bytes - frame.size_bytes)
+            self._reservation.hold(self._reservation.held_bytes - decoded_bytes)
+            del frame  # it is no longer counted, and the wait for the next may be long
 
     async def _decode(self, decoded: Iterator[Frame], size_bytes: int) -> Frame | None:
         await self._runtime.scheduler.turn(self._state)
