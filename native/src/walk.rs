@@ -261,6 +261,10 @@ pub fn text(value: &[u8]) -> Option<&[u8]> {
     payload(value, Kind::Str)
 }
 
+pub fn text_or_binary(value: &[u8]) -> Option<&[u8]> {
+    text(value).or_else(|| payload(value, Kind::Bin))
+}
+
 fn put_wide(out: &mut Vec<u8>, mark16: u8, length: usize) {
     match u16::try_from(length) {
         Ok(length) => put_marked(out, mark16, &length.to_be_bytes()),

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from sidecar import kernel
 from sidecar.chunk import (
+    EMPTY,
     UNREADABLE,
     Chunk,
     Record,
@@ -176,7 +177,7 @@ def _read(options: Aggregate, chunk: Chunk, digests: bytes, now_ns: int) -> _Inp
     elif options.value and not options.target:
         texts = [b"" if is_present else None for is_present in chunk.present(path)]
     items = chunk.read(path) if options.target and options.separator is None else texts
-    groups = kernel.Groups(chunk, digests, now_ns, options.clock == "record", texts)
+    groups = kernel.Groups(chunk, digests, now_ns, options.clock == "record", texts if options.target or path else None)
     return _Input(chunk, groups, [*groups.following(), len(chunk)], texts, items)
 
 
@@ -186,9 +187,10 @@ class _Aggregator(Rule):
     def __init__(self, options: Aggregate) -> None:
         self._options = options
         self._seed = secrets.randbits(64)
-        self._window_ns = options.window or (0 if options.timeout else Duration.parse("10s"))
+        self._window_ns = int(options.window or (0 if options.timeout else Duration.parse("10s")))
+        self._timeout_ns = int(options.timeout or 0)
         self._max_count = options.max_count or (1000 if options.target else 2**62)
-        self._max_size = options.max_size or (10_000 if options.merge is None else 1_000_000)
+        self._max_size = int(options.max_size or (10_000 if options.merge is None else 1_000_000))
         self._separator = None if options.separator is None else options.separator.encode()
         steps = options.target.steps if options.target else ()
         self._way = b"".join(b"\x81" + pack_text(step) for step in steps if isinstance(step, bytes))  # to `target`
@@ -219,6 +221,8 @@ class _Aggregator(Rule):
         options, self._errors = self._options, 0
         digests, missing = options.keyer.digest(chunk, self._seed)
         verdicts = self._add_all(_read(options, chunk, digests, context.now_ns), digests, context)
+        if KEPT not in verdicts:
+            return Outcome(Chunk.merge([self._emit()]), verdicts, digests, 0, self._errors)
         passed = chunk.take(verdicts.translate(_KEPT))
         missing = passed.present(options.value.steps).count(0) if options.value else missing
         errors = self._errors + len(passed) - missing
@@ -227,23 +231,26 @@ class _Aggregator(Rule):
     def _add_all(self, given: _Input, digests: bytes, context: RuleContext) -> bytes:
         """Returns the verdicts. Records go in order, but a group may run ahead while its batch only grows."""
         chunk, groups, following, texts, items = given
-        size, most_growth, count = len(chunk), self._most_growth(chunk), groups.firsts().count(1)
         todo = bytearray(groups.firsts() + b"\0")  # the next record of each group
+        size, count, most_growth, index = len(chunk), todo.count(1), 0, -1
+        record = chunk.records().__getitem__ if count * 3 > size else chunk.record  # quicker if most are taken alone
         verdicts, latest = bytearray([HELD]) * size, dict[bytes, int]()
         stop = 0  # no record before this index evicts a batch
-        for index in itertools.compress(range(size), todo):
+        while 0 <= (index := todo.find(1, index + 1)) < size:
             key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
             third = following[following[index]]  # a shorter run saves no time
             if stop <= index and third < size:
+                most_growth = most_growth or self._most_growth(chunk)
                 stop = min(index + self._safe_records(count, most_growth, context.max_bytes), size)
             if third < stop and (run := self._add_run(key, given, index, stop, context.now_ns)):
-                latest[key] = index = run[-1]
-            elif key != NO_DIGEST and self._add(key, chunk.record(index), texts[index], items[index], context):
+                latest[key], todo[following[run[-1]]] = run[-1], 1
+                continue
+            if key != NO_DIGEST and self._add(key, record(index), texts[index], items[index], context):
                 latest[key] = index
             else:
                 verdicts[index] = KEPT
             todo[following[index]] = 1
-        for key in sorted(latest, key=latest.__getitem__) if self._options.timeout else ():
+        for key in sorted(latest, key=latest.__getitem__) if self._timeout_ns else ():
             if key in self._by_last_item:
                 self._by_last_item.move_to_end(key)
         return bytes(verdicts)
@@ -266,7 +273,7 @@ class _Aggregator(Rule):
         if not (batch := self._by_age.get(key)) or batch.count < batch.paused_until:
             return []
         most, max_bytes = min(self._max_count - batch.count - 1, _MAX_RUN), self._max_size - batch.item_bytes - 1
-        window, timeout = (batch.opened, self._window_ns), (batch.last, self._options.timeout or 0)
+        window, timeout = (batch.opened, self._window_ns), (batch.last, self._timeout_ns)
         run, size, grown = given.groups.run(start, stop, most, max_bytes, window, timeout), 0, 0
         if run and (merged := batch.merged):
             before = merged.memory_bytes
@@ -304,7 +311,7 @@ class _Aggregator(Rule):
         if batch and (
             batch.item_bytes + size > self._max_size
             or 0 < self._window_ns < abs(time_ns - batch.opened)
-            or 0 < (options.timeout or 0) < abs(time_ns - batch.last)
+            or 0 < self._timeout_ns < abs(time_ns - batch.last)
         ):
             self._close(key, record.position)
             batch = None
@@ -345,7 +352,7 @@ class _Aggregator(Rule):
     def _open(self, key: bytes, batch: _Batch) -> _Batch:
         record, self._by_age[key] = batch.first, batch
         batch.memory_bytes = _GROUP_BYTES + record.memory_bytes
-        if self._options.timeout:
+        if self._timeout_ns:
             self._by_last_item[key] = batch
             batch.memory_bytes += _TIMEOUT_BYTES
         self._size_bytes += batch.memory_bytes
@@ -368,6 +375,8 @@ class _Aggregator(Rule):
     def _emit(self) -> Chunk:
         """The closed batches as records. Each has the time and envelope of the record that it kept."""
         options, done, self._done = self._options, self._done, []
+        if not done:
+            return EMPTY
         flags = RELEASED if options.merge == "last" else RELEASED | EDITED
         records = []
         for batch, position in done:
@@ -375,11 +384,11 @@ class _Aggregator(Rule):
             time_ns = batch.opened if time_ns is None else time_ns
             records.append(Record(self._body(batch), time_ns, source, origin, position, own_flags | flags))
         chunk = Chunk(records)
-        if done and options.keep:
+        if options.keep:
             firsts = Chunk([batch.first for batch, _ in done])
             for path in options.keep:
                 chunk = write_flat(chunk, path.steps, firsts.read(path.steps), firsts)
-        if done and options.count_field:
+        if options.count_field:
             chunk, _ = chunk.write(options.count_field.steps, [pack(batch.count) for batch, _ in done])
         return chunk
 
@@ -398,7 +407,7 @@ class _Aggregator(Rule):
         for key, batch in itertools.islice(self._by_age.items(), 1 if self._window_ns else 0):
             dues.append((batch.born + self._window_ns + 1, key))
         for key, batch in itertools.islice(self._by_last_item.items(), 1):
-            dues.append((batch.touched + (self._options.timeout or 0) + 1, key))
+            dues.append((batch.touched + self._timeout_ns + 1, key))
         return min(dues, key=lambda due: due[0], default=None)
 
     def next_due(self) -> int | None:

@@ -76,7 +76,9 @@ def test_gather_stops_at_the_first_record_that_does_not_fit(kernel, misfit):
 
 def test_texts_are_strings_as_they_are_and_other_values_as_json(kernel):
     values = ['a"', b"\xff", None, {"a": [1.0, float("nan"), True, b'\0\n"\\']}, {1: 1}, msgpack.Timestamp(1)]
-    texts = kernel.read_texts(chunk_of(kernel, *({"v": value} for value in values), {}), (b"v",))
+    chunk = chunk_of(kernel, *({"v": value} for value in values), {})
+    assert [chunk.text(index, (b"v",)) for index in range(7)] == [b'a"', b"\xff", *[None] * 5]
+    texts = kernel.read_texts(chunk, (b"v",))
     assert texts == [b'a"', b"\xff", b"null", rb'{"a":[1.0,null,true,"\u0000\n\"\\"]}', None, None, None]
 
 

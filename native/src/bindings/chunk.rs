@@ -13,6 +13,7 @@ use super::keys::PyPattern;
 use super::run;
 use crate::chunk::Chunk;
 use crate::types::Path;
+use crate::{paths, walk};
 
 /// A chunk is immutable, and may keep its whole input buffer in memory. `records()` returns copies.
 #[pyclass(name = "Chunk", module = "sidecar.kernel._native", frozen)]
@@ -49,6 +50,12 @@ impl PyChunk {
         let row = index.and_then(|index| self.0.rows().get(index));
         let record = self.0.record(row.ok_or_else(|| PyIndexError::new_err("list index out of range"))?);
         record_to_python(&record, &origin_to_python(py, record.origin)?)
+    }
+
+    fn text<'py>(&self, py: Python<'py>, index: usize, path: Path) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        let row = self.0.rows().get(index).ok_or_else(|| PyIndexError::new_err("list index out of range"))?;
+        let value = paths::read(&self.0.record(row), &path);
+        Ok(value.as_deref().and_then(walk::text_or_binary).map(|text| PyBytes::new(py, text)))
     }
 
     fn times(&self) -> Vec<Option<i64>> {

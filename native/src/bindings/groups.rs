@@ -11,7 +11,7 @@ use super::convert::{Size, one_each};
 use crate::groups::{Groups, Timing};
 use crate::json_out::JsonWriter;
 use crate::types::Path;
-use crate::walk::{self, Kind};
+use crate::walk;
 
 #[pyclass(name = "Groups", module = "sidecar.kernel._native", frozen)]
 pub struct PyGroups(Groups);
@@ -79,8 +79,7 @@ pub fn read_texts<'py>(py: Python<'py>, chunk: &PyChunk, path: Path) -> Vec<Opti
     let mut writer = JsonWriter::default();
     let texts = values.iter().map(|value| {
         let value = value.as_deref()?;
-        let text = walk::text(value).or_else(|| walk::payload(value, Kind::Bin));
-        Some(PyBytes::new(py, if let Some(text) = text { text } else { writer.write(value)? }))
+        Some(PyBytes::new(py, walk::text_or_binary(value).or_else(|| writer.write(value))?))
     });
     texts.collect()
 }

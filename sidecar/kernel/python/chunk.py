@@ -40,6 +40,11 @@ class Chunk:
     def record(self, index: int) -> Record:
         return self._records[index]
 
+    def text(self, index: int, path: Path) -> bytes | None:
+        """The bytes of one record's string or binary at `path`; None if it has neither there."""
+        value = paths.read(self._records[index], path)
+        return walk.payload(value) if value and walk.kind_of(value) in (walk.STR, walk.BIN) else None
+
     def times(self) -> list[int | None]:
         return [record.time_ns for record in self._records]
 

@@ -24,6 +24,7 @@ Preset = Literal["cri", "java", "python", "go"]
 _EVENT_BYTES, _PENDING_BYTES = 1000, 500  # CPython's own overhead
 _MAX_PENDING = 30  # lines that wait for a later one to show whether they are part of a trace
 _KEPT, _AS_HELD = selector(KEPT), bytes.maketrans(b"\0\1", bytes([KEPT, HELD]))
+_NEWLINE = ord("\n")
 _STRING, _BINARY = KINDS.index("a string"), KINDS.index("binary")
 _IS_TEXT, _IS_BINARY = selector(_STRING, _BINARY), selector(_BINARY)
 
@@ -121,8 +122,9 @@ class _Lines(NamedTuple):
 
 def _with_strings(chunk: Chunk, path: Path) -> Chunk:
     """Patterns match only strings, and Fluentd sends text of an unknown encoding as msgpack's `bin`."""
-    pairs = zip(kernel.read_texts(chunk, path), chunk.kinds(path), strict=True)
-    return write_flat(chunk, path, [pack_text(text or b"") if kind == _BINARY else None for text, kind in pairs], chunk)
+    kinds = enumerate(chunk.kinds(path))
+    strings = [pack_text(chunk.text(index, path) or b"") if kind == _BINARY else None for index, kind in kinds]
+    return write_flat(chunk, path, strings, chunk)
 
 
 def _classify(options: Join, chunk: Chunk) -> _Lines:
@@ -170,6 +172,7 @@ class _Joiner(Rule):
     def __init__(self, options: Join) -> None:
         self._options = options
         self._seed = secrets.randbits(64)
+        self._paths, self._max_size = options.text_paths, int(options.max_size)
         self._is_cri = "cri" in options.preset
         self._separator = b"" if self._is_cri else None
         if options.separator is not None:
@@ -204,42 +207,46 @@ class _Joiner(Rule):
         digests, _ = options.keyer.digest(chunk, self._seed)
         groups = kernel.Groups(chunk, digests)
         following = groups.following()
-        # Nothing joins a line if the next one from its source starts an event. If that is the very next record, the
-        # line passes. Otherwise it waits for that one, but it needs no `_Event` unless the budget could end its wait.
-        passing = both(lines.starts, groups.ahead(lines.starts, 1))
-        alone = passing
-        if self._size_bytes + size * self._most_growth(chunk) <= context.max_bytes:
-            alone = either(passing, both(lines.opens, groups.ahead(lines.starts, size)))
-        waiting = both(alone, inverted(passing))
+        alone, waiting = self._alone(chunk, lines, groups, context.max_bytes)
         verdicts = bytearray(waiting.translate(_AS_HELD))
         # Only a record that may open an event, or that follows a held one from its source, can change anything.
         todo = bytearray(either(both(lines.opens, inverted(alone)), groups.firsts()) + b"\0")
-        texts = {n: kernel.read_texts(chunk, path) for n, path in enumerate(options.text_paths, 1) if n in lines.fields}
-        index = -1
+        index, now_ns, max_bytes = -1, context.now_ns, context.max_bytes
         while 0 <= (index := todo.find(1, index + 1)) < size:
             key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
-            text = None if alone[index] or not (field := lines.fields[index]) else texts[field][index]
-            if text is None:
+            if alone[index] or not lines.fields[index]:
                 if key in events:
                     self._close(key, index)
-            elif (lines.opens[index] or key in events) and self._take(key, chunk, lines, index, text, context.now_ns):
+            elif (key in events or lines.opens[index]) and self._take(key, chunk, lines, index, now_ns):
                 verdicts[index], todo[following[index]] = HELD, 1
-                while self._size_bytes > context.max_bytes:
+                while self._size_bytes > max_bytes:
                     self._evict(index)
-        released = [self._closed(), (chunk.take(waiting), list(itertools.compress(following, waiting)))]
+        released = [self._closed()] if self._done else []
+        if 1 in waiting:
+            released.append((chunk.take(waiting), list(itertools.compress(following, waiting))))
         return Outcome(chunk.take_with(bytes(verdicts).translate(_KEPT), released), bytes(verdicts), digests, missing)
 
-    def _most_growth(self, chunk: Chunk) -> int:
-        """No record of this chunk adds more to the rule's size."""
-        _, memory_bytes = chunk.largest()
-        return _EVENT_BYTES + 3 * memory_bytes + 2 * len(self._separator or b"\n")
+    def _alone(self, chunk: Chunk, lines: _Lines, groups: kernel.Groups, max_bytes: int) -> tuple[bytes, bytes]:
+        """The mask of lines that need no `_Event`, and the mask of those among them that are held.
 
-    def _take(self, key: bytes, chunk: Chunk, lines: _Lines, index: int, text: bytes, now_ns: int) -> bool:
+        Nothing joins a line if the next one from its source starts an event. If that is the very next record, the line
+        passes. Otherwise it is held until that one, unless the budget might end its wait sooner.
+        """
+        passing = both(lines.starts, groups.ahead(lines.starts, 1))
+        if (alone := either(passing, both(lines.opens, groups.ahead(lines.starts, len(chunk))))) != passing:
+            _, memory_bytes = chunk.largest()
+            most_growth = _EVENT_BYTES + 3 * memory_bytes + 2 * len(self._separator or b"\n")  # for any one record
+            if self._size_bytes + len(chunk) * most_growth <= max_bytes:
+                return alone, both(alone, inverted(passing))
+        return passing, bytes(len(chunk))
+
+    def _take(self, key: bytes, chunk: Chunk, lines: _Lines, index: int, now_ns: int) -> bool:
         """Give a record to the event of its source, or open one with it. False if the record passes."""
+        text = chunk.text(index, self._paths[lines.fields[index] - 1]) or b""
         state = None  # of the event that this line opens
         if event := self._by_age.get(key):
             action, following = self._step(event, lines, index, text)
-            if action != "close" and len(event.text) + len(event.separator) + len(text) <= self._options.max_size:
+            if action != "close" and len(event.text) + len(event.separator) + len(text) <= self._max_size:
                 event.state = following
                 self._append(event, text, chunk.record(index) if action == "pend" else None)
                 if action == "end":
@@ -287,7 +294,7 @@ class _Joiner(Rule):
     def _after(self, text: bytes) -> bytes:
         if self._separator is not None:
             return self._separator
-        return b"" if text.endswith(b"\n") else b"\n"
+        return b"" if text and text[-1] == _NEWLINE else b"\n"
 
     def _append(self, event: _Event, text: bytes, pending: Record | None) -> None:
         added = event.separator + text
@@ -348,7 +355,7 @@ class _Joiner(Rule):
             for at, event in joined.items():
                 if event.field == field:
                     texts[at] = (pack if event.is_binary else pack_text)(bytes(event.text[: event.joined_bytes]))
-            chunk = write_flat(chunk, self._options.text_paths[field - 1], texts, chunk)
+            chunk = write_flat(chunk, self._paths[field - 1], texts, chunk)
         return chunk, indexes
 
     def next_due(self) -> int | None:
