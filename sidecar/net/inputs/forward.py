@@ -71,7 +71,8 @@ class _Connection(asyncio.BufferedProtocol):
         self._values = Values(self._runtime.config.limits.chunk_size)
         self._unread: deque[bytes] = deque()
         self._acks: deque[_Ack] = deque()
-        self._event = asyncio.Event()  # data has arrived, an acknowledgement has gone, or the connection has ended
+        self._loop = asyncio.get_running_loop()
+        self._event: asyncio.Future[None] = self._loop.create_future()
         self._wants_data = self._write_paused = False
         self._state = Connection()
         self._deadline: ReadDeadline | None = None  # for the frame that is being read
@@ -90,7 +91,7 @@ class _Connection(asyncio.BufferedProtocol):
             return
         with contextlib.suppress(OSError):  # so that a sender whose machine has gone gives up its place
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        task = asyncio.get_running_loop().create_task(self._serve())
+        task = self._loop.create_task(self._serve())
         connections.add(task)
         task.add_done_callback(connections.discard)
 
@@ -104,23 +105,23 @@ class _Connection(asyncio.BufferedProtocol):
         if not self._wants_data:
             self._transport.pause_reading()
         self._wants_data = False
-        self._event.set()
+        self._notify()
 
     def eof_received(self) -> bool:
         self._state.ended = True
-        self._event.set()
+        self._notify()
         return self._transport.get_extra_info("sslcontext") is None
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._state.ended = True
-        self._event.set()
+        self._notify()
 
     def pause_writing(self) -> None:
         self._write_paused = True
 
     def resume_writing(self) -> None:
         self._write_paused = False
-        self._event.set()
+        self._notify()
 
     async def _serve(self) -> None:
         try:
@@ -188,9 +189,14 @@ class _Connection(asyncio.BufferedProtocol):
         self._runtime.active_ns = self._runtime.now_ns()
         return self._unread.popleft() if self._unread else b""
 
-    async def _next_event(self) -> None:
-        self._event.clear()
-        await self._event.wait()
+    def _next_event(self) -> asyncio.Future[None]:
+        """It ends when data has arrived, an acknowledgement has gone, or the connection has ended."""
+        self._event = self._loop.create_future()
+        return self._event
+
+    def _notify(self) -> None:
+        if not self._event.done():
+            self._event.set_result(None)
 
     async def _take(self, decoded: Iterator[Frame], size_bytes: int) -> None:
         while True:
@@ -247,7 +253,7 @@ class _Connection(asyncio.BufferedProtocol):
         while self._acks and self._acks[0].safe and not self._transport.is_closing():
             self._transport.write(self._acks.popleft().reply)
             if self._state.ended or not self._wants_data:
-                self._event.set()
+                self._notify()
 
     def _start_handshake(self) -> handshake.ServerHandshake | None:
         if not self._key:
