@@ -121,17 +121,17 @@ def layout_of(random, depth=2):
 
 @randomly(400)
 def test_the_kernels_agree(native, random):
-    records = odd_records(random)
+    records, path = odd_records(random), generate.path(random)
     count, layout = len(records), msgpack.packb(layout_of(random), use_bin_type=False)
     digests, mask = digests_of(random.choices(b"aab", k=count)), bytes(random.choices(b"\0\1", k=count))
     items = random.choice([None, random.choices([b"", b"x", b"xyz", None], k=count)])
     indexes, clock = [random.randrange(count) for _ in records], (random.randrange(9), random.random() < 0.7)
     limits = [random.randint(-1, 12) for _ in range(3)]
     limits += ((random.randrange(9), random.choice([0, 3, 2**64])) for _ in range(2))
-    max_bytes = random.choice([-1, 20, 10**6])
+    max_bytes, undamaged = random.choice([-1, 20, 10**6]), [Record(generate.mapping(random)) for _ in range(3)]
 
     def results(kernel):
-        chunk = kernel.Chunk(records)
+        chunk, valid = kernel.Chunk(records), kernel.Chunk(undamaged)
         groups = kernel.Groups(chunk, digests, *clock, items)
         return plain(
             [
@@ -139,7 +139,7 @@ def test_the_kernels_agree(native, random):
                 [groups.run(start, *limits) for start in range(count + 1)],
                 [kernel.gather(chunk, indexes[start:], layout, max_bytes) for start in range(count)],
                 (chunk.take_with(mask, [(chunk, indexes), (chunk, [count] * count)]), chunk.largest()),
-                kernel.read_texts(chunk, ()),
+                (kernel.read_texts(chunk, ()), kernel.read_texts(valid, path), valid.text(0, path)),
             ]
         )
 

@@ -13,6 +13,7 @@ from sidecar.kernel.python.times import SECOND, ext_time
 
 _MAX_DEPTH = 32
 _Place = tuple[bytes, ...]
+_Known = dict[tuple[_Place, bytes, bytes], list[tuple[_Place, bytes]]]
 
 
 class _MisfitError(Exception):
@@ -39,20 +40,23 @@ def _is_ordinary(value: bytes, room: int) -> bool:
     return room > 0 and not has_odd_key and all(_is_ordinary(item, room - 1) for item in items)
 
 
-def _values(value: bytes, shape: Any, place: _Place) -> Iterator[tuple[_Place, bytes]]:
+def _values(value: bytes, shape: Any, place: _Place, known: _Known) -> list[tuple[_Place, bytes]]:
+    """The wanted values in this one. Most fields repeat from record to record, so `known` has the earlier results."""
     kind = walk.kind_of(value)
     if isinstance(shape, int):
         if not _is_ordinary(value, _MAX_DEPTH) or (shape and not shape >> KIND_INDEXES[kind] & 1):
             raise _MisfitError
-        yield from [(place, value)] if shape else []
-    elif kind == walk.MAP:
-        unseen = dict(shape)
-        for packed, item in walk.pairs(value):
-            if (key := walk.text(packed)) is None or key not in unseen:
-                raise _MisfitError
-            yield from _values(item, unseen.pop(key), (*place, key))
-    elif kind != walk.NIL:
+        return [(place, value)] if shape else []
+    if kind not in (walk.MAP, walk.NIL):
         raise _MisfitError
+    found, unseen = [], dict(shape)
+    for packed, item in walk.pairs(value) if kind == walk.MAP else ():
+        if (key := walk.text(packed)) is None or (inner := unseen.pop(key, None)) is None:
+            raise _MisfitError
+        if (values := known.get((place, key, item))) is None:
+            values = known[place, key, item] = _values(item, inner, (*place, key), known)
+        found += values
+    return found
 
 
 def gather(chunk: Chunk, indexes: Sequence[int], layout: bytes, max_bytes: int) -> tuple[int, bytes]:
@@ -67,12 +71,12 @@ def gather(chunk: Chunk, indexes: Sequence[int], layout: bytes, max_bytes: int) 
     """
     bodies, shape = [chunk.record(index).body for index in indexes], msgpack.unpackb(layout, raw=True)
     columns: dict[_Place, list[bytes]] = {place: [] for place in _wanted(shape, (), _MAX_DEPTH)}
-    count, max_bytes = 0, max(max_bytes, 0)
+    count, max_bytes, known = 0, max(max_bytes, 0), _Known()
     with contextlib.suppress(_MisfitError, PeerError):
         for body in bodies:
             if body == b"\xc0" or walk.skip(body, 0) != len(body):
                 break
-            values = list(_values(body, shape, ()))
+            values = _values(body, shape, (), known)
             if (max_bytes := max_bytes - sum(len(value) for _, value in values)) < 0:
                 break
             for place, value in values:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgpack
 
+from sidecar.kernel.python import paths
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.types import Path
 
@@ -15,10 +16,12 @@ _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 def _jsonable(value: Any, room: int) -> Any:
     """Maps come as tuples of pairs. Raises ValueError for a value that `read_texts` leaves out."""
+    if type(value) is str:
+        return value
     if isinstance(value, msgpack.ExtType | msgpack.Timestamp) or (isinstance(value, list | tuple) and not room):
         raise ValueError
     if isinstance(value, tuple):
-        members = {key: _jsonable(item, room - 1) for key, item in value if isinstance(key, str)}
+        members = {key: _jsonable(item, room - 1) for key, item in value if type(key) is str}
         if len(members) < len(value):
             raise ValueError
         return members
@@ -46,4 +49,6 @@ def read_texts(chunk: Chunk, path: Path) -> list[bytes | None]:
     It is None where there is no value, and for one that has an ext, a key that is repeated or is no string, or more
     than 32 levels. NaN and infinity become null.
     """
-    return [None if value is None else _text(value) for value in chunk.read(path)]
+    records = chunk.records()
+    strings = zip(records, paths.decode_texts(records, path) if path else [b""] * len(records), strict=True)
+    return [string or _text(paths.read(record, path) or b"") for record, string in strings]
