@@ -79,7 +79,8 @@ pub fn read_texts<'py>(py: Python<'py>, chunk: &PyChunk, path: Path) -> Vec<Opti
     let mut writer = JsonWriter::default();
     let texts = values.iter().map(|value| {
         let value = value.as_deref()?;
-        Some(PyBytes::new(py, walk::text_or_binary(value).or_else(|| writer.write(value))?))
+        let text = walk::text_or_binary(value).filter(|_| walk::skip(value, 0).ok() == Some(value.len()));
+        Some(PyBytes::new(py, text.or_else(|| writer.write(value))?))
     });
     texts.collect()
 }
