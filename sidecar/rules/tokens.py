@@ -38,7 +38,7 @@ _ZONE = "(?:Z| ?[+-][0-9]{2}:?[0-9]{2}| (?:UTC|GMT|CES?T|[ECMP][SD]T))?"
 _SECONDS = "[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2}(?:[.,][0-9]{1,9})?"
 _NUMERIC_DATE = f"{_YEAR}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}|[0-9]{{1,2}}/[0-9]{{1,2}}/[0-9]{{2,4}}"
 _DAY_FIRST = f"{_WEEKDAY}[0-9]{{1,2}}[ /-]{_MONTH}[ /-]{_YEAR}"
-_CLOCK = f"{_SECONDS}(?: [AP]M)?{_ZONE}"
+_CLOCK = f"{_SECONDS}(?: ?[AaPp][Mm])?(?:{_ZONE.removesuffix('?')}|[+-][01][0-9])?"
 
 
 def _timestamps(clock: str) -> str:
@@ -46,8 +46,10 @@ def _timestamps(clock: str) -> str:
     return f"(?:{_NUMERIC_DATE}|{_DAY_FIRST})(?:[T :_-]{clock})?|{month_first}|{clock}"
 
 
-_KLOG_DATE = f"(?:{_YEAR})?{_MM}{_DD}"  # it follows a letter for the severity
+_KLOG_DATE = f"(?:{_YEAR}|[23][0-9])?{_MM}{_DD}"  # it follows a letter for the severity
 _MORE_TIMESTAMPS = (
+    f"(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day,? )(?:{_MONTH} [0-9]{{1,2}},?|[0-9]{{1,2}} {_MONTH}) {_YEAR}"
+    f"(?: {_CLOCK})?|(?:{_DD}-(?i:{_MONTH})-(?:{_YEAR}|[0-9]{{2}})|{_YEAR}-(?i:{_MONTH})-{_DD})(?: {_CLOCK})?|"
     f"(?:(?:[0-9]{{2}}-)?{_MM}-{_DD}|{_YEAR}{_MM}{_DD})[T -]{_CLOCK}"
     f"|(?:{_DD}[.]{_MM}[.]|{_DD}-{_DD}-){_YEAR}(?:[T ]{_CLOCK})?"
     f"|{_YEAR}{_MM}{_DD}T[0-9]{{6}}(?:[.][0-9]{{1,9}})?{_ZONE}"
@@ -80,14 +82,14 @@ _NOT_SUFFIXES = "(?:http|smtp|dhcp|snmp|rtmp|rtsp|grpc|sftp|tftp|pkcs|nfsv|tlsv)
 
 _AMOUNT = "[0-9]+(?:,[0-9]{3}){0,4}(?:[.,][0-9]+)?(?:[eE][-+][0-9]{1,2})?"
 _TIME_UNIT = (
-    r"(?:[mh]| ?(?:(?:[num]|\xc2\xb5|\xce\xbc)?s(?:ecs?)?|MS|[Mm]illis|(?:[Mm]illi|[Mm]icro|[Nn]ano)?[Ss]econds?"
-    "|mins?|[Mm]inutes?|hrs?|[Hh]ours?|[Dd]ays?|[Ww]eeks?))"
+    r"(?:m| ?(?:h|(?:[num]|\xc2\xb5|\xce\xbc)?s(?:ecs?)?|MS|[Mm]illis|(?:[Mm]illi|[Mm]icro|[Nn]ano)?[Ss]econds?"
+    "|mins?|[Mm]inutes?|hrs?|[Hh]ours?|[Dd]ays?|[Ww]eeks?|[Mm]onths?|[Yy]ears?))"
 )
 _DAYS = "[0-9]{1,3}(?:[.][0-9]+)?[dw]"  # with more digits, it would more often be a hex id
 _LARGER_UNITS = f"(?:(?:[0-9]+{_TIME_UNIT}|[0-9]{{1,3}}[dw])(?:,? )?)*"
 _ISO_DURATION = "P(?:[0-9]+D)?T(?:[0-9]+(?:[.][0-9]+)?[HMS]){1,3}"
 _SIZE_UNIT = (
-    "(?:[kKmMgGT]| ?(?:[kKMGTPE]i?B|[kmgt]i?b|[KMGT]i?b|[KMGTP]i|B|[KMGT]?[Bb]ytes?|(?:kilo|mega|giga|tera)bytes?"
+    "(?:[kKmMgGT]| ?(?:[kKMGTPE]i?B|[kmgt]i?b|[KMGT]i?b|[KMGTP]i|B|[kKMGT]?[Bb]ytes?|(?:kilo|mega|giga|tera)bytes?"
     "|[kKMGT]bits?|[kKMGT]?[Bb]ps))"
 )
 
@@ -98,7 +100,7 @@ SEVERITY_FIELDS = (
     *("severity", "severitynumber", "severity_number", "syslog_severity", "syslog_severity_code", "syslog_pri"),
 )
 _LEVEL = "-?(?:1?[0-9]|2[0-5]|[3-9]0|[1-9][05]0|1000|[1-5]0000)"  # those of syslog, OpenTelemetry and common loggers
-_NAMED_LEVEL = rf"""(?i:(?:{"|".join(SEVERITY_FIELDS)})\\?["']? ?[:=>] ?\\?["']?|severity ){_LEVEL}[.]?"""
+_NAMED_LEVEL = rf"""(?i:(?:{"|".join(SEVERITY_FIELDS)})\\?["']? ?[:=>] *\\?["']?|severity |level ){_LEVEL}[.]?"""
 _PRIORITY = "<(?:1[0-9]{2}|[0-9]{1,2})>"
 
 # Each pair is the name of a mask and one of its tokens.
@@ -116,6 +118,7 @@ TOKENS = (
     ("numbers", _literal(_PRIORITY, after=r'[\n"]', before=r"[\x00-\xff]")),
     ("numbers", _literal(_PRIORITY, after=" ", before=r"[0-9A-Za-z\[]")),
     ("numbers", _literal("(?:[A-Z][0-9A-Z_]*-){1,2}[0-7]|[0-7]", after="%", before="[-|]")),  # Cisco, librdkafka
+    ("numbers", _literal(r"CEF:[01](?:[|][^|\n]*){5}[|][0-9]{1,2}", before="[|]")),  # its header ends with a severity
     ("numbers", Token("[0-9]{1,3},[0-9]+,[0-9]+,[-c+]", b"," + _NUMBER, ",[0-9,]+[-c+]", r"\n", "[;,]")),  # /dev/kmsg
     ("ips", Token(_V6_END, _IP, after=r"[^0-9A-Za-z_:>)]")),
     ("ips", Token(rf"\[(?:{_V4}|{_V6}|{_V6_END}|{_V6_START}|::)\]:|:::", _IP + b":", before="[0-9]")),
@@ -124,13 +127,13 @@ TOKENS = (
     ("ids", Token(f"-(?:{_POD_HASH}-)?{_K8S}{{5}}", b"-" + _NUMBER, after=_ALNUM)),
     ("ids", Token(f"-[4-9bcdf]{{8,10}}-{_with_digit('a-z', 5)}", b"-" + _NUMBER, after=_ALNUM)),
     ("ids", Token("-[4-9bcdf]{8,10}", b"-" + _NUMBER, after=_ALNUM, before="[^-0-9A-Za-z_]")),
-    ("numbers", _literal("(?:TRACE|DEBUG|INFO|WARN|ERROR|FATAL|trace|debug)[1-8]")),
+    ("numbers", _literal("(?:TRACE|DEBUG|INFO|WARN|ERROR|FATAL|SEV|trace|debug)[0-8]")),
     ("uuids", Token(_ANY_UUID, _UUID)),
     ("ips", Token(f"{_V4}|{_V6}", _IP)),
     ("ips", Token(_V6_START, _IP, before="[^0-9A-Za-z_:~]")),
     ("hex", Token(f"{_MAC}|{_H}{{2}}(?:-{_H}{{2}}){{5,7}}", _NUMBER)),
     ("timestamps", Token(f"[A-Z]{_KLOG_DATE} {_CLOCK}", _TIME, tail=f"{_KLOG_DATE} {_CLOCK}")),
-    ("timestamps", Token(f"{_YEAR}-{_MM}-{_DD}T[0-9]{{2}}:[0-9]{{2}}{_ZONE}", _TIME, before="[^0-9A-Za-z:]")),
+    ("timestamps", Token(f"{_YEAR}-{_MM}-{_DD}[T ][0-9]{{2}}:[0-9]{{2}}{_ZONE}", _TIME, before="[^0-9A-Za-z:]")),
     ("timestamps", Token(f"{_MORE_TIMESTAMPS}|{_timestamps(_CLOCK)}", _TIME)),
     ("uuids", Token(f"{_ALNUM}+{_ANY_UUID}", _UUID, tail=_ANY_UUID)),
     ("durations", Token(f"{_LARGER_UNITS}(?:{_AMOUNT}{_TIME_UNIT}|{_DAYS})|{_ISO_DURATION}", _DURATION)),

@@ -226,8 +226,9 @@ def test_bad_input_is_named(tmp_path, content, arguments, words):
     assert status != 0 and out == "" and words in err
 
 
-def test_masks_are_offered_for_lines_whose_severity_is_a_number(suggest):
-    lines = (f"<{14 if n < 300 else 11}>Mar  2 09:00:00 db1 backup[{n}]: run {n} ended\n" for n in range(330))
+@pytest.mark.parametrize("form", ["<{}>Mar  2 09:00:00 db1 backup[{n}]: run {n} ended", "run {n} ended at level {}"])
+def test_masks_are_offered_for_lines_whose_severity_is_a_number(suggest, form):
+    lines = (form.format(14 if n < 300 else 11, n=n) + "\n" for n in range(330))
     assert "numbers" in rules_in(suggest("".join(lines).encode()))["bold"]["normalize"]
 
 
@@ -236,7 +237,6 @@ def test_masks_are_offered_for_lines_whose_severity_is_a_number(suggest):
     [
         ('[GIN] 2026/03/02 - 09:00:00 | {} | {n} µs | 10.0.0.{n} | GET "/cart"', "200", "500"),
         ("deployment cart: {} replicas ready after {n} ms", "3/3", "0/3"),
-        ("db1 backup[{n}]: run {n} ended at level {}", "6", "3"),
         ("upstream cart answered {} after {n} ms", "200", "503"),
         ("  worker {n} returned {}", "0", "3"),
     ],
