@@ -166,9 +166,12 @@ def _time_scales(name: bytes) -> tuple[int, ...]:
     return (10**6, 10**9) if _FINE_UNIT.search(words) else (1, 10**3, 10**6, 10**9)
 
 
-def _is_epoch_time(path: Path, value: float) -> bool:
-    """Whether the field is named as a time, and has one from 2001 to 2096. Either alone could be an amount."""
-    return value >= 1e9 and any(1e9 <= value / scale < 4e9 for scale in _time_scales(_dotted(path)[-64:]))
+def _is_time(path: Path, value: float) -> bool:
+    """A name such as `time` may be that of an amount, so its value must also be a time from 2001 to 2096."""
+    name = _dotted(path)[-64:]
+    if name.lower().rpartition(b".")[2] == b"ts" or name.lower().endswith(b"timestamp"):
+        return True
+    return value >= 1e9 and any(1e9 <= value / scale < 4e9 for scale in _time_scales(name))
 
 
 class Merged:
@@ -269,7 +272,7 @@ class Merged:
             return _Field(strategy)
         if isinstance(value, dict):
             return {}
-        if isinstance(value, int | float) and _is_epoch_time(path, value) and self._default in (None, "sum"):
+        if isinstance(value, int | float) and _is_time(path, value) and self._default in (None, "sum"):
             return _Field("discard")
         if self._default:
             if (field := _Field(self._default)).takes(value):

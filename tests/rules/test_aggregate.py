@@ -133,6 +133,7 @@ def test_merge_default_is_for_the_fields_that_are_not_named(default, merged, wro
     [
         *((name, 1772442000, 1) for name in ("ts", "t", "time", "@timestamp", "created_at", "EventTime", "mtime")),
         ("date", 1772442000.25, 1),
+        *((name, 5, 1) for name in ("ts", "@timestamp", "__MONOTONIC_TIMESTAMP")),
         ("request_time", 1772442000, 1),
         ("timeMillis", 1772442000_000, 1),
         ("__REALTIME_TIMESTAMP", 1772442000_000000, 1),
