@@ -73,6 +73,14 @@ def test_times_that_cannot_be_read_get_a_warning_even_with_no_report():
         "2026-03-02 10:00:00.000 +0100 CET m=+0.1",
         "2026-03-02 14:30:00 GMT+05:30",
         "2026-03-02 06:00:00 -03 [41] LOG: up",
+        "2026-03-02 06:00:00 BRT up",
+        "2026-03-02 16:00:00 WIB up",
+        "2026-03-02 04:00:00 US/Eastern up",
+        "2026-03-02|09:00:00|up",
+        "[2026-03-02][09:00:00] up",
+        '"2026-03-02","09:00:00","up"',
+        "date=2026-03-02 time=09:00:00 devname=a",
+        "2nd March 2026 09:00:00",
         "2026-3-2 9:00",
         "2026-03-02\t09:00:00\tFRA2",
         "2026-03-02-09.00.00.000000 R02 up",
@@ -158,6 +166,11 @@ def test_each_file_may_have_a_form_of_its_own():
         (["02/03/2026 23:59:59", "03/03/2026 00:00:00"], 2, "--time-format '%d/%m/%Y %H:%M:%S'"),
         (["02/03/2026 09:00:00", "13/03/2026 09:00:00"], 1, "Only the later ones were read as day, month, year"),
         (["2026-03-02 09:00:00 IST", "2026-03-02 09:00:00 GMT"], 2, "several time zones are called IST"),
+        (["20260302", "20260303"], 2, "--time-format '%Y%m%d'"),
+        ([202603020900, 202603021100], 2, "--time-format '%Y%m%d%H%M'"),
+        (["09:00:00 03/25/2026 up"], 1, "no time at"),
+        (["09:00:00.123 UTC Mon Mar 2 2026 up"], 1, "no time at"),
+        (["9:00:00 AM, 2 March 2026"], 1, "no time at"),
     ],
 )
 def test_a_guess_is_named(texts, size, words):
@@ -181,6 +194,11 @@ def test_a_layout_reads_what_strftime_writes(layout):
     moments = [datetime(1990, 1, 1, tzinfo=UTC) + timedelta(seconds=seeded.randrange(2 * 10**9)) for _ in range(200)]
     texts = [f"web-7 {moment.strftime(layout)} took 5 ms" for moment in moments]
     assert read(*texts, layout=layout) == ([moment.timestamp() for moment in moments], [])
+
+
+def test_the_layout_that_is_proposed_for_a_date_of_digits_reads_it():
+    assert read(202603020900, "202603021100", layout="%Y%m%d%H%M") == ([NINE, NINE + 7200], [])
+    assert gaps(read(20260131, 20260201, 20261101, layout="%Y%m%d")[0]) == [0, 86_400, 274 * 86_400]
 
 
 def test_a_layout_picks_one_of_a_lines_times_and_keeps_its_fraction_and_zone():

@@ -23,6 +23,7 @@ _NUMBERS = {*range(0x80), *range(0xCA, 0xD4)}  # first bytes, in msgpack
 _LEAD = re.compile(rb"(?:<\d+>(?:1 )?)?[\[(\"]?(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?")  # before a line's date
 _LIKE_A_TIME = re.compile(rb"\d(?::\d|[.-]\d\d|\d{5})")  # every known form has this
 _BARE_NUMBER = re.compile(rb"\d+(?:\.\d+)?")
+_PACKED_DATE = re.compile(rb"20\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:[0-2]\d(?:[0-5]\d)?)?")
 _DIGIT = re.compile(rb"\d")
 _TEXT_FIELDS = [(b"log",), (b"message",), (b"msg",), (b"body",)]
 _compiled = cache(kernel.Pattern)
@@ -77,6 +78,7 @@ class Clock:
         self._usual = _Place(given_form(layout), False) if layout else None
         self._dates: dict[Form, Dates] = {}
         self._last_ns: int | None = None
+        self._packed_date = b""  # one that the kernel takes for a time since 1970
 
     @property
     def is_convincing(self) -> bool:
@@ -123,6 +125,11 @@ class Clock:
         yield from self.guesses()
 
     def guesses(self) -> Iterator[str]:
+        if digits := self._packed_date.decode():
+            yield (
+                f"numbers such as {digits} were read as times since 1970. "
+                f"If they are dates, add --time-format '{'%Y%m%d%H%M'[: len(digits) - 2]}'"
+            )
         for dates in self._dates.values():
             yield from dates.doubts()
 
@@ -131,6 +138,8 @@ class Clock:
         if self.layout or (self._usual and len(chunk) < 2):
             return False
         texts = list(map(_text, chunk.read(self.path.steps)[:: len(chunk) // _TRIED_RECORDS | 1]))
+        if texts and all(map(_PACKED_DATE.fullmatch, texts)):
+            self._packed_date = texts[0]
         places = Counter(filter(None, map(_place_in, texts)))
         usual, count = places.most_common(1)[0] if places else (None, 0)
         numbers = sum(bool(_BARE_NUMBER.fullmatch(text)) for text in texts)

@@ -18,15 +18,19 @@ ZONE_MINUTES = {
         -8: "AKDT PST",
         -7: "PDT MST",
         -6: "MDT CST",
-        -5: "CDT EST",
+        -5: "CDT EST COT",
         -4: "EDT AST",
-        -3: "ADT",
+        -3.5: "NST",
+        -3: "ADT ART BRT",
+        -2.5: "NDT",
         0: "Z z UTC GMT WET",
-        1: "BST WEST CET",
+        1: "BST WEST CET WAT",
         2: "CEST EET SAST",
-        3: "EEST MSK IDT",
+        3: "EEST MSK IDT TRT EAT",
+        5: "PKT",
         5.5: "IST",
-        8: "AWST HKT SGT",
+        7: "ICT WIB",
+        8: "AWST HKT MYT PHT SGT",
         9: "JST KST",
         9.5: "ACST",
         10: "AEST",
@@ -50,7 +54,7 @@ _FRACTION = r"(?:[.,](?P<fraction>\d+)|:(?P<millis>\d{1,3}))?(?!\d)"
 _SPACE = r"(?:\s|\xc2\xa0|\xe2\x80\xaf)"  # Java and JavaScript put a no-break space before AM
 _HALF = r"(?P<half>[AaPp])\.?[Mm]\b\.?"
 _OFFSET = r"[+-](?:0\d|1[0-4])(?::?(?:00|30|45))?"
-_REGION = r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)(?:/[A-Za-z_-]+){1,2}"
+_REGION = r"(?:Africa|America|Asia|Atlantic|Australia|Canada|Europe|Indian|Pacific|US)(?:/[A-Za-z_-]+){1,2}"
 _ZONE_NAME = "|".join(name.decode() for name in ZONE_MINUTES)
 _ZONE = rf"(?P<zone>(?:UTC|GMT) ?[+-]\d\d?(?::?\d\d)?|{_OFFSET}|{_ZONE_NAME}|{_REGION})(?![\w-])"
 _ENDING = rf"(?:{_SPACE}?{_HALF})?(?: ?{_ZONE})?"
@@ -58,7 +62,12 @@ _CLOCK = rf"{_HOUR}:{_MINUTE}(?::{_SECOND}{_FRACTION}|(?![\d:])){_ENDING}"
 _DOTTED_CLOCK = rf"{_HOUR}[.:-]{_MINUTE}(?:[.:-]{_SECOND}{_FRACTION}|(?<=:\d\d)(?![\d:])){_ENDING}"
 _FULL_CLOCK = rf"(?=\d\d?:\d\d:\d\d){_CLOCK}"
 _PACKED_CLOCK = rf"(?=\d{{6}}(?!\d)){_HOUR}{_MINUTE}{_SECOND}{_FRACTION}{_ENDING}"
-_THEN = r"(?:,?\s+(?:- |at )?|[Tt_:,@-])"
+_THEN = r"(?:,?\s+(?:- |at )?|[Tt_:,;|@-]|\] ?\[|\x22,\x22| time=)"
+# The lookahead leaves a time unread, and so reported, rather than read without the date that follows it.
+_TIME_ALONE = (
+    r"(?<![\w:.])(?=\d\d?:)(?!\S+ (?:[A-Za-z]{2,4},? ){0,3}(?:\d\d?[-/.]\d\d?[-/.]\d{4}|\d{4}[-/.]\d\d[-/.]\d\d"
+    rf"|(?i:{b'|'.join(MONTHS).decode()})[a-z]* +\d\d?,? \d{{4}}|\d\d? [A-Z][a-z]+ \d{{4}})){_FULL_CLOCK}"
+)
 _START = r"(?<!\d)(?<!\d[./:-])"
 _EPOCH = r"(?P<epoch>(?:1\d|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?)"
 
@@ -89,7 +98,8 @@ def known_forms() -> list[Form]:
         _form(rf"{_START}{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}{_THEN}{_DOTTED_CLOCK}"),  # ISO 8601, nginx, Gin
         _form(rf"{_START}{_YEAR}[-/ ]{_MONTH_NAME}[-/ ] ?{_DAY}{_THEN}{_CLOCK}"),  # Boost, Cisco
         _form(
-            rf"{_START}{_DAY}\.?[-/ ]?{_MONTH_NAME}[-/ ,]*(?P<year>(?:19|2[01])?\d\d){_THEN}{_DOTTED_CLOCK}"
+            rf"{_START}{_DAY}(?:\.|st|nd|rd|th)?[-/ ]?{_MONTH_NAME}[-/ ,]*(?P<year>(?:19|2[01])?\d\d)"
+            rf"{_THEN}{_DOTTED_CLOCK}"
         ),  # Apache
         _form(rf"\b{_MONTH_NAME}[-/ ] ?{_DAY}(?:st|nd|rd|th)?[-/ ,]+{_YEAR}{_THEN}{_CLOCK}"),  # java.util.logging
         _form(rf"\b{_MONTH_NAME}[- ] ?{_DAY},? +{_FULL_CLOCK}(?: {_YEAR}(?![\w.-]))?"),  # syslog, date
@@ -106,7 +116,7 @@ def known_forms() -> list[Form]:
         _form(rf"^\[?(?=\d{{6}} )(?P<year>\d\d){_MONTH}{_DAY} {_PACKED_CLOCK}"),  # HDFS
         _form(rf"audit\({_EPOCH}:"),
         _form(rf"(?<![^\s\[(=:|,;\"]){_EPOCH}(?![\w.-])", is_weak=True),  # Squid
-        _form(rf"(?<![\w:.]){_FULL_CLOCK}", is_weak=True),  # Logback, with no date
+        _form(_TIME_ALONE, is_weak=True),  # Logback, with no date
         _form(r"^(?:<\d+>)?\[ *(?P<uptime>\d{1,9}\.\d{6})\]"),  # dmesg
     ]
 
