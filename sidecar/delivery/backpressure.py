@@ -8,6 +8,7 @@ from collections import Counter
 from sidecar.delivery.memory import MemoryBudget
 
 SMALL_BYTES = 4096
+RECORD_BYTES = 96  # the kernel's note of where a record is in its chunk
 _CROWD = 8  # readers that wait for room
 
 

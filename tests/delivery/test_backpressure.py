@@ -116,3 +116,15 @@ def test_a_blocked_tenant_does_not_keep_all_the_connections(start, background, p
     assert relay.send([{"k": 1}], "free")
     relay.sink.release()
     assert all(sender.result() for sender in waiting)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_waiting_chunk_of_tiny_records_counts_the_kernels_note_of_each(start, background, protocol):
+    relay = start(protocol, {"max_in_flight": "1MiB", "tenant_from": None})
+    stall(relay)
+    background(relay.send, padded(0, 1, 600_000))
+    eventually(lambda: relay.sink.seen)
+    queued = relay.server.metric("in_flight_bytes")
+    with relay.client() as client:
+        background(client.send, [{}] * 50_000)
+        eventually(lambda: relay.server.metric("in_flight_bytes") > queued + 50_000 * 96)

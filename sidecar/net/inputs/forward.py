@@ -11,7 +11,7 @@ from typing import cast
 from sidecar import kernel, log
 from sidecar.config.listeners import ForwardListenerOptions
 from sidecar.delivery.acks import AckBarrier
-from sidecar.delivery.backpressure import SMALL_BYTES, ReadDeadline, Reservation
+from sidecar.delivery.backpressure import RECORD_BYTES, SMALL_BYTES, ReadDeadline, Reservation
 from sidecar.delivery.recent_chunks import Connection, RecentChunks
 from sidecar.errors import LimitError, PeerError, Unauthenticated
 from sidecar.net.inputs.relay import Relay
@@ -24,7 +24,6 @@ from sidecar.wire.forward import Frame, Values, frames
 NAME = "forward"
 _SCRATCH = memoryview(bytearray(1 << 20))  # every connection reads into it, and copies out at once
 _MAX_UNACKNOWLEDGED = 256
-_RECORD_BYTES = 96  # the kernel's note of where a record is in its frame
 _LINGER_SECONDS = 5  # for the last acknowledgements to a sender that has finished
 
 
@@ -207,7 +206,7 @@ class _Connection(asyncio.BufferedProtocol):
                 return
             if self._checked is not self._runtime.config:
                 self._check_again()
-            decoded_bytes = frame.size_bytes + _RECORD_BYTES * len(frame.chunk)
+            decoded_bytes = frame.size_bytes + RECORD_BYTES * len(frame.chunk)
             self._reservation.hold(self._reservation.held_bytes + decoded_bytes)
             await self._admit(frame)
             self._reservation.hold(self._reservation.held_bytes - decoded_bytes)

@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection
 from sidecar.chunk import Chunk
 from sidecar.config.listeners import ListenerOptions
 from sidecar.delivery.acks import AckBarrier
-from sidecar.delivery.backpressure import Reservation
+from sidecar.delivery.backpressure import RECORD_BYTES, Reservation
 from sidecar.delivery.response_cache import LISTENER, MESSAGE_BYTES, PAGE_BYTES, Call, Response, ResponseCache
 from sidecar.engine.slices import slices
 from sidecar.errors import Busy, LimitError, PeerError
@@ -163,8 +163,11 @@ class Listener(GrpcServer):
             chunk, lines = read_json(data, tag, bounds)
         else:
             chunk, lines = await in_thread(read_json, data, tag, bounds)
-        if lines:
-            reservation.hold(len(data) + 2 * chunk.size())  # each of the two chunks has the records as msgpack
+        table_bytes = RECORD_BYTES * len(chunk)
+        if lines:  # each of the two chunks has the records as msgpack
+            reservation.hold(len(data) + 2 * (chunk.size() + table_bytes))
+        else:
+            reservation.hold(reservation.held_bytes + table_bytes)
         runtime.active_ns = runtime.now_ns()
         self._cache.confirm(tenant, delivered, runtime.active_ns)
         if delivered and not (data or chunk_id):
@@ -180,7 +183,7 @@ class Listener(GrpcServer):
             return await asyncio.shield(task), form
         except asyncio.CancelledError:
             lasting = Reservation(runtime.backpressure, LISTENER)
-            lasting.hold(reservation.held_bytes if lines else len(data))
+            lasting.hold(reservation.held_bytes if lines else len(data) + table_bytes)
             task.add_done_callback(partial(self._finish_without_caller, lasting))
             raise
 

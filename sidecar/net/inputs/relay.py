@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from sidecar.chunk import SECOND, Chunk
 from sidecar.config.names import OVERFLOW
 from sidecar.delivery.acks import AckBarrier
-from sidecar.delivery.backpressure import Reservation
+from sidecar.delivery.backpressure import RECORD_BYTES, Reservation
 from sidecar.delivery.recent_chunks import Progress
 from sidecar.delivery.send_queue import SendQueue
 from sidecar.engine.pipeline import Pipeline
@@ -49,7 +49,8 @@ class Relay:
         try:
             with Reservation(self._runtime.backpressure, self._name) as reservation:
                 chunk = await read(reservation)
-                reservation.hold(2 * reservation.held_bytes)  # the message, and the chunk's msgpack view of it
+                # The chunk has the message, and a msgpack view of it.
+                reservation.hold(2 * reservation.held_bytes + RECORD_BYTES * len(chunk))
                 barrier = await self.receive(chunk, tenant, safe.set, self.calls)
                 del chunk
             await safe.wait()

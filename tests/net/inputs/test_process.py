@@ -1,5 +1,6 @@
 """The Processor API, through a real server."""
 
+import asyncio
 import json
 import queue
 import subprocess
@@ -8,13 +9,18 @@ import grpc
 import psutil
 import pytest
 
+from sidecar.config.teams import Teams
+from sidecar.delivery.backpressure import Reservation
 from sidecar.kernel.types import Bounds
+from sidecar.net.runtime import Runtime
+from sidecar.server.wiring import Components
 from sidecar.v1 import processor_pb2 as pb
 from sidecar.wire.forward import ForwardCodec, frames
 from tests.support import captures
 from tests.support.forward import event_time, packb, unpack_all
 from tests.support.process import kept, released, request, stub_for
 from tests.support.programs import eventually, require
+from tests.support.rules import config_of
 from tests.support.server import Server
 
 DEDUPLICATE = {"type": "deduplicate", "fields": ["k"]}
@@ -245,3 +251,17 @@ def test_a_flood_stays_within_the_budget_and_a_quiet_tenant_keeps_its_keys(serve
     assert process.memory_info().rss - idle <= (1.25 * 8 + 2) * 2**20  # 2 MiB for the calls
     assert stub.Process(request([{"k": 0}], tenant="loud")).counts.kept == 1
     assert stub.Process(quiet).counts.suppressed == 1000
+
+
+@pytest.mark.parametrize(
+    ("fields", "chunks"), [({"chunk": b"\x80" * 1000}, 1), ({"json": "{}\n" * 1000}, 2)], ids=["msgpack", "json"]
+)
+def test_a_call_of_tiny_records_counts_the_kernels_note_of_each(fields, chunks):
+    async def held_bytes():
+        runtime = Runtime(config_of([], listen={"grpc": {"address": "127.0.0.1:1"}}), None, None)
+        [listener] = Components(runtime, Teams()).listeners
+        with Reservation(runtime.backpressure, "grpc") as reservation:
+            await listener._handle(pb.ProcessRequest(**fields).SerializeToString(), None, reservation)
+            return runtime.memory.reading_bytes
+
+    assert asyncio.run(held_bytes()) >= chunks * 1000 * 96
