@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 
+from sidecar import log
 from sidecar.chunk import Packed
 from sidecar.delivery.fragments import Frame, TenantQueue
 from sidecar.delivery.send_queue import SendQueue, payload_room
@@ -35,8 +36,8 @@ class Combiner:
         elif self._apart_until == math.inf:
             self._apart_until = 0
 
-    def take(self, queues: Iterable[TenantQueue]) -> Iterator[list[Frame]]:
-        """Take the next frames of those queues that can be combined. Each list fits one frame."""
+    def take(self, queues: Iterable[TenantQueue], spare_bytes: int) -> Iterator[list[Frame]]:
+        """Take the next frames of queues that can be combined, until they fill `spare_bytes`. A list fits one frame."""
         by_tag: dict[bytes, list[TenantQueue]] = {}
         for queue in queues if time.monotonic() >= self._apart_until else ():
             if queue.waiting and queue.size_bytes <= _MOST_BYTES and (first := queue.waiting[0]).is_ordinary:
@@ -44,7 +45,10 @@ class Combiner:
         for tag, alike in by_tag.items():
             frames: list[Frame] = []
             room = most_bytes = payload_room(self._send_queue.max_bytes, tag)
-            for frame in filter(None, map(self._send_queue.take, alike if len(alike) >= FEWEST_TENANTS else ())):
+            for queue in alike if len(alike) >= FEWEST_TENANTS else ():
+                if spare_bytes <= 0 or not (frame := self._frame_of(queue)):
+                    continue
+                spare_bytes -= len(frame.packed.payload)
                 if frame.tag != tag or frame.packed.whole:  # its queue's first fragment became a dead letter
                     yield [frame]
                     continue
@@ -55,6 +59,13 @@ class Combiner:
                 room -= len(frame.packed.payload)
             if frames:
                 yield frames
+
+    def _frame_of(self, queue: TenantQueue) -> Frame | None:
+        try:
+            return self._send_queue.take(queue)
+        except Exception as error:  # the other tenants' frames must still leave
+            log.bug("a frame could not be made", error, tenant=queue.pipeline.tenant)
+            return None
 
     async def send(self, link: AbstractAsyncContextManager[Send], frames: list[Frame]) -> bool:
         """Returns whether the next hop acknowledged them in time."""

@@ -79,7 +79,8 @@ class Dispatcher:
         ready = [queue for queue in self._ready if queue not in self._wakeups and queue not in self._combined]
         self._ready = {}
         if len(ready) >= FEWEST_TENANTS and not isinstance(self._sender, StdoutSender):  # its lines name their tenant
-            for frames in self._combiner.take(ready):
+            for frames in self._combiner.take(ready, self._spare_bytes):
+                self._sending_bytes += sum(len(frame.packed.payload) for frame in frames)
                 self._combined.update(frame.queue for frame in frames)
                 self._spawn(self._send_combined(frames))
         alone = [queue for queue in ready if queue not in self._combined]
@@ -97,6 +98,7 @@ class Dispatcher:
                 is_acknowledged = await self._combiner.send(self._sender.link(), frames)
         finally:
             for frame in frames:
+                self._sending_bytes -= len(frame.packed.payload)
                 if is_acknowledged:
                     self._send_queue.acknowledged(frame)
                 else:
@@ -164,11 +166,15 @@ class Dispatcher:
                 self._sending_bytes -= len(frame.packed.payload)
                 self._send_queue.failed(frame, Fault.UNREACHABLE, "stopped")
 
+    @property
+    def _spare_bytes(self) -> int:
+        """Frames in flight are copies of what is queued, so together they get a quarter of the budget."""
+        return self._memory.limit_bytes // 4 - self._sending_bytes
+
     def _may_send(self, in_flight: int, sent: int, one_at_a_time: bool) -> bool:
-        if sent >= self._to.max_frames and len(self._wakeups) > self._to.max_connections:
+        if sent >= self._to.max_frames and len(self._tasks) > self._to.max_connections:
             return False
-        crowded = self._sending_bytes > self._memory.limit_bytes // 4
-        return in_flight < (1 if one_at_a_time or crowded else self._to.max_frames)
+        return in_flight < (1 if one_at_a_time or self._spare_bytes < 0 else self._to.max_frames)
 
     def _report(self, frame: Frame, sent_at: float, future: asyncio.Future[None]) -> Failure | None:
         """Tell the send queue what became of a frame."""
