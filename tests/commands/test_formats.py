@@ -76,7 +76,9 @@ def tar():
         (tar(), "a tar archive"),
         (b"LPKSHHRH" + bytes(99), "journalctl"),
         (random.Random(1).randbytes(5000), "it is binary"),
-        (pack(["tag", [[NINE, {"a": 2}]] * 50]), "--format msgpack"),
+        (pack(["tag", [[NINE, {"a": 2}]] * 50]), "not msgpack records"),
+        (pack(["tag", NINE, {"log": "it is\nup"}]) * 2, "not msgpack records"),
+        (pack({"log": "it is\nup"})[:-1], "ends inside a value"),
         (json.dumps({"a": 1}, indent=2).encode(), "jq -c \\.$"),
         (b'{"Records":[{"a":1},{"a":', "at byte 19.*cut short"),
     ],
@@ -101,6 +103,7 @@ def test_parquet_is_refused_by_name(tmp_path, command):
         b"up\nup\n" + line({"a": 1}) + b"up\n",
         b"\x93caf\xe9\x94 is open\n",
         b"\x81\n",
+        b"\xdcber \x84a\x93\n",
         b"8=FIX.4.2\x019=1\x0135=A\x01\xe9\x01\n",
         b"\x1b[32mup\x1b[0m\x07\x08\n",
         b"a C string\0\nanother\0\n",
@@ -123,6 +126,22 @@ def test_one_json_line_does_not_flip_text_and_a_trace_does_not_flip_json():
 def test_msgpack_is_recognised_under_any_name(tmp_path, value):
     (tmp_path / "a.bin").write_bytes(pack(value) * 2)
     assert once(b"", tmp_path / "a.bin")[0] == pack(value)
+
+
+LONG = {"log": "it is up\n" * 9000}
+
+
+@pytest.mark.parametrize(
+    ("value", "records"),
+    [
+        (LONG, [LONG]),
+        ([[NINE, {}], LONG], [LONG]),
+        ([[NINE, {"log": "it is up\n" * 90}]] * 90, [{"log": "it is up\n" * 90}] * 90),
+    ],
+    ids=["record", "entry", "array"],
+)
+def test_msgpack_is_recognised_when_its_first_value_is_long(value, records):
+    assert decoded(pack(value))[0] == records
 
 
 def test_a_hole_is_skipped_and_noted():

@@ -37,6 +37,8 @@ _REFUSED = {
 }
 # Logs have colours, bells and backspaces, and FIX and Hive put \x01 between fields. Text has none of these.
 _CONTROLS = bytes([0, *range(0x02, 0x07), *range(0x0E, 0x1B)])
+# Any arrays with their times, then a map and the start of its first key.
+_MSGPACK_KEY = re.compile(rb"(?s)(?:[\x91-\x9f\xdc\xdd].{0,32}?)?(?:[\x81-\x8f]|\xde..)(?:[\xa1-\xbf]|\xd9.)[!-~]")
 _OBJECT = re.compile(rb'[ \t]*\{[ \t]*["}]')
 _CLOUDTRAIL = re.compile(rb'\s*\{\s*"Records"\s*:\s*\[\s*(?:[{\]]|$)')
 _OTLP = re.compile(rb'\s*\{\s*"resource(Logs|_logs|Metrics|Spans)"\s*:\s*\[')
@@ -47,16 +49,18 @@ def is_indented(start: bytes) -> bool:
 
 
 def is_msgpack(name: str, start: bytes) -> bool:
-    """Whether the name says so, or the first value is a record, an entry or an array of either."""
+    """Whether the name says so, or the first value is a record, or an array that ends with one at some depth."""
     if re.search(r"\.(msgpack|mpk|mp)(\.gz)?$", name):
         return True
     values = msgpack.Unpacker(strict_map_key=False, unicode_errors="surrogateescape")
     values.feed(start)
     try:
         first = values.unpack()
+    except msgpack.OutOfData:  # the value is longer than `start`, or the file is cut short
+        return bool(_MSGPACK_KEY.match(start))
     except (ValueError, TypeError, msgpack.UnpackException):
         return False
-    while isinstance(first, list) and first and not isinstance(first[0], str):
+    while isinstance(first, list) and first:
         first = first[-1]
     return isinstance(first, dict) and bool(first) and all(isinstance(key, str) for key in first)
 
