@@ -128,6 +128,8 @@ def _is_parquet(path: Path, kind: str) -> bool:
         return False  # The reader fails the folder, and says what the damage is.
     if start.startswith("{") and "\0" not in start[:2]:
         return False
+    if start.startswith("\0" * 4):
+        raise FolderSkipped(f"{path.name} starts with NUL bytes, as a log does that was truncated while it was open")
     if "\0" in start:
         raise FolderSkipped(f"{path.name} holds neither plain Parquet nor JSON Lines in UTF-8")
     if re.match(r'\[\s*\{\s*"', start):

@@ -55,7 +55,11 @@ def _fault(line: str, error: Exception) -> str:
         return "it has NUL bytes, as a file does that is UTF-16, or that was truncated while it was being written"
     if "trailing characters" in str(error) and re.search(r"\}\s*\{", line):
         return "objects follow each other with no line end; `jq -c .` gives each a line"
-    return str(error) if line.lstrip().startswith(("{", "[")) else "it is plain text"
+    if line.strip() == "{":
+        return "it is indented JSON; `jq -c .` gives each object a line"
+    if re.match(r"\s*\[\s*(\{|$)", line):
+        return "it is a JSON array; `jq -c '.[]'` gives each object a line"
+    return str(error) if line.lstrip().startswith("{") else "it is plain text"
 
 
 def _canonical(value: object) -> bytes | None:

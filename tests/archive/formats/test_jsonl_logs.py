@@ -166,8 +166,12 @@ def test_a_bad_line_is_named_but_not_shown(tmp_path, line, cause):
         ("a.log", b'{"ts":1700000000}\npanic: oops', "line 2 is not one JSON object: it is plain text"),
         ("a.log", b'{"ts":1700000000}\n\0\0\0{"ts":1700000000}', "line 2 is not one JSON object: it has NUL bytes"),
         ("firehose", b'{"ts":1700000000}{"ts":1700000000}', "objects follow each other with no line end"),
+        ("a.json", b'{\r\n  "ts": 1700000000\r\n}', "it is indented JSON; `jq -c .`"),
+        ("a.json", b'[\n  {"ts": 1700000000}\n]', "it is a JSON array; `jq -c '.[]'`"),
+        ("a.json", b'[{"ts": 1700000000}]', "it is a JSON array"),
+        ("a.json", b"[2023-11-14 22:13:20] up", "it is plain text"),
     ],
-    ids=["utf-16", "plain", "cut", "garbled", "not zstd", "cut zstd", "text", "hole", "no line end"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_cannot_be_decoded_fails_its_folder(tmp_path, name, data, cause):
     (tmp_path / "app").mkdir()
@@ -191,6 +195,11 @@ def test_a_glob_chooses_folders_by_their_names_or_by_their_files(tmp_path, glob,
         write_lines(tmp_path / folder / "x.jsonl", [{"ts": T}] * 2)
     reports = run(tmp_path, "--glob", glob, "--time-field", "ts")
     assert {name: report["status"] for name, report in reports.items()} == dict.fromkeys(folders, "rewritten")
+
+
+def test_a_log_that_starts_with_a_hole_is_skipped_with_the_cause(tmp_path):
+    write_lines(tmp_path / "app/a.log", ["\0" * 5000 + '{"ts":1700000000}'] * 2)
+    assert refusal(tmp_path, *LOGS, expect="skipped").startswith("a.log starts with NUL bytes")
 
 
 def test_new_files_match_the_glob_that_found_the_old(tmp_path):
