@@ -94,7 +94,7 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
     with _staging(folder.path, options.dry_run) as staging:
         untouched = list(layout.markers)
         if options.keep_layout:
-            counts = keep_layout.stage(job, plan, staging)
+            counts = keep_layout.stage(job, plan, staging, keep_layout.copy if options.dry_run else keep_layout.link)
             keep_layout.verify(job, plan, staging)
             untouched += [name for name, keep in zip(layout.files, plan.keep, strict=True) if keep.all()]
         else:

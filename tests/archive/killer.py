@@ -18,7 +18,7 @@ from sidecar.archive import workers
 from sidecar.cli.archive import command
 from tests.archive.archives import process_all_here
 
-CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.chown", "fcntl.flock"}
+CHANGES = {"os.link", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.chown", "fcntl.flock"}
 
 
 def run_until(fatal_step, root, flags):

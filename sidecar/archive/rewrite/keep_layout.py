@@ -3,7 +3,7 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -47,19 +47,27 @@ def plan(job: Job, scratch: Path) -> Plan:
     return Plan(np.split(keep, ends[:-1]), windows, replace(counts, bytes_after=counts.bytes_before))
 
 
-def stage(job: Job, chosen: Plan, staging: Path) -> Counts:
-    """Writes every file into `staging`. A file that has no duplicates is copied as it is."""
+def stage(job: Job, chosen: Plan, staging: Path, keep_file: Callable[[Path, Path], None]) -> Counts:
+    """Writes every file into `staging`. For one that has no duplicates, it calls `keep_file`: `link` or `copy`."""
     size_bytes = 0
     for original, keep in zip(job.originals, chosen.keep, strict=True):
         path = staging / original.path.name
         with errors_about(f"new file {path.name}"):
             if keep.all():
-                copy(original.path, path)
+                keep_file(original.path, path)
             else:
                 with created(path) as file:
                     job.format.write_like(file, original.path, _selected(job, original, keep))
             size_bytes += path.stat().st_size
     return replace(chosen.counts, bytes_after=size_bytes)
+
+
+def link(source: Path, target: Path) -> None:
+    """Keeps the file itself where the file system can, since a service may have it open, as it has a new, empty log."""
+    try:
+        os.link(source, target)
+    except OSError:
+        copy(source, target)
 
 
 def copy(source: Path, target: Path) -> None:

@@ -99,7 +99,8 @@ def test_a_kill_with_keep_layout_leaves_all_the_old_files_or_all_the_new(tmp_pat
         write_lines(tmp_path / "template/app" / name, lines)
     flags = (*LOGS, "--keep-layout")
     trees, steps = kill_at_every_step(tmp_path, *flags)
-    assert max(steps.index(f"fsync {name}") for name in old) < steps.index("rename app")
+    in_order = ["link a.jsonl", "fsync b.jsonl.gz", "fsync app.dedupe-tmp", "rename app"]
+    assert [step for step in steps if step in in_order] == in_order
     for tree in trees:
         assert {path.name: read_lines(path) for path in current(tree / "app").iterdir()} in (old, new)
         run(tree, *flags)

@@ -1,6 +1,8 @@
 """With --keep-layout, files lose their duplicates and nothing else."""
 
+import errno
 import json
+import os
 import random
 from dataclasses import replace
 
@@ -63,7 +65,20 @@ def test_each_file_keeps_its_first_copies_in_their_order(tmp_path, monkeypatch, 
     assert refusal(tmp_path, *flags, expect="clean") == "no duplicates"
 
 
-def test_every_file_stays_with_its_mode_and_an_untouched_one_with_its_bytes_and_time(tmp_path):
+def test_what_a_service_appends_to_its_open_log_is_not_lost(tmp_path):
+    write_lines(tmp_path / "app/app.log.1", [{"ts": T}] * 2)
+    with (tmp_path / "app/app.log").open("a") as log:
+        assert run_one(tmp_path, *KEEP)["duplicates"] == 1
+        log.write("later\n")
+    assert read_lines(tmp_path / "app/app.log") == ["later"]
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_every_file_stays_with_its_mode_and_an_untouched_one_with_its_bytes_and_time(tmp_path, monkeypatch, has_links):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "no hard links")
+
+    monkeypatch.setattr(os, "link", os.link if has_links else refuse)
     app, modes = tmp_path / "app", {"a.log": 0o600, "b.gz": 0o640, "c.zst": 0o444, "d.jsonl": 0o644}
     for name, mode in modes.items():
         write_lines(app / name, [f'{{"ts":{T}}}\r', ""])
@@ -120,7 +135,8 @@ A, B, C = ({"ts": T + number} for number in range(3))
 def test_the_check_catches_a_damaged_file(tmp_path, monkeypatch, name, lines, complaint):
     write_lines(tmp_path / "app/a.jsonl", [A])
     write_lines(tmp_path / "app/b.jsonl", [B, A, C])
-    after(monkeypatch, keep_layout, "stage", lambda _job, _plan, staging: write_lines(staging / name, lines))
+    monkeypatch.setattr(keep_layout, "link", keep_layout.copy)
+    after(monkeypatch, keep_layout, "stage", lambda _job, _plan, staging, _: write_lines(staging / name, lines))
     assert refusal(tmp_path, *KEEP).startswith(f"check failed: new file {name}: {complaint}")
 
 
