@@ -14,6 +14,9 @@ from bench.chart import chart
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
 
+# Finds the other programs in the names of cases, for the chart. It leaves out Fluent Bit's more costly settings.
+_PEER = re.compile(r"(Fluent Bit)(?!.*acknowledged)(?:.*(, Lua))?|(^Vector, .*|Collector.*|Tenzir.*|drain3|msgpack.*)")
+
 
 async def _rounds(workload: Workload, only: str, repeat: int) -> dict[str, list[float]]:
     """Each round runs every case once, so that a machine whose speed drifts treats a case and its peer alike."""
@@ -41,15 +44,15 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
     targets = loads.targets(workload) + throughput.TARGETS + bridges.TARGETS + bridges.slower_path(rates)
     compared = [target for target in targets if target[0] in rates and target[1] in rates]
     print("\n| case | against | ratio | range | target |\n|---|---|--:|--:|--:|")
+    bars = []
     for ours, theirs, target in compared:
         ratios = [a / b for a, b in zip(rates[ours], rates[theirs], strict=True)]
         missed = ", MISSED" * (statistics.median(ratios) < target)
         print(f"| {ours} | {theirs} | {_spread(ratios, 2)} | {target:.2g}{missed} |", flush=True)
+        if peer := _PEER.search(theirs):
+            bars.append((ours.removeprefix("load: "), "".join(filter(None, peer.groups())), statistics.median(ratios)))
     if chart_path:
-        groups: dict[str, list[str]] = {}
-        for ours, theirs, _ in (target for target in compared if target[2] >= 1):  # those against a peer
-            groups.setdefault(ours, [ours]).append(theirs)
-        chart_path.write_text(chart([[(name, statistics.median(rates[name])) for name in g] for g in groups.values()]))
+        chart_path.write_text(chart(bars))
     print("\n| figure | measured | at most |\n|---|--:|--:|")
     for name, measure in (footprint.ALL | budgets.ALL | growth.ALL | stress.ALL | retain.ALL | teams.ALL).items():
         if re.search(only, name):

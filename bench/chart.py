@@ -1,31 +1,35 @@
 """The bar chart of docs/reference/performance.md."""
 
+import math
 from xml.sax.saxutils import escape
 
-_LEFT, _BAR, _ROW = 250, 420, 22
+_WIDTH, _TOP, _ROW = 900, 56, 21
+_LABELS, _ONE, _TENFOLD = 330, 540, 130  # where the labels end, where a ratio of 1 is, and the length of a ratio of 10
 
 
-def chart(groups: list[list[tuple[str, float]]]) -> str:
-    """Each group is one of our paths, then its peers."""
-    most = max(rate for group in groups for _, rate in group)
-    shapes, y = [], 36
-    for group in groups:
-        for place, (name, rate) in enumerate(group):
-            width = round(_BAR * rate / most)
-            shapes += [
-                f'<text x="{_LEFT - 8}" y="{y + 13}" text-anchor="end">{escape(name)}</text>',
-                f'<rect x="{_LEFT}" y="{y}" width="{width}" height="17" fill="{"#9aa4b2" if place else "#1f6feb"}"/>',
-                f'<text x="{_LEFT + width + 6}" y="{y + 13}">{rate / 1e6:.2f}</text>',
-            ]
-            y += _ROW
-        y += _ROW // 2
+def chart(rows: list[tuple[str, str, float]]) -> str:
+    """Each row is one of our paths, its peer, and the ratio of their rates. The scale is logarithmic."""
+    shapes, y = [], _TOP
+    for ours, theirs, ratio in rows:
+        end = max(_ONE + round(_TENFOLD * math.log10(ratio)), _LABELS + 8)
+        colour = "#1f6feb" if ratio >= 1 else "#d9822b"
+        shapes += [
+            f'<text x="{_LABELS}" y="{y + 13}" text-anchor="end">{escape(ours)}</text>',
+            f'<rect x="{min(end, _ONE)}" y="{y}" width="{abs(end - _ONE)}" height="16" fill="{colour}"/>',
+            f'<text x="{max(end, _ONE) + 6}" y="{y + 13}">{ratio:.2g} x {escape(theirs)}</text>',
+        ]
+        y += _ROW
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _BAR + 50}" height="{y}"',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y + 12}"',
             ' font-family="sans-serif" font-size="13">',
             '<rect width="100%" height="100%" fill="white"/>',
-            f'<text x="{_LEFT}" y="20" font-weight="bold">Million records per CPU second (blue: dedup-sidecar)</text>',
+            f'<text x="{_WIDTH // 2}" y="20" text-anchor="middle" font-weight="bold">',
+            "The sidecar's records per CPU second, as a multiple of the other program's (log scale)</text>",
+            f'<text x="{_ONE - 8}" y="44" text-anchor="end">The sidecar uses more CPU</text>',
+            f'<text x="{_ONE + 8}" y="44">The sidecar uses less CPU</text>',
             *shapes,
+            f'<path d="M{_ONE} 32V{y}" stroke="black"/>',
             "</svg>\n",
         ]
     )
