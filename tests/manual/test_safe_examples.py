@@ -56,6 +56,11 @@ def request(status=200):
 
 
 LOG_SHAPES = fluent_bit, vector, otlp, flat, event
+# Some examples are only for records that have no opposite: a connection, and debug output that is over a limit.
+HARMLESS = (
+    {"src_ip": "10.0.0.1", "src_port": 40000, "dst_ip": "10.0.0.2", "dst_port": 443, "protocol": "tcp"},
+    fluent_bit("." * 300_000, "debug"),
+)
 OPPOSITES = {
     "severities": ({"level": "INFO"}, {"level": "ERROR"}),
     "severities in the text": ({"text": f"INFO {TEXT}"}, {"text": f"ERROR {TEXT}"}),
@@ -131,7 +136,8 @@ def faults(rules):
 def _faults(text):
     rules = json.loads(text)
     shapes = [shape for shape in (*LOG_SHAPES, request) if len(output(rules, [shape()] * COPIES)) < COPIES]
-    assert shapes, "the example drops no repeats of any shape here, so add the shape that it is for"
+    is_used = shapes or any(len(output(rules, [record] * COPIES)) < COPIES for record in HARMLESS)
+    assert is_used, "the example drops no repeats of any shape here, so add the shape that it is for"
     found = {"statuses"} if request in shapes and merges(rules, request(200), request(500)) else set()
     for shape in (shape for shape in shapes if shape is not request):
         found |= {name for name, (one, other) in OPPOSITES.items() if merges(rules, shape(**one), shape(**other))}
