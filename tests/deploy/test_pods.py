@@ -100,7 +100,7 @@ def test_tenants_from_values_and_from_a_configmap_reload_in_the_same_pod(pod, si
     assert sink.records == [A, A, B, {"log": "c"}]
 
 
-def test_awkward_names_and_patterns_survive(pod):
+def test_awkward_names_and_patterns_survive(pod, monkeypatch):
     names = ['a "quoted" one', "it's: here", "{{ .Release.Name }}", "#1", "no", "0123", "1e3", "é→\\", "- [x]", "$(X)"]
     pattern = r"""^\{\{ "it's": \d+ }} #.*$""" + "\n---\n"
     rule = {"type": "deduplicate", "name": "{{ x }}: 'y'", "max_count": 20_000_000, "missing": None}
@@ -108,6 +108,7 @@ def test_awkward_names_and_patterns_survive(pod):
     tenants = {name: {"match": [f"{name}-*"], "rules": [rule]} for name in names}
     running = pod(render({"tenants": tenants})).start()
 
+    monkeypatch.setenv("SIDECAR_ADMIN_TOKEN", "any")  # the pod has it from a Secret
     loaded = load(running.folder / "sidecar-config").config.tenants
     (plain := running.folder / "plain.json").write_text(json.dumps({"tenants": tenants}))
     assert loaded == load(plain).config.tenants

@@ -16,8 +16,9 @@ MERGE = {"type": "aggregate", "fields": ["attributes.k"], "merge": {}, "window":
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_quiet_tenant_is_served_while_a_chunk_larger_than_the_budget_is_processed(start, background, protocol):
     tenants = {"loud": {"rules": [MERGE]}, "default": {"rules": [DEDUPLICATE]}}
-    relay, count = start(protocol, {"tenants": tenants, "max_in_flight": "1MiB"}), 60_000
-    loud = background(relay.send, [{"k": n % 10, "a": 1, "b": 2, "c": 3} for n in range(count)], "loud", timeout=200)
+    relay, count = start(protocol, {"tenants": tenants, "max_in_flight": "512KiB"}), 25_000
+    records = [{"k": n, "a": 1, "b": 2, "c": 3} for n in range(count)]  # a group for each record is slow work
+    loud = background(relay.send, records, "loud", timeout=200)
     eventually(lambda: relay.server.metric("received_records_total"), 120)
     assert relay.send([{"k": 1}], "quiet")
     assert relay.server.metric("received_records_total", tenant="loud") < count

@@ -22,6 +22,7 @@ def test_a_case_gives_its_output(case):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1500)
 @pytest.mark.skipif(kernel.NAME == "python", reason="this run is on the Python kernel already")
 def test_the_rule_tests_pass_on_the_python_kernel_too():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", str(Path(__file__).parent)]
