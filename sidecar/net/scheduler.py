@@ -4,50 +4,71 @@ import asyncio
 import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
 
 _TURN_SECONDS = 0.005
+_MOST_WOKEN = 32  # about as many small chunks as fit in a turn
+_NOT_BEGUN = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class _Waiter:
+    woken: asyncio.Future[None]
 
 
 class Scheduler:
-    """Round robin, in which an owner that has had no turn lately goes first. An owner is usually a tenant's name."""
+    """Round robin, in which an owner that has had no turn lately goes first. An owner is usually a tenant's name.
+
+    Short steps share a turn. Several waiters are woken for it, and those that find it over keep their places.
+    """
 
     def __init__(self) -> None:
-        self._waiting: OrderedDict[Hashable, deque[asyncio.Future[None]]] = OrderedDict()  # next first
+        self._waiting: OrderedDict[Hashable, deque[_Waiter]] = OrderedDict()  # next first
         self._ends: float | None = None  # when the present turn is over; None if there is none
 
     async def turn(self, owner: Hashable, continuing: bool = False) -> None:
         """Return when `owner` may do one short step. Work that is `continuing` goes before its owner's new work."""
         if self._ends is None:
             self._begin()
-        elif time.perf_counter() >= self._ends or (not continuing and self._waiting.get(owner)):
-            if owner not in self._waiting:
-                self._waiting[owner] = deque()
-                self._waiting.move_to_end(owner, last=False)
-            woken = asyncio.get_running_loop().create_future()
-            self._waiting[owner].appendleft(woken) if continuing else self._waiting[owner].append(woken)
-            try:
-                await woken
-            finally:
-                if not woken.cancelled():
-                    self._begin()
+        elif self._is_over() or (not continuing and self._waiting.get(owner)):
+            await self._wait(owner, continuing)
 
     async def run(self, steps: Iterable[Hashable]) -> None:
         """Run a generator that yields an owner before each of its steps."""
         for owner in steps:
             await self.turn(owner, continuing=True)
 
+    def _is_over(self) -> bool:
+        return self._ends is not None and time.perf_counter() >= self._ends
+
+    async def _wait(self, owner: Hashable, continuing: bool) -> None:
+        if owner not in self._waiting:
+            self._waiting[owner] = deque()
+            self._waiting.move_to_end(owner, last=False)
+        loop, queue = asyncio.get_running_loop(), self._waiting[owner]
+        waiter = _Waiter(loop.create_future())
+        queue.appendleft(waiter) if continuing else queue.append(waiter)
+        try:
+            await waiter.woken
+            while self._ends != _NOT_BEGUN and self._is_over():
+                waiter.woken = loop.create_future()
+                await waiter.woken
+            self._waiting.move_to_end(owner)
+        finally:
+            queue.remove(waiter)
+            if self._ends == _NOT_BEGUN:  # also when it was cancelled, or nobody might wake the others
+                self._begin()
+
     def _begin(self) -> None:
         self._ends = time.perf_counter() + _TURN_SECONDS
         asyncio.get_running_loop().call_soon(self._wake_next)
 
     def _wake_next(self) -> None:
-        while self._waiting:
-            owner, sleepers = next(iter(self._waiting.items()))
-            if not sleepers:
-                del self._waiting[owner]
-            elif not (woken := sleepers.popleft()).cancelled():
-                self._waiting.move_to_end(owner)
-                self._ends = 0.0  # all others wait until it has begun
-                woken.set_result(None)
-                return
-        self._ends = None
+        while self._waiting and not next(iter(self._waiting.values())):
+            self._waiting.popitem(last=False)
+        self._ends = _NOT_BEGUN if self._waiting else None  # new arrivals wait until a woken one has begun
+        queues = islice(filter(None, self._waiting.values()), _MOST_WOKEN)
+        for waiter in islice(filter(None, chain.from_iterable(zip_longest(*queues))), _MOST_WOKEN):
+            if not waiter.woken.done():
+                waiter.woken.set_result(None)
