@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, takewhile, zip_longest
 
 _TURN_SECONDS = 0.005
 _MOST_WOKEN = 32  # about as many small chunks as fit in a turn
@@ -15,12 +15,14 @@ _NOT_BEGUN = 0.0
 @dataclass(slots=True, eq=False)
 class _Waiter:
     woken: asyncio.Future[None]
+    continuing: bool
 
 
 class Scheduler:
     """Round robin, in which an owner that has had no turn lately goes first. An owner is usually a tenant's name.
 
-    Short steps share a turn. Several waiters are woken for it, and those that find it over keep their places.
+    New work is usually short, so several waiters are woken for one turn, and those that find it over keep their
+    places. Continuing work is woken alone, since it would delay the output and the acknowledgements of the others.
     """
 
     def __init__(self) -> None:
@@ -47,7 +49,7 @@ class Scheduler:
             self._waiting[owner] = deque()
             self._waiting.move_to_end(owner, last=False)
         loop, queue = asyncio.get_running_loop(), self._waiting[owner]
-        waiter = _Waiter(loop.create_future())
+        waiter = _Waiter(loop.create_future(), continuing)
         queue.appendleft(waiter) if continuing else queue.append(waiter)
         try:
             await waiter.woken
@@ -69,6 +71,7 @@ class Scheduler:
             self._waiting.popitem(last=False)
         self._ends = _NOT_BEGUN if self._waiting else None  # new arrivals wait until a woken one has begun
         queues = islice(filter(None, self._waiting.values()), _MOST_WOKEN)
-        for waiter in islice(filter(None, chain.from_iterable(zip_longest(*queues))), _MOST_WOKEN):
+        in_order = list(islice(filter(None, chain.from_iterable(zip_longest(*queues))), _MOST_WOKEN))
+        for waiter in list(takewhile(lambda each: not each.continuing, in_order)) or in_order[:1]:
             if not waiter.woken.done():
                 waiter.woken.set_result(None)

@@ -60,12 +60,19 @@ async def test_an_owner_with_many_senders_gets_no_more_turns_than_another(steps)
     assert (await steps.finish(tasks))[:10] == ["many", "one"] * 5
 
 
-async def test_a_quiet_owner_goes_before_those_that_were_woken_in_vain(steps):
-    tasks = [steps.start(owner, *[LONG] * 3) for owner in range(40)]
-    while len(steps.done) < 50:
+@pytest.mark.parametrize("count", [1, 3])
+async def test_a_quiet_owner_goes_before_those_that_are_waiting(steps, count):
+    tasks = [steps.start(owner, *[LONG] * count) for owner in range(40)]
+    while len(steps.done) < 15 * count:
         await steps.next_pass()
     order = await steps.finish([*tasks, steps.start("quiet", SHORT)])
-    assert order.index("quiet") <= 51
+    assert order.index("quiet") <= 15 * count + 1
+
+
+async def test_continuing_work_does_not_run_in_a_quiet_owners_turn(steps):
+    await steps.finish([steps.start("loud", *[LONG] * 3), steps.start("quiet", SHORT)])
+    assert [owner for owner, _ in steps.done] == ["loud", "quiet", "loud", "loud"]
+    assert len({number for _, number in steps.done}) == 4
 
 
 @pytest.mark.parametrize("seed", range(30))
