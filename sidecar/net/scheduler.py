@@ -69,7 +69,10 @@ class Scheduler:
     def _wake_next(self) -> None:
         while self._waiting and not next(iter(self._waiting.values())):
             self._waiting.popitem(last=False)
-        self._ends = _NOT_BEGUN if self._waiting else None  # new arrivals wait until a woken one has begun
+        if not self._waiting:
+            self._ends = None
+            return
+        self._ends = _NOT_BEGUN  # new arrivals wait until a woken one has begun
         queues = islice(filter(None, self._waiting.values()), _MOST_WOKEN)
         in_order = list(islice(filter(None, chain.from_iterable(zip_longest(*queues))), _MOST_WOKEN))
         for waiter in list(takewhile(lambda each: not each.continuing, in_order)) or in_order[:1]:
