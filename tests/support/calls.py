@@ -276,10 +276,12 @@ class CallSink:
         """The answer's bytes, a refusal, or None if it has stopped."""
         with self._changed:
             self.seen += 1
+            if self._server is None:
+                return None
             server, releases, verdict = self._server, self._releases, self.policy(headers, body)
             if verdict == "hold":
                 self._changed.wait_for(lambda: self._releases != releases or self._server is not server)
-            if server is None or self._server is not server:
+            if self._server is not server:
                 return None
             if verdict in ("ack", "hold") or isinstance(verdict, bytes):
                 self.calls.append((headers, body))
