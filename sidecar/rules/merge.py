@@ -1,8 +1,6 @@
 """The `merge` strategies of `aggregate`. Values are kept as msgpack where possible, so that their size is known."""
 
-import functools
 import itertools
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -33,17 +31,6 @@ MOST_GROWTH = 256  # bytes of memory for each byte of a record, which may be all
 _MAX_LAYOUT_BYTES, _MAX_LAYOUT_DEPTH = 4096, 16  # the records of a larger or deeper tree are merged one by one
 _NULL = 1 << KINDS.index("null")
 _SAMPLES = dict(enumerate([False, 0, "", b"", msgpack.Timestamp(0), [], {}], KINDS.index("a boolean")))  # by kind
-
-# These match a field's path as lower-case words with a space after each, such as "event created at ms ".
-_TIME_NAME = re.compile(
-    r"\b(t|ts|date|at|when|created|updated|modified|start|started|end|ended|first seen|last seen|expires|exp|iat"
-    r"|\w*time|\w*stamp|epoch|unix) ((ms|millis?|us|micros?|ns|nanos?|s|secs?|\w*seconds|utc) )*$"
-)
-_DURATION_NAME = re.compile(
-    r"\b(cpu|gc|elapsed|total|wait|waiting|idle|exec|execution|processing|response|run|up|down|life|duration|latency)"
-    r" ?time "
-)
-_FINE_UNIT = re.compile(r"\b(us|ns|micro\w*|nano\w*) $")
 
 
 class _Field:
@@ -157,25 +144,8 @@ def _dotted(path: Path) -> bytes:
     return b".".join(step for step in path if isinstance(step, bytes))
 
 
-@functools.lru_cache(maxsize=256)
-def _time_scales(name: bytes) -> tuple[int, ...]:
-    """How many units may make a second in a field of this name. It is empty if the name is not that of a time."""
-    words = "".join(f"{word} " for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name.decode("latin-1"))).lower()
-    if not _TIME_NAME.search(words) or _DURATION_NAME.search(words):
-        return ()
-    return (10**6, 10**9) if _FINE_UNIT.search(words) else (1, 10**3, 10**6, 10**9)
-
-
-def _is_time(path: Path, value: float) -> bool:
-    """A name such as `time` may be that of an amount, so its value must also be a time from 2001 to 2096."""
-    name = _dotted(path)[-64:]
-    if name.lower().rpartition(b".")[2] == b"ts" or name.lower().endswith(b"timestamp"):
-        return True
-    return value >= 1e9 and any(1e9 <= value / scale < 4e9 for scale in _time_scales(name))
-
-
 class Merged:
-    """Merges records field by field. By default, amounts are summed and other fields keep their first value."""
+    """Merges records field by field. By default, a field keeps its first value."""
 
     __slots__ = ("_default", "_layout", "_strategies", "_tree", "data_bytes", "memory_bytes")
 
@@ -272,13 +242,11 @@ class Merged:
             return _Field(strategy)
         if isinstance(value, dict):
             return {}
-        if isinstance(value, int | float) and _is_time(path, value) and self._default in (None, "sum"):
-            return _Field("discard")
-        if self._default:
-            if (field := _Field(self._default)).takes(value):
-                return field
-            return _UNDECIDED if value is None else _Field("discard")
-        return _Field("sum" if type(value) in (int, float) else "discard" if instant_ns(value) is None else "timestamp")
+        if self._default in (None, "sum") and instant_ns(value) is not None:
+            return _Field("timestamp")
+        if (field := _Field(self._default or "discard")).takes(value):
+            return field
+        return _UNDECIDED if value is None else _Field("discard")
 
     def packed(self) -> bytes:
         return _packed(self._tree)
