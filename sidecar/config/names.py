@@ -17,6 +17,10 @@ def _ends(pattern: str) -> tuple[str, str]:
     return parts[0], parts[-1]
 
 
+def is_overflow(name: str) -> bool:
+    return name.startswith(OVERFLOW)
+
+
 class TenantResolver:
     """A look-up tries only the patterns that start and end as the name does, so their number hardly matters."""
 
@@ -29,13 +33,23 @@ class TenantResolver:
             if _WILDCARD.search(pattern):
                 self._patterns.setdefault(_ends(pattern), []).append((-len(pattern), place, pattern, label))
         self._lengths = {(len(start), len(end)) for start, end in self._patterns}
+        usual = config.tenants.get(DEFAULT_TENANT, _NO_RULES).edits
+        self.overflows = {OVERFLOW: Tenant(rules=usual)}  # the names that stand in for those with no room
+        for label, tenant in config.tenants.items():
+            if tenant.match and tenant.edits != usual:
+                self.overflows[f"{OVERFLOW} {label}"] = Tenant(rules=tenant.edits)
 
     def look_up(self, name: str) -> tuple[str, Tenant]:
         """The label and options for a name: an exact name wins, then the longest pattern, then `default`."""
-        label = OVERFLOW if name == OVERFLOW else self.exact.get(name) or next(self._matching(name), DEFAULT_TENANT)
-        if label in self._tenants:
-            return label, self._tenants[label]
-        return OVERFLOW if name == OVERFLOW else UNMATCHED, _NO_RULES
+        if is_overflow(name):
+            return OVERFLOW, self.overflows.get(name, self.overflows[OVERFLOW])
+        label = self.exact.get(name) or next(self._matching(name), DEFAULT_TENANT)
+        return (label, self._tenants[label]) if label in self._tenants else (UNMATCHED, _NO_RULES)
+
+    def overflow_name(self, name: str) -> str:
+        """A name with no room gets only the edits of its entry, under a name that it shares with others."""
+        shared = f"{OVERFLOW} {self.look_up(name)[0]}"
+        return shared if shared in self.overflows else OVERFLOW
 
     def _matching(self, name: str) -> Iterator[str]:
         ends = {(name[:start], name[len(name) - end :]) for start, end in self._lengths}

@@ -14,6 +14,7 @@ from sidecar.options.conditions import Condition
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration, File, Options, Positive, Size, Text, doc
 from sidecar.rules import AnyRule
+from sidecar.rules.edits import Edits
 
 DEFAULT_TENANT = "default"
 
@@ -147,6 +148,16 @@ class Tenant(Options, frozen=True, kw_only=True):
         return [token.strip().encode() for token in [self.token or "", *lines] if token.strip()]
 
     @cached_property
+    def edits(self) -> tuple[AnyRule, ...]:
+        """The rules that only edit."""
+        return tuple(rule for rule in self.rules if rule.overwrites)
+
+    @cached_property
+    def later_edits(self) -> list[Edits]:
+        """For each rule, the edits that come after it."""
+        return [rule.hidden_by(Edits(self.rules[index + 1 :])) for index, rule in enumerate(self.rules)]
+
+    @cached_property
     def rule_names(self) -> list[str]:
         """An unnamed rule is named after its type. If two such rules share a type, each name ends in its position."""
         kinds = [rule.kind for rule in self.rules if rule.name is None]
@@ -170,7 +181,7 @@ class Config(Options, frozen=True, kw_only=True):
         Size, doc("The most memory for chunks that are being read or sent, and for cached responses.")
     ] = Size(32 << 20)
     max_tenants: Annotated[
-        Positive, doc("The most tenant names to keep state for. Records of any further name pass unchanged.")
+        Positive, doc("The most tenant names to keep state for. Records of any further name are only edited.")
     ] = 1000
     max_counted_names: Annotated[
         Positive, doc("The most tenant names, beyond those in `tenants` and `tenants_dir`, to keep counters for.")

@@ -16,11 +16,13 @@ from sidecar.config.options import DEFAULT_TENANT, Config, Tenant
 from sidecar.errors import ConfigError
 from sidecar.options.conditions import Condition
 from sidecar.options.values import Size
+from sidecar.rules import AnyRule
 from sidecar.text import printable
 
 MAX_FILE_BYTES = 256 << 10
 MAX_RULES = 100  # each rule adds metrics, and time to every reload
 _ALLOWED = ("rules", "exempt", "retain", "paused", "max_size", "tests")
+_PLATFORM = "platform:"
 
 
 class _Team(NamedTuple):
@@ -104,6 +106,8 @@ def _cap(platform: Tenant, config: Config) -> Size:
 
 
 def _fault(team: _Team, platform: Tenant, config: Config, can_share: bool) -> str | None:
+    if any(name.startswith(_PLATFORM) for name in team.options.rule_names):
+        return f'the name of a rule cannot start with "{_PLATFORM}"'
     if (team.options.max_size or 0) > _cap(platform, config):
         return f'"max_size" may be at most {_cap(platform, config)}'
     if not can_share and any(rule.shares for rule in team.options.rules):
@@ -111,9 +115,18 @@ def _fault(team: _Team, platform: Tenant, config: Config, can_share: bool) -> st
     return None
 
 
+def _platform_edits(platform: Tenant) -> list[AnyRule]:
+    """They get names that a team cannot use, so that its own rules keep theirs."""
+    named = zip(platform.rules, platform.rule_names, strict=True)
+    return [msgspec.structs.replace(rule, name=_PLATFORM + name) for rule, name in named if rule.overwrites]
+
+
 def _combined(team: _Team | None, platform: Tenant, is_own_entry: bool, config: Config) -> Tenant:
-    """A team can add to the platform's `exempt` and `paused`, not cancel them. With no good file, it has no rules."""
+    """A team can add to the platform's edits, `exempt` and `paused`, not cancel them. A bad file has no rules."""
     own: dict[str, Any] = {name: getattr(team.options, name) for name in team.given} if team else {"rules": ()}
+    if "rules" in own:
+        own["rules"] = (*_platform_edits(platform), *own["rules"])
+    own["retain"] = platform.retain and own.get("retain", True)
     if platform.exempt:
         own["exempt"] = Condition(any=(platform.exempt, own["exempt"])) if own.get("exempt") else platform.exempt
     if not own.get("max_size") or own["max_size"] > _cap(platform, config):

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from sidecar import log
 from sidecar.chunk import SECOND, Chunk
-from sidecar.config.names import OVERFLOW, TenantResolver
+from sidecar.config.names import TenantResolver
 from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.engine.budgets import Budgets
 from sidecar.engine.field_watch import FieldWatches
 from sidecar.engine.output import Output
 from sidecar.engine.pipeline import Pipeline, PipelineServices
 from sidecar.engine.stage import Stage
-from sidecar.engine.stats import Counts, NameCounts, RuleStats, Traffic
+from sidecar.engine.stats import Counts, NameCounts, RuleStats, Samples, Traffic
 from sidecar.engine.tenants import TenantState
 from sidecar.rules.base import RuleContext, RuleOptions
+from sidecar.rules.edits import Edits
 from sidecar.state.pauses import ALL
 
 Parts = list[tuple[str, Chunk]]
@@ -61,11 +62,11 @@ class Engine:
         """`tenant` is the one that the sender or its token named. Without one, each record names its own."""
         if tenant or self.config.tenant_from is None or not chunk:
             return [(tenant or DEFAULT_TENANT, chunk)]
-        longest = self.config.limits.tenant_length
-        return [
-            (OVERFLOW if len(name) > longest else name.decode("utf-8", "backslashreplace") or DEFAULT_TENANT, part)
-            for name, part in chunk.split(self.config.tenant_from.steps)
-        ]
+        return [(self._tenant_name(value), part) for value, part in chunk.split(self.config.tenant_from.steps)]
+
+    def _tenant_name(self, value: bytes) -> str:
+        name = value.decode("utf-8", "backslashreplace") or DEFAULT_TENANT
+        return self.resolver.overflow_name(name) if len(value) > self.config.limits.tenant_length else name
 
     def pipeline(self, listener: str, name: str, now_ns: int) -> Pipeline:
         tenant = self.tenants.get(name) or self._add_tenant(name, now_ns)
@@ -126,7 +127,7 @@ class Engine:
             for stage in stages[: last + 1]:
                 if lookup := stage.rule.shared_keys(chunk, now_ns):
                     yield lookup
-                chunk = stage.preview(chunk)
+                chunk = Edits([stage.options]).apply(chunk)
 
     def tick(self, now_ns: int) -> None:
         """Fire the timers that are due. Each rule releases only a part of what is due, so more may be left."""
@@ -202,10 +203,15 @@ class Engine:
 
     def _add_tenant(self, name: str, now_ns: int) -> TenantState:
         """A name that the configuration spells out always gets a place, so that a flood of names cannot take it."""
-        if len(self.tenants) >= self.config.max_tenants and name not in self.resolver.exact and name != OVERFLOW:
+        if (
+            len(self.tenants) >= self.config.max_tenants
+            and name not in self.resolver.exact
+            and name not in self.resolver.overflows
+        ):
             self._crowded = True
-            log.warning("more tenants than max_tenants; the records of new ones pass untouched")
-            return self.tenants.get(OVERFLOW) or self._add_tenant(OVERFLOW, now_ns)
+            log.warning("more tenants than max_tenants; the records of new ones are only edited")
+            name = self.resolver.overflow_name(name)
+            return self.tenants.get(name) or self._add_tenant(name, now_ns)
         tenant = self.tenants[name] = TenantState(name, *self.resolver.look_up(name), now_ns)
         return tenant
 
@@ -226,7 +232,8 @@ class Engine:
             pipeline.replace(stages, now_ns)
         pipeline.set_retained(options.retain)
         pipeline.exempt_watch = self.watches.of_exempt(tenant.label, self.config, options)
-        for stage in stages:
+        for stage, edits in zip(stages, options.later_edits, strict=True):
+            stage.set_later_edits(edits)
             stage.watches = self.watches.of_rule(tenant.label, stage.name, stage.options)
 
     def _declare_rule_stats(self) -> None:
@@ -238,6 +245,7 @@ class Engine:
                 self.rule_stats[label, name] = (
                     kept if kept and kept.dry_run == rule.dry_run else RuleStats(rule.dry_run)
                 )
+                self.rule_stats[label, name].samples = Samples()  # a new edit may hide what they show
         self.watches.keep_only(self.rule_stats)
 
     def _remove_idle_tenants(self, now_ns: int) -> None:

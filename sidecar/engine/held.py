@@ -1,7 +1,7 @@
 """The state folder's copies of the records that rules hold."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +9,7 @@ from sidecar import log
 from sidecar.chunk import Chunk
 from sidecar.engine.stage import Stage
 from sidecar.kernel.types import RELEASED
+from sidecar.rules.base import RuleOptions
 from sidecar.state.database import Item, Kind, StateError
 from sidecar.state.records import dump_records, load_records
 from sidecar.state.store import Store
@@ -20,10 +21,17 @@ _REWRITTEN_BYTES = 4 << 20  # the most that waits in memory to replace stored co
 WhenSafe = Callable[[Callable[[], None]], None]
 
 
-def stored_item(listener: str, tenant: str, holder: Stage, passed: Sequence[Stage]) -> Item:
+def stored_item(listener: str, tenant: str, holder: Stage, passed: Iterable[RuleOptions]) -> Item:
     """The row for records that `holder` holds. It notes the rules that they have passed, for `stages_left`."""
-    note = " ".join(["after", *(stage.options.identity for stage in passed)])
+    note = " ".join(["after", *(rule.identity for rule in passed)])
     return Item(Kind.HELD, listener, tenant, holder.options.identity.encode(), note=note)
+
+
+def _can_replay(stage: Stage, held: Chunk, edited: Chunk) -> bool:
+    """Whether the edited copies would give the same result as the records, if they went through the rules again."""
+    keyer = stage.options.keyer
+    has_same_keys = keyer is not None and keyer.digest(held, 0) == keyer.digest(edited, 0)
+    return has_same_keys and stage.later_edits.apply(edited).records() == edited.records()
 
 
 def stages_left(item: Item, stages: Sequence[Stage]) -> list[Stage]:
@@ -46,13 +54,14 @@ class _Copy:
     item: Item
     arrived_ns: int
     records: int  # not counting those that a compaction has found to be released
+    has_keys: bool  # no edit has changed what the rule knows its records by
 
 
 class HeldCopies:
     """One pipeline's copies. Each is stored as its records go into a rule, and deleted when their output is safe."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, listener: str, tenant: str) -> None:
+        self.store, self._listener, self._tenant = store, listener, tenant
         self._copies: dict[Stage, OrderedDict[int, _Copy]] = {}  # oldest first, by item id
         self._records: dict[Stage, int] = {}
         self._count = self._rewritten_bytes = 0
@@ -61,13 +70,23 @@ class HeldCopies:
     def size_bytes(self) -> int:
         return self._count * _COPY_BYTES + self._rewritten_bytes
 
-    def add(self, stage: Stage, item: Item, held: Chunk, now_ns: int) -> bool:
-        """False if the state folder has no room."""
-        payload = dump_records(held)
+    def add(self, stage: Stage, earlier: Sequence[Stage], held: Chunk, now_ns: int) -> bool:
+        """False if the state folder has no room.
+
+        The copies get the later edits. If that would change what the rules make of them, a restart sends them as
+        they are.
+        """
+        passed, can_replay = [each.options for each in earlier], True
+        if stage.later_edits.finds_anything(held):
+            edited = stage.later_edits.apply(held)
+            held, can_replay = edited, _can_replay(stage, held, edited)
+        if not can_replay:
+            passed += [stage.options, *stage.later_edits.rules]
+        item, payload = stored_item(self._listener, self._tenant, stage, passed), dump_records(held, self._listener)
         if not self.store.has_room(len(payload)):
             return False
         item = self.store.put(item._replace(records=len(held)), payload)
-        self._copies.setdefault(stage, OrderedDict())[item.id] = _Copy(item, now_ns, len(held))
+        self._copies.setdefault(stage, OrderedDict())[item.id] = _Copy(item, now_ns, len(held), can_replay)
         self._records[stage] = self._records.get(stage, 0) + len(held)
         self._count += 1
         return True
@@ -101,7 +120,7 @@ class HeldCopies:
                 yield
                 if self._rewritten_bytes > _REWRITTEN_BYTES:
                     return
-                if (copy := copies.get(item_id)) is None or (records := self._read(copy)) is None:
+                if (copy := copies.get(item_id)) is None or not copy.has_keys or (records := self._read(copy)) is None:
                     continue
                 if (mask := stage.rule.still_held(records, copy.arrived_ns)) is None:
                     break
@@ -109,7 +128,7 @@ class HeldCopies:
                     when_safe(partial(self._delete, self._take(stage, item_id)))
                 elif left < copy.records:
                     self._records[stage] -= copy.records - left
-                    copy.records, payload = left, dump_records(records.take(mask))
+                    copy.records, payload = left, dump_records(records.take(mask), self._listener)
                     self._rewritten_bytes += len(payload)
                     when_safe(partial(self._rewrite, copy, left, payload))
 

@@ -10,7 +10,7 @@ from sidecar import log
 from sidecar.chunk import Chunk, inverted
 from sidecar.engine.checkpoints import Checkpoints
 from sidecar.engine.field_watch import FieldWatch
-from sidecar.engine.held import HeldCopies, stored_item
+from sidecar.engine.held import HeldCopies
 from sidecar.engine.output import Output
 from sidecar.engine.retention import Retention
 from sidecar.engine.sharing import Publish, UnpublishedKeys
@@ -59,7 +59,7 @@ class Pipeline:
         self.due_ns = NEVER  # when a rule's timer next fires
         self.exempt_watch: FieldWatch | None = None
         self.slice_scale = FIRST_SCALE
-        self.copies = HeldCopies(services.store) if services.store else None
+        self.copies = HeldCopies(services.store, listener, tenant) if services.store else None
         self.checkpoints = Checkpoints(services.store, listener, tenant) if services.store else None
         self.unpublished = UnpublishedKeys(services.publish) if services.publish else None
         self._retention: Retention | None = None
@@ -208,7 +208,7 @@ class Pipeline:
                 chunk = chunk.flag(b"\1" * len(chunk), EXEMPT)
             chunk, fed, outcome = stage.apply(chunk, context, counts, repeated)
             if retention:
-                retention.add(stage, self._from(stage)[1:], fed, outcome, context)
+                retention.add(stage, fed, outcome, context)
             if self.copies and HELD in outcome.verdicts:
                 self._store_held(self.copies, stage, fed.take(outcome.verdicts.translate(HELD_MASK)), context.now_ns)
             if self.unpublished and outcome.new_keys:
@@ -229,9 +229,7 @@ class Pipeline:
         held = held.flag(b"\1" * len(held), RETAINED) if stage.is_retained else held
         if not self._services.holding or stage.rule.held_since() is None:  # they leave in this very step
             self.only_in_memory = True
-        elif copies.add(
-            stage, stored_item(self.listener, self.tenant, stage, self.stages[: self.stages.index(stage)]), held, now_ns
-        ):
+        elif copies.add(stage, self.stages[: self.stages.index(stage)], held, now_ns):
             self.output.wait_for_commit(self, copies.store)
         else:
             self.only_in_memory = self._folder_was_full = True

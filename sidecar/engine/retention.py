@@ -1,13 +1,13 @@
 """Hands the records that a pipeline's rules drop or fold to the `Retainer`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from sidecar import log
 from sidecar.chunk import Chunk, both, inverted, selector
 from sidecar.engine.stage import Stage
 from sidecar.errors import PeerError
-from sidecar.kernel.types import DROPPED, HELD, RELEASED, RETAINED
+from sidecar.kernel.types import DROPPED, HELD, RETAINED
 from sidecar.rules.base import Outcome, RuleContext
 from sidecar.state.retained.batches import PackedBatch, pack_batch, read_batch
 from sidecar.state.retained.writer import Retainer
@@ -24,13 +24,15 @@ class Retention:
     def __init__(self, retainer: Retainer, listener: str, tenant: str, wait: Callable[[], Settle]) -> None:
         self.retainer, self._listener, self._tenant, self._wait = retainer, listener, tenant, wait
 
-    def add(self, stage: Stage, later: Sequence[Stage], fed: Chunk, outcome: Outcome, context: RuleContext) -> None:
+    def add(self, stage: Stage, fed: Chunk, outcome: Outcome, context: RuleContext) -> None:
         """The copies get the edits of the later rules, so that they lack whatever those would remove."""
-        later = [each for each in later if each.rule.edits]
-        for mask, chunk in _taken(fed, outcome.verdicts, are_edited=bool(later)):
+        mask = outcome.verdicts.translate(_TAKEN)
+        if 1 in mask and 1 in (earlier := fed.flagged(RETAINED)):
+            mask = both(mask, inverted(earlier))
+        if 1 in mask:
+            chunk = fed.take(mask)
             try:
-                for each in later:
-                    chunk = each.preview(chunk)
+                chunk = stage.later_edits.apply(chunk)
                 batch = pack_batch(
                     chunk,
                     tenant=self._tenant,
@@ -48,22 +50,8 @@ class Retention:
                 else:
                     log.bug("some records could not be retained, and passed", error, owner=stage.owner)
                 self._wait()(chunk)
-                continue
+                return
             self.retainer.add(self._tenant, batch, partial(_settle, self._wait(), batch))
-
-
-def _taken(fed: Chunk, verdicts: bytes, are_edited: bool) -> Iterator[tuple[bytes, Chunk]]:
-    """The records to retain, each group with its mask."""
-    if 1 not in (mask := verdicts.translate(_TAKEN)):
-        return
-    if 1 in (earlier := fed.flagged(RETAINED)):
-        mask = both(mask, inverted(earlier))
-    if are_edited and 1 in (released := both(mask, fed.flagged(RELEASED))):
-        # These may share a position, and an edit under a condition would then change their order.
-        mask, records = both(mask, inverted(released)), fed.take(released).records()
-        yield released, Chunk([record._replace(position=index) for index, record in enumerate(records)])
-    if 1 in mask:
-        yield mask, fed.take(mask)
 
 
 def _settle(settle: Settle, batch: PackedBatch, is_stored: bool) -> None:

@@ -4,13 +4,15 @@ from collections import deque
 from collections.abc import Callable
 
 from sidecar import log
-from sidecar.chunk import EMPTY, Chunk, both, inverted, selector
+from sidecar.chunk import EMPTY, Chunk, both, either, inverted, selector
 from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.stats import Counts, RuleStats
 from sidecar.kernel.types import DROPPED, EXEMPT, HELD, RELEASED
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
+from sidecar.rules.edits import Edits
 
 _DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
+_DEDUP_FIELDS = ((b"dedup",), (b"attributes", b"dedup"))  # OTLP carries it as an attribute
 
 
 class Stage:
@@ -19,6 +21,7 @@ class Stage:
         "after_release",
         "changes",
         "is_retained",
+        "later_edits",
         "name",
         "options",
         "owner",
@@ -35,14 +38,20 @@ class Stage:
         self._evictions = 0
         self.changes = 0  # it grows whenever the rule's counts may have changed
         self.is_retained = False  # the records that the rule drops or holds are retained
+        self.later_edits = Edits()
         self.watches: tuple[FieldWatch, FieldWatch] | None = None  # as from `FieldWatches.of_rule`
 
     def set_retained(self, tenant_retains: bool) -> None:
         self.is_retained = tenant_retains and self.options.is_lossy and not (self.rule.edits or self.options.dry_run)
         self.rule.use_ids(self.is_retained)
 
+    def set_later_edits(self, edits: Edits) -> None:
+        self.later_edits = edits
+        self.rule.hide(edits)
+
     def restart(self) -> None:
         self.rule, self._evictions = self.options.start(self.owner), 0
+        self.rule.hide(self.later_edits)
         self.rule.use_ids(self.is_retained)
 
     def apply(
@@ -56,7 +65,7 @@ class Stage:
         stats.received += len(chunk)
         stats.received_bytes += chunk.size()
         mask, is_counted = self.options.selects(chunk), repeated and self.options.counts
-        if not self.rule.edits and 1 in (exempt := chunk.flagged(EXEMPT)):
+        if not self.rule.edits and 1 in (exempt := self.exempt(chunk)):
             mask = inverted(exempt) if mask is None else both(mask, inverted(exempt))
         if self.watches:
             reaching, selected = self.watches
@@ -77,20 +86,24 @@ class Stage:
             outcome, suppressed, absorbed = Outcome(fed, errors=len(fed)), 0, 0
         self._count(fed, outcome, suppressed, absorbed, None if self.options.dry_run else counts)
         if self.options.dry_run:
-            stats.samples.note(fed, outcome)
+            stats.samples.note(fed, outcome, self.later_edits.show)
             return chunk, EMPTY, Outcome(EMPTY)
         return outcome.chunk if mask is None else Chunk.merge([outcome.chunk, chunk.take(inverted(mask))]), fed, outcome
 
     def _run(self, fed: Chunk, context: RuleContext) -> Outcome:
         return self.rule.apply(fed, context)
 
-    def preview(self, chunk: Chunk) -> Chunk:
-        """The records with this rule's edits, if it makes any. Nothing is counted or remembered."""
-        if self.options.dry_run or not self.rule.edits:
-            return chunk
-        if (mask := self.options.selects(chunk)) is None:
-            return self.rule.edit(chunk).chunk
-        return Chunk.merge([self.rule.edit(chunk.take(mask)).chunk, chunk.take(inverted(mask))])
+    def exempt(self, chunk: Chunk) -> bytes:
+        """The mask of records that must pass. A summary must, and so must a `dedup` field that one would overwrite."""
+        mask = chunk.flagged(EXEMPT)
+        for path in _DEDUP_FIELDS:
+            if 1 in (found := chunk.present(path)):
+                mask = either(mask, found if self.options.has_ids else chunk.present((*path, b"count")))
+        return mask
+
+    def top(self, count: int) -> list[tuple[int, str]]:
+        """The count and a sample of the most repeated keys."""
+        return [(total, self.later_edits.show(record)) for total, record in self.rule.top(count)]
 
     def run_callbacks(self, now_ns: int) -> None:
         while self.after_release and ((since := self.rule.held_since()) is None or since > self.after_release[0][0]):

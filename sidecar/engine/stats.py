@@ -1,10 +1,11 @@
 """Counters. Their number is bounded, and they outlive reloads."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sidecar.chunk import SECOND, Chunk, selector, show_sample
-from sidecar.config.names import OVERFLOW
+from sidecar.chunk import SECOND, Chunk, Record, selector
+from sidecar.config.names import is_overflow
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, NO_DIGEST
 from sidecar.rules.base import Outcome
 
@@ -49,7 +50,7 @@ class NameCounts:
         self._retired.pop(name, None)
         if most is None:
             self._capped.discard(name)
-        elif name in (OVERFLOW, self.OTHER) or (len(self._capped) >= most and name not in self.traffic):
+        elif name == self.OTHER or is_overflow(name) or (len(self._capped) >= most and name not in self.traffic):
             name = self.OTHER
         else:
             self._capped.add(name)
@@ -76,7 +77,7 @@ class Samples:
         self.pairs: dict[bytes, tuple[str, str]] = {}
         self._firsts: dict[bytes, str] = {}
 
-    def note(self, chunk: Chunk, outcome: Outcome) -> None:
+    def note(self, chunk: Chunk, outcome: Outcome, show: Callable[[Record], str]) -> None:
         if len(self.pairs) >= self.MOST or not outcome.digests:
             return
         merged = outcome.verdicts.translate(_MERGED)
@@ -86,14 +87,14 @@ class Samples:
             if digest == NO_DIGEST or digest in self.pairs or len(self.pairs) >= self.MOST:
                 continue
             earliest = outcome.digests.find(digest) // DIGEST_BYTES
-            first = self._firsts.get(digest) or (show_sample(chunk.record(earliest).body) if earliest < index else None)
+            first = self._firsts.get(digest) or (show(chunk.record(earliest)) if earliest < index else None)
             if first and merged[index]:
-                self.pairs[digest] = first, show_sample(chunk.record(index).body)
+                self.pairs[digest] = first, show(chunk.record(index))
             elif len(self._firsts) < self._REMEMBERED:
-                self._firsts.setdefault(digest, show_sample(chunk.record(index).body))
+                self._firsts.setdefault(digest, show(chunk.record(index)))
             elif merged[index]:
                 del self._firsts[next(iter(self._firsts))]
-                self._firsts[digest] = show_sample(chunk.record(index).body)
+                self._firsts[digest] = show(chunk.record(index))
 
 
 @dataclass(slots=True)

@@ -97,7 +97,7 @@ def _input_notes(engine: Engine, decoder: Decoder, clock: Clock | None) -> Itera
     for (label, _), traffic in engine.traffic.items():
         if label in (UNMATCHED, OVERFLOW) and traffic.received:
             why = "have no rules; see --tenant" if label == UNMATCHED else "came past max_tenants"
-            yield f"warning: {traffic.received:,} records passed untouched, as their tenants {why}"
+            yield f"warning: {traffic.received:,} records were not reduced, as their tenants {why}"
 
 
 def _rule_notes(place: str, stats: RuleStats, decoder: Decoder) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """`aggregate`: turn many records into one."""
 
+import heapq
 import itertools
 import secrets
 from collections import OrderedDict, deque
@@ -15,6 +16,7 @@ from sidecar.chunk import (
     Chunk,
     Record,
     array_header,
+    both,
     pack,
     pack_text,
     selector,
@@ -26,7 +28,8 @@ from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, NO_DIGEST, RE
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Missing, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.edits import Edits
 from sidecar.rules.merge import MOST_GROWTH, Merged, Strategy
 
 _GROUP_BYTES, _TIMEOUT_BYTES = 800, 150  # CPython's own overhead
@@ -39,6 +42,7 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     """Holds records in groups, and emits one for each batch: joined text, an array, a count or a merged record."""
 
     fields: Annotated[tuple[FieldPath, ...], doc("The fields to group by. Each tag has its own groups.")] = ()
+    missing: Missing = "pass"
     value: Annotated[FieldPath | None, doc("The field to collect. By default, the whole record.")] = None
     target: Annotated[TargetPath | None, doc("The field for the collected items.")] = None
     separator: Annotated[str | None, doc("Join the items with this text. By default, they form an array.")] = None
@@ -53,7 +57,7 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     ] = None
     merge_default: Annotated[
         Strategy | None,
-        doc("The strategy for the fields that `merge` does not name. By default, it depends on the value."),
+        doc("The strategy for the fields that `merge` does not name. By default, they keep their first value."),
     ] = None
     wrong_type: Annotated[
         Literal["skip", "pass"],
@@ -119,9 +123,13 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
     def keyer(self) -> kernel.Keyer:
         # With no fields there is still a key to take: the tag, which is part of the origin anyway.
         fields = tuple(path.steps for path in self.fields) or ((None,),)
-        # `last` would discard all but one of the records that lack a field, so they pass.
-        lets_pass = self.merge == "last" and self.fields
-        return kernel.Keyer(KeySpec(fields, missing="pass" if lets_pass else "null", origin=True))
+        return kernel.Keyer(KeySpec(fields, missing="pass" if self.missing == "error" else self.missing, origin=True))
+
+    def hidden_by(self, later: Edits) -> Edits:
+        """A value that is collected under another name is not hidden, as one that is copied is not."""
+        if self.value and self.target and not later.takes(self.target.steps):
+            return later.sparing(self.value.steps)
+        return later
 
     def uses(self) -> Iterator[FieldUse]:
         yield from key_uses("fields", self.fields)
@@ -168,15 +176,16 @@ def _json(value: bytes | None) -> bytes | None:
         return None
 
 
-def _read(options: Aggregate, chunk: Chunk, digests: bytes, now_ns: int) -> _Input:
+def _read(options: Aggregate, chunk: Chunk, digests: bytes, now_ns: int, edits: Edits) -> _Input:
     """Without `target`, nothing is collected, and so each text and item is empty."""
     path = options.value.steps if options.value else ()
+    shown = edits.hide(chunk)
     texts: list[bytes | None] = [b""] * len(chunk)
-    if options.target and None in (texts := kernel.read_texts(chunk, path)):
-        texts = [_json(value) if text is None else text for text, value in zip(texts, chunk.read(path), strict=True)]
+    if options.target and None in (texts := kernel.read_texts(shown, path)):
+        texts = [_json(value) if text is None else text for text, value in zip(texts, shown.read(path), strict=True)]
     elif options.value and not options.target:
         texts = [b"" if is_present else None for is_present in chunk.present(path)]
-    items = chunk.read(path) if options.target and options.separator is None else texts
+    items = shown.read(path) if options.target and options.separator is None else texts
     groups = kernel.Groups(chunk, digests, now_ns, options.clock == "record", texts if options.target or path else None)
     return _Input(chunk, groups, [*groups.following(), len(chunk)], texts, items)
 
@@ -200,6 +209,7 @@ class _Aggregator(Rule):
         self._done: list[tuple[_Batch, int]] = []  # closed, each with the position it leaves at
         self._size_bytes = self._held = self._evictions = 0
         self._errors = 0  # in the chunk at hand
+        self._edits = Edits()  # for the items
 
     @property
     def size_bytes(self) -> int:
@@ -220,13 +230,22 @@ class _Aggregator(Rule):
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         options, self._errors = self._options, 0
         digests, missing = options.keyer.digest(chunk, self._seed)
-        verdicts = self._add_all(_read(options, chunk, digests, context.now_ns), digests, context)
+        verdicts = self._add_all(_read(options, chunk, digests, context.now_ns, self._edits), digests, context)
         if KEPT not in verdicts:
             return Outcome(Chunk.merge([self._emit()]), verdicts, digests, 0, self._errors)
         passed = chunk.take(verdicts.translate(_KEPT))
-        missing = passed.present(options.value.steps).count(0) if options.value else missing
-        errors = self._errors + len(passed) - missing
+        errors = self._errors + missing if options.missing == "error" else self._errors
+        if options.value:
+            starts = itertools.compress(range(0, len(digests), DIGEST_BYTES), verdicts.translate(_KEPT))
+            has_key = bytes(digests[at : at + DIGEST_BYTES] != NO_DIGEST for at in starts)
+            missing = both(has_key, passed.present(options.value.steps)).count(0)
+        errors += len(passed) - missing
         return Outcome(Chunk.merge([self._emit(), passed]), verdicts, digests, missing, errors)
+
+    def hide(self, edits: Edits) -> None:
+        """A path that names a field of each item would not find it in the batch."""
+        if self._options.target:
+            self._edits = edits.sparing(self._options.value.steps if self._options.value else ())
 
     def _add_all(self, given: _Input, digests: bytes, context: RuleContext) -> bytes:
         """Returns the verdicts. Records go in order, but a group may run ahead while its batch only grows."""
@@ -445,5 +464,6 @@ class _Aggregator(Rule):
         batches = (self._by_age.get(digests[at : at + DIGEST_BYTES]) for at in range(0, len(digests), DIGEST_BYTES))
         return bytes(batch is not None and batch.born <= arrived_ns for batch in batches)
 
-    def top(self, count: int) -> list[tuple[int, bytes]]:
-        return sorted(((batch.count, batch.first.body) for batch in self._by_age.values()), reverse=True)[:count]
+    def top(self, count: int) -> list[tuple[int, Record]]:
+        largest = heapq.nlargest(count, self._by_age.values(), key=lambda batch: batch.count)
+        return [(batch.count, batch.first) for batch in largest]

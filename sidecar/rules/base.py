@@ -2,21 +2,34 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import msgspec
 import xxhash
 
-from sidecar.chunk import EMPTY, Chunk, both, inverted
+from sidecar import kernel
+from sidecar.chunk import EMPTY, Chunk, Record, both, inverted
+from sidecar.kernel.types import Path
 from sidecar.options.conditions import Condition
 from sidecar.options.fields import FieldUse
 from sidecar.options.values import Options, Text, doc
+
+if TYPE_CHECKING:
+    from sidecar.rules.edits import Edits
 
 PART_RECORDS, PART_BYTES = 500, 512 << 10  # about how much of a large release is made at a time
 
 Clock = Annotated[
     Literal["record", "arrival"],
     doc("`record` measures windows by each record's own time, if it has one. `arrival` uses the time of arrival."),
+]
+
+Missing = Annotated[
+    Literal["pass", "null", "distinct", "error"],
+    doc(
+        "What to do with a record that lacks one of `fields`. `pass` lets it through, `error` also counts an "
+        "error, `null` treats the field as null, and `distinct` treats its absence as a value of its own."
+    ),
 ]
 
 
@@ -123,7 +136,10 @@ class Rule:
     def use_ids(self, wanted: bool) -> None:
         """Whether its summaries should have an id, because their records are retained."""
 
-    def top(self, count: int) -> list[tuple[int, bytes]]:
+    def hide(self, edits: "Edits") -> None:
+        """These edits come after it. It must keep what they hide out of any place that their paths do not reach."""
+
+    def top(self, count: int) -> list[tuple[int, Record]]:
         """The count and a sample of the most repeated keys, if it holds samples."""
         return []
 
@@ -143,6 +159,21 @@ class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
     @property
     def kind(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def overwrites(self) -> tuple[Path, ...]:
+        """For a rule that edits, the paths whose old values it may remove or replace."""
+        return ()
+
+    @cached_property
+    def editor(self) -> Rule:
+        """A rule that edits has no state, so this one serves all tenants."""
+        return self.start("")
+
+    @cached_property
+    def keyer(self) -> kernel.Keyer | None:
+        """What it tells records apart by."""
+        return None
 
     @property
     def holds(self) -> bool:
@@ -180,6 +211,10 @@ class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):
         options = msgspec.to_builtins(self, enc_hook=str, order="sorted")
         options.pop("name", None)
         return xxhash.xxh3_64_hexdigest(msgspec.json.encode(options))
+
+    def hidden_by(self, later: "Edits") -> "Edits":
+        """Of the edits that come after it, those that its copies of records must have."""
+        return later
 
     def uses(self) -> Iterator[FieldUse]:
         """The fields that it reads from the records that it applies to, such as those of its key."""

@@ -4,18 +4,28 @@ import itertools
 import secrets
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import xxhash
 
 from sidecar import kernel
-from sidecar.chunk import SECOND, Chunk, selector
+from sidecar.chunk import SECOND, Chunk, Record, selector
 from sidecar.kernel.types import DIGEST_BYTES, OPENED, KeySpec, TableSpec
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, NewKeys, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import (
+    PART_BYTES,
+    PART_RECORDS,
+    Clock,
+    Missing,
+    NewKeys,
+    Outcome,
+    Rule,
+    RuleContext,
+    RuleOptions,
+)
 from sidecar.rules.normalize import Normalize, masks_for
 
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
@@ -39,13 +49,7 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
         ),
     ] = ()
     normalize: Normalize = ()
-    missing: Annotated[
-        Literal["pass", "null", "distinct", "error"],
-        doc(
-            "What to do with a record that lacks one of `fields`. `pass` lets it through, `error` also counts an "
-            "error, `null` treats the field as null, and `distinct` treats its absence as a value of its own."
-        ),
-    ] = "pass"
+    missing: Missing = "pass"
     limit: Annotated[Positive, doc("How many records of each key to keep, counting the first.")] = 1
     limit_bytes: Annotated[
         Size | None,
@@ -239,7 +243,7 @@ class _Deduplicator(Rule):
         parts = min(self.size_bytes // (4 * PART_BYTES) + 1, 256)
         return (self._table.open_counts(part, parts) for part in range(parts))
 
-    def top(self, count: int) -> list[tuple[int, bytes]]:
+    def top(self, count: int) -> list[tuple[int, Record]]:
         return self._table.top(count)
 
     def shared_keys(self, chunk: Chunk, now_ns: int) -> tuple[str, list[bytes]] | None:

@@ -3,10 +3,10 @@
 from typing import Annotated
 
 from sidecar.chunk import Chunk
+from sidecar.kernel.types import Path
 from sidecar.options.paths import TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, Rule, RuleOptions
-from sidecar.rules.condense.examples import without_examples
 
 
 class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
@@ -17,6 +17,10 @@ class Remove(RuleOptions, frozen=True, kw_only=True, tag="remove"):
     def __post_init__(self) -> None:
         if not self.fields:
             raise ValueError('"fields" is empty')
+
+    @property
+    def overwrites(self) -> tuple[Path, ...]:
+        return tuple(path.steps for path in self.fields)
 
     def start(self, owner: str) -> Rule:
         return _Remover(self)
@@ -30,5 +34,5 @@ class _Remover(Rule):
 
     def edit(self, chunk: Chunk) -> Outcome:
         for path in self._options.fields:
-            chunk = without_examples(chunk, path.steps).remove(path.steps)
+            chunk = chunk.remove(path.steps)
         return Outcome(chunk)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from sidecar import __version__, kernel
-from sidecar.chunk import show_sample
 from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.engine.stats import RuleStats, Traffic
 from sidecar.server.status_schema import (
@@ -30,7 +29,7 @@ class RuleStatus:
     keys: int = 0
     held: int = 0
     size_bytes: int = 0
-    top: list[tuple[int, bytes]] = field(default_factory=list)
+    top: list[tuple[int, str]] = field(default_factory=list)
     would_merge: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -70,12 +69,12 @@ def tenants(parts: Components, samples: bool = False) -> dict[str, TenantStatus]
             if queue:
                 tenant.stalled_seconds = max(tenant.stalled_seconds, (runtime.now_ns() - queue.moved_ns) / 1e9)
             for stage in pipeline.stages:
-                rule = tenant.rules[stage.name]
+                rule = tenant.rules.setdefault(stage.name, RuleStatus(stage.stats))
                 rule.keys += stage.rule.keys
                 rule.held += stage.rule.held
                 rule.size_bytes += stage.rule.size_bytes
                 if samples and stage.rule.held:
-                    rule.top = sorted(rule.top + stage.rule.top(_TOP), reverse=True)[:_TOP]
+                    rule.top = sorted(rule.top + stage.top(_TOP), reverse=True)[:_TOP]
     return result
 
 
@@ -113,11 +112,9 @@ def pauses(parts: Components) -> dict[str, PauseReport]:
 
 def _name_report(parts: Components, name: str, counts: Traffic, samples: bool) -> NameReport:
     state = parts.runtime.engine.tenants.get(name) if samples else None
-    rules = [stage.rule for pipeline in (state.pipelines.values() if state else ()) for stage in pipeline.stages]
-    top = sorted((each for rule in rules if rule.held for each in rule.top(_TOP)), reverse=True)[:_TOP]
-    return NameReport(
-        **{each: getattr(counts, each) for each in _TRAFFIC}, top=[Repeat(n, show_sample(body)) for n, body in top]
-    )
+    stages = [stage for pipeline in (state.pipelines.values() if state else ()) for stage in pipeline.stages]
+    top = sorted((each for stage in stages if stage.rule.held for each in stage.top(_TOP)), reverse=True)[:_TOP]
+    return NameReport(**{each: getattr(counts, each) for each in _TRAFFIC}, top=[Repeat(*each) for each in top])
 
 
 def _tenant_report(tenant: TenantStatus, traffic: list[Traffic]) -> TenantReport:
@@ -134,6 +131,6 @@ def _rule_report(rule: RuleStatus) -> RuleReport:
         keys=rule.keys,
         held=rule.held,
         size_bytes=rule.size_bytes,
-        top=[Repeat(count, show_sample(body)) for count, body in rule.top],
+        top=[Repeat(*each) for each in rule.top],
         would_merge=rule.would_merge,
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from sidecar.chunk import Chunk, Origin, Record
+from sidecar.state.envelopes import without_old_values
 
 # The origins, then for each record: its origin's index, time, flags, source, and body. The body is given as its length
 # if the source ends with it.
@@ -13,11 +14,12 @@ _DECODER = msgspec.msgpack.Decoder(tuple[list[tuple[bytes, bytes, bytes, bytes]]
 _ROW_DECODER = msgspec.msgpack.Decoder(tuple[int, int | None, int, bytes, bytes | int])
 
 
-def dump_records(chunk: Chunk) -> bytes:
+def dump_records(chunk: Chunk, listener: str) -> bytes:
+    records = (without_old_values(record, listener) for record in chunk.records())
     origins: dict[Origin, int] = {}
     rows = [
         (origins.setdefault(origin, len(origins)), time_ns, flags, source, len(body) if source.endswith(body) else body)
-        for body, time_ns, source, origin, _, flags in chunk.records()
+        for body, time_ns, source, origin, _, flags in records
     ]
     return msgspec.msgpack.encode((list(origins), rows))
 

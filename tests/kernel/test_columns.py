@@ -28,15 +28,15 @@ def columns(packed):
 def test_a_field_is_dropped_inside_each_enclosing_field(kernel, kept_bytes):
     kept, secret = field(1, b"k" * kept_bytes), field(5, b"secret" * 30)
     message = field(2, secret + kept + b"\x28\x07") + secret + field(2, secret) + b"\x10\x05"
-    assert kernel.without_fields(message, [(2, 5)]) == field(2, kept) + secret + field(2, b"") + b"\x10\x05"
-    assert kernel.without_fields(message, [(2, 5), (2,)]) == secret
-    assert kernel.without_fields(message, []) == message
+    assert kernel.envelope_of(message, [(2, 5)]) == field(2, kept) + secret + field(2, b"") + b"\x10\x05"
+    assert kernel.envelope_of(message, [(2, 5), (2,)]) == secret
+    assert kernel.envelope_of(message, []) == message
 
 
 @pytest.mark.parametrize("junk", [b"\x12\x05ab", b"\x12\x01\xff", b"\0\0", b"\x0b", b"\x08" + b"\xff" * 11, b"\x0dabc"])
 def test_junk_is_refused(kernel, junk):
     with pytest.raises(PeerError, match="not valid protobuf"):
-        kernel.without_fields(junk, [(2, 5)])
+        kernel.envelope_of(junk, [(2, 5)])
 
 
 @pytest.mark.parametrize("depth", [100, 101, 2000])
@@ -44,7 +44,7 @@ def test_kernels_stop_at_the_same_nesting(native, depth):
     message = b""
     for _ in range(depth):
         message = field(1, message)
-    ours, theirs = (outcome(kernel.without_fields, message, [(1,) * depth + (2,)]) for kernel in (native, python))
+    ours, theirs = (outcome(kernel.envelope_of, message, [(1,) * depth + (2,)]) for kernel in (native, python))
     assert ours == theirs
     assert (ours == message) == (depth == 100)
 
@@ -68,7 +68,7 @@ def some_paths(random):
 def test_kernels_drop_fields_alike(native, random):
     message, paths = some_message(random), some_paths(random)
     for given in (message, generate.damaged(random, message)):
-        assert outcome(native.without_fields, given, paths) == outcome(python.without_fields, given, paths)
+        assert outcome(native.envelope_of, given, paths) == outcome(python.envelope_of, given, paths)
 
 
 def test_each_column_has_an_item_for_each_record(kernel):

@@ -213,3 +213,24 @@ def test_the_memory_accounted_for_is_the_memory_taken(options, groups):
     assert 0.95 * taken <= accounted <= 1.6 * taken
     assert (rule.size_bytes, rule.held) == (0, 0)
     assert left < 20_000
+
+
+@pytest.mark.parametrize(
+    ("missing", "wanted", "errors"),
+    [
+        ({}, [{"log": "FATAL"}, {"route": None, "count": 1}, {"log": "panic"}], 0),
+        ({"missing": "error"}, [{"log": "FATAL"}, {"route": None, "count": 1}, {"log": "panic"}], 2),
+        ({"missing": "null"}, [{"count": 3}], 0),
+        ({"missing": "distinct"}, [{"count": 2}, {"route": None, "count": 1}], 0),
+    ],
+)
+def test_records_that_lack_a_field_pass_unless_missing_says_otherwise(missing, wanted, errors):
+    rule = {"type": "aggregate", "fields": ["route"], "keep": ["route"], "count_field": "count"} | missing
+    out, stats = fed([rule], [{"log": "FATAL"}, {"route": None}, {"log": "panic"}])
+    assert sorted(out, key=str) == sorted(wanted, key=str) and stats.errors == errors
+
+
+@pytest.mark.parametrize(("default", "status"), [({}, 200), ({"merge_default": "sum"}, 400)])
+def test_merge_sums_a_number_only_when_asked(default, status):
+    rule = {"type": "aggregate", "fields": ["id"], "merge": {}} | default
+    assert fed([rule], [{"id": 1, "status": 200}] * 2)[0] == [{"id": 1, "status": status}]

@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.chunk import SECOND
 from sidecar.offline.replay import Replay
-from tests.support.rules import chunk_of, config_of, decoded, exactly
+from tests.support.rules import chunk_of, config_of, decoded, exactly, fed
 
 
 def stream(rng, length):
@@ -145,3 +145,30 @@ def test_a_dry_run_changes_nothing_and_counts_what_the_rule_would_do(kind):
             record for cut in slices for record in chunk_of(records[cut], times[cut]).records()
         ]
         assert rule_stats[0] == rule_stats[1], seed
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"type": "deduplicate", "fields": ["log"]},
+        {"type": "deduplicate", "fields": ["log"], "summary": True},
+        {"type": "aggregate", "fields": ["log"], "merge": "last"},
+        {"type": "condense"},
+    ],
+)
+@pytest.mark.parametrize("first", [{"type": "condense"}, {"type": "deduplicate", "summary": True}])
+def test_a_later_rule_leaves_a_summary_as_it_is(first, later):
+    records = [{"log": "the disk on this host is slow again"}] * 100
+    for out in (fed([first, later], records)[0], fed([later], fed([first], records)[0])[0]):
+        assert sum(record.get("dedup", {}).get("count", 1) for record in out) == 100
+
+
+@pytest.mark.parametrize("own", [{"dedup": "mine"}, {"attributes": {"dedup": 7}}])
+@pytest.mark.parametrize("rule", [{"type": "condense"}, {"type": "deduplicate", "summary": True}])
+def test_a_summary_never_overwrites_a_users_own_field(rule, own):
+    records = [{"log": "the disk on this host is slow again", **own}] * 20
+    assert fed([rule], records)[0] == records
+
+
+def test_a_users_own_dedup_field_can_be_a_key():
+    assert fed([{"type": "deduplicate", "fields": ["dedup"]}], [{"dedup": "a"}] * 3)[0] == [{"dedup": "a"}]

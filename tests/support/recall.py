@@ -4,6 +4,7 @@ import json
 
 from sidecar.chunk import Chunk, Origin, Record, pack
 from sidecar.state.retained.batches import pack_batch
+from sidecar.state.retained.blocks import zstd
 from sidecar.state.retained.writer import Retainer
 from sidecar.times import SECOND
 from tests.support.server import sidecar
@@ -37,3 +38,8 @@ def finish_all(retainer):
     root = retainer.maintenance.root
     retainer.maintenance.run_once({str(path) for path in root.glob("*/*.open")})
     return sorted(root.glob("*/*.zst"))
+
+
+def retained_bytes(folder):
+    """Every block of every segment, decompressed."""
+    return b"".join(zstd.decompress(file.read_bytes()) for file in folder.glob("*/*") if file.stat().st_size)

@@ -9,16 +9,14 @@ use super::chunk::PyChunk;
 use super::convert::{joined, origin_to_python};
 use super::run;
 use crate::columns::Columns;
-use crate::envelopes::{Envelope, FieldPaths};
+use crate::envelopes::Envelope;
 
 type Packed<'py> = (Vec<Bound<'py, PyAny>>, i64, i64, Bound<'py, PyBytes>);
 
-/// Return a serialised protobuf without some fields. The path `(2, 5)` drops field 5 inside each field 2.
+/// Return what a record's source has apart from its body.
 #[pyfunction]
-pub fn without_fields(message: PyBackedBytes, paths: Vec<Vec<u32>>) -> PyResult<Vec<u8>> {
-    let mut out = Vec::new();
-    FieldPaths::new(&paths).put_without(&mut out, &message)?;
-    Ok(out)
+pub fn envelope_of(source: PyBackedBytes, envelope: Envelope) -> PyResult<Vec<u8>> {
+    Ok(envelope.of(&source, &mut Vec::new())?.to_vec())
 }
 
 /// Return the distinct origins, the earliest and the latest time, and six msgpack pairs with no map header.

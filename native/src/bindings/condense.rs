@@ -6,7 +6,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::sync::MutexExt;
 
 use super::chunk::PyChunk;
-use super::convert::{Size, one_each};
+use super::convert::{Size, one_each, samples_to_python};
 use super::run;
 use crate::condense::tokens::Tokenizer;
 use crate::condense::windows::Output;
@@ -111,8 +111,12 @@ impl PyCondenser {
         released(lock(py, &self.0).open_counts(part, parts))
     }
 
-    fn top(&self, py: Python, count: Size) -> Vec<(u64, Vec<u8>)> {
-        lock(py, &self.0).top(count.limit()).into_iter().map(|(total, body)| (total, body.to_vec())).collect()
+    fn top<'py>(&self, py: Python<'py>, count: Size) -> PyResult<Vec<(u64, Bound<'py, PyAny>)>> {
+        samples_to_python(py, lock(py, &self.0).top(count.limit()))
+    }
+
+    fn hide(&self, py: Python, names: Vec<Vec<u8>>) {
+        lock(py, &self.0).hide(names);
     }
 
     fn dump(&self, py: Python) -> Vec<u8> {

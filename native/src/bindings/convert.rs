@@ -11,6 +11,7 @@ use pyo3::types::{PyBytes, PyString, PyTuple, PyType};
 use crate::chunk::{Builder, Chunk};
 use crate::envelopes::{Envelope, FieldPaths};
 use crate::error::Error;
+use crate::held::Held;
 use crate::types::{Missing, Origin, Record, Shape, Step};
 
 pyo3::import_exception!(sidecar.errors, PeerError);
@@ -152,6 +153,16 @@ pub fn origin_to_python<'py>(py: Python<'py>, origin: &Origin) -> PyResult<Bound
     static ORIGIN: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let [tag, context, group, subgroup] = origin.parts();
     named_tuple(ORIGIN.import(py, TYPES, "Origin")?, (tag, context, group, subgroup))
+}
+
+/// Held records, each with its count.
+pub fn samples_to_python<'py>(py: Python<'py>, samples: Vec<(u64, &Held)>) -> PyResult<Vec<(u64, Bound<'py, PyAny>)>> {
+    let mut origin = Arc::default();
+    let convert = |(count, held): (u64, &Held)| {
+        let record = held.record(&mut origin, 0);
+        Ok((count, record_to_python(&record, &origin_to_python(py, record.origin)?)?))
+    };
+    samples.into_iter().map(convert).collect()
 }
 
 pub fn record_to_python<'py>(record: &Record, origin: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {

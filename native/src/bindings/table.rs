@@ -8,7 +8,7 @@ use pyo3::sync::MutexExt;
 use pyo3::types::PyMapping;
 
 use super::chunk::PyChunk;
-use super::convert::{Size, one_each};
+use super::convert::{Size, one_each, samples_to_python};
 use super::run;
 use crate::table::Table;
 use crate::types::{Digest, TableSpec};
@@ -135,10 +135,9 @@ impl PyTable {
         self.lock(py).oldest()
     }
 
-    fn top(&self, py: Python, count: Size) -> Vec<(u64, Vec<u8>)> {
-        self.sweep(py, usize::MAX, |table| {
-            table.top(count.limit()).into_iter().map(|(copies, body)| (copies, body.to_vec())).collect()
-        })
+    fn top<'py>(&self, py: Python<'py>, count: Size) -> PyResult<Vec<(u64, Bound<'py, PyAny>)>> {
+        let table = &*self.lock(py);
+        samples_to_python(py, run(py, table.len(), || table.top(count.limit())))
     }
 
     fn dump(&self, py: Python, most: Size) -> Vec<u8> {

@@ -8,6 +8,8 @@ mod traces;
 pub mod windows;
 pub mod words;
 
+use std::cmp::Reverse;
+
 use foldhash::HashMap;
 
 use self::patterns::{Learner, literal_hash, mix};
@@ -94,6 +96,7 @@ pub struct Condenser {
     windows: Windows,
     streams: HashMap<u64, Stream>,
     holding: Holding,
+    hidden: Vec<Vec<u8>>,
     /// During `admit`, the source and the index of a dropped line that its stream does not hold yet. The next line
     /// usually ends its event, and then it is counted without ever being copied.
     uncopied: Option<(u64, usize)>,
@@ -120,6 +123,7 @@ impl Condenser {
             spec,
             streams: HashMap::default(),
             holding: Holding::default(),
+            hidden: Vec::new(),
             uncopied: None,
             sweep_ns: None,
             evictions: 0,
@@ -148,6 +152,7 @@ impl Condenser {
     /// Returns what goes on, and each record's verdict and the digest of its pattern.
     pub fn admit(&mut self, tokenizer: &mut Tokenizer, input: &Input) -> (Output, Vec<u8>, Vec<Digest>) {
         let mut out = Output { chunk: Builder::from_parent(input.chunk), ..Output::default() };
+        tokenizer.line.hidden.clone_from(&self.hidden);
         let (mut verdicts, mut digests) =
             (Vec::with_capacity(input.chunk.len()), Vec::with_capacity(input.chunk.len()));
         for (index, (row, seen)) in input.chunk.rows().iter().zip(input.view.rows()).enumerate() {
@@ -278,12 +283,16 @@ impl Condenser {
         out
     }
 
-    pub fn top(&self, count: usize) -> Vec<(u64, &[u8])> {
+    pub fn top(&self, count: usize) -> Vec<(u64, &Held)> {
         let mut held: Vec<_> =
-            self.windows.by_key.values().filter_map(|each| Some((each.total, each.sample()?))).collect();
-        held.sort_unstable_by(|a, b| b.cmp(a));
-        held.truncate(count);
-        held
+            self.windows.by_key.iter().filter_map(|(key, each)| Some((each.total, key, each.sample()?))).collect();
+        held.sort_unstable_by_key(|&(total, key, _)| Reverse((total, key)));
+        held.into_iter().take(count).map(|(total, _, sample)| (total, sample)).collect()
+    }
+
+    pub fn hide(&mut self, names: Vec<Vec<u8>>) {
+        self.hidden = names;
+        self.windows.forget_values();
     }
 
     fn end_streams(&mut self, idle_since_ns: i64, now_ns: i64, out: &mut Output) {

@@ -232,6 +232,7 @@ impl Learner {
                 }
             }
         }
+        self.variables.retain(|&index| !line.tokens[index].is_hidden);
         self.variables.truncate(LISTED_POSITIONS);
         profile.lines = profile.lines.saturating_add(1);
         self.profile_bytes += profile.size_bytes();

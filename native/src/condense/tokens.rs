@@ -9,7 +9,7 @@ use super::scan::{self, PADDING};
 use super::words::*;
 use crate::lines::put_json;
 use crate::paths;
-use crate::types::{Path, Record};
+use crate::types::{Path, Record, Step};
 use crate::walk::{self, Kind, Number};
 
 const MAX_RECORD_BYTES: usize = 256 << 10;
@@ -24,6 +24,7 @@ pub struct Token {
     end: u32,
     pub before: u8,
     pub steady: bool,
+    pub is_hidden: bool,
     is_key: bool,
     status: i16,
 }
@@ -71,6 +72,7 @@ pub struct Line {
     message: Option<Range<usize>>,
     /// The keys and strings that the tokens are parts of, end to end.
     texts: Vec<u8>,
+    pub hidden: Vec<Vec<u8>>,
 }
 
 impl Line {
@@ -81,6 +83,14 @@ impl Line {
 
     pub fn message(&self) -> Option<&[u8]> {
         self.message.clone().map(|range| &self.texts[range])
+    }
+
+    #[inline]
+    fn hide_since(&mut self, first: usize, name: &[u8]) {
+        let is_hidden = |part: &[u8]| self.hidden.iter().any(|each| each == part);
+        if !self.hidden.is_empty() && name.split(|&byte| byte == b'.').any(is_hidden) {
+            self.tokens[first..].iter_mut().for_each(|token| token.is_hidden = true);
+        }
     }
 
     fn keep(&mut self, text: &[u8]) -> Range<usize> {
@@ -172,7 +182,13 @@ impl Tokenizer {
             let piece = Piece { spelling: xxh3_64(b""), ..Piece::default() };
             self.line.tokens.push(Token { piece, before: b'{', ..Token::default() });
             if let Some(value) = paths::read(record, path) {
+                let first = self.line.tokens.len();
                 self.read_value(&value, false, 1)?;
+                for step in path {
+                    if let Step::Key(name) = step {
+                        self.line.hide_since(first, name);
+                    }
+                }
                 if index == 0 {
                     self.line.message = text_of(&value).map(|text| self.line.keep(text));
                 }
@@ -201,6 +217,7 @@ impl Tokenizer {
         for index in first..first + head.length {
             let member = self.members[index];
             let piece = *self.vocabulary.classify(&map[member.name as usize..], member.name(map).len());
+            let first_token = self.line.tokens.len();
             self.read_member(
                 member.name(map),
                 piece,
@@ -208,6 +225,7 @@ impl Tokenizer {
                 depth,
                 only_levels,
             )?;
+            self.line.hide_since(first_token, member.name(map));
         }
         self.members.truncate(first);
         Some(())

@@ -96,8 +96,8 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn sample(&self) -> Option<&[u8]> {
-        self.repeats.held.first().map(Held::body)
+    pub fn sample(&self) -> Option<&Held> {
+        self.repeats.held.first()
     }
 
     /// Put out the repeats so far: as they came if that is smaller, and otherwise as a summary.
@@ -220,8 +220,11 @@ impl Windows {
         let (repeats, mut grown) = (&mut window.repeats, 0);
         for (index, &token) in variables.iter().enumerate() {
             if index == repeats.variables.len() {
-                let is_label = |at: &usize| line.tokens[*at].piece.class != Class::Time && !variables.contains(at);
-                let label = (0..token).rfind(is_label).map_or(&[][..], |label| line.text(&line.tokens[label]));
+                let is_label = |at: &usize| {
+                    line.tokens[*at].is_hidden || line.tokens[*at].piece.class != Class::Time && !variables.contains(at)
+                };
+                let label = (0..token).rfind(is_label).map(|at| &line.tokens[at]).filter(|label| !label.is_hidden);
+                let label = label.map_or(&[][..], |label| line.text(label));
                 repeats.variables.push(Variable { label: label[..label.len().min(32)].into(), ..Variable::default() });
                 grown += 2 * size_of::<Variable>() + 48 + 112;
             }
@@ -235,6 +238,10 @@ impl Windows {
             }
         }
         self.totals.grow(repeats, grown, 0);
+    }
+
+    pub fn forget_values(&mut self) {
+        self.by_key.values_mut().for_each(|window| window.repeats.variables.clear());
     }
 
     pub fn report_surge(&mut self, key: u64, time_ns: i64, out: &mut Output) {

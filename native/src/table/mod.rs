@@ -236,7 +236,7 @@ impl Table {
     }
 
     /// Return the count and the held body of the most repeated keys. In a tie, the older key comes first.
-    pub fn top(&self, count: usize) -> Vec<(u64, &[u8])> {
+    pub fn top(&self, count: usize) -> Vec<(u64, &Held)> {
         let newer = |&slot: &u32| Some(self.holdings[slot].age.newer).filter(|&newer| newer != NONE);
         let mut best: Vec<(u64, &Held)> = Vec::new();
         let prune = |best: &mut Vec<(u64, &Held)>| {
@@ -250,7 +250,7 @@ impl Table {
             }
         }
         prune(&mut best);
-        best.into_iter().map(|(copies, held)| (copies, held.body())).collect()
+        best
     }
 
     /// Remove up to `most` keys, least recently seen first, and encode them for `load`. Call `drain` first.

@@ -8,7 +8,7 @@ from sidecar.kernel.python.columns import pack_columns
 from sidecar.kernel.python.condense.condenser import Condenser
 from sidecar.kernel.python.condense.tokens import Tokenizer
 from sidecar.kernel.python.entries import has_metadata, pack_entries, read_entries, read_messages
-from sidecar.kernel.python.envelopes import without_fields
+from sidecar.kernel.python.envelopes import envelope_of
 from sidecar.kernel.python.fingerprints import Fingerprinter
 from sidecar.kernel.python.gather import gather
 from sidecar.kernel.python.groups import Groups
@@ -32,6 +32,7 @@ __all__ = [
     "Splitter",
     "Table",
     "Tokenizer",
+    "envelope_of",
     "flatten_entries",
     "flatten_otlp",
     "flatten_vector",
@@ -47,7 +48,6 @@ __all__ = [
     "read_texts",
     "read_vector",
     "skip",
-    "without_fields",
     "write_entries",
     "write_otlp",
     "write_vector",

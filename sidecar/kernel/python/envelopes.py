@@ -59,14 +59,6 @@ def _without(message: bytes, paths: Sequence[tuple[int, ...]], nesting: int) -> 
     return b"".join(out)
 
 
-def without_fields(message: bytes, paths: Sequence[tuple[int, ...]]) -> bytes:
-    """Return a serialised protobuf without some fields. The path `(2, 5)` drops field 5 inside each field 2.
-
-    An enclosing field stays even if it becomes empty. A message that cannot be read raises PeerError.
-    """
-    return _without(message, paths, 0)
-
-
 def _before_record(entry: bytes) -> bytes:
     try:
         kind, length, first = walk.head(entry, 0)
@@ -76,6 +68,10 @@ def _before_record(entry: bytes) -> bytes:
 
 
 def envelope_of(source: bytes, envelope: Envelope) -> bytes:
+    """For a protobuf, the path `(2, 5)` drops field 5 inside each field 2.
+
+    An enclosing field stays even if it becomes empty. A message that cannot be read raises PeerError.
+    """
     if not isinstance(envelope, str):
-        return without_fields(source, envelope)
+        return _without(source, envelope, 0)
     return _before_record(source) if envelope == "entry" else b""

@@ -199,9 +199,9 @@ class Table:
         """Return when the oldest entry arrived. Only a table that holds records tracks this."""
         return next((entry.created for entry in self._by_age.values()), None)
 
-    def top(self, count: int) -> list[tuple[int, bytes]]:
-        """Return the count and the held body of the most repeated keys. In a tie, the older key comes first."""
-        held = [(entry.copies, entry.held.body) for entry in self._by_age.values() if entry.held]
+    def top(self, count: int) -> list[tuple[int, Record]]:
+        """Return the count and the held record of the most repeated keys. In a tie, the older key comes first."""
+        held = [(entry.copies, entry.held._replace(position=0)) for entry in self._by_age.values() if entry.held]
         return sorted(held, key=lambda pair: -pair[0])[:count]
 
     def dump(self, most: int) -> bytes:

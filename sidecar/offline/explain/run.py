@@ -75,7 +75,7 @@ class Explainer:
 
     def _entry(self, name: str, label: str) -> Iterator[str]:
         if label == OVERFLOW:
-            yield "its name is past limits.tenant_length or max_tenants, so no rule applies"
+            yield "its name is past limits.tenant_length or max_tenants, so only the rules that edit apply"
         elif label == UNMATCHED:
             yield "no entry under tenants is for it, so no rule applies"
         elif label != name:

@@ -32,6 +32,7 @@ class ExplainedStage(Stage):
         """`written` is the rule as the configuration has it, before a replay adjusts it."""
         super().__init__(stage.options, stage.owner, stage.name, stage.stats)
         self.watches, self._written, self._notes = stage.watches, written, notes
+        self.set_later_edits(stage.later_edits)
         self._patterns = Patterns(written) if isinstance(written, Condense) else None
         self._firsts: dict[bytes, str] = {}  # for each digest, the record that later ones are repeats of
         self._outcome = Outcome(EMPTY)
@@ -68,6 +69,9 @@ class ExplainedStage(Stage):
     def _explained(self, one: Chunk, context: RuleContext) -> Iterator[str]:
         options, outcome, record = self._written, self._outcome, one.record(0)
         description = self._patterns.learn(record, context) if self._patterns else None
+        if not self.rule.edits and not record.flags & EXEMPT and 1 in self.exempt(one):
+            yield "skipped, because it is a summary, or has a field that a summary would overwrite"
+            return
         if record.flags & EXEMPT and not self.rule.edits:
             yield f"skipped, because the {'tenant is paused' if self._notes.is_paused else 'record is exempt'}"
             return

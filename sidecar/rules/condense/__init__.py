@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Annotated, Literal
 
 from sidecar import kernel
-from sidecar.chunk import SECOND, Chunk, both, either, inverted
+from sidecar.chunk import SECOND, Chunk, Record, both, either, inverted
 from sidecar.kernel.types import CondenseSpec, KeySpec
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
 from sidecar.rules.condense.vocabulary import TOKENIZER
+from sidecar.rules.edits import Edits
 
 _SLOTS = 65_536
 _IDLE_NS = 5 * SECOND  # how long the next line of a trace may take, since a shipper may send it in its next chunk
@@ -92,6 +93,7 @@ class _Condenser(Rule):
 
     def __init__(self, options: Condense) -> None:
         self._options, self._condenser = options, kernel.Condenser(options.spec, TOKENIZER)
+        self._hidden: set[bytes] = set()
 
     @property
     def size_bytes(self) -> int:
@@ -142,7 +144,15 @@ class _Condenser(Rule):
         parts = self.size_bytes // (4 * PART_BYTES) + 1
         return (self._condenser.open_counts(part, parts) for part in range(parts))
 
-    def top(self, count: int) -> list[tuple[int, bytes]]:
+    def hide(self, edits: Edits) -> None:
+        """The last name in a path is enough to find its field, however a record nests it or spells it flat."""
+        keys = ([step for step in path if isinstance(step, bytes)] for path in edits.paths)
+        names = {each[-1].rpartition(b".")[2] for each in keys}
+        if names != self._hidden:
+            self._hidden = names
+            self._condenser.hide(list(names))
+
+    def top(self, count: int) -> list[tuple[int, Record]]:
         return self._condenser.top(count)
 
     def snapshot(self) -> Iterator[bytes]:

@@ -8,18 +8,9 @@ import msgspec
 
 from sidecar import kernel
 from sidecar.chunk import OURS, Chunk, Origin, Record, map_header, pack
-from sidecar.kernel.types import EDITED, REGROUPED, RELEASED, Envelope
+from sidecar.kernel.types import EDITED, REGROUPED, RELEASED
+from sidecar.state.envelopes import bare_origin, envelope_for
 
-# A record's envelope is what its protocol sent apart from the fields that rules see. These protobuf fields hold the
-# latter, and are left out of it, since a rule may have removed a secret that the original bytes still have.
-_VECTOR_VALUE = [(1, 1, 2, number) for number in range(1, 10) if number != 7] + [(1, 1, 2, 7, 1)]
-_LEFT_OUT: dict[str, Envelope] = {
-    "forward": "entry",
-    "grpc": "entry",
-    "vector": [(1, 1, 1), *_VECTOR_VALUE],
-    "otlp": [(2, number) for number in (2, 3, 5, 6, 9, 10, 12)],
-}
-_RESOURCE_FIELDS, _SCOPE_FIELDS = [(1, 1)], [(1, 1), (1, 2), (1, 3)]
 _COLUMNS = 6
 
 
@@ -50,7 +41,7 @@ class Batch(msgspec.Struct):
 
     def records(self, mask: bytes | None = None) -> Chunk:
         """The records, in a form that their listener's codec can pack."""
-        origins, is_entry = [Origin(*origin) for origin in self.origins], _LEFT_OUT.get(self.listener) == "entry"
+        origins, is_entry = [Origin(*origin) for origin in self.origins], envelope_for(self.listener) == "entry"
         flags = RELEASED if is_entry else RELEASED | EDITED | REGROUPED
         rows = zip(*map(column, (self.origin, self.time, self.envelope)), bodies([self]).read(()), strict=True)
         return Chunk(
@@ -91,16 +82,8 @@ def pack_batch(
     by_arrival: bool,
 ) -> PackedBatch:
     """The records are those that `mask` chose from a larger chunk, and `digests` are for all of that chunk's."""
-    envelope = _LEFT_OUT.get(listener, "none")
-    origins, first_ns, last_ns, columns = kernel.pack_columns(chunk, digests, mask, now_ns, envelope)
-    if listener == "otlp":
-        origins = [
-            origin._replace(
-                group=kernel.without_fields(origin.group, _RESOURCE_FIELDS),
-                subgroup=kernel.without_fields(origin.subgroup, _SCOPE_FIELDS),
-            )
-            for origin in origins
-        ]
+    origins, first_ns, last_ns, columns = kernel.pack_columns(chunk, digests, mask, now_ns, envelope_for(listener))
+    origins = [bare_origin(origin, listener) for origin in origins]
     if by_arrival:
         first_ns, last_ns = min(first_ns, now_ns), max(last_ns, now_ns)
     counted = now_ns if by_arrival else None

@@ -1,5 +1,6 @@
 """Decides for each record whether it passes, and keeps stack traces whole."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sidecar.kernel.python.chunk import Chunk
@@ -33,6 +34,7 @@ class Condenser:
         self._spec = spec
         self._tokenizer, self._learner, self._windows = tokenizer, Learner(spec.slots), Windows(spec)
         self._streams: dict[int, _Stream] = {}  # by source
+        self._hidden: Sequence[bytes] = ()
         self._held_bytes = self._holding = 0  # of the streams
         self._sweep_ns: int | None = None  # when idle streams are next ended
         self.evictions = 0  # windows closed early for want of room
@@ -66,7 +68,7 @@ class Condenser:
         for index, (record, seen) in enumerate(zip(chunk.records(), view.records(), strict=True)):
             out.position, pattern_id, is_dropped = record.position, None, False
             try:
-                line = self._tokenizer._read(seen, self._spec.fields)
+                line = self._tokenizer._read(seen, self._spec.fields, self._hidden)
             except Unreadable:
                 self.errors += selected[index]
             else:
@@ -118,10 +120,17 @@ class Condenser:
             self._windows.write(self._windows.by_key[key], out)
         return Chunk(out.records)
 
-    def top(self, count: int) -> list[tuple[int, bytes]]:
+    def top(self, count: int) -> list[tuple[int, Record]]:
         """The count in the present window, and a sample, of the most repeated patterns."""
-        held = [(each.total, each.repeats.held[0].body) for each in self._windows.by_key.values() if each.repeats.held]
-        return sorted(held, reverse=True)[:count]
+        windows = sorted(self._windows.by_key.values(), key=lambda window: (window.total, window.key), reverse=True)
+        return [(each.total, each.repeats.held[0]._replace(position=0)) for each in windows if each.repeats.held][
+            :count
+        ]
+
+    def hide(self, names: Sequence[bytes]) -> None:
+        """Take no examples from fields with these names, at any depth. It forgets the examples that it has."""
+        self._hidden = names
+        self._windows.forget_values()
 
     def dump(self) -> bytes:
         return self._learner.dump()

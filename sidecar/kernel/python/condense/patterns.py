@@ -115,7 +115,9 @@ class Learner:
         for index, token in enumerate(line.tokens):
             if token.kind == NUMBER or index in wildcards:
                 watched.append((xxh3_64_intdigest(token.text) >> 32, token.steady or index in wildcards))
-            if token.kind == NUMBER or index in wildcards or (token.kind == NAME and token.text != token.spelling):
+            if token.is_hidden:
+                label = b""
+            elif token.kind == NUMBER or index in wildcards or (token.kind == NAME and token.text != token.spelling):
                 variables.append((label[:32], token.text))
             elif token.kind != TIME:
                 label = token.text

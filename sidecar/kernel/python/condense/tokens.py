@@ -57,6 +57,7 @@ class Token:
     before: int  # the last delimiter before it
     steady: bool = False  # its values are watched, in case they prove to be an enumeration
     is_key: bool = False
+    is_hidden: bool = False  # a summary must not list it
     status: int = 0  # it is an HTTP status if the line is about HTTP
 
 
@@ -66,6 +67,13 @@ class Line:
     source: int = 0  # a hash of where the record comes from
     message: bytes | None = None
     is_error: bool = False
+    hidden: Sequence[bytes] = ()  # the names of the fields that a later rule may remove or overwrite
+
+    def hide_since(self, first: int, name: bytes) -> None:
+        """Mark the tokens of a field, if it is hidden. The name may be one part of a flat key."""
+        if self.hidden and any(part in self.hidden for part in name.split(b".")):
+            for token in self.tokens[first:]:
+                token.is_hidden = True
 
 
 def _text(value: bytes) -> bytes | None:
@@ -73,6 +81,10 @@ def _text(value: bytes) -> bytes | None:
     if walk.kind_of(value) != walk.BIN:
         return walk.text(value)
     return raw if (raw := walk.payload(value)).decode(errors="replace").encode() == raw else None
+
+
+def _names(path: Path) -> list[bytes]:
+    return [step for step in path if isinstance(step, bytes)]
 
 
 def _without_ids(path: bytes) -> bytes:
@@ -111,16 +123,20 @@ class Tokenizer:
     def _class_of(self, piece: bytes) -> tuple[int, int, bytes]:
         return self._cached(piece) if len(piece) <= 64 else self._classify(piece)
 
-    def _read(self, record: Record, fields: Sequence[Path]) -> Line:
+    def _read(self, record: Record, fields: Sequence[Path], hidden: Sequence[bytes] = ()) -> Line:
         """Raises Unreadable. With `fields`, it reads only those, and the record's level and source."""
         if not 0 < len(record.body) <= MAX_RECORD_BYTES or walk.kind_of(record.body) != walk.MAP:
             raise Unreadable
         line = Line(source=xxhash.xxh3_64_intdigest(record.origin.context, xxhash.xxh3_64_intdigest(record.origin.tag)))
+        line.hidden = hidden
         self._read_map(line, record.body, 0, only_levels=bool(fields))
         for index, path in enumerate(fields):
             line.tokens.append(Token(b"", b"", LITERAL, 0, ord("{")))
             if (value := paths.read(record, path)) is not None:
+                first = len(line.tokens)
                 self._read_value(line, value, False, 1)
+                for name in _names(path):
+                    line.hide_since(first, name)
                 line.message = line.message if index else _text(value)
         self._find_status(line)
         return line
@@ -167,6 +183,7 @@ class Tokenizer:
     def _read_map(self, line: Line, value: bytes, depth: int, only_levels: bool = False) -> None:
         for name, item in sorted(((walk.text(key) or key, item) for key, item in walk.pairs(value)), key=itemgetter(0)):
             flags, kind = self._class_of(name)[1], walk.kind_of(item)
+            first = len(line.tokens)
             if flags & Word.SUMMARY and kind == walk.MAP:
                 raise Unreadable
             is_peer = name == b"source" and kind == walk.MAP  # in Elastic's schema, the client of a request
@@ -176,6 +193,7 @@ class Tokenizer:
             if only_levels and not flags & _LEVELS:
                 if kind == walk.MAP and depth < 2:
                     self._read_map(line, item, depth + 1, only_levels)
+                    line.hide_since(first, name)
                 continue
             is_message = bool(not depth and flags & Word.MESSAGE and _text(item) is not None and line.message is None)
             line.message = walk.payload(item) if is_message else line.message
@@ -185,6 +203,7 @@ class Tokenizer:
                 self._read_value(line, parsed, False, 2)
             elif not flags & Word.IGNORED or kind >= walk.ARRAY:
                 self._read_value(line, item, not is_message, depth + 1)
+            line.hide_since(first, name)
 
     def _read_value(self, line: Line, value: bytes, has_key: bool, depth: int) -> None:
         kind = walk.kind_of(value)

@@ -109,6 +109,10 @@ class Windows:
                     grown += _VALUE_BYTES
         self._grow(repeats, grown)
 
+    def forget_values(self) -> None:
+        for window in self.by_key.values():
+            window.repeats.variables = []
+
     def count(self, window: Window, event: list[Record], first_ns: int, last_ns: int) -> None:
         if not self._spec.summary:
             return

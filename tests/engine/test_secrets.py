@@ -1,0 +1,200 @@
+"""A secret is planted in a field that a rule hides. It must be in no output, sample or file, in any order of rules."""
+
+import random
+import struct
+
+import pytest
+
+from sidecar import kernel
+from sidecar.chunk import OURS, SECOND, pack, unpack
+from sidecar.engine.engine import Engine
+from sidecar.engine.output import Output
+from sidecar.engine.pipeline import PipelineServices
+from sidecar.engine.recovery import Recovery
+from sidecar.state.store import Store
+from tests.support.recall import retained_bytes, retainer_in
+from tests.support.rules import config_of, fed
+
+MARK = 73_519  # every secret starts with these digits
+SECRETS = [
+    lambda n: f"pw{MARK}x{n}",
+    lambda n: f"the word is {MARK}{n} today",
+    lambda n: MARK * 1000 + n,
+    lambda n: MARK + n / 64,
+    lambda n: [f"{MARK}{n}"] * (n % 4 + 1),
+    lambda n: {"inner": f"{MARK}{n}", f"key{MARK}": n},
+    lambda n: f'{{"a":"x\\n{MARK}{n}\\u00e9"}}',
+]
+# How a rule names the field, and a record that has it.
+PLACES = [
+    ("secret", lambda value: {"secret": value}),
+    ('["card number"]', lambda value: {"card number": value}),
+    ("user.password", lambda value: {"user": {"id": 7, "password": value}}),
+    ("user.password", lambda value: {"user.password": value}),
+    ("user.password", lambda value: {"user": {"password": value}, "user.password": value}),
+    ("user", lambda value: {"user": {"logins": [{"password": value}, 5]}}),
+    ("args[1]", lambda value: {"args": ["-p", value]}),
+]
+OTHER_RULES = [
+    {"type": "condense", "window": "2s"},
+    {"type": "condense", "window": "2s", "dry_run": True},
+    {"type": "deduplicate", "fields": ["route"], "summary": True, "window": "2s"},
+    {"type": "deduplicate", "fields": ["route"], "interval": "2s", "count_field": "seen"},
+    {"type": "deduplicate", "fields": ["route"], "dry_run": True},
+    {"type": "aggregate", "fields": ["route"], "target": "items", "window": "2s"},
+    {"type": "aggregate", "fields": ["route"], "target": "text", "separator": "\n", "window": "2s"},
+    {"type": "aggregate", "fields": ["route"], "merge": {}, "window": "2s"},
+    {"type": "aggregate", "fields": ["route"], "merge": "last", "window": "2s"},
+    {"type": "join", "starts_when": {"field": "log", "matches": "0 ms"}, "timeout": "1s"},
+    {"type": "fingerprint", "fields": ["route"]},
+]
+
+
+def hiding_rule(choose, path):
+    rule = choose(
+        [
+            {"type": "remove", "fields": [path]},
+            {"type": "fingerprint", "fields": [path], "target": path},
+            {"type": "copy", "from": "route", "to": path},
+        ]
+    )
+    return rule | choose(
+        [{}, {"when": {"field": "route", "exists": True}}, {"when": {"field": "$TAG", "equals": "app"}}]
+    )
+
+
+def entries(records):
+    data = b"".join(b"\x92" + pack(1_700_000_000) + pack(record) for record in records)
+    return kernel.read_entries(data, 0, None, b"app", OURS)[0]
+
+
+def has_secret(data):
+    forms = (str(MARK).encode(), struct.pack(">d", MARK)[:4], b"\xce" + (MARK * 1000).to_bytes(4)[:3])
+    return any(form in data for form in forms)
+
+
+class Sent(Output):
+    def __init__(self):
+        self.data = b""
+
+    def write(self, pipeline, chunk):
+        self.data += kernel.pack_entries(chunk, "entries")[0]
+
+
+def everything_shown(folder, rules, records):
+    """All that leaves, all that is displayed and all that is stored, over a crash and the restart after it."""
+    output, shown = Sent(), []
+    for is_restart in (False, True):
+        store, retainer = Store(folder / "state", 1 << 30), retainer_in(folder / "retained")
+        engine = Engine(config_of(rules), PipelineServices(store, None, retainer))
+        engine.outputs["forward"] = output
+        recovery = Recovery(store, engine)
+        recovery.load(0)
+        list(recovery.restore_steps(lambda: 0))
+        for step in range(4):
+            engine.tick(step * 2 * SECOND)
+            engine.process("forward", [("default", entries(records[step::4]))], step * 2 * SECOND)
+            list(engine.checkpoint_steps())
+            store.commit()
+            retainer.commit()
+            shown += [file.read_bytes() for file in (folder / "state").iterdir()]
+            shown += [repr(stage.top(5)).encode() for each in engine.pipelines() for stage in each.stages]
+        shown += [repr(stats.samples.pairs).encode() for stats in engine.rule_stats.values()]
+        if is_restart:
+            engine.drain(10 * SECOND)
+        store.close()
+        retainer.close(5)
+    return b"\n".join([output.data, *shown, retained_bytes(folder / "retained")])
+
+
+def planted(place, secret):
+    return [{"log": f"served the request in {n} ms", "route": f"r{n % 2}"} | place(secret(n)) for n in range(64)]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_secret_that_a_rule_hides_is_found_nowhere(tmp_path, seed):
+    chance = random.Random(seed)
+    path, place = chance.choice(PLACES)
+    rules = chance.sample(OTHER_RULES, chance.randint(1, 3))
+    rules.insert(chance.randint(0, len(rules)), hiding_rule(chance.choice, path))
+    assert not has_secret(everything_shown(tmp_path, rules, planted(place, chance.choice(SECRETS)))), rules
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_the_search_finds_a_secret_that_no_rule_hides(tmp_path, secret):
+    assert has_secret(everything_shown(tmp_path, [{"type": "condense"}], planted(PLACES[0][1], secret)))
+
+
+def test_a_summary_still_lists_the_fields_that_are_not_hidden():
+    out, _ = fed([{"type": "condense"}, {"type": "remove", "fields": ["secret"]}], planted(PLACES[0][1], SECRETS[0]))
+    assert any("in: " in text for record in out for text in record.get("dedup", {}).get("values", []))
+
+
+def test_a_remove_that_a_reload_adds_hides_the_examples_taken_before_it():
+    engine = Engine(config_of([{"type": "condense"}]))
+    engine.outputs["forward"] = output = Sent()
+    engine.process("forward", [("default", entries(planted(PLACES[0][1], SECRETS[0])))], 0)
+    output.data = b""
+    engine.reload(config_of([{"type": "condense"}, {"type": "remove", "fields": ["secret"]}]), 0)
+    engine.drain(0)
+    assert b"dedup" in output.data and not has_secret(output.data)
+
+
+def test_a_value_that_is_collected_under_another_name_stays():
+    rules = [
+        {"type": "aggregate", "value": "user", "target": "users"},
+        {"type": "remove", "fields": ["user", "user.pw"]},
+    ]
+    assert fed(rules, [{"user": {"id": 1, "pw": "x"}}])[0] == [{"users": [{"id": 1}]}]
+
+
+def test_a_fingerprint_of_a_batch_is_not_written_into_its_items():
+    rules = [{"type": "aggregate", "target": "items"}, {"type": "fingerprint"}, {"type": "remove", "fields": ["pw"]}]
+    (batch,), _ = fed(rules, [{"n": 1, "pw": "x"}])
+    assert batch["items"] == [{"n": 1}] and "fingerprint" in batch
+
+
+@pytest.mark.parametrize(
+    ("edit", "wanted"),
+    [
+        ({"type": "remove", "fields": ["pw"]}, [{"user": "a", "n": 2}]),
+        ({"type": "remove", "fields": ["user"]}, [{"pw": "x"}, {"pw": "y"}]),
+        (
+            {"type": "fingerprint", "fields": ["user"], "target": "user", "method": "md5"},
+            [{"user": "0cc175b9c0f1b6a831c399e269772661", "pw": pw} for pw in "xy"],
+        ),
+    ],
+)
+def test_after_a_crash_each_held_record_has_its_edits_once(tmp_path, edit, wanted):
+    count = {"type": "aggregate", "fields": ["user"], "keep": ["user"], "count_field": "n"}
+    for is_restart in (False, True):
+        store = Store(tmp_path, 1 << 30)
+        engine = Engine(config_of([count, edit]), PipelineServices(store))
+        engine.outputs["forward"] = output = Sent()
+        if is_restart:
+            (recovery := Recovery(store, engine)).load(0)
+            list(recovery.restore_steps(lambda: 0))
+            engine.drain(0)
+        else:
+            engine.process("forward", [("default", entries([{"user": "a", "pw": pw} for pw in "xy"]))], 0)
+        store.commit()
+        store.close()
+    sent = kernel.read_entries(output.data, 0, None, b"", OURS)[0]
+    assert [unpack(record.body) for record in sent.records()] == wanted
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"type": "remove", "fields": ["user.pw"]},
+        {"type": "fingerprint", "fields": ["user.pw"], "target": "user.pw"},
+        {"type": "copy", "from": "n", "to": "user.pw"},
+    ],
+)
+def test_an_edit_reaches_every_copy_of_a_repeated_key(rule):
+    inner = b"\x82" + (pack("pw") + pack(str(MARK))) * 2
+    body = b"\x83" + (pack("user") + inner) * 2 + pack("n") + pack(1)
+    engine = Engine(config_of([rule]))
+    engine.outputs["forward"] = output = Sent()
+    engine.process("forward", [("default", kernel.read_entries(b"\x92\x01" + body, 0, None, b"", OURS)[0])], 0)
+    assert output.data and not has_secret(output.data)
