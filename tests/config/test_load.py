@@ -1,4 +1,5 @@
 import codecs
+import json
 import os
 from pathlib import Path
 
@@ -226,6 +227,35 @@ def test_what_is_no_regular_file_can_be_refused_as_empty():
         load(Path(os.devnull), refuse_empty=True)
 
 
-def test_slashes_in_a_json_string_are_no_comment(tmp_path):
-    (tmp_path / "config.json").write_text('{"exempt": {"field": "a", "equals": "x \\" // y /* z"}} # a // b')
-    assert load(tmp_path / "config.json").config.exempt.equals == 'x " // y /* z'
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_json_is_read_as_json(tmp_path, encoding):
+    values = [1e-07, 1e22, 'x " // y /* z # \t', "é\u0909\x7f\x85😀"]
+    document = {"exempt": {"field": "a", "in": values}, "tenants": {"<<": {}}}
+    text = json.dumps(document, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
+    (tmp_path / "config.json").write_bytes(text.encode(encoding))
+    config = load(tmp_path / "config.json").config
+    assert (list(config.exempt.among), list(config.tenants)) == (values, ["<<"])
+
+
+def test_yaml_reads_the_exponents_that_json_writers_use(tmp_path):
+    assert loaded(tmp_path, "exempt: {field: a, in: [1e-07, 1e+06, 12e34]}").exempt.among == (1e-07, 1e6, "12e34")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"grace": "1s", "grace": "2s"}', '"grace" is given twice'),
+        (b'{"grace": "1s",\n}', "line 2, column 1: Expecting property name|trailing comma"),
+        (b'{"grace": "caf\xe9"}', "offset 14: not UTF-8"),
+        (b'{"grace": ' + b"1" * 5000 + b"}", "too many digits"),
+        (b'{"exempt": ' + b'{"not": ' * 100 + b"1" + b"}" * 101, "nested too deeply"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b"[]", "expected one map"),
+        (b"\xef\xbb\xbf\r\n", "it is empty"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_json_gets_its_cause(tmp_path, content, message):
+    (tmp_path / "config.json").write_bytes(content)
+    with pytest.raises(ConfigError, match=message):
+        load(tmp_path / "config.json", refuse_empty=True)
