@@ -10,13 +10,13 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use crate::canonical::Canonicalizer;
-use crate::embedded::put_fields_in;
+use crate::embedded::{put_fields_in, put_merged};
 use crate::numbers;
 use crate::paths::{self, Editor, Locator};
 use crate::pattern::Pattern;
 use crate::search::Searcher;
 use crate::times::field_time;
-use crate::types::{EDITED, Origin, Path, RELEASED, Record, Step};
+use crate::types::{Bounds, EDITED, Origin, Path, RELEASED, Record, Step};
 use crate::walk::{self, Number};
 
 /// A byte range in a store. Offsets past the end of the store's input refer to its arena.
@@ -180,11 +180,17 @@ impl Builder {
     }
 
     pub fn finish(self) -> Chunk {
-        let stores = if self.store.origins.is_empty() {
-            self.inherited
-        } else {
-            self.inherited.iter().cloned().chain([Arc::new(self.store)]).collect()
-        };
+        if self.store.origins.is_empty() {
+            return Chunk { stores: self.inherited, rows: self.rows };
+        }
+        // A store that no row uses is let go, or a series of edits would keep every version of a record.
+        let mut used = vec![false; self.inherited.len() + 1];
+        if !self.inherited.is_empty() {
+            self.rows.iter().for_each(|row| used[row.store as usize] = true);
+        }
+        let kept =
+            self.inherited.iter().zip(used).map(|(store, used)| if used { store.clone() } else { Arc::default() });
+        let stores = kept.chain([Arc::new(self.store)]).collect();
         Chunk { stores, rows: self.rows }
     }
 }
@@ -353,10 +359,6 @@ impl Chunk {
         self.records().map(move |record| paths::read(&record, path))
     }
 
-    pub fn read_nested(&self, path: &[Step]) -> impl ExactSizeIterator<Item = Option<Cow<'_, [u8]>>> {
-        self.records().map(move |record| paths::read_nested(&record, path))
-    }
-
     /// Each spelling of `path` with flat keys that it finds, and the mask of the records in which it does.
     pub fn flat_paths(&self, path: &[Step]) -> Vec<(Path, Vec<u8>)> {
         let (mut found, mut locator) = (Vec::<(Path, Vec<u8>)>::new(), Locator::new(path));
@@ -406,14 +408,20 @@ impl Chunk {
     }
 
     /// For each record, one with only its tag and the fields of the JSON object or the logfmt at `path`.
-    pub fn inside(&self, path: &[Step]) -> Self {
+    ///
+    /// With `with_own`, it also has the record's own fields, unless one of those hides them.
+    pub fn inside(&self, path: &[Step], with_own: bool) -> Self {
+        let mut fields = Vec::new();
         let (mut out, mut origin) = (Builder::default(), Arc::new(Origin::default()));
         out.rows.reserve(self.len());
         for record in self.records() {
             if origin.tag != record.origin.tag {
                 origin = Arc::new(Origin { tag: record.origin.tag.clone(), ..Origin::default() });
             }
-            let body = out.write(|arena| put_fields_in(arena, &paths::read(&record, path).unwrap_or_default()));
+            fields.clear();
+            put_fields_in(&mut fields, &paths::read(&record, path).unwrap_or_default());
+            let own = if with_own { record.body } else { &[] };
+            let body = out.write(|arena| put_merged(arena, own, &fields));
             out.add(body, None, Span::default(), &origin, 0, 0);
         }
         out.finish()
@@ -434,6 +442,27 @@ impl Chunk {
                     failed += usize::from(value.is_some());
                     out.keep(row);
                 }
+            }
+        }
+        (out.finish(), failed)
+    }
+
+    /// Set `target` in each record that has `source`. Also count those where it could not be set within the bounds.
+    pub fn copy(&self, source: &[Step], target: &[Step], bounds: Bounds) -> (Self, usize) {
+        let (mut out, mut editor, mut failed) = (Builder::from_parent(self), Editor::default(), 0);
+        for row in &self.rows {
+            let record = self.record(row);
+            let Some(value) = paths::read(&record, source) else {
+                out.keep(row);
+                continue;
+            };
+            let fits = record.body.len() + record.origin.context.len() + value.len() <= bounds.size_bytes
+                && walk::skip_within(&value, 0, bounds.depth.saturating_sub(target.len())).is_ok();
+            if fits && let Some(edited) = editor.edit(record, target, Some(&value)) {
+                out.push(edited);
+            } else {
+                failed += 1;
+                out.keep(row);
             }
         }
         (out.finish(), failed)

@@ -83,3 +83,15 @@ pub fn put_fields_in(out: &mut Vec<u8>, value: &[u8]) {
         _ => out.push(EMPTY_MAP),
     }
 }
+
+/// Write one map with the members of both, where those of `fields` come last and so count. `own` may be empty.
+pub fn put_merged(out: &mut Vec<u8>, own: &[u8], fields: &[u8]) {
+    match (walk::head(own, 0), walk::head(fields, 0)) {
+        (Ok(first), Ok(second)) if first.kind == Kind::Map => {
+            walk::put_header(out, Kind::Map, first.length + second.length);
+            out.extend_from_slice(&own[first.start..]);
+            out.extend_from_slice(&fields[second.start..]);
+        }
+        _ => out.extend_from_slice(fields),
+    }
+}

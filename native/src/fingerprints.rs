@@ -8,11 +8,12 @@ use base64::engine::general_purpose::STANDARD;
 use hmac::digest::Digest;
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 
+use crate::canonical::masks_of_field;
 use crate::chunk::{Builder, Chunk};
 use crate::masks::{Masks, Scratch};
-use crate::paths::{Editor, read_nested};
+use crate::paths::{self, Editor};
 use crate::search::put_float;
-use crate::types::{FingerprintSpec, Record};
+use crate::types::{FingerprintSpec, Record, Step};
 use crate::walk::{self, Kind, Number};
 
 const MAX_DEPTH: usize = 32;
@@ -49,31 +50,34 @@ where
 }
 
 /// Writes the text that a digest is made of. A method returns None if the record is left to the rule.
-struct Text<'a> {
+struct Text {
     out: Vec<u8>,
-    masks: Option<&'a Masks>,
     masking: Scratch,
 }
 
+/// A name and a value, with the masks for that value.
+type Member<'v> = (&'v [u8], &'v [u8], Option<&'v Masks>);
+
 /// Add a map's names and values to `members`.
-fn list_members<'v>(map: &'v [u8], members: &mut Vec<(&'v [u8], &'v [u8])>) -> Option<()> {
+fn list_members<'v>(map: &'v [u8], masks: Option<&'v Masks>, members: &mut Vec<Member<'v>>) -> Option<()> {
     let head = walk::head(map, 0).ok().filter(|head| head.kind == Kind::Map)?;
     let mut at = head.start;
     for _ in 0..head.length {
         let (name, start) = (walk::text(&map[at..])?, walk::skip(map, at).ok()?);
         at = walk::skip(map, start).ok()?;
-        members.push((name, &map[start..at]));
+        let value = &map[start..at];
+        members.push((name, value, masks_of_field(masks, Some(name), value)));
     }
     Some(())
 }
 
-impl Text<'_> {
-    fn put(&mut self, value: &[u8], room: usize) -> Option<()> {
+impl Text {
+    fn put(&mut self, value: &[u8], masks: Option<&Masks>, room: usize) -> Option<()> {
         let (head, out) = (walk::head(value, 0).ok()?, &mut self.out);
         match head.kind {
             Kind::Str => {
                 let text = walk::text(value)?;
-                out.extend_from_slice(self.masks.map_or(text, |masks| masks.apply(text, &mut self.masking)));
+                out.extend_from_slice(masks.map_or(text, |masks| masks.apply(text, &mut self.masking)));
             }
             Kind::Nil => {}
             Kind::Bool => out.extend_from_slice(if value[0] == 0xc3 { b"true" } else { b"false" }),
@@ -85,13 +89,13 @@ impl Text<'_> {
                 let (mut at, room) = (head.start, room.checked_sub(1)?);
                 for index in 0..head.length {
                     self.out.extend((index > 0).then_some(b'|'));
-                    self.put(&value[at..], room)?;
+                    self.put(&value[at..], masks, room)?;
                     at = walk::skip(value, at).ok()?;
                 }
             }
             Kind::Map => {
                 let start = self.out.len();
-                self.put_members(&[value], room.checked_sub(1)?)?;
+                self.put_members(&[(value, masks)], room.checked_sub(1)?)?;
                 self.out.truncate(start.max(self.out.len().saturating_sub(1))); // no `|` follows its last value
             }
             Kind::Bin | Kind::Ext => return None,
@@ -100,18 +104,20 @@ impl Text<'_> {
     }
 
     /// Write `name|value|` for each member, sorted by name. A repeated key's last use wins.
-    fn put_members(&mut self, maps: &[&[u8]], room: usize) -> Option<()> {
+    fn put_members(&mut self, maps: &[(&[u8], Option<&Masks>)], room: usize) -> Option<()> {
         let mut members = Vec::with_capacity(16);
-        maps.iter().filter(|map| !map.is_empty()).try_for_each(|map| list_members(map, &mut members))?;
-        members.sort_by_key(|&(name, _)| name);
+        for &(map, masks) in maps.iter().filter(|(map, _)| !map.is_empty()) {
+            list_members(map, masks, &mut members)?;
+        }
+        members.sort_by_key(|&(name, ..)| name);
         let mut uses = members.chunk_by(|a, b| a.0 == b.0).filter_map(|uses| uses.last());
-        uses.try_for_each(|&(name, value)| self.put_pair(name, Some(value), room))
+        uses.try_for_each(|&(name, value, masks)| self.put_pair(name, Some(value), masks, room))
     }
 
-    fn put_pair(&mut self, name: &[u8], value: Option<&[u8]>, room: usize) -> Option<()> {
+    fn put_pair(&mut self, name: &[u8], value: Option<&[u8]>, masks: Option<&Masks>, room: usize) -> Option<()> {
         self.out.extend_from_slice(name);
         self.out.push(b'|');
-        value.map_or(Some(()), |value| self.put(value, room))?;
+        value.map_or(Some(()), |value| self.put(value, masks, room))?;
         self.out.push(b'|');
         Some(())
     }
@@ -155,7 +161,7 @@ impl Fingerprinter {
     /// Also return the mask of the records that it left alone for their unusual values, the number of records that
     /// have none of the fields, and the number in which the target could not be set.
     pub fn write(&self, chunk: &Chunk, view: &Chunk) -> (Chunk, Vec<u8>, usize, usize) {
-        let mut text = Text { out: Vec::new(), masks: self.masks.as_deref(), masking: Scratch::default() };
+        let mut text = Text { out: Vec::new(), masking: Scratch::default() };
         let (mut out, mut editor, mut digest) = (Builder::from_parent(chunk), Editor::default(), Vec::new());
         let (mut unusual, mut missing, mut unwritten) = (Vec::with_capacity(chunk.len()), 0, 0);
         for (row, seen) in chunk.rows().iter().zip(view.records()) {
@@ -163,7 +169,7 @@ impl Fingerprinter {
             let has_field = self.put_text(&seen, &mut text);
             unusual.push(has_field.is_none().into());
             missing += usize::from(has_field == Some(false));
-            if has_field.is_none_or(|has_field| !has_field && self.spec.names.is_empty()) {
+            if has_field != Some(true) {
                 out.keep(row);
                 continue;
             }
@@ -186,23 +192,30 @@ impl Fingerprinter {
         if record.body.is_empty() {
             return None;
         }
-        let mut values = spec.fields.iter().map(|path| read_nested(record, path));
+        let masks = self.masks.as_deref();
         if spec.fields.is_empty() {
             text.out.push(b'|');
-            return text.put_members(&[&record.origin.context, record.body], MAX_DEPTH).map(|()| true);
+            // The context identifies the record's source, so it is never masked.
+            return text.put_members(&[(&record.origin.context, None), (record.body, masks)], MAX_DEPTH).map(|()| true);
         }
+        let values = spec.fields.iter().map(|path| {
+            let name = if let Some(Step::Key(name)) = path.last() { Some(&name[..]) } else { None };
+            let value = paths::read(record, path);
+            let masks = value.as_deref().and_then(|value| masks_of_field(masks, name, value));
+            (value, masks)
+        });
         if !spec.names.is_empty() {
             text.out.push(b'|');
-            return spec.names.iter().zip(values).try_fold(false, |has_field, (name, value)| {
-                text.put_pair(name, value.as_deref(), MAX_DEPTH).map(|()| has_field || value.is_some())
+            return spec.names.iter().zip(values).try_fold(false, |has_field, (name, (value, masks))| {
+                text.put_pair(name, value.as_deref(), masks, MAX_DEPTH).map(|()| has_field || value.is_some())
             });
         }
-        let Some(last) = values.by_ref().rev().flatten().next() else { return Some(false) };
+        let Some((Some(last), masks)) = values.rev().find(|(value, _)| value.is_some()) else { return Some(false) };
         match walk::head(&last, 0).ok()?.kind {
             // Logstash digests each element, or the integer's bytes.
             Kind::Array => None,
             Kind::Int if spec.method.starts_with("murmur3") => None,
-            _ => text.put(&last, MAX_DEPTH).map(|()| true),
+            _ => text.put(&last, masks, MAX_DEPTH).map(|()| true),
         }
     }
 }

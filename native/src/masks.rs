@@ -122,22 +122,19 @@ pub struct Masks {
     pattern: Option<Pattern>,
     tokens: Option<Arc<Tokens>>,
     numbers: bool,
-    is_sign: [bool; 256],
-    separators: Vec<u8>,
     prose: Option<Prose>,
 }
 
 impl Masks {
-    pub fn new(spec: &MaskSpec) -> Result<Self, String> {
+    /// `keep_bytes` and `pattern_bytes` are the sizes of those two patterns, as for `Pattern::new`.
+    pub fn new(spec: &MaskSpec, keep_bytes: usize, pattern_bytes: usize) -> Result<Self, String> {
         Ok(Self {
             severity_fields: spec.severity_fields.clone(),
             remove: spec.remove.as_deref().map(regex).transpose().map_err(|error| error.to_string())?,
-            keep: spec.keep.as_deref().map(Pattern::new).transpose()?,
-            pattern: spec.pattern.as_deref().map(Pattern::new).transpose()?,
+            keep: spec.keep.as_deref().map(|keep| Pattern::new(keep, keep_bytes)).transpose()?,
+            pattern: spec.pattern.as_deref().map(|pattern| Pattern::new(pattern, pattern_bytes)).transpose()?,
             tokens: (!spec.tokens.is_empty()).then(|| Tokens::shared(&spec.tokens)).transpose()?,
             numbers: spec.numbers,
-            is_sign: std::array::from_fn(|byte| spec.signs.contains(&(byte as u8))),
-            separators: spec.separators.clone(),
             prose: Prose::new(spec),
         })
     }
@@ -209,7 +206,7 @@ impl Masks {
                 _ if !self.numbers => None,
                 b'0'..=b'9' => Some(Found { length: run(u8::is_ascii_digit), kept: 0, mark: &[NUMBER_MARK] }),
                 NUMBER_MARK => Some(Found { length: 1, kept: 0, mark: &[NUMBER_MARK] }),
-                _ if self.is_sign[usize::from(byte)] && !previous.is_ascii_alphanumeric() => {
+                b'-' | b'+' if !previous.is_ascii_alphanumeric() => {
                     rest.get(1).is_some_and(u8::is_ascii_digit).then_some(Found { length: 1, kept: 0, mark: &[] })
                 }
                 _ => None,
@@ -229,7 +226,7 @@ impl Masks {
     #[inline]
     fn push(&self, byte: u8, out: &mut Vec<u8>) {
         match out[..] {
-            [.., NUMBER_MARK, last] if byte == NUMBER_MARK && self.numbers && self.separators.contains(&last) => {
+            [.., NUMBER_MARK, b'.' | b','] if byte == NUMBER_MARK && self.numbers => {
                 out.pop(); // these digits belong to the number before them
             }
             _ => out.push(byte),

@@ -16,6 +16,7 @@ const MAX_MATCHES: usize = 256;
 pub struct Pattern {
     regex: Regex,
     tree: Hir,
+    size_bytes: usize,
     screen: OnceLock<Screen>,
 }
 
@@ -42,18 +43,24 @@ pub enum Piece<'a> {
 }
 
 impl Pattern {
-    pub fn new(pattern: &str) -> Result<Self, String> {
+    /// `size_bytes` is from `pattern_size`, in `sidecar/kernel/syntax.py`. It limits the automata and their caches.
+    pub fn new(pattern: &str, size_bytes: usize) -> Result<Self, String> {
         let unsupported = || format!("the native kernel cannot run this pattern: {pattern}");
         let translated = Source(pattern).translate().ok_or_else(unsupported)?;
         let tree = syntax::parse_with(&translated, &syntax::Config::new().utf8(false)).map_err(|_| unsupported())?;
         let tree = loosened(&tree);
-        Ok(Self { regex: compile(&tree).ok_or_else(unsupported)?, tree, screen: OnceLock::new() })
+        Ok(Self {
+            regex: compile(&tree, size_bytes).ok_or_else(unsupported)?,
+            tree,
+            size_bytes,
+            screen: OnceLock::new(),
+        })
     }
 
     /// It is built on first use, because most patterns never need it.
     pub fn screen(&self) -> &Screen {
         self.screen.get_or_init(|| Screen {
-            unanchored: compile(&without_assertions(&self.tree)).filter(Regex::is_accelerated),
+            unanchored: compile(&without_assertions(&self.tree), self.size_bytes).filter(Regex::is_accelerated),
             may_match_numbers: may_match_only(&self.tree, b"0123456789.e+-"),
         })
     }
@@ -79,8 +86,12 @@ impl Pattern {
     }
 }
 
-fn compile(tree: &Hir) -> Option<Regex> {
-    let config = Regex::config().utf8_empty(false).nfa_size_limit(Some(64 << 20));
+fn compile(tree: &Hir, size_bytes: usize) -> Option<Regex> {
+    let config = Regex::config()
+        .utf8_empty(false)
+        .nfa_size_limit(Some(size_bytes))
+        .onepass_size_limit(Some(size_bytes / 4))
+        .hybrid_cache_capacity(size_bytes / 2);
     Regex::builder().configure(config).build_from_hir(tree).ok()
 }
 

@@ -120,8 +120,6 @@ pub struct MaskSpec {
     pub pattern: Option<String>,
     pub tokens: Vec<Token>,
     pub numbers: bool,
-    pub signs: Vec<u8>,
-    pub separators: Vec<u8>,
     pub case: bool,
     pub words: Vec<String>,
     pub punctuation: bool,

@@ -9,10 +9,14 @@ import msgspec
 from msgspec import inspect as types
 
 from sidecar.config.documents import expand
+from sidecar.options.patterns import pattern_budget
 from sidecar.options.values import File
+from sidecar.rules.copy import check_growth
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]
+
+MAX_PATTERN_BYTES = 1 << 30
 
 _SWITCH = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 _WORDS = {"`array`": "a list", "`object`": "a map", "`str`": "text", "`int`": "a whole number", "`float`": "a number"}
@@ -49,9 +53,10 @@ def unknown(what: str, given: object, choices: Iterable[str]) -> str:
     return f'unknown {what} "{given}"; {hint}'
 
 
-def convert(value: object, kind: type[T], files: list[File] | None = None) -> T:
+def convert(value: object, kind: type[T], files: list[File] | None = None, pattern_bytes: int = MAX_PATTERN_BYTES) -> T:
     """Raises OptionError. The files that options name are added to `files`."""
-    result: T = _build(value, types.type_info(kind), (), [] if files is None else files)
+    with pattern_budget(pattern_bytes):
+        result: T = _build(value, types.type_info(kind), (), [] if files is None else files)
     return result
 
 
@@ -82,7 +87,10 @@ def _dispatch(value: Any, kind: types.Type, place: Place, files: list[File]) -> 
             if place[-1:] == ("match",) and isinstance(value, str) and "," in expand(value):
                 raise ValueError("several names need brackets, as in [a, b]")
             items = value if isinstance(value, list) else [] if value is None else [value]
-            return tuple(_build(item, kind.item_type, (*place, index), files) for index, item in enumerate(items))
+            built = tuple(_build(item, kind.item_type, (*place, index), files) for index, item in enumerate(items))
+            if place[-1:] == ("rules",):
+                check_growth(built)
+            return built
     if isinstance(value, str) and "tests" not in place[2:3]:
         value = expand(value)
         value.encode()  # Raises for a lone surrogate, which an escape or the environment can hold.

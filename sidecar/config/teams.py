@@ -53,7 +53,7 @@ def version_of(file: Path) -> object:
 
 
 def _parse(file: Path, content: bytes) -> _Team:
-    document = parse_document(file, content, "rules")
+    document = parse_document(file, content, "rules", MAX_FILE_BYTES)
     for name in (name for name in document if name not in _ALLOWED):
         if name in Config.__struct_fields__ or name in Tenant.__struct_fields__:
             raise ConfigError(f'{file}: a team\'s file cannot set "{name}"; it may have {", ".join(_ALLOWED)}')
@@ -67,7 +67,7 @@ def _parse(file: Path, content: bytes) -> _Team:
         raise ConfigError(f"{file}: a team's file cannot use ${{VAR}}; write $${{ for the text ${{")
     merged: dict[str, Any] = {"tenants": {file.stem: document}}
     try:
-        return _Team(convert(merged, Config).tenants[file.stem], frozenset(document))
+        return _Team(convert(merged, Config, pattern_bytes=32 << 20).tenants[file.stem], frozenset(document))
     except OptionError as error:
         raise ConfigError(f"{file}: {describe_place(error.place, merged)}: {error}") from None
 

@@ -95,8 +95,6 @@ class MaskSpec(NamedTuple):
     pattern: str | None = None
     tokens: tuple[Token, ...] = ()
     numbers: bool = False
-    signs: bytes = b"-"  # one of these goes with the number after it, unless it follows a letter or a digit
-    separators: bytes = b"."  # two numbers with one of these between them are one number
     case: bool = False
     words: tuple[str, ...] = ()  # case-folded
     punctuation: bool = False

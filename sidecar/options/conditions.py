@@ -11,21 +11,13 @@ import msgspec
 from sidecar import kernel
 from sidecar.chunk import UNREADABLE, Chunk, Record, both, either, inverted, pack, selector
 from sidecar.kernel.types import ABOVE, BELOW, EQUAL
-from sidecar.options.fields import NULL, STRING, FieldUse
+from sidecar.options.fields import NULL, STRING, FieldUse, fields_inside
 from sidecar.options.paths import FieldPath, TargetPath
+from sidecar.options.patterns import compile_pattern
 from sidecar.options.values import Options, doc
 
 _VALUE = (b"v",)
 _ORDERS = {"gt": selector(ABOVE), "gte": selector(ABOVE, EQUAL), "lt": selector(BELOW), "lte": selector(BELOW, EQUAL)}
-
-
-def compile_pattern(pattern: str) -> kernel.Pattern:
-    try:
-        return kernel.Pattern(pattern)
-    except ValueError as error:
-        raise ValueError(
-            f"not a pattern in RE2's syntax, which has no look-around or back-reference: {error}"
-        ) from None
 
 
 def _holding(values: list[bytes]) -> Chunk:
@@ -112,7 +104,7 @@ class Condition(Options, frozen=True, kw_only=True):
     def test(self, chunk: Chunk) -> bytes:
         """Returns a mask of the records that meet the condition."""
         if self.inside:
-            chunk = chunk.inside(self.inside.steps)
+            chunk = fields_inside(chunk, self.inside)
         if self.negated:
             return inverted(self.negated.test(chunk))
         if self.field is None:

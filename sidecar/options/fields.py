@@ -11,6 +11,15 @@ ABSENT, NULL, NUMBER, STRING, BINARY = map(KINDS.index, ("absent", "null", "a nu
 ANY_KIND = frozenset(range(len(KINDS))) - {ABSENT}
 
 
+def fields_inside(chunk: Chunk, path: FieldPath) -> Chunk:
+    """The records as a condition with `inside` sees them.
+
+    Fluent Bit's `Merge_Log` moves the fields of `log` to the top of the record. It then leaves no `log`, or the one
+    that the line itself had, so for that path the record's own fields count too.
+    """
+    return chunk.inside(path.steps, path.steps == (b"log",))
+
+
 class FieldUse(NamedTuple):
     option: str  # such as `when` or `fields`
     path: FieldPath
@@ -18,7 +27,6 @@ class FieldUse(NamedTuple):
     test: str = ""  # such as `matches`; empty for a key
     kinds: frozenset[int] = ANY_KIND  # those that it can use, as indexes in `KINDS`
     is_numeric: bool = False  # it can use a number, or a string that holds one
-    nested_only: bool = False  # it does not find a flat key
 
     def __str__(self) -> str:
         return " inside ".join(map(str, (self.path, *reversed(self.inside))))
@@ -30,7 +38,7 @@ class FieldUse(NamedTuple):
     def view(self, chunk: Chunk) -> Chunk:
         """The records in which to look for `path`."""
         for path in self.inside:
-            chunk = chunk.inside(path.steps)
+            chunk = fields_inside(chunk, path)
         return chunk
 
     def unusable(self, chunk: Chunk) -> set[int] | None:
@@ -42,16 +50,12 @@ class FieldUse(NamedTuple):
             return kinds
         if self.is_numeric:
             return kinds if view.compare(steps, b"\0").count(UNORDERED) == len(view) else None
-        if self.nested_only and not any(view.read(steps, nested_only=True)):
-            return kinds
         return None if kinds & self.kinds else kinds
 
     def problem(self, kinds: set[int]) -> str:
         """Says why values of only these kinds are of no use. It never quotes a value."""
         if not kinds:
             return "is never present"
-        if self.nested_only:
-            return 'is only ever a flat key, which this rule finds only in quotes, as in a["b.c"]'
         names = ("text that is no number" if self.is_numeric and k == STRING else KINDS[k] for k in sorted(kinds))
         return f'is always {" or ".join(names)}, but "{self.test or self.option}" needs {self.needs}'
 

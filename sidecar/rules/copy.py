@@ -1,13 +1,22 @@
 """`copy`: set one field from another."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
 
 from sidecar.chunk import Chunk
+from sidecar.kernel.types import Bounds
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, Rule, RuleOptions
+
+MAX_GROWTH = 32  # how often the `copy` rules of one list may repeat a value in a record
+_MAX_PLACES = 2000  # keeps the check itself quick
+_BOUNDS = Bounds()  # a copy must leave a record that a server with the default limits can read
+
+_Place = tuple[bytes, ...]
 
 
 class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
@@ -27,5 +36,52 @@ class _Copier(Rule):
         self._options = options
 
     def edit(self, chunk: Chunk) -> Outcome:
-        edited, errors = chunk.write(self._options.to.steps, chunk.read(self._options.source.steps))
+        edited, errors = chunk.copy(self._options.source.steps, self._options.to.steps, _BOUNDS)
         return Outcome(edited, errors=errors)
+
+
+def check_growth(rules: Iterable[RuleOptions]) -> None:
+    """Refuses rules that would multiply a record's size if they all applied, as copies of earlier copies do."""
+    places: set[tuple[_Place, _Place]] = {((), ())}  # a field of the original record, and a path at which it may be now
+    earlier_growth = 1
+    for rule in rules:
+        if rule.kind == "aggregate":  # It moves values to other paths, so its output counts as a new original.
+            earlier_growth *= _most_repeats(places)
+            places = {((), ())}
+        elif isinstance(rule, Copy):
+            places |= _copied(places, _loosely(rule.source), _loosely(rule.to))
+            if len(places) > _MAX_PLACES:
+                raise ValueError(f'the "copy" rules could put values in more than {_MAX_PLACES} places; use fewer')
+            if earlier_growth * _most_repeats(places) > MAX_GROWTH:
+                raise ValueError(
+                    f'the "copy" rules up to the one to {rule.to} could make a record more than {MAX_GROWTH} times '
+                    "as large; copy a value less often, and do not copy a field that holds copies"
+                )
+
+
+def _loosely(path: FieldPath) -> _Place:
+    """Paths that may find the same value become equal: a dot may be part of a flat key, and `remove` shifts items."""
+    return tuple(b".".join(step if isinstance(step, bytes) else b"[]" for step in path.steps).split(b"."))
+
+
+def _copied(places: set[tuple[_Place, _Place]], source: _Place, target: _Place) -> set[tuple[_Place, _Place]]:
+    added = set()
+    for original, place in places:
+        if source[: len(place)] == place:
+            added.add((original + source[len(place) :], target))
+        elif place[: len(source)] == source:
+            added.add((original, target + place[len(source) :]))
+    return added
+
+
+def _most_repeats(places: set[tuple[_Place, _Place]]) -> int:
+    """A value is repeated by each copy of itself, and by each copy of a field that holds it."""
+    counts = Counter(original for original, _ in places)
+    most, holders = 0, list[tuple[_Place, int]]()
+    for original in sorted(counts):  # a field comes just before its parts
+        while holders and original[: len(holders[-1][0])] != holders[-1][0]:
+            holders.pop()
+        repeats = counts[original] + (holders[-1][1] if holders else 0)
+        holders.append((original, repeats))
+        most = max(most, repeats)
+    return most

@@ -4,12 +4,13 @@ import ipaddress
 import unicodedata
 import uuid
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from sidecar import kernel
-from sidecar.chunk import UNREADABLE, Chunk, array_header, fields, jsonable, pack, raw, unpack
+from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, jsonable, pack, raw, unpack
 from sidecar.kernel.types import FingerprintSpec
-from sidecar.options.fields import FieldUse
+from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, Rule, RuleOptions
@@ -51,10 +52,14 @@ class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
         if (self.normalize or self.ignore) and self.method in _NOT_HASHES:
             option = "normalize" if self.normalize else "ignore"
             raise ValueError(f'{self.method} is not a digest of text, so "{option}" does not go with it')
-        masks_for(self.normalize, for_fingerprint=True)
+        _ = self.masks
+
+    @cached_property
+    def masks(self) -> kernel.Masks | None:
+        return masks_for(self.normalize)
 
     def uses(self) -> Iterator[FieldUse]:
-        return (FieldUse("fields", path, nested_only=True) for path in self.fields)
+        return key_uses("fields", self.fields)
 
     def start(self, owner: str) -> Rule:
         return _Fingerprinter(self)
@@ -65,6 +70,34 @@ def _logstash_name(path: FieldPath) -> bytes:
     return steps[0] if len(steps) == 1 else b"".join(b"[%b]" % step for step in steps)
 
 
+def _text(value: object, masks: kernel.Masks | None, name: object = None) -> bytes:
+    """`name` is that of the field that holds the value."""
+    match value:
+        case str():
+            if masks is None or (isinstance(name, bytes) and masks.is_severity(name, raw(value))):
+                return raw(value)
+            return masks.apply(raw(value))
+        case None:
+            return b""
+        case bool():
+            return b"true" if value else b"false"
+        case int() | float():
+            return repr(value).encode()
+        case list():
+            return b"|".join(_text(item, masks) for item in value)
+        case dict():
+            return _joined(_member_texts(value, masks))
+    return raw(str(jsonable(value)))
+
+
+def _member_texts(members: dict[Any, Any], masks: kernel.Masks | None) -> dict[Any, bytes]:
+    return {key: _text(value, masks, raw(str(key))) for key, value in members.items()}
+
+
+def _joined(texts: dict[Any, bytes]) -> bytes:
+    return b"|".join(b"%b|%b" % pair for pair in sorted((raw(str(key)), text) for key, text in texts.items()))
+
+
 class _Fingerprinter(Rule):
     """The kernel hashes ordinary records. This class handles the other methods, and values that JSON does not have."""
 
@@ -72,7 +105,7 @@ class _Fingerprinter(Rule):
 
     def __init__(self, options: Fingerprint) -> None:
         self._options = options
-        self._masks = masks_for(options.normalize, for_fingerprint=True)
+        self._masks = options.masks
         several = len(options.fields) > 1 and options.method not in ("ipv4_network", "punctuation")
         self._concatenate = several if options.concatenate is None else options.concatenate
         by_name = self._concatenate or options.method == "punctuation"
@@ -94,60 +127,48 @@ class _Fingerprinter(Rule):
         if 1 not in left:
             return Outcome(chunk, missing=missing, errors=errors)
         view = view.take(left)
-        # Users keep these digests as document ids, so finding a flat key must not change one.
-        columns = [view.read(path.steps, nested_only=True) for path in self._paths]
+        columns = [view.read(path.steps) for path in self._paths]
         rows: Iterable[Any] = zip(*columns, strict=True) if columns else view.records()
         results: list[bytes | None] = [None] * len(chunk)
         for index, row in zip((index for index, is_left in enumerate(left) if is_left), rows, strict=True):
             try:
-                results[index] = self._of_values(row) if self._paths else self._of_all(fields(row))
+                results[index] = self._of_values(row) if self._paths else self._of_all(row)
                 missing += results[index] is None
             except UNREADABLE:
                 errors += 1
         edited, unwritten = chunk.write(self._options.target.steps, results)
         return Outcome(edited, missing=missing, errors=errors + unwritten)
 
-    def _of_all(self, record: dict[Any, Any]) -> bytes:
-        return self._digest(b"|%b|" % self._text(record) if record else b"|")
+    def _of_all(self, record: Record) -> bytes:
+        """The context identifies the record's source, so it is never masked."""
+        context = unpack(record.origin.context) if record.origin.context else {}
+        texts = _member_texts(context, None) | _member_texts(unpack(record.body), self._masks)
+        return self._digest(b"|%b|" % _joined(texts) if texts else b"|")
 
     def _of_values(self, values: tuple[bytes | None, ...]) -> bytes | None:
-        if self._concatenate or self._options.method == "uuid":
-            texts = (b"" if value is None else self._text(unpack(value)) for value in values)
-            return self._digest(b"".join(b"|%b|%b" % pair for pair in zip(self._names, texts, strict=True)) + b"|")
-        last = next((value for value in reversed(values) if value is not None), None)
-        if last is None:
+        if self._options.method == "uuid":
+            return self._digest(b"")
+        if not any(values):
             return None
-        value = unpack(last)
+        named = [(value, path.steps[-1]) for value, path in zip(values, self._paths, strict=True)]
+        if self._concatenate:
+            texts = (_text(unpack(value), self._masks, name) if value else b"" for value, name in named)
+            return self._digest(b"".join(b"|%b|%b" % pair for pair in zip(self._names, texts, strict=True)) + b"|")
+        value, name = next((unpack(value), name) for value, name in reversed(named) if value)
         if self._options.method == "punctuation":
             if not isinstance(value, str):
                 raise TypeError("punctuation takes a string")
             return pack("".join(char for char in value if unicodedata.category(char)[0] in "PS"))
         if isinstance(value, list):
             return array_header(len(value)) + b"".join(map(self._of_one, value))
-        return self._of_one(value)
+        return self._of_one(value, name)
 
-    def _of_one(self, value: object) -> bytes:
+    def _of_one(self, value: object, name: object = None) -> bytes:
         method = self._options.method
         if type(value) is int and method.startswith("murmur3"):
             width = 4 if method == "murmur3_128" and -(2**31) <= value < 2**31 else 8
             return self._digest((value % 256**width).to_bytes(width, "little"))
-        return self._digest(self._text(value))
-
-    def _text(self, value: object) -> bytes:
-        match value:
-            case str():
-                return self._masks.apply(raw(value)) if self._masks else raw(value)
-            case None:
-                return b""
-            case bool():
-                return b"true" if value else b"false"
-            case int() | float():
-                return repr(value).encode()
-            case list():
-                return b"|".join(map(self._text, value))
-            case dict():
-                return b"|".join(b"%b|%b" % p for p in sorted((raw(str(k)), self._text(v)) for k, v in value.items()))
-        return raw(str(jsonable(value)))
+        return self._digest(_text(value, self._masks, name))
 
     def _digest(self, text: bytes) -> bytes:
         """The result is msgpack."""

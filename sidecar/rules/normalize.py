@@ -1,17 +1,31 @@
 """The `normalize` option, which masks parts of the strings in a key."""
 
-import functools
 import unicodedata
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from sidecar import kernel
+from sidecar.kernel.syntax import pattern_size
 from sidecar.kernel.types import MaskSpec
-from sidecar.options.conditions import compile_pattern
+from sidecar.options.patterns import compile_once, compile_pattern, reserve
 from sidecar.options.values import Options, Text, doc
-from sidecar.rules.tokens import ANSI, FIRST_TOKENS, SEVERITY_FIELDS, TOKENS
+from sidecar.rules.tokens import ANSI, SEVERITY_FIELDS, TOKENS
 
-_FirstName = Literal["timestamps", "uuids", "ips", "hex", "numbers", "case", "whitespace", "punctuation", "articles"]
-MaskName = Literal[_FirstName, "ansi", "ids", "durations", "sizes"]
+MaskName = Literal[
+    "timestamps",
+    "uuids",
+    "ips",
+    "hex",
+    "numbers",
+    "case",
+    "whitespace",
+    "punctuation",
+    "articles",
+    "ansi",
+    "ids",
+    "durations",
+    "sizes",
+]
+_MASK_BYTES = 512 << 10  # about what each mask with tokens adds to the native kernel's automaton
 _ARTICLES = ("a", "an", "the")
 
 
@@ -38,30 +52,24 @@ Normalize = Annotated[
 ]
 
 
-def masks_for(normalize: tuple[MaskName | OwnMask, ...], for_fingerprint: bool = False) -> kernel.Masks | None:
-    """Users store fingerprints, so for those, a list that the first release accepted masks as it did then."""
+def masks_for(normalize: tuple[MaskName | OwnMask, ...]) -> kernel.Masks | None:
     if not normalize:
         return None
     own = [mask for mask in normalize if isinstance(mask, OwnMask)]
     words = [word.casefold() for mask in own for word in mask.words]
-    is_first = for_fingerprint and {*normalize} <= {*own, *get_args(_FirstName)}
     spec = MaskSpec(
+        severity_fields=SEVERITY_FIELDS if "numbers" in normalize else (),
         remove=ANSI if "ansi" in normalize else None,
         keep="|".join(f"(?:{mask.keep})" for mask in own if mask.keep) or None,
         pattern="|".join(f"(?:{mask.pattern})" for mask in own if mask.pattern) or None,
-        tokens=tuple(token for name, token in (FIRST_TOKENS if is_first else TOKENS) if name in normalize),
+        tokens=tuple(token for name, token in TOKENS if name in normalize),
         numbers="numbers" in normalize,
         case="case" in normalize,
         words=(*words, *(_ARTICLES if "articles" in normalize else ())),
         punctuation="punctuation" in normalize,
         whitespace="whitespace" in normalize,
     )
-    if spec.numbers and not is_first:
-        spec = spec._replace(severity_fields=SEVERITY_FIELDS, signs=b"-+", separators=b".,")
-    return _compiled(spec)
-
-
-@functools.lru_cache(maxsize=256)
-def _compiled(spec: MaskSpec) -> kernel.Masks:
-    """The result is cached, because many tenants use the same masks and compiling them takes time and memory."""
-    return kernel.Masks(spec)
+    # Masks with the same tokens share one automaton, so it counts once.
+    names = {name for name, _ in TOKENS if name in normalize}
+    reserve(spec.tokens, len(names) * _MASK_BYTES)
+    return compile_once(spec, sum(pattern_size(each) for each in (spec.keep, spec.pattern) if each), kernel.Masks)

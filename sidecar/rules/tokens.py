@@ -3,8 +3,7 @@
 A pattern has no capturing group and matches no line end. Masking takes linear time, because a pattern that fails reads
 only a bounded number of words, and can divide a word among its unbounded parts in only one way.
 
-Users store the digests that `fingerprint` makes of masked text, so a released pattern or mark must never change.
-`FIRST_TOKENS` are those of the first release, which `TOKENS` corrects.
+Users store the digests that `fingerprint` makes of masked text, so a change to a pattern or a mark changes their ids.
 """
 
 from sidecar.kernel.types import NUMBER_MARK, Token
@@ -39,13 +38,8 @@ _SECONDS = "[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2}(?:[.,][0-9]{1,9})?"
 _NUMERIC_DATE = f"{_YEAR}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}|[0-9]{{1,2}}/[0-9]{{1,2}}/[0-9]{{2,4}}"
 _DAY_FIRST = f"{_WEEKDAY}[0-9]{{1,2}}[ /-]{_MONTH}[ /-]{_YEAR}"
 _CLOCK = f"{_SECONDS}(?: ?[AaPp][Mm])?(?:{_ZONE.removesuffix('?')}|[+-][01][0-9])?"
-
-
-def _timestamps(clock: str) -> str:
-    month_first = f"{_WEEKDAY}{_MONTH}  ?[0-9]{{1,2}}(?:,? {_YEAR})?(?: {clock}(?: {_YEAR})?)?"
-    return f"(?:{_NUMERIC_DATE}|{_DAY_FIRST})(?:[T :_-]{clock})?|{month_first}|{clock}"
-
-
+_MONTH_FIRST = f"{_WEEKDAY}{_MONTH}  ?[0-9]{{1,2}}(?:,? {_YEAR})?(?: {_CLOCK}(?: {_YEAR})?)?"
+_TIMESTAMPS = f"(?:{_NUMERIC_DATE}|{_DAY_FIRST})(?:[T :_-]{_CLOCK})?|{_MONTH_FIRST}|{_CLOCK}"
 _KLOG_DATE = f"(?:{_YEAR}|[23][0-9])?{_MM}{_DD}"  # it follows a letter for the severity
 _MORE_TIMESTAMPS = (
     f"(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day,? )(?:{_MONTH} [0-9]{{1,2}},?|[0-9]{{1,2}} {_MONTH}) {_YEAR}"
@@ -59,9 +53,9 @@ _MORE_TIMESTAMPS = (
 
 _V4 = "[0-9]{1,3}(?:[.][0-9]{1,3}){3}"
 _GROUPS = f"{_H}{{1,4}}(?::{_H}{{1,4}}){{0,6}}"
-_FIRST_V6 = f"{_H}{{1,4}}(?::{_H}{{1,4}}){{7}}|{_GROUPS}::{_GROUPS}"
+_PLAIN_V6 = f"{_H}{{1,4}}(?::{_H}{{1,4}}){{7}}|{_GROUPS}::{_GROUPS}"
 _INTERFACE = "(?:%(?:[a-z][0-9a-z]{1,14}|[0-9]{1,3}))?"
-_V6 = f"(?:(?:{_GROUPS}::(?:[Ff]{{4}}:)?|(?:0{{1,4}}:){{5}}(?:0{{1,4}}|[Ff]{{4}}):){_V4}|{_FIRST_V6}){_INTERFACE}"
+_V6 = f"(?:(?:{_GROUPS}::(?:[Ff]{{4}}:)?|(?:0{{1,4}}:){{5}}(?:0{{1,4}}|[Ff]{{4}}):){_V4}|{_PLAIN_V6}){_INTERFACE}"
 # These two ask for a digit or a usual prefix, because C++ writes names such as `::add` and `db::~Pool`.
 _V6_END = f"::(?:(?:[Ff]{{4}}:)?{_V4}|(?:[A-Fa-f]{{0,3}}[0-9]{_H}{{0,3}}|[Ff]{{4}})(?::{_H}{{1,4}}){{0,6}}){_INTERFACE}"
 _V6_START = f"(?:[0-9]{_H}{{1,3}}|[Ff][C-Fc-f]{_H}{{2}})(?::{_H}{{1,4}}){{0,6}}::"
@@ -69,7 +63,6 @@ _MAC = f"{_H}{{2}}(?::{_H}{{2}}){{5,31}}"
 
 # Ids
 
-_DASHED_UUID = f"{_H}{{8}}(?:-{_H}{{4}}){{3}}-{_H}{{12}}"
 _ANY_UUID = f"{_H}{{8}}(?:[-_]{_H}{{4}}){{3}}[-_]{_H}{{12}}"  # systemd writes a pod's with underscores
 _MIXED = "(?:[0-9][A-Fa-f]|[A-Fa-f][0-9])"  # a short word is an id only if it mixes digits with letters
 _HEX = f"0[xX]{_H}+|{_H}{{8,}}|{_MIXED}{_H}{{2,5}}|{_H}{_MIXED}{_H}{{1,4}}|{_H}{{2,5}}{_MIXED}{_H}{{0,3}}"
@@ -105,14 +98,6 @@ _PRIORITY = "<(?:1[0-9]{2}|[0-9]{1,2})>"
 
 # Each pair is the name of a mask and one of its tokens.
 
-FIRST_TOKENS = (
-    ("uuids", Token(_DASHED_UUID, _UUID)),
-    ("ips", Token(f"{_V4}|{_FIRST_V6}", _IP)),
-    ("hex", Token(_MAC, _NUMBER)),
-    ("timestamps", Token(_timestamps(_SECONDS + _ZONE), _TIME)),
-    ("hex", Token(_HEX, _NUMBER)),
-)
-
 TOKENS = (
     ("numbers", _literal(_NAMED_LEVEL, after="[^0-9A-Za-z_]", before="[^0-9A-Za-z.]")),
     ("numbers", _literal(_PRIORITY, after=r'[\n"]', before=r"[\x00-\xff]")),
@@ -134,7 +119,7 @@ TOKENS = (
     ("hex", Token(f"{_MAC}|{_H}{{2}}(?:-{_H}{{2}}){{5,7}}", _NUMBER)),
     ("timestamps", Token(f"[A-Z]{_KLOG_DATE} {_CLOCK}", _TIME, tail=f"{_KLOG_DATE} {_CLOCK}")),
     ("timestamps", Token(f"{_YEAR}-{_MM}-{_DD}[T ][0-9]{{2}}:[0-9]{{2}}{_ZONE}", _TIME, before="[^0-9A-Za-z:]")),
-    ("timestamps", Token(f"{_MORE_TIMESTAMPS}|{_timestamps(_CLOCK)}", _TIME)),
+    ("timestamps", Token(f"{_MORE_TIMESTAMPS}|{_TIMESTAMPS}", _TIME)),
     ("uuids", Token(f"{_ALNUM}+{_ANY_UUID}", _UUID, tail=_ANY_UUID)),
     ("durations", Token(f"{_LARGER_UNITS}(?:{_AMOUNT}{_TIME_UNIT}|{_DAYS})|{_ISO_DURATION}", _DURATION)),
     ("sizes", Token(f"{_AMOUNT}{_SIZE_UNIT}|[0-9]{{1,4}}b", _SIZE)),

@@ -30,7 +30,7 @@ def when(**condition):
         ({"type": "condense", "by": "x"}, 'x of "by" is never present'),
         ({"type": "aggregate", "fields": "x", "count_field": "n"}, 'x of "fields" is never present'),
         ({"type": "join", "ends_when": {"field": "x", "equals": 1}}, 'x of "ends_when" is never present'),
-        ({"type": "fingerprint", "fields": "a.b"}, "is only ever a flat key"),
+        ({"type": "fingerprint", "fields": "a.b"}, None),
         (when(field="status", equals=200.5), None),
         (when(field="status", equals=None), None),
         (when(field="code", inside="log", lt=0), None),

@@ -21,8 +21,8 @@ from sidecar.config.load import load
 from sidecar.errors import SidecarError
 from sidecar.kernel.types import OPAQUE, Bounds, KeySpec
 from sidecar.offline.formats import Decoder
-from sidecar.options.conditions import compile_pattern
 from sidecar.options.paths import FieldPath
+from sidecar.options.patterns import compile_pattern
 from sidecar.options.values import Address, Duration, File, Size
 from sidecar.rules.normalize import MaskName, masks_for
 from sidecar.times import LATEST_NS, BadTime, TimeReader

@@ -7,7 +7,7 @@ import xxhash
 
 from sidecar.errors import PeerError
 from sidecar.kernel import python
-from sidecar.kernel.types import EDITED, NO_DIGEST, REGROUPED, KeySpec, MaskSpec, Origin, Record, TableSpec
+from sidecar.kernel.types import EDITED, NO_DIGEST, REGROUPED, Bounds, KeySpec, MaskSpec, Origin, Record, TableSpec
 from tests.kernel import generate
 from tests.kernel.generate import BOUNDS, SECOND, bodies_of, chunk_of, plain, randomly
 
@@ -139,7 +139,8 @@ def exercise(kernel, chunk, random):
         chunk.matching(path, kernel.Pattern("^[a-x]")),
     )
     yield chunk.kinds(path), chunk.compare(path, generate.value(random, 0)), chunk.inside(path)
-    yield chunk.read(path, nested_only=True), chunk.flat_paths(path)
+    yield chunk.inside(path, True), chunk.flat_paths(path)
+    yield chunk.copy(path, (b"a", b"b"), Bounds(size_bytes=random.randrange(200), depth=random.randrange(1, 6)))
     written, failed = chunk.write(path, [generate.value(random) if wanted else None for wanted in mask])
     yield written, failed, written.size(), written.runs(), kernel.pack_entries(written, "entries")
     yield kernel.Chunk.merge([written.remove(generate.path(random)), chunk, *(part for _, part in written.split(path))])

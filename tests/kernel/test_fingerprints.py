@@ -1,3 +1,5 @@
+import msgpack
+
 from sidecar.kernel import python
 from sidecar.kernel.types import FingerprintSpec, MaskSpec, Origin, Record
 from tests.kernel.generate import mapping, path, plain, randomly
@@ -18,12 +20,13 @@ def test_kernels_write_the_same_fingerprints(native, random):
     )
     origins = [Origin(b"a.b"), Origin(b"c", mapping(random, 1))]
     bodies = [b"", b"\x81\xa1a" * 33 + b"\x80", *(mapping(random, random.choice([1, 2])) for _ in range(20))]
+    bodies.append(msgpack.packb({"a": "3", "b": {"a": "4", "b": "5"}, "a.b": "6"}))
     records = [Record(body, origin=random.choice(origins)) for body in bodies]
     has_masks, text = random.random() < 0.3, random.randbytes(random.randrange(70))
 
     def results(kernel):
         chunk = kernel.Chunk(records)
-        writer = kernel.Fingerprinter(spec, kernel.Masks(MaskSpec(numbers=True)) if has_masks else None)
+        writer = kernel.Fingerprinter(spec, kernel.Masks(MaskSpec(("a", "log"), numbers=True)) if has_masks else None)
         return plain(writer.write(chunk, chunk.remove((b"log",)))), writer.digest(text)
 
     assert results(native) == results(python), spec

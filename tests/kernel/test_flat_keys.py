@@ -43,7 +43,6 @@ def test_a_flat_key_is_found_and_removed_in_the_context(kernel):
         (b"resource", b"k8s", b"namespace", b"name"),
     )
     assert chunk.read(path) == [b"\xa4shop"]
-    assert chunk.read(path, nested_only=True) == [None]
     assert chunk.flat_paths(path) == [((b"resource", b"k8s.namespace.name"), b"\1")]
     assert msgpack.unpackb(chunk.remove(path).record(0).origin.context) == {"resource": {}}
 

@@ -7,13 +7,10 @@ import pytest
 
 from sidecar.kernel import python
 from sidecar.kernel.types import MAX_MATCHES, KeySpec, MaskSpec
-from sidecar.rules.tokens import ANSI, FIRST_TOKENS, SEVERITY_FIELDS, TOKENS
+from sidecar.rules.tokens import ANSI, SEVERITY_FIELDS, TOKENS
 from tests.kernel.generate import chunk_of, randomly
 
-FIRST = MaskSpec(tokens=tuple(token for _, token in FIRST_TOKENS), numbers=True)
-ALL = MaskSpec(
-    SEVERITY_FIELDS, ANSI, tokens=tuple(token for _, token in TOKENS), numbers=True, signs=b"-+", separators=b".,"
-)
+ALL = MaskSpec(SEVERITY_FIELDS, ANSI, tokens=tuple(token for _, token in TOKENS), numbers=True)
 PROSE = MaskSpec(case=True, punctuation=True, whitespace=True)
 MARKS = {b"\xf8": b"<n>", b"\xf9": b"<p>", b"\xfa": b"<uuid>", b"\xfb": b"<ip>", b"\xfc": b"<time>"}
 MARKS |= {b"\xfd": b"<duration>", b"\xfe": b"<size>"}
@@ -38,7 +35,6 @@ MARKS |= {b"\xfd": b"<duration>", b"\xfe": b"<size>"}
             "<11>cart-7d9f8c6b5-xk2lp veth9f3a1c0 Http2ConnectionError",
             "<11>cart-<n> veth<n> Http<n>ConnectionError",
         ),
-        (FIRST, "E0302 09:00:01.000001 7 [::1]:80 1,024 KB", "<n> <time> <n> [::<n>]:<n> <n>,<n> KB"),
         (ALL, "ошибка 5 错误 ٣", "ошибка <n> 错误 ٣"),
         (PROSE, "  Größe,İ:  ΟΔΟΣ!", "grösse i̇ οδοσ"),
         (PROSE, "हिन्दी में त्रुटि। 数据库。连接", "हिन्दी में त्रुटि 数据库 连接"),
@@ -76,8 +72,9 @@ def test_kernels_mask_alike(native, random):
     def maybe(value, otherwise=None):
         return value if random.random() < 0.4 else otherwise
 
-    tokens = random.choice([(), FIRST.tokens, ALL.tokens, ALL.tokens, ALL.tokens[:16], ALL.tokens[21:]])
-    spec = random.choice([FIRST, ALL])._replace(
+    tokens = random.choice([(), ALL.tokens, ALL.tokens, ALL.tokens[:16], ALL.tokens[21:]])
+    spec = ALL._replace(
+        remove=maybe(ANSI),
         keep=maybe(random.choice([r"\b2\d\d\b", "^", "e*"])),
         pattern=maybe(random.choice([r"[a-f]\d", r"\s*", "^.", "é|$"])),
         tokens=tokens,

@@ -22,7 +22,7 @@ ERROR = {"field": "level", "equals": "error"}
         (
             {"inside": "log", **ERROR},
             [{"log": '{"level":"error"}\n'}, {"log": "at=1 level=error"}, {"log": {"level": "error"}}],
-            [{"log": 'msg="level=error"'}, {"log": '{"msg":"level=error"}'}, {"log": "x", "level": "error"}],
+            [{"log": 'msg="level=error"'}, {"log": '{"msg":"level=error"}'}, {"log": "level=info", "level": "error"}],
         ),
         (
             {"inside": "log", "any": [ERROR, {"field": "http.status", "gte": 500}]},
@@ -34,6 +34,7 @@ ERROR = {"field": "level", "equals": "error"}
             [{"log": "level=error"}],
             [{"log": json.dumps({"msg": "level=error"})}],
         ),
+        ({"inside": "msg", **ERROR}, [{"msg": "level=error"}], [{"level": "error"}]),
         ({"field": "attributes.http.route", "matches": "^/a"}, [{"attributes": {"http.route": "/a"}}], [{}]),
     ],
 )
@@ -73,10 +74,17 @@ def test_tenant_from_finds_a_flat_key():
     ]
 
 
-@pytest.mark.parametrize("fields", [["a.b"], ["a.b", "c"]])
-def test_a_flat_key_changes_no_fingerprint(fields):
-    out, _ = fed([{"type": "fingerprint", "fields": fields}], [{"a.b": 1, "c": 2}, {"c": 2}])
-    assert out[0].get("fingerprint") == out[1].get("fingerprint")
+@pytest.mark.parametrize("own", [{}, {"log": "a line's own field"}, {"log": {"logger": "app"}}], ids=str)
+@pytest.mark.parametrize("shape", ["text", "merged", "both"])
+def test_the_documented_exemption_holds_whether_or_not_fluent_bit_merged_the_line(shape, own):
+    def shipped(level):
+        line = {"level": level, "msg": "payment", **own}
+        text = {"log": json.dumps(line)}
+        return {"stream": "stdout", **{"text": text, "merged": line, "both": line | text}[shape]}
+
+    error, info = shipped("error"), shipped("info")
+    exempt = {"inside": "log", "field": "level", "in": ["error", "fatal"]}
+    assert fed([{"type": "deduplicate"}], [error, info] * 3, exempt=exempt)[0] == [error, info, error, error]
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import uuid
-from pathlib import Path
 
 import msgpack
 import pytest
 
+from sidecar.chunk import Chunk, Origin, Record, pack
+from sidecar.rules.fingerprint import Fingerprint
 from tests.support.rules import exactly, fed, sidecar
 
 RECORDS = [{"a": 1}, {"a": 1.0}, {"a": "1"}, {"a": True}, {"a": None}, {}, {"a": "error 1", "b": 2}]
@@ -72,21 +73,51 @@ def test_a_normalized_fingerprint_is_shared_by_near_duplicates():
     assert out[0]["fingerprint"] == out[1]["fingerprint"] != out[2]["fingerprint"]
 
 
-RELEASED = json.loads((Path(__file__).parents[1] / "data/released-fingerprints.json").read_text())
+LINES = [
+    "E0302 09:00:01.000001 1 sync.go:41] pod sync done",
+    "<11>Mar 2, 2026 9:00:00 PM level=3 The \x1b[32mready\x1b[0m",
+    "pod6f1c2a9e-0b7d-4c3e-9a51-2d8e7f4b6c10 6f1c2a9e-0b7d-4c3e-9a51-2d8e7f4b6c10",
+    "read 1,024 rows, loss 1e-3 +5 -1.5 in 850ms",
+    "dial [::1]:80 fe80::1%eth0 10.0.0.1 00-1A-2B-3C-4D-5E 00:1a:2b:3c:4d:5e",
+    "cart-7d9f8c6b5-xk2lp veth9f3a1c0 01HQ3K5Z8XJ7M2N4P6R8T0V1WY 512KiB",
+]
 
 
 def fingerprints(records, **options):
     return [record.get("fingerprint") for record in fed([{"type": "fingerprint", **options}], records)[0]]
 
 
-@pytest.mark.parametrize("case", RELEASED["cases"], ids=lambda case: str(case["normalize"]))
-def test_the_first_releases_masks_give_the_fingerprints_that_they_gave(case):
-    records = [{"log": line} for line in RELEASED["lines"]]
-    assert fingerprints(records, fields="log", method="md5", normalize=case["normalize"]) == case["digests"]
+@pytest.mark.parametrize("odd", [{}, {"odd": b"x"}], ids=["in the kernel", "in the rule"])
+@pytest.mark.parametrize("names", [[], ["log"], ["log", "odd"], ["in"], ["in.level"], ["in.level", "odd"]], ids=str)
+def test_a_masked_fingerprint_keeps_severities_apart(names, odd):
+    def record(level, pid):
+        return {"log": f"<{level}>job {pid} ended", "in": {"level": level, "pid": pid}, **odd}
+
+    records = [record("11", "1"), record("11", "2"), record("14", "1")]
+    first, repeat, other = fingerprints(records, fields=names, normalize="numbers")
+    assert first == repeat != other
+    first, other = fingerprints([{"level": level, **odd} for level in "36"], normalize="numbers")
+    assert first != other
 
 
-def test_a_fingerprint_with_a_later_mask_has_the_corrected_masks():
-    """Users store these digests too, so this text must not change."""
+@pytest.mark.parametrize("odd", [{}, {"odd": b"x"}], ids=["in the kernel", "in the rule"])
+def test_a_fingerprint_of_a_whole_record_does_not_mask_its_resource(odd):
+    origins = [Origin(context=pack({"resource": {"pod": pod}})) for pod in ("web-1", "web-2")]
+    chunk = Chunk([Record(pack({"body": "up", **odd}), origin=origin) for origin in origins])
+    first, other = Fingerprint(normalize=("numbers",)).start("").edit(chunk).chunk.read((b"fingerprint",))
+    assert first != other
+
+
+@pytest.mark.parametrize("names", [["a.b"], ["a.b", "c"]], ids=str)
+@pytest.mark.parametrize("values", [[1, 2], [b"1", b"2"], [[1], [2]]], ids=str)
+def test_a_flat_key_gets_the_fingerprint_of_the_nested_field(names, values):
+    flat = fingerprints([{"a.b": value} for value in values], fields=names)
+    assert flat == fingerprints([{"a": {"b": value}} for value in values], fields=names)
+    assert flat[0] != flat[1]
+
+
+def test_the_masked_text_of_a_fingerprint_stays_the_same():
+    """Users store these digests as ids."""
     masks = ["timestamps", "uuids", "ips", "hex", "numbers", "ansi", "ids", "durations", "sizes"]
     masked = [
         b"E\xfc \xf8 sync.go:\xf8] pod sync done",
@@ -96,7 +127,7 @@ def test_a_fingerprint_with_a_later_mask_has_the_corrected_masks():
         b"dial \xfb:\xf8 \xfb \xfb \xf8 \xf8",
         b"cart-\xf8 veth\xf8 \xf8 \xfe",
     ]
-    digests = fingerprints([{"log": line} for line in RELEASED["lines"]], fields="log", normalize=masks)
+    digests = fingerprints([{"log": line} for line in LINES], fields="log", normalize=masks)
     assert digests == [hashlib.sha256(text).hexdigest() for text in masked]
 
 
@@ -113,10 +144,10 @@ def test_records_with_unusual_values_get_their_fingerprints_among_the_others():
     assert digests == [hashlib.sha256(b"|v|%b|" % text).hexdigest() for text in texts]
 
 
-@pytest.mark.parametrize(("names", "digest"), [(["a"], None), (["a", "b"], hashlib.sha256(b"|a||b||").hexdigest())])
-def test_a_record_with_none_of_a_fingerprints_fields_is_counted(names, digest):
-    out, stats = fed([{"type": "fingerprint", "fields": names}], [{"a": 1}, {"c": 1}])
-    assert (out[1].get("fingerprint"), stats.missing) == (digest, 1)
+@pytest.mark.parametrize("options", [{"fields": ["a"]}, {"fields": ["a", "b"]}, {"fields": "a", "concatenate": True}])
+def test_a_record_with_none_of_a_fingerprints_fields_gets_no_digest_and_is_counted(options):
+    out, stats = fed([{"type": "fingerprint", **options}], [{"a": None}, {"c": 1}])
+    assert ("fingerprint" in out[0], out[1], stats.missing) == (True, {"c": 1}, 1)
 
 
 @pytest.mark.parametrize("names", ["mesage", "[mesage, hots]"])

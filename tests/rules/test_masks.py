@@ -1,7 +1,6 @@
 """Which lines the built-in masks take for repeats."""
 
 import csv
-import itertools
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -133,10 +132,6 @@ def test_lines_that_say_different_things_are_all_kept(template, values):
     records = lines(template, values)
     for chosen in (["hex"], ["numbers"], ["ids"], USUAL, EVERY):
         assert kept(chosen, records, fields=["log"]) == records, chosen
-    # A key that the first release stored, or shares from another replica, must not drop a different line either.
-    first, current = masks_for(USUAL, for_fingerprint=True), masks_for(USUAL)
-    for one, other in itertools.permutations((record["log"].encode() for record in records), 2):
-        assert first.apply(one) != current.apply(other)
 
 
 @pytest.mark.parametrize("name", ["PRIORITY", "level", "log.level", "SeverityNumber"])
@@ -170,15 +165,15 @@ def test_random_ids_of_a_known_form_are_all_repeats():
 
 
 @pytest.mark.skipif("LOGHUB" not in os.environ, reason="LOGHUB does not name a copy of loghub")
-def test_the_corrected_and_the_added_masks_merge_no_more_kinds_of_event_on_loghub():
+def test_all_masks_merge_no_more_kinds_of_event_than_the_usual_ones_on_loghub():
     samples = sorted(Path(os.environ["LOGHUB"]).glob("*/*_2k.log_structured.csv"))
     assert samples
     for sample in samples:
         rows = list(csv.DictReader(sample.read_text().splitlines()))
         merged = []
-        for masks in (masks_for(USUAL, for_fingerprint=True), masks_for(USUAL), masks_for(EVERY)):
+        for masks in (masks_for(USUAL), masks_for(EVERY)):
             kinds = defaultdict(set)
             for row in rows:
                 kinds[masks.apply(row["Content"].encode())].add(row["EventId"])
             merged.append({frozenset(each) for each in kinds.values() if len(each) > 1})
-        assert merged[1] | merged[2] <= merged[0], sample.name
+        assert merged[1] <= merged[0], sample.name

@@ -25,14 +25,12 @@ static MASKS: LazyLock<[Masks; 2]> = LazyLock::new(|| {
             token("[0-9a-z]{8,}", 0xf8, Some("[0-9a-f]{7,}")),
         ],
         numbers: true,
-        signs: b"-+".into(),
-        separators: b".,".into(),
         case: false,
         words: vec!["the".into(), "ss".into()],
         punctuation: true,
         whitespace: true,
     };
-    [false, true].map(|case| Masks::new(&MaskSpec { case, ..spec.clone() }).expect("a valid spec"))
+    [false, true].map(|case| Masks::new(&MaskSpec { case, ..spec.clone() }, 1 << 20, 1 << 20).expect("a valid spec"))
 });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -12,7 +12,7 @@ use super::convert::{Size, chunk_from_python, joined, one_each, origin_to_python
 use super::keys::PyPattern;
 use super::run;
 use crate::chunk::Chunk;
-use crate::types::Path;
+use crate::types::{Bounds, Path};
 use crate::{paths, walk};
 
 /// A chunk is immutable, and may keep its whole input buffer in memory. `records()` returns copies.
@@ -134,14 +134,13 @@ impl PyChunk {
         run(py, self.0.len(), || self.0.kinds(&path))
     }
 
-    fn inside(&self, py: Python, path: Path) -> Self {
-        Self(run(py, self.0.len(), || self.0.inside(&path)))
+    #[pyo3(signature = (path, with_own = false))]
+    fn inside(&self, py: Python, path: Path, with_own: bool) -> Self {
+        Self(run(py, self.0.len(), || self.0.inside(&path, with_own)))
     }
 
-    #[pyo3(signature = (path, nested_only = false))]
-    fn read(&self, py: Python, path: Path, nested_only: bool) -> Vec<Option<Cow<'_, [u8]>>> {
-        let read = || if nested_only { self.0.read_nested(&path).collect() } else { self.0.read(&path).collect() };
-        run(py, self.0.len(), read)
+    fn read(&self, py: Python, path: Path) -> Vec<Option<Cow<'_, [u8]>>> {
+        run(py, self.0.len(), || self.0.read(&path).collect())
     }
 
     fn flat_paths<'py>(&self, py: Python<'py>, path: Path) -> PyResult<Vec<(Bound<'py, PyTuple>, Vec<u8>)>> {
@@ -153,6 +152,11 @@ impl PyChunk {
         one_each(&self.0, values.len())?;
         let (chunk, failed) = run(py, self.0.len(), || self.0.write(&path, &values));
         Ok((Self(chunk), failed))
+    }
+
+    fn copy(&self, py: Python, source: Path, target: Path, bounds: Bounds) -> (Self, usize) {
+        let (chunk, failed) = run(py, self.0.len(), || self.0.copy(&source, &target, bounds));
+        (Self(chunk), failed)
     }
 
     fn remove(&self, py: Python, path: Path) -> Self {

@@ -13,9 +13,9 @@ use crate::masks::{Masks, Scratch};
 use crate::pattern::Pattern;
 use crate::types::{FingerprintSpec, KeySpec, MaskSpec};
 
-/// Let RE2 validate a pattern, so that both kernels refuse the same ones in the same words.
-fn check_syntax(py: Python, pattern: &str) -> PyResult<()> {
-    py.import("sidecar.kernel.syntax")?.call_method1("compile_re2", (pattern,)).map(drop)
+/// Let RE2 validate and measure a pattern, so that both kernels refuse the same ones in the same words.
+fn pattern_size(py: Python, pattern: &str) -> PyResult<usize> {
+    py.import("sidecar.kernel.syntax")?.call_method1("pattern_size", (pattern,))?.extract()
 }
 
 /// A user's regular expression, in RE2's syntax. An invalid pattern raises ValueError with the cause.
@@ -26,8 +26,8 @@ pub struct PyPattern(pub Pattern);
 impl PyPattern {
     #[new]
     fn new(py: Python, pattern: &str) -> PyResult<Self> {
-        check_syntax(py, pattern)?;
-        Pattern::new(pattern).map(Self).map_err(PyValueError::new_err)
+        let size_bytes = pattern_size(py, pattern)?;
+        py.detach(|| Pattern::new(pattern, size_bytes)).map(Self).map_err(PyValueError::new_err)
     }
 
     fn found_in(&self, text: &[u8]) -> bool {
@@ -42,8 +42,11 @@ pub struct PyMasks(Arc<Masks>);
 impl PyMasks {
     #[new]
     fn new(py: Python, spec: MaskSpec) -> PyResult<Self> {
-        spec.keep.iter().chain(&spec.pattern).try_for_each(|pattern| check_syntax(py, pattern))?;
-        py.detach(|| Masks::new(&spec)).map(|masks| Self(masks.into())).map_err(PyValueError::new_err)
+        let size = |pattern: &Option<String>| pattern.as_deref().map_or(Ok(0), |pattern| pattern_size(py, pattern));
+        let (keep_bytes, pattern_bytes) = (size(&spec.keep)?, size(&spec.pattern)?);
+        py.detach(|| Masks::new(&spec, keep_bytes, pattern_bytes))
+            .map(|masks| Self(masks.into()))
+            .map_err(PyValueError::new_err)
     }
 
     fn apply<'py>(&self, py: Python<'py>, text: &[u8]) -> Bound<'py, PyBytes> {

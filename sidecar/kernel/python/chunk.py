@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
+from sidecar.errors import LimitError
 from sidecar.kernel.python import numbers, paths, walk
 from sidecar.kernel.python.canonical import canonical
-from sidecar.kernel.python.embedded import fields_in
+from sidecar.kernel.python.embedded import fields_in, merged
 from sidecar.kernel.python.masks import Pattern
 from sidecar.kernel.python.search import contains
 from sidecar.kernel.python.times import field_time
-from sidecar.kernel.types import EDITED, RELEASED, Origin, Path, Record
+from sidecar.kernel.types import EDITED, RELEASED, Bounds, Origin, Path, Record
 
 KIND_INDEXES = (1, 2, 3, 3, 4, 5, 6, 7, 8)  # for each of `walk`'s kinds, its index in `KINDS`
 
@@ -18,6 +19,14 @@ def _name(value: bytes | None) -> bytes:
     if value and walk.kind_of(value) == walk.INT:
         return str(walk.number(value)).encode()
     return walk.text(value) or b""
+
+
+def _fits(record: Record, path: Path, value: bytes, bounds: Bounds) -> bool:
+    try:
+        walk.skip_within(value, 0, max(bounds.depth - len(path), 0))
+    except LimitError:
+        return False
+    return len(record.body) + len(record.origin.context) + len(value) <= bounds.size_bytes
 
 
 class Chunk:
@@ -124,10 +133,16 @@ class Chunk:
         """For each record, the index in `KINDS` of its value's type."""
         return bytes(KIND_INDEXES[walk.kind_of(value)] if value else 0 for value in self.read(path))
 
-    def inside(self, path: Path) -> "Chunk":
-        """For each record, one with only its tag and the fields of the JSON object or the logfmt at `path`."""
-        pairs = zip(self._records, self.read(path), strict=True)
-        return Chunk([Record(fields_in(value), origin=Origin(record.origin.tag)) for record, value in pairs])
+    def inside(self, path: Path, with_own: bool = False) -> "Chunk":
+        """For each record, one with only its tag and the fields of the JSON object or the logfmt at `path`.
+
+        With `with_own`, it also has the record's own fields, unless one of those hides them.
+        """
+        views = []
+        for record, value in zip(self._records, self.read(path), strict=True):
+            body = merged(record.body, fields_in(value)) if with_own else fields_in(value)
+            views.append(Record(body, origin=Origin(record.origin.tag)))
+        return Chunk(views)
 
     def containing(self, pattern: Pattern) -> bytes:
         """The mask of records in whose body the pattern is found in any one value, at any depth. Keys do not count.
@@ -137,10 +152,9 @@ class Chunk:
         """
         return bytes(contains(record.body, pattern) for record in self._records)
 
-    def read(self, path: Path, nested_only: bool = False) -> list[bytes | None]:
+    def read(self, path: Path) -> list[bytes | None]:
         """Each record's value at `path`, as msgpack; None where it has none."""
-        read = paths.read_nested if nested_only else paths.read
-        return [read(record, path) for record in self._records]
+        return [paths.read(record, path) for record in self._records]
 
     def flat_paths(self, path: Path) -> list[tuple[Path, bytes]]:
         """Each spelling of `path` with flat keys that it finds, and the mask of the records in which it does."""
@@ -152,6 +166,16 @@ class Chunk:
         pairs = zip(self._records, values, strict=True)
         edited = [record if value is None else paths.edit(record, path, value) for record, value in pairs]
         return Chunk([new or old for new, old in zip(edited, self._records, strict=True)]), edited.count(None)
+
+    def copy(self, source: Path, target: Path, bounds: Bounds) -> tuple["Chunk", int]:
+        """Set `target` in each record that has `source`. Also count those where it could not be set within bounds."""
+        values, refused = self.read(source), 0
+        for index, (record, value) in enumerate(zip(self._records, values, strict=True)):
+            if value is not None and not _fits(record, target, value, bounds):
+                values[index] = None
+                refused += 1
+        edited, unwritten = self.write(target, values)
+        return edited, refused + unwritten
 
     def remove(self, path: Path) -> "Chunk":
         return Chunk([paths.remove(record, path) for record in self._records])

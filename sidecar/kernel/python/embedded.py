@@ -32,3 +32,12 @@ def fields_in(value: bytes | None) -> bytes:
         return value if value and kind == walk.MAP else walk.header(walk.MAP, 0)
     text = walk.payload(value)
     return (text.lstrip().startswith(b"{") and from_json(text, MAX_DEPTH)) or _from_logfmt(text)
+
+
+def merged(own: bytes, fields: bytes) -> bytes:
+    """One map with the members of both, where those of `fields` come last and so count. `own` may be empty."""
+    if not own:
+        return fields
+    _, own_length, own_start = walk.head(own, 0)
+    _, length, start = walk.head(fields, 0)
+    return walk.header(walk.MAP, own_length + length) + own[own_start:] + fields[start:]

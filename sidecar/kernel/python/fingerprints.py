@@ -10,9 +10,10 @@ import mmh3
 import msgpack
 
 from sidecar.kernel.python import walk
+from sidecar.kernel.python.canonical import masks_of_field
 from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.masks import Masks
-from sidecar.kernel.python.paths import read_nested
+from sidecar.kernel.python.paths import read
 from sidecar.kernel.types import FingerprintSpec, Record
 
 _MAX_DEPTH = 32
@@ -22,12 +23,32 @@ class _Unusual(Exception):
     """The record is left to the rule."""
 
 
-def _members(*maps: bytes) -> dict[bytes, bytes]:
+def _members(value: bytes) -> dict[bytes, bytes]:
     """A repeated key's last use wins."""
-    members: dict[Any, bytes] = {walk.text(key): item for each in maps if each for key, item in walk.pairs(each)}
+    members: dict[Any, bytes] = {walk.text(key): item for key, item in walk.pairs(value)} if value else {}
     if None in members:
         raise _Unusual
     return members
+
+
+def _text(value: bytes, masks: Masks | None, name: object, room: int = _MAX_DEPTH) -> bytes:
+    """`name` is that of the field that holds the value."""
+    match walk.kind_of(value):
+        case walk.STR:
+            masks = masks_of_field(masks, name, value)
+            return masks.apply(walk.payload(value)) if masks else walk.payload(value)
+        case walk.NIL:
+            return b""
+        case walk.BOOL:
+            return b"true" if value == b"\xc3" else b"false"
+        case walk.INT | walk.FLOAT if math.isfinite(amount := walk.number(value)):
+            return repr(amount).encode()
+        case walk.ARRAY if room:
+            return b"|".join(_text(item, masks, None, room - 1) for item in walk.items(value))
+        case walk.MAP if room:
+            pairs = sorted(_members(value).items())
+            return b"|".join(b"%b|%b" % (key, _text(item, masks, key, room - 1)) for key, item in pairs)
+    raise _Unusual
 
 
 class Fingerprinter:
@@ -55,7 +76,7 @@ class Fingerprinter:
         """
         digests, unusual, missing = list[bytes | None](), bytearray(len(view)), 0
         for index, record in enumerate(view.records()):
-            values = [read_nested(record, path) for path in self._spec.fields]
+            values = [read(record, path) for path in self._spec.fields]
             try:
                 text = self._text_of_record(record, values)
                 missing += bool(values) and not any(values)
@@ -68,32 +89,19 @@ class Fingerprinter:
     def _text_of_record(self, record: Record, values: list[bytes | None]) -> bytes | None:
         if not record.body:
             raise _Unusual
-        if not values:
-            pairs = sorted(_members(record.origin.context, record.body).items())
-            return b"|" + b"".join(b"%b|%b|" % (name, self._text(value)) for name, value in pairs)
-        if names := self._spec.names:
-            texts = (self._text(value) if value else b"" for value in values)
-            return b"|" + b"".join(b"%b|%b|" % pair for pair in zip(names, texts, strict=True))
-        if (last := next(filter(None, reversed(values)), None)) is None:
+        if not values:  # The context identifies the record's source, so it is never masked.
+            members = {name: (value, None) for name, value in _members(record.origin.context).items()}
+            own = {name: (value, self._masks) for name, value in _members(record.body).items()}
+            pairs = sorted((members | own).items())
+            return b"|" + b"".join(b"%b|%b|" % (name, _text(value, masks, name)) for name, (value, masks) in pairs)
+        if not any(values):
             return None
+        named = [(value, path[-1] if path else None) for value, path in zip(values, self._spec.fields, strict=True)]
+        if names := self._spec.names:
+            texts = (_text(value, self._masks, name) if value else b"" for value, name in named)
+            return b"|" + b"".join(b"%b|%b|" % pair for pair in zip(names, texts, strict=True))
+        last, name = next((value, name) for value, name in reversed(named) if value)
         kind = walk.kind_of(last)
         if kind == walk.ARRAY or (kind == walk.INT and self._spec.method.startswith("murmur3")):
             raise _Unusual  # Logstash digests each element, or the integer's bytes
-        return self._text(last)
-
-    def _text(self, value: bytes, room: int = _MAX_DEPTH) -> bytes:
-        match walk.kind_of(value):
-            case walk.STR:
-                return self._masks.apply(walk.payload(value)) if self._masks else walk.payload(value)
-            case walk.NIL:
-                return b""
-            case walk.BOOL:
-                return b"true" if value == b"\xc3" else b"false"
-            case walk.INT | walk.FLOAT if math.isfinite(amount := walk.number(value)):
-                return repr(amount).encode()
-            case walk.ARRAY if room:
-                return b"|".join(self._text(item, room - 1) for item in walk.items(value))
-            case walk.MAP if room:
-                pairs = sorted(_members(value).items())
-                return b"|".join(b"%b|%b" % (name, self._text(item, room - 1)) for name, item in pairs)
-        raise _Unusual
+        return _text(last, self._masks, name)

@@ -5,11 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from sidecar.kernel.syntax import compile_re2
+from sidecar.kernel.syntax import compile_re2, pattern_size
 from sidecar.kernel.types import MAX_MATCHES, NUMBER_MARK, PATTERN_MARK, MaskSpec, Token
 
 _NUMBER = bytes([NUMBER_MARK])
 _DIGITS = re.compile(b"[0-9]+")
+_LATER_DIGITS = re.compile(b"(?<=%b)[.,]%b" % (_NUMBER, _NUMBER))  # they belong to the number before them
 _SEVERITY_DIGITS = 5
 _WORD, _SPACE, _PUNCTUATION, _OTHER = range(4)
 
@@ -18,7 +19,7 @@ class Pattern:
     """A user's regular expression, in RE2's syntax. An invalid pattern raises ValueError with the cause."""
 
     def __init__(self, pattern: str) -> None:
-        self._regex = compile_re2(pattern)
+        self._regex = compile_re2(pattern, pattern_size(pattern))
 
     def found_in(self, text: bytes) -> bool:
         return self._regex.search(text) is not None
@@ -67,12 +68,10 @@ class Masks:
         self._words = frozenset(spec.words)
         tokens = list(spec.tokens)
         if spec.numbers:  # unlike a token, a number may touch a letter
-            sign = f"[{re.escape(spec.signs.decode())}]"
-            tokens += [Token(sign, b"", before="[0-9]"), Token("[0-9]+", _NUMBER, after="", before="")]
+            tokens += [Token("[-+]", b"", before="[0-9]"), Token("[0-9]+", _NUMBER, after="", before="")]
         self._tokens = _any_token(tokens) if tokens else None
         self._marks = [token.mark for token in tokens]
         self._tails = [None if t.tail is None else re.compile(rf"(?:{t.tail})\Z".encode()) for t in tokens]
-        self._later_digits = re.compile(b"(?<=%b)[%b]%b" % (_NUMBER, re.escape(spec.separators), _NUMBER))
 
     def apply(self, text: bytes) -> bytes:
         if self._remove:
@@ -102,7 +101,7 @@ class Masks:
         if self._tokens:
             text = self._tokens.sub(self._replacement, b"\n%b\n" % text)[1:-1]
         if spec.numbers:
-            text = self._later_digits.sub(b"", text)
+            text = _LATER_DIGITS.sub(b"", text)
         if spec.case or spec.words or spec.punctuation or spec.whitespace:
             text = self._prose(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         return text

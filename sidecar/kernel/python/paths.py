@@ -28,7 +28,7 @@ def member(map: bytes, name: bytes) -> bytes | None:
     return _child(map, name)
 
 
-def read_nested(record: Record, path: Path) -> bytes | None:
+def _read_nested(record: Record, path: Path) -> bytes | None:
     if path and path[0] is None:
         if len(path) == 1:
             return pack_text(record.origin.tag)
@@ -63,7 +63,7 @@ def _find_in(record: Record, path: Path) -> tuple[Path, bytes] | None:
 
 def read(record: Record, path: Path) -> bytes | None:
     if len(path) < 2 or path[0] is None:
-        return read_nested(record, path)
+        return _read_nested(record, path)
     found = _find_in(record, path)
     return found[1] if found else None
 

@@ -6,7 +6,7 @@ import msgspec
 
 from sidecar.chunk import Chunk, show, to_json
 from sidecar.options.conditions import Condition
-from sidecar.options.fields import FieldUse
+from sidecar.options.fields import FieldUse, fields_inside
 from sidecar.options.paths import FieldPath
 
 _LONGEST_VALUE = 120
@@ -14,12 +14,12 @@ _TESTS = {"equals": "equals", "among": "in", "exists": "exists", "matches": "mat
 _TESTS |= {name: name for name in ("gt", "gte", "lt", "lte")}
 
 
-def found(path: FieldPath, chunk: Chunk, nested_only: bool = False) -> str:
+def found(path: FieldPath, chunk: Chunk) -> str:
     """What the chunk's one record has at the path."""
-    (value,) = chunk.read(path.steps, nested_only)
+    (value,) = chunk.read(path.steps)
     flat = next((FieldPath(steps) for steps, _ in chunk.flat_paths(path.steps)), None)
     if value is None:
-        return f"absent, because this rule finds the flat key only as {flat}" if flat else "absent"
+        return "absent"
     return show(value, _LONGEST_VALUE) + (f", found at {flat}" if flat else "")
 
 
@@ -45,7 +45,7 @@ def explained(condition: Condition, chunk: Chunk) -> Iterator[str]:
         yield f"{result}: {use} {' and '.join(_tests(condition))} ({_reason(use, chunk)})"
         return
     yield f"{result}: {'not' if condition.negated else 'all of these' if condition.all else 'any of these'}{inside}"
-    view = chunk.inside(condition.inside.steps) if condition.inside else chunk
+    view = fields_inside(chunk, condition.inside) if condition.inside else chunk
     for part in condition.parts:
         yield from (f"  {line}" for line in explained(part, view))
 

@@ -38,14 +38,14 @@ def _with_masks(value: bytes, masks: kernel.Masks, name: object = None) -> str:
 
 def key_lines(options: RuleOptions, chunk: Chunk) -> Iterator[str]:
     """The values that the rule reads from the chunk's one record, other than those of its conditions."""
-    masks = masks_for(options.normalize) if isinstance(options, Deduplicate) else None
+    masks = masks_for(options.normalize) if isinstance(options, Deduplicate | Fingerprint) else None
     for use in options.uses():
         if use.option not in ("starts_when", "ends_when"):
             (value,) = chunk.read(use.path.steps)
             masked = f", and after masks {_with_masks(value, masks, use.path.steps[-1])}" if masks and value else ""
             label = "key" if use.option == "fields" and not isinstance(options, Condense) else use.option
             label = "key, in either direction" if label == "endpoints" else label
-            yield f"{label}: {use} is {found(use.path, chunk, use.nested_only)}{masked}"
+            yield f"{label}: {use} is {found(use.path, chunk)}{masked}"
     if isinstance(options, Deduplicate | Fingerprint):
         for path in options.ignore:
             yield f"ignore: {path} is {found(path, chunk)}"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sidecar.chunk import raw
 from sidecar.config.convert import convert
 from sidecar.offline.suggest.profile import Field, Role, tells_outcome
-from sidecar.options.conditions import compile_pattern
+from sidecar.options.patterns import compile_pattern
 from sidecar.options.values import Duration
 from sidecar.rules.condense import Condense
 from sidecar.rules.normalize import MaskName, OwnMask, masks_for
