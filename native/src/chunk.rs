@@ -470,14 +470,8 @@ impl Chunk {
 
     pub fn remove(&self, path: &[Step]) -> Self {
         let (mut out, mut editor) = (Builder::from_parent(self), Editor::default());
-        let mut locator = Locator::new(path);
         for row in &self.rows {
-            let record = self.record(row);
-            if let Some(edited) = editor.edit(record, path, None) {
-                out.push(edited);
-                continue;
-            }
-            match locator.flat_in(&record).and_then(|flat| editor.edit(record, flat, None)) {
+            match editor.edit(self.record(row), path, None) {
                 Some(edited) => out.push(edited),
                 None => out.keep(row),
             }

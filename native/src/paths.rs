@@ -1,7 +1,7 @@
 //! Reads, writes and removes the value at a path. If a map repeats a key, the last one counts, as in Fluent Bit.
 //!
 //! A path that finds nothing nested may find a flat key: `a.b.c` is also `a["b.c"]`, `["a.b"].c` and `["a.b.c"]`, in
-//! that order. Reading and removing look for those, and writing does not.
+//! that order. An edit reaches every one of those that a record has, and every repeat of a key.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -211,59 +211,73 @@ fn joined(left: Step, right: Step) -> Step {
     }
 }
 
-/// Write `value` with `new` at `path`, or without the path if `new` is None. None if the path cannot be followed.
-fn splice(value: &[u8], path: &[Step], new: Option<&[u8]>, out: &mut Vec<u8>) -> Option<()> {
+/// Write `value` with `new` wherever `path` leads, or without what is there if `new` is None.
+///
+/// Returns None if nothing changed, and `out` may then end with anything.
+fn splice(value: &[u8], path: &[Step], new: Option<&[u8]>, may_add: bool, out: &mut Vec<u8>) -> Option<()> {
     let Some((step, rest)) = path.split_first() else {
         out.extend_from_slice(new?);
         return Some(());
     };
     let head = walk::head(value, 0).ok()?;
-    // For each member that the step names: where it starts, where its value does, and where it ends.
+    // For each member that the path leads to: the steps that it spells, its start, its value's start, and its end.
     let mut found = Vec::new();
     let mut at = head.start;
     for index in 0..head.length {
-        let (named, start) = match (step, head.kind) {
-            (Step::Key(wanted), Kind::Map) => key_at(value, at).map(|(key, start)| (key == Some(wanted), start))?,
-            (Step::Index(wanted), Kind::Array) => (index == *wanted, at),
+        let (taken, start) = match (step, head.kind) {
+            (Step::Key(_), Kind::Map) => {
+                let (key, start) = key_at(value, at)?;
+                (key.map_or(0, |key| steps_spelled(key, path)), start)
+            }
+            (Step::Index(wanted), Kind::Array) => (usize::from(index == *wanted), at),
             _ => return None,
         };
         let end = walk::skip(value, start).ok()?;
-        if named {
-            found.push((at, start, end));
+        if taken > 0 {
+            found.push((taken, at, start, end));
         }
         at = end;
     }
-    match (found.last(), step) {
-        (Some(_), _) if new.is_none() && rest.is_empty() => {
-            walk::put_header(out, head.kind, head.length - found.len());
-            let mut from = head.start;
-            for (member, _, end) in found {
-                out.extend_from_slice(&value[from..member]);
-                from = end;
-            }
-            out.extend_from_slice(&value[from..at]);
-        }
-        (Some(&(_, start, end)), _) => {
-            walk::put_header(out, head.kind, head.length);
-            out.extend_from_slice(&value[head.start..start]);
-            splice(&value[start..end], rest, new, out)?;
-            out.extend_from_slice(&value[end..at]);
-        }
-        (None, Step::Key(key)) if head.kind == Kind::Map && new.is_some() => {
-            walk::put_header(out, Kind::Map, head.length + 1);
-            out.extend_from_slice(&value[head.start..at]);
-            walk::put_text(out, key);
-            splice(&[EMPTY_MAP], rest, new, out)?;
-        }
-        (None, _) => return None,
+    let added = match step {
+        Step::Key(key) if may_add && head.kind == Kind::Map && found.iter().all(|member| member.0 != 1) => Some(key),
+        _ => None,
+    };
+    if found.is_empty() && added.is_none() {
+        return None;
     }
-    Some(())
+    let is_removed = |taken: usize| new.is_none() && taken == path.len();
+    let removed = found.iter().filter(|member| is_removed(member.0)).count();
+    walk::put_header(out, head.kind, head.length - removed + usize::from(added.is_some()));
+    let (mut from, mut has_changed) = (head.start, removed > 0);
+    for (taken, member, start, end) in found {
+        if is_removed(taken) {
+            out.extend_from_slice(&value[from..member]);
+        } else {
+            out.extend_from_slice(&value[from..start]);
+            let length = out.len();
+            if splice(&value[start..end], &path[taken..], new, may_add && taken == 1, out).is_some() {
+                has_changed = true;
+            } else {
+                out.truncate(length);
+                out.extend_from_slice(&value[start..end]);
+            }
+        }
+        from = end;
+    }
+    out.extend_from_slice(&value[from..at]);
+    if let Some(key) = added {
+        walk::put_text(out, key);
+        splice(&[EMPTY_MAP], rest, new, true, out)?;
+        has_changed = true;
+    }
+    has_changed.then_some(())
 }
 
 /// Edits one record after another. The returned record is valid until the next edit.
 #[derive(Default)]
 pub struct Editor {
-    spliced: Vec<u8>,
+    body: Vec<u8>,
+    context: Vec<u8>,
     /// The last origin made, which the next record is likely to share.
     origin: Arc<Origin>,
 }
@@ -273,15 +287,31 @@ impl Editor {
     pub fn edit<'a>(&'a mut self, record: Record<'a>, path: &[Step], new: Option<&[u8]>) -> Option<Record<'a>> {
         let first = path.first().filter(|_| !record.body.is_empty() && path.len() <= MAX_RECURSION)?;
         let Origin { tag, context, group, subgroup } = &**record.origin;
-        self.spliced.clear();
-        if child(context, first).is_none() || top_child(&record, first).is_some() {
-            splice(record.body, path, new, &mut self.spliced)?;
-            return Some(Record { body: &self.spliced, key_offsets: &[], flags: record.flags | EDITED, ..record });
+        let spliced = |value: &[u8], may_add: bool, out: &mut Vec<u8>| {
+            out.clear();
+            !value.is_empty() && splice(value, path, new, may_add, out).is_some()
+        };
+        let mut has_context = spliced(context, false, &mut self.context);
+        // A single key has only one spelling, so one pass can replace it or add it.
+        let may_add = new.is_some() && path.len() == 1 && !has_context;
+        let mut has_body = spliced(record.body, may_add, &mut self.body);
+        if new.is_some() && !has_body && !has_context {
+            if child(context, first).is_some() && top_child(&record, first).is_none() {
+                has_context = spliced(context, true, &mut self.context);
+            } else {
+                has_body = spliced(record.body, true, &mut self.body);
+            }
         }
-        splice(context, path, new, &mut self.spliced)?;
-        if self.origin.parts() != [tag, &self.spliced[..], group, subgroup] {
-            self.origin = Arc::new(Origin { context: self.spliced.clone().into(), ..Origin::clone(record.origin) });
+        let mut record = record;
+        if has_body {
+            record = Record { body: &self.body, key_offsets: &[], flags: record.flags | EDITED, ..record };
         }
-        Some(Record { origin: &self.origin, flags: record.flags | REGROUPED, ..record })
+        if has_context {
+            if self.origin.parts() != [tag, &self.context[..], group, subgroup] {
+                self.origin = Arc::new(Origin { context: self.context.clone().into(), ..Origin::clone(record.origin) });
+            }
+            record = Record { origin: &self.origin, flags: record.flags | REGROUPED, ..record };
+        }
+        (has_body || has_context).then_some(record)
     }
 }

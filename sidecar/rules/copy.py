@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from sidecar.chunk import Chunk
-from sidecar.kernel.types import Bounds
+from sidecar.kernel.types import Bounds, Path
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, Rule, RuleOptions
@@ -24,6 +24,10 @@ class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
 
     source: Annotated[FieldPath, doc("The field to read.")] = msgspec.field(name="from")
     to: Annotated[TargetPath, doc("The field to set. Any old value is overwritten.")]
+
+    @property
+    def overwrites(self) -> tuple[Path, ...]:
+        return (self.to.steps,)
 
     def start(self, owner: str) -> Rule:
         return _Copier(self)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from sidecar import kernel
 from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, jsonable, pack, raw, unpack
-from sidecar.kernel.types import FingerprintSpec
+from sidecar.kernel.types import FingerprintSpec, Path
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
@@ -60,6 +60,10 @@ class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
 
     def uses(self) -> Iterator[FieldUse]:
         return key_uses("fields", self.fields)
+
+    @property
+    def overwrites(self) -> tuple[Path, ...]:
+        return (self.target.steps,)
 
     def start(self, owner: str) -> Rule:
         return _Fingerprinter(self)

@@ -1,7 +1,7 @@
 """Reads, writes and removes the value at a path. If a map repeats a key, the last one counts, as in Fluent Bit.
 
 A path that finds nothing nested may find a flat key: `a.b.c` is also `a["b.c"]`, `["a.b"].c` and `["a.b.c"]`, in that
-order. Reading and removing look for those, and writing does not.
+order. An edit reaches every one of those that a record has, and every repeat of a key, so no old value is left.
 """
 
 import contextlib
@@ -74,13 +74,6 @@ def locate(record: Record, path: Path) -> Path:
     return found[0] if found else path
 
 
-def remove(record: Record, path: Path) -> Record:
-    if edited := edit(record, path, None):
-        return edited
-    flat = locate(record, path)
-    return (edit(record, flat, None) if flat != path else None) or record
-
-
 def decode_texts(records: Sequence[Record], path: Path) -> list[bytes]:
     """Find the strings at `path` by decoding the bodies, which is fast. Where the result is empty, use `read`."""
     texts = []
@@ -93,42 +86,64 @@ def decode_texts(records: Sequence[Record], path: Path) -> list[bytes]:
     return texts + [b""] * (len(records) - len(texts))
 
 
-def _splice(value: bytes, path: Path, new: bytes | None) -> bytes | None:
-    """Put `new` at `path`, or remove the path if `new` is None. Return None if the path cannot be followed."""
-    step, rest = path[0], path[1:]
+def _steps_spelled(key: bytes | None, path: Path) -> int:
+    """How many steps from the start of `path` this key spells, with dots between them. Zero if it spells none."""
+    names = []
+    for step in path:
+        if not isinstance(step, bytes):
+            break
+        names.append(step)
+        if b".".join(names) == key:
+            return len(names)
+    return 0
+
+
+def _splice(value: bytes, path: Path, new: bytes | None, may_add: bool) -> bytes | None:
+    """Put `new` wherever `path` leads, or remove what is there if `new` is None. Return None if nothing changed."""
+    step = path[0]
     if isinstance(step, bytes) and kind_of(value) == MAP:
         kind, members = MAP, pairs(value)
-        found = [index for index, (key, _) in enumerate(members) if text(key) == step]
-        if not found and new is not None:
-            found = [len(members)]
+        spelled = [_steps_spelled(text(key), path) for key, _ in members]
+        if may_add and 1 not in spelled:
             members.append((pack_text(step), header(MAP, 0)))
+            spelled.append(1)
     elif isinstance(step, int) and kind_of(value) == ARRAY:
         kind, members = ARRAY, [(b"", item) for item in items(value)]
-        found = [step] if step < len(members) else []
+        spelled = [int(index == step) for index in range(len(members))]
     else:
         return None
-    if not found:
-        return None
-    if new is None and not rest:
-        gone = set(found)
-        members = [member for index, member in enumerate(members) if index not in gone]
-    else:
-        key, old = members[found[-1]]
-        inner = _splice(old, rest, new) if rest else new
-        if inner is None:
-            return None
-        members[found[-1]] = key, inner
-    return header(kind, len(members)) + b"".join(key + item for key, item in members)
+    out, has_changed = [], False
+    for (key, old), taken in zip(members, spelled, strict=True):
+        if taken == len(path):
+            has_changed = True
+            if new is not None:
+                out.append(key + new)
+        elif taken and (inner := _splice(old, path[taken:], new, may_add and taken == 1)):
+            has_changed = True
+            out.append(key + inner)
+        else:
+            out.append(key + old)
+    return header(kind, len(out)) + b"".join(out) if has_changed else None
 
 
 def edit(record: Record, path: Path, new: bytes | None) -> Record | None:
     """Set `path`, creating any missing maps, or remove it if `new` is None. Return None if nothing was edited."""
     if not path or not record.body:
         return None
-    if _child(record.origin.context, path[0]) and not _child(record.body, path[0]):
-        context = _splice(record.origin.context, path, new)
-        if context is None:
-            return None
-        return record._replace(origin=record.origin._replace(context=context), flags=record.flags | REGROUPED)
-    body = _splice(record.body, path, new)
-    return None if body is None else record._replace(body=body, flags=record.flags | EDITED)
+    origin = record.origin
+    body = _splice(record.body, path, new, may_add=False)
+    context = _splice(origin.context, path, new, may_add=False) if origin.context else None
+    if new is not None and not (body or context):
+        if _child(origin.context, path[0]) and not _child(record.body, path[0]):
+            context = _splice(origin.context, path, new, may_add=True)
+        else:
+            body = _splice(record.body, path, new, may_add=True)
+    if body:
+        record = record._replace(body=body, flags=record.flags | EDITED)
+    if context:
+        record = record._replace(origin=origin._replace(context=context), flags=record.flags | REGROUPED)
+    return record if body or context else None
+
+
+def remove(record: Record, path: Path) -> Record:
+    return edit(record, path, None) or record
