@@ -11,8 +11,10 @@ from pathlib import Path
 from sidecar.archive.commit import swap
 from sidecar.archive.commit.lock import locked, require_unlocked
 from sidecar.archive.commit.paths import STAGING, current_path, sibling
+from sidecar.archive.commit.writers import require_no_writer
 from sidecar.archive.errors import FolderError, FolderSkipped, errors_about
 from sidecar.archive.find import Folder
+from sidecar.archive.formats.jsonl_logs import JsonLines
 from sidecar.archive.layout import Layout, layout_of, require_eligible
 from sidecar.archive.options import Options
 from sidecar.archive.outcome import Counts, Outcome, Progress, Status
@@ -89,8 +91,14 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
         plan = keep_layout.plan(job, Path(tempfile.gettempdir()) if options.dry_run else source.parent)
         if not plan.windows:
             return _unchanged(folder, job, plan.counts, "no duplicates")
+        replaced = [source / name for name, keep in zip(layout.files, plan.keep, strict=True) if not keep.all()]
     elif clean := count_if_clean(job):
         return _unchanged(folder, job, clean, "no duplicates, and one file for each window and group")
+    else:
+        replaced = [source / name for name in layout.files]
+        swap.require_one_owner(replaced)
+    # A Parquet file that could be read is finished, since its footer is written last.
+    require_no_writer(replaced, options.recent_from if isinstance(layout.format, JsonLines) else None)
     with _staging(folder.path, options.dry_run) as staging:
         untouched = list(layout.markers)
         if options.keep_layout:

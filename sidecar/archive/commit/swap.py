@@ -1,7 +1,7 @@
 """Putting staged files in the place of the originals, so that a crash at any step loses nothing.
 
 1. Write a journal that lists the originals and the staged files.
-2. Rename the folder to its old name. If it is no longer as listed, rename it back and stop.
+2. Rename the folder to its old name. If it is no longer as listed, or has a writer, rename it back and stop.
 3. Rename staging to the folder.
 4. Delete the listed originals, the old folder and the journal.
 
@@ -22,7 +22,8 @@ from typing import TypeAlias
 import msgspec
 
 from sidecar.archive.commit.paths import JOURNAL, OLD, STAGING, checksummed_by, sibling
-from sidecar.archive.errors import FolderError, errors_about
+from sidecar.archive.commit.writers import require_no_writer
+from sidecar.archive.errors import FolderError, FolderSkipped, errors_about
 
 Listing: TypeAlias = dict[str, tuple[int, int, int]]  # size, modification time and inode, by name
 
@@ -57,12 +58,15 @@ def swap(folder: Path, originals: Listing, same_names: bool = False) -> None:
     with errors_about(staging.name):
         _copy_access(folder, staging, same_names)
         _sync(staging)
+    staged = listing(staging)
     with errors_about(journal.name), journal.open("xb") as file:
-        file.write(msgspec.msgpack.encode(_Journal(_encoded(originals), _encoded(listing(staging)))))
+        file.write(msgspec.msgpack.encode(_Journal(_encoded(originals), _encoded(staged))))
         file.flush()
         os.fsync(file.fileno())
     with errors_about(f"renaming {folder.name}"):
         folder.rename(old)
+    # Nobody can open an original by its name any more. One that is linked into staging stays the same file.
+    require_no_writer(old / name for name, state in listing(old).items() if staged.get(name) != state)
     require_unchanged(old, originals)
     with errors_about(f"renaming {staging.name}"):
         staging.rename(folder)
@@ -121,6 +125,17 @@ def _encoded(files: Listing) -> dict[bytes, tuple[int, int, int]]:
     return {os.fsencode(name): state for name, state in files.items()}
 
 
+def require_one_owner(paths: list[Path]) -> None:
+    """A file that merges several can have only one owner and one group."""
+    for path in paths[1:]:
+        if _owner(path.stat()) != _owner(paths[0].stat()):
+            raise FolderSkipped(f"{paths[0].name} and {path.name} differ in their owner or group; give --keep-layout")
+
+
+def _owner(info: os.stat_result) -> tuple[int, int]:
+    return info.st_uid, info.st_gid
+
+
 def _copy_access(folder: Path, staging: Path, same_names: bool) -> None:
     """Give the new folder and files the owner and mode of the old, or the archiver could be locked out of them."""
     model = max((path.stat() for path in folder.iterdir()), key=lambda info: info.st_size)
@@ -129,6 +144,11 @@ def _copy_access(folder: Path, staging: Path, same_names: bool) -> None:
         for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
             with suppress(PermissionError):
                 os.chown(path, owner, group)
+        if _owner(path.stat()) != _owner(like):
+            raise FolderError(
+                f"its files must belong to user {like.st_uid} and group {like.st_gid}, as the old ones do; "
+                "run as that user, in that group"
+            )
         with suppress(PermissionError):
             path.chmod(stat.S_IMODE(like.st_mode))
 
