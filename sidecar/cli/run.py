@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from sidecar import allocator
 from sidecar.cli.options import (
@@ -17,7 +18,7 @@ from sidecar.cli.options import (
     team_option,
     time_format_option,
 )
-from sidecar.errors import ConfigError
+from sidecar.errors import ConfigError, SidecarError
 from sidecar.options.paths import FieldPath, listed
 from sidecar.text import printable
 
@@ -47,7 +48,7 @@ _LISTS = ("fields", "ignore", "normalize")
 @click.option(
     "--summary", is_flag=True, default=None, help="When a key expires, write a record that counts its repeats."
 )
-@click.option("--no-retain", is_flag=True, help="Ignore the configuration's `retain`, as when you only try its rules.")
+@click.option("--no-retain", is_flag=True, help="Ignore the `retain` of the file that -c names, as in a trial.")
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the report.")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 def command(
@@ -69,16 +70,25 @@ def command(
     of each pattern and counts the rest. The options from --fields on make one deduplicate rule in its place, and -c
     takes the rules from a configuration.
     """
+    from sidecar.config.names import TenantResolver
     from sidecar.offline.formats import Decoder
+    from sidecar.offline.formats.hidden import HiddenFields
     from sidecar.offline.run import Run
     from sidecar.offline.source import find_sources
 
     allocator.tune()
     is_default = not (config_path or team) and all(value in (None, ()) for value in rule.values())
     kind = "condense" if is_default else "deduplicate"
-    config = _config(config_path, team, kind, {name: value for name, value in rule.items() if value}, not no_retain)
+    # SIDECAR_CONFIG is set where a server runs, and a trial there must not write among that server's records.
+    is_typed = click.get_current_context().get_parameter_source("config_path") is ParameterSource.COMMANDLINE
+    options = {name: value for name, value in rule.items() if value}
+    config = _config(config_path, team, kind, options, with_retain=is_typed and not no_retain)
     clock, sources = clock_for(time_field, time_format), find_sources(files or ["-"])
-    run = Run(config, Decoder(file_format, os.fsencode(tag), config.limits.bounds), tenant and _text(tenant), clock)
+    tenant = tenant and _text(tenant)
+    entries = [TenantResolver(config).look_up(tenant)[1]] if tenant else config.tenants.values()
+    hidden = HiddenFields(each for entry in entries for each in entry.rules)
+    decoder = Decoder(file_format, os.fsencode(tag), config.limits.bounds, hidden)
+    run = Run(config, decoder, tenant, clock)
     try:
         run.filter(sources)
     except BrokenPipeError:  # `head` has all that it wants
@@ -89,6 +99,8 @@ def command(
         click.echo(f"Warning: {printable(warning)}", err=True)
     if run.signal:
         sys.exit(128 + run.signal)
+    if decoder.withheld:
+        raise SidecarError(printable(decoder.about_withheld()))
 
 
 def _text(argument: str) -> str:

@@ -12,6 +12,7 @@ from sidecar.kernel.types import EDITED, OPAQUE, Bounds
 from sidecar.offline import tap_lines
 from sidecar.offline.formats import containers, detect, documents, stream
 from sidecar.offline.formats.detect import Format
+from sidecar.offline.formats.hidden import HiddenFields, as_json
 from sidecar.offline.formats.json_lines import last_seam, read_json_lines
 from sidecar.offline.source import Stopped
 from sidecar.offline.summaries import as_text
@@ -43,12 +44,15 @@ class Decoder:
     given: Format | None
     tag: bytes
     bounds: Bounds
+    hidden: HiddenFields = field(default_factory=lambda: HiddenFields(()))
     formats: Counter[Format] = field(default_factory=Counter)  # of the files so far
     unparsed: int = 0  # lines that do not fit their file's format
+    withheld: int = 0  # lines that were left out, since they may hold a hidden field
     unwrapped: bool = False  # some lines came from `tap` or `recall`
     line: int = 1  # in its file, of the record at position 0 in the latest chunk
     by_line: bool = True  # so far, a file's first N lines hold its first records, whole
     _unparsed_places: list[str] = field(default_factory=list)
+    _withheld_places: list[str] = field(default_factory=list)
     _expected: dict[str, None] = field(default_factory=dict)
     _hole_bytes: Counter[str] = field(default_factory=Counter)  # by file
     _has_json: str = ""  # a file of text that has lines of JSON too
@@ -88,6 +92,13 @@ class Decoder:
         places = ", ".join(self._unparsed_places) + ", ..." * (self.unparsed > len(self._unparsed_places))
         return f"{self.unparsed:,} lines are not {self.expected}, and passed: {places}"
 
+    def about_withheld(self) -> str:
+        places = ", ".join(self._withheld_places) + (", ..." if self.withheld > _NAMED else "")
+        return (
+            f"{self.withheld:,} lines were left out, because they may hold a field that a rule removes or overwrites, "
+            f"and cannot be read as records: {places}. Mend them, or give --format text to treat every line as text"
+        )
+
     def chunks(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
         """Yields each chunk with its tenant, if the file names one."""
         start, blocks = stream.peek(blocks)
@@ -102,7 +113,7 @@ class Decoder:
         if not start.strip() and len(start) < stream.START_BYTES and self.format != "text":
             return
         self._count_file(name, file_format)
-        if file_format == "text" and not self.given and detect.has_objects(start):
+        if file_format == "text" and not (self.given or self.hidden.needs_json) and detect.has_objects(start):
             self._has_json = self._has_json or name
         is_wrapped = not self.given and file_format == "jsonl" and tap_lines.starts_with_one(start)
         self.unwrapped |= is_wrapped
@@ -128,6 +139,8 @@ class Decoder:
 
             return write_requests(chunk)
         if "text" in self.formats:
+            if self.hidden.needs_json and not self.given:
+                chunk = rewritten(chunk, EDITED, as_json)
             chunk = as_text(chunk)
         if "cri" in self.formats:
             chunk = rewritten(chunk, EDITED, containers.as_cri)
@@ -141,18 +154,31 @@ class Decoder:
         self.formats[file_format] += 1
         self.by_line &= file_format != "msgpack"
 
-    def _count_unparsed(self, name: str, file_format: Format, chunk: Chunk, cause: str = "") -> None:
-        if file_format != "text" and 1 in (bad := chunk.flagged(OPAQUE)):
-            self.unparsed += bad.count(1)
-            self._expected[_EXPECTED.get(file_format, "JSON objects")] = None
-            first = chunk.take(bad).slice(0, _NAMED - len(self._unparsed_places))
-            self._unparsed_places += [f"{name} line {self.line + r.position}{cause}" for r in first.records()]
+    def _shown(self, name: str, file_format: Format, chunk: Chunk, cause: str = "") -> bytes:
+        """Counts the lines that do not fit the format. Returns the mask of all but those that must be left out."""
+        shown = bytearray(b"\1" * len(chunk))
+        opaque = chunk.flagged(OPAQUE)
+        if 1 not in opaque or (file_format == "text" and not self.hidden.needs_json):
+            return bytes(shown)
+        indexes = itertools.compress(itertools.count(), opaque)
+        for index, record in zip(indexes, chunk.take(opaque).records(), strict=True):
+            place = f"{name} line {self.line + record.position}{cause}"
+            if self.hidden.may_be_in(record.source):
+                shown[index] = 0
+                self.withheld += 1
+                if self.withheld <= _NAMED:
+                    self._withheld_places.append(place)
+            elif file_format != "text":
+                self._expected[_EXPECTED.get(file_format, "JSON objects")] = None
+                self.unparsed += 1
+                if self.unparsed <= _NAMED:
+                    self._unparsed_places.append(place)
+        return bytes(shown)
 
     def _tapped(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
         for lines in blocks:
             for tenant, chunk in tap_lines.unwrap(lines, self.tag, self.bounds):
-                self._count_unparsed(name, "jsonl", chunk)
-                yield tenant, chunk
+                yield tenant, chunk.take(self._shown(name, "jsonl", chunk))
             self.line += lines.count(b"\n")
 
     def _otlp(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
@@ -161,8 +187,7 @@ class Decoder:
         self.by_line = False
         for line in itertools.chain.from_iterable(lines.removesuffix(b"\n").split(b"\n") for lines in blocks):
             for chunk, cause in read_requests(line, self.tag, self.bounds):
-                self._count_unparsed(name, "otlp", chunk, f" ({cause})")
-                yield chunk
+                yield chunk.take(self._shown(name, "otlp", chunk, f" ({cause})"))
             self.line += 1
 
     def _lines(self, name: str, file_format: Format, blocks: Iterator[bytes]) -> Iterator[Chunk]:
@@ -171,12 +196,17 @@ class Decoder:
             for lines in blocks:
                 if file_format == "cri":
                     chunk, partial = containers.read_cri(lines, self.tag)
+                elif file_format == "text" and self.hidden.needs_json and not self.given:
+                    chunk, is_split = self.hidden.read_mixed(lines, self.tag, self.bounds)
                 elif file_format == "text":
                     chunk, is_split = kernel.read_lines(lines, False, self.tag, self.bounds), False
                 else:
                     chunk, is_split = read_json_lines(lines, self.tag, self.bounds)
-                self._count_unparsed(name, file_format, chunk)
                 line_count = _line_count(lines, chunk)
+                if 0 in (shown := self._shown(name, file_format, chunk)):
+                    chunk = chunk.take(shown)
+                    if file_format == "cri":
+                        partial = bytes(itertools.compress(partial, shown))
                 if file_format != "cri" and is_split:
                     self.by_line = False
                     chunk = Chunk([Record(*record[:4], n, record.flags) for n, record in enumerate(chunk.records())])
