@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,14 +21,22 @@ if TYPE_CHECKING:
 @click.command("recall")
 @config_option()
 @click.option("--dir", "place", metavar="PATH|URL", help="The folder or the s3:// bucket to read, in place of -c.")
-@click.option("--tenant", help="Only this tenant's records.")
+@click.option(
+    "--tenant", "tenants", multiple=True, help="Only this name, or the names that this entry matches. May be repeated."
+)
 @click.option("--since", metavar="TIME", help="Only records from this time on, such as 2h or '2026-03-02 09:00'.")
 @click.option("--until", metavar="TIME", help="Only records up to and including this time.")
-@click.option("--id", "summary_id", metavar="ID", help="Only records of the pattern with this `dedup.id`.")
-@click.option("--grep", metavar="TEXT", help="Only records with a value that has this text, or matches it as a regex.")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="Only the pattern with this dedup.id. May be repeated.")
+@click.option(
+    "--grep",
+    "greps",
+    multiple=True,
+    metavar="TEXT",
+    help="Only records with a value that has this text, or matches it as a regex. If repeated, all must be found.",
+)
 @click.option("--count", is_flag=True, help="Print only how many records there are.")
 @click.option("--send", is_flag=True, help="Send the records to their listener's next hop, past the rules.")
-def command(config_path: Path | None, place: str | None, count: bool, send: bool, **typed: str | None) -> None:
+def command(config_path: Path | None, place: str | None, count: bool, send: bool, **typed: Any) -> None:
     """Bring back the records that rules dropped, as JSON lines.
 
     It works whether or not the server is running. The exit code is 1 if anything could not be read or sent.
@@ -41,9 +49,9 @@ def command(config_path: Path | None, place: str | None, count: bool, send: bool
     if config_path is None and (send or not place):
         raise click.UsageError("--send needs -c, which names the next hop" if send else "give -c or --dir")
     query, config = _query(**typed), None
-    if config_path and (send or not place):
+    if config_path and (send or query.tenants or not place):
         config = load(config_path, rules_only=not send, with_retain=True).config
-    recall = Recall(*_places(place, config), lambda text: click.echo(printable(text), err=True))
+    recall = Recall(*_places(place, config), config, lambda text: click.echo(printable(text), err=True))
     if send and config:
         recall.send(query, config, typed)
     elif count:
@@ -62,25 +70,23 @@ def _places(place: str | None, config: "Config | None") -> tuple[Path | None, st
 
 
 def _query(
-    tenant: str | None, since: str | None, until: str | None, summary_id: str | None, grep: str | None
+    tenants: tuple[str, ...], since: str | None, until: str | None, ids: tuple[str, ...], greps: tuple[str, ...]
 ) -> "Query":
     from sidecar.offline.recall.search import Query
 
     now_ns = time.time_ns()
-    query = Query(tenant and os.fsencode(tenant).decode(errors="backslashreplace"), grep=grep)
+    query = Query(tuple(os.fsencode(name).decode(errors="backslashreplace") for name in tenants), greps=greps)
     if since is not None:
         query = query._replace(since_ns=_moment("--since", since, now_ns)[0])
     if until is not None:
         query = query._replace(until_ns=_moment("--until", until, now_ns)[1])
     if query.since_ns > query.until_ns:
         raise click.UsageError("--since is later than --until; for example, give --since 2h --until 1h")
-    if grep and grep != grep.encode(errors="replace").decode():
+    if any(text != text.encode(errors="replace").decode() for text in greps):
         raise click.BadParameter("it is not valid UTF-8", param_hint="--grep")
-    if summary_id is None:
-        return query
-    if not re.fullmatch(r"\s*[0-9a-fA-F]{12}\s*", summary_id):
+    if not all(re.fullmatch(r"\s*[0-9a-fA-F]{12}\s*", text) for text in ids):
         raise click.BadParameter("a summary's id is 12 hex digits, such as 9f3a1c0e5b7d", param_hint="--id")
-    return query._replace(id=int(summary_id, 16))
+    return query._replace(ids=tuple(int(text, 16) for text in ids))
 
 
 def _moment(flag: str, text: str, now_ns: int) -> tuple[int, int]:

@@ -50,6 +50,7 @@ def test_each_line_has_the_record_with_its_time_tenant_and_tag(folder):
         (["--grep", "[31m"], LOGS[2:3]),
         (["--grep", "(?i)CAFÉ"], LOGS[3:]),
         (["--grep", "503"], ["later"]),
+        (["--grep", "8841", "--grep", "paid"], LOGS[:1]),
         (["--since", "2026-03-02 12:30"], ["later"]),
         (["--since", "2026-03-02T13:00:01+01:00", "--until", "2026-03-02T12:00:02Z"], LOGS[1:3]),
         (["--until", "2026-03-02"], [*LOGS, "later"]),
@@ -57,6 +58,21 @@ def test_each_line_has_the_record_with_its_time_tenant_and_tag(folder):
 )
 def test_queries(folder, arguments, wanted):
     assert logs(folder, "--tenant", "shop", *arguments) == wanted
+
+
+def test_a_tenant_stands_for_every_name_that_its_entry_matches(tmp_path):
+    retainer = retainer_in(tmp_path / "retained")
+    for name in ("shop", "shop-eu", "shop-US.1", "shop-own", "other", "Other"):
+        store(retainer, [{"log": name}], name)
+    tenants = {"shop": {"match": ["shop-*"]}, "shop-own": {}, "default": {}}
+    (tmp_path / "c.yaml").write_text(json.dumps({"retain": {"dir": "retained"}, "tenants": tenants}))
+
+    def names(*arguments):
+        return {line["tenant"] for line in recall("-c", "c.yaml", *arguments, cwd=tmp_path)}
+
+    assert names("--tenant", "shop") == {"shop", "shop-eu", "shop-US.1"}
+    assert names("--tenant", "default", "--dir", "retained") == {"other", "Other"}
+    assert names("--tenant", "shop-eu", "--tenant", "Other") == {"shop-eu", "Other"}
 
 
 def test_since_and_until_take_a_time_ago(tmp_path):
@@ -172,6 +188,13 @@ def test_run_retains_nothing_in_a_dry_run_or_when_told_not_to(tmp_path):
     run(tmp_path, dry_run=True)
     run(tmp_path, "--no-retain")
     assert not list(tmp_path.glob("retained/*"))
+
+
+def test_run_leaves_the_folder_alone_if_only_the_environment_names_the_configuration(tmp_path):
+    lines, with_flag = run(tmp_path, "--no-retain")
+    done = sidecar("run", stdin="\n".join(lines).encode(), cwd=tmp_path, env={"SIDECAR_CONFIG": "config.yaml"})
+    assert (done.returncode, done.stdout) == (0, with_flag.stdout)
+    assert not (tmp_path / "retained").exists()
 
 
 def test_run_drops_nothing_that_it_cannot_retain(tmp_path):

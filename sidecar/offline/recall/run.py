@@ -24,7 +24,8 @@ from sidecar.wire.lines import describe
 
 
 class Recall:
-    def __init__(self, root: Path | None, url: str | None, say: Callable[[str], None]) -> None:
+    def __init__(self, root: Path | None, url: str | None, config: Config | None, say: Callable[[str], None]) -> None:
+        self._config = config
         self._root, self._url, self._say = root, url, say
         self._sources = Sources(root, url, self._on_problem)
         self.problems: set[str] = set()
@@ -40,7 +41,7 @@ class Recall:
                 pairs = itertools.zip_longest(batch.records(mask).records(), ids)
                 write_out(b"".join(describe(record, batch.tenant, summary_id) for record, summary_id in pairs))
 
-    def send(self, query: Query, config: Config, typed: Mapping[str, str | None]) -> None:
+    def send(self, query: Query, config: Config, typed: Mapping[str, object]) -> None:
         """`typed` is the query as the user gave it, by which a second try is recognised."""
         log.silent, backfill = True, Backfill(config)
         hops = [
@@ -68,7 +69,7 @@ class Recall:
             self._on_problem(f"the next hop refused {backfill.refused:,} records, or some of them")
 
     def _found(self, query: Query, is_printed: bool) -> Iterator[Found]:
-        search, is_empty = Search(self._sources, query, self._on_problem), True
+        search, is_empty = Search(self._sources, query, self._on_problem, self._config), True
         bar = Bar(search.total_bytes, beside_output=is_printed)
         try:
             for found in search.found(bar.update):
@@ -86,7 +87,8 @@ class Recall:
 
 
 def _no_match(query: Query, held: tuple[str, str] | None) -> str:
-    whose = "" if query.tenant is None else f' for the tenant "{query.tenant}"'
+    names = " or ".join(f'"{name}"' for name in query.tenants)
+    whose = f" for the tenant {names}" if names else ""
     if held is None:
         return f"No record matches, because none is held{whose}."
     limits = [(word, ns) for word, ns in (("from", query.since_ns), ("until", query.until_ns)) if abs(ns) != LATEST_NS]

@@ -10,6 +10,8 @@ from cachetools import LRUCache
 
 from sidecar import kernel
 from sidecar.chunk import Chunk, Record, both, either, raw
+from sidecar.config.names import TenantResolver
+from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.errors import PeerError
 from sidecar.offline.recall.sources import Opened, Sources
 from sidecar.state.bucket import BucketError
@@ -22,11 +24,11 @@ _RETURNED_BYTES, _CHUNK_BYTES = 16 << 20, 400  # for recognising a chunk's secon
 
 
 class Query(NamedTuple):
-    tenant: str | None = None
+    tenants: tuple[str, ...] = ()  # any of these names or entries; all, if there are none
     since_ns: int = -LATEST_NS
     until_ns: int = LATEST_NS  # inclusive
-    id: int | None = None
-    grep: str | None = None
+    ids: tuple[int, ...] = ()  # any of them
+    greps: tuple[str, ...] = ()  # all of them
 
 
 class Found(NamedTuple):
@@ -46,19 +48,48 @@ def pattern_for(text: str) -> kernel.Pattern:
         return kernel.Pattern(literal)
 
 
+def _with_contexts(batch: Batch, pattern: kernel.Pattern, mask: bytes) -> bytes:
+    """A record's printed fields include its context, such as an OTLP resource, so `--grep` looks there too."""
+    if not any(context for _, context, _, _ in batch.origins):
+        return mask
+    hits = Chunk([Record(context or b"\x80") for _, context, _, _ in batch.origins]).containing(pattern)
+    return either(mask, bytes(hits[origin] for origin in column(batch.origin))) if 1 in hits else mask
+
+
 class Search:
-    def __init__(self, sources: Sources, query: Query, on_problem: Callable[[str], None]) -> None:
+    def __init__(
+        self, sources: Sources, query: Query, on_problem: Callable[[str], None], config: Config | None = None
+    ) -> None:
+        """With `config`, a tenant in the query also stands for every name that its entry matches."""
+        config = config or Config()
+        self._resolver = TenantResolver(config)
         self._sources, self._query, self._on_problem = sources, query, on_problem
-        self._pattern = pattern_for(query.grep) if query.grep else None
+        self._patterns = [pattern_for(text) for text in query.greps if text]
         self._returned: LRUCache[bytes, bytearray] = LRUCache(_RETURNED_BYTES, lambda seen: _CHUNK_BYTES + len(seen))
         self.held: tuple[str, str] | None = None  # the stamps of the earliest and the latest record, once `found` ends
         self._since, self._until = stamp(query.since_ns), stamp(query.until_ns)
-        wanted = sources.segments(None if query.tenant is None else folder_name(query.tenant), self._on_listed)
+        self._folders = set(map(folder_name, query.tenants))
+        entries = (name for name in query.tenants if name in config.tenants)
+        self._has_more_names = any(name == DEFAULT_TENANT or config.tenants[name].match for name in entries)
+        only = None if self._has_more_names or len(self._folders) != 1 else next(iter(self._folders))
+        wanted = sources.segments(only, self._on_listed)
         self._segments = sorted(wanted, key=lambda each: (each.first or each.opened, each.id))
         self.total_bytes, self._done_bytes = sum(segment.size_bytes for segment in self._segments), 0
 
+    def _is_wanted(self, name: str) -> bool:
+        tenants = self._query.tenants
+        return not tenants or name in tenants or self._resolver.look_up(name)[0] in tenants
+
+    def _may_be_wanted(self, folder: str) -> bool:
+        """A folder that is named by a hash has to be read to learn whose it is."""
+        if folder_name(folder) == folder or not self._folders:
+            return self._is_wanted(folder)
+        return self._has_more_names or folder in self._folders
+
     def _on_listed(self, segment: Segment) -> bool:
         """Whether the query needs it. The others are not remembered, since there may be millions."""
+        if not self._may_be_wanted(segment.folder):
+            return False
         if segment.is_finished and (segment.first, segment.last) != DAMAGED:
             self._note_held(segment.first, segment.last)
         return not segment.is_finished or (segment.first <= self._until and self._since <= segment.last)
@@ -95,26 +126,22 @@ class Search:
 
     def _in_block(self, segment: Segment, block: Block, start: int) -> Iterator[Found]:
         query, batches, at = self._query, read_batches(block.plain()), 0
-        matches = bodies(batches).containing(self._pattern) if self._pattern else b"\1" * block.records
+        matches = [bodies(batches).containing(pattern) for pattern in self._patterns]
         is_inside = query.since_ns <= block.first_ns and block.last_ns <= query.until_ns
         for batch in batches:
-            mask = self._with_contexts(batch, matches[at : (at := at + len(batch))])
-            if 1 in mask and query.tenant in (None, batch.tenant):
+            mask = b"\1" * len(batch)
+            for pattern, found in zip(self._patterns, matches, strict=True):
+                mask = both(mask, _with_contexts(batch, pattern, found[at : at + len(batch)]))
+            at += len(batch)
+            if 1 in mask and self._is_wanted(batch.tenant):
                 mask = self._not_yet_returned(batch, self._narrowed(batch, mask, is_inside))
                 if 1 in mask:
                     yield Found(batch, mask, segment.id, start + at)
 
-    def _with_contexts(self, batch: Batch, mask: bytes) -> bytes:
-        """A record's printed fields include its context, such as an OTLP resource, so `--grep` looks there too."""
-        if not (self._pattern and any(context for _, context, _, _ in batch.origins)):
-            return mask
-        hits = Chunk([Record(context or b"\x80") for _, context, _, _ in batch.origins]).containing(self._pattern)
-        return either(mask, bytes(hits[origin] for origin in column(batch.origin))) if 1 in hits else mask
-
     def _narrowed(self, batch: Batch, mask: bytes, is_inside: bool) -> bytes:
         query = self._query
-        if query.id is not None:
-            mask = both(mask, bytes(each == query.id for each in column(batch.id)) or bytes(len(mask)))
+        if query.ids:
+            mask = both(mask, bytes(each in query.ids for each in column(batch.id)) or bytes(len(mask)))
         if is_inside or (batch.counted is not None and query.since_ns <= batch.counted <= query.until_ns):
             return mask
         return both(mask, bytes(query.since_ns <= time_ns <= query.until_ns for time_ns in column(batch.time)))

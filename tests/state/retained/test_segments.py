@@ -74,7 +74,7 @@ def test_no_tenant_name_reaches_outside_the_folder_or_into_anothers_records(tmp_
         assert store(retainer, [{"n": number}], name)
     assert os.listdir(tmp_path) == ["retained"] and len(finish_all(retainer)) == len(os.listdir(root)) == len(names)
     for number, name in enumerate(names):
-        assert found(root, tenant=name) == ([b"\x81\xa1n" + bytes([number])], [])
+        assert found(root, tenants=(name,)) == ([b"\x81\xa1n" + bytes([number])], [])
 
 
 def test_only_the_owner_can_read_the_folders_and_files(tmp_path):
@@ -100,9 +100,9 @@ def test_a_flood_removes_its_own_oldest_segments_and_not_a_quiet_tenants(tmp_pat
         store(retainer, numbered(at, at + 100, 200), "flood", NOON + at)
         retainer.maintenance.run_once()
         assert sum(path.stat().st_size for path in tmp_path.glob("*/*")) <= 256 << 10
-    assert len(found(tmp_path, tenant="quiet")[0]) == 10
-    left = len(found(tmp_path, tenant="flood")[0])
-    assert left >= 500 and len(found(tmp_path, tenant="flood", since_ns=(NOON + 5000 - left) * SECOND)[0]) == left
+    assert len(found(tmp_path, tenants=("quiet",))[0]) == 10
+    left = len(found(tmp_path, tenants=("flood",))[0])
+    assert left >= 500 and len(found(tmp_path, tenants=("flood",), since_ns=(NOON + 5000 - left) * SECOND)[0]) == left
 
 
 def test_age_counts_from_when_a_record_was_stored(tmp_path):
