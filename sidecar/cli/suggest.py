@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 @click.option("--pick", metavar="NAME", help="Use only this candidate, or one and metadata, as in condense,metadata.")
 @click.option("--tenant", default="default", show_default=True, help="The tenant that --pick's rule is for.")
 @click.option("--dry-run", is_flag=True, help="Write rules that only count what they would drop.")
-@click.option("--by-tenant", is_flag=True, help="Write a team file, with tests, for each tenant in the input.")
+@click.option("--by-tenant", is_flag=True, help="Write a team file for each tenant in the input.")
 @click.option("--tenant-from", type=FIELD_PATH, help="The field that names a record's tenant, for --by-tenant.")
 @click.option(
     "-o", "--out", type=click.Path(file_okay=False, path_type=Path), help="The folder for team files: ./teams."
@@ -61,16 +61,16 @@ def command(
     """Propose rules from a sample of your logs.
 
     It prints a configuration with a few candidates: condense, deduplicate rules from cautious to aggressive, and the
-    removal of bulky metadata. Each was run over the sample, and comes with its saving and what it drops. One that
-    merges severities or statuses is left out. FILE may be gzip, a folder, the output of tap or recall, or - for
-    standard input.
+    removal of bulky metadata. Each was run over the sample, and comes with its saving. One that merges severities
+    or statuses is left out. Examples of what each drops go to standard error. FILE may be gzip, a folder, the output of
+    tap or recall, or - for standard input.
 
     With --by-tenant, it writes NAME.yaml for each tenant, with --pick's rules or condense,metadata. It never replaces a
     file, and exits with 1 if it had to skip one.
     """
     from sidecar import kernel
     from sidecar.offline.source import find_sources
-    from sidecar.offline.suggest.advice import advice
+    from sidecar.offline.suggest.advice import advice, examples
     from sidecar.offline.suggest.candidates import CONDENSE, LEVELS
     from sidecar.offline.suggest.metadata import METADATA
     from sidecar.offline.suggest.sample import read_sample
@@ -104,6 +104,8 @@ def command(
     _warn_of_guesses(found, "")
     _check_offered(found, picked)
     click.echo("\n".join(advice(found, picked, tenant, dry_run)).encode())
+    for line in examples(found, picked):
+        click.echo(printable(line), err=True)
 
 
 def _warn_of_guesses(found: "Study", place: str) -> None:
@@ -117,7 +119,7 @@ def _check_offered(found: "Study", picked: list[str]) -> None:
 
     for unsafe in found.unsafe:
         if unsafe.name in picked:
-            raise SidecarError("--pick: " + printable(next(why_unsafe(found, unsafe))).removesuffix(":"))
+            raise SidecarError("--pick: " + why_unsafe(unsafe))
     offered = [suggestion.name for suggestion in found.suggestions] + [METADATA] * bool(found.removal)
     for name in picked:
         if name not in offered:
@@ -146,6 +148,6 @@ def _write_teams(
         teams.write(folder, name, written[name].text)
     if written:
         click.echo("\n".join(teams.overview(written)))
-        click.echo(printable(f"The files are in {folder}. They quote your logs, so read them before you share them."))
+        click.echo(printable(f"The files are in {folder}."))
     if len(written) < len(samples):
         sys.exit(1)

@@ -49,7 +49,8 @@ def suggest(tmp_path):
     def suggest(content, *arguments, name="app log", env=None):
         (tmp_path / name).write_bytes(content)
         status, out, err = sidecar("suggest", *arguments, name, cwd=tmp_path, env=env)
-        assert (status, err) == (0, "")
+        assert status == 0 and "Warning" not in err
+        suggest.examples = err
         (tmp_path / "rules.yaml").write_text(out)
         assert sidecar("check", "-c", "rules.yaml", cwd=tmp_path)[0] == 0
         return out
@@ -102,7 +103,7 @@ def test_the_ladder_takes_out_what_varies_for_no_reason(suggest):
     }
     assert rules["moderate"]["normalize"] == ["uuids"]
     assert {"pattern": r'\buser=[^\s,;&"]+'} in rules["aggressive"]["normalize"]
-    assert re.search(r"msg: user=\w+ \| user=\w+", out)
+    assert re.search(r"msg: user=\w+ \| user=\w+", suggest.examples)
     assert "unless: {field: level, in: [error]}" in out
 
 
@@ -142,6 +143,7 @@ def test_odd_names_and_values_stay_text(suggest):
     records = [{"msg": message, "null": {"id": i}, **dict.fromkeys(names, f"v{i % 50}")} for i in range(300)]
     out = suggest(jsonl(records), name="x\ny")
     assert list(yaml.safe_load(out)) == ["tenants"] and out.replace("\n", "").isprintable()
+    assert suggest.examples.replace("\n", "").isprintable()
     assert rules_in(out)["moderate"]["ignore"] == ["null.id", '["a.b id"]', '["it\'s: #id"]', '["нет id"]']
 
 
@@ -199,7 +201,7 @@ def test_it_reads_only_the_start_of_an_endless_input():
         command = [sys.executable, "-m", "sidecar", "suggest", "--sample", "3000", "-"]
         done = subprocess.run(command, stdin=endless.stdout, capture_output=True, text=True)
         endless.kill()
-    assert (done.returncode, done.stderr) == (0, "") and "the first 3,000 records" in done.stdout
+    assert done.returncode == 0 and "the first 3,000 records" in done.stdout
 
 
 def test_long_lines_end_the_sample_early(suggest):
@@ -249,7 +251,8 @@ def test_a_rule_that_merges_outcomes_is_left_out_with_the_reason(suggest, tmp_pa
     out = suggest(lines(*[usual] * 300, *[odd] * 30))
     assert not {"bold", "aggressive"} & set(rules_in(out))
     assert "condense" in rules_in(out) or form.startswith(" ")  # it takes indented lines for one long trace
-    reason = f"merges 30 records into one of another severity or status, such as {odd} into {usual}"
+    reason = "merges 30 records into one of another severity or status"
+    assert f'"bold" would merge {odd} into {usual}' in suggest.examples
     assert f'"bold" is left out, as it {reason}' in out
     status, out, err = sidecar("suggest", "--pick", "bold", tmp_path / "app log")
     assert (status, out) == (1, "") and reason in err

@@ -12,7 +12,6 @@ import yaml
 from sidecar.config.convert import convert
 from sidecar.config.documents import read_document
 from sidecar.config.options import Config
-from sidecar.offline.cases import run_case
 from tests.commands.test_inputs import START, tapped
 from tests.support.process import request, stub_for
 from tests.support.programs import eventually
@@ -46,37 +45,35 @@ def by_tenant(tmp_path, *arguments, pooled=0, **options):
     assert status == 0 and (f'{pooled} sampled records belong to "default"' in err if pooled else err == "")
     teams = {file.stem: read_document(file) for file in (tmp_path / "teams").iterdir()}
     for team in teams.values():
-        assert list(team) == ["rules", "tests"] and verdicts(team) and all(verdicts(team))
+        assert list(team) == ["rules"] and convert({"tenants": {"team": team}}, Config)
     return out, teams
-
-
-def verdicts(team):
-    config = convert({"tenants": {"team": team}}, Config)
-    return [run_case(config, "team", case).passed for case in config.tenants["team"].tests]
 
 
 def counts_in(out):
     return {name: int(count) for name, count in re.findall(r"(?m)^(\S+) .* (\d+) +\S+% +\S+%$", out)}
 
 
-def test_a_teams_tests_pass_and_notice_each_wrong_rule(tmp_path):
+def test_a_teams_file_has_its_rules_and_warns_of_removal(tmp_path):
     save(tmp_path, {"all": jsonl(logs(kubernetes=pod()))})
     out, teams = by_tenant(tmp_path, "all")
     team, text = teams["shop"], (tmp_path / "teams/shop.yaml").read_text()
     assert team["rules"] == [{"type": "condense"}, REMOVE]
     assert sidecar("check", "--team", tmp_path / "teams/shop.yaml")[0] == 0
-    assert "3 passed, 0 failed" in sidecar("test", "--team", tmp_path / "teams/shop.yaml")[1]
     assert "cannot be recalled" in out and "CANNOT BE RECALLED" in text and "hunter2" not in text
-    assert verdicts(team | {"rules": [REMOVE]}) == [False, False, True]
-    assert verdicts(team | {"rules": [{"type": "condense"}]}) == [True, True, False]
-    assert not verdicts(team | {"rules": [{"type": "deduplicate", "ignore": ["log"]}, REMOVE]})[1]
-    assert "failed" in team["tests"][1]["input"][-1]["record"]["log"]
 
 
-def test_a_rare_record_is_found_among_failures_that_differ_only_in_numbers(tmp_path):
-    records = [{"log": f"charge {n + 1000} failed", "took": n / 7} for n in range(100)]
-    save(tmp_path, {"shop": jsonl([*records, {"log": "cart saved"}])})
-    assert by_tenant(tmp_path, "shop")[1]["shop"]["tests"][1]["input"][-1] == {"record": {"log": "cart saved"}}
+@pytest.mark.parametrize("pick", ["condense,metadata", "aggressive"])
+def test_no_value_from_the_sample_reaches_a_file(tmp_path, pick):
+    def secrets(status):
+        lines = (f"login with hunter2 token=hunter2{n} answered {status(n)} after {n} ms" for n in range(330))
+        return jsonl({"log": line, "password": "hunter2", "kubernetes": pod()} for line in lines)
+
+    # In the second sample, `aggressive` would merge outcomes, and the file says so.
+    for number, sample in enumerate([secrets(lambda n: 200), secrets(lambda n: 200 if n < 300 else 503)]):
+        assert sidecar("suggest", "--by-tenant", "--pick", pick, "-o", number, "-", stdin=sample, cwd=tmp_path)[0] == 0
+        assert "hunter2" not in (tmp_path / f"{number}/shop.yaml").read_text()
+    _, out, err = sidecar("suggest", "-", stdin=sample)
+    assert "type: condense" in out and "hunter2" not in out and "hunter2" in err
 
 
 def test_the_savings_are_those_of_the_output_of_run(tmp_path):
@@ -148,10 +145,9 @@ def test_the_field_that_names_the_tenant_is_not_removed(tmp_path):
     assert teams["web"]["rules"][1]["fields"] == ["kubernetes.annotations"]
 
 
-def test_a_dry_run_is_tested_to_change_nothing(tmp_path):
+def test_every_rule_of_a_dry_run_is_one(tmp_path):
     (team,) = by_tenant(tmp_path, "--dry-run", "-", stdin=jsonl(logs(kubernetes=pod())))[1].values()
     assert team["rules"] == [{"type": "condense", "dry_run": True}, REMOVE | {"dry_run": True}]
-    assert verdicts(team | {"rules": [{"type": "condense"}]}) == [False]
 
 
 def test_no_name_writes_outside_the_folder_or_over_a_file(tmp_path):
@@ -179,7 +175,7 @@ def test_no_name_writes_outside_the_folder_or_over_a_file(tmp_path):
     assert {path.name for path in tmp_path.rglob("*")} == names
 
 
-def test_any_record_gives_tests_that_pass(tmp_path):
+def test_any_record_gives_a_file_that_loads(tmp_path):
     odd = {
         "text": {"log": "a \"b\" 'c' ${HOME} \x1b[2J\x7f\x85\u2028\ufeff 😀 #: \\", "<<": {"no": None}, "token": None},
         "float": {"log": "it is up", "n": 1e-07},
@@ -191,8 +187,7 @@ def test_any_record_gives_tests_that_pass(tmp_path):
     save(tmp_path, files | {"in/binary": b"caf\xe9 is open\n" * 30})
     _, teams = by_tenant(tmp_path, "in")
     (tmp_path / "c.yaml").write_text("tenants_dir: teams")
-    assert "6 passed, 0 failed" in sidecar("test", "-c", "c.yaml", cwd=tmp_path)[1]
-    assert len(teams) == 6 and teams["text"]["tests"][0]["input"][0]["record"] == odd["text"]
+    assert len(teams) == 6 and sidecar("check", "-c", "c.yaml", cwd=tmp_path)[0] == 0
     assert all(file.read_text().replace("\n", "").isprintable() for file in (tmp_path / "teams").iterdir())
 
 

@@ -239,5 +239,6 @@ def test_suggest_and_explain_read_dates_as_run_does(tmp_path):
     assert b"is unclear" in sidecar(*explain, stdin=lines).stdout
     layout = ["--time-format", "%d/%m/%y %T"]
     done = sidecar("suggest", "--no-summary", "--time-field", "log", *layout, "-", stdin=lines)
-    assert b"span 0:49:00" in done.stdout and b"--time-format '%d/%m/%y %T'" in done.stdout and not done.stderr
+    assert b"span 0:49:00" in done.stdout and b"--time-format '%d/%m/%y %T'" in done.stdout
+    assert b"Warning" not in done.stderr
     assert sidecar(*explain, *layout, stdin=lines).stdout.count(b"result: kept") == 25

@@ -1,4 +1,7 @@
-"""Writes the suggested rules as a configuration file, with the findings as comments."""
+"""Writes the suggested rules as a configuration file, with the findings as comments.
+
+The file may go into git, and any value in the sample may be a secret. So only `examples` quotes the records.
+"""
 
 import itertools
 import re
@@ -29,7 +32,7 @@ def advice(study: Study, picked: list[str], tenant: str, dry_run: bool) -> Itera
     if study.unprofitable and not picked:
         yield from comments(["", *_left_out(study)])
     for suggestion in () if picked else study.unsafe:
-        yield from comments(["", *why_unsafe(study, suggestion)])
+        yield from comments(["", why_unsafe(suggestion)])
     if shown:
         yield from comments(["", *_overview(shown)])
     elif not picked and not study.unprofitable and not study.unsafe:
@@ -87,7 +90,6 @@ def about(study: Study) -> Iterator[str]:
     is_msgpack = sample.decoder.format == "msgpack"
     where = f'"{study.time_field}"' if study.time_field else "the entries" if is_msgpack else "the lines"
     yield f"Their times are in {where} and span {timedelta(seconds=study.span_ns // 10**9)}."
-    yield from (f"Warning: {guess}" for guess in (study.clock.guesses() if study.clock else ()))
     if study.untimed:
         yield f"{study.untimed:,} records have no time, and count as one window, which flatters the saving."
 
@@ -122,16 +124,13 @@ def _left_out(study: Study) -> Iterator[str]:
     yield f"With --no-summary they drop up to {most / study.records:.1%} of the records."
 
 
-def why_unsafe(study: Study, suggestion: Suggestion) -> Iterator[str]:
+def why_unsafe(suggestion: Suggestion) -> str:
     assert suggestion.result.hidden
-    count, kept, merged = suggestion.result.hidden
-    ours, theirs = (_cut(words, _VALUE_WIDTH) for words in contrast(kept, merged))
-    yield (
+    count = suggestion.result.hidden[0]
+    return (
         f'"{suggestion.name}" is left out, as it merges {count:,} {"record" if count == 1 else "records"} '
-        f"into one of another severity or status, such as {theirs} into {ours}:"
+        "into one of another severity or status."
     )
-    yield f"  kept     {_cut(_message(kept, study.fields), _MESSAGE_WIDTH)}"
-    yield f"  dropped  {_cut(_message(merged, study.fields), _MESSAGE_WIDTH)}"
 
 
 def _overview(shown: list[Suggestion]) -> Iterator[str]:
@@ -184,9 +183,25 @@ def findings(study: Study, suggestion: Suggestion) -> Iterator[str]:
         yield "The `keep` patterns hold status codes and names apart."
     if result.evicted:
         yield "It filled the default max_size and forgot keys; more memory would save more."
-    yield "For example (kept | dropped):"
+
+
+def examples(study: Study, picked: list[str]) -> Iterator[str]:
+    """Shows the records that each candidate would merge."""
+    for suggestion in study.suggestions:
+        if suggestion.name in picked or not picked:
+            yield from ("", f'"{suggestion.name}" drops, for example (kept | dropped):', *_merged(study, suggestion))
+    for suggestion in () if picked else study.unsafe:
+        assert suggestion.result.hidden
+        _, kept, merged = suggestion.result.hidden
+        ours, theirs = (_cut(words, _VALUE_WIDTH) for words in contrast(kept, merged))
+        yield from ("", f'"{suggestion.name}" would merge {theirs} into {ours}:')
+        yield f"  kept     {_cut(_message(kept, study.fields), _MESSAGE_WIDTH)}"
+        yield f"  dropped  {_cut(_message(merged, study.fields), _MESSAGE_WIDTH)}"
+
+
+def _merged(study: Study, suggestion: Suggestion) -> Iterator[str]:
     varied: dict[str, Example] = {}
-    for example in result.examples:
+    for example in suggestion.result.examples:
         varied.setdefault(re.sub(r"\S*[0-9]\S*", "", _message(example.kept, study.fields)), example)
     for example in itertools.islice(varied.values(), _MOST_EXAMPLES):
         yield f"  {example.dropped:,} like {_cut(_message(example.kept, study.fields), _MESSAGE_WIDTH)}"

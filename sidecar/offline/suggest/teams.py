@@ -1,4 +1,4 @@
-"""Writes a team file for each tenant."""
+"""Writes a team file for each tenant. It goes into git, so it quotes no value from the sample."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ from sidecar.errors import SidecarError
 from sidecar.offline.suggest.advice import about, findings, removal_findings, why_unsafe
 from sidecar.offline.suggest.metadata import METADATA, saved_share
 from sidecar.offline.suggest.study import Study
-from sidecar.offline.suggest.team_tests import team_tests
 from sidecar.offline.suggest.yaml_text import comments, rule_item
 from sidecar.text import table
 
@@ -36,8 +35,7 @@ def team(study: Study, with_metadata: bool, dry_run: bool) -> Team:
         saved = saved_share(list(named.values()), study.sample.chunks) if picked else removal.saved
     rules = [rule | ({"dry_run": True} if dry_run else {}) for rule in named.values()]
     lines = [*comments(about(study))]
-    for unsafe in study.unsafe:
-        lines += comments(why_unsafe(study, unsafe))
+    lines += comments(map(why_unsafe, study.unsafe))
     if rules:
         lines += [*comments([f"These rules save {saved:.1%} of the bytes, as compact JSON."]), "rules:"]
     else:
@@ -46,8 +44,6 @@ def team(study: Study, with_metadata: bool, dry_run: bool) -> Team:
         lines += [*comments(findings(study, picked), "  "), *rule_item(rules[0], "  ")]
     if removal:
         lines += [*comments(removal_findings(removal), "  "), *rule_item(rules[-1], "  ")]
-    lines += ["", *comments(["These records, and those above, come from your logs. Read them before you share this."])]
-    lines += ["tests:", *team_tests(study, rules, picked.result.examples if picked else [], removal)]
     return Team("\n".join(lines) + "\n", study.records, list(named), saved, by_repeats, study.untimed > 0)
 
 

@@ -21,11 +21,6 @@ def scalar(value: object) -> str:
     return value if plain and not reserved else "'" + value.replace("'", "''") + "'"
 
 
-def one_line(value: object) -> str:
-    """Writes JSON, which is also YAML, with only printable characters."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in json.dumps(value, ensure_ascii=False))
-
-
 def rule_item(rule: dict[str, Any], indent: str) -> Iterator[str]:
     """Writes a rule as an item of a list."""
     return (f"{indent}{' ' if index else '-'} {line}" for index, line in enumerate(_options(rule)))
