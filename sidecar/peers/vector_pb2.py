@@ -24,29 +24,41 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asidecar/peers/vector.proto\x12\x14sidecar.peers.vector\"\x17\n\x05\x42\x61tch\x12\x0e\n\x06\x65vents\x18\x01 \x03(\x0c\"\\\n\x05\x45vent\x12(\n\x03log\x18\x01 \x01(\x0b\x32\x19.sidecar.peers.vector.LogH\x00\x12\x10\n\x06metric\x18\x02 \x01(\x0cH\x00\x12\x0f\n\x05trace\x18\x03 \x01(\x0cH\x00\x42\x06\n\x04kind\"\x95\x01\n\x03Log\x12+\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x1b.sidecar.peers.vector.Field\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.sidecar.peers.vector.Value\x12\x35\n\rmetadata_full\x18\x04 \x01(\x0b\x32\x1e.sidecar.peers.vector.Metadata\"6\n\x08Metadata\x12*\n\x05value\x18\x01 \x01(\x0b\x32\x1b.sidecar.peers.vector.Value\"@\n\x05\x46ield\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.sidecar.peers.vector.Value\"\xf0\x01\n\x05Value\x12\x0e\n\x04text\x18\x01 \x01(\x0cH\x00\x12\x30\n\x07instant\x18\x02 \x01(\x0b\x32\x1d.sidecar.peers.vector.InstantH\x00\x12\x11\n\x07integer\x18\x04 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x05 \x01(\x01H\x00\x12\x0e\n\x04\x66lag\x18\x06 \x01(\x08H\x00\x12.\n\x06object\x18\x07 \x01(\x0b\x32\x1c.sidecar.peers.vector.ObjectH\x00\x12*\n\x04list\x18\x08 \x01(\x0b\x32\x1a.sidecar.peers.vector.ListH\x00\x12\x0e\n\x04null\x18\t \x01(\x05H\x00\x42\x06\n\x04kind\"5\n\x06Object\x12+\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x1b.sidecar.peers.vector.Field\"2\n\x04List\x12*\n\x05items\x18\x01 \x03(\x0b\x32\x1b.sidecar.peers.vector.Value\")\n\x07Instant\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\x12\r\n\x05nanos\x18\x02 \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asidecar/peers/vector.proto\x12\x14sidecar.peers.vector\"\x17\n\x05\x42\x61tch\x12\x0e\n\x06\x65vents\x18\x01 \x03(\x0c\"\\\n\x05\x45vent\x12(\n\x03log\x18\x01 \x01(\x0b\x32\x19.sidecar.peers.vector.LogH\x00\x12\x10\n\x06metric\x18\x02 \x01(\x0cH\x00\x12\x0f\n\x05trace\x18\x03 \x01(\x0cH\x00\x42\x06\n\x04kind\"\x95\x01\n\x03Log\x12+\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x1b.sidecar.peers.vector.Field\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.sidecar.peers.vector.Value\x12\x35\n\rmetadata_full\x18\x04 \x01(\x0b\x32\x1e.sidecar.peers.vector.Metadata\"\xf3\x04\n\x06Metric\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\ttimestamp\x18\x02 \x01(\x0b\x32\x1d.sidecar.peers.vector.Instant\x12\x34\n\x04tags\x18\x03 \x03(\x0b\x32&.sidecar.peers.vector.Metric.TagsEntry\x12/\n\x04kind\x18\x04 \x01(\x0e\x32!.sidecar.peers.vector.Metric.Kind\x12\x11\n\tnamespace\x18\x0b \x01(\t\x12\x13\n\x0binterval_ms\x18\x12 \x01(\r\x12\x34\n\x07\x63ounter\x18\x05 \x01(\x0b\x32#.sidecar.peers.vector.Metric.Number\x12\x32\n\x05gauge\x18\x06 \x01(\x0b\x32#.sidecar.peers.vector.Metric.Number\x12\x0b\n\x03set\x18\x07 \x01(\x0c\x12\x16\n\x0e\x64istribution_1\x18\x08 \x01(\x0c\x12\x16\n\x0e\x64istribution_2\x18\x0c \x01(\x0c\x12\x13\n\x0bhistogram_1\x18\t \x01(\x0c\x12\x13\n\x0bhistogram_2\x18\r \x01(\x0c\x12\x13\n\x0bhistogram_3\x18\x10 \x01(\x0c\x12\x11\n\tsummary_1\x18\n \x01(\x0c\x12\x11\n\tsummary_2\x18\x0e \x01(\x0c\x12\x11\n\tsummary_3\x18\x11 \x01(\x0c\x12\x0e\n\x06sketch\x18\x0f \x01(\x0c\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x17\n\x06Number\x12\r\n\x05value\x18\x01 \x01(\x01\"%\n\x04Kind\x12\x0f\n\x0bincremental\x10\x00\x12\x0c\n\x08\x61\x62solute\x10\x01\"4\n\x05Trace\x12+\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x1b.sidecar.peers.vector.Field\"6\n\x08Metadata\x12*\n\x05value\x18\x01 \x01(\x0b\x32\x1b.sidecar.peers.vector.Value\"@\n\x05\x46ield\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.sidecar.peers.vector.Value\"\xf0\x01\n\x05Value\x12\x0e\n\x04text\x18\x01 \x01(\x0cH\x00\x12\x30\n\x07instant\x18\x02 \x01(\x0b\x32\x1d.sidecar.peers.vector.InstantH\x00\x12\x11\n\x07integer\x18\x04 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x05 \x01(\x01H\x00\x12\x0e\n\x04\x66lag\x18\x06 \x01(\x08H\x00\x12.\n\x06object\x18\x07 \x01(\x0b\x32\x1c.sidecar.peers.vector.ObjectH\x00\x12*\n\x04list\x18\x08 \x01(\x0b\x32\x1a.sidecar.peers.vector.ListH\x00\x12\x0e\n\x04null\x18\t \x01(\x05H\x00\x42\x06\n\x04kind\"5\n\x06Object\x12+\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x1b.sidecar.peers.vector.Field\"2\n\x04List\x12*\n\x05items\x18\x01 \x03(\x0b\x32\x1b.sidecar.peers.vector.Value\")\n\x07Instant\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\x12\r\n\x05nanos\x18\x02 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sidecar.peers.vector_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_METRIC_TAGSENTRY']._loaded_options = None
+  _globals['_METRIC_TAGSENTRY']._serialized_options = b'8\001'
   _globals['_BATCH']._serialized_start=52
   _globals['_BATCH']._serialized_end=75
   _globals['_EVENT']._serialized_start=77
   _globals['_EVENT']._serialized_end=169
   _globals['_LOG']._serialized_start=172
   _globals['_LOG']._serialized_end=321
-  _globals['_METADATA']._serialized_start=323
-  _globals['_METADATA']._serialized_end=377
-  _globals['_FIELD']._serialized_start=379
-  _globals['_FIELD']._serialized_end=443
-  _globals['_VALUE']._serialized_start=446
-  _globals['_VALUE']._serialized_end=686
-  _globals['_OBJECT']._serialized_start=688
-  _globals['_OBJECT']._serialized_end=741
-  _globals['_LIST']._serialized_start=743
-  _globals['_LIST']._serialized_end=793
-  _globals['_INSTANT']._serialized_start=795
-  _globals['_INSTANT']._serialized_end=836
+  _globals['_METRIC']._serialized_start=324
+  _globals['_METRIC']._serialized_end=951
+  _globals['_METRIC_TAGSENTRY']._serialized_start=844
+  _globals['_METRIC_TAGSENTRY']._serialized_end=887
+  _globals['_METRIC_NUMBER']._serialized_start=889
+  _globals['_METRIC_NUMBER']._serialized_end=912
+  _globals['_METRIC_KIND']._serialized_start=914
+  _globals['_METRIC_KIND']._serialized_end=951
+  _globals['_TRACE']._serialized_start=953
+  _globals['_TRACE']._serialized_end=1005
+  _globals['_METADATA']._serialized_start=1007
+  _globals['_METADATA']._serialized_end=1061
+  _globals['_FIELD']._serialized_start=1063
+  _globals['_FIELD']._serialized_end=1127
+  _globals['_VALUE']._serialized_start=1130
+  _globals['_VALUE']._serialized_end=1370
+  _globals['_OBJECT']._serialized_start=1372
+  _globals['_OBJECT']._serialized_end=1425
+  _globals['_LIST']._serialized_start=1427
+  _globals['_LIST']._serialized_end=1477
+  _globals['_INSTANT']._serialized_start=1479
+  _globals['_INSTANT']._serialized_end=1520
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -31,6 +32,70 @@ class Log(_message.Message):
     value: Value
     metadata_full: Metadata
     def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., value: _Optional[_Union[Value, _Mapping]] = ..., metadata_full: _Optional[_Union[Metadata, _Mapping]] = ...) -> None: ...
+
+class Metric(_message.Message):
+    __slots__ = ("name", "timestamp", "tags", "kind", "namespace", "interval_ms", "counter", "gauge", "set", "distribution_1", "distribution_2", "histogram_1", "histogram_2", "histogram_3", "summary_1", "summary_2", "summary_3", "sketch")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        incremental: _ClassVar[Metric.Kind]
+        absolute: _ClassVar[Metric.Kind]
+    incremental: Metric.Kind
+    absolute: Metric.Kind
+    class TagsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class Number(_message.Message):
+        __slots__ = ("value",)
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        value: float
+        def __init__(self, value: _Optional[float] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_MS_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
+    GAUGE_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    DISTRIBUTION_1_FIELD_NUMBER: _ClassVar[int]
+    DISTRIBUTION_2_FIELD_NUMBER: _ClassVar[int]
+    HISTOGRAM_1_FIELD_NUMBER: _ClassVar[int]
+    HISTOGRAM_2_FIELD_NUMBER: _ClassVar[int]
+    HISTOGRAM_3_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_1_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_2_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_3_FIELD_NUMBER: _ClassVar[int]
+    SKETCH_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    timestamp: Instant
+    tags: _containers.ScalarMap[str, str]
+    kind: Metric.Kind
+    namespace: str
+    interval_ms: int
+    counter: Metric.Number
+    gauge: Metric.Number
+    set: bytes
+    distribution_1: bytes
+    distribution_2: bytes
+    histogram_1: bytes
+    histogram_2: bytes
+    histogram_3: bytes
+    summary_1: bytes
+    summary_2: bytes
+    summary_3: bytes
+    sketch: bytes
+    def __init__(self, name: _Optional[str] = ..., timestamp: _Optional[_Union[Instant, _Mapping]] = ..., tags: _Optional[_Mapping[str, str]] = ..., kind: _Optional[_Union[Metric.Kind, str]] = ..., namespace: _Optional[str] = ..., interval_ms: _Optional[int] = ..., counter: _Optional[_Union[Metric.Number, _Mapping]] = ..., gauge: _Optional[_Union[Metric.Number, _Mapping]] = ..., set: _Optional[bytes] = ..., distribution_1: _Optional[bytes] = ..., distribution_2: _Optional[bytes] = ..., histogram_1: _Optional[bytes] = ..., histogram_2: _Optional[bytes] = ..., histogram_3: _Optional[bytes] = ..., summary_1: _Optional[bytes] = ..., summary_2: _Optional[bytes] = ..., summary_3: _Optional[bytes] = ..., sketch: _Optional[bytes] = ...) -> None: ...
+
+class Trace(_message.Message):
+    __slots__ = ("fields",)
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ...) -> None: ...
 
 class Metadata(_message.Message):
     __slots__ = ("value",)

@@ -21,14 +21,16 @@ def write_lines(chunk: Chunk, as_json: bool) -> bytes:
     return sources(rewritten(chunk, EDITED, rewrite))
 
 
-def describe(record: Record, tenant: str, summary_id: int | None = None) -> bytes:
-    """Returns one line of JSON with the record, its time, its tenant and its tag."""
+def describe(record: Record, tenant: str, summary_id: int | None = None, signal: object = None) -> bytes:
+    """Returns one line of JSON with the record, its time, its tenant and its tag. A metric or trace is a `signal`."""
     try:
         time = None if record.time_ns is None else iso_time(record.time_ns)
         line: dict[str, object] = {"time": time, "tenant": tenant, "tag": record.origin.tag.decode(errors="replace")}
         if summary_id is not None:
             line["id"] = f"{summary_id:012x}"
         line["record"] = None if record.flags & OPAQUE else fields(record)
+        if signal is not None:
+            line["signal"] = signal
         text = to_json(line)
     except UNREADABLE:
         text = to_json({"tenant": tenant, "unreadable": show(record.body, len(record.body))})

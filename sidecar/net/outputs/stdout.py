@@ -5,13 +5,15 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 
-from sidecar.chunk import Codec, Packed
+from sidecar.chunk import Codec, Origin, Packed, Record
 from sidecar.delivery.fragments import Fault
 from sidecar.errors import PeerError
+from sidecar.kernel.types import OPAQUE
 from sidecar.net.outputs.sender import Failure, Send
+from sidecar.wire import other_signals
 from sidecar.wire.lines import describe
 
 _WRITING = threading.Lock()  # between listeners
@@ -32,8 +34,7 @@ class StdoutSender:
 
         def write() -> None:
             try:
-                records = [] if packed.whole else self._codec.unpack(packed.payload, tag).records()
-                lines = memoryview(b"".join(describe(record, tenant) for record in records if record.body))
+                lines = memoryview(b"".join(self._lines(tenant, tag, packed)))
                 with _WRITING:
                     while lines:
                         lines = lines[os.write(sys.stdout.fileno(), lines) :]
@@ -45,6 +46,17 @@ class StdoutSender:
 
         threading.Thread(target=write, daemon=True).start()
         return asyncio.wrap_future(done)
+
+    def _lines(self, tenant: str, tag: bytes, packed: Packed) -> Iterator[bytes]:
+        if packed.whole:
+            frame = Record(b"", None, packed.payload, Origin(tag), 0, OPAQUE)
+            yield describe(frame, tenant, signal=other_signals.of_forward(packed.payload))
+            return
+        for record in self._codec.unpack(packed.payload, tag).records():
+            if record.flags & OPAQUE:
+                yield describe(record, tenant, signal=other_signals.of_vector(record.source))
+            else:
+                yield describe(record, tenant)
 
     async def close(self) -> None:
         pass
