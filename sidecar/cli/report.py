@@ -72,8 +72,6 @@ def command(
     else:
         admin = Admin(**options)
         status = read_status(admin)
-        if not status.names and any(tenant.received for tenant in status.tenants.values()):
-            raise SidecarError(f"the server at {admin.address} is an older release, which keeps no counts by name")
         names, source = status.names, f"the server at {admin.address}"
         since_ns, until_ns = status.started_ns, status.started_ns + round(status.uptime_seconds * 10**9)
     if unknown := next((name for name in tenants if name not in names), None):
