@@ -6,6 +6,16 @@ SOURCES := pyproject.toml native/Cargo.toml $(shell find native/src -name '*.rs'
 # Each worker takes whole files, so a server that a file's tests share, such as kube-apiserver, starts only once.
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 UNIT_TESTS := $(wildcard $(addprefix tests/,options kernel rules wire config engine simulation))
+MINIMUM := build/minimum
+MINIMUM_TOOLS := hypothesis opentelemetry-proto psutil pytest pytest-asyncio pytest-timeout trustme
+MINIMUM_TESTS := tests/options/test_moments.py tests/wire/test_compression.py tests/kernel/test_fingerprints.py \
+	tests/commands/test_top.py \
+	tests/commands/test_run.py::test_kept_lines_come_out_as_they_went_in_and_the_report_counts_them \
+	tests/archive/test_command.py::test_the_summary_has_a_table_the_reasons_and_the_totals \
+	tests/net/test_every_protocol.py::test_unix_sockets_in_and_out_with_compression \
+	tests/net/inputs/test_process.py::test_grpcurl_works_through_reflection \
+	tests/state/test_bucket.py::test_a_listing_keeps_to_its_prefix \
+	tests/state/test_replicas.py::test_a_store_that_does_not_know_hello_is_still_used
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' sidecar/__init__.py)
 IMAGE ?= dedup-sidecar
 BUILD ?= docker build
@@ -13,7 +23,7 @@ BUILD ?= docker build
 LIST = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 LOCK = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --custom-compile-command 'make lock' $(ARGS)
 
-.PHONY: demo test test-unit lint bench chaos fuzz docs protos lock image wheels chart
+.PHONY: demo test test-unit test-minimum lint bench chaos fuzz docs protos lock image wheels chart
 
 demo: .venv/installed
 	@echo "Starting a server, and sending it the logs in examples/demo."
@@ -25,6 +35,15 @@ test: .venv/installed-dev
 # The quick tests that open no sockets, with fewer random cases, for use while editing.
 test-unit: .venv/installed-dev
 	SIMULATION_SEEDS=6 KERNEL_EXAMPLES=25 $(PYTEST) -m 'not slow' $(UNIT_TESTS) $(ARGS)
+
+# A few tests across the product, with each dependency at the lowest version that pyproject.toml allows.
+test-minimum: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUM)
+	$(BIN)/uv pip compile --quiet --python $(MINIMUM) --resolution lowest-direct --no-deps pyproject.toml \
+		--extra archive --extra s3 --extra valkey > $(MINIMUM)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(MINIMUM) --requirements $(MINIMUM)/pins.txt $(MINIMUM_TOOLS)
+	PYTHONPATH=$(CURDIR) $(MINIMUM)/bin/pytest $(MINIMUM_TESTS) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
