@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes a release. A run by hand builds everything and publishes nothing.
+# A tag such as v0.2.0 publishes a release. A run by hand builds everything and publishes nothing.
 name: release
 
 on:

@@ -7,7 +7,7 @@ name: dedup-sidecar
 services:
   sidecar:
     build: ../..
-    image: dedup-sidecar:0.1.0
+    image: dedup-sidecar:0.2.0
     environment: {SIDECAR_CONFIG: /etc/sidecar}
     volumes:
       - ./sidecar:/etc/sidecar:ro # the folder, so that an edit reloads however it is saved

@@ -75,7 +75,7 @@ extraManifests:
 initContainers:
   # The kubelet makes the host's folder for root. This hands it to the sidecar's user.
   - name: sidecar-state-owner
-    image: &image dedup-sidecar:0.1.0 # none is published: name your own build
+    image: &image dedup-sidecar:0.2.0 # none is published: name your own build
     command: [chown, "65532", /var/lib/sidecar]
     resources:
       requests: {cpu: 10m, memory: 32Mi}

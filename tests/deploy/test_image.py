@@ -70,10 +70,18 @@ def test_a_lock_file_agrees_with_pyproject(name):
             assert "pyproject.toml" not in rest and pinned & set(rest.split()), f"nothing needs {package}"
 
 
+def test_the_kernel_has_this_version():
+    versions = [tomllib.loads((ROOT / "native/Cargo.toml").read_text())["package"]["version"]]
+    for lock in "native/Cargo.lock", "native/fuzz/Cargo.lock":
+        packages = tomllib.loads((ROOT / lock).read_text())["package"]
+        versions += [package["version"] for package in packages if package["name"] == "sidecar-kernel"]
+    assert versions == [__version__] * 3
+
+
 def test_the_chart_and_the_examples_name_this_version():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
-    files = [*ROOT.glob("helm/overlays/*"), COMPOSE / "compose.yaml"]
-    tags = {re.search(r"dedup-sidecar:(\d\S*)", file.read_text())[1] for file in files}
+    files = [*ROOT.glob("helm/overlays/*"), COMPOSE / "compose.yaml", ROOT / "docs/guides/kubernetes.md"]
+    tags = {tag for file in files for tag in re.findall(r"dedup-sidecar:(\d[\d.]*)", file.read_text())}
     assert {chart["version"], chart["appVersion"], *tags} == {__version__}
 
 
