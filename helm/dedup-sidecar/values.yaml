@@ -36,10 +36,10 @@ teams:
   # `{name: shop-rules, tenants: [shop]}`, only those tenants' files are read from it. A change to this list replaces the pods.
   existingConfigMaps: []
 
-# The token that `sidecar pause` and `sidecar tap` need. The container has it, so `kubectl exec` needs nothing more.
+# The token for `sidecar top`, `drain`, `pause` and the like. The container has it, so `kubectl exec` needs nothing more.
 adminToken:
-  # -- By default it is on, unless you set `image.tag` or `image.digest`: an image with no `sidecar pause` would not start.
-  enabled: null
+  # -- With no token, nobody can pause or tap, and any container in the pod can read the status and drain the server.
+  enabled: true
   # -- A Secret of yours with the token. Otherwise the chart makes one, which `helm template` changes on each run.
   existingSecret: ""
   # -- The key in that Secret.
@@ -243,14 +243,13 @@ dashboard:
 archive:
   # -- Run `sidecar archive` on a schedule.
   enabled: false
-  # The Dockerfile's `archive` target, since the server's image has no pyarrow. If you set `image.tag` or
-  # `image.digest`, set one of these too. Otherwise the job runs that very image.
+  # The Dockerfile's `archive` target, since the server's image has no pyarrow.
   image:
     # -- By default, `image.repository`.
     repository: ""
     # -- By default, the server's tag followed by `-archive`.
     tag: ""
-    # -- `sha256:...`. Wins over the tag.
+    # -- `sha256:...`. Wins over the tag. `image.digest` does not pin this image.
     digest: ""
   # -- When, in UTC.
   schedule: "30 2 * * *"

@@ -65,11 +65,6 @@ config:
             # A dry run drops nothing, and `sidecar top` shows what it would save. To go live, remove
             # `dry_run: true` and run `helm upgrade` again.
             - {type: condense, dry_run: true}
-      # These lines stop an upgrade from replacing rules that were installed from an overlay without condense.
-      # {{ $installed := lookup "v1" "ConfigMap" .Release.Namespace (include "fluent-bit.fullname" .) }}
-      # {{ if not (dig "data" "sidecar.yaml" "condense" $installed | contains "condense") }}
-      # {{ fail "this overlay would replace your rules; see 'Upgrade an overlay' in docs/guides/kubernetes.md" }}
-      # {{ end }}
 
 # Helm replaces lists: add your own init containers, and your own volumes below, to these.
 initContainers:

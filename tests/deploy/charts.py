@@ -13,7 +13,6 @@ from tests.support.programs import require
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm/dedup-sidecar"
-RELEASED = Path(__file__).parent / "released"  # values files from commit 6097019, never to be edited
 SCENARIOS = sorted(path.name.removesuffix("-values.yaml") for path in (CHART / "ci").iterdir())
 
 

@@ -105,6 +105,8 @@ def test_containers_are_locked_down(name, tmp_path):
         ({"config": {"max_in_flight": "32"}}, "config.max_in_flight must be at least 64KiB"),
         ({"config": {"limits": {"chunk_size": 4}}}, "between 1KiB and 512MiB"),
         ({"tenants": {"shop": {"max_size": "1.000"}}}, "/tenants/shop/max_size"),
+        ({"adminToken": {"enabled": None}}, "/adminToken"),
+        ({"teams": None}, "missing property 'teams'"),
         ({"resources": None}, "missing property 'resources'"),
         ({"archive": {"enabled": True, "resources": None}}, "missing property 'resources'"),
         ({"persistence": {"maxSize": None}}, "missing property 'maxSize'"),

@@ -2,18 +2,15 @@
 
 import http.client
 import json
-import re
 import secrets
 import ssl
 import subprocess
 
 import pytest
 import trustme
-import yaml
 
 from tests.deploy.charts import (
     CHART,
-    RELEASED,
     ROOT,
     SCENARIOS,
     helm,
@@ -213,38 +210,10 @@ def test_the_notes_say_what_a_bucket_with_no_volume_risks(cluster):
     assert "no credentials" in cluster.helm("bucket", "upgrade", "logs", CHART, values=values)
 
 
-def test_the_collectors_overlay_installs_and_its_pod_is_accepted(cluster):
-    name = "opentelemetry-collector"
+@pytest.mark.parametrize("name", ["fluent-bit", "vector", "opentelemetry-collector"])
+def test_an_overlay_installs_and_its_pod_is_accepted(name, cluster):
     chart, overlay = official_chart(name), ROOT / f"helm/overlays/{name}.yaml"
     cluster.namespace(name, "privileged")
     assert "DEPRECATION" not in cluster.helm(name, "install", name, chart, "-f", overlay)
     status, text = cluster.try_pod(name, render({}, "-f", overlay, chart=chart))
     assert status == 201, text
-
-
-@pytest.mark.parametrize("name", ["fluent-bit", "vector"])
-def test_an_upgrade_never_swaps_a_released_overlays_rule_for_the_dry_run(name, cluster, tmp_path):
-    chart, overlay, edited = official_chart(name), ROOT / f"helm/overlays/{name}.yaml", tmp_path / "edited.yaml"
-    cluster.namespace(name, "privileged")
-
-    def upgrade(file):
-        cluster.helm(name, "upgrade", "--install", name, chart, "-f", file)
-        return installed()
-
-    def installed():
-        maps = json.loads(cluster.call(f"/api/v1/namespaces/{name}/configmaps")[1])["items"]
-        (text,) = (each["data"]["sidecar.yaml"] for each in maps if "sidecar.yaml" in each.get("data", {}))
-        return yaml.safe_load(text)["tenants"]["default"]["rules"]
-
-    before = upgrade(RELEASED / f"{name}.yaml")
-    with pytest.raises(AssertionError, match="this overlay would replace your rules"):
-        upgrade(overlay)
-    assert installed() == upgrade(RELEASED / f"{name}.yaml") == before
-
-    edited.write_text(re.sub(r" *# These lines stop an upgrade.*\n(.*\n){4}", "", overlay.read_text()))
-    assert upgrade(edited) == [{"type": "condense", "dry_run": True}]
-
-    cluster.helm(name, "uninstall", name)
-    assert upgrade(overlay) == upgrade(overlay) == [{"type": "condense", "dry_run": True}]
-    edited.write_text(overlay.read_text().replace(", dry_run: true}", "}"))
-    assert upgrade(edited) == [{"type": "condense"}]

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -15,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from sidecar import __version__
-from tests.deploy.charts import CHART, RELEASED, ROOT, container, helm, render, scenario
+from tests.deploy.charts import CHART, ROOT, container, helm, render, scenario
 from tests.support.programs import eventually, require
 
 COMPOSE = ROOT / "examples/compose"
@@ -89,7 +88,8 @@ def test_the_chart_and_the_examples_name_this_version():
     ("server", "own", "expected"),
     [
         ({}, {}, f"ours:{__version__}-archive"),
-        ({"tag": "7"}, {"tag": "7-archive"}, "ours:7-archive"),
+        ({"tag": "7"}, {}, "ours:7-archive"),
+        ({"digest": DIGEST}, {}, f"ours:{__version__}-archive"),
         ({"tag": "7"}, {"repository": "other"}, "other:7-archive"),
         ({"digest": DIGEST}, {"tag": "8"}, "ours:8"),
         ({"tag": "7"}, {"tag": "8", "digest": DIGEST}, f"ours@{DIGEST}"),
@@ -100,18 +100,7 @@ def test_the_archive_job_runs_the_archive_image(server, own, expected):
     values["archive"]["image"] = own
     assert container(render(values), "archive")["image"] == expected
     notes = helm("install", "logs", CHART, "--dry-run=client", values=values).stdout.partition("\nNOTES:")[2]
-    assert expected in notes and "WARNING" not in notes
-
-
-@pytest.mark.parametrize(("server", "expected"), [({"tag": "7"}, "ours:7"), ({"digest": DIGEST}, f"ours@{DIGEST}")])
-def test_released_values_that_pin_an_image_keep_it_for_the_archive_job(server, expected, tmp_path):
-    """That image has pyarrow. `helm upgrade --reuse-values` renders with the released defaults."""
-    reused = shutil.copytree(CHART, tmp_path / "chart")
-    shutil.copy(RELEASED / "values.yaml", reused)
-    values = scenario("archive") | {"image": {"repository": "ours"} | server}
-    for chart in CHART, reused:
-        assert container(render(values, chart=chart), "archive")["image"] == expected
-    assert "fails if that has no pyarrow" in helm("install", "logs", CHART, "--dry-run=client", values=values).stdout
+    assert expected in notes
 
 
 def test_compose_accepts_the_example_and_its_mounts_exist():

@@ -1,12 +1,9 @@
 """The values under `retain`: where the records go in each mode, and what the chart refuses."""
 
-import shutil
-
 import pytest
-import yaml
 
 from sidecar.config.load import load
-from tests.deploy.charts import CHART, RELEASED, container, helm, installable, one, pod_template, render, scenario
+from tests.deploy.charts import CHART, container, helm, installable, one, pod_template, render, scenario
 
 URL = "s3://logs/retained"
 ROOMY = {"persistence": {"size": "3Gi"}, "resources": {"limits": {"memory": "360Mi"}}}
@@ -120,11 +117,8 @@ def test_limited_egress_lets_the_bucket_through(egress, url, expected):
 
 
 @pytest.mark.parametrize("name", ["gateway", "node", "stateless"])
-def test_nothing_changes_while_it_is_off(name, tmp_path):
-    """`helm upgrade --reuse-values` renders with the released defaults, which have no `retain`."""
-    reused = shutil.copytree(CHART, tmp_path / "chart")
-    shutil.copy(RELEASED / "values.yaml", reused)
-    values = yaml.safe_load((RELEASED / f"{name}-values.yaml").read_text())
+def test_nothing_changes_while_it_is_off(name):
+    values = scenario(name)
     off = retain(enabled=False, url=URL, existingClaim="ours", existingSecret="bucket")
-    assert pod_template(render(values, chart=reused)) == pod_template(render(values | off))
+    assert pod_template(render(values)) == pod_template(render(values | off))
     assert "retain" not in str(one(render(values | off | {"dashboard": {"enabled": False}}), "ConfigMap"))

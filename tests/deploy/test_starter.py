@@ -1,9 +1,9 @@
-"""A new install is led to `condense` in a dry run, and a values file of the released chart keeps its rules."""
+"""A new install is led to `condense` in a dry run."""
 
 import pytest
 import yaml
 
-from tests.deploy.charts import CHART, RELEASED, ROOT, helm, official_chart, one, render
+from tests.deploy.charts import CHART, ROOT, helm, official_chart, one, render
 from tests.support.server import sidecar
 
 STARTER = {"default": {"rules": [{"type": "condense", "dry_run": True}]}}
@@ -14,12 +14,6 @@ def notes(values):
     done = helm("install", "logs", CHART, "--dry-run=client", values=values)
     assert done.returncode == 0, done.stderr
     return done.stdout.partition("\nNOTES:")[2]
-
-
-def overlay_tenants(name, folder):
-    objects = render({}, "-f", folder / f"{name}.yaml", chart=official_chart(name), release=name)
-    (text,) = (item["data"]["sidecar.yaml"] for item in objects if "sidecar.yaml" in item.get("data", {}))
-    return yaml.safe_load(text)["tenants"]
 
 
 def test_the_notes_lead_from_no_rule_to_a_dry_run_and_then_to_going_live():
@@ -45,28 +39,6 @@ def test_condense_and_exempt_reach_the_server_and_need_no_volume(tmp_path):
 
 @pytest.mark.parametrize("name", ["fluent-bit", "vector", "opentelemetry-collector"])
 def test_an_overlay_starts_in_a_dry_run(name):
-    assert overlay_tenants(name, ROOT / "helm/overlays") == STARTER
-
-
-@pytest.mark.parametrize("upgrade", [[], ["--is-upgrade"]])
-@pytest.mark.parametrize(
-    ("file", "tenants"),
-    [
-        (None, {}),
-        ("values.yaml", {}),
-        *((f"{name}-values.yaml", BY_LOG) for name in ("gateway", "node", "sidecar", "stateless")),
-    ],
-)
-def test_released_values_keep_their_rules(file, tenants, upgrade):
-    objects = render({}, *(["-f", RELEASED / file] if file else []), *upgrade)
-    (text,) = (item["data"]["chart-tenants.yaml"] for item in objects if "chart-tenants.yaml" in item.get("data", {}))
-    assert yaml.safe_load(text) == {"tenants": tenants}
-
-
-@pytest.mark.parametrize(
-    ("name", "key"),
-    [("fluent-bit", {"ignore": ["time"]}), ("vector", {"fields": ["kubernetes.container_name", "message"]})],
-)
-def test_a_released_overlay_keeps_its_rule(name, key):
-    rule = {"type": "deduplicate", **key, "window": "60s", "summary": True}
-    assert overlay_tenants(name, RELEASED) == {"default": {"rules": [rule]}}
+    objects = render({}, "-f", ROOT / f"helm/overlays/{name}.yaml", chart=official_chart(name), release=name)
+    (text,) = (item["data"]["sidecar.yaml"] for item in objects if "sidecar.yaml" in item.get("data", {}))
+    assert yaml.safe_load(text)["tenants"] == STARTER

@@ -1,13 +1,12 @@
 """Teams' files and the admin token, from the chart's values to a running server."""
 
 import json
-import shutil
 
 import pytest
 import yaml
 
 from sidecar.config.documents import parse_document
-from tests.deploy.charts import CHART, RELEASED, container, helm, one, pod_template, render
+from tests.deploy.charts import CHART, container, helm, one, pod_template, render
 from tests.deploy.test_pods import rendered, send
 from tests.support.programs import eventually
 
@@ -91,21 +90,15 @@ def test_each_install_has_a_token_of_its_own():
     ("values", "has_token"),
     [
         ({}, True),
-        ({"image": {"tag": "older"}}, False),
-        ({"image": {"digest": "sha256:" + "0" * 64}}, False),
-        ({"image": {"tag": "newer"}, "adminToken": {"enabled": True}}, True),
-        ({"image": {"tag": "newer"}, "adminToken": {"existingSecret": "ours"}}, True),
+        ({"image": {"tag": "7"}}, True),
+        ({"image": {"digest": "sha256:" + "0" * 64}}, True),
         ({"adminToken": {"enabled": False, "existingSecret": "ours"}}, False),
     ],
 )
-def test_values_that_pin_an_image_get_no_option_that_it_may_lack(values, has_token, tmp_path):
-    """`helm upgrade --reuse-values` renders with the released defaults, which have no `adminToken` or `teams`."""
-    reused = shutil.copytree(CHART, tmp_path / "chart")
-    shutil.copy(RELEASED / "values.yaml", reused)
-    for chart in CHART, reused:
-        objects = render(values, chart=chart)
-        config = yaml.safe_load(one(objects, "ConfigMap")["data"]["chart-server.yaml"])
-        assert ("token" in config["listen"]["admin"], "tenants_dir" in config) == (has_token, False)
-        assert ("SIDECAR_ADMIN_TOKEN" in str(container(objects))) == has_token
+def test_there_is_an_admin_token_unless_it_is_switched_off(values, has_token):
+    objects = render(values)
+    config = yaml.safe_load(one(objects, "ConfigMap")["data"]["chart-server.yaml"])
+    assert ("token" in config["listen"]["admin"]) == has_token
+    assert ("SIDECAR_ADMIN_TOKEN" in str(container(objects))) == has_token
     notes = helm("install", "logs", CHART, "--dry-run=client", values=values).stdout
     assert ("WARNING: there is no admin token" in notes) != has_token

@@ -66,8 +66,8 @@
 
 {{- define "dedup-sidecar.checkTeams" -}}
 {{- $sources := dict -}}
-{{- range $name, $_ := (.Values.teams).files }}{{ $_ := set $sources $name "teams.files" }}{{ end -}}
-{{- range $map := (.Values.teams).existingConfigMaps -}}
+{{- range $name, $_ := .Values.teams.files }}{{ $_ := set $sources $name "teams.files" }}{{ end -}}
+{{- range $map := .Values.teams.existingConfigMaps -}}
   {{- if kindIs "map" $map -}}
     {{- range $name := $map.tenants -}}
       {{- with get $sources $name -}}
@@ -107,7 +107,7 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- range $option, $given := dict "existingConfigMap" $values.existingConfigMap "teams.existingConfigMaps" ($values.teams).existingConfigMaps -}}
+{{- range $option, $given := dict "existingConfigMap" $values.existingConfigMap "teams.existingConfigMaps" $values.teams.existingConfigMaps -}}
   {{- if and $given (not $mayLose) -}}
     {{- fail (printf "the rules in %s may come to hold records, and with no volume a crash would lose them; %s, or persistence.acceptLoss" $option $setVolume) -}}
   {{- end -}}
@@ -126,7 +126,7 @@
 
 {{- define "dedup-sidecar.checkRetain" -}}
 {{- $volume := include "dedup-sidecar.retainVolume" . -}}
-{{- $retain := .Values.retain | default dict -}}
+{{- $retain := .Values.retain -}}
 {{- if $volume -}}
   {{- $size := include "dedup-sidecar.bytes" $retain.maxSize | int64 -}}
   {{- if lt $size 65536 -}}

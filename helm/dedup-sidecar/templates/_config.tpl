@@ -39,7 +39,7 @@ The server's configuration, apart from tenants. It is built as data and never pa
 {{- $config := deepCopy $values.config -}}
 {{- $_ := set $config "listen" $listen -}}
 {{- $_ := set $config "state" $state -}}
-{{- if or ($values.teams).files ($values.teams).existingConfigMaps -}}
+{{- if or $values.teams.files $values.teams.existingConfigMaps -}}
   {{- $_ := set $config "tenants_dir" "/etc/sidecar-teams" -}}
 {{- end -}}
 {{- with include "dedup-sidecar.retainVolume" . -}}
@@ -70,7 +70,7 @@ text may have any mistake in it. What cannot be read is left out here, and the s
 */}}
 {{- define "dedup-sidecar.ruleOwners" -}}
 {{- $owners := list -}}
-{{- range $kind, $files := dict "tenant" .Values.tenants "team" (.Values.teams).files -}}
+{{- range $kind, $files := dict "tenant" .Values.tenants "team" .Values.teams.files -}}
   {{- range $name, $file := $files -}}
     {{- if kindIs "string" $file }}{{ $file = fromYaml $file }}{{ end -}}
     {{- $rules := list -}}

@@ -29,7 +29,7 @@ Each renders items of a list, so the parent's own can follow.
     - {name: SIDECAR_MAX_IN_FLIGHT, value: "{{ include "dedup-sidecar.bytes" $values.config.max_in_flight }}"}
     - {name: FIXED_OPTIONS_DIGEST, value: "{{ include "dedup-sidecar.fixedOptions" . }}"}
     {{- with include "dedup-sidecar.adminSecret" . }}
-    {{- $key := and ($values.adminToken).existingSecret $values.adminToken.secretKey | default "token" }}
+    {{- $key := and $values.adminToken.existingSecret $values.adminToken.secretKey | default "token" }}
     - name: SIDECAR_ADMIN_TOKEN
       valueFrom:
         secretKeyRef: {name: {{ quote . }}, key: {{ quote $key }}}
@@ -105,7 +105,7 @@ Each renders items of a list, so the parent's own can follow.
 - name: sidecar-teams
   projected:
     sources:
-      {{- range (.Values.teams).existingConfigMaps }}
+      {{- range .Values.teams.existingConfigMaps }}
       {{- if kindIs "string" . }}
       - configMap: {name: {{ quote . }}, optional: true}
       {{- else }}

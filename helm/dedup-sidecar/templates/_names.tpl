@@ -43,31 +43,21 @@ metadata:
 {{- end -}}
 {{- end -}}
 
-{{/*
-The archive job's image, which has pyarrow. Values that pin `image` and say nothing in `archive.image` keep that image,
-because images once had pyarrow and no `-archive` tag. After `--reuse-values`, there may be no `archive.image` at all.
-*/}}
+{{/* The archive job's image, which has pyarrow. */}}
 {{- define "dedup-sidecar.archiveImage" -}}
-{{- $own := .Values.archive.image | default dict -}}
+{{- $own := .Values.archive.image -}}
 {{- $repository := $own.repository | default .Values.image.repository -}}
 {{- if $own.digest -}}
 {{- printf "%s@%s" $repository $own.digest -}}
-{{- else if and (or .Values.image.tag .Values.image.digest) (not (or $own.repository $own.tag)) -}}
-{{- include "dedup-sidecar.image" . -}}
 {{- else -}}
 {{- printf "%s:%s" $repository ($own.tag | default (print (.Values.image.tag | default .Chart.AppVersion) "-archive")) -}}
 {{- end -}}
 {{- end -}}
 
-{{/*
-The Secret with the admin token; empty if there is none. Values that pin `image` must ask for the token, because older
-images refuse the option. After `--reuse-values`, there may be no `adminToken` at all.
-*/}}
+{{/* The Secret with the admin token; empty if there is none. */}}
 {{- define "dedup-sidecar.adminSecret" -}}
-{{- $token := .Values.adminToken | default dict -}}
-{{- $byDefault := or $token.existingSecret (not (or .Values.image.tag .Values.image.digest)) -}}
-{{- if kindIs "bool" $token.enabled | ternary $token.enabled $byDefault -}}
-{{- $token.existingSecret | default (print (include "dedup-sidecar.fullname" .) "-admin-token") -}}
+{{- if .Values.adminToken.enabled -}}
+{{- .Values.adminToken.existingSecret | default (print (include "dedup-sidecar.fullname" .) "-admin-token") -}}
 {{- end -}}
 {{- end -}}
 
@@ -89,10 +79,10 @@ DaemonSet
 
 {{/*
 Where retained records are written: `claim` (retain.existingClaim), `state` (the state folder's volume) or `emptyDir`.
-Empty if none are retained. After `helm upgrade --reuse-values`, the values may have no `retain` at all.
+Empty if none are retained.
 */}}
 {{- define "dedup-sidecar.retainVolume" -}}
-{{- if (.Values.retain).enabled -}}
+{{- if .Values.retain.enabled -}}
 {{- if .Values.retain.existingClaim -}}
 claim
 {{- else -}}
@@ -103,7 +93,7 @@ claim
 
 {{/* The bucket that retained records move to; empty if there is none. */}}
 {{- define "dedup-sidecar.bucket" -}}
-{{- if (.Values.retain).enabled }}{{ .Values.retain.url | default "" }}{{ end -}}
+{{- if .Values.retain.enabled }}{{ .Values.retain.url | default "" }}{{ end -}}
 {{- end -}}
 
 {{/* The ports that take records, as a map from their names. */}}

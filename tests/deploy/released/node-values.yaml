@@ -1,9 +1,0 @@
-# A pod on each node, with its state on the host.
-mode: node
-listen:
-  forward: {enabled: true, to: {address: "aggregator:24224"}}
-tolerations: [{operator: Exists}]
-tenants:
-  default:
-    rules: [{type: deduplicate, fields: [log], window: 60s}]
-serviceMonitor: {enabled: true}
