@@ -38,11 +38,12 @@ RUN cd /layer/opt/sidecar/lib/python*/site-packages/sidecar/kernel && cp /libsid
 
 FROM docker.io/library/python:${PYTHON_VERSION}-slim-bookworm AS server
 LABEL org.opencontainers.image.title=dedup-sidecar org.opencontainers.image.licenses=Apache-2.0
-# A new Docker volume takes this folder's owner.
+# The default state folder goes here. As a volume it is writable on a read-only root, and takes this folder's owner.
 RUN install -d -o 65532 -g 65532 /var/lib/sidecar
+VOLUME /var/lib/sidecar
 COPY --from=dependencies /opt/sidecar /opt/sidecar
 COPY --from=package /layer/opt/sidecar /opt/sidecar
-ENV PATH=/opt/sidecar/bin:$PATH SIDECAR_KERNEL=native
+ENV PATH=/opt/sidecar/bin:$PATH SIDECAR_KERNEL=native XDG_STATE_HOME=/var/lib/sidecar
 USER 65532:65532
 # This fails if the Rust kernel does not load, since SIDECAR_KERNEL demands it.
 RUN sidecar --version

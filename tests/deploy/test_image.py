@@ -45,6 +45,13 @@ def test_the_builds_last_step_fails_without_the_rust_kernel(image_environment, t
     assert failed.returncode == 1 and "SIDECAR_KERNEL" in failed.stderr
 
 
+def test_the_users_state_directory_is_a_volume_that_the_user_owns():
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    volume = re.search(r"(?m)^VOLUME (.*)", dockerfile)[1]
+    assert f"install -d -o 65532 -g 65532 {volume}\nVOLUME" in dockerfile
+    assert re.search(r"(?m)^ENV .*XDG_STATE_HOME=(\S+)", dockerfile)[1] == volume
+
+
 def test_the_build_context_has_what_the_dockerfile_copies():
     kept = [Path(line[1:]) for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
     copied = " ".join(re.findall(r"(?m)^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text())).split()

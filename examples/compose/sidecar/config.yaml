@@ -14,4 +14,3 @@ tenants:
         keep: [team, route, status]
         count_field: count
         window: 10s
-        when: {field: route, exists: true} # or all records with no route would become one count
