@@ -49,8 +49,8 @@ adminToken:
 listen:
   # -- The family of the pods' addresses: `IPv4` or `IPv6`.
   ipFamily: IPv4
-  # -- The Processor API.
-  grpc: {enabled: true, port: 50051}
+  # -- The Processor API. By default it is on only if no other listener is, or in mode `sidecar`, which is loopback.
+  grpc: {enabled: null, port: 50051}
   # -- Fluent Bit and Fluentd. Needs `to`, such as `{address: "aggregator:24224"}`.
   forward: {enabled: false, port: 24225}
   # -- Vector's `vector` sink. Needs `to`.
@@ -96,12 +96,13 @@ persistence:
   setOwner: true
   # -- Sidecar: the volume of the application's pod to keep state on. It must outlive the pod. With none, no folder.
   volumeName: ""
-  # -- Render even though rules hold records, or may, with no state folder. A crash then loses those records.
+  # -- With no volume that outlives the pod, let rules hold records, and let retained records wait for their bucket in
+  # an emptyDir. A crash, or the loss of the pod, then loses those records.
   acceptLoss: false
 
 retain:
   # -- Keep every record that a rule drops, so that `sidecar recall` can bring it back. The records go in a folder
-  # beside the state folder. A pod with no state folder needs `existingClaim` or `url`.
+  # beside the state folder. A pod with no state folder needs `existingClaim`, or `url` and `persistence.acceptLoss`.
   enabled: false
   # -- How long to keep a record, in the folder or in the bucket.
   maxAge: 7d
@@ -166,9 +167,9 @@ service:
   annotations: {}
 
 networkPolicy:
-  # -- Let in only the peers below.
-  enabled: false
-  # -- Who may send records. By default, pods of this namespace.
+  # -- Gateway and node: let in only the peers below. It has no effect unless the cluster's network plugin enforces it.
+  enabled: true
+  # -- Who may send records, as any tenant unless tenants have tokens. By default, pods of this namespace.
   from: [{podSelector: {}}]
   # -- Who may read metrics. By default, pods of any namespace.
   metricsFrom: [{namespaceSelector: {}}]

@@ -10,7 +10,7 @@ image:
 # This replaces the chart's whole default configuration.
 customConfig:
   data_dir: /vector-data-dir
-  api: {enabled: true, address: "0.0.0.0:8686"}
+  api: {enabled: true, address: "127.0.0.1:8686"} # whoever reaches it can read every record with `vector tap`
   sources:
     kubernetes_logs: {type: kubernetes_logs}
     deduped: {type: vector, address: "127.0.0.1:6000"}
@@ -27,11 +27,9 @@ customConfig:
       encoding: {codec: json}
       acknowledgements: {enabled: true}
 
-# With customConfig the chart would drop its probe, and publish the loopback port of `deduped`.
+# With customConfig the chart would publish the loopback port of `deduped`.
 containerPorts:
   - {name: api, containerPort: 8686}
-readinessProbe:
-  httpGet: {path: /health, port: api}
 service: {enabled: false}
 serviceHeadless: {enabled: false}
 

@@ -119,7 +119,7 @@ def test_it_relays_retains_and_recalls(name, image_pod, sink, tmp_path):
 
 
 def test_it_retains_in_a_bucket(image_pod, sink, s3, tmp_path):
-    objects = rendered("retain", sink, tmp_path, persistence={"enabled": False}, **SHOP)
+    objects = rendered("retain", sink, tmp_path, persistence={"enabled": False, "acceptLoss": True}, **SHOP)
     first, second = (image_pod(objects, secrets={"bucket": s3.env}).start() for _ in range(2))
     send(first, ORDERS)
     assert first.pre_stop().returncode == 0 and first.terminate() == 0

@@ -15,6 +15,8 @@ from tests.deploy.charts import CHART, SCENARIOS, container, helm, installable, 
 
 NO_VOLUME = {"persistence": {"enabled": False}}
 HOLD = {"type": "aggregate", "count_field": "n"}
+SCRATCH = {"mode": "sidecar", "extraVolumes": [{"name": "scratch", "emptyDir": {}}]}
+VALKEY = {"valkey": {"address": "redis://valkey:6379"}}
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 
 
@@ -83,6 +85,9 @@ def test_containers_are_locked_down(name, tmp_path):
         ),
         ({"env": [{"name": "SIDECAR_ADMIN_TOKEN", "value": "x"}]}, "set adminToken.existingSecret"),
         ({"prometheusRule": {"runbookBaseUrl": "https://example.com/{{ x }}"}}, "runbookBaseUrl"),
+        (SCRATCH | {"persistence": {"volumeName": "scratch"}}, "the volume scratch is deleted with the pod"),
+        ({"service": {"type": "LoadBalancer"}}, "list your senders in networkPolicy.from"),
+        ({"networkPolicy": {"enabled": None}}, "missing property 'enabled'"),
         ({"mode": "sidecar"} | relay(), "listen.forward spools its output"),
         ({"persistence": {"maxSize": "2GiB"}}, "at least twice persistence.maxSize"),
         (rule(type="deduplicate", window="1m", shared=True), "set valkey.address"),
@@ -128,6 +133,8 @@ def test_rendering_fails_saying_why(values, why):
         NO_VOLUME | rule(**HOLD, dry_run=True),
         {"persistence": {"enabled": False, "acceptLoss": True}} | rule(**HOLD),
         {"mode": "sidecar"} | relay(spool_after=False),
+        SCRATCH | {"persistence": {"volumeName": "scratch", "acceptLoss": True}},
+        {"service": {"type": "LoadBalancer"}, "networkPolicy": {"from": [{"ipBlock": {"cidr": "10.0.0.0/16"}}]}},
         relay(address="${NEXT_HOP}"),
         relay(address="[fd00::1]:24224"),
         relay(address="unix:///run/next.sock"),
@@ -151,11 +158,61 @@ def test_each_refusal_has_a_way_out(values):
         (relay(type="otlp"), True),
         ({"config": {"limits": {"connections": 9}}}, True),
         ({"config": {"max_size": "32MiB"}}, True),
-        ({"valkey": {"address": "redis://valkey:6379"}}, True),
+        (VALKEY, True),
     ],
 )
 def test_pods_are_replaced_only_for_what_cannot_be_reloaded(change, restarts):
     assert (pod_template(render(relay())) != pod_template(render(relay() | change))) == restarts
+
+
+@pytest.mark.parametrize(
+    ("values", "listeners"),
+    [
+        ({}, {"grpc"}),
+        (relay(), {"forward"}),
+        (relay("vector"), {"vector"}),
+        (relay("otlp") | {"mode": "node"}, {"otlp"}),
+        (relay(spool_after=False) | {"mode": "sidecar"}, {"forward", "grpc"}),
+        ({"listen": relay()["listen"] | {"grpc": {"enabled": True}}}, {"forward", "grpc"}),
+    ],
+)
+def test_grpc_is_not_opened_beside_another_listener_unasked(values, listeners):
+    assert server_config(render(values))["listen"].keys() == listeners | {"admin"}
+
+
+@pytest.mark.parametrize("mode", ["gateway", "node"])
+@pytest.mark.parametrize("values", [{}, relay(), relay("vector"), relay("otlp")])
+def test_by_default_only_this_namespace_can_send_and_the_admin_port_has_a_token(mode, values):
+    objects = render(values | {"mode": mode})
+    policy, listen = one(objects, "NetworkPolicy")["spec"], server_config(objects)["listen"]
+    assert listen.pop("admin")["token"]
+    assert policy["podSelector"]["matchLabels"] == pod_template(objects)["metadata"]["labels"]
+    expected = {9464: [{"namespaceSelector": {}}]}
+    for port in re.findall(r"0\.0\.0\.0:(\d+)", json.dumps(listen)):
+        expected[int(port)] = [{"podSelector": {}}]
+    assert {port["port"]: entry["from"] for entry in policy["ingress"] for port in entry["ports"]} == expected
+
+
+@pytest.mark.parametrize("listener", ["forward", "vector", "otlp"])
+def test_a_sidecar_takes_records_on_loopback_and_puts_no_policy_on_its_pod(listener):
+    objects = render(relay(listener, spool_after=False) | {"mode": "sidecar"})
+    assert re.findall(r"0\.0\.0\.0:(\d+)", json.dumps(server_config(objects))) == ["9464"]
+    assert objects_of(objects, "NetworkPolicy") == []
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (NO_VOLUME, {"state": False}),
+        ({"mode": "sidecar"}, {"state": False}),
+        (NO_VOLUME | VALKEY, {"state": {"dir": False, "shared": "redis://valkey:6379"}}),
+        ({"persistence": {"enabled": False, "acceptLoss": True}}, {"state": False, "accept_loss": True}),
+        ({"persistence": {"acceptLoss": True}}, {"state": {"dir": "/var/lib/sidecar/state", "max_size": "1GiB"}}),
+    ],
+)
+def test_the_server_is_told_when_it_has_no_volume(values, expected):
+    config = server_config(render(values))
+    assert {key: config[key] for key in config.keys() & {"state", "accept_loss"}} == expected
 
 
 def test_a_gateways_objects_find_one_another():
@@ -188,7 +245,7 @@ def test_the_pod_monitor_finds_an_applications_sidecar(tmp_path):
 
 def test_the_schema_has_the_servers_options():
     values = SCHEMA["properties"]
-    made_by_the_chart = {"listen", "state", "retain", "grace", "tenants", "tenants_dir"}
+    made_by_the_chart = {"listen", "state", "accept_loss", "retain", "grace", "tenants", "tenants_dir"}
     assert values["config"]["properties"].keys() == set(Config.__struct_fields__) - made_by_the_chart
     assert values["config"]["properties"]["limits"]["properties"].keys() == set(Limits.__struct_fields__)
     assert values["listen"]["properties"].keys() - {"ipFamily"} == set(Listen.__struct_fields__)

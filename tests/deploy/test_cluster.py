@@ -203,7 +203,7 @@ def test_retain_is_added_to_a_running_gateway_only_where_there_is_room(cluster):
 
 def test_the_notes_say_what_a_bucket_with_no_volume_risks(cluster):
     cluster.namespace("bucket", "restricted")
-    values = scenario("retain") | {"persistence": {"enabled": False}}
+    values = scenario("retain") | {"persistence": {"enabled": False, "acceptLoss": True}}
     notes = cluster.helm("bucket", "install", "logs", CHART, values=values)
     assert "lost if the node fails" in notes and "no credentials" not in notes
     del values["retain"]["existingSecret"]

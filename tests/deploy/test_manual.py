@@ -27,6 +27,11 @@ def test_the_first_install(pod, tmp_path):
     assert "tenants: 2, rules: 2" in pod(objects).run("sidecar", "check").stdout
 
 
+def test_letting_another_namespace_in():
+    (senders, _) = one(render(yaml.safe_load(example("networkPolicy:"))), "NetworkPolicy")["spec"]["ingress"]
+    assert senders["from"] == [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "shippers"}}}]
+
+
 def test_teams(pod):
     assert "tenants: 1, rules: 1" in pod(render(yaml.safe_load(example("teams:")))).run("sidecar", "check").stdout
 

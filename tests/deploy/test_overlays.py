@@ -85,6 +85,34 @@ def test_an_overlay_can_be_paused_with_its_secret_and_starts_without_it(name, po
     assert "needs the admin token" in pod(official(name)).start().run("sidecar", "pause", "shop").stderr
 
 
+def sidecar_alone(name):
+    """An overlay's containers and configuration as a pod, which needs no official chart."""
+    text = (OVERLAYS / f"{name}.yaml").read_text()
+    containers = yaml.safe_load(text)["initContainers"]
+    config = re.search(r"(?m)^( +)sidecar\.yaml: \|\n((?:\1 .*\n)+)", text)[2]
+    volumes = [{"name": each, "configMap": {"name": "rules"}} for each in ("config", "sidecar-config")]
+    volumes += [{"name": each, "emptyDir": {}} for each in ("sidecar-tmp", "sidecar-state")]
+    spec = {"containers": [], "initContainers": containers, "volumes": volumes}
+    return [
+        {"kind": "ConfigMap", "metadata": {"name": "rules"}, "data": {"sidecar.yaml": config}},
+        {"kind": "DaemonSet", "spec": {"template": {"spec": spec}}},
+    ]
+
+
+@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
+@pytest.mark.parametrize("secrets", [{}, {"dedup-sidecar-admin-token": {"token": "t0ken\n"}}])
+def test_an_overlays_hook_and_top_work_with_and_without_its_secret(name, secrets, pod):
+    running = pod(sidecar_alone(name), secrets=secrets).start()
+    assert running.probe("livenessProbe") == 200
+    for done in running.run("sidecar", "top", "--once"), running.pre_stop():
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
+def test_an_overlay_opens_only_the_admin_port_beyond_loopback(name):
+    assert re.findall(r"0\.0\.0\.0(:\d+)?", (OVERLAYS / f"{name}.yaml").read_text()) == [":9464"]
+
+
 def write_fluent_bit_config(running, services, tmp_path):
     config, port = (running.folder / "config/fluent-bit.conf").read_text(), services.server_port
     mounts = {each["name"]: each["mountPath"] for each in container(running.objects, "fluent-bit")["volumeMounts"]}

@@ -81,6 +81,15 @@ def test_a_sidecar_drains_into_its_shipper_and_keeps_what_comes_too_late(pod, si
     eventually(lambda: B in sink.records)
 
 
+@pytest.mark.parametrize("valkey", ["", "redis://127.0.0.1:1"])
+def test_a_pod_with_no_volume_holds_records_once_the_loss_is_accepted(valkey, pod, sink, tmp_path):
+    changes = {"persistence": {"enabled": False, "acceptLoss": True}, "valkey": {"address": valkey}}
+    running = pod(rendered("stateless", sink, tmp_path, tenants={"default": {"rules": [COUNT]}}, **changes)).start()
+    send(running, [A, A])
+    assert running.pre_stop().returncode == 0
+    assert eventually(lambda: sink.records) == [{"log": "a", "n": 2}]
+
+
 def test_tenants_from_values_and_from_a_configmap_reload_in_the_same_pod(pod, sink, tmp_path):
     def objects(ours, theirs):
         tenants = {"default": {"rules": ours}}
@@ -153,7 +162,7 @@ def test_repeats_are_recalled_from_the_volume_in_the_next_pod_too(name, claim, p
 
 
 def test_a_pod_with_no_volume_leaves_its_repeats_in_the_bucket_for_another(pod, sink, s3, tmp_path):
-    objects = rendered("retain", sink, tmp_path, persistence={"enabled": False}, **SHOP)
+    objects = rendered("retain", sink, tmp_path, persistence={"enabled": False, "acceptLoss": True}, **SHOP)
     first, second = (pod(objects, secrets={"bucket": s3.env}).start() for _ in range(2))
     send(first, ORDERS)
     assert eventually(lambda: sink.records) == ORDERS[:1]

@@ -8,6 +8,7 @@ from tests.deploy.charts import CHART, container, helm, installable, one, pod_te
 URL = "s3://logs/retained"
 ROOMY = {"persistence": {"size": "3Gi"}, "resources": {"limits": {"memory": "360Mi"}}}
 STATELESS = ROOMY | {"persistence": {"enabled": False}}
+MAY_LOSE = ROOMY | {"persistence": {"enabled": False, "acceptLoss": True}}
 TO_NEXT_HOP, TO_BUCKET = {"ports": [{"port": 24224}]}, {"ports": [{"port": 443}]}
 
 
@@ -35,9 +36,9 @@ def volume_of(objects, folder):
         ({"mode": "node"}, {"existingClaim": "ours"}, "'claimName': 'ours'"),
         ({"mode": "sidecar", "persistence": {"volumeName": "data"}}, {}, "'claimName': 'application'"),
         ({"mode": "sidecar"}, {"existingClaim": "ours"}, "'claimName': 'ours'"),
-        ({"mode": "sidecar"}, {"url": URL}, "emptyDir"),
+        (MAY_LOSE | {"mode": "sidecar"}, {"url": URL}, "emptyDir"),
         (STATELESS, {"existingClaim": "ours"}, "'claimName': 'ours'"),
-        (STATELESS, {"url": URL}, "emptyDir"),
+        (MAY_LOSE, {"url": URL}, "emptyDir"),
     ],
 )
 def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path, monkeypatch):
@@ -59,9 +60,12 @@ def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path, 
     [
         (retain(), "persistence.size is 2048Mi, but the two folders need 3072Mi"),
         (ROOMY | retain(maxSize="1025MiB", url=URL), "the two folders need 3073Mi"),
-        (STATELESS | retain(), "set retain.url, retain.existingClaim or persistence.enabled"),
-        (STATELESS | {"mode": "node"} | retain(), "would be deleted with the pod"),
-        ({"mode": "sidecar"} | retain(), "set retain.url, retain.existingClaim or persistence.volumeName"),
+        (STATELESS | retain(), "set retain.existingClaim or persistence.enabled"),
+        (MAY_LOSE | {"mode": "node"} | retain(), "would be deleted with the pod"),
+        (STATELESS | retain(url=URL), "or persistence.enabled, or persistence.acceptLoss"),
+        (STATELESS | {"mode": "node"} | retain(url=URL), "would wait for the bucket in an emptyDir"),
+        (ROOMY | {"mode": "sidecar"} | retain(url=URL), "or persistence.volumeName, or persistence.acceptLoss"),
+        ({"mode": "sidecar"} | retain(), "set retain.existingClaim or persistence.volumeName"),
         ({"mode": "node"} | retain(url=URL), "is 320Mi, but the budgets need 360Mi"),
         (ROOMY | retain(maxSize=20), "retain.maxSize must be at least 64KiB"),
         (ROOMY | retain(maxSize=None), "missing property 'maxSize'"),
@@ -72,7 +76,7 @@ def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path, 
         (ROOMY | retain(existingSecret="bucket"), "set retain.url too"),
         (ROOMY | retain(url=URL) | {"env": [{"name": "AWS_SECRET_ACCESS_KEY", "value": "x"}]}, "put it in a Secret"),
         (
-            STATELESS | retain(url=URL) | {"resources": {"limits": {"memory": "1Gi", "ephemeral-storage": "1Gi"}}},
+            MAY_LOSE | retain(url=URL) | {"resources": {"limits": {"memory": "1Gi", "ephemeral-storage": "1Gi"}}},
             "ephemeral-storage must be more than retain.maxSize",
         ),
         (

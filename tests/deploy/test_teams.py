@@ -72,11 +72,14 @@ def test_a_file_given_as_a_map_reads_as_that_map(text, tmp_path):
 @pytest.mark.parametrize(
     ("name", "token"), [("gateway", {}), ("sidecar", {}), ("node", {"existingSecret": "ours", "secretKey": "admin"})]
 )
-def test_pause_works_in_the_container_and_not_without_the_token(name, token, pod, sink, tmp_path):
+def test_commands_work_in_the_container_and_not_without_the_token(name, token, pod, sink, tmp_path):
     objects = rendered(name, sink, tmp_path, adminToken=token, **BY_TEAM | {"tenants": {"default": DROP}})
     assert any(item["kind"] == "Secret" for item in objects) == (not token)
     running = pod(objects, secrets={"ours": {"admin": "t0ken"}, "collector": {"token": "other"}}).start()
     assert "needs the admin token" in running.run("env", "-u", "SIDECAR_ADMIN_TOKEN", "sidecar", "pause", "shop").stderr
+    for command in "drain", "report":
+        assert "403" in running.run("env", "-u", "SIDECAR_ADMIN_TOKEN", "sidecar", command).stderr
+    assert running.run("sidecar", "top", "--once").returncode == 0
     assert "shop is paused" in running.run("sidecar", "pause", "shop").stdout
     send(running, [{"team": "shop"}, {"team": "search"}] * 2)
     assert sorted(record["team"] for record in sink.records) == ["search", "shop", "shop"]

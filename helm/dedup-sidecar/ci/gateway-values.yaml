@@ -1,5 +1,6 @@
 # A gateway with everything on.
 listen:
+  grpc: {enabled: true}
   forward: {enabled: true, to: {address: "aggregator:24224"}}
   vector: {enabled: true, to: {address: "aggregator:6000"}}
   otlp: {enabled: true, to: {address: "collector:4317", headers: {authorization: "Bearer ${COLLECTOR_TOKEN}"}}}
@@ -10,7 +11,6 @@ tenants:
   default:
     rules: [{type: condense}]
 autoscaling: {enabled: true}
-networkPolicy: {enabled: true}
 serviceMonitor: {enabled: true}
 prometheusRule: {enabled: true}
 dashboard: {enabled: true}

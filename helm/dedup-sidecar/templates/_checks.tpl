@@ -93,6 +93,11 @@
 {{- $hasVolume := include "dedup-sidecar.stateVolume" . -}}
 {{- $setVolume := ternary "set persistence.volumeName to a volume that outlives the pod" "set persistence.enabled" $persistence.enabled -}}
 {{- $mayLose := or $hasVolume $persistence.acceptLoss -}}
+{{- range $values.extraVolumes -}}
+  {{- if and (eq .name $hasVolume) (or (hasKey . "emptyDir") (hasKey . "ephemeral")) (not $persistence.acceptLoss) -}}
+    {{- fail (printf "the volume %s is deleted with the pod, and the records on it would be lost; %s, or persistence.acceptLoss" .name $setVolume) -}}
+  {{- end -}}
+{{- end -}}
 {{- if and $values.valkey.address $values.valkey.existingSecret -}}
   {{- fail "give valkey.address or valkey.existingSecret, not both" -}}
 {{- end -}}
@@ -142,9 +147,12 @@
   {{- end -}}
 
   {{- if eq $volume "emptyDir" -}}
+    {{- $setVolume := ternary "persistence.volumeName" "persistence.enabled" .Values.persistence.enabled -}}
     {{- if not $retain.url -}}
-      {{- $setVolume := ternary "persistence.volumeName" "persistence.enabled" .Values.persistence.enabled -}}
-      {{- fail (printf "retained records would be deleted with the pod, which has no volume that outlives it; set retain.url, retain.existingClaim or %s" $setVolume) -}}
+      {{- fail (printf "retained records would be deleted with the pod, which has no volume that outlives it; set retain.existingClaim or %s" $setVolume) -}}
+    {{- end -}}
+    {{- if not .Values.persistence.acceptLoss -}}
+      {{- fail (printf "retained records would wait for the bucket in an emptyDir, and be lost with the pod or its node; set retain.existingClaim or %s, or persistence.acceptLoss" $setVolume) -}}
     {{- end -}}
     {{- $limit := dig "limits" "ephemeral-storage" 0 .Values.resources | include "dedup-sidecar.bytes" | int64 -}}
     {{- if and $limit (le $limit $size) -}}

@@ -10,26 +10,27 @@ The server's configuration, apart from tenants. It is built as data and never pa
 {{- /* The kubelet probes the pod's address, so the admin listener is never on loopback alone. */ -}}
 {{- $listen := dict "admin" (dict "address" (printf "%s:%d" $everywhere (int $values.listen.admin.port))) -}}
 {{- if include "dedup-sidecar.adminSecret" . }}{{ $_ := set $listen.admin "token" "${SIDECAR_ADMIN_TOKEN}" }}{{ end -}}
-{{- range $name, $given := omit $values.listen "admin" "ipFamily" -}}
-  {{- if $given.enabled -}}
-    {{- $options := omit (deepCopy $given) "enabled" "port" "httpPort" -}}
-    {{- $_ := set $options "address" (printf "%s:%d" $host (int $given.port)) -}}
-    {{- with $given.httpPort }}{{ $_ := set $options "http_address" (printf "%s:%d" $host (int .)) }}{{ end -}}
-    {{- if kindIs "map" $options.to -}}
-      {{- /* A next hop in the same pod stops before its sidecar does. */ -}}
-      {{- $inPod := and $isSidecar (regexMatch `^(127\.|localhost:|\[::1\]:|unix:)` $options.to.address) -}}
-      {{- if and $inPod (not (hasKey $options.to "spool_after")) -}}
-        {{- $_ := set $options.to "spool_after" "2s" -}}
-      {{- else if not $options.to.spool_after -}}
-        {{- $_ := unset $options.to "spool_after" -}}
-      {{- end -}}
+{{- range $name := include "dedup-sidecar.listeners" . | fromJsonArray -}}
+  {{- $given := get $values.listen $name -}}
+  {{- $options := omit (deepCopy $given) "enabled" "port" "httpPort" -}}
+  {{- $_ := set $options "address" (printf "%s:%d" $host (int $given.port)) -}}
+  {{- with $given.httpPort }}{{ $_ := set $options "http_address" (printf "%s:%d" $host (int .)) }}{{ end -}}
+  {{- if kindIs "map" $options.to -}}
+    {{- /* A next hop in the same pod stops before its sidecar does. */ -}}
+    {{- $inPod := and $isSidecar (regexMatch `^(127\.|localhost:|\[::1\]:|unix:)` $options.to.address) -}}
+    {{- if and $inPod (not (hasKey $options.to "spool_after")) -}}
+      {{- $_ := set $options.to "spool_after" "2s" -}}
+    {{- else if not $options.to.spool_after -}}
+      {{- $_ := unset $options.to "spool_after" -}}
     {{- end -}}
-    {{- $_ := set $listen $name $options -}}
   {{- end -}}
+  {{- $_ := set $listen $name $options -}}
 {{- end -}}
 
-{{- $state := dict -}}
-{{- if include "dedup-sidecar.stateVolume" . -}}
+{{- /* With no volume, the server's default folder would be on the read-only root. */ -}}
+{{- $hasVolume := include "dedup-sidecar.stateVolume" . -}}
+{{- $state := dict "dir" false -}}
+{{- if $hasVolume -}}
   {{- $state = dict "dir" "/var/lib/sidecar/state" "max_size" $values.persistence.maxSize -}}
 {{- end -}}
 {{- with $values.valkey.address }}{{ $_ := set $state "shared" . }}{{ end -}}
@@ -38,7 +39,9 @@ The server's configuration, apart from tenants. It is built as data and never pa
 
 {{- $config := deepCopy $values.config -}}
 {{- $_ := set $config "listen" $listen -}}
-{{- $_ := set $config "state" $state -}}
+{{- $_ := set $config "state" false -}}
+{{- if or $hasVolume $state.shared }}{{ $_ := set $config "state" $state }}{{ end -}}
+{{- if and $values.persistence.acceptLoss (not $hasVolume) }}{{ $_ := set $config "accept_loss" true }}{{ end -}}
 {{- if or $values.teams.files $values.teams.existingConfigMaps -}}
   {{- $_ := set $config "tenants_dir" "/etc/sidecar-teams" -}}
 {{- end -}}
@@ -86,7 +89,7 @@ text may have any mistake in it. What cannot be read is left out here, and the s
 {{/* A digest of the options that a running server cannot change. Pods are replaced when it changes, and only then. */}}
 {{- define "dedup-sidecar.fixedOptions" -}}
 {{- $config := include "dedup-sidecar.config" . | fromYaml -}}
-{{- $fixed := list (omit $config.state "max_size") (pick $config.limits "chunk_size" "connections") -}}
+{{- $fixed := list (omit ($config.state | default dict) "max_size") (pick $config.limits "chunk_size" "connections") -}}
 {{- range $name, $options := $config.listen -}}
   {{- $to := $options.to -}}
   {{- if kindIs "map" $to }}{{ $to = pick $to "type" "entries" "max_connections" }}{{ end -}}

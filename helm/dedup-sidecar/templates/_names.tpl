@@ -96,14 +96,26 @@ claim
 {{- if .Values.retain.enabled }}{{ .Values.retain.url | default "" }}{{ end -}}
 {{- end -}}
 
+{{/* The names of the listeners that take records, as a JSON list. */}}
+{{- define "dedup-sidecar.listeners" -}}
+{{- $names := list -}}
+{{- range $name, $listener := omit .Values.listen "admin" "ipFamily" -}}
+{{- if $listener.enabled }}{{ $names = append $names $name }}{{ end -}}
+{{- end -}}
+{{- $grpcIsUnset := not (kindIs "bool" .Values.listen.grpc.enabled) -}}
+{{- if and $grpcIsUnset (or (empty $names) (eq .Values.mode "sidecar")) -}}
+{{- $names = append $names "grpc" -}}
+{{- end -}}
+{{- toJson $names -}}
+{{- end -}}
+
 {{/* The ports that take records, as a map from their names. */}}
 {{- define "dedup-sidecar.ports" -}}
 {{- $ports := dict -}}
-{{- range $name, $listener := omit .Values.listen "admin" "ipFamily" -}}
-{{- if $listener.enabled -}}
+{{- range $name := include "dedup-sidecar.listeners" . | fromJsonArray -}}
+{{- $listener := get $.Values.listen $name -}}
 {{- $_ := set $ports $name $listener.port -}}
 {{- with $listener.httpPort }}{{ $_ := set $ports "otlp-http" . }}{{ end -}}
-{{- end -}}
 {{- end -}}
 {{- toYaml $ports -}}
 {{- end -}}

@@ -1,6 +1,8 @@
 {{- $policy := .Values.networkPolicy }}
-{{- if $policy.enabled }}
-{{- if not (include "dedup-sidecar.kind" .) }}{{ fail "networkPolicy is for the modes gateway and node" }}{{ end }}
+{{- if and $policy.enabled (include "dedup-sidecar.kind" .) }}
+{{- if and (ne .Values.service.type "ClusterIP") (eq (toJson $policy.from) `[{"podSelector":{}}]`) }}
+{{- fail (printf "service.type is %s, but only pods of this namespace may send; list your senders in networkPolicy.from, such as [{ipBlock: {cidr: 10.0.0.0/16}}]" .Values.service.type) }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "dedup-sidecar.metadata" (dict "root" .) }}
