@@ -97,7 +97,8 @@ persistence:
   # -- Sidecar: the volume of the application's pod to keep state on. It must outlive the pod. With none, no folder.
   volumeName: ""
   # -- With no volume that outlives the pod, let rules hold records, and let retained records wait for their bucket in
-  # an emptyDir. A crash, or the loss of the pod, then loses those records.
+  # an emptyDir. A crash, or the loss of the pod, then loses those records. A record that the next hop refuses is
+  # discarded, where it would block its tenant.
   acceptLoss: false
 
 retain:

@@ -82,7 +82,7 @@ def test_an_overlay_can_be_paused_with_its_secret_and_starts_without_it(name, po
     )
     running = pod(official(name), secrets={secret[1]: {"token": "t0ken\n"}}).start()
     assert "shop is paused" in running.run("sidecar", "pause", "shop").stdout
-    assert "needs the admin token" in pod(official(name)).start().run("sidecar", "pause", "shop").stderr
+    assert "HTTP 403" in pod(official(name)).start().run("sidecar", "pause", "shop").stderr
 
 
 def sidecar_alone(name):
