@@ -28,7 +28,8 @@ def rendered(name, sink, folder, **changes):
     """A scenario whose next hops are all on this machine."""
     values = scenario(name) | changes
     for listener in values["listen"].values():
-        listener["to"]["address"] = sink.address
+        if "to" in listener:
+            listener["to"]["address"] = sink.address
     chart, values = installable(values, folder)
     return render(values, chart=chart)
 
@@ -42,8 +43,9 @@ def send(running, records):
 def test_the_rendered_command_answers_its_probes_and_processes_a_chunk(name, pod, sink, tmp_path):
     running = pod(rendered(name, sink, tmp_path), secrets={"collector": {"token": "t0ken"}})
     checked = running.run("sidecar", "check")
-    is_open = {"beyond loopback with no authentication" in line for line in checked.stderr.splitlines()}
-    assert (checked.returncode, is_open) == (0, set() if name == "sidecar" else {True}), checked.stderr
+    assert checked.returncode == 0, checked.stderr
+    assert ("beyond loopback with no authentication" in checked.stderr) == (name != "sidecar")
+    assert ("no state folder" in checked.stderr) == (name == "stateless")
     running.start()
     assert 0 not in psutil.Process(running.process.pid).uids()
     probes = ["startupProbe", "livenessProbe"] + ["readinessProbe"] * (name != "sidecar")
