@@ -77,6 +77,8 @@ class Admin:
             if response.status != 200:
                 is_ours = response.status in (400, 403, 429) and response.headers.get_content_type() == "text/plain"
                 hint = f": {response.read(200).decode(errors='replace').strip()}" if is_ours else ""
+                if token and "SIDECAR_ADMIN_TOKEN" in hint:
+                    hint += ", which now has another"
                 raise SidecarError(f"{self.address} answered HTTP {response.status}{hint}")
             yield response
         except OSError as error:

@@ -75,8 +75,8 @@ class OutputOptions(Options, frozen=True, kw_only=True):
     spool_after: Annotated[
         Duration | None,
         doc(
-            "If the next hop has not acknowledged output after this long, the sidecar stores it in `state.dir` and "
-            "acknowledges the sender."
+            "If the next hop has not acknowledged output after this long, the sidecar stores it in the state folder "
+            "and acknowledges the sender."
         ),
     ] = None
     timeout: Annotated[Duration, doc("How long to wait for the next hop's acknowledgement.")] = Duration.parse("30s")
@@ -165,7 +165,7 @@ class AdminOptions(Endpoint, frozen=True, kw_only=True):
 
     token: Annotated[
         Text | None,
-        doc("The token that `sidecar pause` and `sidecar tap` need, unless `address` is on loopback. Use `${VAR}`."),
+        doc("The token that everything but metrics and probes then needs, even from loopback. Use `${VAR}`."),
     ] = None
 
 

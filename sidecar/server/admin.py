@@ -1,4 +1,4 @@
-"""The admin listener: metrics and probes for anyone; the rest for this machine, or for the admin token."""
+"""The admin listener: metrics and probes for anyone; the rest for the admin token or, with none, for this machine."""
 
 import asyncio
 import contextlib
@@ -57,8 +57,10 @@ class AdminListener:
                 return web.Response(text="ok\n")
             case "/readyz", "GET":
                 return web.Response(text="ok\n") if runtime.ready else web.Response(status=503, text="not ready\n")
+            case "/status" | "/drain" | "/pause" | "/tap", _ if self._options.token and not has_token:
+                return web.Response(status=403, text="this needs the admin token; put it in SIDECAR_ADMIN_TOKEN\n")
             case "/status" | "/drain", _ if not (has_token or _from_this_machine(request)):
-                return web.Response(status=403, text="from loopback only, or with the admin token\n")
+                return web.Response(status=403, text="from loopback only, unless listen.admin.token is set\n")
             case "/pause" | "/tap", _ if not has_token and (refusal := self._why_a_token(request)):
                 return web.Response(status=403, text=f"{refusal}\n")
             case "/pause", "POST" | "DELETE":
@@ -84,8 +86,6 @@ class AdminListener:
 
     def _why_a_token(self, request: web.BaseRequest) -> str | None:
         """A proxy in the pod can make any caller look local, so it is the listener's own address that counts."""
-        if self._options.token:
-            return "this needs the admin token; put it in SIDECAR_ADMIN_TOKEN"
         if not (self._options.address.is_local and _from_this_machine(request)):
             return "this needs listen.admin.token, because the admin listener is not only on loopback"
         return None if self._shows_samples else "this needs listen.admin.token, because tenants have tokens"
@@ -100,12 +100,13 @@ class AdminListener:
         was_paused = name in self._parts.pausing.pauses.active(self._runtime.now_ns())
         is_stored, is_shared = await self._parts.pausing.set(name, int(seconds * SECOND))
         is_known = any(name in each for each in ([ALL], engine.resolver.exact, engine.tenants, engine.names.traffic))
+        has_folder, has_shared = self._runtime.store is not None, self._runtime.shared is not None
         warnings = {
             f'this server has had no records of "{name}"; check the spelling': seconds and not is_known,
             f'"{name}" had no pause of its own to end': not (seconds or was_paused or name == ALL),
-            "the change could not be stored, so a restart would undo it": config.state.dir and not is_stored,
-            "there is no state.dir, so a restart ends the pause": seconds and not (config.state.dir or is_shared),
-            "the shared store is down, so other replicas learn of this later": config.state.shared and not is_shared,
+            "the change could not be stored, so a restart would undo it": has_folder and not is_stored,
+            "there is no state folder, so a restart ends the pause": seconds and not (has_folder or is_shared),
+            "the shared store is down, so other replicas learn of this later": has_shared and not is_shared,
         }
         now = pauses(self._parts)
         return web.json_response(

@@ -135,6 +135,19 @@ async def test_samples_and_drain_are_for_loopback_only(peer, status):
     assert [await answer("GET", "/metrics"), await answer("GET", "/readyz")] == [200, 503]
 
 
+def test_a_token_that_is_set_guards_status_and_drain_even_from_loopback(serve):
+    server = serve({"listen": {"grpc": {}, "admin": {"token": "ours"}}})
+    for call in [("/status", "GET"), ("/drain", "POST"), ("/drain", "DELETE")]:
+        assert server.admin(*call)[0] == server.admin(*call, {"Authorization": "Bearer theirs"})[0] == 403
+    assert server.metric("draining") == 0 and server.admin("/readyz")[0] == 200
+    for command in [("top", "--once", "--interval", "1ms"), ("report",), ("drain",)]:
+        arguments = (*command, "--address", server.address("admin"))
+        refused = sidecar(*arguments, env={"SIDECAR_ADMIN_TOKEN": ""})
+        assert refused.returncode == 1 and b"put it in SIDECAR_ADMIN_TOKEN\n" in refused.stderr
+        assert sidecar(*arguments, env={"SIDECAR_ADMIN_TOKEN": "ours"}).returncode == 0
+    assert b"which now has another" in sidecar(*arguments, env={"SIDECAR_ADMIN_TOKEN": "theirs"}).stderr
+
+
 def test_evictions_refusals_and_reloads_are_counted(serve):
     server = serve(relay("stdout", {"type": "deduplicate", "max_count": 2}))
     assert 'sidecar_refusals_total{listener="forward",reason="malformed"} 0' in server.admin("/metrics")[1]
