@@ -1,5 +1,6 @@
 """Records that rules have released, and that wait for a caller of `Process` to collect and confirm them."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -10,6 +11,9 @@ from sidecar.delivery.acks import PendingAck
 from sidecar.engine.pipeline import Pipeline
 from sidecar.engine.slices import FIRST_SCALE, slices
 from sidecar.kernel.types import TAG
+from sidecar.state.database import Item, Kind
+from sidecar.state.records import dump_records
+from sidecar.state.store import Store
 
 ACK_BYTES, _RECORD_BYTES = 400, 100  # CPython's own overhead
 FRAMING_BYTES = 24  # in a response, around each tag's released records, or at most around one bare record
@@ -34,24 +38,33 @@ def _memory_of(chunk: Chunk) -> int:
 
 
 @dataclass(slots=True, eq=False)
+class Piece:
+    """Released records, which no caller can send again. They are safe once they are confirmed or spooled."""
+
+    chunk: Chunk
+    ack: PendingAck
+    item: Item | None = None  # their copy in the state folder
+
+
+@dataclass(slots=True, eq=False)
 class Unconfirmed:
     """Some of a pipeline's output that no caller has confirmed."""
 
-    acks: list[PendingAck] = field(default_factory=list)
-    chunks: list[Chunk] = field(default_factory=list)  # the released records in it, which no caller can send again
+    acks: list[PendingAck] = field(default_factory=list)  # for the records that its caller had just sent
+    pieces: list[Piece] = field(default_factory=list)
     size_bytes: int = 0
     came_from: ResponseId | None = None  # the evicted response that had carried it
 
     def extend(self, other: "Unconfirmed") -> None:
         self.acks += other.acks
-        self.chunks += other.chunks
+        self.pieces += other.pieces
         self.size_bytes += other.size_bytes
 
     def split(self, count: int) -> "Unconfirmed":
-        """Take out the first chunks."""
-        first = Unconfirmed([min(self.acks, key=lambda ack: ack.safe.place).split()], self.chunks[:count])
-        first.size_bytes = sum(map(_memory_of, first.chunks))
-        del self.chunks[:count]
+        """Take out the first pieces."""
+        first = Unconfirmed(pieces=self.pieces[:count])
+        first.size_bytes = sum(_memory_of(piece.chunk) for piece in first.pieces)
+        del self.pieces[:count]
         self.size_bytes -= first.size_bytes
         return first
 
@@ -66,7 +79,9 @@ class _Usage:
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._unspooled: OrderedDict[Piece, Pipeline] = OrderedDict()  # oldest first, whether collected or not
         self._waiting: dict[Pipeline, dict[Unconfirmed, None]] = {}  # each is an ordered set
         self._returned: dict[ResponseId, dict[Pipeline, Unconfirmed]] = {}
         self._usage: WeakKeyDictionary[Pipeline, _Usage] = WeakKeyDictionary()
@@ -84,13 +99,35 @@ class Backlog:
     def size_bytes(self, pipeline: Pipeline) -> int:
         return self._usage[pipeline].waiting_bytes if pipeline in self._waiting else 0
 
-    def keep(self, pipeline: Pipeline, unconfirmed: Unconfirmed, chunk: Chunk) -> None:
-        """Add copies of released records to `unconfirmed`, in pieces that are small enough to fill pages evenly."""
+    def keep(self, pipeline: Pipeline, unconfirmed: Unconfirmed, chunk: Chunk, ack: PendingAck) -> None:
+        """Add copies of released records to `unconfirmed`, in pieces that are small enough to fill pages evenly.
+
+        Each piece is tracked with a part of `ack`.
+        """
         usage = self._usage.setdefault(pipeline, _Usage())
-        for piece in slices(chunk, FIRST_SCALE):
-            unconfirmed.chunks.append(Chunk(piece.records()))  # a copy does not keep a larger buffer alive
-            unconfirmed.size_bytes += _memory_of(piece)
-            usage.unconfirmed_bytes += _memory_of(piece)
+        for part in slices(chunk, FIRST_SCALE):
+            piece = Piece(Chunk(part.records()), ack.split())  # a copy does not keep a larger buffer alive
+            unconfirmed.pieces.append(piece)
+            self._unspooled[piece] = pipeline
+            unconfirmed.size_bytes += _memory_of(part)
+            usage.unconfirmed_bytes += _memory_of(part)
+
+    def spool(self) -> bool:
+        """Put the oldest piece that is only in memory in the state folder. False if there is none, or no room.
+
+        Until then, no checkpoint or held copy that came after it can be deleted.
+        """
+        if not (self._store and self._unspooled):
+            return False
+        piece, pipeline = next(iter(self._unspooled.items()))
+        if not self._store.has_room(len(payload := dump_records(piece.chunk))):
+            return False
+        del self._unspooled[piece]
+        piece.item = self._store.put(
+            Item(Kind.HELD, pipeline.listener, pipeline.tenant, b"", len(piece.chunk)), payload
+        )
+        self._store.then(piece.ack.stored)
+        return True
 
     def confirm(self, pipeline: Pipeline, unconfirmed: Unconfirmed) -> None:
         if unconfirmed.size_bytes:
@@ -98,6 +135,11 @@ class Backlog:
             usage.unconfirmed_bytes -= unconfirmed.size_bytes
             if usage.admitted and usage.unconfirmed_bytes < usage.admitted[0]:
                 usage.admitted = None
+        for piece in unconfirmed.pieces:
+            self._unspooled.pop(piece, None)
+            if self._store and piece.item:
+                self._store.delete(piece.item)
+            piece.ack.complete()
         for ack in unconfirmed.acks:
             ack.complete()
 
@@ -123,13 +165,13 @@ class Backlog:
         taken, released = Unconfirmed(), list[Released]()
         for unconfirmed in list(self._waiting[pipeline]):
             count = 0
-            for chunk in unconfirmed.chunks:
-                size_bytes = wire_bytes(entries := packed(pipeline, chunk, as_json))
+            for piece in unconfirmed.pieces:
+                size_bytes = wire_bytes(entries := packed(pipeline, piece.chunk, as_json))
                 if size_bytes > room and (released or not size_bytes > page_bytes > 0):
                     break
                 count, room = count + 1, room - size_bytes
                 released += entries
-            if count == len(unconfirmed.chunks):
+            if count == len(unconfirmed.pieces):
                 self._remove(pipeline, unconfirmed)
                 taken.extend(unconfirmed)
                 continue

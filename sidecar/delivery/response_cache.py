@@ -30,7 +30,6 @@ from sidecar.engine.retention import Settle
 from sidecar.engine.stats import Counts
 from sidecar.kernel.types import RELEASED, TAG, Shape, TableSpec
 from sidecar.state.database import Item, Kind
-from sidecar.state.records import dump_records
 from sidecar.state.store import Store
 
 LISTENER = "grpc"
@@ -38,6 +37,7 @@ PAGE_BYTES = 4_000_000  # a gRPC client refuses a message past 4 MiB, unless it 
 MESSAGE_BYTES = 1 << 30  # a protobuf message cannot pass 2 GiB
 _RESPONSE_BYTES = 900  # CPython's own overhead
 _ID_BYTES = 4 << 20  # after a response is evicted, its request id is still remembered, within this much memory
+_SPOOLED_BYTES = 4 << 20  # a tick spools released records until this much waits for a commit
 _ONE_RECORD = Chunk([Record(b"\x80")])  # lets a table of keys serve as a bounded set of ids
 
 
@@ -117,7 +117,7 @@ class ResponseCache(TrackedOutput):
     def __init__(self, engine: Engine, memory: MemoryBudget) -> None:
         super().__init__()
         self._engine, self._memory = engine, memory
-        self.backlog = Backlog()
+        self.backlog = Backlog(engine.services.store)
         self._responses: OrderedDict[bytes, Response] = OrderedDict()  # oldest first
         self._by_tenant: dict[str, OrderedDict[bytes, Response]] = {}
         self._by_id: dict[ResponseId, list[Response]] = {}
@@ -182,16 +182,18 @@ class ResponseCache(TrackedOutput):
                 size_bytes = wire_bytes(packed(pipeline, chunk.take(released), as_json=True))
             else:
                 size_bytes = chunk.size(released) + FRAMING_BYTES * released.count(1)
-            if size_bytes > response.released_room and not pipeline.only_in_memory:
+            if size_bytes > response.released_room:
                 self.write_released(pipeline, chunk.take(released))
                 chunk, released = chunk.take(inverted(released)), b""
             response.released_room -= size_bytes
         unconfirmed = response.unconfirmed.setdefault(pipeline, Unconfirmed())
-        unconfirmed.acks.append(self.track(pipeline))
+        unconfirmed.acks.append(ack := self.track(pipeline))
+        if 1 in released:
+            self.backlog.keep(pipeline, unconfirmed, chunk.take(released), ack)
+        ack.stored()  # the other records are safe with their caller, which sends them again if it gets no answer
         if 1 not in released:
             response.add(chunk)
             return
-        self.backlog.keep(pipeline, unconfirmed, chunk.take(released))
         for tag, part in chunk.split(TAG):
             if tag == response.call.tag:
                 response.add(part)
@@ -200,15 +202,29 @@ class ResponseCache(TrackedOutput):
 
     def write_released(self, pipeline: Pipeline, chunk: Chunk) -> None:
         try:
-            self.backlog.keep(pipeline, unconfirmed := Unconfirmed([self.track(pipeline)]), chunk)
+            self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk, ack := self.track(pipeline))
+            ack.complete()
             if (response := self._current) and pipeline.only_in_memory and pipeline in response.pipelines:
-                # They have no stored copy, so a crash after this response would lose them unless it carries them.
-                response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
-                response.released += packed(pipeline, chunk, response.call.as_json)
-            else:
-                self.backlog.add(pipeline, unconfirmed)
+                # They have no stored copy, so this response must carry them, or wait until they have one.
+                released = packed(pipeline, chunk, response.call.as_json)
+                if wire_bytes(released) <= response.released_room or not self._spool_now(pipeline, unconfirmed):
+                    response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
+                    response.released += released
+                    response.released_room -= wire_bytes(released)
+                    return
+            self.backlog.add(pipeline, unconfirmed)
         except Exception as error:
             self.block(pipeline, error)
+
+    def _spool_now(self, pipeline: Pipeline, unconfirmed: Unconfirmed) -> bool:
+        """False if the state folder has no room for all of it."""
+        while self.backlog.spool():
+            pass
+        store = self._engine.services.store
+        if not (store and all(piece.item for piece in unconfirmed.pieces)):
+            return False
+        self.wait_for_commit(pipeline, store)
+        return True
 
     def wait_for_retention(self, pipeline: Pipeline) -> Settle:
         if (response := self._current) and pipeline in response.pipelines:
@@ -216,7 +232,7 @@ class ResponseCache(TrackedOutput):
         return super().wait_for_retention(pipeline)
 
     def write_unretained(self, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
-        self.backlog.keep(pipeline, unconfirmed := Unconfirmed([ack.split()]), chunk)
+        self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk, ack)
         self.backlog.add(pipeline, unconfirmed)
 
     def _add_unretained(self, response: Response, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
@@ -231,7 +247,7 @@ class ResponseCache(TrackedOutput):
         if response.shape and not is_cached:  # it can no longer be confirmed
             self.write_unretained(pipeline, chunk, ack)
             return
-        self.backlog.keep(pipeline, unconfirmed := Unconfirmed([ack.split()]), chunk)
+        self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk, ack)
         response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
         if is_cached:
             self._charge(response, 2 * unconfirmed.size_bytes)
@@ -294,6 +310,9 @@ class ResponseCache(TrackedOutput):
             self._evict(oldest, now_ns)
         if len(self._unnamed) > 2 * len(self._engine.tenants):
             self._unnamed &= self._engine.tenants.keys()
+        store = self._engine.services.store
+        while store and store.pending_bytes < _SPOOLED_BYTES and self.backlog.spool():
+            pass
 
     # Budgets, and the state folder.
 
@@ -318,20 +337,15 @@ class ResponseCache(TrackedOutput):
 
     def save(self, store: Store, now_ns: int) -> bool:
         self._evict_all(now_ns)
-        for pipeline, unconfirmed in self.backlog:
-            payloads = [(len(chunk), dump_records(chunk)) for chunk in unconfirmed.chunks]
-            if store.has_room(sum(len(payload) for _, payload in payloads), len(payloads)):
-                for records, payload in payloads:
-                    store.put(Item(Kind.HELD, LISTENER, pipeline.tenant, b"", records), payload)
-                for ack in unconfirmed.acks:
-                    store.then(ack.stored)
+        while self.backlog.spool():
+            pass
         store.commit()  # the records matter more than the ids, and their older copies can now be deleted
         return store.put_pages(Item(Kind.IDS, LISTENER), iter(partial(self._evicted_ids.dump, 20_000), b""))
 
     def unsafe_records(self, now_ns: int) -> int:
         """At exit: how many released records no caller took, and the state folder does not have."""
         self._evict_all(now_ns)
-        return sum(len(chunk) for pipeline, each in self.backlog if not self.is_safe(pipeline) for chunk in each.chunks)
+        return sum(len(piece.chunk) for _, each in self.backlog for piece in each.pieces if piece.ack.safe.place)
 
     def _pipelines(self, names: Iterable[str]) -> list[Pipeline]:
         tenants = filter(None, map(self._engine.tenants.get, sorted(names)))
@@ -385,7 +399,7 @@ class ResponseCache(TrackedOutput):
     def _confirm(self, response: Response) -> None:
         by_pipeline, response.unconfirmed = response.unconfirmed, {}
         for pipeline, unconfirmed in by_pipeline.items():
-            if response.ambiguous and unconfirmed.chunks:  # the caller may mean the other response, so send them again
+            if response.ambiguous and unconfirmed.pieces:  # the caller may mean the other response, so send them again
                 self.backlog.add(pipeline, unconfirmed)
             else:
                 self.backlog.confirm(pipeline, unconfirmed)
@@ -416,10 +430,10 @@ class ResponseCache(TrackedOutput):
         self.unconfirmed += 1
         log.warning("an answer was never confirmed; its tenant forgets its keys", tenant=call.tenant)
         for pipeline, unconfirmed in by_pipeline.items():
-            if unconfirmed.chunks:
+            if unconfirmed.pieces:
                 self.backlog.add(pipeline, unconfirmed, None if response.ambiguous else call.id)
             pipeline.forget(now_ns)
         for pipeline, unconfirmed in by_pipeline.items():
-            if not unconfirmed.chunks:
+            if not unconfirmed.pieces:
                 self.backlog.confirm(pipeline, unconfirmed)
         self._engine.budgets.enforce(by_pipeline, now_ns)  # the summaries that they released may have made a rule grow

@@ -31,24 +31,35 @@ class Checkpoints:
 
     def save(self, stages: list[Stage], when_safe: WhenSafe) -> Iterator[None]:
         """Replace each checkpoint that is out of date, one part in each step."""
+        if self._deleting:
+            return
         for index, stage in enumerate(stages):
-            if self._deleting or not stage.rule.held or stage.options.dry_run:
-                continue
-            checkpoint = self._latest.setdefault(stage, _Checkpoint())
-            if checkpoint.changes == stage.changes:
-                continue
-            item, old = stored_item(self._listener, self._tenant, stage, stages[: index + 1]), len(checkpoint.items)
-            checkpoint.changes = stage.changes
-            for part in filter(None, stage.rule.open_counts()):
-                if not self._store.has_room(len(payload := dump_records(part))):
-                    log.warning("the state folder is full, so a crash would lose the counts of open summaries")
-                    break
-                checkpoint.items.append(self._store.put(item._replace(records=len(part)), payload))
-                yield
-                if self._latest.get(stage) is not checkpoint:
-                    return
-            self._delete(checkpoint.items[:old], when_safe)
-            del checkpoint.items[:old]
+            if stage.rule.held and not stage.options.dry_run:
+                item = stored_item(self._listener, self._tenant, stage, stages[: index + 1])
+                yield from self._replace(stage, item, when_safe)
+
+    def _replace(self, stage: Stage, item: Item, when_safe: WhenSafe) -> Iterator[None]:
+        """The new checkpoint may count on the old one's room. If it still does not fit, the old one stays."""
+        checkpoint, changes = self._latest.setdefault(stage, _Checkpoint()), stage.changes
+        if checkpoint.changes == changes:
+            return
+        old, old_bytes = len(checkpoint.items), sum(each.size for each in checkpoint.items)
+        for part in filter(None, stage.rule.open_counts()):
+            payload = dump_records(part)
+            if not self._store.has_room(len(payload) - old_bytes, items=1 - old):
+                log.warning("the state folder is full, so a crash would lose the latest counts of open summaries")
+                if old:
+                    for new in checkpoint.items[old:]:
+                        self._store.delete(new)
+                    del checkpoint.items[old:]
+                return
+            checkpoint.items.append(self._store.put(item._replace(records=len(part)), payload))
+            yield
+            if self._latest.get(stage) is not checkpoint:
+                return
+        checkpoint.changes = changes
+        self._delete(checkpoint.items[:old], when_safe)
+        del checkpoint.items[:old]
 
     def delete_released(self, when_safe: WhenSafe) -> None:
         for stage in [stage for stage in self._latest if not stage.rule.held]:
