@@ -41,7 +41,7 @@ def stages_left(item: Item, stages: Sequence[Stage]) -> list[Stage]:
     identities, holder = [stage.options.identity for stage in stages], item.label.decode()
     if item.note:
         passed = item.note.split()[1:]
-    else:  # the first release stored only the rule that held them
+    else:  # a row that 6097019 stored names only the rule that held them, so this branch must stay
         passed = identities[: identities.index(holder)] if holder in identities else []
     left = []
     for stage in stages:

@@ -103,6 +103,13 @@ def test_the_folder_of_a_stopped_server_keeps_its_output_its_keys_and_its_ids(se
     eventually(lambda: server.metric("store_bytes") == 0)
 
 
+def test_a_held_row_that_names_only_its_rule_skips_the_rules_before_that_one(serve, sinks, tmp_path):
+    config = configuration(sinks, unpack("killed", tmp_path / "state"), "1MB")
+    config["tenants"]["batch"]["rules"] = [{"type": "deduplicate", "fields": ["attributes.ns"]}, *RULES["batch"]]
+    assert serve(config).stop() == 0
+    assert all({"ks": ["a", "b"]} in received(sink) for sink in sinks.values())
+
+
 IDENTITIES = {
     "631a2626ae737184": {"type": "deduplicate"},
     "dd825fd3586e9574": {"type": "deduplicate", "fields": ["log", "kubernetes.pod"], "window": "60s", "shared": True},
