@@ -120,9 +120,8 @@ async def running(program: Program, port: int) -> AsyncIterator[psutil.Process]:
         path, log = Path(folder, "config.yaml"), Path(folder, "log")
         path.write_text(json.dumps(program.config))
         with log.open("wb") as output:
-            process = psutil.Popen(
-                [*program.command, path], env=os.environ | program.env, cwd=folder, stdout=output, stderr=output
-            )
+            env = os.environ | {"XDG_STATE_HOME": folder} | program.env
+            process = psutil.Popen([*program.command, path], env=env, cwd=folder, stdout=output, stderr=output)
         try:
             while not listening(port):
                 if process.poll() is not None:

@@ -2,6 +2,7 @@ import itertools
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -18,6 +19,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _shared_state_home(tmp_path_factory):
+    """No server may make its default state folder in a developer's home, even one that a wider fixture starts."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state-home"))
+
+
+@pytest.fixture(autouse=True)
+def _own_state_home(tmp_path_factory):
+    """Servers of different tests may listen on the same address, and must not find each other's state."""
+    with mock.patch.dict(os.environ, XDG_STATE_HOME=str(tmp_path_factory.mktemp("state-home"))):
+        yield
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """`sidecar check`."""
 
+import contextlib
 import itertools
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import click
 
 from sidecar.cli.options import config_option, team_option
+from sidecar.errors import ConfigError
 from sidecar.text import printable
 
 _MOST_OVERLAPS = 20
@@ -21,6 +23,7 @@ def command(config_path: Path | None, rules_only: bool, team: Path | None) -> No
     from sidecar.config.load import load, load_team
     from sidecar.config.names import overlaps
     from sidecar.config.risks import risks
+    from sidecar.config.state_folder import state_folder
 
     if team:
         (tenant,) = load_team(team, config_path).tenants.values()
@@ -32,6 +35,9 @@ def command(config_path: Path | None, rules_only: bool, team: Path | None) -> No
     rules = [rule for tenant in config.tenants.values() for rule in tenant.rules]
     if not teams.problems:
         click.echo(printable(f"{config_path}: ok; tenants: {len(config.tenants)}, rules: {len(rules)}"))
+    if not (rules_only or teams.problems) and config.state_options.dir is None:
+        with contextlib.suppress(ConfigError):  # the server may run as a user who has a home
+            click.echo(printable(f"state folder: {state_folder(config)}"))
     for risk, place in () if rules_only else risks(config):
         click.echo(": ".join(["warning", *place.values(), risk]), err=True)
     for overlap in itertools.islice(overlaps(config), _MOST_OVERLAPS):

@@ -68,9 +68,10 @@ def _row(item: "Item") -> tuple[str, ...]:
 
 def _folder(config_path: Path | None) -> Path:
     from sidecar.config.load import load
+    from sidecar.config.state_folder import state_folder
 
     if config_path is None:
         raise click.UsageError("give -c or --dir")
-    if (folder := load(config_path).config.state.folder) is None:
-        raise SidecarError(f"{config_path} has no state.dir, so there are no dead letters")
+    if (folder := state_folder(load(config_path).config)) is None:
+        raise SidecarError(f"{config_path} has no state folder, so there are no dead letters")
     return folder

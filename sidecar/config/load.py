@@ -40,7 +40,7 @@ def load(
     """
     try:
         (config, named_files), teams = _load(path, rules_only, with_retain, refuse_empty), teams or Teams()
-        can_share = rules_only or bool(config.state.shared)
+        can_share = rules_only or bool(config.state_options.shared)
         return Loaded(teams.merge(config, _team_files(path, config), can_share), named_files, teams)
     except ConfigError as error:
         if fault := _machine_fault(error):
@@ -94,10 +94,20 @@ def load_team(file: Path, platform: Path | None) -> Config:
     config, teams = _load(platform, rules_only=True, with_retain=False)[0] if platform else Config(), Teams()
     state = _merge(platform)[0].get("state") if platform else None  # unconverted, since its secrets may be absent
     can_share = not platform or (isinstance(state, dict) and bool(state.get("shared")))
+    config = msgspec.structs.replace(config, state=_has_folder(state))
     config = teams.merge(config, {file: version_of(file)}, can_share)
     if teams.problems:
         raise ConfigError(*teams.problems.values())
     return msgspec.structs.replace(config, tenants={file.stem: config.tenants[file.stem]}, tenant_from=None)
+
+
+def _has_folder(state: object) -> bool:
+    """Whether an unconverted `state` option gives a folder. It reads only `dir`, whose variables may be absent."""
+    given = {"dir": state.get("dir")} if isinstance(state, dict) else state
+    try:
+        return convert({"state": given}, Config).state_options.has_folder
+    except OptionError:
+        return True
 
 
 def fingerprint(path: Path, named_files: list[Path], team_folder: Path | None) -> int:
@@ -163,6 +173,7 @@ def _check_names(config: Config) -> None:
 
 
 def _check_serving(config: Config) -> None:
+    state = config.state_options
     tokens: dict[bytes, str] = {}
     for name, tenant in config.tenants.items():
         if (tenant.token or tenant.token_file) and not tenant.tokens:
@@ -171,8 +182,14 @@ def _check_serving(config: Config) -> None:
             if tokens.setdefault(token, name) != name:
                 raise OptionError(("tenants", name), f'it has the same token as "{tokens[token]}"')
         for index, rule in enumerate(tenant.rules):
-            if getattr(rule, "shared", False) and not config.state.shared:
+            if getattr(rule, "shared", False) and not state.shared:
                 raise OptionError(("tenants", name, "rules", index, "shared"), 'it needs "state.shared"')
+            if rule.holds and not (rule.dry_run or state.has_folder or config.accept_loss):
+                raise OptionError(
+                    ("tenants", name, "rules", index),
+                    "it holds records, and with no state folder a crash would lose them; "
+                    'set "state.dir", or "accept_loss: true" at the top level',
+                )
     if not config.listen.enabled():
         raise OptionError(("listen",), "it names no listener")
     taken = [(name, address) for name, options in config.listen.enabled().items() for address in options.addresses]
@@ -181,7 +198,7 @@ def _check_serving(config: Config) -> None:
             raise OptionError(("listen", second), f'{other} is taken by "{first}"')
     for name, options in config.listen.enabled().items():
         if isinstance(options, RelayOptions) and not isinstance(options.to, str):
-            if options.to.spool_after and not config.state.dir:
+            if options.to.spool_after and not state.has_folder:
                 raise OptionError(("listen", name, "to", "spool_after"), 'it needs "state.dir"')
             if options.to.tls and options.to.tls.server_name and not is_host(options.to.tls.server_name):
                 raise OptionError(("listen", name, "to", "tls", "server_name"), "it is not a host name")

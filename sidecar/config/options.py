@@ -43,7 +43,12 @@ class State(Options, frozen=True, kw_only=True):
     """These options say where the sidecar keeps data that must survive a restart."""
 
     dir: Annotated[
-        str | None, doc("The folder that stores held records, spooled output, dead letters and remembered keys.")
+        Any,
+        doc(
+            "The folder that stores held records, spooled output, dead letters and remembered keys, or `false` for "
+            "none. By default, a folder named after the listeners' addresses, in the user's state directory.",
+            extra_json_schema={"type": ["string", "integer", "boolean", "null"]},
+        ),
     ] = None
     max_size: Annotated[Size, doc("The most data to store in `dir`.")] = Size(1 << 30)
     shared: Annotated[
@@ -63,10 +68,12 @@ class State(Options, frozen=True, kw_only=True):
             raise ValueError('"shared" must start with redis:// or rediss://')
         if self.dir == "":
             raise ValueError('"dir" is empty')
+        if self.dir is True or not isinstance(self.dir, str | int | None):
+            raise ValueError('"dir" must be the path of a folder, or false')
 
     @property
-    def folder(self) -> Path | None:
-        return Path(os.path.expanduser(self.dir)) if self.dir else None
+    def has_folder(self) -> bool:
+        return str(self.dir).lower() not in ("false", "no", "off")
 
 
 class Retain(Options, frozen=True, kw_only=True):
@@ -173,7 +180,16 @@ class Config(Options, frozen=True, kw_only=True):
     listen: Annotated[Listen, doc("The listeners. By default, `grpc` and `admin` listen on loopback.")] = msgspec.field(
         default_factory=Listen.usual
     )
-    state: Annotated[State, doc("The state folder and the shared store.")] = State()
+    state: Annotated[
+        State | bool | None, doc("The state folder and the shared store. With `false`, the server has neither.")
+    ] = None
+    accept_loss: Annotated[
+        bool,
+        doc(
+            "With no state folder, allow rules that hold records, which a crash then loses, and discard the records "
+            "that a next hop refuses."
+        ),
+    ] = False
     retain: Annotated[Retain | None, doc("Where to keep the records that rules drop. By default, nowhere.")] = None
     limits: Annotated[Limits, doc("Limits on input.")] = Limits()
     max_size: Annotated[Size, doc("The most memory that the rules of all tenants may use together.")] = Size(64 << 20)
@@ -207,6 +223,12 @@ class Config(Options, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.max_in_flight < 64 << 10:
             raise ValueError('"max_in_flight" must be at least 64KiB')
+
+    @property
+    def state_options(self) -> State:
+        if isinstance(self.state, State):
+            return self.state
+        return State(dir=False) if self.state is False else State()
 
     @property
     def team_folder(self) -> Path | None:

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator
 
-from sidecar.config.listeners import ForwardListenerOptions, ListenerOptions
+from sidecar.config.listeners import ForwardListenerOptions, ListenerOptions, RelayOptions
 from sidecar.config.options import Config
+
+_REFUSED_RECORD = (
+    "with no state folder, a record that the next hop refuses holds up its tenant; "
+    "set state.dir to keep such records, or accept_loss: true to discard them"
+)
 
 
 def risks(config: Config) -> Iterator[tuple[str, dict[str, str]]]:
     """Yields each warning, with the place where it applies."""
     tenants = config.tenants.values()
-    if not config.state.dir and any(rule.holds and not rule.dry_run for tenant in tenants for rule in tenant.rules):
-        yield "rules hold records in memory only, so a crash would lose them; set state.dir", {}
+    if not (config.state_options.has_folder or config.accept_loss):
+        if config.counts:
+            yield "with no state folder, a crash loses the counts of open summaries; set state.dir", {}
+        for name, options in config.listen.enabled().items():
+            if isinstance(options, RelayOptions) and options.to != "stdout":
+                yield _REFUSED_RECORD, {"listener": name}
     has_tokens = any(tenant.tokens for tenant in tenants)
     for name, options in config.listen.enabled().items():
         if not isinstance(options, ListenerOptions) or all(address.is_local for address in options.addresses):

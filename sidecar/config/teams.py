@@ -112,6 +112,9 @@ def _fault(team: _Team, platform: Tenant, config: Config, can_share: bool) -> st
         return f'"max_size" may be at most {_cap(platform, config)}'
     if not can_share and any(rule.shares for rule in team.options.rules):
         return 'a rule has "shared: true", but the server has no shared store'
+    may_hold = config.state_options.has_folder or config.accept_loss
+    if not may_hold and any(rule.holds and not rule.dry_run for rule in team.options.rules):
+        return 'a rule holds records, but the server has neither a state folder nor "accept_loss: true"'
     return None
 
 

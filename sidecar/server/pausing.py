@@ -17,7 +17,7 @@ _DRAIN_NS = SECOND // 2  # records start to pass after this long, even if not al
 class Pausing:
     def __init__(self, runtime: Runtime, teams: Teams) -> None:
         self._runtime, self._teams, self._lock = runtime, teams, asyncio.Lock()
-        self.pauses = Pauses(runtime.config.state.folder)
+        self.pauses = Pauses(runtime.store.folder if runtime.store else None)
         self.configured: dict[str, int] = {}  # the tenants with `paused: true`, and since when
         self.since: dict[str, int] = {}  # when each pause began, however often it has been extended
         runtime.engine.pause(self._wanted())

@@ -8,6 +8,7 @@ from sidecar import log
 from sidecar.config.load import Loaded, fingerprint, load
 from sidecar.config.options import Config
 from sidecar.config.risks import risks
+from sidecar.config.state_folder import state_folder
 from sidecar.errors import ConfigError, MachineError
 from sidecar.server.wiring import Components
 
@@ -71,15 +72,14 @@ class Reloader:
 
 
 def shared_options(config: Config) -> tuple[str, bytes | None, float]:
-    state = config.state
+    state = config.state_options
     return state.shared or "", state.shared_ca.content if state.shared_ca else None, state.shared_timeout.seconds
 
 
 def _fixed(config: Config) -> dict[str, object]:
     """The options that only a restart can change."""
-    state, limits = config.state, config.limits
+    state, limits = config.state_options, config.limits
     fixed: dict[str, object] = {
-        "state.dir": state.dir,
         "state.shared": bool(state.shared),
         "retain.dir": config.retain and config.retain.dir,
         "retain.url": config.retain and config.retain.url,
@@ -95,4 +95,7 @@ def _fixed(config: Config) -> dict[str, object]:
 
 def _needing_restart(old: Config, new: Config) -> str | None:
     before, after = _fixed(old), _fixed(new)
-    return next((name for name in before | after if before.get(name) != after.get(name)), None)
+    if changed := next((name for name in before | after if before.get(name) != after.get(name)), None):
+        return changed
+    # This comes last, because the default folder also moves with a listener.
+    return "state.dir" if state_folder(old) != state_folder(new) else None

@@ -10,13 +10,15 @@ from pathlib import Path
 
 from sidecar import __version__, kernel, log
 from sidecar.config.load import Loaded
+from sidecar.config.options import Config
 from sidecar.config.risks import risks
+from sidecar.config.state_folder import WAY_OUT, earlier_folders, state_folder
 from sidecar.engine.engine import Steps
 from sidecar.engine.recovery import Recovery
 from sidecar.net.runtime import Runtime
 from sidecar.server.reload import Reloader, shared_options
 from sidecar.server.wiring import Components
-from sidecar.state.database import Kind
+from sidecar.state.database import Kind, StateError, stored_records
 from sidecar.state.retained.writer import Retainer
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
@@ -31,14 +33,34 @@ _HANGING_SECONDS = 5  # a write of retained records that takes this long has fai
 _FAULT = 70  # the exit code
 
 
+def _open_store(config: Config) -> Store | None:
+    state, folder = config.state_options, state_folder(config)
+    if folder is None:
+        return None
+    if state.dir is not None:
+        return Store(folder, state.max_size)
+    try:
+        store = Store(folder, state.max_size)
+    except StateError as error:
+        raise StateError(f"{error}; {WAY_OUT}") from None
+    for earlier in earlier_folders(folder):
+        if records := stored_records(earlier):
+            log.warning(
+                "records are left in the state folder of other listeners; to deliver them, name it in state.dir",
+                records=records,
+                dir=earlier,
+            )
+    return store
+
+
 class Server:
     """Make it inside a running event loop."""
 
     def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
-        config, state, retain = loaded.config, loaded.config.state, loaded.config.retain
+        config, state, retain = loaded.config, loaded.config.state_options, loaded.config.retain
         retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None
         shared = SharedKeys(*shared_options(config)) if state.shared else None
-        store = Store(state.folder, state.max_size) if state.folder else None
+        store = _open_store(config)
         self.runtime = runtime = Runtime(config, store, shared, retainer)
         self._parts = parts = Components(runtime, loaded.teams)
         parts.note_bad_files(loaded.teams.problems)
@@ -96,7 +118,8 @@ class Server:
         except BaseException:
             await self._close()
             raise
-        log.info("serving", version=__version__, kernel=kernel.NAME, **listening)
+        folder = runtime.store.folder if runtime.store else "none"
+        log.info("serving", version=__version__, kernel=kernel.NAME, **listening, state=folder)
         if kernel.NAME == "python":
             log.warning(
                 "using the Python kernel, which is many times slower; install Rust and reinstall for the native one"

@@ -72,7 +72,7 @@ class Components:
         self.pausing.reload()
         runtime.authenticator, runtime.memory.limit_bytes = Authenticator(config), config.max_in_flight
         if runtime.store:
-            runtime.store.max_bytes = config.state.max_size
+            runtime.store.max_bytes = config.state_options.max_size
         if runtime.retainer and config.retain:
             maintenance = runtime.retainer.maintenance
             maintenance.max_size, maintenance.max_age_ns = config.retain.max_size, config.retain.max_age

@@ -160,6 +160,15 @@ def connect(folder: Path) -> sqlite3.Connection:
     return database
 
 
+def stored_records(folder: Path) -> int:
+    """How many records another server's folder holds. One that cannot be read counts as empty."""
+    try:
+        with contextlib.closing(connect(folder)) as database:
+            return sum(item.records for item in select(database, Kind.HELD, Kind.QUEUED, Kind.DEAD, Kind.RESEND))
+    except (sqlite3.Error, StateError):
+        return 0
+
+
 def prepare(folder: Path) -> sqlite3.Connection:
     """Open the file for a server, making it if there is none and setting it aside if it is damaged."""
     try:
@@ -259,6 +268,7 @@ def _checked(folder: Path) -> sqlite3.Connection:
         elif database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
             raise sqlite3.DatabaseError("another program wrote it; move it away, or choose another state.dir")
         database.execute(f"SELECT {_COLUMNS}, checksum, payload FROM items LIMIT 0")
+        database.execute("PRAGMA journal_mode = WAL")  # a file that was restored from a backup may have another mode
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
         database.execute("PRAGMA secure_delete = FAST")
     except BaseException:

@@ -53,7 +53,8 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True, retain=False)
         "retry_window": Process.RETRY_WINDOW_SECONDS,
         "tenants": {"default": {"rules": list(traffic.rules)}},
     } | ({"retain": {"dir": "retained"}} if retain else {})
-    server = Server(folder, config | ({"state": {"dir": "state"}} if keep_state else {}))
+    state = {"state": {"dir": "state"}} if keep_state else {"state": False, "accept_loss": True}
+    server = Server(folder, config | state)
 
     def wait(condition):
         deadline = time.monotonic() + _STUCK_SECONDS

@@ -37,7 +37,7 @@ def test_a_kernel_that_does_not_exist_is_an_error(command):
 
 def test_check_accepts_warns_and_refuses(tmp_path):
     path = tmp_path / "c.yaml"
-    path.write_text("tenants: {a: {rules: [{type: aggregate, count_field: n}]}}")
+    path.write_text("{state: false, tenants: {a: {rules: [{type: condense}]}}}")
     done = sidecar("check", "-c", path)
     assert (done.returncode, b"ok" in done.stdout, b"set state.dir" in done.stderr) == (0, True, True)
     path.write_text('tenants: {a: {"\\e[2J": 1}}')

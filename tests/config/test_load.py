@@ -113,7 +113,10 @@ def test_variables_expand_in_values_and_stay_text(tmp_path, monkeypatch):
         ),
         ("tenants: {a: {token_file: /no/such/file}}", "cannot read /no/such/file"),
         ("listen: {forward: {address: ':1'}}", 'option "listen.forward": "to" is missing'),
-        ("listen: {forward: {address: ':1', to: {address: 'a:2', spool_after: 2s}}}", 'it needs "state.dir"'),
+        (
+            "{state: no, listen: {forward: {address: ':1', to: {address: 'a:2', spool_after: 2s}}}}",
+            'it needs "state.dir"',
+        ),
         ("listen: {forward: {address: ':1', to: 'a:2'}}", "to: {address: ...}"),
         ("listen: {grpc: {address: 50051}}", "expected an address"),
         ("max_size: 1MiB\nmax_size: 2MiB", 'line 2: "max_size" is given twice'),

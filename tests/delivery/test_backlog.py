@@ -69,14 +69,29 @@ def test_a_page_that_was_never_confirmed_comes_back_in_pages(serve):
     assert keys(record for page in pages for *_, record in released(page)) == list(range(120))
 
 
-def test_batches_that_one_small_chunk_closes_are_paged_too(serve):
-    server = serve({"tenants": {"default": {"rules": [COLLECT | {"max_count": 2}]}}})
+@pytest.mark.parametrize("state", [True, False])
+def test_batches_that_one_small_chunk_closes_are_paged_too(serve, state):
+    rules = [COLLECT | {"max_count": 2}]
+    server = serve({"state": state, "accept_loss": True, "tenants": {"default": {"rules": rules}}})
     stub = stock_stub(server)
     for first in range(0, len(LARGE), 30):
         stub.Process(request(LARGE[first : first + 30]))
     pages = [stub.Process(request([{"k": k} for k in range(120)])), *(stub.Process(request([])) for _ in range(4))]
     got = [record for page in pages for record in unpack_all(page.chunk) + [r for *_, r in released(page)]]
     assert keys(got) == [k for k in range(120) for _ in range(2)]
+
+
+def test_batches_that_wait_for_a_later_page_outlive_a_kill(serve):
+    """The small records enter and leave their rule in one step, so only the batches can be stored."""
+    server = serve({"tenants": {"default": {"rules": [COLLECT | {"max_count": 2}]}}})
+    stub = stock_stub(server)
+    for first in range(0, len(LARGE), 30):
+        stub.Process(request(LARGE[first : first + 30]))
+    page = stub.Process(request([{"k": k, "small": True} for k in range(120)]))
+    server.kill()
+    rest = stub_for(server.start()).Flush(pb.FlushRequest())
+    got = kept(page) + [record for *_, record in released(page) + released(rest)]
+    assert page.more and {item["k"] for batch in got for item in batch["all"] if "small" in item} == set(range(120))
 
 
 def test_the_client_flushes_every_page(serve):

@@ -26,7 +26,7 @@ def is_suppressing(relay, tenant="t"):
 
 
 def test_open_counts_leave_first_then_that_tenants_records_pass_with_their_edits(start):
-    relay = start("forward", COUNTING)
+    relay = start("forward", COUNTING | {"state": False})
     assert relay.send([{"k": 1}] * 4) and relay.send([{"k": 1}] * 4, "other")
     code, said = admin(relay, "pause", "t", "--for", "30m")
     assert code == 0 and "t is paused until 20" in said and "a restart ends the pause" in said

@@ -76,13 +76,13 @@ def test_a_config_map_that_swaps_its_symlink_is_reloaded(serve, sink):
     assert send(server, keyed("b", "b")) and sink.records == keyed("a", "a", "b")
 
 
-def test_a_reload_warns_of_a_listener_that_it_opens_and_of_records_that_it_holds_in_memory(serve):
+def test_a_reload_warns_of_a_listener_that_it_opens_and_of_counts_that_it_keeps_in_memory(serve):
     listen = {"otlp": {"http_address": f"127.1:{free_port()}", "to": "stdout"}}  # loopback, but not known for it
-    server = serve({"listen": listen, "tenants": {"shop": {"token": "secret"}}})
-    assert not server.logged("no authentication") and not server.logged("in memory only")
-    server.config["tenants"] = {"shop": {"rules": [COLLECT]}}
+    server = serve({"listen": listen, "state": False, "tenants": {"shop": {"token": "secret"}}})
+    assert not server.logged("no authentication") and not server.logged("loses the counts")
+    server.config["tenants"] = {"shop": {"rules": [{"type": "condense"}]}}
     server.reload()
-    assert server.logged("no authentication")[0]["listener"] == "otlp" and server.logged("in memory only")
+    assert server.logged("no authentication")[0]["listener"] == "otlp" and server.logged("loses the counts")
 
 
 def test_a_configuration_from_a_pipe_is_read_once(tmp_path, sink):

@@ -56,7 +56,7 @@ def test_sigterm_with_a_dead_next_hop_ends_with_its_grace_and_says_what_is_left_
 
 def test_sigterm_with_no_state_folder_acknowledges_nothing_undelivered_and_says_so(serve, sink):
     sink.policy = lambda *_: "hold"
-    server = serve(relay(sink, to={"timeout": "1h"}, grace="1s", state={}))
+    server = serve(relay(sink, to={"timeout": "1h"}, grace="1s", state=False))
     with ForwardClient(server.port("forward")) as client:
         client.write(frame(keyed("a", "b")))
         eventually(lambda: sink.seen)

@@ -15,7 +15,7 @@ class Replica:
     def __init__(self, folder, config, clock, shared):
         """`shared` is a dict that stands for Valkey."""
         self.folder, self._clock, self._shared = folder, clock, shared
-        self.store = Store(folder, config.state.max_size)
+        self.store = Store(folder, config.state_options.max_size)
         self.store._writer.execute("PRAGMA synchronous = OFF")  # a crash here is of the process, not the machine
         self.engine = Engine(config, PipelineServices(self.store, self._publish))
         self.memory = MemoryBudget(config.max_in_flight, self.store)

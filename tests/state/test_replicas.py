@@ -136,7 +136,7 @@ def test_a_store_that_does_not_know_hello_is_still_used(valkey, replicas, sink):
 
 
 def test_without_sharing_each_replica_puts_out_its_own_copy(serve, sink):
-    servers = [serve(relay(sink, SHARED | {"shared": False}, state={})) for _ in range(3)]
+    servers = [serve(relay(sink, SHARED | {"shared": False}, state=False)) for _ in range(3)]
     assert copies_per_key(servers, sink, "unshared", []) == 3
 
 

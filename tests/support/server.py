@@ -32,7 +32,8 @@ class Server:
 
     def __init__(self, folder, config, env=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.config, self.env = folder, config, {**os.environ, **(env or {})}
+        self.folder, self.config = folder, config
+        self.env = {**os.environ, "XDG_STATE_HOME": str(folder.resolve() / "state-home"), **(env or {})}
         self.path, self.process = folder / "config.yaml", None
         listen = config.setdefault("listen", {"grpc": {}})
         listen.setdefault("admin", {})

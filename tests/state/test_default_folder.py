@@ -1,0 +1,125 @@
+"""A server has a state folder unless it says otherwise."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from sidecar.config.load import load, load_team
+from sidecar.config.state_folder import state_folder
+from sidecar.errors import ConfigError
+from tests.support.programs import eventually, free_port
+from tests.support.server import Server, local, sidecar
+from tests.support.state import COLLECT, keyed, relay, send
+
+HOLDING = "{type: aggregate, count_field: n}"
+
+
+def plain_relay(sink, *rules, **options):
+    config = relay(sink, *rules, **options)
+    del config["state"]
+    return config
+
+
+def folder_of(server):
+    return Path(server.logged("serving")[-1]["state"])
+
+
+def written(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def test_held_records_and_pauses_outlive_a_kill_with_no_options(serve, sink):
+    server = serve(plain_relay(sink, COLLECT | {"max_count": 3}))
+    assert folder_of(server).is_relative_to(server.env["XDG_STATE_HOME"])
+    assert folder_of(server).stat().st_mode & 0o777 == 0o700
+    assert send(server, keyed("a", "b")) and server.admin("/pause?tenant=other&seconds=600", "POST")[0] == 200
+    server.kill()
+    assert send(server.start(), keyed("c")) and sink.records == [{"ks": ["a", "b", "c"]}]
+    assert '"other"' in server.admin("/status")[1]
+
+
+def test_a_refused_record_blocks_nothing_and_commands_find_it(serve, sink):
+    server = serve(plain_relay(sink, to={"max_size": "1KiB"}))
+    assert send(server, keyed("x" * 2000)) and send(server, keyed("a"))
+    assert b"larger than to.max_size" in sidecar("dead-letters", "-c", server.path, env=server.env).stdout
+    assert f"state folder: {folder_of(server)}\n" in sidecar("check", "-c", server.path, env=server.env).stdout.decode()
+
+
+def test_a_reload_may_spell_the_folder_out_but_not_drop_it(serve, sink):
+    server = serve(plain_relay(sink))
+    server.config["state"] = {"dir": str(folder_of(server))}
+    server.reload()
+    assert server.metric("config_ok") == 1
+    server.config["state"] = False
+    server.reload()
+    eventually(lambda: "a change to state.dir needs a restart" in server.stderr)
+
+
+def test_a_new_listener_moves_the_folder_and_the_server_says_what_is_left(serve, sink):
+    server = serve(plain_relay(sink, COLLECT))
+    assert send(server, keyed("a", "b"))
+    server.kill()
+    earlier = folder_of(server)
+    server.config["listen"]["grpc"] = {"address": local(free_port())}
+    server.write_config()
+    (left,) = server.start().logged("records are left")
+    assert (left["records"], left["dir"]) == (2, str(earlier)) and folder_of(server) != earlier
+
+
+def test_a_server_that_cannot_make_it_refuses_to_start(tmp_path):
+    server = Server(tmp_path, {})
+    done = sidecar("serve", "-c", server.path, env={"XDG_STATE_HOME": str(server.path)})
+    assert done.returncode == 1 and done.stderr.count(b"\n") == 1
+    assert b'"state.dir"' in done.stderr and b'"state: false"' in done.stderr
+
+
+def test_offline_commands_and_a_server_with_no_state_make_no_folder(serve, tmp_path):
+    home = Path(os.environ["XDG_STATE_HOME"])
+    path = written(tmp_path / "c.yaml", f"tenants: {{default: {{rules: [{HOLDING}]}}}}")
+    codes = [sidecar(command, "-c", path, stdin=b"{}\n").returncode for command in ("check", "run", "dead-letters")]
+    assert codes == [0, 0, 1]
+    serve({"state": False}, {"XDG_STATE_HOME": str(home)})
+    assert not list(home.iterdir())
+
+
+def test_each_server_has_its_own_and_the_admin_listener_does_not_move_it(tmp_path):
+    def folder(listen):
+        return state_folder(load(written(tmp_path / "c.yaml", f"listen: {{{listen}}}")).config)
+
+    addresses = ["127.0.0.1:1", "127.0.0.1:2", "127.0.0.2:1", "[::1]:1", "unix:/a/../b", "unix:/a/b"]
+    folders = {folder(f"grpc: {{address: '{address}'}}") for address in addresses}
+    assert len(folders) == len(addresses) and len({each.parent for each in folders}) == 1
+    assert folder("grpc: {address: ':1'}") == folder("grpc: {address: ':1'}, admin: {address: ':2'}")
+
+
+@pytest.mark.parametrize("state", ["", "true", "{}", "{max_size: 1MiB}", "{dir: null}"])
+def test_these_spellings_give_the_default(tmp_path, state):
+    config = load(written(tmp_path / "c.yaml", f"state: {state}")).config
+    assert state_folder(config) == Path(os.environ["XDG_STATE_HOME"], "dedup-sidecar", "127.0.0.1-50051")
+
+
+@pytest.mark.parametrize(
+    "state", ["false", "off", "{dir: false}", "{dir: '${UNSET:-False}'}", "{dir: false, shared: 'redis://127.0.0.1:1'}"]
+)
+def test_with_no_folder_a_rule_that_holds_needs_accept_loss(tmp_path, state):
+    path, text = tmp_path / "c.yaml", f"state: {state}\ntenants: {{a: {{rules: [{HOLDING}]}}}}\n"
+    with pytest.raises(ConfigError, match=r'tenant "a", rule 1 .*accept_loss: true'):
+        load(written(path, text))
+    assert load(path, rules_only=True)
+    assert load(written(path, text.replace("count_field", "dry_run: true, count_field")))
+    config = load(written(path, f"{text}accept_loss: true")).config
+    assert state_folder(config) is None and bool(config.state_options.shared) == ("shared" in state)
+
+
+def test_a_teams_rule_that_holds_is_a_fault_of_its_file_alone(tmp_path):
+    holder = written(tmp_path / "teams" / "holder.yaml", f"rules: [{HOLDING}]")
+    written(tmp_path / "teams" / "shop.yaml", "rules: [{type: deduplicate}]")
+    path, text = tmp_path / "c.yaml", f"state: false\ntenants_dir: {holder.parent}\n"
+    config, _, teams = load(written(path, text))
+    assert list(teams.problems) == ["holder"] and config.tenants["shop"].rules and not config.tenants["holder"].rules
+    with pytest.raises(ConfigError, match="accept_loss"):
+        load_team(holder, path)
+    assert not load(written(path, f"{text}accept_loss: true")).teams.problems and load_team(holder, path)
