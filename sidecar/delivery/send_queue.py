@@ -8,6 +8,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from weakref import WeakSet
 
 from sidecar import log
 from sidecar.chunk import Chunk, Codec, Packed, inverted
@@ -30,6 +31,7 @@ _FAILURES_TO_SPLIT, _ISOLATED_FAILURES_TO_GIVE_UP = 3, 5
 _ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next hop took something that it had failed on
 _FINISHED = Packed(b"", 0)
 _DEFER_NS, _LONGEST_DEFER_NS = SECOND, 10 * SECOND
+_PROMPT_NS = SECOND // 20  # a next hop that answers within this makes spooling needless
 
 
 def payload_room(max_bytes: int, tag: bytes) -> int:
@@ -67,6 +69,7 @@ class SendQueue(TrackedOutput):
         self.spool_after_ns: int | None = None
         self.queues: dict[Pipeline, TenantQueue] = {}
         self.on_work: Callable[[TenantQueue], None] = lambda queue: None
+        self.sole_copies: WeakSet[Pipeline] = WeakSet()  # those with a sender that asks for no acknowledgements
         self.reachable = True  # the last attempt reached the next hop
         self.successes = self.retries = self.dead_records = self.spooled = 0
         self._erratic_until_ns = 0
@@ -254,6 +257,16 @@ class SendQueue(TrackedOutput):
                 self.on_work(queue)
         if self.spool_after_ns is not None:
             self.spool(now_ns - self.spool_after_ns)
+        if not all(map(self.is_safe, self.sole_copies)):
+            self._spool_sole_copies(now_ns - _PROMPT_NS)
+
+    def _spool_sole_copies(self, queued_by_ns: int) -> None:
+        for queue, fragment in self._unspooled:
+            if fragment.queued.item or fragment.queued_ns > queued_by_ns or queue.pipeline not in self.sole_copies:
+                continue
+            if not self._spool(queue, fragment):
+                log.warning("the state folder is full, so a crash would lose records that no sender will send again")
+                return
 
     def spool(self, queued_by_ns: int) -> None:
         """Put what was queued by then in the state folder, as far as there is room. It stays queued."""
@@ -286,7 +299,10 @@ class SendQueue(TrackedOutput):
     def _enqueue(self, pipeline: Pipeline, queued: QueuedPayload, tag: bytes, packed: Packed, size: int) -> None:
         now_ns = self._clock()
         queue = self.queues.get(pipeline) or self.queues.setdefault(pipeline, TenantQueue(pipeline, now_ns))
-        self._add(queue, Fragment((next(self._orders),), queued, tag, packed, size, now_ns))
+        is_next = queue.size_bytes == queue.fragments * _FRAGMENT_BYTES  # all before it are spooled, so order is kept
+        self._add(queue, fragment := Fragment((next(self._orders),), queued, tag, packed, size, now_ns))
+        if is_next and not self.reachable and pipeline in self.sole_copies:
+            self._spool(queue, fragment)
         self.on_work(queue)
 
     def _add(self, queue: TenantQueue, fragment: Fragment) -> None:
@@ -399,8 +415,13 @@ class SendQueue(TrackedOutput):
     def _dead_letter(self, queue: TenantQueue, fragment: Fragment, cause: str) -> None:
         """If the state folder has no room for it, it is tried again later, since something may have been fixed."""
         pipeline = queue.pipeline
-        if not (self._store and self._store.has_room_for_letter(fragment.size)):
-            way_out = "raise state.max_size or clear dead letters" if self._store else "set state.dir"
+        if not self._store and self._engine.config.accept_loss:
+            log.error("refused output was discarded, as accept_loss allows", tenant=pipeline.tenant, cause=cause)
+            self.dead_records += fragment.packed.records
+            self._forget(pipeline)
+            self._finish(queue, fragment)
+        elif not (self._store and self._store.has_room_for_letter(fragment.size)):
+            way_out = "raise state.max_size or clear dead letters" if self._store else "set state.dir or accept_loss"
             log.error(
                 "a dead letter cannot be stored, so its tenant is pushed back",
                 tenant=pipeline.tenant,

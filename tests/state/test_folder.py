@@ -85,7 +85,8 @@ def test_dead_letters_are_listed_shown_sent_again_and_deleted(serve, sink):
 
 
 def test_a_dead_letter_with_nowhere_to_go_waits_until_it_can_be_sent(serve, sink):
-    server = serve(relay(sink, to={"max_size": "1KiB"}, state={}))
+    server = serve(relay(sink, to={"max_size": "1KiB"}, state=False))
+    assert server.logged("a record that the next hop refuses holds up its tenant")
     with ForwardClient(server.port("forward")) as client:
         client.write(frame(keyed("x" * 2000)))
         eventually(lambda: server.logged("a dead letter cannot be stored"))
@@ -94,6 +95,31 @@ def test_a_dead_letter_with_nowhere_to_go_waits_until_it_can_be_sent(serve, sink
         server.config["listen"]["forward"]["to"]["max_size"] = "1MB"
         server.reload()
         assert client.read() == {"ack": "id"} and sink.records == keyed("x" * 2000)
+
+
+def test_a_dead_letter_with_nowhere_to_go_is_discarded_if_loss_is_accepted(serve, sink):
+    server = serve(relay(sink, DEDUPLICATE, to={"max_size": "1KiB"}, state=False, accept_loss=True))
+    assert send(server, [{"k": "a", "text": "x" * 2000}, *keyed("b")]) and send(server, keyed("a"))
+    assert sink.records == keyed("b", "a")  # the discarded record's key suppresses nothing
+    assert len(server.logged("refused output was discarded")) == 1
+
+
+@pytest.mark.parametrize("method", ["vacuum into", "backup"])
+def test_a_file_that_was_restored_from_a_backup_opens(serve, sink, tmp_path, method):
+    server, copy = serve(relay(sink, COLLECT | {"max_count": 3})), tmp_path / "copy.db"
+    assert send(server, keyed("a", "b"))
+    with contextlib.closing(sqlite3.connect(server.folder / "state" / "state.db")) as live:
+        if method == "vacuum into":
+            live.execute("VACUUM INTO ?", [str(copy)])
+        else:
+            with contextlib.closing(sqlite3.connect(copy)) as target:
+                live.backup(target)
+    server.kill()
+    for file in (server.folder / "state").iterdir():
+        file.unlink()
+    copy.rename(server.folder / "state" / "state.db")
+    assert send(server.start(), keyed("c"))
+    assert sink.records == [{"ks": ["a", "b", "c"]}]
 
 
 def test_a_dead_letter_is_not_kept_waiting_by_a_folder_that_is_full_of_other_things(serve, sink):

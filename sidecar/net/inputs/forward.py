@@ -226,7 +226,7 @@ class _Connection(asyncio.BufferedProtocol):
             if not self._listener.warned:
                 self._listener.warned = True
                 log.warning(
-                    "a sender asks for no acknowledgements, so a crash or a full queue here can lose its records; "
+                    "a sender asks for no acknowledgements, so a crash here can lose the records on their way; "
                     "in Fluent Bit's output set require_ack_response: true and retry_limit: no_limits, "
                     "and in Fluentd's set require_ack_response true",
                     peer=self._peer,

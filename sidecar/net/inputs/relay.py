@@ -31,13 +31,15 @@ class Relay:
     ) -> AckBarrier | None:
         """Process a chunk, and call `on_safe` when it may be acknowledged.
 
-        A sender that asks for no acknowledgement has no `on_safe`. It would not retry, so it is never refused.
-        `senders` is the number of the listener's open connections or calls.
+        A sender that asks for no acknowledgement has no `on_safe`. It would not retry, so it is never refused, and its
+        output is spooled. `senders` is the number of the listener's open connections or calls.
         """
         touched: dict[Pipeline, None] = {}
         async for piece in self._runtime.slices(self._name, chunk, tenant):
             while not await self._has_room(piece, senders, may_refuse=on_safe is not None):
                 await piece.wait_for_turn()
+            if on_safe is None:
+                self._send_queue.sole_copies.update(piece.pipelines)
             with piece:
                 touched |= dict.fromkeys(self._process(piece, tenant, progress))
         return AckBarrier([self._send_queue.acks(each).safe for each in touched], on_safe) if on_safe else None
