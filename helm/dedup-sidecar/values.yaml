@@ -269,7 +269,7 @@ archive:
   resources:
     requests: {cpu: "1", memory: 512Mi}
     limits: {memory: 512Mi}
-  # -- Laid over `securityContext`. Set `runAsUser` to the owner of the files.
+  # -- Laid over `securityContext`. Set `runAsUser` and `runAsGroup` to the owner and group of the files.
   securityContext: {}
   # -- For its pods. An `fsGroup` would change the group of every file in the archive.
   podSecurityContext: {}

@@ -120,7 +120,7 @@ class Backlog:
         if not (self._store and self._unspooled):
             return False
         piece, pipeline = next(iter(self._unspooled.items()))
-        if not self._store.has_room(len(payload := dump_records(piece.chunk))):
+        if not self._store.has_room(len(payload := dump_records(piece.chunk, pipeline.listener))):
             return False
         del self._unspooled[piece]
         piece.item = self._store.put(

@@ -1,6 +1,6 @@
 """Checkpoints: the summaries that a rule would release now, kept in the state folder in case of a crash.
 
-After a crash they are restored like held records, and go on through the later rules.
+After a crash they are restored like held records, and go on through any later rules.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,8 @@ class Checkpoints:
             return
         for index, stage in enumerate(stages):
             if stage.rule.held and not stage.options.dry_run:
-                item = stored_item(self._listener, self._tenant, stage, stages[: index + 1])
+                passed = stages if stage.later_edits.rules else stages[: index + 1]  # no edit may run twice
+                item = stored_item(self._listener, self._tenant, stage, [each.options for each in passed])
                 yield from self._replace(stage, item, when_safe)
 
     def _replace(self, stage: Stage, item: Item, when_safe: WhenSafe) -> Iterator[None]:
@@ -45,7 +46,7 @@ class Checkpoints:
             return
         old, old_bytes = len(checkpoint.items), sum(each.size for each in checkpoint.items)
         for part in filter(None, stage.rule.open_counts()):
-            payload = dump_records(part)
+            payload = dump_records(stage.later_edits.apply(part), self._listener)
             if not self._store.has_room(len(payload) - old_bytes, items=1 - old):
                 log.warning("the state folder is full, so a crash would lose the latest counts of open summaries")
                 if old:

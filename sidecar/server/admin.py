@@ -57,7 +57,7 @@ class AdminListener:
                 return web.Response(text="ok\n")
             case "/readyz", "GET":
                 return web.Response(text="ok\n") if runtime.ready else web.Response(status=503, text="not ready\n")
-            case "/status" | "/drain" | "/pause" | "/tap", _ if self._options.token and not has_token:
+            case "/status" | "/drain" | "/pause" | "/tap", _ if (self._options.token or "").strip() and not has_token:
                 return web.Response(status=403, text="this needs the admin token; put it in SIDECAR_ADMIN_TOKEN\n")
             case "/status" | "/drain", _ if not (has_token or _from_this_machine(request)):
                 return web.Response(status=403, text="from loopback only, unless listen.admin.token is set\n")

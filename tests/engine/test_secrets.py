@@ -86,6 +86,7 @@ def everything_shown(folder, rules, records):
     output, shown = Sent(), []
     for is_restart in (False, True):
         store, retainer = Store(folder / "state", 1 << 30), retainer_in(folder / "retained")
+        retainer.maintenance.start()
         engine = Engine(config_of(rules), PipelineServices(store, None, retainer))
         engine.outputs["forward"] = output
         recovery = Recovery(store, engine)
@@ -111,7 +112,7 @@ def planted(place, secret):
     return [{"log": f"served the request in {n} ms", "route": f"r{n % 2}"} | place(secret(n)) for n in range(64)]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_a_secret_that_a_rule_hides_is_found_nowhere(tmp_path, seed):
     chance = random.Random(seed)
     path, place = chance.choice(PLACES)

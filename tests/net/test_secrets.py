@@ -35,7 +35,7 @@ def test_a_removed_field_is_in_no_output_answer_or_file(start, protocol, is_firs
     status = server.admin("/status")[1]
     assert "signed in" in status
     shown = [status.encode()] + [
-        sidecar(*command, "--admin", server.address("admin")).stdout for command in (["top", "--once"], ["report"])
+        sidecar(*command, "--address", server.address("admin")).stdout for command in (["top", "--once"], ["report"])
     ]
     assert all(shown)
     server.kill()

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from sidecar.chunk import SECOND, Chunk
-from sidecar.config.names import OVERFLOW
 from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import RECORD_BYTES, Reservation
 from sidecar.delivery.recent_chunks import Progress
@@ -71,8 +70,8 @@ class Relay:
             if repeated > 0:
                 old = engine.route(records.slice(0, repeated), tenant)
                 pipelines = engine.process(self._name, old, now_ns, repeated=True)
-                if OVERFLOW in engine.tenants:  # the first try's output may be waiting there
-                    pipelines.append(engine.pipeline(self._name, OVERFLOW, now_ns))
+                for name in engine.resolver.overflows.keys() & engine.tenants.keys():  # its first output may wait there
+                    pipelines.append(engine.pipeline(self._name, name, now_ns))
                 parts = engine.route(records.slice(repeated, len(records)), tenant) if repeated < len(records) else []
             if repeated >= 0:
                 progress.processed = max(progress.processed, piece.start + len(records))
