@@ -89,9 +89,15 @@ def test_batches_that_wait_for_a_later_page_outlive_a_kill(serve):
         stub.Process(request(LARGE[first : first + 30]))
     page = stub.Process(request([{"k": k, "small": True} for k in range(120)]))
     server.kill()
-    rest = stub_for(server.start()).Flush(pb.FlushRequest())
-    got = kept(page) + [record for *_, record in released(page) + released(rest)]
-    assert page.more and {item["k"] for batch in got for item in batch["all"] if "small" in item} == set(range(120))
+    assert page.more
+    stub, got = stub_for(server.start()), kept(page) + [record for *_, record in released(page)]
+
+    def has_all():
+        """Stored records come back as there is room for them, so one call may not get them all."""
+        got.extend(record for *_, record in released(stub.Flush(pb.FlushRequest())))
+        return {item["k"] for batch in got for item in batch["all"] if "small" in item} == set(range(120))
+
+    eventually(has_all)
 
 
 def test_the_client_flushes_every_page(serve):

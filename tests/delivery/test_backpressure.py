@@ -68,8 +68,9 @@ def test_60_senders_and_a_stalled_next_hop_stay_within_the_budget_and_delivery_r
     eventually(lambda: relay.server.metric("in_flight_bytes") == 0)
 
 
-def test_a_sender_that_asks_for_no_acknowledgements_is_pushed_back_through_tcp(start):
-    relay = start("forward", {"max_in_flight": "1MiB"})
+@pytest.mark.parametrize("state", [False, {"max_size": "2MiB"}], ids=["no folder", "a full folder"])
+def test_a_sender_that_asks_for_no_acknowledgements_is_pushed_back_through_tcp(start, state):
+    relay = start("forward", {"max_in_flight": "1MiB", "state": state})
     stall(relay)
     data = memoryview(b"".join(frame(wrapped(padded(10 * n, 10, 10_000)), chunk=None) for n in range(500)))
     with relay.client(timeout=1) as client:
