@@ -1,21 +1,19 @@
 """The OTLP listeners, for gRPC and for HTTP."""
 
 import asyncio
-import contextlib
 import io
 import sys
+from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import grpc
 from aiohttp import web
 
 from sidecar import kernel
 from sidecar.chunk import Chunk
-from sidecar.config.listeners import OtlpListenerOptions
 from sidecar.delivery.backpressure import ReadDeadline, Reservation
 from sidecar.errors import Busy, Forbidden, LimitError, PeerError, Unauthenticated
-from sidecar.net.inputs.passthrough import Passthrough
+from sidecar.net.inputs.passthrough import Passthrough, Read
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.outputs.otlp import SERVICE
 from sidecar.net.outputs.signals import SERVICES
@@ -25,7 +23,7 @@ from sidecar.net.transport.grpc_server import Context, GrpcServer, header
 from sidecar.net.transport.http_server import READ_BYTES, HttpServer
 from sidecar.net.transport.threads import in_thread, in_thread_if_large, inflated
 from sidecar.wire.compression import METHODS, too_large
-from sidecar.wire.otlp_answers import DETAILS_KEY, JSON, PROTOBUF, PROTOBUF_TYPES, HttpAnswer
+from sidecar.wire.otlp_answers import DETAILS_KEY, JSON, PROTOBUF, PROTOBUF_TYPES, Answer, GrpcAnswer, HttpAnswer
 from sidecar.wire.otlp_json import json_to_protobuf
 
 NAME = "otlp"
@@ -33,79 +31,38 @@ _SIGNALS = {f"/v1/{signal}": signal for signal in ("logs", *SERVICES)}  # by pat
 _STATUSES = {Busy: 503, Unauthenticated: 401, Forbidden: 403, LimitError: 413}  # only the first is retried
 
 
-class Listener:
+class Listener(GrpcServer):
     def __init__(self, runtime: Runtime, relay: Relay) -> None:
-        self._runtime, self._relay = runtime, relay
-        self._rpc = GrpcServer(runtime, NAME, SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(self._export)})
-        for signal, service in SERVICES.items():
-            export = partial(self._export_other, signal)
-            self._rpc.add_service(service, {"Export": grpc.stream_unary_rpc_method_handler(export)})
-        self._passthrough = Passthrough(runtime, relay, NAME, lambda: self._options)
+        super().__init__(runtime, NAME)
+        for signal, service in {"logs": SERVICE, **SERVICES}.items():
+            self.add_method(service, "Export", partial(self._call, signal))
+        self._relay = relay
+        self._passthrough = Passthrough(runtime, relay, NAME)
         self._http = HttpServer(runtime, NAME, self._post)
         self._converting = asyncio.Lock()
 
-    @property
-    def _options(self) -> OtlpListenerOptions:
-        return cast(OtlpListenerOptions, self._runtime.config.listen.otlp)
-
     async def start(self) -> None:
-        if self._options.address:
-            await self._rpc.start()
-        if self._options.http_address:
-            await self._http.start(self._options.http_address)
+        if self.options.address:
+            await super().start()
+        if self.options.http_address:
+            await self._http.start(self.options.http_address)
 
     async def stop_accepting(self) -> None:
-        await self._rpc.stop_accepting()
+        await super().stop_accepting()
         await self._http.stop_accepting()
 
     async def close(self) -> None:
-        await asyncio.gather(self._rpc.close(), self._http.close())
+        await asyncio.gather(super().close(), self._http.close())
         await self._passthrough.close()
 
-    def _tenant(self, authorization: str, named: str) -> str:
+    async def _export(self, signal: str, header: Callable[[str], str], content_type: str, read: Read) -> Answer:
         """The tenant also becomes the records' tag, which is how it reaches the header that we send to the next hop."""
+        named = header(self.options.tenant_header.lower())
         if not (named.isascii() and named.isprintable()):
-            raise PeerError(f"the {self._options.tenant_header} header is not printable ASCII")
-        return self._runtime.authenticator.tenant_for(self._options, authorization, named)
-
-    async def _export(self, _requests: object, context: Context) -> bytes:
-        async def read(reservation: Reservation) -> Chunk:
-            message = await self._rpc.read(context, reservation)
-            return await in_thread_if_large(
-                kernel.read_otlp, message, tenant.encode(), self._runtime.config.limits.bounds
-            )
-
-        async with self._rpc.guarded(context):
-            tenant = self._caller(context)
-            await self._relay.receive_call(read, tenant)
-        return b""
-
-    async def _export_other(self, signal: str, _requests: object, context: Context) -> bytes:
-        async with self._rpc.guarded(context):
-            read = partial(self._rpc.read, context)
-            answer = (await self._passthrough.export(signal, self._caller(context), PROTOBUF, read)).for_grpc()
-        if answer.code != "OK":
-            trailers = ((DETAILS_KEY, answer.body),) if answer.body else ()
-            with contextlib.suppress(grpc.aio.InternalError):  # the call ended under us
-                await context.abort(grpc.StatusCode[answer.code], answer.message, trailers)
-        return answer.body
-
-    def _caller(self, context: Context) -> str:
-        return self._tenant(header(context, "authorization"), header(context, self._options.tenant_header.lower()))
-
-    async def _post(self, request: web.BaseRequest) -> web.Response:
-        content_type, peer = JSON if request.content_type == JSON else PROTOBUF, sockets.peer_name(request.transport)
-        encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
-        signal = _SIGNALS.get(request.path.rstrip("/"), "")
-        if problem := _check_request(request, signal, encoding):
-            self._runtime.refused(NAME, peer, PeerError(problem[1]))
-            return _response(HttpAnswer.of(content_type, *problem))
-
-        async def read(reservation: Reservation) -> bytes:
-            body, max_bytes = await self._body(request, reservation, peer), self._runtime.config.limits.chunk_size
-            body = body if encoding == "identity" else await inflated(body, encoding, max_bytes, reservation)
-            reservation.hold(len(body))
-            return body
+            raise PeerError(f"the {self.options.tenant_header} header is not printable ASCII")
+        tenant = self._runtime.authenticator.tenant_for(self.options, header("authorization"), named)
+        if signal != "logs":
+            return await self._passthrough.export(signal, tenant, content_type, read)
 
         async def read_logs(reservation: Reservation) -> Chunk:
             body = await read(reservation)
@@ -114,12 +71,32 @@ class Listener:
                     body = await in_thread(json_to_protobuf, body)
             return await in_thread_if_large(kernel.read_otlp, body, tenant.encode(), self._runtime.config.limits.bounds)
 
+        await self._relay.receive_call(read_logs, tenant)
+        return HttpAnswer.of(JSON, 200) if content_type == JSON else GrpcAnswer("OK")
+
+    async def _call(self, signal: str, context: Context) -> bytes:
+        exported = await self._export(signal, partial(header, context), PROTOBUF, partial(self.read, context))
+        answer = exported.for_grpc()
+        if answer.code != "OK":
+            trailers = ((DETAILS_KEY, answer.body),) if answer.body else ()
+            await context.abort(grpc.StatusCode[answer.code], answer.message, trailers)
+        return answer.body
+
+    async def _post(self, request: web.BaseRequest) -> web.Response:
+        content_type = JSON if request.content_type == JSON else PROTOBUF
+        peer = sockets.peer_name(request.transport)
+        encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
+        signal = _SIGNALS.get(request.path.rstrip("/"), "")
+        if problem := _check_request(request, signal, encoding):
+            self._runtime.refused(NAME, peer, PeerError(problem[1]))
+            return _response(HttpAnswer.of(content_type, *problem))
+
+        async def read(reservation: Reservation) -> bytes:
+            body, max_bytes = await self._body(request, reservation, peer), self._runtime.config.limits.chunk_size
+            return body if encoding == "identity" else await inflated(body, encoding, max_bytes, reservation)
+
         try:
-            headers = request.headers
-            tenant = self._tenant(headers.get("Authorization", ""), headers.get(self._options.tenant_header, ""))
-            if signal != "logs":
-                return _response((await self._passthrough.export(signal, tenant, content_type, read)).for_http())
-            await self._relay.receive_call(read_logs, tenant)
+            answer = await self._export(signal, lambda name: request.headers.get(name, ""), content_type, read)
         except PeerError as error:
             self._runtime.refused(NAME, peer, error)
             status = _STATUSES.get(type(error), 400)
@@ -127,7 +104,7 @@ class Listener:
             if status == 503 and signal != "logs":  # left open, it would count against limits.connections
                 response.force_close()
             return response
-        return _response(HttpAnswer.of(content_type, 200))
+        return _response(answer.for_http())
 
     async def _body(self, request: web.BaseRequest, reservation: Reservation, peer: str) -> bytes:
         limits = self._runtime.config.limits

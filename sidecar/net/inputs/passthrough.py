@@ -6,12 +6,13 @@ get only a share of each, which leaves the rest to logs when their next hop hang
 
 import asyncio
 import contextlib
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 from sidecar import log
-from sidecar.config.listeners import OtlpListenerOptions, OtlpOutputOptions
+from sidecar.config.listeners import OtlpOutputOptions
 from sidecar.delivery.backpressure import Reservation
 from sidecar.errors import Busy
 from sidecar.net.inputs.relay import Relay
@@ -24,31 +25,14 @@ from sidecar.wire.otlp_answers import JSON, Answer, HttpAnswer
 _RESULTS = ("accepted", "failed", "rejected", "unsupported")
 _WAIT_SECONDS = 1  # for room, so that a burst to a healthy next hop is not refused
 _COPIES = 2  # a request, and the copy that is being sent
-_Flow = tuple[str, str]  # a signal and a tenant
+Read = Callable[[Reservation], Awaitable[bytes]]
 
 
-class _Share:
-    """A part of a limit. A flow may take only as much as is still free, so one that is stuck leaves room for others."""
-
-    def __init__(self, limit: Callable[[], int]) -> None:
-        self.limit = limit
-        self._used: Counter[_Flow] = Counter()
-        self._total = 0
-
-    def has_room(self, flow: _Flow) -> bool:
-        return self._used[flow] < self.limit() - self._total
-
-    @contextlib.contextmanager
-    def taking(self, flow: _Flow, amount: int) -> Iterator[None]:
-        self._used[flow] += amount
-        self._total += amount
-        try:
-            yield
-        finally:
-            self._used[flow] -= amount
-            self._total -= amount
-            if not self._used[flow]:
-                del self._used[flow]
+@dataclass(eq=False)
+class _Request:
+    flow: tuple[str, str]  # its signal and its tenant
+    size_bytes: int = 0
+    sender: SignalSender | None = None
 
 
 class _Unsupported(Exception):
@@ -82,23 +66,29 @@ def _result(answer: Answer, signal: str) -> str:
 
 
 class Passthrough:
-    def __init__(self, runtime: Runtime, relay: Relay, name: str, options: Callable[[], OtlpListenerOptions]) -> None:
-        self._runtime, self._relay, self._name, self._options = runtime, relay, name, options
-        self._calls = _Share(lambda: max(runtime.config.limits.connections // 2, 1))
-        self._memory = _Share(lambda: runtime.memory.limit_bytes // 2)
+    """A flow may take only as much of a share as is still free, so one that is stuck leaves room for others."""
+
+    def __init__(self, runtime: Runtime, relay: Relay, name: str) -> None:
+        self._runtime = runtime
+        self._relay = relay
+        self._name = name
+        self._open: set[_Request] = set()
         self._last_bytes = dict.fromkeys(SERVICES, 0)  # what the signal's last request took
         self._senders: dict[str, SignalSender] = {}  # by signal
-        self._users: Counter[SignalSender] = Counter()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._retired: set[SignalSender] = set()  # a reload has replaced them, but requests may still use them
         runtime.passed_through = dict.fromkeys(product(SERVICES, _RESULTS), 0)
 
-    async def export(
-        self, signal: str, tenant: str, content_type: str, read: Callable[[Reservation], Awaitable[bytes]]
-    ) -> Answer:
+    @property
+    def _options(self) -> Any:
+        return self._runtime.config.listen.otlp
+
+    async def export(self, signal: str, tenant: str, content_type: str, read: Read) -> Answer:
         """Raises PeerError if the request is refused as one of logs would be."""
         answer: Answer
+        request = _Request((signal, tenant))
+        self._relay.calls += 1
         try:
-            answer = await self._export((signal, tenant), content_type, read)
+            answer = await self._export(request, content_type, read)
             result = _result(answer, signal)
         except _Unsupported as error:
             log.warning("metrics or traces cannot be passed on", signal=signal, cause=error.cause)
@@ -106,65 +96,61 @@ class Passthrough:
         except Failure as error:
             log.warning("the next hop of metrics or traces failed; their sender retries", signal=signal, cause=error)
             answer, result = HttpAnswer.of(content_type, 503, f"the sidecar's next hop failed: {error}"), "failed"
+        finally:
+            self._relay.calls -= 1
+            self._open.discard(request)
+            await self._close_retired()
         self._runtime.passed_through[signal, result] += 1
         return answer
 
-    async def _export(self, flow: _Flow, content_type: str, read: Callable[[Reservation], Awaitable[bytes]]) -> Answer:
-        (signal, tenant), runtime = flow, self._runtime
-        _next_hop(self._options().to, signal, content_type)
-        with self._call(flow), Reservation(runtime.backpressure, self._name) as reservation:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_WAIT_SECONDS):
-                    while not self._memory.has_room(flow):
-                        await runtime.backpressure.changed()
-            self._check_memory(flow)
-            # Its size is not known yet. With a guess, the rest of a burst waits unread and is not refused once read.
-            with self._memory.taking(flow, min(self._last_bytes[signal], self._memory.limit() // 4)):
-                body = await read(reservation)
-            size_bytes = self._last_bytes[signal] = _COPIES * len(body)
-            self._check_memory(flow)
-            reservation.finish(size_bytes)  # it stays counted, but another reader may now exceed the budget
-            runtime.active_ns, options = runtime.now_ns(), self._options()
-            to = _next_hop(options.to, signal, content_type)  # there may have been a reload
-            with self._memory.taking(flow, size_bytes), self._sender(to, signal) as sender:
-                return await sender.send(body, content_type, tenant_headers(options.tenant_header, tenant.encode()))
+    async def _export(self, request: _Request, content_type: str, read: Read) -> Answer:
+        runtime = self._runtime
+        signal, tenant = request.flow
+        _next_hop(self._options.to, signal, content_type)
+        own_calls = sum(other.flow == request.flow for other in self._open)
+        if own_calls >= max(runtime.config.limits.connections // 2, 1) - len(self._open):
+            raise Busy(f"open requests fill the share of limits.connections that {signal} may use")
+        self._open.add(request)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_SECONDS):
+                while not self._has_memory(request):
+                    await runtime.backpressure.changed()
+        # Its size is not known yet. With a guess, the rest of a burst waits unread and is not refused once read.
+        self._take_memory(request, min(self._last_bytes[signal], runtime.memory.limit_bytes // 8))
+        with Reservation(runtime.backpressure, self._name) as reservation:
+            body = await read(reservation)
+            self._last_bytes[signal] = _COPIES * len(body)
+            self._take_memory(request, _COPIES * len(body))
+            reservation.finish(request.size_bytes)  # it stays counted, but another reader may now exceed the budget
+            runtime.active_ns = runtime.now_ns()
+            request.sender = self._sender(signal, content_type)
+            headers = tenant_headers(self._options.tenant_header, tenant.encode())
+            return await request.sender.send(body, content_type, headers)
 
-    def _check_memory(self, flow: _Flow) -> None:
-        if not self._memory.has_room(flow):
-            raise Busy(f"requests that wait for the next hop fill the share of max_in_flight that {flow[0]} may use")
+    def _has_memory(self, request: _Request) -> bool:
+        others = self._open - {request}
+        free_bytes = self._runtime.memory.limit_bytes // 2 - sum(other.size_bytes for other in others)
+        return sum(other.size_bytes for other in others if other.flow == request.flow) < free_bytes
 
-    @contextlib.contextmanager
-    def _call(self, flow: _Flow) -> Iterator[None]:
-        if not self._calls.has_room(flow):
-            raise Busy(f"open requests fill the share of limits.connections that {flow[0]} may use")
-        self._relay.calls += 1
-        try:
-            with self._calls.taking(flow, 1):
-                yield
-        finally:
-            self._relay.calls -= 1
+    def _take_memory(self, request: _Request, size_bytes: int) -> None:
+        if not self._has_memory(request):
+            signal = request.flow[0]
+            raise Busy(f"requests that wait for the next hop fill the share of max_in_flight that {signal} may use")
+        request.size_bytes = size_bytes
 
-    @contextlib.contextmanager
-    def _sender(self, to: OtlpOutputOptions, signal: str) -> Iterator[SignalSender]:
-        """After a reload, the old sender is closed once its requests have their answers."""
-        sender = self._senders.get(signal)
-        if sender is None or sender.to != to:
-            old, sender = sender, SignalSender(to, signal)
-            self._senders[signal] = sender
-            if old:
-                self._close_if_unused(old)
-        self._users[sender] += 1
-        try:
-            yield sender
-        finally:
-            self._users[sender] -= 1
-            self._close_if_unused(sender)
+    def _sender(self, signal: str, content_type: str) -> SignalSender:
+        to = _next_hop(self._options.to, signal, content_type)  # there may have been a reload
+        if signal in self._senders and self._senders[signal].to != to:
+            self._retired.add(self._senders.pop(signal))
+        if signal not in self._senders:
+            self._senders[signal] = SignalSender(to, signal)
+        return self._senders[signal]
 
-    def _close_if_unused(self, sender: SignalSender) -> None:
-        if not self._users[sender] and sender not in self._senders.values():
-            del self._users[sender]
-            self._closing.add(task := asyncio.create_task(sender.close()))
-            task.add_done_callback(self._closing.discard)
+    async def _close_retired(self) -> None:
+        if self._retired:
+            unused = self._retired - {request.sender for request in self._open}
+            self._retired -= unused
+            await asyncio.shield(asyncio.gather(*(sender.close() for sender in unused)))
 
     async def close(self) -> None:
-        await asyncio.gather(*self._closing, *(sender.close() for sender in self._senders.values()))
+        await asyncio.gather(*(sender.close() for sender in (*self._retired, *self._senders.values())))

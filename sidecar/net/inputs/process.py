@@ -3,22 +3,20 @@
 import asyncio
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
 
 from sidecar.chunk import Chunk
-from sidecar.config.listeners import ListenerOptions
 from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import RECORD_BYTES, Reservation
 from sidecar.delivery.response_cache import LISTENER, MESSAGE_BYTES, PAGE_BYTES, Call, Response, ResponseCache
 from sidecar.engine.slices import slices
 from sidecar.errors import Busy, LimitError, PeerError
 from sidecar.net.runtime import Runtime
-from sidecar.net.transport.grpc_server import Context, GrpcServer, header
+from sidecar.net.transport.grpc_server import ENVELOPE_BYTES, Context, GrpcServer
 from sidecar.net.transport.threads import THREAD_BYTES, in_thread, in_thread_if_large
 from sidecar.v1 import processor_pb2 as pb
 from sidecar.wire.json_records import read_json
@@ -41,15 +39,13 @@ class _Stream:
 
 class Listener(GrpcServer):
     def __init__(self, runtime: Runtime, cache: ResponseCache) -> None:
+        super().__init__(runtime, LISTENER)
         self._cache = cache
         self._streams: set[_Stream] = set()
         self._running: dict[object, asyncio.Task[Response]] = {}  # by `_name_of` their calls
-        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Process": grpc.stream_unary_rpc_method_handler(self._process),
-            "Flush": grpc.stream_unary_rpc_method_handler(self._flush),
-            "ProcessStream": grpc.stream_stream_rpc_method_handler(self._process_stream),
-        }
-        super().__init__(runtime, LISTENER, _SERVICE, methods)
+        self.add_method(_SERVICE, "Process", self._process)
+        self.add_method(_SERVICE, "Flush", self._flush)
+        self.add_method(_SERVICE, "ProcessStream", self._process_stream, answers_many=True)
         reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self.server)
 
     def on_backlog(self, tenant: str) -> None:
@@ -63,78 +59,68 @@ class Listener(GrpcServer):
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
 
-    async def _process(self, _requests: object, context: Context) -> bytes:
-        async with self.guarded(context):
-            self._tenant(context, "")  # refuse a caller with no token before reading its message
-            with Reservation(self._runtime.backpressure, LISTENER) as reservation:
-                handling = self._handle(await self.read(context, reservation, envelope=True), context, reservation)
-                response, form = await handling
-            return await self._respond(response, form, None)
+    async def _process(self, context: Context) -> bytes:
+        self.tenant(context)  # refuse a caller with no token before reading its message
+        with Reservation(self._runtime.backpressure, LISTENER) as reservation:
+            handling = self._handle(await self.read(context, reservation, ENVELOPE_BYTES), context, reservation)
+            response, form = await handling
+        return await self._respond(response, form, None)
 
-    async def _flush(self, _requests: object, context: Context) -> bytes:
+    async def _flush(self, context: Context) -> bytes:
         runtime, cache = self._runtime, self._cache
-        async with self.guarded(context):
-            self._tenant(context, "")
-            with Reservation(runtime.backpressure, LISTENER) as reservation:
-                request = self._parse(pb.FlushRequest, await self.read(context, reservation))
-            tenant = self._tenant(context, request.tenant)
-            call = Call.of(tenant, b"", request.chunk_id, request.will_confirm, None, request.as_json)
-            cache.confirm(call.tenant, request.delivered, runtime.now_ns())
-            if (response := cache.cached(call)) is None:
-                await runtime.scheduler.run(runtime.engine.drain_steps(cache.flushed_by(call), runtime.now_ns))
-                await self._wait_for_same_id(call)
-                is_paged = request.paged or request.as_json  # writing more JSON at once would hold up other tenants
-                response = cache.flush(call, PAGE_BYTES if is_paged else MESSAGE_BYTES, runtime.now_ns())
-            return await self._respond(response, _END_TO_END, None)
+        self.tenant(context)
+        with Reservation(runtime.backpressure, LISTENER) as reservation:
+            request = self._parse(pb.FlushRequest, await self.read(context, reservation))
+        tenant = self.tenant(context, request.tenant)
+        call = Call.of(tenant, b"", request.chunk_id, request.will_confirm, None, request.as_json)
+        cache.confirm(call.tenant, request.delivered, runtime.now_ns())
+        if (response := cache.cached(call)) is None:
+            await runtime.scheduler.run(runtime.engine.drain_steps(cache.flushed_by(call), runtime.now_ns))
+            await self._wait_for_same_id(call)
+            is_paged = request.paged or request.as_json  # writing more JSON at once would hold up other tenants
+            response = cache.flush(call, PAGE_BYTES if is_paged else MESSAGE_BYTES, runtime.now_ns())
+        return await self._respond(response, _END_TO_END, None)
 
-    async def _process_stream(self, _requests: object, context: Context) -> None:
+    async def _process_stream(self, context: Context) -> None:
         tenants = self._runtime.engine.tenants
         self._streams.add(stream := _Stream(context))
-        pushing = asyncio.create_task(self._push(stream))
+        pushing = asyncio.create_task(self.guarded(lambda _: self._push(stream), None, context))
         try:
-            async with self.guarded(context):
-                self._tenant(context, "")
-                while isinstance(message := await context.read(), bytes):
-                    with Reservation(self._runtime.backpressure, LISTENER) as reservation:
-                        reservation.hold(len(message))
-                        await reservation.permit()
-                        message = await self.plain(message, reservation, envelope=True)
-                        handling = self._handle(message, context, reservation)
-                        del message
-                        response, form = await handling
-                    if response:
-                        stream.last_calls |= {pipeline.tenant: response.call for pipeline in response.pipelines}
-                    if len(stream.last_calls) > 2 * len(tenants):
-                        stream.last_calls = {name: call for name, call in stream.last_calls.items() if name in tenants}
-                    await self._respond(response, form, stream)
-                    if response and response.more:
-                        stream.has_backlog.set()
-                async with stream.writing:  # let a push finish
-                    pushing.cancel()
+            self.tenant(context)
+            while isinstance(message := await context.read(), bytes):
+                with Reservation(self._runtime.backpressure, LISTENER) as reservation:
+                    reservation.hold(len(message))
+                    await reservation.permit()
+                    message = await self.plain(message, reservation, ENVELOPE_BYTES)
+                    handling = self._handle(message, context, reservation)
+                    del message
+                    response, form = await handling
+                if response:
+                    stream.last_calls |= {pipeline.tenant: response.call for pipeline in response.pipelines}
+                if len(stream.last_calls) > 2 * len(tenants):
+                    stream.last_calls = {name: call for name, call in stream.last_calls.items() if name in tenants}
+                await self._respond(response, form, stream)
+                if response and response.more:
+                    stream.has_backlog.set()
+            async with stream.writing:  # let a push finish
+                pushing.cancel()
         finally:
             self._streams.discard(stream)
             pushing.cancel()
 
     async def _push(self, stream: _Stream) -> None:
-        async with self.guarded(stream.context):
-            while await stream.has_backlog.wait():
-                stream.has_backlog.clear()
-                stream.pages = {name: page for name, page in stream.pages.items() if page.unconfirmed}
-                for name, last in list(stream.last_calls.items()):
-                    if name not in stream.pages and self._cache.has_backlog(name):
-                        self._tenant(stream.context, last.tenant)  # its token may have been withdrawn
-                        call = Call.push(last.tenant, last.will_confirm, last.as_json)
-                        response = self._cache.collect(call, [name], PAGE_BYTES, self._runtime.now_ns())
-                        await self._respond(response, _END_TO_END, stream)
-                        if response.more:
-                            stream.pages[name] = response
-                            stream.has_backlog.set()
-
-    def _tenant(self, context: Context, named: str) -> str:
-        authenticator, options = self._runtime.authenticator, cast(ListenerOptions, self._runtime.config.listen.grpc)
-        return authenticator.tenant_for(
-            options, header(context, "authorization") if authenticator.tokens else "", named
-        )
+        while await stream.has_backlog.wait():
+            stream.has_backlog.clear()
+            stream.pages = {name: page for name, page in stream.pages.items() if page.unconfirmed}
+            for name, last in list(stream.last_calls.items()):
+                if name not in stream.pages and self._cache.has_backlog(name):
+                    self.tenant(stream.context, last.tenant)  # its token may have been withdrawn
+                    call = Call.push(last.tenant, last.will_confirm, last.as_json)
+                    response = self._cache.collect(call, [name], PAGE_BYTES, self._runtime.now_ns())
+                    await self._respond(response, _END_TO_END, stream)
+                    if response.more:
+                        stream.pages[name] = response
+                        stream.has_backlog.set()
 
     def _parse(self, kind: type[Request], message: bytes) -> Request:
         try:
@@ -149,14 +135,17 @@ class Listener(GrpcServer):
         """A request that only confirms gets an empty response, so that it is never handed records."""
         runtime, request = self._runtime, self._parse(pb.ProcessRequest, message)
         del message  # it, `request` and `data` each hold a copy of the chunk, and only one copy is counted
-        tenant, tag, data = self._tenant(context, request.tenant), request.tag.encode(), request.chunk
+        tenant = self.tenant(context, request.tenant)
+        tag, data = request.tag.encode(), request.chunk
         if as_json := request.HasField("json"):
             if data:
                 raise PeerError("the request has both `chunk` and `json`; give one of them")
             data = request.json.encode()
-        chunk_id, will_confirm, delivered = request.chunk_id, request.will_confirm, list(request.delivered)
+        chunk_id, will_confirm = request.chunk_id, request.will_confirm
+        delivered = list(request.delivered)
         del request
-        bounds, lines, form = runtime.config.limits.bounds, None, _END_TO_END
+        bounds = runtime.config.limits.bounds
+        lines, form = None, _END_TO_END
         if not as_json:
             chunk, form = await in_thread_if_large(read_chunk, data, tag, bounds)
         elif len(data) <= _QUICK_JSON_BYTES:
@@ -202,7 +191,9 @@ class Listener(GrpcServer):
         This comes before any record is processed, or each retry would count the first records again.
         """
         runtime, over = self._runtime, {pipeline.tenant: pipeline for pipeline in self._cache.over_budget()}
-        for piece in slices(chunk) if over else ():
+        if not over:
+            return
+        for piece in slices(chunk):
             await runtime.scheduler.turn(tenant)
             for name, _ in runtime.engine.route(piece, tenant):
                 pipeline, interval_ns = over.pop(name, None), runtime.config.retry_window

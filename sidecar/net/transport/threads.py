@@ -36,8 +36,12 @@ async def inflated(body: bytes, method: str, max_bytes: int, reservation: Reserv
     """A small body may inflate to `max_bytes`, so one that proves large waits for room, and reserves that much."""
     if len(body) <= _SMALL_BYTES // 8 and max_bytes > _SMALL_BYTES:
         with contextlib.suppress(LimitError):
-            return inflate(body, method, _SMALL_BYTES)
+            body = inflate(body, method, _SMALL_BYTES)
+            reservation.hold(len(body))
+            return body
     reservation.hold(len(body))
     await reservation.permit(max_bytes)
     reservation.hold(len(body) + max_bytes)
-    return await in_thread(inflate, body, method, max_bytes)
+    body = await in_thread(inflate, body, method, max_bytes)
+    reservation.hold(len(body))
+    return body
