@@ -2,7 +2,7 @@
 
 Rules must accept any record, so `number_ns` and `text_ns` take their best guess or return None.
 `sidecar archive` deletes rows according to their time, so its `TimeReader` refuses whatever is ambiguous.
-The compiled kernel has its own copy of `number_ns` and `text_ns`, in native/src/times.rs.
+The compiled kernel has its own copy of `number_ns` and `text_ns`, in native/src/values/times.rs.
 """
 
 import math

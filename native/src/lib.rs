@@ -1,34 +1,19 @@
 //! The compiled kernel. Each module matches the file of the same name in `sidecar/kernel/python`, which defines
 //! what it must do. Only `bindings` knows about Python.
+//!
+//! A folder uses only those after it here: `bindings`, `condense`, `keys`, `bridge`, `formats`, `records`, `text`,
+//! `values`.
 
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "python")]
 mod bindings;
 pub mod bridge;
-pub mod canonical;
-pub mod chunk;
-pub mod columns;
 pub mod condense;
-mod embedded;
-pub mod entries;
-pub mod envelopes;
 pub mod error;
-pub mod fingerprints;
-pub mod gather;
-pub mod groups;
-mod held;
-pub mod json_out;
+pub mod formats;
 pub mod keys;
-pub mod lines;
-pub mod masks;
-mod numbers;
-pub mod paths;
-pub mod pattern;
-mod prose;
-pub mod protobufs;
-mod search;
-pub mod table;
-pub mod times;
+pub mod records;
+pub mod text;
 pub mod types;
-pub mod walk;
+pub mod values;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use sidecar_kernel::bridge::flatten_entries;
-use sidecar_kernel::entries::{pack_entries, read_entries};
+use sidecar_kernel::formats::entries::{pack_entries, read_entries};
 use sidecar_kernel::types::Shape;
 use sidecar_kernel_fuzz::{BOUNDS, convert, exercise};
 

@@ -1,7 +1,7 @@
 #![no_main]
 
 use bytes::Bytes;
-use sidecar_kernel::lines::read_lines;
+use sidecar_kernel::formats::lines::read_lines;
 use sidecar_kernel_fuzz::{BOUNDS, exercise};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use sidecar_kernel::masks::{Masks, Scratch};
-use sidecar_kernel::times::{field_time, rfc3339};
+use sidecar_kernel::text::masks::{Masks, Scratch};
 use sidecar_kernel::types::{MaskSpec, Token};
-use sidecar_kernel::walk::{packed, put_text};
+use sidecar_kernel::values::times::{field_time, rfc3339};
+use sidecar_kernel::values::walk::{packed, put_text};
 
 static MASKS: LazyLock<[Masks; 2]> = LazyLock::new(|| {
     let token = |pattern: &str, mark, tail: Option<&str>| Token {

@@ -1,7 +1,7 @@
 #![no_main]
 
-use sidecar_kernel::entries::read_messages;
-use sidecar_kernel::walk::skip;
+use sidecar_kernel::formats::entries::read_messages;
+use sidecar_kernel::values::walk::skip;
 use sidecar_kernel_fuzz::{BOUNDS, exercise};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

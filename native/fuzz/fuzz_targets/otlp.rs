@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use sidecar_kernel::bridge::flatten_otlp;
-use sidecar_kernel::protobufs::read_otlp;
+use sidecar_kernel::formats::protobufs::read_otlp;
 use sidecar_kernel_fuzz::{BOUNDS, convert, exercise};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

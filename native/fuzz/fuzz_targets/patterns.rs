@@ -1,6 +1,6 @@
 #![no_main]
 
-use sidecar_kernel::pattern::{Pattern, Piece};
+use sidecar_kernel::text::pattern::{Pattern, Piece};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (source, text) = data.split_at(data.len().min(12));

@@ -1,6 +1,6 @@
 #![no_main]
 
-use sidecar_kernel::walk::{Splitter, skip};
+use sidecar_kernel::values::walk::{Splitter, skip};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&size, data)) = data.split_first() else { return };

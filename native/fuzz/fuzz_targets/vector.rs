@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use sidecar_kernel::bridge::flatten_vector;
-use sidecar_kernel::protobufs::read_vector;
+use sidecar_kernel::formats::protobufs::read_vector;
 use sidecar_kernel::types::OPAQUE;
 use sidecar_kernel_fuzz::{BOUNDS, convert, exercise};
 

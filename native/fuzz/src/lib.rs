@@ -1,13 +1,13 @@
 //! What the fuzz targets share.
 
 use sidecar_kernel::bridge::{write_entries, write_otlp, write_vector};
-use sidecar_kernel::chunk::Chunk;
-use sidecar_kernel::entries::read_entries;
-use sidecar_kernel::keys::Keyer;
-use sidecar_kernel::protobufs::{read_otlp, read_vector};
-use sidecar_kernel::table::Table;
+use sidecar_kernel::formats::entries::read_entries;
+use sidecar_kernel::formats::protobufs::{read_otlp, read_vector};
+use sidecar_kernel::keys::keyer::Keyer;
+use sidecar_kernel::keys::table::Table;
+use sidecar_kernel::records::chunk::Chunk;
 use sidecar_kernel::types::{Bounds, KeySpec, OPAQUE, Step, TableSpec};
-use sidecar_kernel::walk::{self, Kind};
+use sidecar_kernel::values::walk::{self, Kind};
 
 /// Low enough for a fuzzer to reach.
 pub const BOUNDS: Bounds = Bounds { size_bytes: 2048, records: 200, depth: 12, tag_bytes: 40 };

@@ -11,9 +11,9 @@ use pyo3::types::{PyBytes, PyTuple};
 use super::convert::{Size, chunk_from_python, joined, one_each, origin_to_python, record_to_python};
 use super::keys::PyPattern;
 use super::run;
-use crate::chunk::Chunk;
+use crate::records::chunk::Chunk;
 use crate::types::{Bounds, Path};
-use crate::{paths, walk};
+use crate::values::{paths, walk};
 
 /// A chunk is immutable, and may keep its whole input buffer in memory. `records()` returns copies.
 #[pyclass(name = "Chunk", module = "sidecar.kernel._native", frozen)]

@@ -8,8 +8,8 @@ use pyo3::types::PyBytes;
 use super::chunk::PyChunk;
 use super::convert::{joined, origin_to_python};
 use super::run;
-use crate::columns::Columns;
-use crate::envelopes::Envelope;
+use crate::formats::columns::Columns;
+use crate::formats::envelopes::Envelope;
 
 type Packed<'py> = (Vec<Bound<'py, PyAny>>, i64, i64, Bound<'py, PyBytes>);
 

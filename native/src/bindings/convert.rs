@@ -8,10 +8,10 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyString, PyTuple, PyType};
 
-use crate::chunk::{Builder, Chunk};
-use crate::envelopes::{Envelope, FieldPaths};
 use crate::error::Error;
-use crate::held::Held;
+use crate::formats::envelopes::{Envelope, FieldPaths};
+use crate::records::chunk::{Builder, Chunk};
+use crate::records::held::Held;
 use crate::types::{Missing, Origin, Record, Shape, Step};
 
 pyo3::import_exception!(sidecar.errors, PeerError);

@@ -8,10 +8,10 @@ use pyo3::types::PyBytes;
 
 use super::chunk::PyChunk;
 use super::convert::{Size, one_each};
-use crate::groups::{Groups, Timing};
-use crate::json_out::JsonWriter;
+use crate::records::groups::{Groups, Timing};
+use crate::records::json_out::JsonWriter;
 use crate::types::Path;
-use crate::walk;
+use crate::values::walk;
 
 #[pyclass(name = "Groups", module = "sidecar.kernel._native", frozen)]
 pub struct PyGroups(Groups);
@@ -69,7 +69,8 @@ pub fn gather(chunk: &PyChunk, indexes: Vec<usize>, layout: &[u8], max_bytes: Si
         return Err(PyIndexError::new_err("list index out of range"));
     }
     let bodies = indexes.iter().map(|&index| chunk.record(&chunk.rows()[index]).body);
-    crate::gather::gather(bodies, layout, max_bytes.limit()).ok_or_else(|| PyValueError::new_err("not a layout"))
+    crate::records::gather::gather(bodies, layout, max_bytes.limit())
+        .ok_or_else(|| PyValueError::new_err("not a layout"))
 }
 
 /// Each record's value at `path` as text: the bytes of a string or a binary, or else compact JSON.

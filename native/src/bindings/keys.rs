@@ -7,10 +7,10 @@ use pyo3::types::PyBytes;
 use super::chunk::PyChunk;
 use super::convert::one_each;
 use super::run;
-use crate::fingerprints::Fingerprinter;
-use crate::keys::Keyer;
-use crate::masks::{Masks, Scratch};
-use crate::pattern::Pattern;
+use crate::keys::fingerprints::Fingerprinter;
+use crate::keys::keyer::Keyer;
+use crate::text::masks::{Masks, Scratch};
+use crate::text::pattern::Pattern;
 use crate::types::{FingerprintSpec, KeySpec, MaskSpec};
 
 /// Let RE2 validate and measure a pattern, so that both kernels refuse the same ones in the same words.

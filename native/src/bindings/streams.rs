@@ -8,8 +8,9 @@ use pyo3::types::PyBytes;
 use super::chunk::PyChunk;
 use super::convert::joined;
 use super::{RECORD_BYTES, run};
+use crate::formats::{entries, lines, protobufs};
 use crate::types::{Bounds, Shape};
-use crate::{entries, lines, paths, protobufs, walk};
+use crate::values::{paths, walk};
 
 /// Finds where values end in a stream. It reads each byte once, however the stream is cut.
 #[pyclass(name = "Splitter", module = "sidecar.kernel._native")]

@@ -10,7 +10,7 @@ use pyo3::types::PyMapping;
 use super::chunk::PyChunk;
 use super::convert::{Size, one_each, samples_to_python};
 use super::run;
-use crate::table::Table;
+use crate::keys::table::Table;
 use crate::types::{Digest, TableSpec};
 
 /// The keys that a `deduplicate` rule has seen. A lock protects them while the GIL is released.

@@ -3,12 +3,12 @@
 use super::values::{
     Members, content, flattened, has_members, integer, moment, packed_instant, packed_text, time_text, within,
 };
-use crate::chunk::Chunk;
-use crate::entries::{entry_metadata, event_time};
 use crate::error::Result;
-use crate::protobufs::hex;
+use crate::formats::entries::{entry_metadata, event_time};
+use crate::formats::protobufs::hex;
+use crate::records::chunk::Chunk;
 use crate::types::Record;
-use crate::walk::{self, Kind};
+use crate::values::walk::{self, Kind};
 
 /// What Fluent Bit keeps of an OTLP log under `otlp` in an entry's metadata.
 const FROM_OTLP: [&str; 9] = [

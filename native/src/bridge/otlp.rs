@@ -9,11 +9,11 @@ use super::values::{
     Members, Values, content, flattened, has_members, instant, integer, is_map, is_utf8, packed_instant, packed_text,
     time_text, within,
 };
-use crate::chunk::Chunk;
 use crate::error::{Error, Result};
-use crate::protobufs::wire::{Field, Message, Parsed, put_field, put_message, put_varint_field};
+use crate::formats::protobufs::wire::{Field, Message, Parsed, put_field, put_message, put_varint_field};
+use crate::records::chunk::Chunk;
 use crate::types::Origin;
-use crate::walk;
+use crate::values::walk;
 
 fn severity(text: &[u8]) -> Option<u32> {
     Some(match &text.to_ascii_lowercase()[..] {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::chunk::{Builder, Chunk, Span};
 use crate::error::{Error, Result};
-use crate::protobufs::wire::{put_field, put_message, put_varint_field};
-use crate::protobufs::{TIMESTAMP, hex};
-use crate::times::{SECOND, date_from_days, entry_time, ext_time};
+use crate::formats::protobufs::wire::{put_field, put_message, put_varint_field};
+use crate::formats::protobufs::{TIMESTAMP, hex};
+use crate::records::chunk::{Builder, Chunk, Span};
 use crate::types::{BIG_INTEGER, Origin, Record};
-use crate::walk::{self, Kind, Number};
+use crate::values::times::{SECOND, date_from_days, entry_time, ext_time};
+use crate::values::walk::{self, Kind, Number};
 
 /// Protobuf libraries read 100 nested messages, and each map takes three.
 const MAX_LEVELS: usize = 28;

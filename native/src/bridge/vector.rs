@@ -1,12 +1,12 @@
 //! Vector's events, to and from flat records.
 
 use super::values::{Members, Values, flattened, instant, packed_instant, packed_text, within};
-use crate::chunk::Chunk;
 use crate::error::Result;
-use crate::protobufs::vector_metadata;
-use crate::protobufs::wire::{put_field, put_message, put_varint_field};
-use crate::times::SECOND;
-use crate::walk::{EMPTY_MAP, NIL};
+use crate::formats::protobufs::vector_metadata;
+use crate::formats::protobufs::wire::{put_field, put_message, put_varint_field};
+use crate::records::chunk::Chunk;
+use crate::values::times::SECOND;
+use crate::values::walk::{EMPTY_MAP, NIL};
 
 /// Every protocol has a place for the times from 1970 to this one.
 const LATEST_NS: i64 = 0xffff_fffd * SECOND;

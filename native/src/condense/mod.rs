@@ -16,23 +16,12 @@ use self::patterns::{Learner, literal_hash, mix};
 use self::tokens::{Line, Tokenizer};
 use self::traces::State;
 use self::windows::{Output, Windows, held_bytes};
-use crate::chunk::{Builder, Chunk};
-use crate::held::Held;
+use crate::records::chunk::{Builder, Chunk};
+use crate::records::held::Held;
+use crate::records::memory::{shrink_if_sparse, table_bytes};
 use crate::types::{CondenseSpec, Digest, NO_DIGEST, Record};
 
 const LONGEST_TRACE: usize = 1000;
-
-/// The memory of a hash table's own slots.
-#[inline(always)]
-fn table_bytes<V>(table: &HashMap<u64, V>) -> usize {
-    table.capacity() * (size_of::<(u64, V)>() + 1) * 8 / 7
-}
-
-fn shrink_if_sparse<V>(table: &mut HashMap<u64, V>) {
-    if table.len() * 4 <= table.capacity() {
-        table.shrink_to_fit();
-    }
-}
 
 /// The latest event of one source. It is counted only when it ends, because the next line may continue it.
 #[derive(Default)]

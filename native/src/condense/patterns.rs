@@ -2,10 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::table_bytes;
 use super::tokens::{Line, Token};
-use super::words::{Class, hash};
-use crate::table::paged::allocated;
+use super::words::{Class, ODD, hash};
+use crate::records::memory::{allocated, table_bytes};
 
 const LITERAL_VALUES: usize = 3;
 const LEAST_WORDS: usize = 3;
@@ -15,7 +14,6 @@ const STEADY_VALUES: usize = 16;
 const LINES_PER_VALUE: u32 = 10;
 const WATCHED_POSITIONS: usize = 32;
 const LISTED_POSITIONS: usize = 16;
-pub const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 const ANY: u64 = 1;
 
 #[inline(always)]

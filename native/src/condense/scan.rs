@@ -1,7 +1,5 @@
 //! Finding where the pieces of a text end. In the Python kernel, the regular expressions of `tokens.py` do this.
 
-use super::words::is_digits;
-
 /// How many zeros follow a text. They act as its end does, and let a short piece be read in one step.
 pub const PADDING: usize = 16;
 
@@ -38,6 +36,10 @@ fn path_end(text: &[u8], start: usize) -> usize {
         end -= 1;
     }
     end
+}
+
+pub fn is_digits(text: &[u8], most: usize) -> bool {
+    (1..=most).contains(&text.len()) && text.iter().all(u8::is_ascii_digit)
 }
 
 /// How many bytes of each sort a piece has. It is right only for a piece of fewer than 256 bytes.

@@ -1,7 +1,7 @@
 //! The `dedup` field of a summary.
 
-use crate::times::rfc3339;
-use crate::walk::{self, Kind};
+use crate::values::times::rfc3339;
+use crate::values::walk::{self, Kind};
 
 pub const SUMMARY_BYTES: usize = 110;
 const MOST_VALUE_BYTES: usize = 600;

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::scan::{self, PADDING};
+use super::scan::{self, PADDING, is_digits};
 use super::words::*;
-use crate::lines::put_json;
-use crate::paths;
 use crate::types::{Path, Record, Step};
-use crate::walk::{self, Kind, Number};
+use crate::values::json_text::put_json;
+use crate::values::paths;
+use crate::values::walk::{self, Kind, Number};
 
 const MAX_RECORD_BYTES: usize = 256 << 10;
 const MAX_TOKENS: usize = 8192;

@@ -8,12 +8,11 @@ use foldhash::HashMap;
 use super::summaries::{SUMMARY_BYTES, Summary, Variable};
 use super::tokens::Line;
 use super::words::Class;
-use super::{shrink_if_sparse, table_bytes};
-use crate::chunk::Builder;
-use crate::held::Held;
-use crate::paths::Editor;
-use crate::table::paged::allocated;
+use crate::records::chunk::Builder;
+use crate::records::held::Held;
+use crate::records::memory::{allocated, shrink_if_sparse, table_bytes};
 use crate::types::{CondenseSpec, Origin, RELEASED, Record, Step};
+use crate::values::paths::Editor;
 
 const SURGE_FACTOR: u128 = 3;
 const BLOCK: u64 = 30;

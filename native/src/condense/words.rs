@@ -3,8 +3,9 @@
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::patterns::ODD;
-use super::scan::Counts;
+use super::scan::{Counts, is_digits};
+
+pub const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub const PROTECTED: u16 = 1;
 pub const ERROR: u16 = 1 << 1;
@@ -61,10 +62,6 @@ pub struct Vocabulary {
     /// A piece's words in lower case, end to end.
     letters: Vec<u8>,
     spelling: Vec<u8>,
-}
-
-pub fn is_digits(text: &[u8], most: usize) -> bool {
-    (1..=most).contains(&text.len()) && text.iter().all(u8::is_ascii_digit)
 }
 
 fn whole_number(digits: &[u8]) -> i32 {

@@ -35,7 +35,7 @@ def read_json_lines(data: bytes, tag: bytes, bounds: Bounds) -> tuple[Chunk, boo
 
 
 def _mended(line: Record, bounds: Bounds) -> Iterator[Record]:
-    from sidecar.kernel.python.json_text import from_json  # slow to import
+    from sidecar.kernel.python.values.json_text import from_json  # slow to import
 
     text = line.source.removeprefix(codecs.BOM_UTF8)  # `cat` puts one in the middle
     if not text.lstrip().startswith(b"{"):

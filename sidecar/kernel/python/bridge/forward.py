@@ -1,10 +1,10 @@
 """Fluent's entries, to and from flat records."""
 
-from sidecar.kernel.python import walk
 from sidecar.kernel.python.bridge import values
 from sidecar.kernel.python.bridge.values import Members, add, content, members, pack_members, take, take_map, within
-from sidecar.kernel.python.chunk import Chunk
-from sidecar.kernel.python.entries import entry_metadata, event_time
+from sidecar.kernel.python.formats.entries import entry_metadata, event_time
+from sidecar.kernel.python.records.chunk import Chunk
+from sidecar.kernel.python.values import walk
 from sidecar.kernel.types import Origin, Record
 
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import msgpack
 
-from sidecar.kernel.python import walk
 from sidecar.kernel.python.bridge import values
 from sidecar.kernel.python.bridge.values import (
     Members,
@@ -19,7 +18,8 @@ from sidecar.kernel.python.bridge.values import (
     varint,
     within,
 )
-from sidecar.kernel.python.chunk import Chunk
+from sidecar.kernel.python.records.chunk import Chunk
+from sidecar.kernel.python.values import walk
 from sidecar.kernel.types import Origin, Record
 from sidecar.peers import otlp_pb2
 

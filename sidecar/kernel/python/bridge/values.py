@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from sidecar.errors import LimitError
-from sidecar.kernel.python import walk
-from sidecar.kernel.python.envelopes import pack_varint
-from sidecar.kernel.python.times import SECOND, entry_time, ext_time
+from sidecar.kernel.python.formats.envelopes import pack_varint
+from sidecar.kernel.python.values import walk
+from sidecar.kernel.python.values.times import SECOND, entry_time, ext_time
 from sidecar.kernel.types import BIG_INTEGER
 
 T = TypeVar("T")

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from sidecar.kernel.python import walk
 from sidecar.kernel.python.bridge import values
 from sidecar.kernel.python.bridge.values import add, field, members, pack_members, take, varint, within
-from sidecar.kernel.python.chunk import Chunk
-from sidecar.kernel.python.protobufs import vector_metadata
-from sidecar.kernel.python.times import SECOND
+from sidecar.kernel.python.formats.protobufs import vector_metadata
+from sidecar.kernel.python.records.chunk import Chunk
+from sidecar.kernel.python.values import walk
+from sidecar.kernel.python.values.times import SECOND
 from sidecar.kernel.types import Record
 
 _LATEST_NS = 0xFFFFFFFD * SECOND  # every protocol has a place for the times from 1970 to this one

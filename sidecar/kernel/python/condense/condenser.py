@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sidecar.kernel.python.chunk import Chunk
 from sidecar.kernel.python.condense import traces
 from sidecar.kernel.python.condense.patterns import Learner, literal_hash, mix
 from sidecar.kernel.python.condense.tokens import Line, Tokenizer, Unreadable
 from sidecar.kernel.python.condense.windows import Output, Windows, held_bytes
+from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, KEPT, NO_DIGEST, CondenseSpec, Record
 
 LONGEST_TRACE = 1000  # lines; a longer one always passes

@@ -9,8 +9,8 @@ from operator import itemgetter
 
 import xxhash
 
-from sidecar.kernel.python import paths, walk
-from sidecar.kernel.python.json_text import from_json
+from sidecar.kernel.python.values import paths, walk
+from sidecar.kernel.python.values.json_text import from_json
 from sidecar.kernel.types import Path, Record, Word
 
 LITERAL, WORD, NAME, NUMBER, TIME = range(5)  # a word or a name may be learned to vary; a number or a time always does

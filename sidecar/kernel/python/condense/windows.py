@@ -5,7 +5,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from sidecar.kernel.python.condense.summaries import SUMMARY_BYTES, Summary, Variable
-from sidecar.kernel.python.paths import edit
+from sidecar.kernel.python.values.paths import edit
 from sidecar.kernel.types import RELEASED, CondenseSpec, Record
 
 SURGE_FACTOR = 3  # a count of 10, 100, 1,000 and so on is a surge if it is this many times the last window's

@@ -1,0 +1,7 @@
+//! Searches and masks text, and encodes values for comparison.
+
+pub mod canonical;
+pub mod masks;
+pub mod pattern;
+pub(crate) mod prose;
+pub(crate) mod search;

@@ -1,0 +1,1 @@
+"""Turns bytes into chunks, and chunks into bytes."""

@@ -1,0 +1,39 @@
+"""Packs records column by column, as they are retained. Like values lie together, so they compress well."""
+
+import itertools
+
+import msgpack
+
+from sidecar.kernel.python.formats.envelopes import envelope_of
+from sidecar.kernel.python.records.chunk import Chunk
+from sidecar.kernel.python.values import walk
+from sidecar.kernel.types import DIGEST_BYTES, ID_BYTES, RELEASED, Envelope, Origin
+
+
+def pack_columns(
+    chunk: Chunk, digests: bytes, mask: bytes, now_ns: int, envelope: Envelope
+) -> tuple[list[Origin], int, int, bytes]:
+    """Return the distinct origins, the earliest and the latest time, and six msgpack pairs with no map header.
+
+    The keys are origin, time, id, position, envelope and record, and each value has an item for each record.
+    `digests` has a digest for each byte of `mask`, whose 1s are the chunk's records. If `digests` is empty, so is id.
+    An envelope never has any of the body, because a rule may have removed a secret that is still in `source`.
+    """
+    records, origins = chunk.records(), dict[Origin, int]()
+    if isinstance(envelope, str) and envelope not in ("entry", "none"):
+        raise ValueError(f'"{envelope}" is not one of ["entry", "none"]')
+    if digests and (len(digests) != DIGEST_BYTES * len(mask) or len(mask) - mask.count(0) != len(records)):
+        raise ValueError("the mask must have a byte for each digest, and a 1 for each record")
+    times = [now_ns if record.time_ns is None else record.time_ns for record in records]
+    starts = itertools.compress(range(0, len(digests), DIGEST_BYTES), mask)
+    columns = {
+        "origin": [origins.setdefault(record.origin, len(origins)) for record in records],
+        "time": times,
+        "id": [int.from_bytes(digests[start : start + ID_BYTES]) for start in starts],
+        "position": [None if record.flags & RELEASED else record.position for record in records],
+        "envelope": [envelope_of(record.source, envelope) for record in records],
+    }
+    packed = [msgpack.packb(each) for pair in columns.items() for each in pair]
+    packed += walk.pack_text(b"record"), walk.header(walk.ARRAY, len(records))
+    packed += (record.body or b"\xc0" for record in records)
+    return list(origins), min(times, default=now_ns), max(times, default=now_ns), b"".join(packed)

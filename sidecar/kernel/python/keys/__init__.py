@@ -1,0 +1,1 @@
+"""Digests of records, and the table of those that have been seen."""

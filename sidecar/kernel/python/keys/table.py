@@ -1,0 +1,333 @@
+"""The table of keys that a `deduplicate` rule has seen."""
+
+import itertools
+import struct
+import sys
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import msgpack
+from cachetools import Cache, LRUCache
+
+from sidecar.kernel.python.records.chunk import Chunk
+from sidecar.kernel.python.values.paths import edit
+from sidecar.kernel.python.values.times import SECOND, rfc3339
+from sidecar.kernel.types import (
+    DIGEST_BYTES,
+    DROPPED,
+    EDITED,
+    HELD,
+    ID_BYTES,
+    KEPT,
+    NO_DIGEST,
+    OPENED,
+    RELEASED,
+    Path,
+    Record,
+    TableSpec,
+)
+
+_SAVED = "<16sqqQQ"  # digest, opened, last time, records since last seen, copies; then any allowance
+_ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 560, 140, 300  # measured on CPython, when its dicts have the most spare room
+_ALLOWANCE_BYTES = 200
+
+
+@dataclass(slots=True)
+class _Entry:
+    digest: bytes
+    copies: int
+    opened: int  # on the rule's clock, like `last_time`
+    created: int  # arrival time, like `touched`
+    last_time: int = 0
+    last_position: int = 0
+    touched: int = 0
+    held: Record | None = None
+    span: tuple[int, int] = (0, 0)  # the first and the last time to report with `held`
+
+
+class _LiveEntries(LRUCache[bytes, _Entry | None]):
+    """An LRUCache can show its least recently used entry only by popping it, so this one keeps that entry aside."""
+
+    popped: _Entry | None = None
+
+    def __missing__(self, digest: bytes) -> _Entry | None:
+        return self.popped if self.popped and self.popped.digest == digest else None
+
+    def least_recent(self) -> _Entry | None:
+        self.popped = self.popped or (self.popitem()[1] if self else None)
+        return self.popped
+
+
+def _held_bytes(record: Record) -> int:
+    return _HELD_BYTES + record.memory_bytes
+
+
+def _keyed(chunk: Chunk, digests: bytes) -> Iterator[tuple[Record, tuple[bytes]]]:
+    return zip(chunk.records(), struct.iter_unpack(f"{DIGEST_BYTES}s", digests), strict=True)
+
+
+class Table:
+    """With `summary`, the table holds each key's first dropped record. With `interval`, it holds the first record.
+
+    When a method removes an entry, it returns the record that the entry held, with the counts written into it.
+    A summary has the earliest and the latest time of the copies that it counts, in whatever order they arrived.
+    """
+
+    def __init__(self, spec: TableSpec) -> None:
+        self._spec = spec
+        self._holds = spec.summary or spec.interval_ns > 0
+        self._live = _LiveEntries(sys.maxsize)  # `admit` evicts, because an evicted entry must release its record
+        self._unreported: OrderedDict[bytes, _Entry] = OrderedDict()  # expired; the key's next record gets the count
+        self._by_age: OrderedDict[bytes, _Entry] = OrderedDict()  # used only if the table holds records
+        self._allowances: dict[bytes, tuple[int, int]] = {}  # with `limit_bytes`: a key's own limit, and bytes used
+        self._entry_bytes = _ENTRY_BYTES + _ALLOWANCE_BYTES * bool(spec.limit_bytes)
+        self._saved = struct.Struct(_SAVED + "QQ" * bool(spec.limit_bytes))
+        self._count = self._position = self._held_bytes = self._released_bytes = 0
+        self.held = 0  # records held now
+        self.evictions = 0  # keys evicted so far
+        self.errors = 0  # counts and times that could not be written into their record
+        self.with_ids = False  # whether a summary has an `id`, which is the start of its key's digest
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def size_bytes(self) -> int:
+        """The memory that the table uses. It differs between the kernels, and is zero when the table is empty."""
+        return self._count * self._entry_bytes + len(self._by_age) * _AGE_BYTES + self._held_bytes
+
+    def admit(
+        self, chunk: Chunk, digests: bytes, now_ns: int, max_bytes: int, remote_keys: Mapping[bytes, int] | None = None
+    ) -> tuple[Chunk, bytes]:
+        """Return the records to send, and each input's verdict. `remote_keys` says when other replicas sent a key."""
+        spec, live, out, verdicts = self._spec, self._live, list[Record](), bytearray()
+        limit, distance, record_clock, fits = spec.limit, spec.distance, spec.record_clock, False
+        window, has_timer = spec.window_ns or 2**65, spec.timeout_ns or spec.interval_ns
+        limit_bytes, every = spec.limit_bytes, spec.every
+        for record, (digest,) in _keyed(chunk, digests):
+            if digest == NO_DIGEST:
+                out.append(record)
+                verdicts.append(KEPT)
+                continue
+            self._position += 1
+            while distance and (old := live.least_recent()) and self._position - old.last_position > distance:
+                self._expire_entry(old, out, record.position)
+            time_ns = record.time_ns if record_clock and record.time_ns is not None else now_ns
+            entry, dropped = live.__getitem__(digest), 0  # CPython calls this faster than `live[digest]`
+            if not entry or (self._is_expired(entry, time_ns) if has_timer else abs(time_ns - entry.opened) > window):
+                if entry := entry or self._unreported.get(digest):
+                    dropped = self._dropped_lately(entry)
+                    self._remove(entry, out, record.position)
+                entry, fits = self._insert(_Entry(digest, 0, time_ns, now_ns)), False
+                if remote_keys and digest in remote_keys and abs(time_ns - remote_keys[digest]) <= spec.window_ns:
+                    unreported = 0 if spec.summary else dropped
+                    entry.copies, entry.opened = limit + unreported, remote_keys[digest]
+            elif entry is live.popped:
+                live[digest], live.popped = entry, None
+            entry.copies += 1
+            entry.last_time, entry.last_position, entry.touched = time_ns, self._position, now_ns
+            over = entry.copies - (self._spend(entry, record) if limit_bytes else limit)
+            if (over <= 0 or (every and not over % every)) and not spec.interval_ns:
+                out.append(self._set_field(record, spec.count_path, dropped if over <= 0 else every - 1))
+                verdicts.append(OPENED if entry.copies == 1 else KEPT)
+            else:
+                verdicts.append(HELD if entry.copies == 1 else DROPPED)
+                if entry.held:
+                    first, last = entry.span
+                    entry.span = (min(first, time_ns), max(last, time_ns)) if spec.summary else (first, time_ns)
+                elif self._holds:
+                    entry.held = record._replace(time_ns=time_ns) if record.time_ns is None else record
+                    entry.span, fits = (time_ns, time_ns), False
+                    self.held += 1
+                    self._held_bytes += _held_bytes(record)
+            while not fits and (0 < spec.max_count < self._count or self.size_bytes > max(max_bytes, 0)):
+                self._evict(out, record.position)
+            fits = True
+        return Chunk(out), bytes(verdicts)
+
+    def unknown(self, chunk: Chunk, digests: bytes, now_ns: int) -> list[bytes]:
+        """Return the distinct digests of the records that no live entry's window covers."""
+        found = {}
+        for record, (digest,) in _keyed(chunk, digests):
+            time_ns = record.time_ns if self._spec.record_clock and record.time_ns is not None else now_ns
+            if digest != NO_DIGEST and (not (entry := self._peek(digest)) or self._is_expired(entry, time_ns)):
+                found[digest] = True
+        return list(found)
+
+    def next_due(self) -> int | None:
+        """Return the earliest arrival time at which `expire` has something to do."""
+        return min((due[0] for due in (self._due_by_age(), self._due_by_idle()) if due), default=None)
+
+    def expire(self, now_ns: int, most: int, max_bytes: int = sys.maxsize) -> Chunk:
+        """Expire up to `most` entries that are due at `now_ns`. Stop early after releasing `max_bytes` of records."""
+        out, stop = list[Record](), self._released_bytes + max_bytes
+        for _ in range(most):
+            due = next((due for due in (self._due_by_age(), self._due_by_idle()) if due and due[0] <= now_ns), None)
+            if not due or self._released_bytes >= stop:
+                break
+            self._expire_entry(due[1], out)
+        return Chunk(out)
+
+    def shrink(self, max_bytes: int) -> Chunk:
+        out: list[Record] = []
+        while self.size_bytes > max(max_bytes, 0):
+            self._evict(out)
+        return Chunk(out)
+
+    def drain(self, most: int, max_bytes: int = sys.maxsize) -> Chunk:
+        """Release up to `most` held records, oldest first. Stop early after releasing `max_bytes` of them."""
+        out, stop = list[Record](), self._released_bytes + max_bytes
+        for entry in list(itertools.islice((entry for entry in self._by_age.values() if entry.held), most)):
+            if self._released_bytes < stop:
+                self._remove(entry, out)
+        return Chunk(out)
+
+    def open_counts(self, part: int, parts: int) -> Chunk:
+        """One of several parts of what `drain` would release now. No entry changes.
+
+        With `interval`, the first copy is stored already, so it is left out of the counts.
+        """
+        stored, errors = int(not self._spec.summary), self.errors
+        entries = (entry for entry in self._by_age.values() if entry.digest[0] % parts == part and entry.copies > 1)
+        records = [self._with_counts(entry.held, entry, entry.copies - stored, 0) for entry in entries if entry.held]
+        self.errors = errors
+        return Chunk(records)
+
+    def oldest(self) -> int | None:
+        """Return when the oldest entry arrived. Only a table that holds records tracks this."""
+        return next((entry.created for entry in self._by_age.values()), None)
+
+    def top(self, count: int) -> list[tuple[int, Record]]:
+        """Return the count and the held record of the most repeated keys. In a tie, the older key comes first."""
+        held = [(entry.copies, entry.held._replace(position=0)) for entry in self._by_age.values() if entry.held]
+        return sorted(held, key=lambda pair: -pair[0])[:count]
+
+    def dump(self, most: int) -> bytes:
+        """Remove up to `most` keys, least recently seen first, and encode them for `load`. Call `drain` first."""
+        saved = bytearray()
+        for _ in range(min(most, len(self))):
+            entry = self._next_to_evict()
+            last_time = entry.last_time if self._spec.timeout_ns else entry.opened
+            gap = self._position - entry.last_position if self._spec.distance else 0
+            allowance = self._allowances.get(entry.digest, ())
+            saved += self._saved.pack(entry.digest, entry.opened, last_time, gap, entry.copies, *allowance)
+            self._remove(entry, [])
+        return bytes(saved)
+
+    def load(self, saved: bytes, now_ns: int) -> None:
+        if len(saved) % self._saved.size:
+            raise ValueError("the saved keys are cut short")
+        for digest, opened, last_time, gap, copies, *allowance in self._saved.iter_unpack(saved):
+            if not (self._peek(digest) or digest in self._unreported or self._spec.interval_ns):
+                self._insert(_Entry(digest, copies, opened, now_ns, last_time, self._position - gap, now_ns))
+                if allowance:
+                    self._allowances[digest] = tuple(allowance)
+
+    def _spend(self, entry: _Entry, record: Record) -> int:
+        """Count a record's bytes, and return its key's limit. If they do not fit, the records so far are the limit."""
+        limit, used_bytes = self._allowances[entry.digest]
+        if entry.copies <= limit:
+            used_bytes += len(record.body if record.flags & EDITED else record.source)
+            if entry.copies > 1 and used_bytes > self._spec.limit_bytes:
+                limit = entry.copies - 1
+            self._allowances[entry.digest] = limit, used_bytes
+        return limit
+
+    def _over_limit(self, entry: _Entry, copies: int) -> int:
+        return max(copies - (self._allowances[entry.digest][0] if self._spec.limit_bytes else self._spec.limit), 0)
+
+    def _dropped_lately(self, entry: _Entry) -> int:
+        """Return how many copies the entry has dropped since one passed."""
+        over = self._over_limit(entry, entry.copies)
+        return over % self._spec.every if self._spec.every else over
+
+    def _peek(self, digest: bytes) -> _Entry | None:
+        return Cache.__getitem__(self._live, digest)  # unlike LRUCache's own lookup, this is not counted as a use
+
+    def _is_expired(self, entry: _Entry, time_ns: int) -> bool:
+        spec = self._spec
+        return (
+            0 < spec.window_ns < abs(time_ns - entry.opened)
+            or 0 < spec.timeout_ns < abs(time_ns - entry.last_time)
+            or (spec.interval_ns > 0 and time_ns // spec.interval_ns != entry.opened // spec.interval_ns)
+        )
+
+    def _due_by_age(self) -> tuple[int, _Entry] | None:
+        spec, entry = self._spec, next(iter(self._by_age.values()), None)
+        if entry and spec.interval_ns:
+            return (entry.created // spec.interval_ns + 1) * spec.interval_ns, entry
+        return (entry.created + spec.window_ns + 1, entry) if entry and spec.window_ns else None
+
+    def _due_by_idle(self) -> tuple[int, _Entry] | None:
+        spec, entry = self._spec, self._live.least_recent()
+        if entry and self._holds:
+            return (entry.touched + spec.timeout_ns + 1, entry) if spec.timeout_ns else None
+        if not (entry and spec.retain_ns):
+            return None
+        second = min(max(entry.touched // SECOND, 0), 2**32 - 2)  # the compiled kernel keeps it in 32 bits
+        return (second + 1) * SECOND + spec.retain_ns, entry
+
+    def _insert(self, entry: _Entry) -> _Entry:
+        self._count += 1
+        self._live[entry.digest] = entry
+        if self._holds:
+            self._by_age[entry.digest] = entry
+        if self._spec.limit_bytes:
+            self._allowances[entry.digest] = self._spec.limit, 0
+        return entry
+
+    def _expire_entry(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
+        is_unreported = self._spec.count_path is not None and not self._holds and self._dropped_lately(entry)
+        allowance = self._allowances.get(entry.digest)
+        self._remove(entry, out, position)
+        if is_unreported:
+            self._count += 1
+            self._unreported[entry.digest] = entry
+            if allowance:
+                self._allowances[entry.digest] = allowance
+
+    def _next_to_evict(self) -> _Entry:
+        return cast(_Entry, next(iter(self._unreported.values()), None) or self._live.least_recent())
+
+    def _evict(self, out: list[Record], position: int = 0) -> None:
+        self.evictions += 1
+        self._remove(self._next_to_evict(), out, position)
+
+    def _remove(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
+        if entry is self._live.popped:
+            self._live.popped = None
+        elif not self._unreported.pop(entry.digest, None):
+            del self._live[entry.digest]
+        self._by_age.pop(entry.digest, None)
+        self._count -= 1
+        if (record := entry.held) is not None:
+            self.held -= 1
+            self._held_bytes -= _held_bytes(record)
+            self._released_bytes += len(record.body) + len(record.source)
+            out.append(self._with_counts(record, entry, entry.copies, position))
+        self._allowances.pop(entry.digest, None)
+        if not self._count:  # An emptied dict keeps its memory until it is cleared.
+            for entries in (self._live, self._unreported, self._by_age, self._allowances):
+                entries.clear()
+
+    def _with_counts(self, record: Record, entry: _Entry, copies: int, position: int) -> Record:
+        spec = self._spec
+        unit = "milliseconds" if spec.summary else "seconds"
+        first, last = (rfc3339(time_ns, unit) for time_ns in entry.span)
+        if spec.summary:
+            over = self._over_limit(entry, copies)
+            summary = {"count": over - (spec.every and over // spec.every), "first": first, "last": last}
+            if self.with_ids:
+                summary["id"] = entry.digest[:ID_BYTES].hex()
+            record = self._set_field(record, (b"dedup",), summary)
+        else:
+            for path, value in ((spec.count_path, copies), (spec.first_path, first), (spec.last_path, last)):
+                record = self._set_field(record, path, value)
+        return record._replace(position=position, flags=record.flags | RELEASED)
+
+    def _set_field(self, record: Record, path: Path | None, value: object) -> Record:
+        edited = record if path is None else edit(record, path, msgpack.packb(value))
+        self.errors += edited is None
+        return edited or record

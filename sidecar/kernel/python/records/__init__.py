@@ -1,0 +1,1 @@
+"""Chunks of records, and what rules do with a whole chunk."""

@@ -1,0 +1,1 @@
+"""Searches and masks text, and encodes values for comparison."""
