@@ -3,7 +3,7 @@
 `SIDECAR_KERNEL=python|native` forces one. Otherwise the native one is used if it was built.
 """
 
-# ruff: noqa: F403, F405
+# ruff: noqa: F403
 
 import importlib
 import importlib.util
@@ -11,39 +11,6 @@ import os
 from typing import TYPE_CHECKING
 
 from sidecar.errors import ConfigError
-
-__all__ = [
-    "NAME",
-    "Chunk",
-    "Condenser",
-    "Fingerprinter",
-    "Groups",
-    "Keyer",
-    "Masks",
-    "Pattern",
-    "Splitter",
-    "Table",
-    "Tokenizer",
-    "envelope_of",
-    "flatten_entries",
-    "flatten_otlp",
-    "flatten_vector",
-    "gather",
-    "has_metadata",
-    "member",
-    "pack_columns",
-    "pack_entries",
-    "read_entries",
-    "read_lines",
-    "read_messages",
-    "read_otlp",
-    "read_texts",
-    "read_vector",
-    "skip",
-    "write_entries",
-    "write_otlp",
-    "write_vector",
-]
 
 
 def _choose() -> str:

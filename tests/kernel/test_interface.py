@@ -1,25 +1,29 @@
+"""mypy checks callers against the Python kernel, so the compiled one must offer exactly the same."""
+
 import inspect
-import subprocess
-import sys
-from pathlib import Path
 
 from sidecar.kernel import python
 
 
+def public(holder):
+    members = inspect.getmembers(holder)
+    return {name: value for name, value in members if not name.startswith("_") and not inspect.ismodule(value)}
+
+
 def parameters(function):
-    return [name for name in inspect.signature(function).parameters if name != "self"]
+    """Each one's name, and whether it is optional."""
+    found = inspect.signature(function).parameters.values()
+    return [(each.name, each.default is not each.empty) for each in found if each.name != "self"]
 
 
 def test_kernels_offer_the_same_names_and_parameters(native):
-    assert sorted(native.__all__) == sorted(python.__all__)
-    for name in python.__all__:
-        ours, theirs = getattr(native, name), getattr(python, name)
+    assert public(native).keys() == public(python).keys()
+    for name, theirs in public(python).items():
+        ours = getattr(native, name)
         assert parameters(ours) == parameters(theirs), name
-        for method, function in inspect.getmembers(theirs, inspect.isfunction):
-            assert method.startswith("_") or parameters(getattr(ours, method)) == parameters(function), method
-
-
-def test_the_stub_describes_the_native_kernel(native):
-    command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", "pyproject.toml", native.__name__]
-    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout
+        for member, value in public(theirs).items():
+            assert callable(getattr(ours, member)) == callable(value), (name, member)
+            if callable(value):
+                assert parameters(getattr(ours, member)) == parameters(value), (name, member)
+        methods = {member for member, value in public(ours).items() if callable(value)}
+        assert methods <= public(theirs).keys(), name

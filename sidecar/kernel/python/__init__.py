@@ -1,4 +1,6 @@
-"""The Python kernel. The compiled kernel must give the same results."""
+"""The Python kernel. These names are the interface of both kernels, which must give the same results."""
+
+# ruff: noqa: F401
 
 from sidecar.kernel.python.bridge.forward import flatten_entries, write_entries
 from sidecar.kernel.python.bridge.otlp import flatten_otlp, write_otlp
@@ -20,35 +22,3 @@ from sidecar.kernel.python.records.json_out import read_texts
 from sidecar.kernel.python.text.masks import Masks, Pattern
 from sidecar.kernel.python.values.paths import member
 from sidecar.kernel.python.values.walk import Splitter, skip
-
-__all__ = [
-    "Chunk",
-    "Condenser",
-    "Fingerprinter",
-    "Groups",
-    "Keyer",
-    "Masks",
-    "Pattern",
-    "Splitter",
-    "Table",
-    "Tokenizer",
-    "envelope_of",
-    "flatten_entries",
-    "flatten_otlp",
-    "flatten_vector",
-    "gather",
-    "has_metadata",
-    "member",
-    "pack_columns",
-    "pack_entries",
-    "read_entries",
-    "read_lines",
-    "read_messages",
-    "read_otlp",
-    "read_texts",
-    "read_vector",
-    "skip",
-    "write_entries",
-    "write_otlp",
-    "write_vector",
-]
