@@ -5,6 +5,7 @@ and it misses a restart if the new count has already passed the old one. So this
 and takes that process's last counts, less those that it had when the period began.
 """
 
+import dataclasses
 import itertools
 import json
 import math
@@ -12,15 +13,11 @@ from collections import Counter
 
 from sidecar.cli.prometheus import Prometheus, Series
 from sidecar.cli.report_view import COUNTS
+from sidecar.engine.stats import Traffic
 from sidecar.errors import SidecarError
 from sidecar.server.status_schema import NameReport
 
-_METRICS = {
-    "sidecar_name_received_records_total": "received",
-    "sidecar_name_received_bytes_total": "received_bytes",
-    "sidecar_name_emitted_records_total": "emitted",
-    "sidecar_name_emitted_bytes_total": "emitted_bytes",
-}
+_METRICS = {f"sidecar_name_{field.metadata['name']}": field.name for field in dataclasses.fields(Traffic)}
 _COUNTERS, _STARTED = "|".join(_METRICS), "process_start_time_seconds"
 _LOOKBACK_MS = 3_600_000  # how far before the period to look for the counts that it began with
 

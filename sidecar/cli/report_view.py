@@ -1,6 +1,7 @@
 """Writes the savings of `sidecar report` as a table, CSV or JSON. Names and samples come from users, and stay text."""
 
 import csv
+import dataclasses
 import io
 import json
 import re
@@ -9,11 +10,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from sidecar.engine.stats import Traffic
 from sidecar.server.status_schema import NameReport
 from sidecar.text import printable, table
 from sidecar.times import rfc3339
 
-COUNTS = ("received", "received_bytes", "emitted", "emitted_bytes")
+COUNTS = [field.name for field in dataclasses.fields(Traffic)]
 
 _GB = 10**9
 _SAMPLE_WIDTH = 120

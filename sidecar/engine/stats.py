@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from sidecar.chunk import SECOND, Chunk, Record, selector
 from sidecar.config.names import is_overflow
@@ -10,6 +11,11 @@ from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, NO_DIGEST
 from sidecar.rules.base import Outcome
 
 _MERGED = selector(DROPPED, HELD)
+
+
+def metric(name: str, text: str) -> Any:
+    """A field that `/metrics` shows. The end of its name there is `name`, and `text` is its help."""
+    return field(default=0, metadata={"name": name, "text": text})
 
 
 @dataclass(slots=True)
@@ -29,10 +35,14 @@ class Counts:
 class Traffic:
     """Into and out of a tenant's rules, on one listener."""
 
-    received: int = 0
-    received_bytes: int = 0
-    emitted: int = 0
-    emitted_bytes: int = 0
+    received: int = metric("received_records_total", "Records that came in.")
+    received_bytes: int = metric("received_bytes_total", "Bytes that came in, without framing or compression.")
+    emitted: int = metric("emitted_records_total", "Records that left the rules.")
+    emitted_bytes: int = metric("emitted_bytes_total", "Bytes that left the rules.")
+
+    @property
+    def saved_bytes(self) -> int:
+        return self.received_bytes - self.emitted_bytes
 
 
 class NameCounts:
@@ -98,22 +108,26 @@ class Samples:
 
 
 @dataclass(slots=True)
-class RuleStats:
+class RuleCounters:
     """One rule's work: received = kept + suppressed + absorbed. In a dry run, what it would have done."""
 
     dry_run: bool = False
-    received: int = 0
-    suppressed: int = 0
-    absorbed: int = 0
-    released: int = 0
-    received_bytes: int = 0
-    suppressed_bytes: int = 0
-    absorbed_bytes: int = 0
-    released_bytes: int = 0
-    removed_bytes: int = 0  # of the fields that it removed from the records that it kept
-    missing: int = 0
-    errors: int = 0
-    evictions: int = 0
+    received: int = metric("received_records_total", "Records that reached the rule: kept + suppressed + absorbed.")
+    suppressed: int = metric("suppressed_records_total", "Records that the rule dropped as repeats.")
+    absorbed: int = metric("absorbed_records_total", "Records that the rule took in, to release later.")
+    released: int = metric("released_records_total", "Aggregates and summaries that the rule made.")
+    received_bytes: int = metric("received_bytes_total", "Bytes that reached the rule.")
+    suppressed_bytes: int = metric("suppressed_bytes_total", "Bytes that the rule dropped as repeats.")
+    absorbed_bytes: int = metric("absorbed_bytes_total", "Bytes that the rule took in, to release later.")
+    released_bytes: int = metric("released_bytes_total", "Bytes of the aggregates and summaries that the rule made.")
+    removed_bytes: int = metric("removed_bytes_total", "Bytes of the fields that the rule removed.")
+    missing: int = metric("missing_fields_total", "Records that passed because they lack a field that the rule needs.")
+    errors: int = metric("errors_total", "Values that the rule could not handle.")
+    evictions: int = metric("evictions_total", "Keys forgotten, and batches released early, for want of room.")
+
+
+@dataclass(slots=True)
+class RuleStats(RuleCounters):
     samples: Samples = field(default_factory=Samples)
 
     @property

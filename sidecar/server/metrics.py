@@ -1,55 +1,24 @@
 """Prometheus metrics. Only the label `name` comes from records, and its values are capped."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from itertools import product
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from sidecar import __version__, kernel
+from sidecar.engine.stats import Traffic
 from sidecar.server.status import pauses, tenants
+from sidecar.server.status_schema import RuleReport, TenantState
 from sidecar.server.wiring import Components
 from sidecar.state.retained.segments import stamp_ns
 from sidecar.state.retained.writer import Retainer
 from sidecar.times import SECOND
 
 _REASONS = ("authentication", "busy", "limit", "malformed")
-_RULE_COUNTERS = {
-    "received_records": ("received", "Records that reached the rule: kept + suppressed + absorbed."),
-    "kept_records": ("kept", "Records that the rule passed on."),
-    "suppressed_records": ("suppressed", "Records that the rule dropped as repeats."),
-    "absorbed_records": ("absorbed", "Records that the rule took in, to release later."),
-    "released_records": ("released", "Aggregates and summaries that the rule made."),
-    "received_bytes": ("received_bytes", "Bytes that reached the rule."),
-    "kept_bytes": ("kept_bytes", "Bytes that the rule passed on."),
-    "suppressed_bytes": ("suppressed_bytes", "Bytes that the rule dropped as repeats."),
-    "absorbed_bytes": ("absorbed_bytes", "Bytes that the rule took in, to release later."),
-    "released_bytes": ("released_bytes", "Bytes of the aggregates and summaries that the rule made."),
-    "removed_bytes": ("removed_bytes", "Bytes of the fields that the rule removed."),
-    "missing_fields": ("missing", "Records that passed because they lack a field that the rule needs."),
-    "errors": ("errors", "Values that the rule could not handle."),
-    "evictions": ("evictions", "Keys forgotten, and batches released early, for want of room."),
-}
-_RULE_GAUGES = {
-    "keys": ("keys", "Keys or groups that the rule has now."),
-    "held_records": ("held", "Records that the rule holds now."),
-    "state_bytes": ("size_bytes", "Memory that the rule takes."),
-}
-_TRAFFIC = {
-    "received_records": ("received", "Records that came in."),
-    "received_bytes": ("received_bytes", "Bytes that came in, without framing or compression."),
-    "emitted_records": ("emitted", "Records that left the rules."),
-    "emitted_bytes": ("emitted_bytes", "Bytes that left the rules."),
-}
-_TENANT_GAUGES = {
-    "names": ("names", "Names that have state under this tenant's rules."),
-    "state_bytes": ("size_bytes", "Memory that its rules take, over all its names."),
-    "largest_state_bytes": ("largest_bytes", "Memory that its rules take for its largest name."),
-    "budget_bytes": ("budget_bytes", "The memory allowed to each of its names."),
-    "queued_bytes": ("queued_bytes", "Output in memory that waits for a next hop or a caller."),
-    "stalled_seconds": ("stalled_seconds", "How long its output has waited with none of it acknowledged."),
-}
 
 
 def _family(name: str, text: str, labels: Sequence[str], rows: Iterable[tuple[Sequence[str], float]]) -> Metric:
@@ -63,6 +32,14 @@ def _family(name: str, text: str, labels: Sequence[str], rows: Iterable[tuple[Se
 
 def _single(name: str, text: str, value: float) -> Metric:
     return _family(name, text, (), [((), value)])
+
+
+def _of_fields(kind: type, prefix: str, labels: Sequence[str], rows: Mapping[Any, object]) -> Iterator[Metric]:
+    """A family for each `metric` field of a dataclass. `rows` has its instances, by the values of their labels."""
+    for field in fields(kind):
+        if field.metadata:
+            values = [(key, getattr(row, field.name)) for key, row in rows.items()]
+            yield _family(prefix + field.metadata["name"], field.metadata["text"], labels, values)
 
 
 def _of_retention(retainer: Retainer) -> Iterator[Metric]:
@@ -102,28 +79,20 @@ class Metrics(Collector):
             yield from _of_retention(self._runtime.retainer)
 
     def _of_tenants(self) -> Iterator[Metric]:
-        by_label, traffic = tenants(self._parts), self._runtime.engine.traffic
-        rules = [
-            ((label, name, str(rule.stats.dry_run).lower()), rule)
+        by_label, engine = tenants(self._parts), self._runtime.engine
+        rules = {
+            (label, name, str(rule.dry_run).lower()): rule
             for label, tenant in by_label.items()
             for name, rule in tenant.rules.items()
-        ]
-        labels = ("tenant", "rule", "dry_run")
-        for name, (field, text) in _RULE_COUNTERS.items():
-            yield _family(f"rule_{name}_total", text, labels, [(key, getattr(r.stats, field)) for key, r in rules])
-        for name, (field, text) in _RULE_GAUGES.items():
-            yield _family(f"rule_{name}", text, labels, [(key, getattr(rule, field)) for key, rule in rules])
-        for name, (field, text) in _TRAFFIC.items():
-            rows = [(key, getattr(counts, field)) for key, counts in traffic.items()]
-            yield _family(f"{name}_total", text, ("tenant", "listener"), rows)
-            by_name = [([key], getattr(counts, field)) for key, counts in self._runtime.engine.names.traffic.items()]
-            yield _family(f"name_{name}_total", text, ["name"], by_name)
+        }
+        yield from _of_fields(RuleReport, "rule_", ["tenant", "rule", "dry_run"], rules)
+        yield from _of_fields(Traffic, "", ["tenant", "listener"], engine.traffic)
+        yield from _of_fields(Traffic, "name_", ["name"], {(n,): each for n, each in engine.names.traffic.items()})
+        yield from _of_fields(TenantState, "tenant_", ["tenant"], {(n,): each for n, each in by_label.items()})
         now_ns, bad_files = self._runtime.now_ns(), self._parts.bad_files
         paused = [([name], max(now_ns - each.since_ns, 0) / SECOND) for name, each in pauses(self._parts).items()]
         yield _family("tenant_paused_seconds", "How long its present pause has lasted.", ["tenant"], paused)
         yield _family("tenant_file_bad", "Its file in tenants_dir is wrong.", ["tenant"], [([n], 1) for n in bad_files])
-        for name, (field, text) in _TENANT_GAUGES.items():
-            yield _family(f"tenant_{name}", text, ["tenant"], [([n], getattr(t, field)) for n, t in by_label.items()])
 
     def _of_delivery(self) -> Iterator[Metric]:
         runtime = self._runtime

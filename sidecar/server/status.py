@@ -1,11 +1,11 @@
 """A snapshot of the server, from which both `/metrics` and `/status` are made."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, fields
 
 from sidecar import __version__, kernel
 from sidecar.config.names import OVERFLOW, UNMATCHED
-from sidecar.engine.stats import RuleStats, Traffic
+from sidecar.engine.stats import RuleCounters, RuleStats, Traffic
 from sidecar.server.status_schema import (
     NameReport,
     NextHop,
@@ -18,46 +18,15 @@ from sidecar.server.status_schema import (
 from sidecar.server.wiring import Components
 
 _TOP = 5
-_COUNTERS = ["received", "kept", "suppressed", "absorbed", "released", "received_bytes", "saved_bytes"]
-_COUNTERS += ["missing", "errors", "evictions", "dry_run"]
-_TRAFFIC = ["received", "received_bytes", "emitted", "emitted_bytes"]
 
 
-@dataclass
-class RuleStatus:
-    stats: RuleStats
-    keys: int = 0
-    held: int = 0
-    size_bytes: int = 0
-    top: list[tuple[int, str]] = field(default_factory=list)
-    would_merge: list[tuple[str, str]] = field(default_factory=list)
-
-
-@dataclass
-class TenantStatus:
-    """All the names that share one configured tenant's rules."""
-
-    names: int = 0
-    size_bytes: int = 0
-    largest_bytes: int = 0
-    budget_bytes: int = 0  # for each name
-    queued_bytes: int = 0
-    stalled_seconds: float = 0
-    rules: dict[str, RuleStatus] = field(default_factory=dict)
-
-
-def tenants(parts: Components, samples: bool = False) -> dict[str, TenantStatus]:
+def tenants(parts: Components, samples: bool = False) -> dict[str, TenantReport]:
     runtime = parts.runtime
     engine, limit = runtime.engine, runtime.config.max_size
-    result = defaultdict(TenantStatus)
+    result = defaultdict(TenantReport)
     for label, options in runtime.config.tenants.items():
-        rules = {name: RuleStatus(engine.rule_stats[label, name]) for name in options.rule_names}
-        for rule in rules.values() if samples else ():
-            rule.would_merge = list(rule.stats.samples.pairs.values())
-        result[label] = TenantStatus(budget_bytes=int(min(options.max_size or limit, limit)), rules=rules)
-    for label in (UNMATCHED, OVERFLOW):  # their counts outlive their names
-        if any(label == seen for seen, _ in engine.traffic):
-            result.setdefault(label, TenantStatus())
+        rules = {name: _rule_report(engine.rule_stats[label, name], samples) for name in options.rule_names}
+        result[label] = TenantReport(budget_bytes=int(min(options.max_size or limit, limit)), rules=rules)
     for state in engine.tenants.values():
         tenant = result[state.label]
         tenant.names += 1
@@ -69,21 +38,24 @@ def tenants(parts: Components, samples: bool = False) -> dict[str, TenantStatus]
             if queue:
                 tenant.stalled_seconds = max(tenant.stalled_seconds, (runtime.now_ns() - queue.moved_ns) / 1e9)
             for stage in pipeline.stages:
-                rule = tenant.rules.setdefault(stage.name, RuleStatus(stage.stats))
+                if stage.name not in tenant.rules:
+                    tenant.rules[stage.name] = _rule_report(stage.stats, samples=False)
+                rule = tenant.rules[stage.name]
                 rule.keys += stage.rule.keys
                 rule.held += stage.rule.held
                 rule.size_bytes += stage.rule.size_bytes
                 if samples and stage.rule.held:
-                    rule.top = sorted(rule.top + stage.top(_TOP), reverse=True)[:_TOP]
+                    rule.top = _top(rule.top, stage.top(_TOP))
+    for (label, _), traffic in engine.traffic.items():
+        if label in result or label in (UNMATCHED, OVERFLOW):  # the counts of these two outlive their names
+            for name, count in asdict(traffic).items():
+                setattr(result[label], name, getattr(result[label], name) + count)
     return result
 
 
 def status(parts: Components, samples: bool) -> ServerReport:
     """With `samples`, the report includes some of every tenant's records."""
     runtime = parts.runtime
-    traffic: dict[str, list[Traffic]] = defaultdict(list)
-    for (label, _), counts in runtime.engine.traffic.items():
-        traffic[label].append(counts)
     return ServerReport(
         version=__version__,
         kernel=kernel.NAME,
@@ -97,7 +69,7 @@ def status(parts: Components, samples: bool) -> ServerReport:
         max_in_flight_bytes=int(runtime.memory.limit_bytes),
         dead_letters=runtime.store.dead_letters if runtime.store else 0,
         next_hops={name: NextHop(queue.reachable, queue.retries) for name, queue in parts.send_queues.items()},
-        tenants={label: _tenant_report(t, traffic[label]) for label, t in tenants(parts, samples).items()},
+        tenants=dict(tenants(parts, samples)),
         names={name: _name_report(parts, name, each, samples) for name, each in runtime.engine.names.traffic.items()},
         paused=pauses(parts),
         bad_files=parts.bad_files,
@@ -110,27 +82,23 @@ def pauses(parts: Components) -> dict[str, PauseReport]:
     return found | {name: PauseReport(since_ns, None) for name, since_ns in parts.pausing.configured.items()}
 
 
+def _top(so_far: list[Repeat], more: list[tuple[int, str]]) -> list[Repeat]:
+    return sorted(so_far + [Repeat(*each) for each in more], reverse=True)[:_TOP]
+
+
 def _name_report(parts: Components, name: str, counts: Traffic, samples: bool) -> NameReport:
-    state = parts.runtime.engine.tenants.get(name) if samples else None
-    stages = [stage for pipeline in (state.pipelines.values() if state else ()) for stage in pipeline.stages]
-    top = sorted((each for stage in stages if stage.rule.held for each in stage.top(_TOP)), reverse=True)[:_TOP]
-    return NameReport(**{each: getattr(counts, each) for each in _TRAFFIC}, top=[Repeat(*each) for each in top])
+    report = NameReport(**asdict(counts))
+    if samples and (state := parts.runtime.engine.tenants.get(name)):
+        for pipeline in state.pipelines.values():
+            for stage in pipeline.stages:
+                if stage.rule.held:
+                    report.top = _top(report.top, stage.top(_TOP))
+    return report
 
 
-def _tenant_report(tenant: TenantStatus, traffic: list[Traffic]) -> TenantReport:
-    return TenantReport(
-        **{name: value for name, value in vars(tenant).items() if name != "rules"},
-        **{name: sum(getattr(counts, name) for counts in traffic) for name in _TRAFFIC},
-        rules={name: _rule_report(rule) for name, rule in tenant.rules.items()},
-    )
-
-
-def _rule_report(rule: RuleStatus) -> RuleReport:
-    return RuleReport(
-        **{counter: getattr(rule.stats, counter) for counter in _COUNTERS},
-        keys=rule.keys,
-        held=rule.held,
-        size_bytes=rule.size_bytes,
-        top=[Repeat(*each) for each in rule.top],
-        would_merge=rule.would_merge,
-    )
+def _rule_report(stats: RuleStats, samples: bool) -> RuleReport:
+    counters = {each.name: getattr(stats, each.name) for each in fields(RuleCounters)}
+    report = RuleReport(**counters, kept=stats.kept, kept_bytes=stats.kept_bytes, saved_bytes=stats.saved_bytes)
+    if samples:
+        report.would_merge = list(stats.samples.pairs.values())
+    return report

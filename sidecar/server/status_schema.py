@@ -1,66 +1,55 @@
-"""What `/status` answers. The server fills these in, and `sidecar top` reads them."""
+"""What `/status` answers. The server fills these in, and `/metrics` and `sidecar top` read them."""
+
+from dataclasses import dataclass, field
 
 import msgspec
 
+from sidecar.engine.stats import RuleCounters, Traffic, metric
 
-class Repeat(msgspec.Struct):
+
+class Repeat(msgspec.Struct, order=True):
     count: int
     sample: str
 
 
-class RuleReport(msgspec.Struct, kw_only=True):
-    dry_run: bool
-    received: int
-    kept: int
-    suppressed: int
-    absorbed: int
-    released: int
-    received_bytes: int
-    saved_bytes: int
-    missing: int
-    errors: int
-    evictions: int
-    keys: int
-    held: int
-    size_bytes: int
-    top: list[Repeat]
-    would_merge: list[tuple[str, str]]
+@dataclass
+class RuleReport(RuleCounters):
+    kept: int = metric("kept_records_total", "Records that the rule passed on.")
+    kept_bytes: int = metric("kept_bytes_total", "Bytes that the rule passed on.")
+    saved_bytes: int = 0
+    keys: int = metric("keys", "Keys or groups that the rule has now.")
+    held: int = metric("held_records", "Records that the rule holds now.")
+    size_bytes: int = metric("state_bytes", "Memory that the rule takes.")
+    top: list[Repeat] = field(default_factory=list)
+    would_merge: list[tuple[str, str]] = field(default_factory=list)
 
     @property
     def emitted(self) -> int:
         return self.kept + self.released
 
 
-class TenantReport(msgspec.Struct, kw_only=True):
-    names: int
-    size_bytes: int
-    largest_bytes: int
-    budget_bytes: int
-    queued_bytes: int
-    stalled_seconds: float = 0
-    received: int
-    received_bytes: int
-    emitted: int
-    emitted_bytes: int
-    rules: dict[str, RuleReport]
+@dataclass
+class TenantState:
+    """All the names that share one configured tenant's rules."""
 
-    @property
-    def saved_bytes(self) -> int:
-        return self.received_bytes - self.emitted_bytes
+    names: int = metric("names", "Names that have state under this tenant's rules.")
+    size_bytes: int = metric("state_bytes", "Memory that its rules take, over all its names.")
+    largest_bytes: int = metric("largest_state_bytes", "Memory that its rules take for its largest name.")
+    budget_bytes: int = metric("budget_bytes", "The memory allowed to each of its names.")
+    queued_bytes: int = metric("queued_bytes", "Output in memory that waits for a next hop or a caller.")
+    stalled_seconds: float = metric("stalled_seconds", "How long its output has waited with none of it acknowledged.")
 
 
-class NameReport(msgspec.Struct, kw_only=True):
+@dataclass
+class TenantReport(TenantState, Traffic):
+    rules: dict[str, RuleReport] = field(default_factory=dict)
+
+
+@dataclass
+class NameReport(Traffic):
     """The records of one tenant name, whichever entry under `tenants` it has."""
 
-    received: int
-    received_bytes: int
-    emitted: int
-    emitted_bytes: int
-    top: list[Repeat]
-
-    @property
-    def saved_bytes(self) -> int:
-        return self.received_bytes - self.emitted_bytes
+    top: list[Repeat] = field(default_factory=list)
 
 
 class PauseReport(msgspec.Struct):
