@@ -172,6 +172,7 @@ pub struct TableSpec {
     pub last_path: Option<Path>,
     pub limit_bytes: u64,
     pub every: u64,
+    pub max_delay_ns: u64,
 }
 
 #[derive(Clone, Debug)]

@@ -135,6 +135,7 @@ class TableSpec(NamedTuple):
     last_path: Path | None = None
     limit_bytes: int = 0  # a key reaches its limit early, at the record after its first that would exceed this
     every: int = 0  # past the limit, one record in this many passes
+    max_delay_ns: int = 0  # a summary leaves early once it has waited this long, or a copy is this much later than it
 
 
 class Word:

@@ -31,6 +31,7 @@ from sidecar.rules.normalize import Normalize, masks_for
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
 _EXPIRED_AT_ONCE = 2000  # keys that hold no record
 _KEYS_PER_PART = 32_000
+_MAX_DELAY_NS = 15 * 60 * SECOND  # a summary has its first copy's time, and log stores refuse old records
 _NO_LIMIT = 2**62
 _OPENED = selector(OPENED)
 _SAVED_AT_ONCE = 20_000
@@ -143,6 +144,8 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
     @cached_property
     def table_spec(self) -> TableSpec:
         life_ns = min((life for life in (self.window, self.timeout) if life), default=0)
+        if life_ns and self.clock == "record":
+            life_ns += _LATENESS_NS
         return TableSpec(
             limit=_NO_LIMIT if self.limit_bytes and self.limit == 1 else self.limit,
             limit_bytes=int(self.limit_bytes or 0),
@@ -151,7 +154,8 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
             window_ns=int(self.window or 0),
             timeout_ns=int(self.timeout or 0),
             interval_ns=int(self.interval or 0),
-            retain_ns=life_ns and life_ns + _LATENESS_NS * (self.clock == "record"),
+            retain_ns=life_ns,
+            max_delay_ns=_MAX_DELAY_NS,
             record_clock=self.clock == "record",
             max_count=self.max_count,
             summary=self.summary,
@@ -205,7 +209,8 @@ class _Deduplicator(Rule):
             chunk, digests, context.now_ns, max_bytes, context.remote_keys if options.shared else None
         )
         errors, self._errors = table.errors - self._errors, table.errors
-        errors += missing * (options.missing == "error")
+        if options.missing == "error":
+            errors += missing
         new_keys = self._new_keys(chunk, digests, verdicts, context.now_ns) if options.shared else None
         return Outcome(kept, verdicts, digests, missing, errors, new_keys)
 
@@ -220,6 +225,12 @@ class _Deduplicator(Rule):
         ]
         return NewKeys(self._prefix, self.options.window or 0, keys) if keys else None
 
+    def forget(self, chunk: Chunk) -> Chunk:
+        """The records may have our `count_field`, and maps made to hold it, which were no part of their keys."""
+        path = self.options.count_field.steps if self.options.count_field else ()
+        views = [chunk, *(chunk.remove(path[:depth]) for depth in range(len(path), 0, -1))]
+        return self._table.forget(b"".join(self.options.keyer.digest(view, self._seed)[0] for view in views))
+
     def next_due(self) -> int | None:
         return self._table.next_due()
 
@@ -233,7 +244,8 @@ class _Deduplicator(Rule):
         # Each call passes over the keys that hold nothing, so with many of them the parts are larger.
         left, scale = self.held, max((self.keys - self.held) // _KEYS_PER_PART, 1)
         while left > 0 and self.held:
-            yield (part := self._table.drain(PART_RECORDS * scale, PART_BYTES * scale))
+            part = self._table.drain(PART_RECORDS * scale, PART_BYTES * scale)
+            yield part
             left -= len(part)
 
     def held_since(self) -> int | None:

@@ -50,6 +50,51 @@ def test_a_summary_spans_the_earliest_and_the_latest_copy_that_it_counts(kernel,
         assert out.times() == [times[2] * SECOND]
 
 
+@pytest.mark.parametrize("record_clock", [True, False])
+def test_a_summary_leaves_before_it_falls_behind_its_copies(kernel, record_clock):
+    table = kernel.Table(TableSpec(summary=True, max_delay_ns=10 * SECOND, record_clock=record_clock))
+    out, verdicts = admit(kernel, table, *((1, time) for time in (0, 1, 11, 12, 13, 40)))
+    assert verdicts == [OPENED] + [DROPPED] * 5
+    summaries = out[1:] + bodies_of(table.drain(9))
+    assert [(body["t"], body["dedup"]["count"]) for body in summaries] == [(1, 2), (12, 2), (40, 1)]
+
+
+def test_a_summary_that_has_waited_too_long_leaves_and_its_key_stays(kernel):
+    table = kernel.Table(TableSpec(window_ns=100 * SECOND, summary=True, max_delay_ns=10 * SECOND))
+    admit(kernel, table, (1, 0), (2, 0))
+    admit(kernel, table, (2, 5), now=5)
+    admit(kernel, table, (1, 7), (2, 7), now=7)
+    assert table.next_due() == 15 * SECOND + 1
+    assert [body["dedup"]["count"] for body in bodies_of(table.expire(16 * SECOND, 9))] == [2]
+    assert (len(table), table.held, table.next_due()) == (2, 1, 17 * SECOND + 1)
+    assert admit(kernel, table, (2, 16), now=16) == ([], [DROPPED])
+
+
+def test_what_an_early_summary_counted_is_not_counted_again_after_a_dump(kernel):
+    spec = TableSpec(summary=True, every=4, max_delay_ns=SECOND)
+    before, after = kernel.Table(spec), kernel.Table(spec)
+    admit(kernel, before, *[(1, 0)] * 3)
+    assert bodies_of(before.expire(2 * SECOND, 9))[0]["dedup"]["count"] == 2
+    after.load(before.dump(9), 0)
+    assert admit(kernel, after, *[(1, 3)] * 3)[1] == [DROPPED, KEPT, DROPPED]
+    assert bodies_of(after.drain(9))[0]["dedup"]["count"] == 2
+
+
+def test_only_a_forgotten_key_passes_again_and_its_summary_leaves(kernel):
+    table = kernel.Table(TableSpec(summary=True))
+    admit(kernel, table, (1, 0), (2, 0), (1, 1), (2, 2), (1, 3))
+    out = bodies_of(table.forget(digest(1) * 2 + digest(9) + NO_DIGEST))
+    assert [(body["t"], body["dedup"]["count"]) for body in out] == [(1, 2)]
+    assert (admit(kernel, table, (1, 4), (2, 4))[1], table.evictions) == ([OPENED, DROPPED], 0)
+
+
+def test_a_forgotten_key_gives_its_count_to_its_next_record(kernel):
+    table = kernel.Table(TableSpec(count_path=(b"n",)))
+    admit(kernel, table, (1, 0), (1, 1), (1, 2))
+    assert len(table.forget(digest(1) * 2)) == 0
+    assert admit(kernel, table, (1, 3)) == ([{"t": 3, "n": 2}], [OPENED])
+
+
 def test_a_timeout_runs_from_the_last_copy_to_arrive(kernel):
     table = kernel.Table(TableSpec(timeout_ns=10 * SECOND, summary=True))
     assert admit(kernel, table, (1, 20), (1, 29), (1, 21), (1, 32))[1] == [OPENED, DROPPED, DROPPED, OPENED]
@@ -109,6 +154,7 @@ def test_a_full_table_stays_in_its_budget_and_counts_every_copy(kernel, max_byte
 @randomly(60)
 def test_kept_records_and_counts_add_up_under_any_limit(kernel, random):
     limits = {"limit_bytes": random.choice([0, 3, 20]), "every": random.choice([0, 2, 3]), "window_ns": 2 * SECOND}
+    limits["max_delay_ns"] = random.choice([0, SECOND // 2])
     records, digests = some_copies(random, 80, 4, 0)
     table = kernel.Table(TableSpec(random.choice([1, 3, 99]), summary=True, **limits))
     out = bodies_of(table.admit(kernel.Chunk(records), digests, 0, ROOMY)[0]) + bodies_of(table.drain(99))
@@ -131,7 +177,7 @@ def some_spec(random):
         name: maybe((b"n",), (b"x", b"y"), (b"t", b"y"), (b"r",), otherwise=None)
         for name in ("count_path", "first_path", "last_path")
     }
-    spans = {name: maybe(2 * SECOND, 7 * SECOND) for name in ("window_ns", "timeout_ns", "retain_ns")}
+    spans = {name: maybe(2 * SECOND, 7 * SECOND) for name in ("window_ns", "timeout_ns", "retain_ns", "max_delay_ns")}
     mode = random.choice([{}, {}, {"summary": True}, {"interval_ns": 5 * SECOND}])
     return TableSpec(
         random.choice([1, 1, 3, 9]),
@@ -172,6 +218,8 @@ def live(kernel, spec, random, keys):
                 yield table.shrink(0), table.size_bytes
             case 1:
                 yield table.drain(random.randrange(keys), random.choice([100, 10**9]))
+            case 3:
+                yield table.forget(b"".join(digest(random.randrange(keys)) for _ in range(4)))
             case 2:
                 yield table.drain(10**9), (saved := table.dump(random.randrange(keys)))
                 table = random.choice([table, kernel.Table(spec)])

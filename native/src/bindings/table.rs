@@ -106,6 +106,12 @@ impl PyTable {
         Ok(run(py, digests.len(), || table.unknown(&chunk.0, digests, now_ns)))
     }
 
+    fn forget(&self, py: Python, digests: PyBackedBytes) -> PyResult<PyChunk> {
+        let (digests, []) = digests.as_chunks() else { return Err(cut_short("digests")) };
+        let table = &mut *self.lock(py);
+        Ok(PyChunk(run(py, digests.len(), || table.forget(digests))))
+    }
+
     fn next_due(&self, py: Python) -> Option<i128> {
         self.lock(py).next_due()
     }

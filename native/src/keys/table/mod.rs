@@ -50,6 +50,22 @@ impl Linked for Holding {
     }
 }
 
+/// What an entry also has in a table with `summary`. It means something only while the entry holds a record.
+struct Wait {
+    /// When the held record arrived, and its own time.
+    since: i64,
+    time_ns: i64,
+    /// The copies before the held record, which its summary leaves out.
+    reported: u64,
+    links: Links,
+}
+
+impl Linked for Wait {
+    fn links(&mut self) -> &mut Links {
+        &mut self.links
+    }
+}
+
 /// The records that one call returns.
 #[derive(Default)]
 struct Output {
@@ -84,7 +100,10 @@ pub struct Table {
     last_positions: Paged<u64>,
     holdings: Paged<Holding>,
     allowances: Paged<Allowance>,
+    waits: Paged<Wait>,
     by_age: List,
+    /// The entries that hold a summary, longest waiting first.
+    by_wait: List,
     position: u64,
     held_bytes: usize,
     /// Records held now.
@@ -114,7 +133,7 @@ impl Table {
     #[inline]
     pub fn size_bytes(&self) -> usize {
         let columns = self.last_times.size_bytes() + self.last_positions.size_bytes() + self.holdings.size_bytes();
-        self.entries.size_bytes() + columns + self.allowances.size_bytes() + self.held_bytes
+        self.entries.size_bytes() + columns + self.allowances.size_bytes() + self.waits.size_bytes() + self.held_bytes
     }
 
     /// The size of one key in the result of `dump`.
@@ -148,7 +167,7 @@ impl Table {
                 }
                 out.position = row.position;
                 let time_ns = self.clock(row, now_ns);
-                let (slot, dropped) = self.count_copy(digest, likely, time_ns, now_ns, remote_keys, &mut out);
+                let (slot, dropped) = self.count_copy(digest, likely, row, now_ns, remote_keys, &mut out);
                 verdicts.push(self.decide(slot, chunk, row, time_ns, dropped, &mut out));
                 if fitted != Some((self.len(), self.held_bytes)) {
                     self.make_room(max_count, max_bytes, &mut out);
@@ -169,12 +188,23 @@ impl Table {
         unknown.map(|(_, digest)| *digest).collect()
     }
 
-    /// The earliest arrival time at which `expire` has work.
-    pub fn next_due(&self) -> Option<i128> {
-        self.due_by_age().into_iter().chain(self.due_by_idle()).map(|(due, _)| due).min()
+    /// Expire these keys now, so that the next record of each passes. Return the records that they held.
+    pub fn forget(&mut self, digests: &[Digest]) -> Chunk {
+        let mut out = Output::default();
+        for digest in digests {
+            if let Some(slot) = self.entries.find(digest).filter(|&slot| !self.entries.slots[slot].is_unreported()) {
+                self.expire_entry(slot, &mut out);
+            }
+        }
+        out.chunk.finish()
     }
 
-    /// Expire up to `most` entries that are due at `now_ns`. Stop early after releasing `max_bytes` of records.
+    /// The earliest arrival time at which `expire` has work.
+    pub fn next_due(&self) -> Option<i128> {
+        [self.due_by_age(), self.due_by_idle(), self.due_by_wait()].into_iter().flatten().map(|(due, _)| due).min()
+    }
+
+    /// Deal with up to `most` entries that are due at `now_ns`. Stop after releasing `max_bytes` of records.
     pub fn expire(&mut self, now_ns: i64, most: usize, max_bytes: usize) -> Chunk {
         let mut out = Output::default();
         let is_due = |&(due, _): &(i128, u32)| due <= now_ns.into();
@@ -185,6 +215,8 @@ impl Table {
                 self.remove_entry(slot, &mut out);
             } else if let Some((_, slot)) = self.due_by_idle().filter(is_due) {
                 self.expire_entry(slot, &mut out);
+            } else if let Some((_, slot)) = self.due_by_wait().filter(is_due) {
+                self.release(slot, &mut out);
             } else {
                 break;
             }
@@ -312,6 +344,9 @@ impl Table {
         if self.holds() {
             self.holdings.fetch(&slots, |holding| holding.held.is_some().into());
         }
+        if self.spec.summary {
+            self.waits.fetch(&slots, |wait| wait.time_ns as u32);
+        }
         slots
     }
 
@@ -339,6 +374,12 @@ impl Table {
     #[inline]
     fn over_limit(&self, slot: u32, copies: u64) -> u64 {
         copies.saturating_sub(if self.spec.limit_bytes > 0 { self.allowances[slot].limit } else { self.spec.limit })
+    }
+
+    /// How many of the first `copies` of an entry were dropped.
+    fn dropped(&self, slot: u32, copies: u64) -> u64 {
+        let over = self.over_limit(slot, copies);
+        over - over.checked_div(self.spec.every).unwrap_or(0)
     }
 
     /// How many copies an entry has dropped since one passed.
@@ -373,17 +414,27 @@ impl Table {
             || (spec.interval_ns > 0 && self.interval_of(time_ns) != self.interval_of(entry.opened))
     }
 
+    /// Whether the entry holds a summary that is too old to count a copy of this time.
+    #[inline]
+    fn is_behind(&self, slot: u32, time_ns: i64) -> bool {
+        self.spec.summary
+            && self.spec.max_delay_ns > 0
+            && i128::from(time_ns) - i128::from(self.waits[slot].time_ns) > self.spec.max_delay_ns.into()
+            && self.holdings[slot].held.is_some()
+    }
+
     /// Count a copy. Return its entry's slot and, if the key's old entry expired, how many copies that dropped.
     #[inline]
     fn count_copy(
         &mut self,
         digest: &Digest,
         likely: u32,
-        time_ns: i64,
+        row: &Row,
         now_ns: i64,
         remote_keys: &HashMap<Digest, i64>,
         out: &mut Output,
     ) -> (u32, u64) {
+        let time_ns = self.clock(row, now_ns);
         self.position += 1;
         if self.spec.distance > 0 {
             while let Some(slot) = self.entries.oldest_live().filter(|&slot| self.gap(slot) > self.spec.distance) {
@@ -396,6 +447,9 @@ impl Table {
             Some(slot) => {
                 let is_over = self.is_over(slot, time_ns);
                 self.entries.requeue(slot, false);
+                if self.is_behind(slot, row.time_ns.unwrap_or(now_ns)) {
+                    self.release(slot, out);
+                }
                 (slot, if is_over { self.reopen(slot, now_ns, out) } else { 0 }, is_over)
             }
         };
@@ -458,6 +512,11 @@ impl Table {
             let held = self.holdings[slot].held.insert(Held::new(&chunk.record(row), time_ns));
             self.held += 1;
             self.held_bytes += held.size_bytes();
+            if self.spec.summary {
+                let (since, time_ns) = (self.holdings[slot].touched, row.time_ns.unwrap_or(time_ns));
+                self.waits[slot] = Wait { since, time_ns, reported: copies - 1, links: UNLINKED };
+                self.by_wait.push(&mut self.waits, slot);
+            }
         }
         if every > 0
             && self.spec.summary
@@ -489,6 +548,12 @@ impl Table {
         (spec.retain_ns > 0).then(|| (next_second + i128::from(spec.retain_ns), slot))
     }
 
+    /// When the summary that has waited longest is due, and its slot.
+    fn due_by_wait(&self) -> Option<(i128, u32)> {
+        let (delay_ns, slot) = (self.spec.max_delay_ns, self.by_wait.oldest()?);
+        (delay_ns > 0).then(|| (i128::from(self.waits[slot].since) + i128::from(delay_ns) + 1, slot))
+    }
+
     fn insert(&mut self, digest: Digest, now_ns: i64) -> u32 {
         let slot = self.entries.insert(digest);
         if self.keeps_last_times() {
@@ -499,6 +564,9 @@ impl Table {
         }
         if self.spec.limit_bytes > 0 {
             self.allowances.push(Allowance { limit: self.spec.limit, used_bytes: 0 });
+        }
+        if self.spec.summary {
+            self.waits.push(Wait { since: 0, time_ns: 0, reported: 0, links: UNLINKED });
         }
         if self.holds() {
             self.holdings.push(Holding { created: now_ns, touched: now_ns, age: UNLINKED, held: None });
@@ -512,6 +580,7 @@ impl Table {
         if self.holds() {
             self.release(slot, out);
             self.holdings[slot].created = now_ns;
+            self.by_age.unlink(&mut self.holdings, slot);
             self.by_age.push(&mut self.holdings, slot);
         }
         let dropped = self.dropped_lately(slot);
@@ -541,9 +610,14 @@ impl Table {
     fn remove_entry(&mut self, slot: u32, out: &mut Output) {
         if self.holds() {
             self.release(slot, out);
+            self.by_age.unlink(&mut self.holdings, slot);
             self.holdings.swap_remove(slot);
+            self.waits.swap_remove(slot);
             if slot < self.holdings.len() {
                 self.by_age.moved(&mut self.holdings, slot);
+                if self.spec.summary && self.holdings[slot].held.is_some() {
+                    self.by_wait.moved(&mut self.waits, slot);
+                }
             }
         }
         self.entries.swap_remove(slot);
@@ -552,10 +626,12 @@ impl Table {
         self.allowances.swap_remove(slot);
     }
 
-    /// Take an entry off the list by age, and release its record with the counts written into it.
+    /// Release an entry's record, if it holds one, with the counts written into it.
     fn release(&mut self, slot: u32, out: &mut Output) {
-        self.by_age.unlink(&mut self.holdings, slot);
         let Some(held) = self.holdings[slot].held.take() else { return };
+        if self.spec.summary {
+            self.by_wait.unlink(&mut self.waits, slot);
+        }
         self.held -= 1;
         self.held_bytes -= held.size_bytes();
         self.errors += self.write_with_counts(&held, slot, self.entries.slots[slot].copies, out);
@@ -576,8 +652,8 @@ impl Table {
         out.released_bytes += record.body.len() + record.source.len();
         if spec.summary {
             let id = self.with_ids.then(|| short_id(&self.entries.slots[slot].digest));
-            let over = self.over_limit(slot, copies);
-            let summary = summary((over - over.checked_div(spec.every).unwrap_or(0)).into(), &first, &last, id);
+            let count = self.dropped(slot, copies) - self.dropped(slot, self.waits[slot].reported);
+            let summary = summary(count.into(), &first, &last, id);
             record = set_field(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut errors);
         } else {
             let paths = [&spec.count_path, &spec.first_path, &spec.last_path];

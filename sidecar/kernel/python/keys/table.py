@@ -6,10 +6,8 @@ import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import cast
 
 import msgpack
-from cachetools import Cache, LRUCache
 
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values.paths import edit
@@ -30,8 +28,8 @@ from sidecar.kernel.types import (
 )
 
 _SAVED = "<16sqqQQ"  # digest, opened, last time, records since last seen, copies; then any allowance
-_ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 560, 140, 300  # measured on CPython, when its dicts have the most spare room
-_ALLOWANCE_BYTES = 200
+_ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 460, 140, 300  # measured on CPython, when its dicts have the most spare room
+_ALLOWANCE_BYTES, _WAIT_BYTES = 200, 140
 
 
 @dataclass(slots=True)
@@ -45,23 +43,16 @@ class _Entry:
     touched: int = 0
     held: Record | None = None
     span: tuple[int, int] = (0, 0)  # the first and the last time to report with `held`
-
-
-class _LiveEntries(LRUCache[bytes, _Entry | None]):
-    """An LRUCache can show its least recently used entry only by popping it, so this one keeps that entry aside."""
-
-    popped: _Entry | None = None
-
-    def __missing__(self, digest: bytes) -> _Entry | None:
-        return self.popped if self.popped and self.popped.digest == digest else None
-
-    def least_recent(self) -> _Entry | None:
-        self.popped = self.popped or (self.popitem()[1] if self else None)
-        return self.popped
+    held_since: int = 0  # when `held` arrived
+    reported: int = 0  # the copies before `held`, which a summary leaves out
 
 
 def _held_bytes(record: Record) -> int:
     return _HELD_BYTES + record.memory_bytes
+
+
+def _first(entries: OrderedDict[bytes, _Entry]) -> _Entry | None:
+    return next(iter(entries.values()), None)
 
 
 def _keyed(chunk: Chunk, digests: bytes) -> Iterator[tuple[Record, tuple[bytes]]]:
@@ -73,49 +64,57 @@ class Table:
 
     When a method removes an entry, it returns the record that the entry held, with the counts written into it.
     A summary has the earliest and the latest time of the copies that it counts, in whatever order they arrived.
+    A summary that leaves early, for `max_delay_ns`, does not end its entry. The next dropped copy starts another.
     """
 
     def __init__(self, spec: TableSpec) -> None:
         self._spec = spec
         self._holds = spec.summary or spec.interval_ns > 0
-        self._live = _LiveEntries(sys.maxsize)  # `admit` evicts, because an evicted entry must release its record
+        self._live: OrderedDict[bytes, _Entry] = OrderedDict()  # the least recently seen is first
         self._unreported: OrderedDict[bytes, _Entry] = OrderedDict()  # expired; the key's next record gets the count
         self._by_age: OrderedDict[bytes, _Entry] = OrderedDict()  # used only if the table holds records
+        self._by_wait: OrderedDict[bytes, _Entry] = OrderedDict()  # those that hold a summary, longest waiting first
         self._allowances: dict[bytes, tuple[int, int]] = {}  # with `limit_bytes`: a key's own limit, and bytes used
-        self._entry_bytes = _ENTRY_BYTES + _ALLOWANCE_BYTES * bool(spec.limit_bytes)
-        self._saved = struct.Struct(_SAVED + "QQ" * bool(spec.limit_bytes))
-        self._count = self._position = self._held_bytes = self._released_bytes = 0
+        self._entry_bytes = _ENTRY_BYTES + _ALLOWANCE_BYTES if spec.limit_bytes else _ENTRY_BYTES
+        self._saved = struct.Struct(_SAVED + "QQ" if spec.limit_bytes else _SAVED)
+        self._position = 0
+        self._held_bytes = 0
+        self._released_bytes = 0
         self.held = 0  # records held now
         self.evictions = 0  # keys evicted so far
         self.errors = 0  # counts and times that could not be written into their record
         self.with_ids = False  # whether a summary has an `id`, which is the start of its key's digest
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._live) + len(self._unreported)
 
     @property
     def size_bytes(self) -> int:
         """The memory that the table uses. It differs between the kernels, and is zero when the table is empty."""
-        return self._count * self._entry_bytes + len(self._by_age) * _AGE_BYTES + self._held_bytes
+        order_bytes = len(self._by_age) * _AGE_BYTES + len(self._by_wait) * _WAIT_BYTES
+        return len(self) * self._entry_bytes + order_bytes + self._held_bytes
 
     def admit(
         self, chunk: Chunk, digests: bytes, now_ns: int, max_bytes: int, remote_keys: Mapping[bytes, int] | None = None
     ) -> tuple[Chunk, bytes]:
         """Return the records to send, and each input's verdict. `remote_keys` says when other replicas sent a key."""
-        spec, live, out, verdicts = self._spec, self._live, list[Record](), bytearray()
-        limit, distance, record_clock, fits = spec.limit, spec.distance, spec.record_clock, False
+        spec, live = self._spec, self._live
+        out, verdicts = list[Record](), bytearray()
+        limit, distance = spec.limit, spec.distance
         window, has_timer = spec.window_ns or 2**65, spec.timeout_ns or spec.interval_ns
         limit_bytes, every = spec.limit_bytes, spec.every
+        fits = False
         for record, (digest,) in _keyed(chunk, digests):
             if digest == NO_DIGEST:
                 out.append(record)
                 verdicts.append(KEPT)
                 continue
             self._position += 1
-            while distance and (old := live.least_recent()) and self._position - old.last_position > distance:
+            while distance and (old := _first(live)) and self._position - old.last_position > distance:
                 self._expire_entry(old, out, record.position)
-            time_ns = record.time_ns if record_clock and record.time_ns is not None else now_ns
-            entry, dropped = live.__getitem__(digest), 0  # CPython calls this faster than `live[digest]`
+            own_ns = now_ns if record.time_ns is None else record.time_ns
+            time_ns = own_ns if spec.record_clock else now_ns
+            entry, dropped = live.get(digest), 0
             if not entry or (self._is_expired(entry, time_ns) if has_timer else abs(time_ns - entry.opened) > window):
                 if entry := entry or self._unreported.get(digest):
                     dropped = self._dropped_lately(entry)
@@ -124,10 +123,13 @@ class Table:
                 if remote_keys and digest in remote_keys and abs(time_ns - remote_keys[digest]) <= spec.window_ns:
                     unreported = 0 if spec.summary else dropped
                     entry.copies, entry.opened = limit + unreported, remote_keys[digest]
-            elif entry is live.popped:
-                live[digest], live.popped = entry, None
+            else:
+                live.move_to_end(digest)
+                if entry.held and spec.summary and 0 < spec.max_delay_ns < own_ns - (entry.held.time_ns or 0):
+                    self._release(entry, out, record.position)
             entry.copies += 1
-            entry.last_time, entry.last_position, entry.touched = time_ns, self._position, now_ns
+            entry.last_time, entry.touched = time_ns, now_ns
+            entry.last_position = self._position
             over = entry.copies - (self._spend(entry, record) if limit_bytes else limit)
             if (over <= 0 or (every and not over % every)) and not spec.interval_ns:
                 out.append(self._set_field(record, spec.count_path, dropped if over <= 0 else every - 1))
@@ -138,11 +140,9 @@ class Table:
                     first, last = entry.span
                     entry.span = (min(first, time_ns), max(last, time_ns)) if spec.summary else (first, time_ns)
                 elif self._holds:
-                    entry.held = record._replace(time_ns=time_ns) if record.time_ns is None else record
-                    entry.span, fits = (time_ns, time_ns), False
-                    self.held += 1
-                    self._held_bytes += _held_bytes(record)
-            while not fits and (0 < spec.max_count < self._count or self.size_bytes > max(max_bytes, 0)):
+                    self._hold(entry, record._replace(time_ns=own_ns))
+                    fits = False
+            while not fits and (0 < spec.max_count < len(self) or self.size_bytes > max(max_bytes, 0)):
                 self._evict(out, record.position)
             fits = True
         return Chunk(out), bytes(verdicts)
@@ -152,22 +152,37 @@ class Table:
         found = {}
         for record, (digest,) in _keyed(chunk, digests):
             time_ns = record.time_ns if self._spec.record_clock and record.time_ns is not None else now_ns
-            if digest != NO_DIGEST and (not (entry := self._peek(digest)) or self._is_expired(entry, time_ns)):
+            if digest != NO_DIGEST and (not (entry := self._live.get(digest)) or self._is_expired(entry, time_ns)):
                 found[digest] = True
         return list(found)
 
+    def forget(self, digests: bytes) -> Chunk:
+        """Expire these keys now, so that the next record of each passes. Return the records that they held."""
+        if len(digests) % DIGEST_BYTES:
+            raise ValueError("the digests are cut short")
+        out: list[Record] = []
+        for (digest,) in struct.iter_unpack(f"{DIGEST_BYTES}s", digests):
+            if entry := self._live.get(digest):
+                self._expire_entry(entry, out)
+        return Chunk(out)
+
     def next_due(self) -> int | None:
         """Return the earliest arrival time at which `expire` has something to do."""
-        return min((due[0] for due in (self._due_by_age(), self._due_by_idle()) if due), default=None)
+        dues = self._due_by_age(), self._due_by_idle(), self._due_by_wait()
+        return min((due[0] for due in dues if due), default=None)
 
     def expire(self, now_ns: int, most: int, max_bytes: int = sys.maxsize) -> Chunk:
-        """Expire up to `most` entries that are due at `now_ns`. Stop early after releasing `max_bytes` of records."""
+        """Deal with up to `most` entries that are due at `now_ns`. Stop after releasing `max_bytes` of records."""
         out, stop = list[Record](), self._released_bytes + max_bytes
         for _ in range(most):
-            due = next((due for due in (self._due_by_age(), self._due_by_idle()) if due and due[0] <= now_ns), None)
-            if not due or self._released_bytes >= stop:
+            if self._released_bytes >= stop:
                 break
-            self._expire_entry(due[1], out)
+            if ((due := self._due_by_age()) and due[0] <= now_ns) or ((due := self._due_by_idle()) and due[0] <= now_ns):
+                self._expire_entry(due[1], out)
+            elif (due := self._due_by_wait()) and due[0] <= now_ns:
+                self._release(due[1], out)
+            else:
+                break
         return Chunk(out)
 
     def shrink(self, max_bytes: int) -> Chunk:
@@ -220,7 +235,7 @@ class Table:
         if len(saved) % self._saved.size:
             raise ValueError("the saved keys are cut short")
         for digest, opened, last_time, gap, copies, *allowance in self._saved.iter_unpack(saved):
-            if not (self._peek(digest) or digest in self._unreported or self._spec.interval_ns):
+            if not (digest in self._live or digest in self._unreported or self._spec.interval_ns):
                 self._insert(_Entry(digest, copies, opened, now_ns, last_time, self._position - gap, now_ns))
                 if allowance:
                     self._allowances[digest] = tuple(allowance)
@@ -238,13 +253,15 @@ class Table:
     def _over_limit(self, entry: _Entry, copies: int) -> int:
         return max(copies - (self._allowances[entry.digest][0] if self._spec.limit_bytes else self._spec.limit), 0)
 
+    def _dropped(self, entry: _Entry, copies: int) -> int:
+        """Return how many of the entry's first `copies` were dropped."""
+        over = self._over_limit(entry, copies)
+        return over - over // self._spec.every if self._spec.every else over
+
     def _dropped_lately(self, entry: _Entry) -> int:
         """Return how many copies the entry has dropped since one passed."""
         over = self._over_limit(entry, entry.copies)
         return over % self._spec.every if self._spec.every else over
-
-    def _peek(self, digest: bytes) -> _Entry | None:
-        return Cache.__getitem__(self._live, digest)  # unlike LRUCache's own lookup, this is not counted as a use
 
     def _is_expired(self, entry: _Entry, time_ns: int) -> bool:
         spec = self._spec
@@ -255,13 +272,13 @@ class Table:
         )
 
     def _due_by_age(self) -> tuple[int, _Entry] | None:
-        spec, entry = self._spec, next(iter(self._by_age.values()), None)
+        spec, entry = self._spec, _first(self._by_age)
         if entry and spec.interval_ns:
             return (entry.created // spec.interval_ns + 1) * spec.interval_ns, entry
         return (entry.created + spec.window_ns + 1, entry) if entry and spec.window_ns else None
 
     def _due_by_idle(self) -> tuple[int, _Entry] | None:
-        spec, entry = self._spec, self._live.least_recent()
+        spec, entry = self._spec, _first(self._live)
         if entry and self._holds:
             return (entry.touched + spec.timeout_ns + 1, entry) if spec.timeout_ns else None
         if not (entry and spec.retain_ns):
@@ -269,8 +286,11 @@ class Table:
         second = min(max(entry.touched // SECOND, 0), 2**32 - 2)  # the compiled kernel keeps it in 32 bits
         return (second + 1) * SECOND + spec.retain_ns, entry
 
+    def _due_by_wait(self) -> tuple[int, _Entry] | None:
+        delay_ns, entry = self._spec.max_delay_ns, _first(self._by_wait)
+        return (entry.held_since + delay_ns + 1, entry) if entry and delay_ns else None
+
     def _insert(self, entry: _Entry) -> _Entry:
-        self._count += 1
         self._live[entry.digest] = entry
         if self._holds:
             self._by_age[entry.digest] = entry
@@ -283,42 +303,49 @@ class Table:
         allowance = self._allowances.get(entry.digest)
         self._remove(entry, out, position)
         if is_unreported:
-            self._count += 1
             self._unreported[entry.digest] = entry
             if allowance:
                 self._allowances[entry.digest] = allowance
 
     def _next_to_evict(self) -> _Entry:
-        return cast(_Entry, next(iter(self._unreported.values()), None) or self._live.least_recent())
+        return _first(self._unreported) or next(iter(self._live.values()))
 
     def _evict(self, out: list[Record], position: int = 0) -> None:
         self.evictions += 1
         self._remove(self._next_to_evict(), out, position)
 
     def _remove(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
-        if entry is self._live.popped:
-            self._live.popped = None
-        elif not self._unreported.pop(entry.digest, None):
-            del self._live[entry.digest]
-        self._by_age.pop(entry.digest, None)
-        self._count -= 1
-        if (record := entry.held) is not None:
+        self._release(entry, out, position)
+        for entries in (self._live, self._unreported, self._by_age, self._allowances):
+            entries.pop(entry.digest, None)
+        if not self:  # An emptied dict keeps its memory until it is cleared.
+            for entries in (self._live, self._unreported, self._by_age, self._by_wait, self._allowances):
+                entries.clear()
+
+    def _hold(self, entry: _Entry, record: Record) -> None:
+        entry.held, entry.held_since = record, entry.touched
+        entry.span, entry.reported = (entry.last_time, entry.last_time), entry.copies - 1
+        self.held += 1
+        self._held_bytes += _held_bytes(record)
+        if self._spec.summary:
+            self._by_wait[entry.digest] = entry
+
+    def _release(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
+        if record := entry.held:
+            out.append(self._with_counts(record, entry, entry.copies, position))
+            entry.held = None
+            self._by_wait.pop(entry.digest, None)
             self.held -= 1
             self._held_bytes -= _held_bytes(record)
             self._released_bytes += len(record.body) + len(record.source)
-            out.append(self._with_counts(record, entry, entry.copies, position))
-        self._allowances.pop(entry.digest, None)
-        if not self._count:  # An emptied dict keeps its memory until it is cleared.
-            for entries in (self._live, self._unreported, self._by_age, self._allowances):
-                entries.clear()
 
     def _with_counts(self, record: Record, entry: _Entry, copies: int, position: int) -> Record:
         spec = self._spec
         unit = "milliseconds" if spec.summary else "seconds"
         first, last = (rfc3339(time_ns, unit) for time_ns in entry.span)
         if spec.summary:
-            over = self._over_limit(entry, copies)
-            summary = {"count": over - (spec.every and over // spec.every), "first": first, "last": last}
+            count = self._dropped(entry, copies) - self._dropped(entry, entry.reported)
+            summary = {"count": count, "first": first, "last": last}
             if self.with_ids:
                 summary["id"] = entry.digest[:ID_BYTES].hex()
             record = self._set_field(record, (b"dedup",), summary)
@@ -329,5 +356,6 @@ class Table:
 
     def _set_field(self, record: Record, path: Path | None, value: object) -> Record:
         edited = record if path is None else edit(record, path, msgpack.packb(value))
-        self.errors += edited is None
+        if edited is None:
+            self.errors += 1
         return edited or record
