@@ -3,12 +3,12 @@
 import ipaddress
 import unicodedata
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from sidecar import kernel
-from sidecar.chunk import UNREADABLE, Chunk, Record, array_header, jsonable, pack, raw, unpack
+from sidecar.chunk import UNREADABLE, Chunk, pack, unpack
 from sidecar.kernel.types import FingerprintSpec, Path
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
@@ -66,7 +66,7 @@ class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
         return (self.target.steps,)
 
     def start(self, owner: str) -> Rule:
-        return _Fingerprinter(self)
+        return _Converter(self) if self.method in _NOT_HASHES else _Hasher(self)
 
 
 def _logstash_name(path: FieldPath) -> bytes:
@@ -74,110 +74,61 @@ def _logstash_name(path: FieldPath) -> bytes:
     return steps[0] if len(steps) == 1 else b"".join(b"[%b]" % step for step in steps)
 
 
-def _text(value: object, masks: kernel.Masks | None, name: object = None) -> bytes:
-    """`name` is that of the field that holds the value."""
-    match value:
-        case str():
-            if masks is None or (isinstance(name, bytes) and masks.is_severity(name, raw(value))):
-                return raw(value)
-            return masks.apply(raw(value))
-        case None:
-            return b""
-        case bool():
-            return b"true" if value else b"false"
-        case int() | float():
-            return repr(value).encode()
-        case list():
-            return b"|".join(_text(item, masks) for item in value)
-        case dict():
-            return _joined(_member_texts(value, masks))
-    return raw(str(jsonable(value)))
+class _Hasher(Rule):
+    edits = True
+
+    def __init__(self, options: Fingerprint) -> None:
+        self._ignore = options.ignore
+        concatenate = len(options.fields) > 1 if options.concatenate is None else options.concatenate
+        paths = sorted(options.fields, key=_logstash_name) if concatenate else options.fields
+        names = tuple(map(_logstash_name, paths)) if concatenate else ()
+        key = None if options.key is None else options.key.encode()
+        fields = tuple(path.steps for path in paths)
+        spec = FingerprintSpec(fields, names, options.target.steps, options.method, key, options.base64)
+        self._fingerprinter = kernel.Fingerprinter(spec, options.masks)
+
+    def edit(self, chunk: Chunk) -> Outcome:
+        view = chunk
+        for path in self._ignore:
+            view = view.remove(path.steps)
+        edited, missing, errors = self._fingerprinter.write(chunk, view)
+        return Outcome(edited, missing=missing, errors=errors)
 
 
-def _member_texts(members: dict[Any, Any], masks: kernel.Masks | None) -> dict[Any, bytes]:
-    return {key: _text(value, masks, raw(str(key))) for key, value in members.items()}
-
-
-def _joined(texts: dict[Any, bytes]) -> bytes:
-    return b"|".join(b"%b|%b" % pair for pair in sorted((raw(str(key)), text) for key, text in texts.items()))
-
-
-class _Fingerprinter(Rule):
-    """The kernel hashes ordinary records. This class handles the other methods, and values that JSON does not have."""
+class _Converter(Rule):
+    """The methods that hash nothing. All but `uuid` convert the last of the fields that is present."""
 
     edits = True
 
     def __init__(self, options: Fingerprint) -> None:
         self._options = options
-        self._masks = options.masks
-        several = len(options.fields) > 1 and options.method not in ("ipv4_network", "punctuation")
-        self._concatenate = several if options.concatenate is None else options.concatenate
-        by_name = self._concatenate or options.method == "punctuation"
-        self._paths = sorted(options.fields, key=_logstash_name) if by_name else options.fields
-        self._names = [_logstash_name(path) for path in self._paths]
-        self._hasher = None
-        if options.method not in _NOT_HASHES:
-            steps, names = tuple(path.steps for path in self._paths), tuple(self._names) if self._concatenate else ()
-            key = None if options.key is None else options.key.encode()
-            spec = FingerprintSpec(steps, names, options.target.steps, options.method, key, options.base64)
-            self._hasher = kernel.Fingerprinter(spec, self._masks)
+        self._paths = sorted(options.fields, key=_logstash_name) if options.method == "punctuation" else options.fields
 
     def edit(self, chunk: Chunk) -> Outcome:
-        view, left, missing, errors = chunk, b"\1" * len(chunk), 0, 0
-        for path in self._options.ignore:
-            view = view.remove(path.steps)
-        if self._hasher:
-            chunk, left, missing, errors = self._hasher.write(chunk, view)
-        if 1 not in left:
-            return Outcome(chunk, missing=missing, errors=errors)
-        view = view.take(left)
-        columns = [view.read(path.steps) for path in self._paths]
-        rows: Iterable[Any] = zip(*columns, strict=True) if columns else view.records()
-        results: list[bytes | None] = [None] * len(chunk)
-        for index, row in zip((index for index, is_left in enumerate(left) if is_left), rows, strict=True):
+        target = self._options.target.steps
+        if self._options.method == "uuid":
+            edited, errors = chunk.write(target, [pack(str(uuid.uuid4())) for _ in range(len(chunk))])
+            return Outcome(edited, errors=errors)
+        results: list[bytes | None] = []
+        missing = errors = 0
+        for has_target, *values in zip(chunk.present(target), *(chunk.read(p.steps) for p in self._paths), strict=True):
+            last = next(filter(None, reversed(values)), None)
+            missing += last is None
             try:
-                results[index] = self._of_values(row) if self._paths else self._of_all(row)
-                missing += results[index] is None
+                results.append(None if last is None else pack(self._convert(unpack(last))))
             except UNREADABLE:
                 errors += 1
-        edited, unwritten = chunk.write(self._options.target.steps, results)
+                results.append(pack(None) if has_target else None)  # the old value was meant to be hidden
+        edited, unwritten = chunk.write(target, results)
         return Outcome(edited, missing=missing, errors=errors + unwritten)
 
-    def _of_all(self, record: Record) -> bytes:
-        """The context identifies the record's source, so it is never masked."""
-        context = unpack(record.origin.context) if record.origin.context else {}
-        texts = _member_texts(context, None) | _member_texts(unpack(record.body), self._masks)
-        return self._digest(b"|%b|" % _joined(texts) if texts else b"|")
+    def _convert(self, value: object) -> object:
+        if self._options.method == "ipv4_network":
+            return [self._network(each) for each in value] if isinstance(value, list) else self._network(value)
+        if not isinstance(value, str):
+            raise TypeError("punctuation takes a string")
+        return "".join(char for char in value if unicodedata.category(char)[0] in "PS")
 
-    def _of_values(self, values: tuple[bytes | None, ...]) -> bytes | None:
-        if self._options.method == "uuid":
-            return self._digest(b"")
-        if not any(values):
-            return None
-        named = [(value, path.steps[-1]) for value, path in zip(values, self._paths, strict=True)]
-        if self._concatenate:
-            texts = (_text(unpack(value), self._masks, name) if value else b"" for value, name in named)
-            return self._digest(b"".join(b"|%b|%b" % pair for pair in zip(self._names, texts, strict=True)) + b"|")
-        value, name = next((unpack(value), name) for value, name in reversed(named) if value)
-        if self._options.method == "punctuation":
-            if not isinstance(value, str):
-                raise TypeError("punctuation takes a string")
-            return pack("".join(char for char in value if unicodedata.category(char)[0] in "PS"))
-        if isinstance(value, list):
-            return array_header(len(value)) + b"".join(map(self._of_one, value))
-        return self._of_one(value, name)
-
-    def _of_one(self, value: object, name: object = None) -> bytes:
-        method = self._options.method
-        if type(value) is int and method.startswith("murmur3"):
-            width = 4 if method == "murmur3_128" and -(2**31) <= value < 2**31 else 8
-            return self._digest((value % 256**width).to_bytes(width, "little"))
-        return self._digest(_text(value, self._masks, name))
-
-    def _digest(self, text: bytes) -> bytes:
-        """The result is msgpack."""
-        if self._hasher:
-            return self._hasher.digest(text)
-        if self._options.method == "uuid":
-            return pack(str(uuid.uuid4()))
-        return pack(str(ipaddress.ip_network(f"{text.decode()}/{self._options.key}", strict=False).network_address))
+    def _network(self, value: object) -> str:
+        address = value.decode() if isinstance(value, bytes) else value
+        return str(ipaddress.ip_network(f"{address}/{self._options.key}", strict=False).network_address)

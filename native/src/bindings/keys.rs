@@ -87,15 +87,9 @@ impl PyFingerprinter {
         made.map(Self).ok_or_else(|| PyValueError::new_err("unknown hash function"))
     }
 
-    fn digest(&self, text: &[u8]) -> Vec<u8> {
-        let mut digest = Vec::new();
-        self.0.put_digest(text, &mut digest);
-        digest
-    }
-
-    fn write(&self, py: Python, chunk: &PyChunk, view: &PyChunk) -> PyResult<(PyChunk, Vec<u8>, usize, usize)> {
+    fn write(&self, py: Python, chunk: &PyChunk, view: &PyChunk) -> PyResult<(PyChunk, usize, usize)> {
         one_each(&chunk.0, view.0.len())?;
-        let (edited, unusual, missing, unwritten) = run(py, chunk.0.len(), || self.0.write(&chunk.0, &view.0));
-        Ok((PyChunk(edited), unusual, missing, unwritten))
+        let (edited, missing, errors) = run(py, chunk.0.len(), || self.0.write(&chunk.0, &view.0));
+        Ok((PyChunk(edited), missing, errors))
     }
 }

@@ -1,13 +1,12 @@
 //! Fluent's entries, to and from flat records.
 
-use super::values::{
-    Members, content, flattened, has_members, integer, moment, packed_instant, packed_text, time_text, within,
-};
+use super::values::{Members, content, flattened, has_members, integer, packed_instant, packed_text, within};
 use crate::error::Result;
 use crate::formats::entries::{entry_metadata, event_time};
 use crate::formats::protobufs::hex;
 use crate::records::chunk::Chunk;
 use crate::types::Record;
+use crate::values::times::{moment, time_text};
 use crate::values::walk::{self, Kind};
 
 /// What Fluent Bit keeps of an OTLP log under `otlp` in an entry's metadata.

@@ -7,12 +7,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::values::{
     Members, Values, content, flattened, has_members, instant, integer, is_map, is_utf8, packed_instant, packed_text,
-    time_text, within,
+    within,
 };
 use crate::error::{Error, Result};
 use crate::formats::protobufs::wire::{Field, Message, Parsed, put_field, put_message, put_varint_field};
 use crate::records::chunk::Chunk;
 use crate::types::Origin;
+use crate::values::times::time_text;
 use crate::values::walk;
 
 fn severity(text: &[u8]) -> Option<u32> {

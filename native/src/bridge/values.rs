@@ -1,7 +1,6 @@
 //! The members of flat records, and their values in protobuf.
 
 use std::borrow::Cow;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -11,13 +10,11 @@ use crate::formats::protobufs::wire::{put_field, put_message, put_varint_field};
 use crate::formats::protobufs::{TIMESTAMP, hex};
 use crate::records::chunk::{Builder, Chunk, Span};
 use crate::types::{BIG_INTEGER, Origin, Record};
-use crate::values::times::{SECOND, date_from_days, entry_time, ext_time};
+use crate::values::times::{SECOND, entry_time, moment};
 use crate::values::walk::{self, Kind, Number};
 
 /// Protobuf libraries read 100 nested messages, and each map takes three.
 const MAX_LEVELS: usize = 28;
-/// The years 1 to 9999, which RFC 3339 can write.
-const SECONDS: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 
 pub fn is_map(value: &[u8]) -> bool {
     walk::head(value, 0).is_ok_and(|head| head.kind == Kind::Map)
@@ -41,12 +38,6 @@ pub fn instant(value: &[u8]) -> Option<i64> {
     walk::payload(value, Kind::Ext).and_then(|_| entry_time(value))
 }
 
-/// A timestamp's seconds and nanoseconds. It reaches further than `instant`, to such values as Go's zero time.
-pub fn moment(value: &[u8]) -> Option<(i64, i64)> {
-    let (seconds, nanos) = ext_time(walk::payload(value, Kind::Ext)?)?;
-    Some((seconds.checked_add(nanos / SECOND).filter(|seconds| SECONDS.contains(seconds))?, nanos % SECOND))
-}
-
 pub fn packed_instant(time_ns: i64) -> [u8; 15] {
     let mut value = [0xc7, 12, TIMESTAMP, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
     value[3..7].copy_from_slice(&(time_ns.rem_euclid(SECOND) as u32).to_be_bytes());
@@ -56,20 +47,6 @@ pub fn packed_instant(time_ns: i64) -> [u8; 15] {
 
 pub fn packed_text(text: &[u8]) -> Vec<u8> {
     walk::packed(walk::put_text, text)
-}
-
-pub fn time_text((seconds, nanos): (i64, i64)) -> [u8; 30] {
-    let ((year, month, day), clock) = (date_from_days(seconds.div_euclid(86_400)), seconds.rem_euclid(86_400));
-    let mut text = *b"0000-00-00T00:00:00.000000000Z";
-    let parts = [year, month, day, clock / 3600, clock / 60 % 60, clock % 60, nanos];
-    for (mut at, mut part) in [4, 7, 10, 13, 16, 19, 29].into_iter().zip(parts) {
-        while part > 0 {
-            at -= 1;
-            text[at] += (part % 10) as u8;
-            part /= 10;
-        }
-    }
-    text
 }
 
 #[inline]

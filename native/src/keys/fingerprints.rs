@@ -1,5 +1,6 @@
-//! Writes the digests of the `fingerprint` rule, for records whose values are those that JSON has.
+//! Writes the digests of the `fingerprint` rule, which equal those of Logstash's filter.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use crate::text::masks::{Masks, Scratch};
 use crate::types::{FingerprintSpec, Record, Step};
 use crate::values::json_text::put_float;
 use crate::values::paths::{self, Editor};
+use crate::values::times::{moment, time_text};
 use crate::values::walk::{self, Kind, Number};
 
-const MAX_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 200;
 /// The size of the longest digest, which is SHA-512's.
 const MAX_DIGEST_BYTES: usize = 64;
 
@@ -49,24 +51,64 @@ where
     Some(Box::new(move |text, out| put_encoded(out, &keyed.clone().chain_update(text).finalize().into_bytes(), base64)))
 }
 
-/// Writes the text that a digest is made of. A method returns None if the record is left to the rule.
+/// Writes the text that a digest is made of. A method returns None if a value is unreadable.
 struct Text {
     out: Vec<u8>,
     masking: Scratch,
 }
 
 /// A name and a value, with the masks for that value.
-type Member<'v> = (&'v [u8], &'v [u8], Option<&'v Masks>);
+type Member<'v> = (Cow<'v, [u8]>, &'v [u8], Option<&'v Masks>);
+
+/// Write a number as Python's `repr` does.
+fn put_number(out: &mut Vec<u8>, number: Number) -> Option<()> {
+    match number {
+        Number::Int(whole) => write!(out, "{whole}").ok()?,
+        Number::Float(amount) if amount.is_nan() => out.extend_from_slice(b"nan"),
+        Number::Float(amount) if amount.is_infinite() => write!(out, "{amount}").ok()?,
+        Number::Float(amount) => put_float(out, amount),
+    }
+    Some(())
+}
+
+/// Write bytes as Python's `repr` does.
+fn put_quoted(out: &mut Vec<u8>, bytes: &[u8]) {
+    let quote = if bytes.contains(&b'\'') && !bytes.contains(&b'"') { b'"' } else { b'\'' };
+    out.extend([b'b', quote]);
+    for &byte in bytes {
+        match byte {
+            b'\'' | b'"' if byte != quote => out.push(byte),
+            _ => out.extend(byte.escape_ascii()),
+        }
+    }
+    out.push(quote);
+}
+
+/// A key that is no string is spelled as Python prints it.
+fn name_of(key: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if let Some(text) = walk::text(key) {
+        return Some(text.into());
+    }
+    let mut name = Vec::new();
+    match walk::head(key, 0).ok()?.kind {
+        Kind::Nil => name.extend_from_slice(b"None"),
+        Kind::Bool => name.extend_from_slice(if key[0] == 0xc3 { b"True" } else { b"False" }),
+        Kind::Bin => put_quoted(&mut name, walk::payload(key, Kind::Bin)?),
+        _ => put_number(&mut name, walk::number(key)?)?,
+    }
+    Some(name.into())
+}
 
 /// Add a map's names and values to `members`.
 fn list_members<'v>(map: &'v [u8], masks: Option<&'v Masks>, members: &mut Vec<Member<'v>>) -> Option<()> {
     let head = walk::head(map, 0).ok().filter(|head| head.kind == Kind::Map)?;
     let mut at = head.start;
     for _ in 0..head.length {
-        let (name, start) = (walk::text(&map[at..])?, walk::skip(map, at).ok()?);
+        let (name, start) = (name_of(&map[at..])?, walk::skip(map, at).ok()?);
         at = walk::skip(map, start).ok()?;
         let value = &map[start..at];
-        members.push((name, value, masks_of_field(masks, Some(name), value)));
+        let masks = masks_of_field(masks, Some(&name), value);
+        members.push((name, value, masks));
     }
     Some(())
 }
@@ -81,10 +123,7 @@ impl Text {
             }
             Kind::Nil => {}
             Kind::Bool => out.extend_from_slice(if value[0] == 0xc3 { b"true" } else { b"false" }),
-            Kind::Int | Kind::Float => match walk::number(value)? {
-                Number::Int(whole) => write!(out, "{whole}").ok()?,
-                Number::Float(amount) => put_float(out, Some(amount).filter(|amount| amount.is_finite())?),
-            },
+            Kind::Int | Kind::Float => put_number(out, walk::number(value)?)?,
             Kind::Array => {
                 let (mut at, room) = (head.start, room.checked_sub(1)?);
                 for index in 0..head.length {
@@ -98,7 +137,16 @@ impl Text {
                 self.put_members(&[(value, masks)], room.checked_sub(1)?)?;
                 self.out.truncate(start.max(self.out.len().saturating_sub(1))); // no `|` follows its last value
             }
-            Kind::Bin | Kind::Ext => return None,
+            Kind::Bin => out.extend_from_slice(walk::payload(value, Kind::Bin)?),
+            Kind::Ext => match moment(value).map(time_text) {
+                Some(text) => {
+                    // It has 3, 6 or 9 decimals, as many as it needs.
+                    let end = [23, 26].into_iter().find(|&end| text[end..29].iter().all(|&digit| digit == b'0'));
+                    out.extend_from_slice(&text[..end.unwrap_or(29)]);
+                    out.push(b'Z');
+                }
+                None => out.extend_from_slice(walk::payload(value, Kind::Ext)?.get(1..)?),
+            },
         }
         Some(())
     }
@@ -109,9 +157,9 @@ impl Text {
         for &(map, masks) in maps.iter().filter(|(map, _)| !map.is_empty()) {
             list_members(map, masks, &mut members)?;
         }
-        members.sort_by_key(|&(name, ..)| name);
+        members.sort_by(|a, b| a.0.cmp(&b.0));
         let mut uses = members.chunk_by(|a, b| a.0 == b.0).filter_map(|uses| uses.last());
-        uses.try_for_each(|&(name, value, masks)| self.put_pair(name, Some(value), masks, room))
+        uses.try_for_each(|(name, value, masks)| self.put_pair(name, Some(value), *masks, room))
     }
 
     fn put_pair(&mut self, name: &[u8], value: Option<&[u8]>, masks: Option<&Masks>, room: usize) -> Option<()> {
@@ -151,52 +199,49 @@ impl Fingerprinter {
         Some(Self { spec, masks, hasher })
     }
 
-    /// Append the digest, as msgpack.
-    pub fn put_digest(&self, text: &[u8], out: &mut Vec<u8>) {
-        (self.hasher)(text, out);
-    }
-
     /// Write the digest of each record in `view` into the same record in `chunk`.
     ///
-    /// Also return the mask of the records that it left alone for their unusual values, the number of records that
-    /// have none of the fields, and the number in which the target could not be set.
-    pub fn write(&self, chunk: &Chunk, view: &Chunk) -> (Chunk, Vec<u8>, usize, usize) {
+    /// Also return the number of records that have none of the fields, and the number of errors.
+    pub fn write(&self, chunk: &Chunk, view: &Chunk) -> (Chunk, usize, usize) {
         let mut text = Text { out: Vec::new(), masking: Scratch::default() };
         let (mut out, mut editor, mut digest) = (Builder::from_parent(chunk), Editor::default(), Vec::new());
-        let (mut unusual, mut missing, mut unwritten) = (Vec::with_capacity(chunk.len()), 0, 0);
+        let (mut missing, mut errors) = (0, 0);
         for (row, seen) in chunk.rows().iter().zip(view.records()) {
-            text.out.clear();
-            let has_field = self.put_text(&seen, &mut text);
-            unusual.push(has_field.is_none().into());
-            missing += usize::from(has_field == Some(false));
-            if has_field != Some(true) {
-                out.keep(row);
-                continue;
-            }
+            let record = chunk.record(row);
             digest.clear();
-            self.put_digest(&text.out, &mut digest);
-            match editor.edit(chunk.record(row), &self.spec.target, Some(&digest)) {
-                Some(edited) => out.push(edited),
+            match self.put_digest(&seen, &mut text, &mut digest) {
+                Some(()) => missing += usize::from(digest.is_empty()),
                 None => {
-                    unwritten += 1;
-                    out.keep(row);
+                    errors += 1;
+                    digest.clear();
+                    digest.extend(paths::read(&record, &self.spec.target).map(|_| walk::NIL));
                 }
             }
+            if digest.is_empty() {
+                out.keep(row);
+            } else if let Some(edited) = editor.edit(record, &self.spec.target, Some(&digest)) {
+                out.push(edited);
+            } else {
+                errors += 1;
+                out.keep(row);
+            }
         }
-        (out.finish(), unusual, missing, unwritten)
+        (out.finish(), missing, errors)
     }
 
-    /// Returns whether the record has any of the fields.
-    fn put_text(&self, record: &Record, text: &mut Text) -> Option<bool> {
-        let spec = &self.spec;
+    /// Append a record's digest, as msgpack, or nothing if it has none of the fields. None if it is unreadable.
+    fn put_digest(&self, record: &Record, text: &mut Text, out: &mut Vec<u8>) -> Option<()> {
+        let (spec, masks) = (&self.spec, self.masks.as_deref());
         if record.body.is_empty() {
             return None;
         }
-        let masks = self.masks.as_deref();
+        text.out.clear();
+        text.out.push(b'|');
         if spec.fields.is_empty() {
-            text.out.push(b'|');
             // The context identifies the record's source, so it is never masked.
-            return text.put_members(&[(&record.origin.context, None), (record.body, masks)], MAX_DEPTH).map(|()| true);
+            text.put_members(&[(&record.origin.context, None), (record.body, masks)], MAX_DEPTH)?;
+            (self.hasher)(&text.out, out);
+            return Some(());
         }
         let values = spec.fields.iter().map(|path| {
             let name = if let Some(Step::Key(name)) = path.last() { Some(&name[..]) } else { None };
@@ -205,17 +250,42 @@ impl Fingerprinter {
             (value, masks)
         });
         if !spec.names.is_empty() {
-            text.out.push(b'|');
-            return spec.names.iter().zip(values).try_fold(false, |has_field, (name, (value, masks))| {
-                text.put_pair(name, value.as_deref(), masks, MAX_DEPTH).map(|()| has_field || value.is_some())
-            });
+            let mut has_field = false;
+            for (name, (value, masks)) in spec.names.iter().zip(values) {
+                text.put_pair(name, value.as_deref(), masks, MAX_DEPTH)?;
+                has_field |= value.is_some();
+            }
+            if has_field {
+                (self.hasher)(&text.out, out);
+            }
+            return Some(());
         }
-        let Some((Some(last), masks)) = values.rev().find(|(value, _)| value.is_some()) else { return Some(false) };
-        match walk::head(&last, 0).ok()?.kind {
-            // Logstash digests each element, or the integer's bytes.
-            Kind::Array => None,
-            Kind::Int if spec.method.starts_with("murmur3") => None,
-            _ => text.put(&last, masks, MAX_DEPTH).map(|()| true),
+        let Some((Some(last), masks)) = values.rev().find(|(value, _)| value.is_some()) else { return Some(()) };
+        let head = walk::head(&last, 0).ok()?;
+        if head.kind != Kind::Array {
+            return self.put_digest_of_one(&last, masks, text, out);
         }
+        walk::put_header(out, Kind::Array, head.length);
+        let mut at = head.start;
+        for _ in 0..head.length {
+            let start = at;
+            at = walk::skip(&last, start).ok()?;
+            self.put_digest_of_one(&last[start..at], masks, text, out)?;
+        }
+        Some(())
+    }
+
+    /// Logstash gives murmur an integer's bytes, and not its digits.
+    fn put_digest_of_one(&self, value: &[u8], masks: Option<&Masks>, text: &mut Text, out: &mut Vec<u8>) -> Option<()> {
+        text.out.clear();
+        match walk::number(value) {
+            Some(Number::Int(whole)) if self.spec.method.starts_with("murmur3") => {
+                let width = if self.spec.method == "murmur3_128" && i32::try_from(whole).is_ok() { 4 } else { 8 };
+                text.out.extend_from_slice(&whole.to_le_bytes()[..width]);
+            }
+            _ => text.put(value, masks, MAX_DEPTH)?,
+        }
+        (self.hasher)(&text.out, out);
+        Some(())
     }
 }

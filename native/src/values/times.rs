@@ -1,9 +1,13 @@
 //! Times, as records spell them.
 
+use std::ops::RangeInclusive;
+
 use crate::values::walk::{self, Kind, Number, big_endian};
 
 pub const SECOND: i64 = 1_000_000_000;
 const DAY_SECONDS: i64 = 86_400;
+/// The years 1 to 9999, which RFC 3339 can write.
+const SECONDS: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 
 /// A time past what 64 bits hold counts as no time.
 pub fn fitting(time_ns: i128) -> Option<i64> {
@@ -46,6 +50,12 @@ pub fn ext_time(payload: &[u8]) -> Option<(i64, i64)> {
         _ => return None,
     };
     Some((seconds as i64, nanos as i64))
+}
+
+/// A timestamp's seconds and nanoseconds. It reaches further than nanoseconds in 64 bits, to such values as Go's zero time.
+pub fn moment(value: &[u8]) -> Option<(i64, i64)> {
+    let (seconds, nanos) = ext_time(walk::payload(value, Kind::Ext)?)?;
+    Some((seconds.checked_add(nanos / SECOND).filter(|seconds| SECONDS.contains(seconds))?, nanos % SECOND))
 }
 
 /// The time of an entry, where a number is always seconds.
@@ -163,24 +173,22 @@ pub fn date_from_days(days: i64) -> (i64, i64, i64) {
     (era * 400 + year + i64::from(month >= 10), (month + 2) % 12 + 1, day - (153 * month + 2) / 5 + 1)
 }
 
-pub fn rfc3339(time_ns: i64, with_milliseconds: bool) -> Vec<u8> {
-    let seconds = time_ns.div_euclid(SECOND);
+pub fn time_text((seconds, nanos): (i64, i64)) -> [u8; 30] {
     let ((year, month, day), clock) =
         (date_from_days(seconds.div_euclid(DAY_SECONDS)), seconds.rem_euclid(DAY_SECONDS));
-    let milliseconds = time_ns.rem_euclid(SECOND) / 1_000_000;
-    let mut text = b"0000-00-00T00:00:00.000Z".to_vec();
-    let ends = [4, 7, 10, 13, 16, 19, 23];
-    for (mut at, mut part) in
-        ends.into_iter().zip([year, month, day, clock / 3600, clock / 60 % 60, clock % 60, milliseconds])
-    {
+    let mut text = *b"0000-00-00T00:00:00.000000000Z";
+    let parts = [year, month, day, clock / 3600, clock / 60 % 60, clock % 60, nanos];
+    for (mut at, mut part) in [4, 7, 10, 13, 16, 19, 29].into_iter().zip(parts) {
         while part > 0 {
             at -= 1;
             text[at] += (part % 10) as u8;
             part /= 10;
         }
     }
-    if !with_milliseconds {
-        text.drain(19..23);
-    }
     text
+}
+
+pub fn rfc3339(time_ns: i64, with_milliseconds: bool) -> Vec<u8> {
+    let text = time_text((time_ns.div_euclid(SECOND), time_ns.rem_euclid(SECOND)));
+    [&text[..if with_milliseconds { 23 } else { 19 }], b"Z"].concat()
 }

@@ -5,6 +5,7 @@ from sidecar.kernel.python.bridge.values import Members, add, content, members, 
 from sidecar.kernel.python.formats.entries import entry_metadata, event_time
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
+from sidecar.kernel.python.values.times import moment
 from sidecar.kernel.types import Origin, Record
 
 
@@ -77,7 +78,7 @@ def write_entries(chunk: Chunk, now_ns: int, max_bytes: int) -> bytes:
         while at < len(body):
             kind, length, start = walk.head(body, at)
             token, at = body[at : (end := start + length * (kind < walk.ARRAY))], end
-            instant_ns = values.moment(token)
+            instant_ns = moment(token)
             out += token if instant_ns is None else walk.pack_text(values.time_text(instant_ns))
         within(len(out), max_bytes)
     return bytes(out)

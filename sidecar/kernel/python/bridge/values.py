@@ -8,14 +8,14 @@ from typing import TypeVar
 from sidecar.errors import LimitError
 from sidecar.kernel.python.formats.envelopes import pack_varint
 from sidecar.kernel.python.values import walk
-from sidecar.kernel.python.values.times import SECOND, entry_time, ext_time
+from sidecar.kernel.python.values.times import entry_time, moment
 from sidecar.kernel.types import BIG_INTEGER
+from sidecar.times import SECOND
 
 T = TypeVar("T")
 Members = list[tuple[bytes, bytes]]  # names, and their values as msgpack
 
 MAX_LEVELS = 28  # protobuf libraries read 100 nested messages, and each map takes three
-_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, which RFC 3339 can write
 
 
 def is_map(value: bytes) -> bool:
@@ -33,12 +33,6 @@ def integer(value: bytes) -> int | None:
 
 def instant(value: bytes) -> int | None:
     return entry_time(value) if walk.kind_of(value) == walk.EXT else None
-
-
-def moment(value: bytes) -> int | None:
-    """A timestamp in nanoseconds. It reaches further than `instant`, to such values as Go's zero time."""
-    parts = ext_time(value)
-    return parts[0] * SECOND + parts[1] if parts and parts[0] + parts[1] // SECOND in _SECONDS else None
 
 
 def pack_instant(time_ns: int) -> bytes:

@@ -7,8 +7,8 @@ from sidecar.kernel.python.bridge.values import add, field, members, pack_member
 from sidecar.kernel.python.formats.protobufs import vector_metadata
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
-from sidecar.kernel.python.values.times import SECOND
 from sidecar.kernel.types import Record
+from sidecar.times import SECOND
 
 _LATEST_NS = 0xFFFFFFFD * SECOND  # every protocol has a place for the times from 1970 to this one
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import msgpack
 
-from sidecar.kernel.python.values.times import rfc3339
+from sidecar.times import rfc3339
 
 SUMMARY_BYTES = 110  # about what the field adds to a record, without its values
 MOST_VALUE_BYTES = 600

@@ -7,8 +7,9 @@ from itertools import islice, pairwise
 from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
-from sidecar.kernel.python.values.times import SECOND, entry_time, ext_time
+from sidecar.kernel.python.values.times import entry_time, ext_time
 from sidecar.kernel.types import EDITED, RELEASED, Bounds, Origin, Record, Shape
+from sidecar.times import SECOND
 
 _GROUP_START, _GROUP_END = b"\x00\xff\xff\xff\xff\0\0\0\0", b"\x00\xff\xff\xff\xfe\0\0\0\0"
 _END_MARKER = b"\x92\x92\xd7" + _GROUP_END + b"\xdf\0\0\0\0" * 2  # as Fluent Bit writes it

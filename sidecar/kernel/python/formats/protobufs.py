@@ -11,9 +11,9 @@ from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.python.formats.entries import check_count
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
-from sidecar.kernel.python.values.times import SECOND, fitting
 from sidecar.kernel.types import OPAQUE, Bounds, Origin, Record
 from sidecar.peers import otlp_pb2, vector_pb2
+from sidecar.times import SECOND, fitting
 
 
 def _map(members: Iterable[tuple[bytes, bytes]]) -> bytes:

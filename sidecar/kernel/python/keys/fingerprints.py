@@ -1,10 +1,8 @@
-"""Writes the digests of the `fingerprint` rule, for records whose values are those that JSON has."""
+"""Writes the digests of the `fingerprint` rule, which equal those of Logstash's filter."""
 
 import base64
 import hashlib
 import hmac
-import math
-from typing import Any
 
 import mmh3
 import msgpack
@@ -14,21 +12,27 @@ from sidecar.kernel.python.text.canonical import masks_of_field
 from sidecar.kernel.python.text.masks import Masks
 from sidecar.kernel.python.values import walk
 from sidecar.kernel.python.values.paths import read
+from sidecar.kernel.python.values.times import moment
 from sidecar.kernel.types import FingerprintSpec, Record
+from sidecar.times import iso_time
 
-_MAX_DEPTH = 32
+_MAX_DEPTH = 200
 
 
-class _Unusual(Exception):
-    """The record is left to the rule."""
+class _Unreadable(Exception):
+    """The record has no body, nests too deeply, or has a key that is an ext or a container."""
+
+
+def _name(key: bytes) -> bytes:
+    """A key that is no string is spelled as Python prints it."""
+    if walk.kind_of(key) in (walk.EXT, walk.ARRAY, walk.MAP):
+        raise _Unreadable
+    return walk.payload(key) if walk.kind_of(key) == walk.STR else str(msgpack.unpackb(key)).encode()
 
 
 def _members(value: bytes) -> dict[bytes, bytes]:
     """A repeated key's last use wins."""
-    members: dict[Any, bytes] = {walk.text(key): item for key, item in walk.pairs(value)} if value else {}
-    if None in members:
-        raise _Unusual
-    return members
+    return {_name(key): item for key, item in walk.pairs(value)} if value else {}
 
 
 def _text(value: bytes, masks: Masks | None, name: object, room: int = _MAX_DEPTH) -> bytes:
@@ -41,21 +45,26 @@ def _text(value: bytes, masks: Masks | None, name: object, room: int = _MAX_DEPT
             return b""
         case walk.BOOL:
             return b"true" if value == b"\xc3" else b"false"
-        case walk.INT | walk.FLOAT if math.isfinite(amount := walk.number(value)):
-            return repr(amount).encode()
+        case walk.INT | walk.FLOAT:
+            return repr(walk.number(value)).encode()
+        case walk.BIN:
+            return walk.payload(value)
+        case walk.EXT:
+            time_ns = moment(value)
+            return walk.payload(value)[1:] if time_ns is None else iso_time(time_ns).encode()
         case walk.ARRAY if room:
             return b"|".join(_text(item, masks, None, room - 1) for item in walk.items(value))
         case walk.MAP if room:
             pairs = sorted(_members(value).items())
             return b"|".join(b"%b|%b" % (key, _text(item, masks, key, room - 1)) for key, item in pairs)
-    raise _Unusual
+    raise _Unreadable
 
 
 class Fingerprinter:
     def __init__(self, spec: FingerprintSpec, masks: Masks | None = None) -> None:
         self._spec, self._masks = spec, masks
 
-    def digest(self, text: bytes) -> bytes:
+    def _hash(self, text: bytes) -> bytes:
         """Return the digest as msgpack."""
         spec = self._spec
         if spec.method == "murmur3":
@@ -68,40 +77,53 @@ class Fingerprinter:
             digest = hashlib.new(spec.method, text, usedforsecurity=False).digest()
         return walk.pack_text(base64.b64encode(digest) if spec.base64 else digest.hex().encode())
 
-    def write(self, chunk: Chunk, view: Chunk) -> tuple[Chunk, bytes, int, int]:
+    def write(self, chunk: Chunk, view: Chunk) -> tuple[Chunk, int, int]:
         """Write the digest of each record in `view` into the same record in `chunk`.
 
-        Also return the mask of the records that it left alone for their unusual values, the number of records that
-        have none of the fields, and the number in which the target could not be set.
+        Also return the number of records that have none of the fields, and the number of errors. If a record is
+        unreadable, a target that it already has becomes null, because the digest was meant to hide that value.
         """
-        digests, unusual, missing = list[bytes | None](), bytearray(len(view)), 0
-        for index, record in enumerate(view.records()):
-            values = [read(record, path) for path in self._spec.fields]
+        digests: list[bytes | None] = []
+        missing = errors = 0
+        for record, seen in zip(chunk.records(), view.records(), strict=True):
             try:
-                text = self._text_of_record(record, values)
-                missing += bool(values) and not any(values)
-            except _Unusual:
-                text, unusual[index] = None, True
-            digests.append(None if text is None else self.digest(text))
+                digests.append(self._of_record(seen))
+            except _Unreadable:
+                digests.append(b"\xc0" if read(record, self._spec.target) else None)
+                errors += 1
+            else:
+                missing += digests[-1] is None
         edited, unwritten = chunk.write(self._spec.target, digests)
-        return edited, bytes(unusual), missing, unwritten
+        return edited, missing, errors + unwritten
 
-    def _text_of_record(self, record: Record, values: list[bytes | None]) -> bytes | None:
+    def _of_record(self, record: Record) -> bytes | None:
         if not record.body:
-            raise _Unusual
-        if not values:  # The context identifies the record's source, so it is never masked.
+            raise _Unreadable
+        if not self._spec.fields:  # The context identifies the record's source, so it is never masked.
             members = {name: (value, None) for name, value in _members(record.origin.context).items()}
             own = {name: (value, self._masks) for name, value in _members(record.body).items()}
             pairs = sorted((members | own).items())
-            return b"|" + b"".join(b"%b|%b|" % (name, _text(value, masks, name)) for name, (value, masks) in pairs)
-        if not any(values):
+            return self._of_pairs([(name, _text(value, masks, name)) for name, (value, masks) in pairs])
+        named = [(read(record, path), path[-1] if path else None) for path in self._spec.fields]
+        present = [(value, name) for value, name in named if value]
+        if not present:
             return None
-        named = [(value, path[-1] if path else None) for value, path in zip(values, self._spec.fields, strict=True)]
-        if names := self._spec.names:
+        if self._spec.names:
             texts = (_text(value, self._masks, name) if value else b"" for value, name in named)
-            return b"|" + b"".join(b"%b|%b|" % pair for pair in zip(names, texts, strict=True))
-        last, name = next((value, name) for value, name in reversed(named) if value)
-        kind = walk.kind_of(last)
-        if kind == walk.ARRAY or (kind == walk.INT and self._spec.method.startswith("murmur3")):
-            raise _Unusual  # Logstash digests each element, or the integer's bytes
-        return _text(last, self._masks, name)
+            return self._of_pairs(list(zip(self._spec.names, texts, strict=True)))
+        last, name = present[-1]
+        if walk.kind_of(last) != walk.ARRAY:
+            return self._of_one(last, name)
+        digests = [self._of_one(item, None) for item in walk.items(last)]
+        return walk.header(walk.ARRAY, len(digests)) + b"".join(digests)
+
+    def _of_pairs(self, pairs: list[tuple[bytes, bytes]]) -> bytes:
+        return self._hash(b"|" + b"".join(b"%b|%b|" % pair for pair in pairs))
+
+    def _of_one(self, value: bytes, name: object) -> bytes:
+        """Logstash gives murmur an integer's bytes, and not its digits."""
+        if walk.kind_of(value) == walk.INT and self._spec.method.startswith("murmur3"):
+            whole = int(walk.number(value))
+            width = 4 if self._spec.method == "murmur3_128" and -(2**31) <= whole < 2**31 else 8
+            return self._hash((whole % 256**width).to_bytes(width, "little"))
+        return self._hash(_text(value, self._masks, name))

@@ -11,7 +11,6 @@ import msgpack
 
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values.paths import edit
-from sidecar.kernel.python.values.times import SECOND, rfc3339
 from sidecar.kernel.types import (
     DIGEST_BYTES,
     DROPPED,
@@ -26,6 +25,7 @@ from sidecar.kernel.types import (
     Record,
     TableSpec,
 )
+from sidecar.times import SECOND, rfc3339
 
 _SAVED = "<16sqqQQ"  # digest, opened, last time, records since last seen, copies; then any allowance
 _ENTRY_BYTES, _AGE_BYTES, _HELD_BYTES = 460, 140, 300  # measured on CPython, when its dicts have the most spare room
@@ -177,7 +177,9 @@ class Table:
         for _ in range(most):
             if self._released_bytes >= stop:
                 break
-            if ((due := self._due_by_age()) and due[0] <= now_ns) or ((due := self._due_by_idle()) and due[0] <= now_ns):
+            if (due := self._due_by_age()) and due[0] <= now_ns:
+                self._remove(due[1], out)
+            elif (due := self._due_by_idle()) and due[0] <= now_ns:
                 self._expire_entry(due[1], out)
             elif (due := self._due_by_wait()) and due[0] <= now_ns:
                 self._release(due[1], out)

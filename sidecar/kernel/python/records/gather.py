@@ -9,7 +9,8 @@ import msgpack
 from sidecar.errors import PeerError
 from sidecar.kernel.python.records.chunk import KIND_INDEXES, Chunk
 from sidecar.kernel.python.values import walk
-from sidecar.kernel.python.values.times import SECOND, ext_time
+from sidecar.kernel.python.values.times import ext_time
+from sidecar.times import SECOND
 
 _MAX_DEPTH = 32
 _Place = tuple[bytes, ...]

@@ -3,9 +3,9 @@
 import struct
 
 from sidecar.kernel.python.values.walk import EXT, FLOAT, INT, STR, kind_of, number, payload
-from sidecar.times import SECOND, fitting, number_ns, rfc3339, text_ns
+from sidecar.times import SECOND, fitting, number_ns, text_ns
 
-__all__ = ["SECOND", "entry_time", "ext_time", "field_time", "fitting", "rfc3339"]
+_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, which RFC 3339 can write
 
 
 def ext_time(value: bytes) -> tuple[int, int] | None:
@@ -23,6 +23,12 @@ def ext_time(value: bytes) -> tuple[int, int] | None:
         case 255, 12:
             return struct.unpack(">q", raw[4:])[0], int.from_bytes(raw[:4])
     return None
+
+
+def moment(value: bytes) -> int | None:
+    """A timestamp in nanoseconds. It reaches further than 64 bits, to such values as Go's zero time."""
+    parts = ext_time(value)
+    return parts[0] * SECOND + parts[1] if parts and parts[0] + parts[1] // SECOND in _SECONDS else None
 
 
 def entry_time(value: bytes) -> int | None:
