@@ -17,7 +17,7 @@ from sidecar.archive.find import Folder
 from sidecar.archive.formats.jsonl_logs import JsonLines
 from sidecar.archive.layout import Layout, layout_of, require_eligible
 from sidecar.archive.options import Options
-from sidecar.archive.outcome import Counts, Outcome, Progress, Status
+from sidecar.archive.outcome import FolderCounts, Outcome, Progress, Status
 from sidecar.archive.rewrite import keep_layout
 from sidecar.archive.rewrite.staging import Job, Original, count_if_clean, scan, stage
 from sidecar.archive.rewrite.verify import verify
@@ -120,7 +120,7 @@ def _copy_markers_and_checksums(layout: Layout, untouched: list[str], source: Pa
             keep_layout.copy(source / name, staging / name)
 
 
-def _unchanged(folder: Folder, job: Job, counts: Counts, reason: str) -> Outcome:
+def _unchanged(folder: Folder, job: Job, counts: FolderCounts, reason: str) -> Outcome:
     """A folder that needs no rewrite is still not clean if it holds copies that cannot safely be removed."""
     if counts.copies_kept:
         return Outcome(folder.name, Status.SKIPPED, _not_compared(job, counts), counts)
@@ -128,7 +128,7 @@ def _unchanged(folder: Folder, job: Job, counts: Counts, reason: str) -> Outcome
     return Outcome(folder.name, Status.CLEAN, f"{reason}; {caveat}" if caveat else reason, counts)
 
 
-def _not_compared(job: Job, counts: Counts) -> str | None:
+def _not_compared(job: Job, counts: FolderCounts) -> str | None:
     """Names two files whose records are not compared, if there are any."""
     first, *others = (original for original in job.originals if original.rows)
     for other in others:

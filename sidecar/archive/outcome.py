@@ -13,7 +13,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Counts:
+class FolderCounts:
     """`rows_before = rows_after + duplicates + identity_copies`. The last three count rows that are kept."""
 
     files_before: int = 0
@@ -28,8 +28,8 @@ class Counts:
     keyless: int = 0
     copies_kept: int = 0  # log records that repeat one in a file with another schema or footer
 
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+    def __add__(self, other: "FolderCounts") -> "FolderCounts":
+        return FolderCounts(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Outcome:
     folder: str
     status: Status
     reason: str | None = None
-    counts: Counts = field(default_factory=Counts)
+    counts: FolderCounts = field(default_factory=FolderCounts)
     interrupted_before: bool = False
 
 

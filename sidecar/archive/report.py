@@ -10,7 +10,7 @@ from rich.progress import Progress as Display
 from rich.table import Column, Table
 from rich.text import Text
 
-from sidecar.archive.outcome import Counts, Outcome, Progress, Status
+from sidecar.archive.outcome import FolderCounts, Outcome, Progress, Status
 from sidecar.text import human_size, printable
 
 
@@ -121,8 +121,8 @@ class Report:
         return notes
 
 
-def _total(outcomes: list[Outcome]) -> Counts:
-    return sum((outcome.counts for outcome in outcomes), Counts())
+def _total(outcomes: list[Outcome]) -> FolderCounts:
+    return sum((outcome.counts for outcome in outcomes), FolderCounts())
 
 
 def _note(event: str, style: str, folder: str, reason: str | None) -> Text:
@@ -139,7 +139,7 @@ def _table(rewritten: list[Outcome]) -> Table:
     return table
 
 
-def _figures(counts: Counts) -> tuple[str, ...]:
+def _figures(counts: FolderCounts) -> tuple[str, ...]:
     return (
         f"{counts.files_before:,} -> {counts.files_after:,}",
         f"{counts.rows_before:,} -> {counts.rows_after:,}",

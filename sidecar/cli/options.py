@@ -11,7 +11,7 @@ from sidecar.options.values import Duration
 
 if TYPE_CHECKING:
     from sidecar.config.options import Config
-    from sidecar.offline.clock import Clock
+    from sidecar.offline.clock import TimeField
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -82,9 +82,9 @@ time_format_option = click.option(
 )
 
 
-def clock_for(time_field: FieldPath | None, time_format: str | None) -> "Clock | None":
-    from sidecar.offline.clock import Clock
+def clock_for(time_field: FieldPath | None, time_format: str | None) -> "TimeField | None":
+    from sidecar.offline.clock import TimeField
 
     if time_format and not time_field:
         raise click.UsageError("--time-format needs --time-field, which for lines of text is log")
-    return Clock(time_field, time_format) if time_field else None
+    return TimeField(time_field, time_format) if time_field else None

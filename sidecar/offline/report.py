@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.engine.engine import Engine
 from sidecar.engine.stats import RuleStats
-from sidecar.offline.clock import Clock
+from sidecar.offline.clock import TimeField
 from sidecar.offline.formats import Decoder
 from sidecar.offline.summaries import TopPatterns
 from sidecar.text import human_size, printable, table
@@ -18,7 +18,7 @@ def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "0.0%"
 
 
-def report(engine: Engine, decoder: Decoder, clock: Clock | None) -> Iterator[str]:
+def report(engine: Engine, decoder: Decoder, clock: TimeField | None) -> Iterator[str]:
     """`clock` is None if no time was asked for."""
     used = {key: stats for key, stats in engine.rule_stats.items() if stats.received}
     rows: list[tuple[str, ...]] = [
@@ -46,7 +46,7 @@ def report(engine: Engine, decoder: Decoder, clock: Clock | None) -> Iterator[st
     yield from map(printable, notes)
 
 
-def short_report(engine: Engine, decoder: Decoder, clock: Clock | None, written_bytes: int) -> Iterator[str]:
+def short_report(engine: Engine, decoder: Decoder, clock: TimeField | None, written_bytes: int) -> Iterator[str]:
     """The report for the default rule. Its bytes are those that were written, summaries included."""
     received, received_bytes, emitted = (
         sum(getattr(traffic, name) for traffic in engine.traffic.values())
@@ -78,13 +78,13 @@ def top_patterns(top: TopPatterns) -> Iterator[str]:
         yield f"{count:>9,}  {text if len(text) <= _SAMPLE_WIDTH else text[: _SAMPLE_WIDTH - 1] + '…'}"
 
 
-def _window_notes(engine: Engine, decoder: Decoder, clock: Clock | None) -> Iterator[str]:
+def _window_notes(engine: Engine, decoder: Decoder, clock: TimeField | None) -> Iterator[str]:
     timed = any(stage.options.timed for pipeline in engine.pipelines() for stage in pipeline.stages)
     if clock is None and timed and not decoder.has_times:
         yield "warning: with no --time-field, windows move only while waiting for input"
 
 
-def _input_notes(engine: Engine, decoder: Decoder, clock: Clock | None) -> Iterator[str]:
+def _input_notes(engine: Engine, decoder: Decoder, clock: TimeField | None) -> Iterator[str]:
     yield from (f"note: {note}" for note in decoder.notes())
     if decoder.unparsed:
         yield f"warning: {decoder.about_unparsed()}"

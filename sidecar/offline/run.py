@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from sidecar.chunk import Chunk
 from sidecar.config.options import Config
-from sidecar.offline.clock import Clock
+from sidecar.offline.clock import TimeField
 from sidecar.offline.formats import Decoder
 from sidecar.offline.output import write_out
 from sidecar.offline.progress import Bar
@@ -23,7 +23,7 @@ from sidecar.times import SECOND
 class Run:
     """The arrival clock advances only while waiting for input, so a file gives the same result on any machine."""
 
-    def __init__(self, config: Config, decoder: Decoder, tenant: str | None, clock: Clock | None) -> None:
+    def __init__(self, config: Config, decoder: Decoder, tenant: str | None, clock: TimeField | None) -> None:
         self._decoder, self._tenant, self._clock = decoder, tenant, clock
         self._only_tenant = next(iter(config.tenants)) if len(config.tenants) == 1 and not config.tenant_from else None
         retain = config.retain

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sidecar.chunk import SECOND, Chunk, Record, pack
-from sidecar.offline.clock import Clock
+from sidecar.offline.clock import TimeField
 from sidecar.options.paths import FieldPath
 from tests.support.server import sidecar
 
@@ -17,7 +17,7 @@ LOG = FieldPath.parse("log")
 
 def read(*values, layout=None, size=None):
     """The values' times in seconds, and the doubts about them. `size` is how many go in each chunk."""
-    clock, size = Clock(LOG, layout), size or len(values)
+    clock, size = TimeField(LOG, layout), size or len(values)
     records = [Record(pack({"log": value}), position=n) for n, value in enumerate(values)]
     chunks = [clock.timed(Chunk(records[at : at + size])) for at in range(0, len(records), size)]
     times = [time_ns and time_ns / SECOND for chunk in chunks for time_ns in chunk.times()]

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from sidecar.archive.outcome import Counts
+from sidecar.archive.outcome import FolderCounts
 
 Rows: TypeAlias = Any  # A `pyarrow.Table` whose first column is the time in nanoseconds. The rest is the format's.
 Ints: TypeAlias = NDArray[np.int64]
@@ -60,7 +60,7 @@ class Format(ABC):
         """Yields the rows of a piece, or of the whole file, in batches of bounded size."""
 
     @abstractmethod
-    def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], Counts]:
+    def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], FolderCounts]:
         """Removes the duplicates in one window. Returns each group's remaining rows, sorted, and the counts."""
 
     @abstractmethod

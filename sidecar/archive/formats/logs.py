@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sidecar.archive.formats.base import Format, Ints, Mask, Rows, times_of
 from sidecar.archive.options import LogOptions
-from sidecar.archive.outcome import Counts
+from sidecar.archive.outcome import FolderCounts
 
 FILE_NUMBER = "file"
 
@@ -42,21 +42,21 @@ class LogFormat(Format):
     def content(self, rows: Rows) -> Any:
         """Returns a value for each record that changes if any part of the record does."""
 
-    def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], Counts]:
+    def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], FolderCounts]:
         families: dict[int, list[int]] = {}
         for group in window:
             first = next((other for other in families if self.supersedes(other, group)), group)
             families.setdefault(first, []).append(group)
-        kept, counts = {}, Counts()
+        kept, counts = {}, FolderCounts()
         for groups in families.values():
             for group, firsts in zip(groups, _first_copies([window[group] for group in groups]), strict=True):
                 rows, keyless = window[group], self.keyless(window[group])
                 positions = np.flatnonzero(firsts | keyless)
                 kept[group] = rows.take(positions[np.argsort(times_of(rows)[positions], kind="stable")])
-                counts += Counts(duplicates=len(rows) - len(positions), keyless=int(np.count_nonzero(keyless)))
+                counts += FolderCounts(duplicates=len(rows) - len(positions), keyless=int(np.count_nonzero(keyless)))
         if len(families) > 1:
             keys = _column([rows.filter(~self.keyless(rows)) for rows in kept.values()], "key")
-            counts += Counts(copies_kept=len(keys) - len(keys.unique()))
+            counts += FolderCounts(copies_kept=len(keys) - len(keys.unique()))
         return kept, counts
 
     def locate(self, rows: Rows, kept: Rows) -> Ints:

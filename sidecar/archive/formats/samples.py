@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sidecar.archive.errors import FolderError
 from sidecar.archive.formats import parquet_io
 from sidecar.archive.formats.base import Format, Ints, Mask, Piece, Rows, times_of
-from sidecar.archive.outcome import Counts
+from sidecar.archive.outcome import FolderCounts
 
 Bits = NDArray[np.uint64]
 
@@ -46,16 +46,16 @@ class Samples(Format):
         for batch in self._reader.batches(path, row_groups):
             yield pa.table(batch.columns, schema=_SCHEMA)
 
-    def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], Counts]:
+    def merge(self, window: dict[int, Rows]) -> tuple[dict[int, Rows], FolderCounts]:
         distinct = {group: _distinct(times_of(rows), _bits_of(rows)) for group, rows in window.items()}
         calibrated = [columns for group, columns in distinct.items() if self._calibrated[group]]
-        kept, counts = {}, Counts()
+        kept, counts = {}, FolderCounts()
         for group, (times, bits) in distinct.items():
             unique = len(times)
             if calibrated and not self._calibrated[group]:
                 times, bits = _without(times, bits, calibrated)
             kept[group] = pa.table([times, bits.view(np.float64)], schema=_SCHEMA)
-            counts += Counts(
+            counts += FolderCounts(
                 duplicates=len(window[group]) - unique,
                 identity_copies=unique - len(times),
                 conflicts=int(np.count_nonzero(times[1:] == times[:-1])),

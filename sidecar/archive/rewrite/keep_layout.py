@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sidecar.archive.errors import FolderError, errors_about
 from sidecar.archive.formats.base import Format, Mask, Rows
-from sidecar.archive.outcome import Counts
+from sidecar.archive.outcome import FolderCounts
 from sidecar.archive.rewrite.buckets import buckets_in, split
 from sidecar.archive.rewrite.staging import ROW_NUMBER, Job, Original, created, rows_by_window
 
@@ -21,7 +21,7 @@ from sidecar.archive.rewrite.staging import ROW_NUMBER, Job, Original, created, 
 class Plan:
     keep: list[Mask]  # for each original, the rows that stay
     windows: set[int]  # those that lose a row
-    counts: Counts
+    counts: FolderCounts
 
 
 def plan(job: Job, scratch: Path) -> Plan:
@@ -40,14 +40,14 @@ def plan(job: Job, scratch: Path) -> Plan:
             stays = kind.keyless(rows).copy()
             stays[firsts[positions >= 0]] = True
             keep[rows[ROW_NUMBER].to_numpy()[stays]] = True
-    counts += Counts(files_after=counts.files_before, rows_after=int(np.count_nonzero(keep)))
+    counts += FolderCounts(files_after=counts.files_before, rows_after=int(np.count_nonzero(keep)))
     if counts.rows_after != counts.rows_before - counts.duplicates - counts.identity_copies:
         raise FolderError("check failed: the rows to keep and the duplicates do not add up")
     ends = np.cumsum([original.rows for original in job.originals])
     return Plan(np.split(keep, ends[:-1]), windows, replace(counts, bytes_after=counts.bytes_before))
 
 
-def stage(job: Job, chosen: Plan, staging: Path, keep_file: Callable[[Path, Path], None]) -> Counts:
+def stage(job: Job, chosen: Plan, staging: Path, keep_file: Callable[[Path, Path], None]) -> FolderCounts:
     """Writes every file into `staging`. For one that has no duplicates, it calls `keep_file`: `link` or `copy`."""
     size_bytes = 0
     for original, keep in zip(job.originals, chosen.keep, strict=True):

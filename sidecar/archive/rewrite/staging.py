@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sidecar.archive.errors import FolderError, errors_about
 from sidecar.archive.formats.base import Format, Piece, Rows
-from sidecar.archive.outcome import Counts
+from sidecar.archive.outcome import FolderCounts
 from sidecar.archive.rewrite.buckets import buckets_in, split
 
 ROW_NUMBER = "row"
@@ -54,8 +54,8 @@ class Job:
                 self.on_read(original.path.name, len(rows))
                 yield rows
 
-    def counts_before(self) -> Counts:
-        return Counts(
+    def counts_before(self) -> FolderCounts:
+        return FolderCounts(
             files_before=len(self.originals),
             rows_before=sum(original.rows for original in self.originals),
             bytes_before=sum(original.size_bytes for original in self.originals),
@@ -67,7 +67,7 @@ def scan(kind: Format, path: Path) -> Original:
         return Original(path, path.stat().st_size, kind.group(path), kind.scan(path))
 
 
-def count_if_clean(job: Job) -> Counts | None:
+def count_if_clean(job: Job) -> FolderCounts | None:
     """Returns the folder's counts if a rewrite would change nothing, and None otherwise."""
     files: dict[int, dict[int, Original]] = {}
     for original in job.originals:
@@ -80,12 +80,12 @@ def count_if_clean(job: Job) -> Counts | None:
         counts += job.format.merge(rows)[1]
         if counts.duplicates or counts.identity_copies:
             return None
-    return counts + Counts(
+    return counts + FolderCounts(
         files_after=counts.files_before, rows_after=counts.rows_before, bytes_after=counts.bytes_before
     )
 
 
-def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[Staged], Counts]:
+def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[Staged], FolderCounts]:
     """Write a file for each window and group into `staging`, and read each back."""
     staged: list[Staged] = []
     counts = job.counts_before()
@@ -101,7 +101,7 @@ def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[
                 _write(job.format, file, rows)
                 if not job.format.identical(read_staged(job.format, file), rows).all():
                     raise FolderError("its rows read back differently")
-                counts += Counts(files_after=1, rows_after=len(rows), bytes_after=file.path.stat().st_size)
+                counts += FolderCounts(files_after=1, rows_after=len(rows), bytes_after=file.path.stat().st_size)
             staged.append(file)
     return staged, counts
 

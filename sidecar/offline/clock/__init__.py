@@ -61,7 +61,7 @@ def _place_in(text: bytes) -> _Place | None:
     return min(found)[-1] if found else None
 
 
-class Clock:
+class TimeField:
     """Reads the time at `path`. A record with none, such as a line of a stack trace, gets that of the one before it.
 
     Unless a layout is given, it searches for the form that most records have. Another counts only at a text's start,

@@ -8,7 +8,7 @@ from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.engine.pipeline import Pipeline
 from sidecar.kernel.types import EDITED, RELEASED
-from sidecar.offline.clock import Clock
+from sidecar.offline.clock import TimeField
 from sidecar.offline.explain.conditions import found, labelled
 from sidecar.offline.explain.stage import ExplainedStage, Notes
 from sidecar.offline.replay import LISTENER, Replay
@@ -17,7 +17,7 @@ from sidecar.offline.replay import LISTENER, Replay
 class Explainer:
     """The lines that it yields quote records, so the caller must make them printable."""
 
-    def __init__(self, config: Config, clock: Clock | None) -> None:
+    def __init__(self, config: Config, clock: TimeField | None) -> None:
         self._config, self._replay, self._notes = config, Replay(config, time.time_ns()), Notes()
         self._clock = clock
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from sidecar.chunk import Chunk
-from sidecar.offline.clock import Clock
+from sidecar.offline.clock import TimeField
 from sidecar.offline.suggest.candidates import CONDENSE, LEVELS, candidates, condense_rule
 from sidecar.offline.suggest.measure import Measurement, measure
 from sidecar.offline.suggest.metadata import Removal, find_removal
@@ -26,7 +26,7 @@ class Suggestion(NamedTuple):
 class Study(NamedTuple):
     sample: Sample
     fields: list[Field]
-    clock: Clock | None  # what read the times, unless the records came with them
+    clock: TimeField | None  # what read the times, unless the records came with them
     records: int
     untimed: int
     span_ns: int  # from the earliest record to the latest
@@ -42,7 +42,7 @@ class Study(NamedTuple):
 
 def study(
     sample: Sample,
-    given: Clock | None,
+    given: TimeField | None,
     window: str,
     summary: bool,
     now_ns: int,
@@ -87,7 +87,7 @@ def study(
     return Study(sample, fields, clock, len(times), untimed, span_ns, suggestions, unprofitable, unsafe, removal)
 
 
-def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: Clock | None) -> Clock | None:
+def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: TimeField | None) -> TimeField | None:
     """Gives the sample's records their times, and returns the clock that read them."""
     if given is None and None not in spread.times():
         return None
@@ -95,10 +95,10 @@ def _set_times(sample: Sample, spread: Chunk, fields: list[Field], given: Clock 
     dated = [field.path for role in roles for field in fields if field.role == role and field.strings]
     for path in [given.path] if given else filter(None, [time_field(fields, spread), *dated]):
         if not given:
-            (trial := Clock(path)).timed(spread)
+            (trial := TimeField(path)).timed(spread)
             if not trial.is_convincing:
                 continue
-        clock = Clock(path, given.layout if given else None)
+        clock = TimeField(path, given.layout if given else None)
         sample.chunks = list(map(clock.timed, sample.chunks))
         return clock if clock.dated else None
     return None
