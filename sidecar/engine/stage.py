@@ -7,7 +7,7 @@ from sidecar import log
 from sidecar.chunk import EMPTY, Chunk, both, either, inverted, selector
 from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.stats import Counts, RuleStats
-from sidecar.kernel.types import DROPPED, EXEMPT, HELD, RELEASED
+from sidecar.kernel.types import DROPPED, HELD, RELEASED
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
 from sidecar.rules.edits import Edits
 
@@ -95,7 +95,7 @@ class Stage:
 
     def exempt(self, chunk: Chunk) -> bytes:
         """The mask of records that must pass. A summary must, and so must a `dedup` field that one would overwrite."""
-        mask = chunk.flagged(EXEMPT)
+        mask = chunk.flagged(self.rule.exempt_flags)
         for path in _DEDUP_FIELDS:
             if 1 in (found := chunk.present(path)):
                 mask = either(mask, found if self.options.has_ids else chunk.present((*path, b"count")))

@@ -1,38 +1,16 @@
-"""Shows blank lines of text to the rules that follow stack traces, and to no others.
+"""Makes records of blank lines of text, for the rules that follow stack traces. Their flag exempts them from the rest.
 
 The kernel reads a blank line as opaque, so that it passes every rule. But a Go panic has blank lines inside it.
 """
 
-import msgspec
-
-from sidecar.chunk import Chunk, both, either, inverted, pack_text
+from sidecar.chunk import Chunk, Record, both, inverted, pack_text, rewritten, unpack
 from sidecar.kernel.types import BLANK, EDITED, OPAQUE, RELEASED
-from sidecar.options.conditions import Condition
-from sidecar.rules.base import RuleOptions
 
-_FOLLOW_TRACES = ("join", "condense")
+SEEN_BY = ("join", "condense")
 
 
-class _BlankOr(Condition, frozen=True):
-    """A blank line meets it, and so does a record that meets one of `any`."""
-
-    def test(self, chunk: Chunk) -> bytes:
-        blank = both(chunk.flagged(BLANK), inverted(chunk.flagged(EDITED)))
-        return either(blank, super().test(chunk)) if self.any else blank
-
-    def __post_init__(self) -> None:
-        """Unlike a condition in a configuration, it may be empty."""
-
-
-def are_seen_by(rule: RuleOptions) -> bool:
-    return rule.kind in _FOLLOW_TRACES
-
-
-def skipped_by(rule: RuleOptions) -> RuleOptions:
-    """Returns the rule, changed to skip blank lines unless it follows traces."""
-    if are_seen_by(rule):
-        return rule
-    return msgspec.structs.replace(rule, unless=_BlankOr(any=(rule.unless,)) if rule.unless else _BlankOr())
+def _body(line: Record) -> bytes:
+    return b"\x81\xa3log" + pack_text(line.source[:-1].removesuffix(b"\r"))
 
 
 def revealed(chunk: Chunk) -> Chunk:
@@ -40,9 +18,7 @@ def revealed(chunk: Chunk) -> Chunk:
     if 1 not in (opaque := chunk.flagged(OPAQUE)):
         return chunk
     records = [
-        record._replace(body=b"\x81\xa3log" + pack_text(record.source[:-1].removesuffix(b"\r")), flags=BLANK)
-        if record.source.isspace()
-        else record
+        record._replace(body=_body(record), flags=BLANK) if record.source.isspace() else record
         for record in chunk.take(opaque).records()
     ]
     return Chunk.merge([chunk.take(inverted(opaque)), Chunk(records)])
@@ -54,3 +30,15 @@ def in_order(chunk: Chunk) -> Chunk:
         return chunk
     released = chunk.flagged(RELEASED)
     return Chunk.merge([chunk.take(released), chunk.take(inverted(released))])
+
+
+def unedited(chunk: Chunk) -> Chunk:
+    """A blank line leaves as it came, unless it has become a summary or the start of an event."""
+
+    def restored(record: Record) -> Record:
+        members = unpack(record.body)
+        if "dedup" in members or members.get("log") != unpack(_body(record))["log"]:
+            return record
+        return record._replace(body=_body(record), flags=record.flags & ~EDITED)
+
+    return rewritten(chunk, BLANK, restored) if 1 in both(chunk.flagged(BLANK), chunk.flagged(EDITED)) else chunk

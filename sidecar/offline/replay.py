@@ -26,24 +26,16 @@ def _on_record_time(config: Config) -> Config:
     return replace(config, tenants=tenants)
 
 
-def _skipping_blank_lines(config: Config) -> Config:
-    replace = msgspec.structs.replace
-    tenants = {
-        name: replace(t, rules=tuple(map(blank_lines.skipped_by, t.rules))) for name, t in config.tenants.items()
-    }
-    return replace(config, tenants=tenants)
-
-
 class _ListOutput(Output[Pipeline]):
     def __init__(self) -> None:
         self.written: list[Chunk] = []
         self.released: list[Chunk] = []
 
     def write(self, pipeline: Pipeline, chunk: Chunk) -> None:
-        self.written.append(chunk)
+        self.written.append(blank_lines.unedited(chunk))
 
     def write_released(self, pipeline: Pipeline, chunk: Chunk) -> None:
-        self.released.append(chunk)
+        self.released.append(blank_lines.unedited(chunk))
 
 
 class Replay:
@@ -51,8 +43,7 @@ class Replay:
 
     def __init__(self, config: Config, now_ns: int = 0, retainer: Retainer | None = None) -> None:
         log.silent = True
-        self._shows_blanks = any(blank_lines.are_seen_by(r) for tenant in config.tenants.values() for r in tenant.rules)
-        config = _skipping_blank_lines(config) if self._shows_blanks else config
+        self._shows_blanks = any(r.kind in blank_lines.SEEN_BY for t in config.tenants.values() for r in t.rules)
         self.engine, self.now_ns = Engine(_on_record_time(config), PipelineServices(retainer=retainer)), now_ns
         self._output = self.engine.outputs[LISTENER] = _ListOutput()
 

@@ -9,7 +9,7 @@ import xxhash
 
 from sidecar import kernel
 from sidecar.chunk import EMPTY, Chunk, Record, both, inverted
-from sidecar.kernel.types import Path
+from sidecar.kernel.types import BLANK, EXEMPT, Path
 from sidecar.options.conditions import Condition
 from sidecar.options.fields import FieldUse
 from sidecar.options.values import Options, Text, doc
@@ -65,6 +65,7 @@ class Rule:
 
     suppresses = False  # it drops records, so it must not see a retry of a chunk that it has seen
     sees_unselected = False  # it is also given the records that it does not apply to, and must pass them
+    exempt_flags = EXEMPT | BLANK  # a record with one of these must pass
     edits = False  # it has no state, and only changes fields; it implements `edit` in place of `apply`
     removes = False  # its edits make records smaller, which counts as a saving
 

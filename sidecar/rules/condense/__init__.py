@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from sidecar import kernel
 from sidecar.chunk import SECOND, Chunk, Record, both, either, inverted
-from sidecar.kernel.types import CondenseSpec, KeySpec
+from sidecar.kernel.types import EXEMPT, CondenseSpec, KeySpec
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Size, doc
@@ -89,6 +89,7 @@ class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
 
 class _Condenser(Rule):
     suppresses = True
+    exempt_flags = EXEMPT  # a blank line may be part of a stack trace
     sees_unselected = True  # an exempt line may start a stack trace, whose other lines must then pass with it
 
     def __init__(self, options: Condense) -> None:

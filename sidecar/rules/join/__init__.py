@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from sidecar import kernel
 from sidecar.chunk import EMPTY, Chunk, Record, both, either, inverted, pack, pack_text, selector, write_flat
-from sidecar.kernel.types import DIGEST_BYTES, HELD, KEPT, KINDS, KeySpec, Path
+from sidecar.kernel.types import DIGEST_BYTES, EXEMPT, HELD, KEPT, KINDS, KeySpec, Path
 from sidecar.options.conditions import Condition
 from sidecar.options.fields import BINARY, STRING, FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
@@ -169,6 +169,8 @@ class _Event:
 
 
 class _Joiner(Rule):
+    exempt_flags = EXEMPT  # a blank line may be part of a stack trace
+
     def __init__(self, options: Join) -> None:
         self._options = options
         self._seed = secrets.randbits(64)
