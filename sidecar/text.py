@@ -1,6 +1,34 @@
-"""Formats untrusted text, sizes and tables for a terminal."""
+"""Turns users' bytes into text, and formats untrusted text, sizes and tables for a terminal."""
 
+import codecs
+import itertools
 from collections.abc import Iterator
+from typing import AnyStr
+
+
+def without_bom(text: AnyStr) -> AnyStr:
+    """Editors put a byte order mark at the start of a file, and `cat` then puts it at the start of a line."""
+    if isinstance(text, bytes):
+        return text.removeprefix(codecs.BOM_UTF8)
+    return text.removeprefix("\ufeff")
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    return without_bom(data).decode(errors=errors)
+
+
+def as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yields a file's text with no byte order mark. The first block must hold the whole mark, if there is one.
+
+    UTF-8 keeps its bytes, valid or not. Raises UnicodeDecodeError if UTF-16 ends inside a character.
+    """
+    first = next(blocks, b"")
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        for text in codecs.iterdecode(itertools.chain([first], blocks), "utf-16", "surrogatepass"):
+            yield text.encode(errors="surrogatepass")
+    else:
+        yield without_bom(first)
+        yield from blocks
 
 
 def printable(text: str) -> str:

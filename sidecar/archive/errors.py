@@ -2,17 +2,14 @@
 
 import gzip
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pyarrow import ArrowException
 
-from sidecar.archive.compression import ZstdError
 from sidecar.archive.outcome import Status
+from sidecar.compressed import DAMAGED_STREAM
 from sidecar.errors import SidecarError
-
-DAMAGED_STREAM = (EOFError, zlib.error, gzip.BadGzipFile, ZstdError)
 
 
 class FolderError(SidecarError):

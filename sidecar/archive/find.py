@@ -84,8 +84,11 @@ def _entries(folder: Path) -> tuple[set[str], set[str]]:
     try:
         with os.scandir(current_path(folder)) as entries:
             for entry in entries:
-                if (owner := owner_of(entry.name)) is None:
-                    (folders if entry.is_dir() else files).add(entry.name)
+                owner = owner_of(entry.name)
+                if owner is None and entry.is_dir():
+                    folders.add(entry.name)
+                elif owner is None:
+                    files.add(entry.name)
                 elif entry.name.endswith((OLD, STAGING)):
                     folders.add(owner)
     except FileNotFoundError:

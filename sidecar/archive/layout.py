@@ -9,8 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from sidecar.archive.commit.paths import checksummed_by
-from sidecar.archive.compression import compression_of, named_compression, open_text
-from sidecar.archive.errors import DAMAGED_STREAM, FolderError, FolderSkipped
+from sidecar.archive.errors import FolderError, FolderSkipped
 from sidecar.archive.find import Folder
 from sidecar.archive.formats.base import Format
 from sidecar.archive.formats.jsonl_logs import JsonLines
@@ -18,6 +17,8 @@ from sidecar.archive.formats.parquet_logs import ParquetLogs
 from sidecar.archive.formats.samples import Samples
 from sidecar.archive.options import LogOptions, Options
 from sidecar.archive.outcome import Status
+from sidecar.compressed import DAMAGED_STREAM, compression_of, named_compression, open_text
+from sidecar.text import without_bom
 
 _SAMPLE_FILE = re.compile(r"part-[0-9]+\.parquet")
 _LOG_FILE = re.compile(
@@ -55,7 +56,9 @@ def require_eligible(folder: Folder, options: Options) -> None:
         raise FolderSkipped("dated yesterday (UTC) or later", Status.RECENT)
     if folder.path.is_symlink():
         raise FolderSkipped("it is a symbolic link")
-    for parent in (folder.path, *folder.path.parents) if options.logs else ():
+    if not options.logs:
+        return
+    for parent in (folder.path, *folder.path.parents):
         for index in (found for pattern in _TABLE_INDEXES for found in parent.glob(pattern)):
             raise FolderSkipped(f"it belongs to a table that lists its files in {index.relative_to(parent).parts[0]}")
 
@@ -84,7 +87,9 @@ def layout_of(folder: Folder, source: Path, names: Iterable[str], options: Optio
 
 def _log_format(source: Path, files: list[str], pattern: str, logs: LogOptions) -> tuple[Format, re.Match[str]]:
     """Returns the files' format, and the parts of the name that new files take after."""
-    matches, parquet, refusals = [], set(), []
+    matches = []
+    parquet = set()
+    refusals = []
     for name in files:
         try:
             matches.append(_parse_name(name))
@@ -121,9 +126,8 @@ def _is_parquet(path: Path, kind: str) -> bool:
         if file.read(4) == b"PAR1":
             return True
     try:
-        with open_text(path) as text:
-            text.reconfigure(errors="replace")
-            start = text.read(4096).lstrip("\ufeff \t\n")
+        with open_text(path, errors="replace") as text:
+            start = without_bom(text.read(4096)).lstrip(" \t\n")
     except DAMAGED_STREAM:
         return False  # The reader fails the folder, and says what the damage is.
     if start.startswith("{") and "\0" not in start[:2]:

@@ -32,7 +32,7 @@ def command(
     """Say what the rules do with a record, and why.
 
     A record is a JSON object, a line from tap or recall, or a line of text, which is the record {log: LINE}. With no
-    arguments, each line of standard input is a record. The rules start empty, so give a record twice to see what
+    arguments, it reads standard input as run does. The rules start empty, so give a record twice to see what
     happens to a repeat.
     """
     from sidecar.offline.explain.records import read_records

@@ -66,9 +66,9 @@ def command(
 ) -> None:
     """Filter files, folders or standard input to standard output.
 
-    Files may be gzip. A line of text is the record {log: LINE}. With no options, the condense rule keeps the first line
-    of each pattern and counts the rest. The options from --fields on make one deduplicate rule in its place, and -c
-    takes the rules from a configuration.
+    Files may be gzip or zstd. A line of text is the record {log: LINE}. With no options, the condense rule keeps the
+    first line of each pattern and counts the rest. The options from --fields on make one deduplicate rule in its place,
+    and -c takes the rules from a configuration.
     """
     from sidecar.config.names import TenantResolver
     from sidecar.offline.formats import Decoder
@@ -99,8 +99,8 @@ def command(
         click.echo(f"Warning: {printable(warning)}", err=True)
     if run.signal:
         sys.exit(128 + run.signal)
-    if decoder.withheld:
-        raise SidecarError(printable(decoder.about_withheld()))
+    if failures := list(decoder.failures()):
+        raise SidecarError(". ".join(failures))
 
 
 def _text(argument: str) -> str:

@@ -1,9 +1,7 @@
 """`sidecar suggest`."""
 
 import sys
-import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +17,8 @@ if TYPE_CHECKING:
     from sidecar.offline.formats import Format
     from sidecar.offline.suggest.sample import Sample
     from sidecar.offline.suggest.study import Study
+
+_CANDIDATES = ("condense", "exact", "metadata")
 
 
 @click.command("suggest")
@@ -60,21 +60,18 @@ def command(
 ) -> None:
     """Propose rules from a sample of your logs.
 
-    It prints a configuration with a few candidates: condense, deduplicate rules from cautious to aggressive, and the
-    removal of bulky metadata. Each was run over the sample, and comes with its saving. One that merges severities
-    or statuses is left out. Examples of what each drops go to standard error. FILE may be gzip, a folder, the output of
-    tap or recall, or - for standard input.
+    It prints a configuration with up to three candidates: condense, exact repeats, and the removal of bulky metadata.
+    Each was run over the sample, and comes with its saving. Examples of what each drops go to standard error. FILE is
+    any input that run reads, or - for standard input.
 
     With --by-tenant, it writes NAME.yaml for each tenant, with --pick's rules or condense,metadata. It never replaces a
     file, and exits with 1 if it had to skip one.
     """
     from sidecar import kernel
     from sidecar.offline.source import find_sources
-    from sidecar.offline.suggest.advice import advice, examples
-    from sidecar.offline.suggest.candidates import CONDENSE, LEVELS
-    from sidecar.offline.suggest.metadata import METADATA
+    from sidecar.offline.suggest.advice import configuration
     from sidecar.offline.suggest.sample import read_sample
-    from sidecar.offline.suggest.study import study
+    from sidecar.offline.suggest.study import Study
     from sidecar.offline.suggest.tenants import read_tenants
 
     if not (tenant and tenant.isprintable()) or "${" in tenant:
@@ -83,54 +80,49 @@ def command(
         raise click.UsageError("--tenant does not go with --by-tenant" if by_tenant else "--tenant needs --pick")
     if (tenant_from or out) and not by_tenant:
         raise click.UsageError("--tenant-from and --out need --by-tenant")
-    picked = [] if pick is None else [name.strip() for name in pick.split(",")]
-    if len(set(picked) - {METADATA}) > 1:
-        raise click.UsageError(f"--pick takes one candidate, or one and {METADATA}")
+    names = _picked(pick, by_tenant)
     most = most or (10_000 if by_tenant else 100_000) // (1 if kernel.NAME == "native" else 20)
     clock = clock_for(time_field, time_format)
-    measured = partial(study, given=clock, window=str(window), summary=summary, now_ns=time.time_ns())
+
+    def measured(sample: "Sample", place: str = "") -> Study:
+        study = Study(sample, clock)
+        study.try_candidates(names, window, summary, tenant_from)
+        if study.clock:
+            for guess in study.clock.guesses():
+                click.echo(printable(f"Warning: {place}{guess}"), err=True)
+        return study
+
     if by_tenant:
-        picked, known = picked or [CONDENSE, METADATA], [CONDENSE, *LEVELS, METADATA]
-        if not set(picked) <= set(known):
-            raise click.UsageError(f"--pick: choose from {', '.join(known)}")
         samples = read_tenants(find_sources(files), file_format, tenant_from, most)
-        measured = partial(measured, only=picked, tenant_from=tenant_from)
-        _write_teams(samples, measured, out or Path("teams"), METADATA in picked, dry_run)
+        _write_teams(samples, measured, out or Path("teams"), dry_run)
         return
-    found = measured(read_sample(find_sources(files), file_format, most))
-    if time_field and not found.time_field:
+    study = measured(read_sample(find_sources(files), file_format, most))
+    if time_field and not study.clock:
         form = "that fits --time-format" if time_format else "in a form that is known; see --time-format"
         raise SidecarError(f'--time-field: no record has a time at "{time_field}" {form}')
-    _warn_of_guesses(found, "")
-    _check_offered(found, picked)
-    click.echo("\n".join(advice(found, picked, tenant, dry_run)).encode())
-    for line in examples(found, picked):
-        click.echo(printable(line), err=True)
+    if pick and (missing := set(names) - study.candidates.keys()):
+        raise SidecarError(f'--pick: this sample gives no candidate "{min(missing)}", as it would save too little')
+    click.echo("\n".join(configuration(study, tenant if pick else None, dry_run)).encode())
+    for name, candidate in study.candidates.items():
+        for kept, dropped in candidate.examples:
+            click.echo(f'"{name}" would merge:\n    {printable(kept)}\n    {printable(dropped)}', err=True)
 
 
-def _warn_of_guesses(found: "Study", place: str) -> None:
-    for guess in found.clock.guesses() if found.clock else ():
-        click.echo(printable(f"Warning: {place}{guess}"), err=True)
-
-
-def _check_offered(found: "Study", picked: list[str]) -> None:
-    from sidecar.offline.suggest.advice import why_unsafe
-    from sidecar.offline.suggest.metadata import METADATA
-
-    for unsafe in found.unsafe:
-        if unsafe.name in picked:
-            raise SidecarError("--pick: " + why_unsafe(unsafe))
-    offered = [suggestion.name for suggestion in found.suggestions] + [METADATA] * bool(found.removal)
-    for name in picked:
-        if name not in offered:
-            others = ", ".join(offered) or "none"
-            raise SidecarError(f'--pick: this sample gives no candidate "{name}"; it gives: {others}')
+def _picked(pick: str | None, by_tenant: bool) -> set[str]:
+    if pick is None:
+        return {"condense", "metadata"} if by_tenant else set(_CANDIDATES)
+    names = {name.strip() for name in pick.split(",")}
+    if names.difference(_CANDIDATES):
+        raise click.UsageError(f"--pick: choose from {', '.join(_CANDIDATES)}")
+    if names >= {"condense", "exact"}:
+        raise click.UsageError("--pick takes one candidate, or one and metadata")
+    return names
 
 
 def _write_teams(
-    samples: "dict[str, Sample]", measured: "Callable[[Sample], Study]", folder: Path, metadata: bool, dry_run: bool
+    samples: "dict[str, Sample]", measured: "Callable[[Sample, str], Study]", folder: Path, dry_run: bool
 ) -> None:
-    from sidecar.offline.suggest import teams
+    from sidecar.offline.suggest.teams import TeamFiles, why_not
 
     if pooled := samples.pop("default", None):  # The server takes no team file of this name.
         count = sum(map(len, pooled.logs()))
@@ -138,16 +130,14 @@ def _write_teams(
         if not samples:
             raise SidecarError(problem)
         click.echo(f"Warning: {problem}", err=True)
-    written = {}
+    files, skipped = TeamFiles(folder, dry_run), False
     for name, sample in samples.items():
-        if reason := teams.why_not(folder, name):
+        if reason := why_not(folder, name):
             click.echo(printable(f'Warning: tenant "{name[:300]}" gets no file: {reason}'), err=True)
-            continue
-        _warn_of_guesses(found := measured(sample), f'tenant "{name[:300]}": ')
-        written[name] = teams.team(found, metadata, dry_run)
-        teams.write(folder, name, written[name].text)
-    if written:
-        click.echo("\n".join(teams.overview(written)))
-        click.echo(printable(f"The files are in {folder}."))
-    if len(written) < len(samples):
+            skipped = True
+        else:
+            files.write(name, measured(sample, f'tenant "{name}": '))
+    for line in files.overview():
+        click.echo(printable(line))
+    if skipped:
         sys.exit(1)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from sidecar.options.values import Address, Duration, File, Options, Positive, Size, Text, doc
+from sidecar.text import decode
 
 
 class _Tls(Options, frozen=True, kw_only=True):
@@ -130,7 +131,7 @@ class CallOutputOptions(OutputOptions, frozen=True, kw_only=True, tag="vector"):
         for name, file in self.header_files.items():
             if name.lower() in map(str.lower, headers):
                 raise ValueError(f'header "{name}" is given twice')
-            if not (value := file.content.decode("utf-8-sig", errors="replace").strip()):
+            if not (value := decode(file.content).strip()):
                 raise ValueError(f'{file} is empty, so header "{name}" has no value')
             headers[name] = value
         msgspec.structs.force_setattr(self, "headers", headers)

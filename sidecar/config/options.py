@@ -15,6 +15,7 @@ from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration, File, Options, Positive, Size, Text, doc
 from sidecar.rules import AnyRule
 from sidecar.rules.edits import Edits
+from sidecar.text import decode
 
 DEFAULT_TENANT = "default"
 
@@ -151,7 +152,7 @@ class Tenant(Options, frozen=True, kw_only=True):
 
     @cached_property
     def tokens(self) -> list[bytes]:
-        lines = self.token_file.content.decode("utf-8-sig", errors="replace").splitlines() if self.token_file else []
+        lines = decode(self.token_file.content).splitlines() if self.token_file else []
         return [token.strip().encode() for token in [self.token or "", *lines] if token.strip()]
 
     @cached_property

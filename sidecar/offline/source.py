@@ -1,16 +1,14 @@
-"""Finds the inputs, and reads a file or a pipe, plain or gzip, in blocks. It never waits for a block to fill."""
+"""Finds the inputs, and reads a file or a pipe, plain or compressed, in blocks. It never waits for a block to fill."""
 
 import contextlib
-import gzip
-import io
 import os
 import queue
 import stat
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 
+from sidecar.compressed import DAMAGED_STREAM, compression_in, decompressing
 from sidecar.errors import SidecarError
 
 _BLOCK_BYTES = 1 << 18
@@ -24,7 +22,8 @@ class Stopped(Exception):
 class Source:
     def __init__(self, path: str, folder: str | None = None) -> None:
         """`-` is standard input. `folder` is the one that the user named, if the file was found in one."""
-        self.path, self.name, self.folder = path, "stdin" if path == "-" else path, folder
+        self.path, self.folder = path, folder
+        self.name = "stdin" if path == "-" else path
         self.read_bytes = 0  # of the file as it is stored
         try:
             status = os.fstat(0) if path == "-" else os.stat(path)
@@ -39,13 +38,12 @@ class Source:
     def _read(self) -> Iterator[bytes]:
         try:
             with open(0 if self.path == "-" else self.path, "rb", closefd=self.path != "-") as file:
-                compressed = file.peek(2)[:2] in (b"\x1f\x8b", b"\x1f")
-                stream: io.BufferedIOBase = gzip.GzipFile(fileobj=_UnbufferedReader(file)) if compressed else file
+                stream = decompressing(file, compression_in(file))
                 while block := stream.read1(_BLOCK_BYTES):
                     self.read_bytes = file.tell() if self.size_bytes is not None else 0
                     yield block
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise SidecarError(f"{self.name}: the gzip data is damaged or cut short") from None
+        except DAMAGED_STREAM:
+            raise SidecarError(f"{self.name}: the compressed data is damaged or cut short") from None
         except OSError as error:
             raise SidecarError(f"{self.name}: {error.strerror}") from None
 
@@ -110,13 +108,3 @@ def _is_our_output(path: str) -> bool:
     with contextlib.suppress(OSError):
         return any(os.path.samestat(os.stat(path), os.fstat(stream)) for stream in (1, 2))
     return False
-
-
-class _UnbufferedReader(io.RawIOBase):
-    """Gives gzip what a pipe has now, where a buffered file would wait for more."""
-
-    def __init__(self, file: io.BufferedIOBase) -> None:
-        self._file = file
-
-    def read(self, size: int = -1) -> bytes:
-        return self._file.read1(size)

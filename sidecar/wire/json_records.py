@@ -1,6 +1,5 @@
 """Reads the JSON of `Process`: an object on each line, one array of objects, or one object over several lines."""
 
-import codecs
 import re
 from itertools import islice
 
@@ -10,6 +9,7 @@ from sidecar import kernel
 from sidecar.chunk import Chunk, pack
 from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.types import OPAQUE, Bounds
+from sidecar.text import without_bom
 from sidecar.wire.compression import too_large
 from sidecar.wire.shapes import array_at, check_tag
 
@@ -24,7 +24,7 @@ def read_json(data: bytes, tag: bytes, bounds: Bounds) -> tuple[Chunk, Chunk]:
     if len(data) > bounds.size_bytes:
         raise too_large(bounds.size_bytes)
     check_tag(tag, bounds)
-    data = data.removeprefix(codecs.BOM_UTF8)
+    data = without_bom(data)
     if is_array := bool(_ARRAY.match(data)):
         data = _array_as_lines(data, bounds)
     elif data.count(b"\n") >= bounds.records:  # the kernel would read them all first

@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from sidecar.chunk import raw
 from sidecar.errors import LimitError, PeerError
 from sidecar.peers import otlp_pb2 as pb
+from sidecar.text import decode
 
 _MAX_NESTING = 110  # of messages; the kernel then applies the exact limits
 # Each of `{`, `[` and `,` can take 100 bytes and a microsecond to parse, and no budget covers that.
@@ -31,7 +32,7 @@ def json_to_protobuf(data: bytes) -> bytes:
     export = pb.Export()
     try:
         # The parser keeps the GIL until it calls Python code, so the hook is what lets the event loop run meanwhile.
-        _fill(export, json.loads(data.decode("utf-8-sig", errors="surrogateescape"), object_hook=lambda o: o), 0)
+        _fill(export, json.loads(decode(data, "surrogateescape"), object_hook=lambda o: o), 0)
     except json.JSONDecodeError as error:
         raise PeerError(f"offset {error.pos}: not JSON: {error.msg}") from None
     except RecursionError:

@@ -97,11 +97,11 @@ def test_a_pattern_is_learned_as_run_learns_it(explain, tmp_path):
     out = explain(stdin=lines)
     *kept, summary = map(json.loads, sidecar("run", "-q", stdin=lines)[1].splitlines())
     assert results(out) == ["kept"] * len(kept) + ["dropped"] * summary["dedup"]["count"]
-    assert f"pattern {summary['dedup']['id']}: log: session opened for user <*> port <number>" in out
+    assert f"pattern {summary['dedup']['id']}\n    dropped and counted" in out
 
 
 def test_a_lone_repeat_and_a_joined_record_are_followed_to_the_end(explain):
-    assert "lets repeats go on after all" in explain("a 1", "a 2")
+    assert 'sent: {"log":"a 2"}' in explain("a 1", "a 2")
     out = explain("--tenant=java", *["java.lang.Error: x", "\tat a.b(C.java:1)", "next"] * 2)
     assert results(out) == ["held", "held", "kept", "held", "held", "dropped"]
     assert "dropped, as a repeat of a released record" in out
@@ -147,7 +147,7 @@ def test_records_stay_text(explain):
     odd = "\x1b[2J\x9b\u202e\nresult: forged"
     out = explain("--tag", odd, {"k8s.ns": odd, odd: odd, "log": odd}, odd) + explain(stdin=b"\xff\x1b]0;x\x07\n")
     assert all(line.isprintable() and not line.startswith("result") for line in out.split("\n"))
-    assert out.count("\n  result: kept") == 3
+    assert out.count("\n  result: kept") == 4
 
 
 def test_too_little_or_too_much_input_is_refused(explain):

@@ -60,7 +60,7 @@ def test_an_unreadable_line_with_the_field_is_left_out_of_any_format(kind, line)
     def read(content):
         decoder = Decoder(None, b"", Bounds(), HiddenFields(convert({"rules": [REMOVE]}, Tenant).rules))
         out = b"".join(decoder.encode(chunk) for _, chunk in decoder.chunks("in", iter([content])))
-        return out, decoder.withheld
+        return out, decoder.withheld.count
 
     clean, _ = read(FILES[kind] * 2)
     assert read(FILES[kind] + line + b"\n" + FILES[kind]) == (clean, 1)

@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 
+from sidecar.wire.compression import deflate
 from tests.support.forward import event_time, packb, unpack_all
 from tests.support.server import SIDECAR, sidecar
 
@@ -58,20 +59,51 @@ def test_a_file_saved_another_way_gives_the_same_result(tmp_path, variant):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (LINES.decode().encode("utf-16"), b"UTF-16"),
+        (LINES.decode().encode("utf-16le"), b"UTF-16"),
         (LINES.replace(b"\n", b"\r"), b"CR alone"),
         (gzip.compress(LINES)[:-9], b"cut short"),
-        (json.dumps([{"k": 1}], indent=2).encode(), b"a JSON array"),
+        (deflate(LINES, "zstd")[:-3], b"cut short"),
         (lzma.compress(LINES), b"xzcat"),
         (bz2.compress(LINES, 1), b"bzcat"),
     ],
-    ids=["utf-16", "cr", "cut gzip", "array", "xz", "bzip2"],
+    ids=["utf-16", "cr", "cut gzip", "cut zstd", "xz", "bzip2"],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
     done = sidecar("run", stdin=content)
     assert done.returncode == 1
     assert b"stdin: " in done.stderr
     assert cause in done.stderr
+
+
+SAVED = [{"k": "é😀"}, {"k": "é😀"}, {"k": [2]}]
+SAVED_LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in SAVED)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"\ufeff{SAVED_LINES}".encode("utf-16le"),
+        deflate(f"\ufeff{SAVED_LINES}".encode("utf-16be"), "gzip"),
+        deflate(SAVED_LINES.encode(), "zstd"),
+        json.dumps(SAVED).encode(),
+        json.dumps(SAVED, indent=2).encode("utf-16"),
+        "\n".join(json.dumps(record, indent=2) for record in SAVED).encode(),
+    ],
+    ids=["utf-16le", "utf-16be in gzip", "zstd", "array", "indented array in utf-16", "indented objects"],
+)
+def test_other_ways_to_save_records_give_the_same_ones(content):
+    done = sidecar("run", "-q", "--limit", 1, stdin=content)
+    assert (done.returncode, list(map(json.loads, done.stdout.splitlines()))) == (0, SAVED[1:])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"a\ncaf\xe9\nb\n", b'{"k":1}\n{"k":"\xe9"}\n{"k":2}\n', "a\n\ud83d\nb\n".encode("utf-16", "surrogatepass")],
+)
+def test_a_line_that_cannot_be_decoded_passes_is_named_and_fails_the_run(content):
+    done = sidecar("run", "-q", "--limit", 1, stdin=content)
+    assert (done.returncode, done.stdout.count(b"\n")) == (1, 3)
+    assert b"1 lines cannot be decoded, and were read as bytes: stdin line 2." in done.stderr
 
 
 def test_summary_counts_the_dropped_copies():
@@ -125,7 +157,7 @@ def test_records_choose_their_tenants_and_keep_their_order(tmp_path):
     lines = [b'{"ns":"t"}\n', b'{"ns":"other"}\n'] * 2
     done = sidecar("run", "-c", path, stdin=b"".join(lines))
     assert done.stdout == lines[0] + lines[1] * 2
-    assert b"2 records passed untouched" in done.stderr
+    assert b"2 records were not reduced" in done.stderr
     assert sidecar("run", "-c", path, "--tenant", "t", stdin=b"".join(lines)).stdout == lines[0] + lines[1]
 
 
@@ -256,3 +288,9 @@ def test_beside_join_other_rules_still_pass_blank_lines_in_their_place(tmp_path)
     path = config(tmp_path, {"type": "join", "preset": "go"}, {"type": "deduplicate", "unless": unless})
     text = f"a\n\n\nkeep\nkeep\n{PANIC}\nb\n"
     assert sidecar("run", "-c", path, stdin=f"{text}a\n{PANIC}".encode()).stdout.decode() == text
+
+
+def test_beside_condense_an_edit_leaves_blank_lines_blank(tmp_path):
+    path = config(tmp_path, {"type": "condense"}, {"type": "fingerprint"})
+    first, blank, last = sidecar("run", "-c", path, stdin=b"up\n\ndown\n").stdout.splitlines()
+    assert (json.loads(first)["log"], blank, json.loads(last)["log"]) == ("up", b"", "down")

@@ -14,7 +14,7 @@ import msgpack
 import pytest
 import yaml
 
-from tests.support.rules import fed, sidecar
+from tests.support.rules import sidecar
 
 START = 1_800_000_000
 
@@ -64,12 +64,13 @@ def rules_in(out):
 
 def figures_in(out):
     """Records out and bytes saved, by candidate."""
-    return {name: rest for name, *rest in re.findall(r"(?m)^# (\w+) +([\d,]+) +[\d,]+ +\S+% +(\S+%) ", out)}
+    found = re.findall(r"(?m)^  (\w+):\n.*\n.*\n +# ([\d,]+) records go out.* and (\S+%) of the bytes", out)
+    return {name: rest for name, *rest in found}
 
 
 FILES = {
     "jsonl": ("app log", lambda: jsonl(logs()) + b"not json\n", []),
-    "head of gzip": ("app.gz", lambda: gzip.compress(jsonl(logs()).replace(b"\n", b"\n\n")), ["--sample", 2001]),
+    "gzip": ("app.gz", lambda: gzip.compress(jsonl(logs()).replace(b"\n", b"\n\n")), []),
     "text": ("app.log", lambda: "".join(f"{r['time']} {r['msg']}\n" for r in logs()).encode(), ["--window", "10s"]),
     "untimed text": ("app.log", lambda: "".join(f"{r['msg']}\n" for r in logs()).encode(), ["--no-summary"]),
     "msgpack": ("app.msgpack", lambda: b"".join(msgpack.packb([START + i, r]) for i, r in enumerate(logs())), []),
@@ -82,50 +83,22 @@ def test_the_printed_command_reproduces_every_figure(suggest, tmp_path, kind):
     out = suggest(content(), *arguments, name=name)
     (command,) = re.findall(r"(?m)^#   (.*sidecar run .*)$", out)
     figures = figures_in(out)
-    assert list(figures) == list(rules_in(out)) and len(figures) >= 3
+    assert list(figures) == list(rules_in(out)) and "condense" in figures
     assert ("UPPER BOUNDS" in out) == (kind == "untimed text")
     for candidate, (emitted, saved) in figures.items():
         line = re.sub(r"--tenant \w+", f"--tenant {candidate}", command)
-        line = line.replace("sidecar run", f"{sys.executable} -m sidecar run")
+        line = line.replace("sidecar run", f"{sys.executable} -m sidecar run").replace("FILE", f"'{name}'")
         report = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
         assert re.search(rf", {emitted} out \(.*\): {re.escape(saved)} of the bytes saved", report), report
 
 
-def test_the_ladder_takes_out_what_varies_for_no_reason(suggest):
-    out = suggest(jsonl(logs()))
-    rules = rules_in(out)
-    assert {name: rule.get("ignore") for name, rule in rules.items()} == {
-        "condense": None,
-        "cautious": ["time", "offset"],
-        "moderate": ["time", "offset", "traceId"],
-        "bold": ["time", "offset", "traceId", "took"],
-        "aggressive": ["time", "offset", "k8s.pod_name", "traceId", "took"],
-    }
-    assert rules["moderate"]["normalize"] == ["uuids"]
-    assert {"pattern": r'\buser=[^\s,;&"]+'} in rules["aggressive"]["normalize"]
-    assert re.search(r"msg: user=\w+ \| user=\w+", suggest.examples)
-    assert "unless: {field: level, in: [error]}" in out
-
-
-def test_no_candidate_merges_outcomes_and_only_the_last_merges_senders(suggest):
-    base = {"level": "info", "code": "200", "k8s": {"pod_name": "web-1"}, "msg": "GET /orders/1 200 in 0.1s"}
-    changes = [{}, {"level": "error"}, {"code": "503"}, {"msg": "GET /orders/1 404 in 0.1s"}, {"unseen": 1}]
-    changes += [{"msg": f"worker left with exit code {code} after 1 jobs"} for code in (0, 137)]
-    records = [base | change for change in changes]
-    for name, rule in rules_in(suggest(jsonl(logs()))).items():
-        assert fed([rule], records)[0] == records, name
-        if name == "condense":  # it knows `kubernetes` as a sender, but not `k8s`
-            continue
-        assert fed([rule], [base, base | {"k8s": {"pod_name": "web-2"}}])[1].suppressed == (name == "aggressive")
-
-
 def test_pick_prints_one_candidate_as_the_default_tenant(suggest):
-    content = jsonl(logs())
-    assert rules_in(suggest(content, "--pick", "bold")) == {"default": rules_in(suggest(content))["bold"]}
+    content = b"it is up\n" * 300
+    assert rules_in(suggest(content, "--pick", "exact")) == {"default": rules_in(suggest(content))["exact"]}
 
 
 def test_a_picked_rule_can_be_a_named_tenants_dry_run(suggest):
-    options = ["--pick", "bold", "--tenant", "it's: #1", "--dry-run"]
+    options = ["--pick", "condense", "--tenant", "it's: #1", "--dry-run"]
     assert rules_in(suggest(jsonl(logs()), *options)).keys() == {"it's: #1"}
     assert "dry_run: true" in suggest(jsonl(logs()), *options)
 
@@ -140,11 +113,14 @@ def test_a_bom_crlf_and_the_kernel_change_no_rule(suggest):
 def test_odd_names_and_values_stay_text(suggest):
     names = ["a.b id", "it's: #id", "${HOME} id", "x\nmax_size: id", "нет id"]
     message = "a b\nmax_tenants: 1\u2028\x85\x1b[2J"
-    records = [{"msg": message, "null": {"id": i}, **dict.fromkeys(names, f"v{i % 50}")} for i in range(300)]
+    records = [{"msg": message, **{f"k8s.label.{name}": "v" * 50 for name in names}}] * 300
     out = suggest(jsonl(records), name="x\ny")
     assert list(yaml.safe_load(out)) == ["tenants"] and out.replace("\n", "").isprintable()
     assert suggest.examples.replace("\n", "").isprintable()
-    assert rules_in(out)["moderate"]["ignore"] == ["null.id", '["a.b id"]', '["it\'s: #id"]', '["нет id"]']
+    assert (
+        len(rules_in(out)["metadata"]["fields"]) == 3
+        and '["k8s.label.it\'s: #id"]' in rules_in(out)["metadata"]["fields"]
+    )
 
 
 def test_logs_with_no_repeats_get_no_rule(suggest):
@@ -167,12 +143,9 @@ def test_logs_with_no_repeats_get_no_rule(suggest):
 )
 def test_windows_follow_the_dates_that_shippers_parse(suggest, form):
     start = datetime(2026, 12, 31, 23, 55, tzinfo=UTC)
-    if form.startswith("I"):  # the masks leave glog's date alone
-        start -= timedelta(hours=1)
     lines = [(start + timedelta(seconds=second)).strftime(form) for second in range(610)]
     out = suggest("\n".join(lines).encode(), "--no-summary")
     assert "span 0:10:09" in out and "UPPER BOUNDS" not in out and "--time-field" in out
-    assert figures_in(out)["cautious"][0] == "10"
 
 
 def test_a_line_with_no_date_has_the_time_of_the_one_before(suggest):
@@ -186,14 +159,8 @@ def test_a_line_with_no_date_has_the_time_of_the_one_before(suggest):
 def test_a_rule_that_makes_the_output_larger_is_not_offered(suggest):
     content = "".join(f"{word}\n" * 2 for word in map("".join, itertools.product("ghijk", repeat=3))).encode()
     out = suggest(content)
-    assert rules_in(out) == {} and "--no-summary they drop up to 50.0%" in out
+    assert rules_in(out) == {} and "Try --no-summary" in out
     assert list(rules_in(suggest(content, "--no-summary"))) == ["condense", "exact"]
-
-
-def test_records_with_no_message_get_a_warning(suggest):
-    assert "ARE the data" in suggest(
-        jsonl({"order_id": f"{i * 7919 % 1000}", "amount": i % 40 / 4} for i in range(300))
-    )
 
 
 def test_it_reads_only_the_start_of_an_endless_input():
@@ -216,9 +183,9 @@ def test_long_lines_end_the_sample_early(suggest):
         (b"\n\r\n", [], "it has no records"),
         (b"text\n", ["--format", "jsonl"], "try --format text"),
         (b"\xc1", ["--format", "msgpack"], "not msgpack records"),
-        ("a\n".encode("utf-16"), [], "UTF-16"),
+        ("abc\nabc\n".encode("utf-16le"), [], "UTF-16"),
         (b'{"a":1}\n', ["--time-field", "ts"], 'at "ts"'),
-        (b'{"a":1}\n' * 300, ["--pick", "bold"], "it gives: condense, exact"),
+        (b'{"a":1}\n' * 300, ["--pick", "bold"], "choose from condense, exact, metadata"),
         (b'{"a":1}\n', ["--window", "soon"], "not a duration"),
     ],
 )
@@ -228,38 +195,15 @@ def test_bad_input_is_named(tmp_path, content, arguments, words):
     assert status != 0 and out == "" and words in err
 
 
-@pytest.mark.parametrize("form", ["<{}>Mar  2 09:00:00 db1 backup[{n}]: run {n} ended", "run {n} ended at level {}"])
-def test_masks_are_offered_for_lines_whose_severity_is_a_number(suggest, form):
-    lines = (form.format(14 if n < 300 else 11, n=n) + "\n" for n in range(330))
-    assert "numbers" in rules_in(suggest("".join(lines).encode()))["bold"]["normalize"]
-
-
-@pytest.mark.parametrize(
-    ("form", "usual", "odd"),
-    [
-        ('[GIN] 2026/03/02 - 09:00:00 | {} | {n} µs | 10.0.0.{n} | GET "/cart"', "200", "500"),
-        ("deployment cart: {} replicas ready after {n} ms", "3/3", "0/3"),
-        ("upstream cart answered {} after {n} ms", "200", "503"),
-        ("  worker {n} returned {}", "0", "3"),
-    ],
-)
-def test_a_rule_that_merges_outcomes_is_left_out_with_the_reason(suggest, tmp_path, form, usual, odd):
-    def lines(*values):
-        return "".join(form.format(value, n=n % 90 + 10) + "\n" for n, value in enumerate(values)).encode()
-
-    assert "bold" in rules_in(suggest(lines(*[usual] * 330)))
-    out = suggest(lines(*[usual] * 300, *[odd] * 30))
-    assert not {"bold", "aggressive"} & set(rules_in(out))
-    assert "condense" in rules_in(out) or form.startswith(" ")  # it takes indented lines for one long trace
-    reason = "merges 30 records into one of another severity or status"
-    assert f'"bold" would merge {odd} into {usual}' in suggest.examples
-    assert f'"bold" is left out, as it {reason}' in out
-    status, out, err = sidecar("suggest", "--pick", "bold", tmp_path / "app log")
-    assert (status, out) == (1, "") and reason in err
-
-
 def test_condense_is_offered_with_only_the_options_that_were_given(suggest):
     content = jsonl(logs(400))
     assert rules_in(suggest(content, "--pick", "condense")) == {"default": {"type": "condense"}}
     rule = rules_in(suggest(content, "--window", "10m", "--no-summary"))["condense"]
     assert rule == {"type": "condense", "window": "10m", "summary": False}
+
+
+@pytest.mark.parametrize(("name", "scale"), [("ts", 1), ("createdAt", 1000), ("timeUnixNano", 10**9)])
+def test_a_number_is_a_time_only_if_its_name_says_so(suggest, name, scale):
+    records = [{"built": "2020-01-01T00:00:00Z", "id": START + 2 * n, name: (START + n) * scale} for n in range(61)]
+    assert f'times are in "{name}" and span 0:01:00' in suggest(jsonl(records))
+    assert "UPPER BOUNDS" in suggest(jsonl({"id": START + n, "took_time": n, "code": "200"} for n in range(61)))

@@ -62,16 +62,11 @@ def test_a_teams_file_has_its_rules_and_warns_of_removal(tmp_path):
     assert "cannot be recalled" in out and "CANNOT BE RECALLED" in text and "hunter2" not in text
 
 
-@pytest.mark.parametrize("pick", ["condense,metadata", "aggressive"])
-def test_no_value_from_the_sample_reaches_a_file(tmp_path, pick):
-    def secrets(status):
-        lines = (f"login with hunter2 token=hunter2{n} answered {status(n)} after {n} ms" for n in range(330))
-        return jsonl({"log": line, "password": "hunter2", "kubernetes": pod()} for line in lines)
-
-    # In the second sample, `aggressive` would merge outcomes, and the file says so.
-    for number, sample in enumerate([secrets(lambda n: 200), secrets(lambda n: 200 if n < 300 else 503)]):
-        assert sidecar("suggest", "--by-tenant", "--pick", pick, "-o", number, "-", stdin=sample, cwd=tmp_path)[0] == 0
-        assert "hunter2" not in (tmp_path / f"{number}/shop.yaml").read_text()
+def test_no_value_from_the_sample_reaches_a_file(tmp_path):
+    lines = (f"login with hunter2 token=hunter2{n} answered 200 after {n} ms" for n in range(330))
+    sample = jsonl({"log": line, "password": "hunter2", "kubernetes": pod()} for line in lines)
+    assert len(by_tenant(tmp_path, "-", stdin=sample)[1]["shop"]["rules"]) == 2
+    assert "hunter2" not in (tmp_path / "teams/shop.yaml").read_text()
     _, out, err = sidecar("suggest", "-", stdin=sample)
     assert "type: condense" in out and "hunter2" not in out and "hunter2" in err
 
@@ -88,16 +83,16 @@ def test_the_savings_are_those_of_the_output_of_run(tmp_path):
     both = saved(teams["shop"]["rules"])
     assert out.splitlines()[1].split()[-2:] == [both, saved([{"type": "condense"}])]
     out = sidecar("suggest", "spaced", cwd=tmp_path)[1]
-    assert f"cannot be recalled. It saves {saved([REMOVE])} " in out and f"the two rules save {both}." in out
+    assert f"It is {saved([REMOVE])} of the bytes" in out and f"the two rules save {both}." in out
     assert yaml.safe_load(out)["tenants"]["metadata"] == {"rules": [REMOVE]}
 
 
 @pytest.mark.parametrize(
     ("pick", "kinds"),
-    [("condense", ["condense"]), ("metadata", ["remove"]), ("metadata,bold", ["deduplicate", "remove"])],
+    [("condense", ["condense"]), ("metadata", ["remove"]), ("metadata,exact", ["deduplicate", "remove"])],
 )
 def test_metadata_is_removed_only_if_it_is_picked(tmp_path, pick, kinds):
-    save(tmp_path, {"all": jsonl(logs(kubernetes=pod()))})
+    save(tmp_path, {"all": jsonl(logs(20, kubernetes=pod()) * 9)})
     alone = yaml.safe_load(sidecar("suggest", "--pick", pick, "all", cwd=tmp_path)[1])["tenants"]["default"]["rules"]
     assert [rule["type"] for rule in alone] == kinds
     assert by_tenant(tmp_path, "--pick", pick, "all")[1]["shop"]["rules"] == alone
@@ -198,15 +193,15 @@ def test_the_files_of_a_folder_are_sampled_alike_and_replayed_in_time(tmp_path):
     save(tmp_path, {"in/app.log": minutes(100), "in/app.log.1": minutes(0)})
     out = sidecar("suggest", "--sample", 40, "--no-summary", "in", cwd=tmp_path)[1]
     assert "the first 40 records" in out and "of 2 files" in out and "2 tenants are measured as one" in out
-    assert re.search(r"(?m)^# exact +20 ", out) and "span 3:38:00" in out
+    assert re.search(r"equal in every field.\n +# 20 records go out", out) and "span 3:38:00" in out
 
 
 def test_the_printed_command_repeats_the_measurement_of_tapped_lines(tmp_path):
     save(tmp_path, {"tap": b"".join(tapped(record, n, "ab"[n % 2]) for n, record in enumerate(logs()))})
-    out = sidecar("suggest", "--pick", "bold", "--tenant", "a", "tap", cwd=tmp_path)[1]
+    out = sidecar("suggest", "--pick", "condense", "--tenant", "a", "tap", cwd=tmp_path)[1]
     (tmp_path / "rules.yaml").write_text(out)
-    emitted, saved = re.search(r"(?m)^# bold +(\d+) .* (\S+%) +\S+ \S+$", out).groups()
-    report = sidecar(*re.search(r"sidecar (run .*) >", out)[1].split(), cwd=tmp_path)[2]
+    emitted, saved = re.search(r"(\d+) records go out.* (\S+%) of the bytes", out).groups()
+    report = sidecar(*re.search(r"sidecar (run .*) FILE >", out)[1].split(), "tap", cwd=tmp_path)[2]
     assert f", {emitted} out" in report and f"{saved} of the bytes" in report and "UPPER BOUNDS" not in out
 
 
@@ -220,7 +215,7 @@ def test_the_printed_command_repeats_the_measurement_of_tapped_lines(tmp_path):
         (["--by-tenant", "--out", "/dev/null/x"], tapped({}), "cannot write /dev/null/x"),
         (["--by-tenant", "--tenant-from", "n"], jsonl({"n": n} for n in range(1001)), "more than 1,000 tenants"),
         (["--out", "x"], b"a\n", "need --by-tenant"),
-        (["--pick", "bold,exact"], b"a\n", "one candidate"),
+        (["--pick", "condense,exact"], b"a\n", "one candidate"),
         (["--pick", "metadata"], b"a\n", 'no candidate "metadata"'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

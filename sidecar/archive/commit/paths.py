@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
-STAGING, OLD, JOURNAL, LOCK = SUFFIXES = (".dedupe-tmp", ".dedupe-old", ".dedupe-journal", ".dedupe-lock")
+STAGING = ".dedupe-tmp"
+OLD = ".dedupe-old"
+JOURNAL = ".dedupe-journal"
+LOCK = ".dedupe-lock"
 
 
 def sibling(folder: Path, suffix: str) -> Path:
@@ -13,7 +16,7 @@ def sibling(folder: Path, suffix: str) -> Path:
 def owner_of(name: str) -> str | None:
     """Returns `ch01` for a temporary name such as `ch01.dedupe-old`, and None for any other name."""
     owner, dot, ending = name.rpartition(".")
-    return owner if owner and dot + ending in SUFFIXES else None
+    return owner if owner and dot + ending in (STAGING, OLD, JOURNAL, LOCK) else None
 
 
 def checksummed_by(name: str) -> str | None:

@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sidecar.archive.compression import Compression, compressing, compression_of, open_text
 from sidecar.archive.errors import FolderError
 from sidecar.archive.formats.base import Ints, Piece, Rows
 from sidecar.archive.formats.logs import LogFormat, record_rows
 from sidecar.archive.formats.time_columns import read_column
 from sidecar.archive.formats.value_bytes import joined, value_bytes
 from sidecar.archive.options import LogOptions
+from sidecar.compressed import Compression, compressing, compression_of, open_text
+from sidecar.text import without_bom
 from sidecar.times import BadTime
 
 _BATCH_CHARS = 4 << 20
@@ -136,7 +137,7 @@ class JsonLines(LogFormat):
                 batch = _Batch()
                 for line in lines:
                     number += 1
-                    text = line.removeprefix("\ufeff").removesuffix("\n")  # Concatenated files may each have a BOM.
+                    text = without_bom(line).removesuffix("\n")  # Concatenated files may each have a BOM.
                     if not text or text.isspace():
                         continue
                     try:

@@ -1,7 +1,7 @@
 """Reading and writing Parquet files, whatever their schema."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -99,16 +99,17 @@ class Reader:
     ) -> Iterator[Any]:
         metadata = None if row_groups is None else self._metadata(path)
         with opened(path, metadata=metadata, coerce_int96_timestamp_unit=int96_unit or self.int96_unit) as file:
-            for run in self._runs(file.metadata) if row_groups is None else [row_groups]:
-                # Unlike a single row group, several cannot be read at once when nested columns hold dictionaries.
-                flat = all(field.type.num_fields == 0 for field in file.schema_arrow)
-                for numbers in [run] if flat else [[number] for number in run]:
-                    unread = sum(file.metadata.row_group(number).num_rows for number in numbers)
-                    for batch in file.iter_batches(self._batch_rows, numbers, columns, use_threads=False):
-                        unread -= len(batch)
-                        yield batch
-                    if unread:
-                        raise FolderError("a row group does not have the rows that the footer counts")
+            runs: list[Sequence[int]] = list(self._runs(file.metadata)) if row_groups is None else [row_groups]
+            # Unlike a single row group, several cannot be read at once when nested columns hold dictionaries.
+            if any(field.type.num_fields for field in file.schema_arrow):
+                runs = [[number] for run in runs for number in run]
+            for numbers in runs:
+                unread = sum(file.metadata.row_group(number).num_rows for number in numbers)
+                for batch in file.iter_batches(self._batch_rows, numbers, columns, use_threads=False):
+                    unread -= len(batch)
+                    yield batch
+                if unread:
+                    raise FolderError("a row group does not have the rows that the footer counts")
 
     def scan(self, path: Path, time_column: str, read_times: Callable[[Any], Ints]) -> list[Piece]:
         metadata = self._metadata(path)

@@ -71,7 +71,8 @@ class Samples(Format):
         parquet_io.write(file, _SCHEMA, batches, footer, **compression, **_ENCODINGS)
 
     def locate(self, rows: Rows, kept: Rows) -> Ints:
-        times, bits, kept_times, kept_bits = times_of(rows), _bits_of(rows), times_of(kept), _bits_of(kept)
+        times, bits = times_of(rows), _bits_of(rows)
+        kept_times, kept_bits = times_of(kept), _bits_of(kept)
         last = len(kept) - 1
         at = np.minimum(_search(kept_times, times), last)
         # Where a timestamp has several values, bisect among them, for all such rows at once.

@@ -26,7 +26,9 @@ class Plan:
 
 def plan(job: Job, scratch: Path) -> Plan:
     """Chooses the same rows as the usual rewrite does, and notes where the first copy of each is."""
-    kind, counts, windows = job.format, job.counts_before(), set()
+    kind = job.format
+    counts = job.counts_before()
+    windows = set()
     keep = np.zeros(counts.rows_before, dtype=np.bool_)
     for window, rows_by_group in rows_by_window(job, scratch, numbered=True):
         merged, dropped = kind.merge(rows_by_group)
@@ -90,11 +92,15 @@ def verify(job: Job, chosen: Plan, staging: Path) -> None:
                 if kind.group(path) != original.group:
                     raise FolderError("its schema or footer reads back differently")
                 new = job.read(replace(original, path=path))
-                for batch in new if keep.all() else _compared(kind, new, _selected(job, original, keep)):
+                if not keep.all():
+                    new = _compared(kind, new, _selected(job, original, keep))
+                for batch in new:
                     for window, rows in split(batch, job.window_ns):
                         if window in chosen.windows:
                             buckets.add(window, original.group, rows)
-            for batch in () if keep.all() else _selected(job, original, ~keep):
+            if keep.all():
+                continue
+            for batch in _selected(job, original, ~keep):
                 for window, rows in split(batch, job.window_ns):
                     buckets.add(window, ~original.group, rows)
         for window in buckets.windows():

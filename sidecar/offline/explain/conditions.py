@@ -51,5 +51,6 @@ def explained(condition: Condition, chunk: Chunk) -> Iterator[str]:
 
 
 def labelled(option: str, condition: Condition | None, chunk: Chunk) -> Iterator[str]:
-    for number, line in enumerate(explained(condition, chunk) if condition else ()):
-        yield line if number else f"{option} is {line}"
+    if condition:
+        whole, *parts = explained(condition, chunk)
+        yield from (f"{option} is {whole}", *parts)

@@ -1,16 +1,13 @@
-"""Shows the key, or the pattern, by which a rule compares one record with others."""
+"""Shows the key by which a rule compares one record with others."""
 
 from collections.abc import Iterator
 
 from sidecar import kernel
-from sidecar.chunk import UNREADABLE, Chunk, Record, pack, raw, show, unpack
-from sidecar.kernel import python
-from sidecar.kernel.python.condense.describe import Describer, Description
+from sidecar.chunk import UNREADABLE, Chunk, pack, raw, show, unpack
 from sidecar.kernel.types import NUMBER_MARK, PATTERN_MARK
 from sidecar.offline.explain.conditions import found
-from sidecar.rules.base import RuleContext, RuleOptions
+from sidecar.rules.base import RuleOptions
 from sidecar.rules.condense import Condense
-from sidecar.rules.condense.vocabulary import STEMS, WORDS
 from sidecar.rules.deduplicate import Deduplicate
 from sidecar.rules.fingerprint import Fingerprint
 from sidecar.rules.normalize import masks_for
@@ -54,29 +51,3 @@ def key_lines(options: RuleOptions, chunk: Chunk) -> Iterator[str]:
             chunk = chunk.remove(path.steps)
         body = chunk.record(0).body
         yield f"key: the whole record, {_with_masks(body, masks) if masks else show(body, _LONGEST)}"
-
-
-class Patterns:
-    """Learns from the same records as a `condense` rule, to show their patterns."""
-
-    def __init__(self, options: Condense) -> None:
-        self._options, self._describer = options, Describer(options.spec, python.Tokenizer(WORDS, STEMS))
-
-    def learn(self, record: Record, context: RuleContext) -> Description | None:
-        """None if the rule cannot read the record."""
-        chunk = view = python.Chunk([record])
-        for path in self._options.ignore:
-            view = view.remove(path.steps)
-        self._describer.admit(chunk, view, b"", b"\0", context.now_ns, 2**62)
-        return self._describer.descriptions.pop() if self._describer.descriptions else None
-
-
-def pattern_lines(description: Description, digest_id: str) -> Iterator[str]:
-    text = description.pattern.decode(errors="replace")
-    yield f"pattern {digest_id}: {text if len(text) <= _LONGEST else text[: _LONGEST - 1] + '…'}"
-    if description.continues:
-        yield "it continues the line before it, as in a stack trace, so it has that line's id"
-    if description.has_steady_value:
-        yield "one of its values is unusual where the values have been few and steady, so that value counts too"
-    if description.is_error:
-        yield "it counts as an error"

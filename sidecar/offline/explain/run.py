@@ -18,14 +18,16 @@ class Explainer:
     """The lines that it yields quote records, so the caller must make them printable."""
 
     def __init__(self, config: Config, clock: TimeField | None) -> None:
-        self._config, self._replay, self._notes = config, Replay(config, time.time_ns()), Notes()
-        self._clock = clock
+        self._config, self._clock = config, clock
+        self._replay = Replay(config, time.time_ns())
+        self._notes = Notes()
 
     def explain(self, record: Record, tenant: str | None, warning: str) -> Iterator[str]:
         self._notes.number += 1
         tag = f" with the tag {record.origin.tag.decode(errors='replace')}" if record.origin.tag else ""
         yield f"record {self._notes.number}{tag}: {show(record.body)}"
-        yield from [f"  warning: {warning}"] if warning else ()
+        if warning:
+            yield f"  warning: {warning}"
         yield from (f"  {line}" for line in self._journey(Chunk([record]), tenant))
         yield ""
 
@@ -37,13 +39,15 @@ class Explainer:
             yield from (f"  {line}" for line in lines)
             yield ""
         yield from (f"warning: {warning}" for warning in self._replay.engine.watches.warnings())
-        yield from (f"warning: {doubt}" for doubt in (self._clock.guesses() if self._clock else ()))
+        if self._clock:
+            yield from (f"warning: {doubt}" for doubt in self._clock.guesses())
 
     def _journey(self, chunk: Chunk, tenant: str | None) -> Iterator[str]:
-        config, engine, notes = self._config, self._replay.engine, self._notes
+        config, engine = self._config, self._replay.engine
         if self._clock:
             dated, chunk = self._clock.dated, self._clock.timed(chunk)
-            yield from [f"warning: it has no time at {self._clock.path}"] if self._clock.dated == dated else ()
+            if self._clock.dated == dated:
+                yield f"warning: it has no time at {self._clock.path}"
         if not tenant and config.tenant_from is None and len(config.tenants) == 1:
             (name,), source = config.tenants, "it is the only one"
         else:
@@ -53,12 +57,14 @@ class Explainer:
         yield f'tenant "{name}", because {source}'
         yield from self._entry(name, label)
         if options := config.tenants.get(label):
-            self._trace(pipeline, label)
+            self._trace(pipeline)
             yield from labelled("the top level's exempt", config.exempt, chunk)
             yield from labelled("the tenant's exempt", options.exempt, chunk)
         if pipeline.paused:
             yield "the tenant is paused in the configuration, so no rule drops, holds or merges its records"
-        notes.lines, notes.fate, notes.is_paused = [], "", pipeline.paused
+        notes = self._notes
+        notes.lines.clear()
+        notes.fate, notes.is_paused = "", pipeline.paused
         out = self._replay.feed(chunk, name)
         yield from notes.lines
         yield from _released(out)
@@ -84,12 +90,10 @@ class Explainer:
         if (options := self._config.tenants.get(label)) and not options.rules:
             yield "it has no rules"
 
-    def _trace(self, pipeline: Pipeline, label: str) -> None:
+    def _trace(self, pipeline: Pipeline) -> None:
         """Give a new pipeline stages that explain themselves."""
-        options = self._config.tenants[label]
-        written = dict(zip(options.rule_names, options.rules, strict=True))
         pipeline.stages = [
-            stage if isinstance(stage, ExplainedStage) else ExplainedStage(stage, written[stage.name], self._notes)
+            stage if isinstance(stage, ExplainedStage) else ExplainedStage(stage, self._notes)
             for stage in pipeline.stages
         ]
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from sidecar.chunk import EMPTY, Chunk, show
 from sidecar.engine.stage import Stage
 from sidecar.engine.stats import Counts
-from sidecar.kernel.python.condense.describe import Description
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, EXEMPT, HELD, ID_BYTES, KEPT, NO_DIGEST, OPENED, RELEASED
 from sidecar.offline.explain.conditions import labelled
-from sidecar.offline.explain.keys import Patterns, key_lines, pattern_lines
+from sidecar.offline.explain.keys import key_lines
 from sidecar.rules.aggregate import Aggregate
-from sidecar.rules.base import Outcome, RuleContext, RuleOptions
+from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.condense import Condense
 from sidecar.rules.deduplicate import Deduplicate
 from sidecar.rules.join import Join
@@ -28,12 +27,10 @@ class Notes:
 
 
 class ExplainedStage(Stage):
-    def __init__(self, stage: Stage, written: RuleOptions, notes: Notes) -> None:
-        """`written` is the rule as the configuration has it, before a replay adjusts it."""
+    def __init__(self, stage: Stage, notes: Notes) -> None:
         super().__init__(stage.options, stage.owner, stage.name, stage.stats)
-        self.watches, self._written, self._notes = stage.watches, written, notes
+        self.watches, self._notes = stage.watches, notes
         self.set_later_edits(stage.later_edits)
-        self._patterns = Patterns(written) if isinstance(written, Condense) else None
         self._firsts: dict[bytes, str] = {}  # for each digest, the record that later ones are repeats of
         self._outcome = Outcome(EMPTY)
 
@@ -52,23 +49,11 @@ class ExplainedStage(Stage):
             record = one.record(0)
             released = f", on the released record {show(record.body)}" if record.flags & RELEASED else ""
             self._notes.lines.append(f'rule "{self.name}"{released}')
-            self._notes.lines += (f"  {line}" for line in self._explained(one, context))
-            if not record.flags & RELEASED:
-                self._note_unsummarized(self._outcome.chunk.take(self._outcome.chunk.flagged(RELEASED)))
+            self._notes.lines += (f"  {line}" for line in self._explained(one))
         return Chunk(out), EMPTY, Outcome(EMPTY)  # the rest is for retaining and storing, which explain never does
 
-    def released(self, chunk: Chunk) -> Chunk:
-        self._note_unsummarized(chunk)
-        return super().released(chunk)
-
-    def _note_unsummarized(self, released: Chunk) -> None:
-        if self._patterns and not self._written.dry_run and 0 in released.present((b"dedup",)):
-            why = "a summary would save nothing, or their trace proved to be new"
-            self._notes.lines.append(f'rule "{self.name}" lets repeats go on after all, because {why}')
-
-    def _explained(self, one: Chunk, context: RuleContext) -> Iterator[str]:
-        options, outcome, record = self._written, self._outcome, one.record(0)
-        description = self._patterns.learn(record, context) if self._patterns else None
+    def _explained(self, one: Chunk) -> Iterator[str]:
+        options, record = self.options, one.record(0)
         if not self.rule.edits and not record.flags & EXEMPT and 1 in self.exempt(one):
             yield "skipped, because it is a summary, or has a field that a summary would overwrite"
             return
@@ -85,10 +70,11 @@ class ExplainedStage(Stage):
             yield from labelled("starts_when", options.starts_when, one)
             yield from labelled("ends_when", options.ends_when, one)
         yield from key_lines(options, one)
-        if description and not outcome.missing:
-            yield from pattern_lines(description, outcome.digests[:ID_BYTES].hex())
-        verdict = outcome.verdicts[0] if outcome.verdicts else KEPT
-        said = self._edit(one) if self.rule.edits else self._verdict(one, verdict, description)
+        verdict = self._outcome.verdicts[0] if self._outcome.verdicts else KEPT
+        digest = self._outcome.digests[:DIGEST_BYTES]
+        if isinstance(options, Condense) and digest not in (b"", NO_DIGEST):
+            yield f"pattern {digest[:ID_BYTES].hex()}"
+        said = self._edit(one) if self.rule.edits else self._verdict(one, verdict, digest)
         yield f"dry run, so nothing changes; otherwise: {said}" if options.dry_run else said
         if verdict in (DROPPED, HELD) and not (options.dry_run or record.flags & RELEASED):
             self._notes.fate = f'{"dropped" if verdict == DROPPED else "held"} by rule "{self.name}"'
@@ -99,16 +85,16 @@ class ExplainedStage(Stage):
         body = self._outcome.chunk.record(0).body
         return "unchanged" if body == one.record(0).body else f"changed to {show(body)}"
 
-    def _verdict(self, one: Chunk, verdict: int, description: Description | None) -> str:
-        options, outcome = self._written, self._outcome
-        digest = outcome.digests[:DIGEST_BYTES]
+    def _verdict(self, one: Chunk, verdict: int, digest: bytes) -> str:
+        options, outcome = self.options, self._outcome
         first = self._firsts.get(digest)
         this = "a released record" if one.record(0).flags & RELEASED else f"record {self._notes.number}"
         if verdict == DROPPED:
             why = ""
             if isinstance(options, Deduplicate) and (options.limit_bytes or options.every):
                 why = f"; {_allowance(options)}"
-            return f"dropped{' and counted' * options.counts}, as a repeat of {first or 'an earlier record'}{why}"
+            fate = "dropped and counted" if options.counts else "dropped"
+            return f"{fate}, as a repeat of {first or 'an earlier record'}{why}"
         if verdict == HELD:
             self._firsts[digest] = this
             if isinstance(options, Aggregate) and options.merge == "last":
@@ -124,24 +110,20 @@ class ExplainedStage(Stage):
             return "kept"
         if isinstance(options, Deduplicate) and verdict != OPENED:
             return f"kept, because {_allowance(options)}"
-        if description and description.is_error and isinstance(options, Condense) and options.errors == "pass":
-            return 'kept, because "errors" is "pass"'
-        if description and description.continues:
-            return "kept, because its trace is new, or an earlier line of it was kept"
         self._firsts[digest] = this
-        what = "pattern from this source" if description else "key"
-        if first and description:
-            return f"kept, because it starts a new window or a new trace, although it has the pattern of {first}"
+        if isinstance(options, Condense):
+            return f"kept, although it has the pattern of {first}" if first else "kept, as the first of its pattern"
         if first:
             return f"kept, because the key of {first} has expired or was forgotten"
-        return f"kept, as the first record of its {what}"
+        return "kept, as the first record of its key"
 
 
 def _allowance(options: Deduplicate) -> str:
-    amount = f"{options.limit} record" + "s" * (options.limit > 1)
+    amount = f"{options.limit} records" if options.limit > 1 else "1 record"
     if options.limit_bytes:
         amount = f"{amount} or {options.limit_bytes}" if options.limit > 1 else str(options.limit_bytes)
-    return f"the limit lets {amount} of each key pass" + f", and then one in {options.every}" * bool(options.every)
+    later = f", and then one in {options.every}" if options.every else ""
+    return f"the limit lets {amount} of each key pass{later}"
 
 
 _HELD = {

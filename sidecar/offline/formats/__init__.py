@@ -16,6 +16,7 @@ from sidecar.offline.formats.hidden import HiddenFields, as_json
 from sidecar.offline.formats.json_lines import last_seam, read_json_lines
 from sidecar.offline.source import Stopped
 from sidecar.offline.summaries import as_text
+from sidecar.text import as_utf8
 from sidecar.wire.forward import Values
 from sidecar.wire.lines import write_lines
 from sidecar.wire.shapes import is_map, read_chunk, wrapping_array
@@ -35,6 +36,25 @@ _EXPECTED = {"cri": "CRI log lines", "otlp": "OTLP logs"}
 
 
 @dataclass
+class Lines:
+    """Counts the lines that have one kind of fault, and names the first few."""
+
+    count: int = 0
+    _places: list[str] = field(default_factory=list)
+
+    def add(self, place: str) -> None:
+        self.count += 1
+        if self.count <= _NAMED:
+            self._places.append(place)
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __str__(self) -> str:
+        return ", ".join(self._places) + (", ..." if self.count > _NAMED else "")
+
+
+@dataclass
 class Decoder:
     """If no format is given, each file's start decides its own.
 
@@ -46,13 +66,12 @@ class Decoder:
     bounds: Bounds
     hidden: HiddenFields = field(default_factory=lambda: HiddenFields(()))
     formats: Counter[Format] = field(default_factory=Counter)  # of the files so far
-    unparsed: int = 0  # lines that do not fit their file's format
-    withheld: int = 0  # lines that were left out, since they may hold a hidden field
+    unparsed: Lines = field(default_factory=Lines)  # they do not fit their file's format
+    withheld: Lines = field(default_factory=Lines)  # they were left out, since they may hold a hidden field
+    undecoded: Lines = field(default_factory=Lines)  # they are not valid in their file's encoding
     unwrapped: bool = False  # some lines came from `tap` or `recall`
-    line: int = 1  # in its file, of the record at position 0 in the latest chunk
-    by_line: bool = True  # so far, a file's first N lines hold its first records, whole
-    _unparsed_places: list[str] = field(default_factory=list)
-    _withheld_places: list[str] = field(default_factory=list)
+    by_line: bool = True  # so far, each record has been one line
+    _line: int = 1  # in its file, of the record at position 0 in the latest chunk
     _expected: dict[str, None] = field(default_factory=dict)
     _hole_bytes: Counter[str] = field(default_factory=Counter)  # by file
     _has_json: str = ""  # a file of text that has lines of JSON too
@@ -75,8 +94,8 @@ class Decoder:
 
     def notes(self) -> Iterator[str]:
         """What a reader of the results should know about how the files were read."""
-        for name in () if self.given else self.formats:
-            if name in _DESCRIBED:
+        for name in self.formats:
+            if name in _DESCRIBED and not self.given:
                 what, plain = _DESCRIBED[name]
                 yield f"read as {what}, as with --format {name}; to take each line as it is, give --format {plain}"
         if len(self.formats) > 1:
@@ -85,19 +104,24 @@ class Decoder:
         if self._has_json:
             yield f"{self._has_json} is mostly text, so its JSON lines were read as text too; see --format jsonl"
         if holes := self._hole_bytes:
-            files = next(iter(holes)) + f" and {len(holes) - 1:,} more" * (len(holes) > 1)
+            files = next(iter(holes)) + (f" and {len(holes) - 1:,} more" if len(holes) > 1 else "")
             yield f"skipped {holes.total():,} NUL bytes in {files}; a crash or copytruncate leaves such a hole"
 
     def about_unparsed(self) -> str:
-        places = ", ".join(self._unparsed_places) + ", ..." * (self.unparsed > len(self._unparsed_places))
-        return f"{self.unparsed:,} lines are not {self.expected}, and passed: {places}"
+        return f"{self.unparsed.count:,} lines are not {self.expected}, and passed: {self.unparsed}"
 
-    def about_withheld(self) -> str:
-        places = ", ".join(self._withheld_places) + (", ..." if self.withheld > _NAMED else "")
-        return (
-            f"{self.withheld:,} lines were left out, because they may hold a field that a rule removes or overwrites, "
-            f"and cannot be read as records: {places}. Mend them, or give --format text to treat every line as text"
-        )
+    def failures(self) -> Iterator[str]:
+        if self.withheld:
+            yield (
+                f"{self.withheld.count:,} lines were left out, because they may hold a field that a rule removes or "
+                f"overwrites, and cannot be read as records: {self.withheld}. "
+                "Mend them, or give --format text to treat every line as text"
+            )
+        if self.undecoded:
+            yield (
+                f"{self.undecoded.count:,} lines cannot be decoded, and were read as bytes: {self.undecoded}. "
+                "Convert the file to UTF-8, for example with iconv"
+            )
 
     def chunks(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
         """Yields each chunk with its tenant, if the file names one."""
@@ -106,24 +130,24 @@ class Decoder:
             self._count_file(name, "msgpack")
             yield from ((None, chunk) for chunk in self._msgpack(name, blocks))
             return
+        start, blocks = stream.peek(_as_utf8(name, blocks))
         detect.check_is_text(name, start, bool(self.given))
-        blocks = stream.without_holes(stream.without_bom(blocks), lambda size: self._hole_bytes.update({name: size}))
-        start, blocks = stream.peek(blocks)
+        start, blocks = stream.peek(stream.without_holes(blocks, lambda size: self._hole_bytes.update({name: size})))
         file_format = self.given or (detect.recognised(name, start) if start.strip() else "text")
         if not start.strip() and len(start) < stream.START_BYTES and self.format != "text":
             return
         self._count_file(name, file_format)
         if file_format == "text" and not (self.given or self.hidden.needs_json) and detect.has_objects(start):
             self._has_json = self._has_json or name
+        if lines := self._document_lines(name, file_format, start, blocks):
+            self.by_line = False
+            start, blocks = stream.peek(lines)
         is_wrapped = not self.given and file_format == "jsonl" and tap_lines.starts_with_one(start)
         self.unwrapped |= is_wrapped
         is_seamed = file_format in ("jsonl", "docker", "otlp") and not is_wrapped and start.lstrip().startswith(b"{")
-        if file_format == "cloudtrail" or (file_format == "otlp" and detect.is_indented(start)):
-            self.by_line = False
-            lines = documents.as_lines(name, blocks, file_format == "cloudtrail", self.bounds.size_bytes)
-        else:
-            lines = stream.whole_lines(name, blocks, self.bounds.size_bytes, last_seam if is_seamed else None)
-        self.line = 1
+        lines = stream.whole_lines(name, blocks, self.bounds.size_bytes, last_seam if is_seamed else None)
+        lines = self._checked(name, lines)
+        self._line = 1
         if is_wrapped:
             yield from self._tapped(name, lines)
         elif file_format == "otlp":
@@ -146,6 +170,28 @@ class Decoder:
             chunk = rewritten(chunk, EDITED, containers.as_cri)
         return write_lines(chunk, as_json="text" not in self.formats)
 
+    def _document_lines(
+        self, name: str, file_format: Format, start: bytes, blocks: Iterator[bytes]
+    ) -> Iterator[bytes] | None:
+        """Gives each record a line, if the file is JSON that does not."""
+        is_json = file_format == "jsonl" and not self.given
+        if file_format == "cloudtrail":
+            return documents.as_lines(name, blocks, documents.RECORDS, self.bounds.size_bytes)
+        if is_json and detect.is_array(start):
+            return documents.as_lines(name, blocks, documents.ARRAY, self.bounds.size_bytes)
+        if (is_json or file_format == "otlp") and detect.is_indented(start):
+            return documents.as_lines(name, blocks, None, self.bounds.size_bytes)
+        return None
+
+    def _checked(self, name: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Counts the lines that are not UTF-8."""
+        for lines in blocks:
+            if not _is_utf8(lines):
+                for number, line in enumerate(lines.split(b"\n"), self._line):
+                    if not _is_utf8(line):
+                        self.undecoded.add(f"{name} line {number}")
+            yield lines
+
     def _count_file(self, name: str, file_format: Format) -> None:
         if (others := self.formats.keys() - {file_format}) and _UNMIXABLE & {file_format, *others}:
             raise SidecarError(
@@ -162,24 +208,20 @@ class Decoder:
             return bytes(shown)
         indexes = itertools.compress(itertools.count(), opaque)
         for index, record in zip(indexes, chunk.take(opaque).records(), strict=True):
-            place = f"{name} line {self.line + record.position}{cause}"
+            place = f"{name} line {self._line + record.position}{cause}"
             if self.hidden.may_be_in(record.source):
                 shown[index] = 0
-                self.withheld += 1
-                if self.withheld <= _NAMED:
-                    self._withheld_places.append(place)
+                self.withheld.add(place)
             elif file_format != "text":
                 self._expected[_EXPECTED.get(file_format, "JSON objects")] = None
-                self.unparsed += 1
-                if self.unparsed <= _NAMED:
-                    self._unparsed_places.append(place)
+                self.unparsed.add(place)
         return bytes(shown)
 
     def _tapped(self, name: str, blocks: Iterator[bytes]) -> Iterator[tuple[str | None, Chunk]]:
         for lines in blocks:
             for tenant, chunk in tap_lines.unwrap(lines, self.tag, self.bounds):
                 yield tenant, chunk.take(self._shown(name, "jsonl", chunk))
-            self.line += lines.count(b"\n")
+            self._line += lines.count(b"\n")
 
     def _otlp(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
         from sidecar.offline.formats.otlp_lines import read_requests  # protobuf is slow to import
@@ -188,7 +230,7 @@ class Decoder:
         for line in itertools.chain.from_iterable(lines.removesuffix(b"\n").split(b"\n") for lines in blocks):
             for chunk, cause in read_requests(line, self.tag, self.bounds):
                 yield chunk.take(self._shown(name, "otlp", chunk, f" ({cause})"))
-            self.line += 1
+            self._line += 1
 
     def _lines(self, name: str, file_format: Format, blocks: Iterator[bytes]) -> Iterator[Chunk]:
         parts, fault = containers.Parts(self.bounds.size_bytes), None
@@ -215,7 +257,7 @@ class Decoder:
                 if file_format in ("cri", "docker"):
                     chunk = parts.joined(chunk, partial if file_format == "cri" else containers.docker_partial(chunk))
                 yield chunk
-                self.line += line_count
+                self._line += line_count
         except (SidecarError, Stopped) as error:  # the parts that were read must still come out
             fault = error
         yield from parts.unended()
@@ -223,7 +265,8 @@ class Decoder:
             raise fault
 
     def _msgpack(self, name: str, blocks: Iterator[bytes]) -> Iterator[Chunk]:
-        values, offset, marker = Values(self.bounds.size_bytes), 0, b""
+        values = Values(self.bounds.size_bytes)
+        offset, marker = 0, b""
         try:
             for data in itertools.chain.from_iterable(map(values.feed, blocks)):
                 if not offset and wrapping_array(data):
@@ -242,6 +285,21 @@ class Decoder:
                 raise PeerError("the data ends inside a value")
         except PeerError as error:
             raise SidecarError(f"{name}: not msgpack records, in the block at byte {offset}: {error}") from None
+
+
+def _as_utf8(name: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from as_utf8(blocks)
+    except UnicodeDecodeError:
+        raise SidecarError(f"{name}: its last line cannot be decoded, because its UTF-16 is cut short") from None
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _line_count(lines: bytes, chunk: Chunk) -> int:

@@ -46,7 +46,10 @@ def are_docker(lines: list[bytes]) -> bool:
 
 def read_cri(data: bytes, tag: bytes) -> tuple[Chunk, bytes]:
     """Reads each line as `{time, stream, log}`, and also returns the mask of partial lines. Other lines are opaque."""
-    records, partial, origin, packed = [], bytearray(), Origin(tag), msgpack.Packer(use_bin_type=False).pack
+    records = []
+    partial = bytearray()
+    origin = Origin(tag)
+    packed = msgpack.Packer(use_bin_type=False).pack
     for index, line in enumerate(data.split(b"\n")):
         if head := _CRI.match(line):
             body = packed({"time": head[1], "stream": head[2], "log": line[head.end() :].removesuffix(b"\r")})

@@ -1,6 +1,5 @@
 """Tells a file's format from its first bytes, and refuses a file that would be misread."""
 
-import codecs
 import re
 from typing import Literal
 
@@ -12,21 +11,16 @@ from sidecar.offline.formats import containers
 
 Format = Literal["jsonl", "text", "msgpack", "cri", "docker", "cloudtrail", "otlp"]
 
-_PIPE_IT = "compressed, and not by gzip; pipe it in from "
+_PIPE_IT = "compressed, and not by gzip or zstd; pipe it in from "
 _EXPORT_IT = "; export its rows as JSON lines"
 _REFUSED = {
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "UTF-32; convert it with iconv -f utf-32 -t utf-8",
-    rb"\xff\xfe|\xfe\xff": "UTF-16; convert it with iconv -f utf-16 -t utf-8",
-    rb"(?:[^\0].\0\0){2}": "UTF-32; convert it with iconv -f utf-32le -t utf-8",
-    rb"(?:\0\0.[^\0]){2}": "UTF-32; convert it with iconv -f utf-32be -t utf-8",
     rb"\xfd7zXZ": _PIPE_IT + "xzcat",
-    rb"\x28\xb5\x2f\xfd": _PIPE_IT + "zstdcat",
     rb"BZh\d1AY&": _PIPE_IT + "bzcat",
     rb"PK\x03\x04": _PIPE_IT + "unzip -p",
     rb"\x04\x22\x4d\x18": _PIPE_IT + "lz4cat",
     rb"7z\xbc\xaf": _PIPE_IT + "7z x -so",
     rb"\xff\x06\0\0sNaPpY": _PIPE_IT + "snzip -dc",
-    rb"\x1f\x8b\x08": "compressed by gzip twice; pipe it in from gzip -dc",
+    rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "compressed twice; decompress it once, and pipe it in",
     rb".{257}ustar(?:\0|  \0)": "a tar archive; unpack it, and give the folder",
     rb"PAR1[\0-\x08\x15\x19]": "Parquet" + _EXPORT_IT + ", or deduplicate it with sidecar archive",
     rb"Obj\x01": "Avro" + _EXPORT_IT,
@@ -36,7 +30,7 @@ _REFUSED = {
     rb"ElfFile\0": "a Windows event log" + _EXPORT_IT,
 }
 # Logs have colours, bells and backspaces, and FIX and Hive put \x01 between fields. Text has none of these.
-_CONTROLS = bytes([0, *range(0x02, 0x07), *range(0x0E, 0x1B)])
+_CONTROLS = bytes([*range(0x02, 0x07), *range(0x0E, 0x1B)])
 # Any arrays with their times, then a map and the start of its first key.
 _MSGPACK_KEY = re.compile(rb"(?s)(?:[\x91-\x9f\xdc\xdd].{0,32}?)?(?:[\x81-\x8f]|\xde..)(?:[\xa1-\xbf]|\xd9.)[!-~]")
 _OBJECT = re.compile(rb'[ \t]*\{[ \t]*["}]')
@@ -45,12 +39,12 @@ _OTLP = re.compile(rb'\s*\{\s*"resource(Logs|_logs|Metrics|Spans)"\s*:\s*\[')
 
 
 def is_indented(start: bytes) -> bool:
-    return bool(re.match(rb"\s*\{[ \t]*\r?\n", start))
+    return bool(re.match(rb'\s*\{[ \t]*\r?\n\s*"', start))
 
 
 def is_msgpack(name: str, start: bytes) -> bool:
     """Whether the name says so, or the first value is a record, or an array that ends with one at some depth."""
-    if re.search(r"\.(msgpack|mpk|mp)(\.gz)?$", name):
+    if re.search(r"\.(msgpack|mpk|mp)(\.gz|\.zst)?$", name):
         return True
     values = msgpack.Unpacker(strict_map_key=False, unicode_errors="surrogateescape")
     values.feed(start)
@@ -71,23 +65,17 @@ def check_is_text(name: str, start: bytes, is_given: bool) -> None:
         if re.match(magic, start, re.DOTALL):
             raise SidecarError(f"{name}: it is {what}")
     start = re.sub(rb"\0{4,}", b"", start)  # holes
+    if 3 * start.count(0) > max(len(start), 3):
+        raise SidecarError(f"{name}: it is binary, or is not UTF-8 or UTF-16 with a byte order mark; see iconv")
     controls = len(start) - len(start.translate(None, _CONTROLS))
-    for encoding, low, high in (("utf-16le", start[::2], start[1::2]), ("utf-16be", start[1::2], start[::2])):
-        is_latin = 2 * high.count(0) > max(len(high), 2) and 20 * low.count(0) < len(low)
-        ends = codecs.decode(start, encoding, "replace").count("\n") if controls else 0
-        if is_latin or (3 * ends > 2 * start.count(b"\n") and not _is_printable(start.replace(b"\0", b""))):
-            raise SidecarError(f"{name}: it is UTF-16; convert it with iconv -f {encoding} -t utf-8")
-    if not is_given and 50 * controls > max(len(start), 100) and not _is_printable(start.replace(b"\0", b"")):
+    if not is_given and 50 * controls > max(len(start), 100):
         way_out = "if it is msgpack, give --format msgpack, and to read it as lines, give --format text"
         raise SidecarError(f"{name}: it is binary, not text; {way_out}")
 
 
-def _is_printable(start: bytes) -> bool:
-    try:
-        codecs.utf_8_decode(start, "strict", False)
-    except UnicodeDecodeError:
-        return False
-    return 50 * (len(start) - len(start.translate(None, _CONTROLS))) <= len(start)
+def is_array(start: bytes) -> bool:
+    """A line of text may also start with an array, as in `[{"a":1}] was sent`."""
+    return bool(re.match(rb'\s*\[\s*\{\s*"', start)) and not re.match(rb"\s*.*\}\][ \t]*[^\s\"\[\]},]", start)
 
 
 def recognised(name: str, start: bytes) -> Format:
@@ -98,11 +86,8 @@ def recognised(name: str, start: bytes) -> Format:
         return "cloudtrail"
     if _OTLP.match(start) or 2 * sum(bool(_OTLP.match(line)) for line in lines) >= len(lines):
         return "otlp"
-    # Read as text, these would lose their repeated closing braces.
-    if re.match(rb'\s*\[\s*\{\s*"', start) and not re.match(rb".*\}\][ \t]*[^\s\"\]},]", lines[0]):
-        raise SidecarError(f"{name}: it is a JSON array, not an object on each line; convert it with jq -c '.[]'")
-    if re.match(rb'\s*\{[ \t]*\r?\n\s*"', start):
-        raise SidecarError(f"{name}: it is indented JSON, not an object on each line; convert it with jq -c .")
+    if is_array(start) or is_indented(start):
+        return "jsonl"
     if 2 * sum(map(containers.is_cri, lines)) >= len(lines):
         return "cri"
     objects = sum(bool(_OBJECT.match(line)) for line in lines)

@@ -13,8 +13,9 @@ from sidecar.rules.base import RuleOptions
 from sidecar.rules.copy import Copy
 from sidecar.rules.fingerprint import Fingerprint
 from sidecar.rules.remove import Remove
+from sidecar.text import without_bom
 
-_OBJECT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"')
+_OBJECT = re.compile(rb'\s*\{\s*"')
 _LOG = (b"log",)  # the whole of a line of text
 
 
@@ -60,7 +61,7 @@ class HiddenFields:
             return chunk, False
         records: list[Record] = []
         for line in chunk.records():
-            if _OBJECT.match(line.source):
+            if _OBJECT.match(without_bom(line.source)):
                 objects = read_json_lines(line.source, tag, bounds)[0].records()
                 records += (record._replace(position=line.position) for record in objects)
             elif self._has_key(line.source):
@@ -75,7 +76,7 @@ class HiddenFields:
 
 def as_json(edited: Record) -> Record:
     """Keeps an object among lines of text an object, even if `log` is the only field that it has left."""
-    if not _OBJECT.match(edited.source):
+    if not _OBJECT.match(without_bom(edited.source)):
         return edited
     end = b"\r\n" if edited.source.endswith(b"\r\n") else b"\n"
     return edited._replace(source=to_json(unpack(edited.body)) + end, flags=edited.flags & ~EDITED)

@@ -1,16 +1,18 @@
 """Reads what the kernel's strict reader leaves out of JSON lines: NaN and Infinity, and objects with no line end."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
 
 from sidecar import kernel
-from sidecar.chunk import Chunk, Record
+from sidecar.chunk import UNREADABLE, Chunk, Record, pack
 from sidecar.kernel.types import OPAQUE, Bounds
+from sidecar.text import without_bom
 
 # This never matches inside a string. There the quote would end the string, and one of `,:}]` would have to follow.
 _SEAM = re.compile(rb'\}[ \t]*(?=\{[ \t]*"[ \t]*[^\s,:}\]])')
-_MENDABLE = re.compile(rb"NaN|Infinity|\}[ \t]*\{|^\xef\xbb\xbf")
+_NOT_FINITE = re.compile(rb"NaN|Infinity")
+_MENDABLE = re.compile(rb"NaN|Infinity|\}[ \t]*\{|^[\x80-\xff]")  # the last may be a byte order mark
 
 
 def last_seam(block: bytes) -> int:
@@ -35,12 +37,20 @@ def read_json_lines(data: bytes, tag: bytes, bounds: Bounds) -> tuple[Chunk, boo
 
 
 def _mended(line: Record, bounds: Bounds) -> Iterator[Record]:
-    from sidecar.kernel.python.values.json_text import from_json  # slow to import
-
-    text = line.source.removeprefix(codecs.BOM_UTF8)  # `cat` puts one in the middle
+    text = without_bom(line.source)
     if not text.lstrip().startswith(b"{"):
         yield line
         return
     for record in kernel.read_lines(with_line_ends(text), True, line.origin.tag, bounds).records():
-        body = record.body or from_json(record.source, bounds.depth, finite=False)
+        body = record.body or _with_nan(record.source, bounds)
         yield Record(body, None, record.source, line.origin, line.position, 0 if body else OPAQUE)
+
+
+def _with_nan(line: bytes, bounds: Bounds) -> bytes:
+    """Returns the body of an object whose only fault is NaN or Infinity, and otherwise nothing."""
+    if 1 in kernel.read_lines(_NOT_FINITE.sub(b"0", line), True, b"", bounds).flagged(OPAQUE):
+        return b""
+    try:
+        return pack(json.loads(line))
+    except UNREADABLE:
+        return b""

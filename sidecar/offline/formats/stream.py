@@ -1,6 +1,5 @@
 """Prepares the blocks of a file for a reader: shows their start, takes out holes, and cuts them at line ends."""
 
-import codecs
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -19,11 +18,6 @@ def peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
         if len(start) >= START_BYTES or b"\n" in start.lstrip(b"{[ \t\r\n"):
             break
     return start[:START_BYTES], itertools.chain([start] if start else [], blocks)
-
-
-def without_bom(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Takes the blocks that `peek` returned."""
-    return itertools.chain([next(blocks, b"").removeprefix(codecs.BOM_UTF8)], blocks)
 
 
 def without_holes(blocks: Iterator[bytes], on_hole: Callable[[int], None]) -> Iterator[bytes]:
@@ -58,7 +52,8 @@ def whole_lines(
             raise SidecarError(f"{name}: a line is longer than limits.chunk_size ({max_bytes} bytes)")
         if cut:
             yield b"".join([*pieces, memoryview(block)[:cut]])
-            pieces, size, first = [], len(block) - cut, False
+            pieces.clear()
+            size, first = len(block) - cut, False
         pieces.append(block[cut:])
     if rest := b"".join(pieces):
         if first and b"\r" in rest.rstrip():

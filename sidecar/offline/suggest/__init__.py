@@ -1,1 +1,1 @@
-"""`sidecar suggest`: read a sample, profile its fields, draw up candidates, measure them and print the advice."""
+"""`sidecar suggest`: read a sample, measure a few rules on it, and print those that save something."""

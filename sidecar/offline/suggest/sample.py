@@ -1,19 +1,15 @@
-"""Reads the start of each file, as a sample that is small enough to run many rules over."""
+"""Reads the start of each file, as a sample that is small enough to run several rules over."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from sidecar.chunk import UNREADABLE, Chunk, Record, fields, inverted
+from sidecar.chunk import Chunk, Record, inverted
 from sidecar.errors import SidecarError
 from sidecar.kernel.types import OPAQUE, Bounds
 from sidecar.offline.formats import Decoder, Format
 from sidecar.offline.source import Source
 
-BYTES_A_RECORD = 320  # a sample of N records is also cut at N times this, or at _LEAST_BYTES
+_BYTES_A_RECORD = 320  # a sample of N records is also cut at N times this, or at _LEAST_BYTES
 _LEAST_BYTES = 1 << 20
-_DECODED, _DECODED_BYTES, _RUN = 4000, 2 << 20, 20
 _CHUNK_RECORDS = 1000
 
 
@@ -22,7 +18,6 @@ class Sample:
     sources: list[Source]
     decoder: Decoder
     chunks: list[Chunk] = field(default_factory=list)
-    lines: int = 0  # read from a file of lines, blank ones included
     whole: bool = True  # the files have no more
     tenants: set[str] = field(default_factory=set)  # those that lines from `tap` or `recall` named
 
@@ -39,32 +34,9 @@ class Sample:
                 timed.append((time_ns, record))
         self.chunks = as_chunks([record for _, record in sorted(timed, key=lambda pair: pair[0])])
 
-    def unparsed(self) -> int:
-        """Counts the lines that do not fit the format. In text, those that no rule sees are only blank."""
-        return min(sum(chunk.flagged(OPAQUE).count(1) for chunk in self.chunks), self.decoder.unparsed)
-
-    def logs(self) -> Iterator[Chunk]:
-        """Yields the chunks without their unparsed lines, which no rule sees."""
-        return (chunk.take(inverted(chunk.flagged(OPAQUE))) for chunk in self.chunks)
-
-    def spread(self) -> tuple[Chunk, list[dict[Any, Any]]]:
-        """Returns records from all over the sample, with their decoded fields.
-
-        It takes runs of consecutive records, because taking every Nth could miss a line that recurs regularly.
-        """
-        chunks = list(self.logs())
-        count, size = sum(map(len, chunks)), sum(chunk.size() for chunk in chunks)
-        stride = max(count // _DECODED, size // _DECODED_BYTES, 1)
-        wanted = itertools.cycle([1] * _RUN + [0] * (_RUN * (stride - 1)))
-        records, decoded = [], []
-        for chunk in chunks:
-            for record in chunk.take(bytes(itertools.islice(wanted, len(chunk)))).records():
-                try:
-                    decoded.append(fields(record))
-                except UNREADABLE:
-                    continue
-                records.append(record)
-        return Chunk(records), decoded
+    def logs(self) -> list[Chunk]:
+        """Returns the chunks without their unparsed lines, which no rule sees."""
+        return [chunk.take(inverted(chunk.flagged(OPAQUE))) for chunk in self.chunks]
 
 
 def as_chunks(records: list[Record]) -> list[Chunk]:
@@ -77,7 +49,7 @@ def as_chunks(records: list[Record]) -> list[Chunk]:
 def read_sample(sources: list[Source], file_format: Format | None, most: int) -> Sample:
     """Reads at most `most` records. Each file gets an equal share of what the earlier ones left."""
     sample = Sample(sources, Decoder(file_format, b"", Bounds()))
-    room, room_bytes = most, max(most * BYTES_A_RECORD, _LEAST_BYTES)
+    room, room_bytes = most, max(most * _BYTES_A_RECORD, _LEAST_BYTES)
     for index, source in enumerate(sources):
         if room <= 0 or room_bytes <= 0:
             sample.whole = False
@@ -93,15 +65,12 @@ def read_sample(sources: list[Source], file_format: Format | None, most: int) ->
 
 
 def _read_start(sample: Sample, source: Source, room: int, room_bytes: int) -> None:
-    decoder, lines = sample.decoder, 0
-    for tenant, chunk in decoder.chunks(source.name, source.blocks()):
-        taken = chunk.slice(0, room * (room_bytes > 0))
-        if taken:
+    for tenant, chunk in sample.decoder.chunks(source.name, source.blocks()):
+        if taken := chunk.slice(0, room if room_bytes > 0 else 0):
             sample.chunks.append(taken)
-            sample.tenants.update([tenant] if tenant else [])
-            lines = decoder.line + taken.record(len(taken) - 1).position
+            if tenant:
+                sample.tenants.add(tenant)
         room, room_bytes = room - len(taken), room_bytes - taken.size()
         if len(taken) < len(chunk) or (source.size_bytes is None and min(room, room_bytes) <= 0):  # a pipe may idle
             sample.whole = False
-            break
-    sample.lines += lines
+            return

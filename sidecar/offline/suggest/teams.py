@@ -3,48 +3,42 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from sidecar.errors import SidecarError
-from sidecar.offline.suggest.advice import about, findings, removal_findings, why_unsafe
-from sidecar.offline.suggest.metadata import METADATA, saved_share
+from sidecar.offline.suggest.advice import team_file
 from sidecar.offline.suggest.study import Study
-from sidecar.offline.suggest.yaml_text import comments, rule_item
 from sidecar.text import table
 
 _SUFFIXES = (".yaml", ".yml", ".json")  # the server reads any of these as the tenant's file
 _LONGEST_BYTES = 250  # With its suffix, that is the longest file name on most systems.
 
 
-class Team(NamedTuple):
-    text: str
-    records: int
-    candidates: list[str]
-    saved: float  # the share of bytes, by all its rules
-    saved_by_repeats: float
-    untimed: bool
+class TeamFiles:
+    def __init__(self, folder: Path, dry_run: bool) -> None:
+        self._folder, self._dry_run = folder, dry_run
+        self._rows: list[tuple[str, ...]] = []
+        self._untimed = 0  # tenants
+        self._removes = False
 
+    def write(self, name: str, study: Study) -> None:
+        saved = study.saved(study.candidates)
+        by_repeats = study.saved(study.candidates.keys() - {"metadata"})
+        _create(self._folder / f"{name}.yaml", "\n".join(team_file(study, saved, self._dry_run)) + "\n")
+        rules = ", ".join(study.candidates) or "none"
+        self._rows.append((name, rules, f"{study.records:,}", f"{saved:.1%}", f"{by_repeats:.1%}"))
+        if study.untimed:
+            self._untimed += 1
+        self._removes |= "metadata" in study.candidates
 
-def team(study: Study, with_metadata: bool, dry_run: bool) -> Team:
-    """`study` has measured at most one candidate."""
-    removal, picked = study.removal if with_metadata else None, next(iter(study.suggestions), None)
-    named = {picked.name: picked.rule} if picked else {}
-    saved = by_repeats = saved_share(list(named.values()), study.sample.chunks) if picked else 0
-    if removal:
-        named[METADATA] = removal.rule
-        saved = saved_share(list(named.values()), study.sample.chunks) if picked else removal.saved
-    rules = [rule | ({"dry_run": True} if dry_run else {}) for rule in named.values()]
-    lines = [*comments(about(study))]
-    lines += comments(map(why_unsafe, study.unsafe))
-    if rules:
-        lines += [*comments([f"These rules save {saved:.1%} of the bytes, as compact JSON."]), "rules:"]
-    else:
-        lines += [*comments(["No rule is proposed, so every record passes."]), "rules: []"]
-    if picked:
-        lines += [*comments(findings(study, picked), "  "), *rule_item(rules[0], "  ")]
-    if removal:
-        lines += [*comments(removal_findings(removal), "  "), *rule_item(rules[-1], "  ")]
-    return Team("\n".join(lines) + "\n", study.records, list(named), saved, by_repeats, study.untimed > 0)
+    def overview(self) -> Iterator[str]:
+        if not self._rows:
+            return
+        yield from table([("tenant", "rules", "records", "bytes saved", "by dropping repeats alone"), *self._rows], 2)
+        if self._untimed:
+            yield f"Records with no time flatter the savings of {self._untimed:,} of these tenants. See --time-field."
+        if self._removes:
+            yield "A removed field cannot be recalled. To keep the metadata, run this again with --pick condense."
+        yield f"The files are in {self._folder}."
 
 
 def why_not(folder: Path, name: str) -> str | None:
@@ -57,11 +51,10 @@ def why_not(folder: Path, name: str) -> str | None:
     return next((f"{file} exists; remove it, or give another --out" for file in files if os.path.lexists(file)), None)
 
 
-def write(folder: Path, name: str, text: str) -> None:
+def _create(path: Path, text: str) -> None:
     """Never replaces a file, follows a link, or leaves half a file."""
-    path = folder / f"{name}.yaml"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("x", encoding="utf-8")
         try:
             with file:
@@ -71,15 +64,3 @@ def write(folder: Path, name: str, text: str) -> None:
             raise
     except OSError as error:
         raise SidecarError(f"cannot write {path}: {error.strerror}") from None
-
-
-def overview(teams: dict[str, Team]) -> Iterator[str]:
-    rows: list[tuple[str, ...]] = [("tenant", "rules", "records", "bytes saved", "by dropping repeats alone")]
-    for name, each in teams.items():
-        shares = f"{each.saved:.1%}", f"{each.saved_by_repeats:.1%}"
-        rows.append((name, ", ".join(each.candidates) or "none", f"{each.records:,}", *shares))
-    yield from table(rows, 2)
-    if untimed := sum(each.untimed for each in teams.values()):
-        yield f"Records with no time flatter the savings of {untimed:,} of these tenants. See --time-field."
-    if any(METADATA in each.candidates for each in teams.values()):
-        yield "A removed field cannot be recalled. To keep the metadata, run this again with --pick condense."

@@ -16,7 +16,7 @@ from sidecar.options.paths import FieldPath
 
 MOST_TENANTS, MOST_BYTES = 1000, 256 << 20
 _NAMESPACES = [FieldPath.parse(f"kubernetes.{name}") for name in ("namespace_name", "pod_namespace")]
-_ENDINGS = re.compile(r"(?i)(?<=.)(?:\.(?:log|jsonl?|ndjson|txt|out|tap|msgpack|mpk|mp|gz|[0-9]+)(?:-[0-9]+)?)+$")
+_ENDINGS = re.compile(r"(?i)(?<=.)(?:\.(?:log|jsonl?|ndjson|txt|out|tap|msgpack|mpk|mp|gz|zst|[0-9]+)(?:-[0-9]+)?)+$")
 
 
 def read_tenants(
@@ -69,7 +69,10 @@ def _by_fields(chunk: Chunk, paths: list[FieldPath], otherwise: str) -> Iterator
         yield otherwise, chunk
         return
     for name, part in chunk.split(paths[0].steps):
-        yield from [(name.decode(errors="backslashreplace"), part)] if name else _by_fields(part, paths[1:], otherwise)
+        if name:
+            yield name.decode(errors="backslashreplace"), part
+        else:
+            yield from _by_fields(part, paths[1:], otherwise)
 
 
 def _name_in_path(source: Source) -> str:
