@@ -38,8 +38,9 @@ def command(config_path: Path | None, rules_only: bool, team: Path | None) -> No
     if not (rules_only or teams.problems) and config.state_options.dir is None:
         with contextlib.suppress(ConfigError):  # the server may run as a user who has a home
             click.echo(printable(f"state folder: {state_folder(config)}"))
-    for risk, place in () if rules_only else risks(config):
-        click.echo(": ".join(["warning", *place.values(), risk]), err=True)
+    if not rules_only:
+        for risk, place in risks(config):
+            click.echo(": ".join(["warning", *place.values(), risk]), err=True)
     for overlap in itertools.islice(overlaps(config), _MOST_OVERLAPS):
         click.echo(printable(f"warning: {overlap}"), err=True)
     for problem in teams.problems.values():

@@ -31,8 +31,8 @@ def command(tenant: str | None, duration: Duration, count: int, **admin: Any) ->
         for line in Admin(**admin).lines(path, duration.seconds + 15):
             if line.startswith(b'{"skipped":'):
                 skipped = json.loads(line)["skipped"]
-                rest = f", and skipped {skipped:,} that came too fast, were too large or were not logs" * bool(skipped)
-                click.echo(f"Printed {records:,} records{rest}.", err=True)
+                rest = f", and skipped {skipped:,} that came too fast, were too large or were not logs"
+                click.echo(f"Printed {records:,} records{rest if skipped else ''}.", err=True)
                 return
             if line.endswith(b"\n"):
                 write_out(line)

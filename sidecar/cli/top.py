@@ -31,7 +31,9 @@ def command(interval: Duration, once: bool, tenants: tuple[str, ...], samples: b
 
     from sidecar.cli.top_view import View, read_status
 
-    admin, console, view = Admin(**options), Console(), View(tenants, samples)
+    admin = Admin(**options)
+    console = Console()
+    view = View(tenants, samples)
     view.update(read_status(admin))
     if once or not console.is_terminal or console.is_dumb_terminal:
         time.sleep(interval.seconds)

@@ -132,11 +132,11 @@ class View:
             cells = _figures(tenant, earlier, seconds) | {"memory": human_size(tenant.size_bytes)}
             if tenant.budget_bytes:
                 cells["budget"] = f"{tenant.largest_bytes / tenant.budget_bytes:.0%}"
-            yield _line(name + f" ({tenant.names} names)" * (tenant.names > 1), "bold cyan"), cells
+            yield _line(f"{name} ({tenant.names} names)" if tenant.names > 1 else name, "bold cyan"), cells
             for rule_name, rule in tenant.rules.items():
                 cells = _figures(rule, earlier.rules.get(rule_name) if earlier else None, seconds)
                 cells |= {"keys": _count(rule.keys), "held": _count(rule.held), "memory": human_size(rule.size_bytes)}
-                yield _line(f"  {rule_name}" + " (dry run)" * rule.dry_run), cells
+                yield _line(f"  {rule_name} (dry run)" if rule.dry_run else f"  {rule_name}"), cells
 
 
 def _figures(now: _Counted, earlier: _Counted | None, seconds: float) -> dict[str, str]:

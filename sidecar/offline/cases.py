@@ -24,7 +24,9 @@ def run_case(config: Config, tenant: str, case: Case, watches: FieldWatches | No
     """
     place = f'tenant "{tenant}", test "{case.name}"'
     wanted = [_seen(_packed(record, f"{place}, output {n}")) for n, record in enumerate(case.output, 1)]
-    replay, now_ns, output = Replay(config), 0, []
+    replay = Replay(config)
+    now_ns = 0
+    output = []
     replay.engine.watches = watches or replay.engine.watches
     for number, step in enumerate(case.input, 1):
         now_ns = now_ns if step.t is None else round(step.t * 10**6) * (SECOND // 10**6)  # a float has no more digits
@@ -61,4 +63,5 @@ def _work(replay: Replay, tenant: str) -> Iterator[str]:
                 "errors": stats.errors,
             }
             work = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "0 received"
-            yield f'rule "{name}": {work}' + " (dry run, so it changed nothing)" * stats.dry_run
+            note = " (dry run, so it changed nothing)" if stats.dry_run else ""
+            yield f'rule "{name}": {work}{note}'

@@ -22,11 +22,15 @@ def differences(wanted: list[Any], got: list[Any]) -> Iterator[str]:
     for change, start, stop, got_start, got_stop in difflib.SequenceMatcher(None, left, right, False).get_opcodes():
         if change == "equal":
             same = [f"  {line}" for line in left[start:stop]]
-            yield from same if len(same) <= 3 else (same[0], f"  ... {len(same) - 2} more as expected", same[-1])
+            if len(same) > 3:
+                same[1:-1] = [f"  ... {len(same) - 2} more as expected"]
+            yield from same
             continue
         for old, new in itertools.zip_longest(range(start, stop), range(got_start, got_stop)):
-            yield from () if old is None else [f"- {left[old]}"]
-            yield from () if new is None else [f"+ {right[new]}"]
+            if old is not None:
+                yield f"- {left[old]}"
+            if new is not None:
+                yield f"+ {right[new]}"
             if old is not None and new is not None:
                 yield from (f"    {line}" for line in _fields(wanted[old], got[new], ()))
     if sorted(left) == sorted(right):

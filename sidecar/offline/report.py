@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sidecar.config.names import OVERFLOW, UNMATCHED
 from sidecar.engine.engine import Engine
-from sidecar.engine.stats import RuleStats
+from sidecar.engine.stats import RuleStats, Traffic
 from sidecar.offline.clock import TimeField
 from sidecar.offline.formats import Decoder
 from sidecar.offline.summaries import TopPatterns
@@ -18,26 +18,30 @@ def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "0.0%"
 
 
+def _total(engine: Engine) -> Traffic:
+    names = ("received", "received_bytes", "emitted", "emitted_bytes")
+    return Traffic(**{name: sum(getattr(traffic, name) for traffic in engine.traffic.values()) for name in names})
+
+
 def report(engine: Engine, decoder: Decoder, clock: TimeField | None) -> Iterator[str]:
     """`clock` is None if no time was asked for."""
     used = {key: stats for key, stats in engine.rule_stats.items() if stats.received}
     rows: list[tuple[str, ...]] = [
         (
             label,
-            name + " (dry run)" * t.dry_run,
+            f"{name} (dry run)" if t.dry_run else name,
             *(f"{count:,}" for count in (t.received, t.kept, t.suppressed, t.absorbed, t.released)),
             f"{human_size(t.saved_bytes)} ({_share(t.saved_bytes, t.received_bytes)})",
         )
         for (label, name), t in used.items()
     ]
-    yield from table([_HEADINGS, *rows], 2) if rows else ()
-    received, received_bytes, emitted, emitted_bytes = (
-        sum(getattr(traffic, name) for traffic in engine.traffic.values())
-        for name in ("received", "received_bytes", "emitted", "emitted_bytes")
-    )
+    if rows:
+        yield from table([_HEADINGS, *rows], 2)
+    total = _total(engine)
     yield (
-        f"{received:,} in ({human_size(received_bytes)}), {emitted:,} out ({human_size(emitted_bytes)}): "
-        f"{_share(received_bytes - emitted_bytes, received_bytes)} of the bytes saved"
+        f"{total.received:,} in ({human_size(total.received_bytes)}), "
+        f"{total.emitted:,} out ({human_size(total.emitted_bytes)}): "
+        f"{_share(total.received_bytes - total.emitted_bytes, total.received_bytes)} of the bytes saved"
     )
     notes = [*_input_notes(engine, decoder, clock), *_window_notes(engine, decoder, clock)]
     for (label, name), stats in used.items():
@@ -48,18 +52,16 @@ def report(engine: Engine, decoder: Decoder, clock: TimeField | None) -> Iterato
 
 def short_report(engine: Engine, decoder: Decoder, clock: TimeField | None, written_bytes: int) -> Iterator[str]:
     """The report for the default rule. Its bytes are those that were written, summaries included."""
-    received, received_bytes, emitted = (
-        sum(getattr(traffic, name) for traffic in engine.traffic.values())
-        for name in ("received", "received_bytes", "emitted")
-    )
+    total = _total(engine)
+    received, emitted = total.received, total.emitted
     if decoder.format == "otlp":  # its records are measured as protobuf, so the JSON that was written does not compare
-        written_bytes = sum(traffic.emitted_bytes for traffic in engine.traffic.values())
-    unit, saved_bytes = "lines" if decoder.by_line else "records", received_bytes - written_bytes
-    sizes = map(human_size, (received_bytes, written_bytes, saved_bytes))
+        written_bytes = total.emitted_bytes
+    unit, saved_bytes = "lines" if decoder.by_line else "records", total.received_bytes - written_bytes
+    sizes = map(human_size, (total.received_bytes, written_bytes, saved_bytes))
     rows: list[tuple[str, ...]] = [
         ("condense", "in", "out", "saved", ""),
         (unit, f"{received:,}", f"{emitted:,}", f"{received - emitted:,}", _share(received - emitted, received)),
-        ("bytes", *sizes, _share(saved_bytes, received_bytes)),
+        ("bytes", *sizes, _share(saved_bytes, total.received_bytes)),
     ]
     yield from table(rows, 1)
     yield from map(printable, _input_notes(engine, decoder, clock))
@@ -102,7 +104,7 @@ def _input_notes(engine: Engine, decoder: Decoder, clock: TimeField | None) -> I
 
 def _rule_notes(place: str, stats: RuleStats, decoder: Decoder) -> Iterator[str]:
     if stats.missing:
-        hint = '; a line of text has only the field "log"' * (decoder.format == "text")
+        hint = '; a line of text has only the field "log"' if decoder.format == "text" else ""
         yield f"warning: {place}: {stats.missing:,} records lack a field that it needs, and passed{hint}"
     if stats.errors:
         yield f"warning: {place}: {stats.errors:,} errors"

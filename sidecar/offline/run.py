@@ -24,7 +24,9 @@ class Run:
     """The arrival clock advances only while waiting for input, so a file gives the same result on any machine."""
 
     def __init__(self, config: Config, decoder: Decoder, tenant: str | None, clock: TimeField | None) -> None:
-        self._decoder, self._tenant, self._clock = decoder, tenant, clock
+        self._decoder = decoder
+        self._tenant = tenant
+        self._clock = clock
         self._only_tenant = next(iter(config.tenants)) if len(config.tenants) == 1 and not config.tenant_from else None
         retain = config.retain
         self._retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None

@@ -51,8 +51,10 @@ def _at_start(form: Form, text: bytes) -> re.Match[bytes] | None:
 
 def _place_in(text: bytes) -> _Place | None:
     """Finds the first date in a text. A weak form in the middle counts only if there is nothing else."""
+    if not _LIKE_A_TIME.search(text):
+        return None
     found = []
-    for rank, form in enumerate(known_forms() if _LIKE_A_TIME.search(text) else ()):
+    for rank, form in enumerate(known_forms()):
         if match := form.pattern.search(text):
             at_start = match.start() <= _lead(text)
             # A time of day after other digits probably belongs to a date that no form fits.
@@ -105,7 +107,8 @@ class TimeField:
             self._last_ns = timed.record(len(chunk) - 1).time_ns if chunk else self._last_ns
             return timed
         self.dated += len(times) - times.count(None)
-        own, opaque, last_ns = chunk.times(), chunk.flagged(OPAQUE), self._last_ns
+        own, opaque = chunk.times(), chunk.flagged(OPAQUE)
+        last_ns = self._last_ns
         for index, time_ns in enumerate(times):
             if time_ns is None and (time_ns := own[index]) is not None:
                 self.kept_own += 1
@@ -157,7 +160,8 @@ class TimeField:
             times = [None] * len(chunk)
         else:
             # Among dates, a small number is the text of a line, and not a time in 1970.
-            misread = chunk.matching(path, _compiled(NOT_FOR_THE_KERNEL + r"|^\d{1,9}(?:\.\d+)?$" * bool(self._usual)))
+            pattern = NOT_FOR_THE_KERNEL + r"|^\d{1,9}(?:\.\d+)?$" if self._usual else NOT_FOR_THE_KERNEL
+            misread = chunk.matching(path, _compiled(pattern))
             timed, untimed = chunk.timed(path)
             if not untimed and 1 not in (misread := either(misread, chunk.flagged(OPAQUE))):
                 return timed, None

@@ -34,8 +34,10 @@ def _day_near(year: bytes | None, month: bytes, day: bytes, near: int | None) ->
         century = 0 if len(year) > 2 else 1900 if int(year) > 68 else 2000
         return _day(century + int(year), month_number, int(day))
     this_year = date.fromordinal(_EPOCH_DAY + (_FIRST_DAY if near is None else near)).year
-    days = (_day(this_year + step, month_number, int(day)) for step in ([0] if near is None else [0, 1, -1]))
-    return min((each for each in days if each is not None), key=lambda each: abs(each - (near or 0)), default=None)
+    if near is None:
+        return _day(this_year, month_number, int(day))
+    days = (_day(this_year + step, month_number, int(day)) for step in (0, 1, -1))
+    return min((each for each in days if each is not None), key=lambda each: abs(each - near), default=None)
 
 
 def _day_in_order(numbers: Numbers, order: str, near: int | None) -> int | None:
@@ -140,4 +142,4 @@ class Dates:
         layout, at = "", match.start("a")
         for group, directive in names.items():
             layout, at = layout + match.string[at : match.start(group)].decode() + directive, match.end(group)
-        return layout + " %p" * bool(match["half"] and not match["second"])
+        return f"{layout} %p" if match["half"] and not match["second"] else layout

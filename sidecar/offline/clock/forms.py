@@ -44,12 +44,16 @@ ZONE_MINUTES = {
 # Several countries use these names. Each has the zones beside which its offset above is the right one.
 SHARED_ZONES = {b"CST": {b"CDT"}, b"AST": {b"ADT"}, b"IST": set()}
 
-_YEAR, _MONTH, _DAY = r"(?P<year>(?:19|2[01])\d\d)", r"(?P<month>1[0-2]|0?[1-9])", r"(?P<day>[12]\d|3[01]|0?[1-9])"
+_YEAR = r"(?P<year>(?:19|2[01])\d\d)"
+_MONTH = r"(?P<month>1[0-2]|0?[1-9])"
+_DAY = r"(?P<day>[12]\d|3[01]|0?[1-9])"
 _MONTH_NAME = (
     r"(?P<month>(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?))\.?"
 )
-_HOUR, _MINUTE, _SECOND = r"(?P<hour>2[0-3]|[01]?\d)", r"(?P<minute>[0-5]?\d)", r"(?P<second>60|[0-5]?\d)"
+_HOUR = r"(?P<hour>2[0-3]|[01]?\d)"
+_MINUTE = r"(?P<minute>[0-5]?\d)"
+_SECOND = r"(?P<second>60|[0-5]?\d)"
 _FRACTION = r"(?:[.,](?P<fraction>\d+)|:(?P<millis>\d{1,3}))?(?!\d)"
 _SPACE = r"(?:\s|\xc2\xa0|\xe2\x80\xaf)"  # Java and JavaScript put a no-break space before AM
 _HALF = r"(?P<half>[AaPp])\.?[Mm]\b\.?"
