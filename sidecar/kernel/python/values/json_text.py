@@ -48,16 +48,12 @@ def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique if len(unique) == len(members) else _RepeatedKeys(members)
 
 
-_STRICT, _LENIENT = (
-    json.JSONDecoder(parse_int=_integer, parse_float=_real, parse_constant=constant, object_pairs_hook=_object)
-    for constant in (_refuse, float)
-)
+_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_real, parse_constant=_refuse, object_pairs_hook=_object)
 
 
-def from_json(line: bytes, depth: int, finite: bool = True) -> bytes:
-    """Unless `finite` is set, it also reads NaN and Infinity, which Python writes and JSON forbids."""
+def from_json(line: bytes, depth: int) -> bytes:
     try:
-        body: bytes = msgpack.packb((_STRICT if finite else _LENIENT).decode(line.decode()))
+        body: bytes = msgpack.packb(_DECODER.decode(line.decode()))
         walk.skip_within(body, 0, depth)
     except (ValueError, RecursionError, LimitError):
         return b""
