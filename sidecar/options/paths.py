@@ -6,6 +6,7 @@ from typing import Self
 from sidecar.kernel.types import Path
 
 MAX_STEPS = 32
+MAX_TARGET_BYTES = 512  # a rule may write the names into every record
 _NAME = r"""[^\s.\[\]"']+(?: +[^\s.\[\]"']+)*"""
 _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'((?:[^']|'')*)'"
 _STEP = re.compile(rf"\.({_NAME})|\.{_DOUBLE}|\.?\[\s*(?:{_DOUBLE}|{_SINGLE}|(\d{{1,9}}))\s*\]")
@@ -95,4 +96,6 @@ class TargetPath(FieldPath):
         path = super().parse(value)
         if path.is_tag:
             raise ValueError("the tag is not a field of the record")
+        if sum(len(step) for step in path.steps if isinstance(step, bytes)) > MAX_TARGET_BYTES:
+            raise ValueError(f"the names in this path may have at most {MAX_TARGET_BYTES} bytes")
         return path

@@ -30,10 +30,11 @@ from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
 from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Missing, Outcome, Rule, RuleContext, RuleOptions
 from sidecar.rules.edits import Edits
-from sidecar.rules.merge import MOST_GROWTH, Merged, Strategy
+from sidecar.rules.merge import LISTING, MOST_GROWTH, Merged, Strategy
 
 _GROUP_BYTES, _TIMEOUT_BYTES = 800, 150  # CPython's own overhead
 _KEPT, _EMPTY_MAP = selector(KEPT), pack({})
+_MAX_SEPARATOR = 256  # it is written for every record, and `max_size` does not count it
 _MAX_RUN = 256  # records; `merge` may take only the first few, and then the rest were listed for nothing
 _RUN_PAUSE = 16  # records that a batch takes one by one after a run that took none
 
@@ -86,6 +87,8 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
             raise ValueError('"wrong_type" needs "merge" to be a map of strategies')
         if self.separator is not None and not self.target:
             raise ValueError('"separator" needs "target"')
+        if len(self.separator or "") > _MAX_SEPARATOR:
+            raise ValueError(f'"separator" may have at most {_MAX_SEPARATOR} characters')
         made = [path for path in (self.target, self.count_field) if path]
         for path in [*made, *self.keep]:
             if any(isinstance(step, int) for step in path.steps):
@@ -130,6 +133,14 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
         if self.value and self.target and not later.takes(self.target.steps):
             return later.sparing(self.value.steps)
         return later
+
+    def lists(self, path: Path) -> bool:
+        """Whether `merge` may move this named field into an array, where its path no longer finds it."""
+        if not isinstance(path[-1], bytes):
+            return False
+        if self.merge_default in LISTING and any(isinstance(step, int) for step in path):
+            return True
+        return any(self.strategies.get(path[:length]) in LISTING for length in range(1, len(path)))
 
     def uses(self) -> Iterator[FieldUse]:
         yield from key_uses("fields", self.fields)
@@ -187,7 +198,7 @@ def _read(options: Aggregate, chunk: Chunk, digests: bytes, now_ns: int, edits: 
         texts = [b"" if is_present else None for is_present in chunk.present(path)]
     items = shown.read(path) if options.target and options.separator is None else texts
     groups = kernel.Groups(chunk, digests, now_ns, options.clock == "record", texts if options.target or path else None)
-    return _Input(chunk, groups, [*groups.following(), len(chunk)], texts, items)
+    return _Input(chunk if options.by_field is None else shown, groups, [*groups.following(), len(chunk)], texts, items)
 
 
 class _Aggregator(Rule):
@@ -246,6 +257,8 @@ class _Aggregator(Rule):
         """A path that names a field of each item would not find it in the batch."""
         if self._options.target:
             self._edits = edits.sparing(self._options.value.steps if self._options.value else ())
+        else:
+            self._edits = edits.only(self._options.lists)
 
     def _add_all(self, given: _Input, digests: bytes, context: RuleContext) -> bytes:
         """Returns the verdicts. Records go in order, but a group may run ahead while its batch only grows."""

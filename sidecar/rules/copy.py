@@ -10,9 +10,10 @@ from sidecar.chunk import Chunk
 from sidecar.kernel.types import Bounds, Path
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
+from sidecar.rules.aggregate import Aggregate
 from sidecar.rules.base import Outcome, Rule, RuleOptions
 
-MAX_GROWTH = 32  # how often the `copy` rules of one list may repeat a value in a record
+MAX_GROWTH = 32  # how often the rules of one list may repeat a value in a record
 _MAX_PLACES = 2000  # keeps the check itself quick
 _BOUNDS = Bounds()  # a copy must leave a record that a server with the default limits can read
 
@@ -48,19 +49,42 @@ def check_growth(rules: Iterable[RuleOptions]) -> None:
     """Refuses rules that would multiply a record's size if they all applied, as copies of earlier copies do."""
     places: set[tuple[_Place, _Place]] = {((), ())}  # a field of the original record, and a path at which it may be now
     earlier_growth = 1
+    written: list[_Place] = []
+    is_wrapped = False  # whether a rule may have put text inside a map or an array since the last one that joined
     for rule in rules:
-        if rule.kind == "aggregate":  # It moves values to other paths, so its output counts as a new original.
-            earlier_growth *= _most_repeats(places)
-            places = {((), ())}
+        if isinstance(rule, Aggregate):  # It moves values to other paths, so its output counts as a new original.
+            earlier_growth = _growth_after(rule, earlier_growth * _most_repeats(places), written, is_wrapped)
+            places, target = {((), ())}, rule.target
+            is_wrapped = rule.separator is None or (target is not None and len(target.steps) > 1)
         elif isinstance(rule, Copy):
             places |= _copied(places, _loosely(rule.source), _loosely(rule.to))
-            if len(places) > _MAX_PLACES:
-                raise ValueError(f'the "copy" rules could put values in more than {_MAX_PLACES} places; use fewer')
-            if earlier_growth * _most_repeats(places) > MAX_GROWTH:
-                raise ValueError(
-                    f'the "copy" rules up to the one to {rule.to} could make a record more than {MAX_GROWTH} times '
-                    "as large; copy a value less often, and do not copy a field that holds copies"
-                )
+            target, is_wrapped = rule.to, True
+        else:
+            continue
+        written += [_loosely(target)] if target else []
+        if len(places) > _MAX_PLACES:
+            raise ValueError(f'the "copy" rules could put values in more than {_MAX_PLACES} places; use fewer')
+        if earlier_growth * _most_repeats(places) > MAX_GROWTH:
+            raise ValueError(
+                f'the rules up to the "{rule.kind}" to {target} could make a record more than {MAX_GROWTH} times '
+                "as large; copy or collect a value less often, and not from a field that holds copies"
+            )
+
+
+def _growth_after(rule: Aggregate, growth: int, written: list[_Place], is_wrapped: bool) -> int:
+    """It repeats a value that it both keeps and collects. Joining writes a map as JSON, which doubles backslashes."""
+    if rule.target is None:
+        return growth
+    value = _loosely(rule.value) if rule.value else ()
+    repeated = [kept for kept in map(_loosely, rule.keep) if _overlap(kept, value)]
+    if repeated:
+        growth += growth if any(_overlap(kept, place) for kept in repeated for place in written) else 1
+    is_escaped = rule.separator is not None and (is_wrapped or rule.value is None)
+    return growth * 2 if is_escaped else growth
+
+
+def _overlap(one: _Place, other: _Place) -> bool:
+    return one[: len(other)] == other[: len(one)]
 
 
 def _loosely(path: FieldPath) -> _Place:

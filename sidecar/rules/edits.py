@@ -1,6 +1,6 @@
 """What an edit hides stays hidden: every copy of a record that is stored, shown or collected goes through `Edits`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import msgspec
@@ -20,11 +20,15 @@ class Edits:
 
     def sparing(self, kept: Path) -> "Edits":
         """The same edits, apart from those that would take all of this field."""
+        return self.only(lambda path: not _contains(path, kept))
+
+    def only(self, is_wanted: Callable[[Path], bool]) -> "Edits":
+        """The edits of these paths."""
         rules = []
         for rule in self.rules:
-            if not any(_contains(path, kept) for path in rule.overwrites):
+            if all(map(is_wanted, rule.overwrites)):
                 rules.append(rule)
-            elif isinstance(rule, Remove) and (left := [f for f in rule.fields if not _contains(f.steps, kept)]):
+            elif isinstance(rule, Remove) and (left := [field for field in rule.fields if is_wanted(field.steps)]):
                 rules.append(msgspec.structs.replace(rule, fields=tuple(left)))
         return Edits(rules)
 

@@ -25,6 +25,7 @@ Strategy = Literal[
     "longest_array",
     "flat_unique",
 ]
+LISTING = ("array", "flat_unique", "concat")  # the strategies that can put values into an array
 _JOINERS = {"concat": b" ", "concat_newline": b"\n", "concat_raw": b""}
 _FIELD_BYTES, _UNIQUE_BYTES = 240, 120  # CPython's own overhead
 MOST_GROWTH = 256  # bytes of memory for each byte of a record, which may be all new fields of two bytes each
@@ -130,8 +131,7 @@ class _Field:
             return pack(self.other)
         if self.is_text:
             return pack_text(bytes(self.data))
-        listed = self.strategy in ("array", "flat_unique", "concat")
-        return (array_header(self.count) if listed else b"") + self.data
+        return (array_header(self.count) if self.strategy in LISTING else b"") + self.data
 
 
 _Tree = dict[Any, "_Field | _Tree"]

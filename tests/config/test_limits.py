@@ -15,7 +15,9 @@ from sidecar.chunk import pack
 from sidecar.config.convert import OptionError
 from sidecar.config.documents import expand
 from sidecar.rules.copy import MAX_GROWTH
+from tests.support.programs import eventually
 from tests.support.rules import config_of, fed
+from tests.support.state import DEDUPLICATE, keyed, relay, send
 
 CAP_BYTES = 400 << 20
 MASKS = ["timestamps", "uuids", "ips", "hex", "numbers", "ids", "durations", "sizes"]
@@ -42,6 +44,10 @@ def copy(source, target):
     return {"type": "copy", "from": source, "to": target}
 
 
+def collect(target, **options):
+    return {"type": "aggregate", "target": target, "max_count": 1, **options}
+
+
 def matching(patterns):
     return {"exempt": {"any": [{"field": "log", "matches": pattern} for pattern in patterns]}}
 
@@ -56,6 +62,9 @@ def aliased(anchored, count):
 
 HOSTILE = {
     "doubling copies": ({"rules": [copy("a", f"a.k{n}") for n in range(24)]}, "32 times as large"),
+    "doubling batches": ({"rules": [collect(f"k{n + 1}", keep=[f"k{n}"]) for n in range(60)]}, "32 times as large"),
+    "a long name to write": ({"rules": [copy("a", "x" * 200_000)]}, "at most 512 bytes"),
+    "a long separator": ({"rules": [collect("a", separator="x" * 200_000)]}, "at most 256 characters"),
     "a long text, aliased": (aliased("x" * 90_000, 10_000), "what aliases stand for"),
     "a long key, aliased": (aliased("{? " + "x" * 90_000 + ": 1}", 10_000), "what aliases stand for"),
     "a long text, merged": (
@@ -95,6 +104,19 @@ def test_so_is_the_platforms(capped, tmp_path, name):
     assert (done.returncode, message in done.stderr.decode()) == (1, True), done.stderr[-500:]
 
 
+@pytest.mark.slow
+def test_a_server_under_the_cap_refuses_them_all_and_serves_the_other_teams(serve, sink, tmp_path):
+    (teams := tmp_path / "teams").mkdir()
+    server = serve(relay(sink, DEDUPLICATE, tenants_dir=str(teams)))
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
+    for number, (content, _) in enumerate((HOSTILE | ONLY_FOR_TEAMS).values()):
+        (teams / f"team{number}.yaml").write_text(f"{{{as_yaml(content)}}}")
+    server.reload()
+    eventually(lambda: all(file.name in server.stderr for file in teams.iterdir()), 60)
+    assert "MemoryError" not in server.stderr
+    assert send(server, keyed("a", "a")) and sink.records == keyed("a")
+
+
 def run_rules(capped, tmp_path, tenant, records):
     (tmp_path / "config.json").write_text(json.dumps({"tenants": {"default": tenant}}))
     done = capped("run", "-c", tmp_path / "config.json", stdin="\n".join(map(json.dumps, records)).encode())
@@ -132,8 +154,22 @@ def test_unclosed_variables_take_linear_time():
         [rule for n in range(6) for rule in (copy(f"k.{n}", f'["k.{n + 1}"].x'), copy(f"k.{n}", f'["k.{n + 1}"].y'))],
         [copy("a", "a.x"), {"type": "aggregate", "value": "a", "target": "b"}] * 6,
         [copy("log", f"k{n}") for n in range(MAX_GROWTH)],
+        [collect(f"k{n + 1}", keep=["log"]) for n in range(MAX_GROWTH)],
+        [collect("a", separator="")] * 6,
+        [collect("a", value="a"), collect("a", value="a", separator="")] * 6,
+        [collect("a.b", value="a", separator="")] * 7,
     ],
-    ids=["into itself", "in pairs", "through flat keys", "through aggregate", "side by side"],
+    ids=[
+        "into itself",
+        "in pairs",
+        "through flat keys",
+        "through aggregate",
+        "side by side",
+        "kept and collected",
+        "records as text",
+        "arrays as text",
+        "maps as text",
+    ],
 )
 def test_copies_that_multiply_a_value_are_refused(rules):
     with pytest.raises(OptionError, match="32 times as large"):
@@ -143,6 +179,14 @@ def test_copies_that_multiply_a_value_are_refused(rules):
 def test_many_ordinary_copies_are_accepted():
     rules = [copy(f"a.k{n}", f"b.k{n}") for n in range(50)] + [copy(f"k{n}", "level") for n in range(50)]
     assert fed(rules, [{"a": {"k7": 1}, "k9": 2}])[0] == [{"a": {"k7": 1}, "k9": 2, "b": {"k7": 1}, "level": 2}]
+
+
+@pytest.mark.parametrize(
+    "rule", [collect("items", keep=["host"]), collect("log", value="log", keep=["host"], separator="\n")]
+)
+def test_many_ordinary_batches_are_accepted(rule):
+    rules = [rule | {"when": {"field": "app", "equals": n}} for n in range(20)]
+    assert len(config_of(rules).tenants["default"].rules) == 20
 
 
 def test_copies_that_are_accepted_never_multiply_a_value_past_the_limit():

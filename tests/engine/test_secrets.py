@@ -44,6 +44,7 @@ OTHER_RULES = [
     {"type": "aggregate", "fields": ["route"], "target": "items", "window": "2s"},
     {"type": "aggregate", "fields": ["route"], "target": "text", "separator": "\n", "window": "2s"},
     {"type": "aggregate", "fields": ["route"], "merge": {}, "window": "2s"},
+    {"type": "aggregate", "fields": ["route"], "merge": {"user": "array"}, "window": "2s"},
     {"type": "aggregate", "fields": ["route"], "merge": "last", "window": "2s"},
     {"type": "join", "starts_when": {"field": "log", "matches": "0 ms"}, "timeout": "1s"},
     {"type": "fingerprint", "fields": ["route"]},
@@ -199,3 +200,34 @@ def test_an_edit_reaches_every_copy_of_a_repeated_key(rule):
     engine.outputs["forward"] = output = Sent()
     engine.process("forward", [("default", kernel.read_entries(b"\x92\x01" + body, 0, None, b"", OURS)[0])], 0)
     assert output.data and not has_secret(output.data)
+
+
+@pytest.mark.parametrize(
+    ("options", "value"),
+    [
+        ({"method": "ipv4_network", "key": 24}, "10.1.2.3:443"),
+        ({"method": "ipv4_network", "key": 24}, ["10.1.2.3", "unknown"]),
+        ({"method": "punctuation"}, {"password": "x"}),
+    ],
+)
+def test_a_fingerprint_that_fails_still_hides_the_value_that_it_would_overwrite(options, value):
+    out, stats = fed([{"type": "fingerprint", "fields": ["a"], "target": "a", **options}], [{"a": value}, {"b": 1}])
+    assert (out, stats.errors) == ([{"a": None}, {"b": 1}], 1)
+
+
+@pytest.mark.parametrize("strategy", ["array", "flat_unique", "concat"])
+@pytest.mark.parametrize("is_default", [True, False])
+def test_an_edit_reaches_the_values_that_merge_lists(strategy, is_default):
+    merge = {"merge": {}, "merge_default": strategy} if is_default else {"merge": {"users": strategy}}
+    rules = [{"type": "aggregate", **merge}, {"type": "remove", "fields": ["users[0].pw"]}]
+    out, _ = fed(rules, [{"users": [{"id": n, "pw": str(MARK)}]} for n in range(20)])
+    assert repr(out).count("'id'") == 20 and not has_secret(pack(out))
+
+
+def test_the_other_edits_after_a_merge_apply_to_the_batch_alone():
+    rules = [
+        {"type": "aggregate", "merge": {"user": "array", "n": "sum"}},
+        {"type": "copy", "from": "n", "to": "total"},
+        {"type": "remove", "fields": ["n", "user.pw"]},
+    ]
+    assert fed(rules, [{"n": 2, "user": {"id": 1, "pw": "x"}}] * 2)[0] == [{"user": [{"id": 1}] * 2, "total": 4}]
