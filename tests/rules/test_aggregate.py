@@ -67,7 +67,7 @@ def test_the_default_limits_of_a_batch():
 
 
 def test_merge_does_not_sum_the_fields_of_its_group():
-    rule = {"type": "aggregate", "fields": ["http.status"], "merge": {"last": "retain"}}
+    rule = {"type": "aggregate", "fields": ["http.status"], "merge": {"last": "retain"}, "merge_default": "sum"}
     records = [{"http": {"status": 200, "bytes": n}, "last": last} for n, last in ((1, "a"), (2, "b"), (3, None))]
     assert exactly(fed([rule], records)[0]) == exactly([{"http": {"status": 200, "bytes": 6}, "last": "b"}])
 
@@ -113,7 +113,7 @@ def test_merge_last_passes_the_records_that_lack_its_field():
         ("discard", {"ts": 1772442000, "ms": None, "io": {"rx": 7}, "log": "a", "none": None}),
         ("retain", {"ts": 1772442002, "ms": 3, "io": {"rx": 8}, "log": "c", "none": None}),
         ("max", {"ts": 1772442002, "ms": 5, "io": {"rx": 9}, "log": "a", "none": None}),
-        ("sum", {"ts": 1772442000, "ms": 8, "io": {"rx": 24}, "log": "a", "none": None}),
+        ("sum", {"ts": 3 * 1772442001, "ms": 8, "io": {"rx": 24}, "log": "a", "none": None}),
         ("concat", {"ts": 1772442000, "ms": 5, "io": {"rx": 7}, "log": "a b c", "none": None}),
     ],
 )
@@ -128,30 +128,9 @@ def test_merge_default_is_for_the_fields_that_are_not_named(default, merged, wro
     assert (exactly(out), stats.errors) == (exactly([{"id": 1, "n": 3, **merged}]), 0)
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "times"),
-    [
-        *((name, 1772442000, 1) for name in ("ts", "t", "time", "@timestamp", "created_at", "EventTime", "mtime")),
-        ("date", 1772442000.25, 1),
-        *((name, 5, 1) for name in ("ts", "@timestamp", "__MONOTONIC_TIMESTAMP")),
-        ("request_time", 1772442000, 1),
-        ("timeMillis", 1772442000_000, 1),
-        ("__REALTIME_TIMESTAMP", 1772442000_000000, 1),
-        ("startTimeUnixNano", 1772442000_000000000, 1),
-        ("epoch_ms", 1772442000_000, 1),
-        *((name, 1772442000, 2) for name in ("bytes", "requests", "cpu_time", "responseTime", "time_ns", "uptime")),
-        ("time", 0.25, 2),
-        ("request_time", 120, 2),
-        ("time", 10**10, 2),
-    ],
-)
-def test_merge_sums_amounts_and_not_times(name, value, times):
-    out, _ = fed([{"type": "aggregate", "merge": {}}], [{name: value, "in": {name: value}}] * 2)
-    assert exactly(out) == exactly([{name: value * times, "in": {name: value * times}}])
-
-
-def test_a_time_is_summed_if_its_strategy_says_so():
-    assert fed([{"type": "aggregate", "merge": {"ts": "sum"}}], [{"ts": 1772442000}] * 2)[0] == [{"ts": 3544884000}]
+def test_merge_sums_only_the_fields_that_it_is_told_to():
+    record = {"status": 200, "bytes": 5, "in": {"status": 200}}
+    assert fed([{"type": "aggregate", "merge": {"bytes": "sum"}}], [record] * 2)[0] == [record | {"bytes": 10}]
 
 
 @pytest.mark.parametrize(
@@ -170,7 +149,8 @@ def test_merge_options_that_cannot_work_are_refused(options, message):
 
 
 def test_a_sum_past_64_bits_becomes_a_float():
-    assert exactly(fed([{"type": "aggregate", "merge": {}}], [{"n": 2**63}] * 2)[0]) == exactly([{"n": 2.0**64}])
+    out, _ = fed([{"type": "aggregate", "merge": {"n": "sum"}}], [{"n": 2**63}] * 2)
+    assert exactly(out) == exactly([{"n": 2.0**64}])
 
 
 @pytest.mark.parametrize(

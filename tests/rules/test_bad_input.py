@@ -74,6 +74,7 @@ def test_a_value_of_the_wrong_type_passes_and_counts_an_error(rule, record):
 )
 def test_a_value_that_merge_cannot_take_is_an_error_and_is_skipped_or_passes_its_record(strategy, good, bad):
     rule = {"type": "aggregate", "merge": {"a": strategy} if strategy else {}, "count_field": "count"}
+    rule["merge_default"] = "sum"
     records = [{"n": 1, "a": good}, {"n": 1, "a": bad}, {"n": 1}]
 
     out, stats = fed([rule], records)

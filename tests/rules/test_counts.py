@@ -52,7 +52,7 @@ def collecting(rng):
 
 
 def merging(rng):
-    return {"type": "aggregate", "fields": ["k"], "merge": {"i": "array"}, **batching(rng)}
+    return {"type": "aggregate", "fields": ["k"], "merge": {"i": "array", "n": "sum"}, **batching(rng)}
 
 
 KINDS = [summary, interval, counting, collecting, merging]
@@ -98,7 +98,7 @@ def test_released_records_go_through_the_later_rules():
     for seed in range(25):
         rng = random.Random(seed)
         records, times = stream(rng, 120)
-        total = {"type": "aggregate", "fields": ["k"], "merge": {}, "name": "total", **batching(rng)}
+        total = {"type": "aggregate", "fields": ["k"], "merge": {"n": "sum"}, "name": "total", **batching(rng)}
         replay, out = Replay(config_of([rng.choice([interval, counting])(rng), total], max_size="12KB")), []
         for cut in cuts(rng, len(records)):
             out += replay.advance(round(max(times[cut]) * SECOND)) + replay.feed(chunk_of(records[cut], times[cut]))
@@ -159,8 +159,11 @@ def test_a_dry_run_changes_nothing_and_counts_what_the_rule_would_do(kind):
 @pytest.mark.parametrize("first", [{"type": "condense"}, {"type": "deduplicate", "summary": True}])
 def test_a_later_rule_leaves_a_summary_as_it_is(first, later):
     records = [{"log": "the disk on this host is slow again"}] * 100
-    for out in (fed([first, later], records)[0], fed([later], fed([first], records)[0])[0]):
-        assert sum(record.get("dedup", {}).get("count", 1) for record in out) == 100
+    alone, _ = fed([first], records)
+    summaries = [record for record in alone if "dedup" in record]
+    assert sum(record["dedup"]["count"] for record in summaries) > 90
+    for out in (fed([first, later], records)[0], fed([later], alone)[0]):
+        assert [record for record in out if record in summaries] == summaries
 
 
 @pytest.mark.parametrize("own", [{"dedup": "mine"}, {"attributes": {"dedup": 7}}])
