@@ -97,7 +97,9 @@ def _decode(tag: str, chunk: bytes) -> Iterator[Record]:
     options = {"strict_map_key": False, "unicode_errors": "surrogateescape", "max_buffer_size": 0}
     for value in msgpack.Unpacker(io.BytesIO(chunk), **options):
         is_entry = isinstance(value, list) and len(value) == 2 and isinstance(value[1], dict)
-        for item in [value] if isinstance(value, dict) or (is_entry and not isinstance(value[0], dict)) else value:
+        is_one = isinstance(value, dict) or (is_entry and not isinstance(value[0], dict))
+        items = [value] if is_one else value
+        for item in items:
             stamp, fields = (None, item) if isinstance(item, dict) else item
             stamp = stamp[0] if isinstance(stamp, list) else stamp
             if isinstance(stamp, msgpack.ExtType):
@@ -124,6 +126,8 @@ def _encode(item: Input) -> bytes:
 class _Session:
     """All that the two clients have in common: everything but the waiting."""
 
+    _grpc: Any  # gRPC's blocking API, or its asyncio one
+
     def __init__(
         self,
         address: str = "127.0.0.1:50051",
@@ -145,34 +149,30 @@ class _Session:
         self._response: pb.ProcessResponse | None = None
         self._delivered: list[str] = []
         self._more = False  # the last answer left released records on the server
-        self._channel = self._open(address, credentials)
+        if credentials:
+            self._channel = self._grpc.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+        else:
+            self._channel = self._grpc.insecure_channel(address, _CHANNEL_OPTIONS)
         self._stub: Any = ProcessorStub(self._channel)  # type: ignore[no-untyped-call]
-
-    def _open(self, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
-        raise NotImplementedError
 
     def _batches(self, records: Iterable[Input], tag: str) -> Iterator[_Request]:
         """A bad record takes no other with it: a large one goes alone, and what came before a fault is sent first."""
         entries: list[bytes] = []
         size_bytes, fault = 0, None
-
-        def batch() -> _Request:
-            nonlocal entries, size_bytes
-            chunk, entries, size_bytes = b"".join(entries), [], 0
-            return self._chunk(chunk, tag, None)
-
         try:
             for entry in map(_encode, records):
                 if entries and len(entry) >= self._batch_bytes:
-                    yield batch()
+                    yield self._chunk(b"".join(entries), tag, None)
+                    entries, size_bytes = [], 0
                 entries.append(entry)
                 size_bytes += len(entry)
                 if len(entries) >= self._batch_records or size_bytes >= self._batch_bytes:
-                    yield batch()
+                    yield self._chunk(b"".join(entries), tag, None)
+                    entries, size_bytes = [], 0
         except Exception as error:
             fault = error
         if entries:
-            yield batch()
+            yield self._chunk(b"".join(entries), tag, None)
         if fault:
             raise fault
 
@@ -203,8 +203,9 @@ class _Session:
         """Whatever an earlier call left unfinished goes first. Each request is current until `_shipped`."""
         if self._request is not None:
             yield self._request
-        for self._request in requests:
-            yield self._request
+        for request in requests:
+            self._request = request
+            yield request
 
     def _call(self, request: _Request) -> Any:
         request.delivered[:] = self._delivered
@@ -231,8 +232,9 @@ class _Session:
         return min(max(elapsed, 0.05), 2) * random.uniform(0.5, 1)
 
     def _answer(self, request: _Request, response: pb.ProcessResponse) -> Answer:
-        self._response, self._delivered, counts = response, [], response.counts
-        self._more = response.more
+        self._response, self._more = response, response.more
+        self._delivered = []
+        counts = response.counts
         parts: list[tuple[str, pb.Released | pb.ProcessResponse]] = [(each.tag, each) for each in response.released]
         if isinstance(request, pb.ProcessRequest):
             parts.append((request.tag, response))
@@ -243,16 +245,14 @@ class _Session:
         )
 
     def _shipped(self, request: _Request) -> None:
-        self._delivered, self._request, self._response = [request.chunk_id], None, None
+        self._delivered = [request.chunk_id]
+        self._request = self._response = None
 
 
 class Client(_Session):
     """Nothing is sent until the result of `flush`, or of one of the `process` methods, is iterated."""
 
-    def _open(self, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
-        if credentials:
-            return grpc.secure_channel(address, credentials, _CHANNEL_OPTIONS)
-        return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+    _grpc = grpc
 
     def process(self, records: Iterable[Input], tag: str = "") -> Iterator[Answer]:
         """Send the records in batches, and yield the answer to each."""
@@ -303,10 +303,7 @@ class Client(_Session):
 class AsyncClient(_Session):
     """As `Client`, with `async with` and `async for`."""
 
-    def _open(self, address: str, credentials: grpc.ChannelCredentials | None) -> Any:
-        if credentials:
-            return grpc.aio.secure_channel(address, credentials, _CHANNEL_OPTIONS)
-        return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+    _grpc = grpc.aio
 
     def process(self, records: Iterable[Input], tag: str = "") -> AsyncIterator[Answer]:
         return self._exchange(self._batches(records, tag))

@@ -32,5 +32,6 @@ class Authenticator:
         """It takes the same time whichever token matches, and however much of one does."""
         shown, owner = hashlib.sha256(token).digest(), None
         for digest, name in self._digests:
-            owner = name if hmac.compare_digest(shown, digest) else owner
+            if hmac.compare_digest(shown, digest):
+                owner = name
         return owner

@@ -87,7 +87,9 @@ class Condition(Options, frozen=True, kw_only=True):
 
     @cached_property
     def _values(self) -> list[bytes]:
-        return [pack(value) for value in (self.among or () if self.equals is msgspec.UNSET else [self.equals])]
+        if self.equals is not msgspec.UNSET:
+            return [pack(self.equals)]
+        return [pack(value) for value in self.among or ()]
 
     @cached_property
     def _bounds(self) -> dict[str, bytes]:

@@ -73,7 +73,9 @@ def _clock_span(clock: re.Match[str], now_ns: int) -> tuple[int, int]:
     )
     if hour > (12 if clock["half"] else 23) or minute > 59 or second > 59 or zone_hours > 23:
         raise ValueError("has an hour, minute, second or zone that is out of range")
-    at = time(hour % 12 + 12 * (clock["half"] == "p") if clock["half"] else hour, minute, second)
+    if clock["half"]:
+        hour = hour % 12 + (12 if clock["half"] == "p" else 0)
+    at = time(hour, minute, second)
     offset = timedelta(hours=zone_hours, minutes=zone_minutes) * (-1 if clock["sign"] == "-" else 1)
     zone = timezone(offset) if clock["utc"] or clock["sign"] else None
     now = datetime.fromtimestamp(now_ns // SECOND, zone)
@@ -120,7 +122,8 @@ def _named_day(text: str, now: datetime, at: time) -> date:
     numbers = sorted(re.findall(r"\d+", text), key=len)
     if month is None or [max(len(number), 2) for number in numbers] not in ([2], [2, 4]):
         raise ValueError("needs one day, and four digits for a year" if month else _UNREADABLE)
-    for year in map(int, numbers[1:]) if numbers[1:] else range(now.year, now.year - 9, -1):  # back to a leap year
+    years = [int(numbers[1])] if numbers[1:] else range(now.year, now.year - 9, -1)  # back to a leap year
+    for year in years:
         with suppress(ValueError):
             day = date(year, month, int(numbers[0]))
             if numbers[1:] or (day, at) <= (now.date(), now.time()):

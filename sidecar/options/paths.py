@@ -10,9 +10,7 @@ MAX_TARGET_BYTES = 512  # a rule may write the names into every record
 _NAME = r"""[^\s.\[\]"']+(?: +[^\s.\[\]"']+)*"""
 _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'((?:[^']|'')*)'"
 _STEP = re.compile(rf"\.({_NAME})|\.{_DOUBLE}|\.?\[\s*(?:{_DOUBLE}|{_SINGLE}|(\d{{1,9}}))\s*\]")
-_LIKELY_MISTAKE = re.compile(
-    r"^%|[*,\u2018\u2019\u201c\u201d]"
-)  # These are likely mistakes, which would match no field.
+_LIKELY_MISTAKE = re.compile(r"^%|[*,\u2018\u2019\u201c\u201d]")  # these would match no field
 _BETWEEN_COMMAS = re.compile(rf"(?:{_DOUBLE}|{_SINGLE}|[^,])+")
 
 

@@ -49,7 +49,7 @@ class Duration(int):
         """The result is in nanoseconds."""
         wanted = "a duration such as 500ms, 5s, 5 min or 1h30m"
         text = _spelled(value, wanted)
-        spelled = text.lower() + "s" * bool(re.fullmatch(_NUMBER, text))
+        spelled = f"{text}s" if re.fullmatch(_NUMBER, text) else text.lower()
         part = rf"{_NUMBER}\s*([a-zµμ]+)[\s,]*"
         parts = re.findall(part, spelled) if re.fullmatch(f"(?:{part}){{1,8}}", spelled) else []
         if not parts or any(unit not in _SECONDS for _, unit in parts):

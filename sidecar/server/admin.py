@@ -26,7 +26,8 @@ NAME = "admin"
 
 class AdminListener:
     def __init__(self, parts: Components) -> None:
-        self._parts, self._runtime, self._metrics = parts, parts.runtime, Metrics(parts)
+        self._parts, self._runtime = parts, parts.runtime
+        self._metrics = Metrics(parts)
         self._http = HttpServer(parts.runtime, NAME, self._handle)
 
     @property
@@ -91,11 +92,11 @@ class AdminListener:
         return None if self._shows_samples else "this needs listen.admin.token, because tenants have tokens"
 
     async def _pause(self, request: web.BaseRequest) -> web.Response:
-        config, engine, name = self._runtime.config, self._runtime.engine, request.query.get("tenant", "")
+        engine, name = self._runtime.engine, request.query.get("tenant", "")
         seconds = _number(request, "seconds", LONGEST_NS // SECOND) if request.method == "POST" else 0
         if seconds is None:
             return web.Response(status=400, text="a pause lasts at most 7d; for longer, set paused: true\n")
-        if not (name.isprintable() and 0 < len(name.encode()) <= config.limits.tenant_length):
+        if not (name.isprintable() and 0 < len(name.encode()) <= engine.config.limits.tenant_length):
             return web.Response(status=400, text="that is not a tenant's name\n")
         was_paused = name in self._parts.pausing.pauses.active(self._runtime.now_ns())
         is_stored, is_shared = await self._parts.pausing.set(name, int(seconds * SECOND))

@@ -16,7 +16,8 @@ _DRAIN_NS = SECOND // 2  # records start to pass after this long, even if not al
 
 class Pausing:
     def __init__(self, runtime: Runtime, teams: Teams) -> None:
-        self._runtime, self._teams, self._lock = runtime, teams, asyncio.Lock()
+        self._runtime, self._teams = runtime, teams
+        self._lock = asyncio.Lock()
         self.pauses = Pauses(runtime.store.folder if runtime.store else None)
         self.configured: dict[str, int] = {}  # the tenants with `paused: true`, and since when
         self.since: dict[str, int] = {}  # when each pause began, however often it has been extended
@@ -30,7 +31,10 @@ class Pausing:
     async def set(self, name: str, duration_ns: int) -> tuple[bool, bool]:
         """A duration of zero resumes. Returns whether the change was stored, and whether it was shared."""
         now_ns = self._runtime.now_ns()
-        for each in {name, *self.pauses.active(now_ns)} if name == ALL and not duration_ns else [name]:
+        names = {name}
+        if name == ALL and not duration_ns:
+            names.update(self.pauses.active(now_ns))
+        for each in names:
             self.pauses.set(each, duration_ns, now_ns)
         await self._apply()
         return await self._save(), await self._exchange()

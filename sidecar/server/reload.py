@@ -17,7 +17,8 @@ _POLL_SECONDS = 1.0  # content is compared, so Kubernetes' swapped links and edi
 
 class Reloader:
     def __init__(self, parts: Components, path: Path, loaded: Loaded) -> None:
-        self._parts, self._path, self._files = parts, path, loaded.named_files
+        self._parts = parts
+        self._path, self._files = path, loaded.named_files
         self._teams, self._team_folder = loaded.teams, loaded.config.team_folder
         self.asked = asyncio.Event()
         self._unreadable = False  # the last try failed through a fault of the machine
@@ -37,7 +38,8 @@ class Reloader:
 
     async def _reload(self, is_news: bool) -> None:
         """A bad configuration is tried again quietly, since the fault may be in a file that is not yet watched."""
-        runtime, was_unreadable, self._unreadable = self._parts.runtime, self._unreadable, False
+        runtime = self._parts.runtime
+        was_unreadable, self._unreadable = self._unreadable, False
         try:
             config, self._files, _ = await asyncio.to_thread(load, self._path, teams=self._teams)
             self._team_folder = config.team_folder

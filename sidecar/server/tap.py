@@ -11,8 +11,12 @@ from sidecar.engine.engine import Engine
 from sidecar.kernel.types import OPAQUE
 from sidecar.wire.lines import describe
 
-MOST_TAPS, MOST_RECORDS, MOST_SECONDS = 4, 100_000, 600
-_MOST_BYTES, _BUFFER_BYTES, _LARGEST_BYTES = 64 << 20, 4 << 20, 256 << 10
+MOST_TAPS = 4
+MOST_RECORDS = 100_000
+MOST_SECONDS = 600
+_MOST_BYTES = 64 << 20
+_BUFFER_BYTES = 4 << 20
+_LARGEST_BYTES = 256 << 10
 _RECORD_BYTES = 300  # CPython's own overhead
 _TURN_SECONDS, _REST_SECONDS = 0.002, 0.008  # so a tap takes at most a fifth of the server's time
 

@@ -61,16 +61,16 @@ def inflate(data: bytes, method: str, max_bytes: int) -> bytes:
 
 
 def _inflate_in_steps(data: bytes, method: str, max_bytes: int) -> bytes:
-    plain, view, at = io.BytesIO(), memoryview(data), 0
-    while at < len(data):
+    plain, unread = io.BytesIO(), memoryview(data)
+    while unread:
         inflater = zstd.ZstdDecompressor() if method == "zstd" else zlib.decompressobj(_WINDOW_BITS[method])
         while not inflater.eof:
-            if not (step := view[at : at + _STEP_BYTES]):
+            if not (step := unread[:_STEP_BYTES]):
                 raise EOFError
             plain.write(inflater.decompress(step, max_bytes + 1 - plain.tell()))
             if plain.tell() > max_bytes:
                 raise _inflates_too_far(max_bytes)
-            at += len(step) - len(inflater.unused_data)
+            unread = unread[len(step) - len(inflater.unused_data) :]
     return plain.getvalue()
 
 

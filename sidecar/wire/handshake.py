@@ -47,7 +47,8 @@ class Refused(PeerError):
 
 class ServerHandshake:
     def __init__(self, key: str, wants_user: bool) -> None:
-        self._key, self._nonce, self._auth = key.encode(), _salt(), _salt() if wants_user else b""
+        self._key, self._nonce = key.encode(), _salt()
+        self._auth = _salt() if wants_user else b""
         self.helo = _pack("HELO", {"nonce": self._nonce, "auth": self._auth, "keepalive": True})
 
     def check(self, ping: bytes, accounts: Iterable[Account]) -> tuple[Account | None, bytes]:

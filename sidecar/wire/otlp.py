@@ -38,8 +38,9 @@ def _fill(target: pb.Value, value: Any) -> None:
 
 def _fill_pairs(pairs: Any, members: object) -> None:
     del pairs[:]
-    for key, value in members.items() if isinstance(members, dict) else ():
-        _fill(pairs.add(key=raw(str(key))).value, value)
+    if isinstance(members, dict):
+        for key, value in members.items():
+            _fill(pairs.add(key=raw(str(key))).value, value)
 
 
 def _rebuild_log(record: Record) -> bytes:

@@ -4,8 +4,6 @@ import math
 import struct
 from typing import Any
 
-import msgpack
-
 from sidecar import kernel
 from sidecar.chunk import OURS, Chunk, Packed, Record, jsonable, raw, rewritten, sources, unpack
 from sidecar.kernel.types import EDITED, RELEASED
@@ -24,10 +22,10 @@ def _read(value: bytes) -> Any:
         if value.startswith(_INSTANT):
             nanos, seconds = struct.unpack(">iq", value[len(_INSTANT) :])
             return pb.Instant(seconds=seconds, nanos=nanos)
-    header = msgpack.Unpacker(max_buffer_size=5)
-    header.feed(value[:5])
-    header.read_array_header() if array_at(value, 0) else header.read_map_header()
-    items, at = [], header.tell()
+        if not (is_map(value, 0) or array_at(value, 0)):
+            raise
+    at = {0xDC: 3, 0xDD: 5, 0xDE: 3, 0xDF: 5}.get(value[0], 1)  # the size of an array's or a map's header
+    items = []
     while at < len(value):
         start, at = at, kernel.skip(value, at)
         items.append(_read(value[start:at]))

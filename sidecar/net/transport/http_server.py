@@ -37,7 +37,8 @@ class HttpServer:
     def __init__(
         self, runtime: Runtime, name: str, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
     ) -> None:
-        self._runtime, self._name, self._handler = runtime, name, handler
+        self._runtime, self._name = runtime, name
+        self._handler = handler
         self._web = web.Server(self._handle, handler_cancellation=True)
         self._server: asyncio.Server | None = None
         self._newcomers: dict[object, asyncio.TimerHandle] = {}  # connections that have not finished a request's head

@@ -12,7 +12,8 @@ import psutil
 import pytest
 from msgpack import packb
 
-from sidecar.delivery.backpressure import Backpressure, ReadDeadline, Reservation
+from sidecar.config.options import Limits
+from sidecar.delivery.backpressure import Backpressure, ReadDeadline, Reservation, UnsizedMessages
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.net.outputs.otlp import SERVICE
 from sidecar.v1.processor_pb2 import ProcessRequest
@@ -172,3 +173,26 @@ async def test_the_memory_that_grpc_keeps_for_each_sender(start):
     each = (peak - idle - counted) / 380
     print(f"idle {idle >> 20} MiB, peak {peak >> 20} MiB, {each / 1024:.0f} KiB a sender beyond in_flight_bytes")
     assert counted > 10e6 and each < 192 << 10
+
+
+async def test_waiting_calls_are_read_newest_and_oldest_in_turn_and_one_that_leaves_loses_no_turn():
+    backpressure = Backpressure(MemoryBudget(1 << 20))
+    messages, arrive, order = UnsizedMessages(backpressure), asyncio.Event(), []
+
+    async def call(number):
+        async def receive():
+            order.append(number)
+            await arrive.wait()
+            return b"x"
+
+        with Reservation(backpressure, "otlp") as reservation:
+            await messages.read(receive, f"peer {number}", reservation, Limits())
+
+    waiting = [asyncio.create_task(call(number)) for number in range(7)]
+    await asyncio.sleep(0)
+    assert order == [0, 1]
+    waiting.pop().cancel()
+    await asyncio.sleep(0)
+    arrive.set()
+    await asyncio.gather(*waiting)
+    assert (order, backpressure.memory.reading_bytes) == ([0, 1, 5, 2, 4, 3], 0)
