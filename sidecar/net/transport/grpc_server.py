@@ -69,7 +69,7 @@ class GrpcServer(grpc.aio.ServerInterceptor):
     def add_method(self, service: str, name: str, method: Method, answers_many: bool = False) -> None:
         """A unary method is served as a client stream, which is the same on the wire, so we choose when to read it."""
         handler = grpc.stream_stream_rpc_method_handler if answers_many else grpc.stream_unary_rpc_method_handler
-        methods = {name: handler(partial(self.guarded, method))}
+        methods: dict[str, Any] = {name: handler(partial(self.guarded, method))}
         self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
         self._services.add(service)
 
