@@ -192,9 +192,11 @@ def _read(options: Aggregate, chunk: Chunk, digests: bytes, now_ns: int, edits: 
     path = options.value.steps if options.value else ()
     shown = edits.hide(chunk)
     texts: list[bytes | None] = [b""] * len(chunk)
-    if options.target and None in (texts := kernel.read_texts(shown, path)):
-        texts = [_json(value) if text is None else text for text, value in zip(texts, shown.read(path), strict=True)]
-    elif options.value and not options.target:
+    if options.target:
+        texts = kernel.read_texts(shown, path)
+        if None in texts:
+            texts = [_json(value) if t is None else t for t, value in zip(texts, shown.read(path), strict=True)]
+    elif options.value:
         texts = [b"" if is_present else None for is_present in chunk.present(path)]
     items = shown.read(path) if options.target and options.separator is None else texts
     groups = kernel.Groups(chunk, digests, now_ns, options.clock == "record", texts if options.target or path else None)
@@ -239,7 +241,8 @@ class _Aggregator(Rule):
         return self._evictions
 
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
-        options, self._errors = self._options, 0
+        options = self._options
+        self._errors = 0
         digests, missing = options.keyer.digest(chunk, self._seed)
         verdicts = self._add_all(_read(options, chunk, digests, context.now_ns, self._edits), digests, context)
         if KEPT not in verdicts:
@@ -264,7 +267,8 @@ class _Aggregator(Rule):
         """Returns the verdicts. Records go in order, but a group may run ahead while its batch only grows."""
         chunk, groups, following, texts, items = given
         todo = bytearray(groups.firsts() + b"\0")  # the next record of each group
-        size, count, most_growth, index = len(chunk), todo.count(1), 0, -1
+        size, count = len(chunk), todo.count(1)
+        most_growth, index = 0, -1
         record = chunk.records().__getitem__ if count * 3 > size else chunk.record  # quicker if most are taken alone
         verdicts, latest = bytearray([HELD]) * size, dict[bytes, int]()
         stop = 0  # no record before this index evicts a batch
@@ -282,8 +286,8 @@ class _Aggregator(Rule):
             else:
                 verdicts[index] = KEPT
             todo[following[index]] = 1
-        for key in sorted(latest, key=latest.__getitem__) if self._timeout_ns else ():
-            if key in self._by_last_item:
+        if self._timeout_ns:
+            for key in sorted((key for key in latest if key in self._by_last_item), key=latest.__getitem__):
                 self._by_last_item.move_to_end(key)
         return bytes(verdicts)
 
@@ -306,7 +310,8 @@ class _Aggregator(Rule):
             return []
         most, max_bytes = min(self._max_count - batch.count - 1, _MAX_RUN), self._max_size - batch.item_bytes - 1
         window, timeout = (batch.opened, self._window_ns), (batch.last, self._timeout_ns)
-        run, size, grown = given.groups.run(start, stop, most, max_bytes, window, timeout), 0, 0
+        run = given.groups.run(start, stop, most, max_bytes, window, timeout)
+        size = grown = 0
         if run and (merged := batch.merged):
             before = merged.memory_bytes
             run = run[: merged.add_fitting(given.chunk, run, max_bytes)]
@@ -355,7 +360,8 @@ class _Aggregator(Rule):
         batch = batch or self._open(key, _Batch(record, rank, time_ns, time_ns, now_ns, now_ns, bytearray(), merged))
         if batch.merged is not None:
             before = batch.merged.memory_bytes
-            self._errors += not batch.merged.add(fields)
+            if not batch.merged.add(fields):
+                self._errors += 1
             size, grown = batch.merged.data_bytes - batch.item_bytes, batch.merged.memory_bytes - before
         elif options.merge == "last":
             grown, batch.first = record.memory_bytes - batch.first.memory_bytes, record
@@ -382,8 +388,8 @@ class _Aggregator(Rule):
         self._held += count
 
     def _open(self, key: bytes, batch: _Batch) -> _Batch:
-        record, self._by_age[key] = batch.first, batch
-        batch.memory_bytes = _GROUP_BYTES + record.memory_bytes
+        self._by_age[key] = batch
+        batch.memory_bytes = _GROUP_BYTES + batch.first.memory_bytes
         if self._timeout_ns:
             self._by_last_item[key] = batch
             batch.memory_bytes += _TIMEOUT_BYTES
@@ -406,15 +412,17 @@ class _Aggregator(Rule):
 
     def _emit(self) -> Chunk:
         """The closed batches as records. Each has the time and envelope of the record that it kept."""
-        options, done, self._done = self._options, self._done, []
+        options = self._options
+        done, self._done = self._done, []
         if not done:
             return EMPTY
         flags = RELEASED if options.merge == "last" else RELEASED | EDITED
         records = []
         for batch, position in done:
-            _, time_ns, source, origin, _, own_flags = batch.first
-            time_ns = batch.opened if time_ns is None else time_ns
-            records.append(Record(self._body(batch), time_ns, source, origin, position, own_flags | flags))
+            first = batch.first
+            time_ns = batch.opened if first.time_ns is None else first.time_ns
+            body = self._body(batch)
+            records.append(Record(body, time_ns, first.source, first.origin, position, first.flags | flags))
         chunk = Chunk(records)
         if options.keep:
             firsts = Chunk([batch.first for batch, _ in done])
@@ -436,9 +444,11 @@ class _Aggregator(Rule):
 
     def _earliest(self) -> tuple[int, bytes] | None:
         dues = []
-        for key, batch in itertools.islice(self._by_age.items(), 1 if self._window_ns else 0):
+        if self._window_ns and self._by_age:
+            key, batch = next(iter(self._by_age.items()))
             dues.append((batch.born + self._window_ns + 1, key))
-        for key, batch in itertools.islice(self._by_last_item.items(), 1):
+        if self._by_last_item:
+            key, batch = next(iter(self._by_last_item.items()))
             dues.append((batch.touched + self._timeout_ns + 1, key))
         return min(dues, key=lambda due: due[0], default=None)
 

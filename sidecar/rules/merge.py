@@ -34,6 +34,12 @@ _NULL = 1 << KINDS.index("null")
 _SAMPLES = dict(enumerate([False, 0, "", b"", msgpack.Timestamp(0), [], {}], KINDS.index("a boolean")))  # by kind
 
 
+def _elements(value: object) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else [value]
+
+
 class _Field:
     __slots__ = ("count", "data", "is_text", "other", "strategy")
 
@@ -48,7 +54,8 @@ class _Field:
     def memory_bytes(self) -> int:
         size = len(self.data)
         spare = size >> 3  # A bytearray allocates up to an eighth more than it holds.
-        return size + spare + (size + self.count * _UNIQUE_BYTES) * (self.strategy == "flat_unique")
+        unique = size + self.count * _UNIQUE_BYTES if self.strategy == "flat_unique" else 0
+        return size + spare + unique
 
     def takes(self, value: object) -> bool:
         """Whether the value is of a type that the strategy can combine with those before it."""
@@ -86,9 +93,7 @@ class _Field:
                 self._extend([value])
             case "flat_unique":
                 self.other = self.other or set()
-                for item in (
-                    value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-                ):
+                for item in _elements(value):
                     if (packed := pack(item)) not in self.other:
                         self.other.add(packed)
                         self._extend([item])
@@ -96,14 +101,16 @@ class _Field:
                 self.other = True
                 self._extend(value if isinstance(value, list) else [value])
             case "concat" | "concat_newline" | "concat_raw":
-                self.data += _JOINERS[self.strategy] * (not first) + raw(value)
+                self.data += raw(value) if first else _JOINERS[self.strategy] + raw(value)
                 self.other = self.is_text = True
 
     def add_all(self, values: list[Any]) -> None:
         """As `add` for each value, once the field has its first. Each must be null, or of a type that it takes."""
         if None in values and (self.strategy == "retain" or not self.takes(None)):
             values = [value for value in values if value is not None]
-        match self.strategy if values else None:
+        if not values:
+            return
+        match self.strategy:
             case "retain" | "timestamp":
                 values = values[-1:]
             case "max" | "min":
@@ -117,7 +124,7 @@ class _Field:
                 values = []
             case "flat_unique" if set(map(type, values)) == {str}:
                 values = list(dict.fromkeys(values))
-            case _ if self.is_text and values:
+            case _ if self.is_text:
                 values = [_JOINERS[self.strategy].decode().join(values)]
         for value in values:
             self.add(value)

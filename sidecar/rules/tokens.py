@@ -9,7 +9,11 @@ Users store the digests that `fingerprint` makes of masked text, so a change to 
 from sidecar.kernel.types import NUMBER_MARK, Token
 
 _NUMBER = bytes([NUMBER_MARK])  # An id may by chance be all digits, so it leaves the mark that a number does.
-_UUID, _IP, _TIME, _DURATION, _SIZE = b"\xfa", b"\xfb", b"\xfc", b"\xfd", b"\xfe"
+_UUID = b"\xfa"
+_IP = b"\xfb"
+_TIME = b"\xfc"
+_DURATION = b"\xfd"
+_SIZE = b"\xfe"
 _H, _ALNUM = "[0-9A-Fa-f]", "[0-9A-Za-z]"
 
 
@@ -20,9 +24,11 @@ def _literal(pattern: str, **neighbours: str) -> Token:
 
 def _with_digit(letters: str, length: int, or_more: bool = False) -> str:
     """A pattern for `length` letters and digits, of which at least one is a digit."""
-    more = "," * or_more
+    more = "," if or_more else ""
     ways = [f"[{letters}]{{{n}}}[0-9][0-9{letters}]{{{length - n - 1}{more}}}" for n in range(length)]
-    return "(?:" + "|".join(ways + [f"[{letters}]{{{length},}}[0-9][0-9{letters}]*"] * or_more) + ")"
+    if or_more:
+        ways.append(f"[{letters}]{{{length},}}[0-9][0-9{letters}]*")
+    return "(?:" + "|".join(ways) + ")"
 
 
 # Timestamps
@@ -32,7 +38,8 @@ _MONTH = (
     "|Nov(?:ember)?|Dec(?:ember)?)"
 )
 _WEEKDAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
-_YEAR, _MM, _DD = "(?:19|20)[0-9]{2}", "(?:0[1-9]|1[0-2])", "[0-3][0-9]"
+_YEAR = "(?:19|20)[0-9]{2}"
+_MM, _DD = "(?:0[1-9]|1[0-2])", "[0-3][0-9]"
 _ZONE = "(?:Z| ?[+-][0-9]{2}:?[0-9]{2}| (?:UTC|GMT|CES?T|[ECMP][SD]T))?"
 _SECONDS = "[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2}(?:[.,][0-9]{1,9})?"
 _NUMERIC_DATE = f"{_YEAR}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}|[0-9]{{1,2}}/[0-9]{{1,2}}/[0-9]{{2,4}}"

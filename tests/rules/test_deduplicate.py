@@ -6,6 +6,7 @@ from sidecar.chunk import SECOND
 from sidecar.config.convert import OptionError
 from sidecar.kernel.types import DIGEST_BYTES, ID_BYTES
 from sidecar.offline.replay import Replay
+from sidecar.options.paths import TargetPath
 from sidecar.rules.base import RuleContext
 from sidecar.rules.deduplicate import Deduplicate
 from tests.support.rules import chunk_of, config_of, decoded, fed
@@ -185,3 +186,23 @@ def test_endpoints_make_the_same_key_in_both_directions(options, records, kept):
 def test_limits_and_endpoints_that_cannot_work_are_refused(options, message):
     with pytest.raises(OptionError, match=message):
         config_of([{"type": "deduplicate", **options}])
+
+
+def test_a_line_that_repeats_all_hour_has_a_summary_every_15_minutes():
+    rule = Deduplicate(summary=True).start("shop")
+    for minute in range(60):
+        chunk = chunk_of([{"log": "refused"}]).with_times([minute * 60 * SECOND])
+        out = rule.apply(chunk, RuleContext(0, 1 << 20)).chunk
+        if minute in (17, 33, 49):
+            assert (out.times(), decoded([out])[0]["dedup"]["count"]) == ([(minute - 16) * 60 * SECOND], 16)
+        else:
+            assert len(out) == (1 if minute == 0 else 0)
+    assert rule.next_due() == 15 * 60 * SECOND + 1
+
+
+@pytest.mark.parametrize("count_field", [None, TargetPath((b"n",)), TargetPath((b"meta", b"n"))])
+def test_the_keys_of_records_that_the_rule_passed_can_be_forgotten(count_field):
+    rule = Deduplicate(count_field=count_field).start("shop")
+    chunk, context = chunk_of([{"log": "refused"}, {"log": "taken"}]), RuleContext(0, 1 << 20)
+    rule.forget(rule.apply(chunk, context).chunk.slice(0, 1))
+    assert [record["log"] for record in decoded([rule.apply(chunk, context).chunk])] == ["refused"]

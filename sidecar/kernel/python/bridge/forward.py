@@ -1,7 +1,7 @@
 """Fluent's entries, to and from flat records."""
 
 from sidecar.kernel.python.bridge import values
-from sidecar.kernel.python.bridge.values import Members, add, content, members, pack_members, take, take_map, within
+from sidecar.kernel.python.bridge.values import Members, add, content, members, take, take_map, within
 from sidecar.kernel.python.formats.entries import entry_metadata, event_time
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
@@ -37,11 +37,9 @@ _FROM_OTLP = {
 
 
 def _fields(record: Record) -> Members:
-    found, metadata, group = (
-        members(record.body),
-        members(entry_metadata(record.source)),
-        members(record.origin.context),
-    )
+    found = members(record.body)
+    metadata = members(entry_metadata(record.source))
+    group = members(record.origin.context)
     otlp, resource = members(take_map(metadata, b"otlp")), members(take_map(group, b"resource"))
     for name, convert in _FROM_OTLP.items():
         # In OTLP a zero means that the field is not set, and Fluent Bit writes `trace_flags` for every log.
@@ -54,7 +52,7 @@ def _fields(record: Record) -> Members:
     if url := take(resource, [b"schema_url"], content):
         add(found, b"resource_schema_url", walk.pack_text(url))
     if rest := metadata + otlp + group + resource:
-        add(found, b"metadata", pack_members(rest))
+        add(found, b"metadata", walk.pack_members(rest))
     return found
 
 
@@ -63,7 +61,7 @@ def flatten_entries(chunk: Chunk, max_bytes: int) -> Chunk:
     records, size_bytes = [], 0
     for record in chunk.records():
         is_flat = not (record.origin.context or members(entry_metadata(record.source)))
-        body = record.body if is_flat else pack_members(_fields(record))
+        body = record.body if is_flat else walk.pack_members(_fields(record))
         size_bytes = within(size_bytes + len(body), max_bytes)
         records.append(Record(body, record.time_ns, b"", Origin(record.origin.tag)))
     return Chunk(records)
@@ -77,7 +75,8 @@ def write_entries(chunk: Chunk, now_ns: int, max_bytes: int) -> bytes:
         at = 0
         while at < len(body):
             kind, length, start = walk.head(body, at)
-            token, at = body[at : (end := start + length * (kind < walk.ARRAY))], end
+            end = start + length if kind < walk.ARRAY else start
+            token, at = body[at:end], end
             instant_ns = moment(token)
             out += token if instant_ns is None else walk.pack_text(values.time_text(instant_ns))
         within(len(out), max_bytes)

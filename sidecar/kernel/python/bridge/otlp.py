@@ -7,17 +7,7 @@ from functools import partial
 import msgpack
 
 from sidecar.kernel.python.bridge import values
-from sidecar.kernel.python.bridge.values import (
-    Members,
-    add,
-    field,
-    members,
-    pack_members,
-    take,
-    take_map,
-    varint,
-    within,
-)
+from sidecar.kernel.python.bridge.values import Members, add, field, members, take, take_map, varint, within
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
 from sidecar.kernel.types import Origin, Record
@@ -52,8 +42,6 @@ KUBERNETES = {
 
 
 class _Values(values.Values):
-    flag, whole, real, array, map, binary, null = 2, 3, 4, 5, 6, 7, b""
-
     def text(self, text: bytes) -> bytes:
         """Most receivers refuse a whole request for one string that is not UTF-8."""
         return field(1 if values.is_utf8(text) else self.binary, text)
@@ -62,7 +50,7 @@ class _Values(values.Values):
         return field(1, values.time_text(time_ns))
 
 
-_VALUES = _Values()
+_VALUES = _Values(flag=2, whole=3, real=4, array=5, map=6, binary=7, null=b"")
 
 
 def _shared_fields(origin: Origin) -> Members:
@@ -70,7 +58,9 @@ def _shared_fields(origin: Origin) -> Members:
     resource, scope = take_map(context, b"resource"), members(take_map(context, b"scope"))
     if url := otlp_pb2.ScopeLogs.FromString(origin.subgroup).schema_url:
         scope.append((b"schema_url", walk.pack_text(url)))
-    found = [(b"resources", resource)] * bool(members(resource)) + [(b"scope", pack_members(scope))] * bool(scope)
+    found = [(b"resources", resource)] if members(resource) else []
+    if scope:
+        found.append((b"scope", walk.pack_members(scope)))
     if url := otlp_pb2.ResourceLogs.FromString(origin.group).schema_url:
         found.append((b"resource_schema_url", walk.pack_text(url)))
     return found
@@ -86,7 +76,7 @@ def flatten_otlp(chunk: Chunk, body_name: bytes, max_bytes: int) -> Chunk:
         found += [(name, msgpack.packb(count)) for name, count in counts if count]
         if 0 < log.observed_time_unix_nano < 2**63:
             found.append((b"observed_timestamp", values.pack_instant(log.observed_time_unix_nano)))
-        body = pack_members(found + _shared_fields(record.origin))
+        body = walk.pack_members(found + _shared_fields(record.origin))
         size_bytes = within(size_bytes + len(body), max_bytes)
         records.append(Record(body, record.time_ns, b"", Origin(record.origin.tag)))
     return Chunk(records)

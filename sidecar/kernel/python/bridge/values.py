@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TypeVar
 
@@ -68,10 +69,6 @@ def _distinct(found: Members) -> Iterator[tuple[bytes, bytes]]:
         yield free, value
 
 
-def pack_members(found: Members) -> bytes:
-    return walk.header(walk.MAP, len(found)) + b"".join(walk.pack_text(name) + value for name, value in found)
-
-
 def add(found: Members, name: bytes, value: bytes) -> None:
     """If the name is taken, it gets enough underscores before it to be free."""
     taken = [len(each) - len(name) for each, _ in found if each.lstrip(b"_") == name]
@@ -110,6 +107,7 @@ def is_utf8(text: bytes) -> bool:
     return text.decode(errors="replace").encode() == text
 
 
+@dataclass
 class Values:
     """The field numbers of a protocol's Value message, and how it writes what the protocols do not share."""
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from sidecar.kernel.python.bridge import values
-from sidecar.kernel.python.bridge.values import add, field, members, pack_members, take, varint, within
+from sidecar.kernel.python.bridge.values import add, field, members, take, varint, within
 from sidecar.kernel.python.formats.protobufs import vector_metadata
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
@@ -14,13 +14,14 @@ _LATEST_NS = 0xFFFFFFFD * SECOND  # every protocol has a place for the times fro
 
 
 class _Values(values.Values):
-    flag, whole, real, array, map, binary, null = 6, 4, 5, 8, 7, 1, varint(9, 0)
-
     def text(self, text: bytes) -> bytes:
         return field(1, text)
 
     def time(self, time_ns: int) -> bytes:
         return field(2, varint(1, time_ns // SECOND) + varint(2, time_ns % SECOND))
+
+
+_VALUES = _Values(flag=6, whole=4, real=5, array=8, map=7, binary=1, null=varint(9, 0))
 
 
 def _if_at(time_ns: int, value: bytes) -> bytes | None:
@@ -36,7 +37,7 @@ def flatten_vector(chunk: Chunk, max_bytes: int) -> Chunk:
             take(found, [b"timestamp"], partial(_if_at, record.time_ns))
         if (metadata := vector_metadata(record.source)) not in (b"\xc0", b"\x80"):
             add(found, b"metadata", metadata)
-        records.append(Record(pack_members(found), record.time_ns))
+        records.append(Record(walk.pack_members(found), record.time_ns))
         size_bytes = within(size_bytes + len(records[-1].body), max_bytes)
     return Chunk(records)
 
@@ -49,6 +50,6 @@ def write_vector(chunk: Chunk, now_ns: int, max_bytes: int) -> bytes:
         add(found, b"timestamp", values.pack_instant(now_ns if record.time_ns is None else record.time_ns))
         if record.origin.tag:
             add(found, b"tag", walk.pack_text(record.origin.tag))
-        out += field(1, field(1, _Values().pairs(1, found)))
+        out += field(1, field(1, _VALUES.pairs(1, found)))
         within(len(out), max_bytes)
     return bytes(out)

@@ -54,7 +54,8 @@ def _read_usual(data: bytes, start: int, count: int | None, tag: bytes, bounds: 
     if not (first := _USUAL_HEAD.match(data, start)):
         return None
     edges = [start, *islice(walk.ends(data, start), bounds.records if count is None else min(count, bounds.records))]
-    sources, end, width = [data[a:b] for a, b in pairwise(edges)], edges[-1], len(first[0])
+    sources = [data[a:b] for a, b in pairwise(edges)]
+    end, width = edges[-1], len(first[0])
     heads = b"".join([data[at : at + width + 1] for at in edges[:-1]])
     usual = rb"(?s:%b[^\xff].{7}%b[\x80-\x8f\xde\xdf])*+" % (re.escape(first[1]), re.escape(first[3]))
     depth = bounds.depth + 1  # an entry is one level around its record

@@ -1,5 +1,7 @@
 """Lines of text, and lines of JSON."""
 
+import io
+
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
 from sidecar.kernel.python.values.json_text import from_json
@@ -13,7 +15,8 @@ def read_lines(data: bytes, as_json: bool, tag: bytes, bounds: Bounds) -> Chunk:
     not a JSON object within `bounds.depth` is opaque.
     """
     records, origin = [], Origin(tag)
-    for index, line in enumerate(data.removesuffix(b"\n").split(b"\n") if data else []):
+    for index, ended in enumerate(io.BytesIO(data)):
+        line = ended.removesuffix(b"\n")
         blank = not line.strip(b" \t\r")
         if as_json and blank:
             continue

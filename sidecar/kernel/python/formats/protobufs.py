@@ -16,11 +16,6 @@ from sidecar.peers import otlp_pb2, vector_pb2
 from sidecar.times import SECOND, fitting
 
 
-def _map(members: Iterable[tuple[bytes, bytes]]) -> bytes:
-    packed = [walk.pack_text(key) + value for key, value in members]
-    return walk.header(walk.MAP, len(packed)) + b"".join(packed)
-
-
 def _value(value: Any) -> bytes:
     """A Value of either protocol, as msgpack."""
     kind = value.WhichOneof("kind")
@@ -41,7 +36,7 @@ def _value(value: Any) -> bytes:
 
 
 def _object(pairs: Iterable[Any]) -> bytes:
-    return _map((pair.key, _value(pair.value)) for pair in pairs)
+    return walk.pack_members((pair.key, _value(pair.value)) for pair in pairs)
 
 
 def _checked(body: bytes, bounds: Bounds) -> bytes:
@@ -84,7 +79,7 @@ def read_vector(data: bytes, bounds: Bounds) -> Chunk:
                 continue
             body = _value(event.log.value) if event.log.HasField("value") else _object(event.log.fields)
             if walk.kind_of(body) != walk.MAP:
-                body = _map([(b"message", body)])
+                body = walk.pack_members([(b"message", body)])
             records.append(Record(_checked(body, bounds), _vector_time(event.log), source, Origin(), len(records)))
     except DecodeError:
         raise PeerError(f"not valid protobuf, or nested past its limit, at or after event {len(records)}") from None
@@ -101,7 +96,7 @@ def _otlp_body(log: otlp_pb2.Log) -> bytes:
         b"span_id": log.span_id and walk.pack_text(log.span_id.hex().encode()),
         b"event_name": log.event_name and walk.pack_text(log.event_name),
     }
-    return _map((key, value) for key, value in members.items() if value and isinstance(value, bytes))
+    return walk.pack_members((key, value) for key, value in members.items() if value and isinstance(value, bytes))
 
 
 def _otlp_context(resource: otlp_pb2.Resource, scope: otlp_pb2.Scope) -> bytes:
@@ -110,7 +105,7 @@ def _otlp_context(resource: otlp_pb2.Resource, scope: otlp_pb2.Scope) -> bytes:
     ]
     if scope.attributes:
         members.append((b"attributes", _object(scope.attributes)))
-    return _map([(b"resource", _object(resource.attributes)), (b"scope", _map(members))])
+    return walk.pack_members([(b"resource", _object(resource.attributes)), (b"scope", walk.pack_members(members))])
 
 
 def read_otlp(data: bytes, tag: bytes, bounds: Bounds) -> Chunk:
@@ -134,10 +129,8 @@ def read_otlp(data: bytes, tag: bytes, bounds: Bounds) -> Chunk:
                 origin = Origin(tag, context, group, inner.SerializeToString())
                 for raw in logs:
                     check_count(len(records), bounds)
-                    log, source = (
-                        otlp_pb2.Log.FromString(raw),
-                        otlp_pb2.ScopeLogs(log_records=[raw]).SerializeToString(),
-                    )
+                    log = otlp_pb2.Log.FromString(raw)
+                    source = otlp_pb2.ScopeLogs(log_records=[raw]).SerializeToString()
                     time_ns = fitting(log.time_unix_nano or log.observed_time_unix_nano) or None
                     records.append(Record(_checked(_otlp_body(log), bounds), time_ns, source, origin, len(records)))
     except DecodeError:

@@ -26,13 +26,8 @@ class Keyer:
 
     def digest(self, chunk: Chunk, seed: int) -> tuple[bytes, int]:
         """Return the 128-bit digests of the chunk's keys, concatenated, and the number of records with no key."""
-        spec, masks, records, ignored = self._spec, self._masks, chunk.records(), self._ignored
-        columns = [self._field(records, path) for path in spec.fields] or [
-            [  # The context identifies the record's source, so it is never masked.
-                body and canonical(body, ignored(body), masks) + (context and canonical(context, ignored(context)))
-                for body, context in ((record.body, record.origin.context) for record in records)
-            ]
-        ]
+        spec, records = self._spec, chunk.records()
+        columns = [self._field(records, path) for path in spec.fields] or [list(map(self._whole, records))]
         if width := spec.endpoint_fields:
             ends = zip(_joined(columns[-2 * width : -width]), _joined(columns[-width:]), strict=True)
             columns[-2 * width :] = [[a and b and min(a, b) + max(a, b) for a, b in ends]]
@@ -41,6 +36,14 @@ class Keyer:
             columns.insert(0, [sized(b"g", o.tag) + (o.context and canonical(o.context)) for o in origins])
         keys = _joined(columns)
         return b"".join([xxh3_128_digest(key, seed) if key else NO_DIGEST for key in keys]), keys.count(b"")
+
+    def _whole(self, record: Record) -> bytes:
+        """The context identifies the record's source, so it is never masked."""
+        body, context = record.body, record.origin.context
+        if not body:
+            return b""
+        key = canonical(body, self._ignored(body), self._masks)
+        return key + canonical(context, self._ignored(context)) if context else key
 
     def _ignored(self, value: bytes) -> Sequence[Path]:
         """The paths to leave out, as this map spells them. Any flat key that they find has one of the joints in it."""

@@ -178,7 +178,7 @@ class Chunk:
         return edited, refused + unwritten
 
     def remove(self, path: Path) -> "Chunk":
-        return Chunk([paths.remove(record, path) for record in self._records])
+        return Chunk([paths.edit(record, path, None) or record for record in self._records])
 
     def with_times(self, times: Sequence[int | None]) -> "Chunk":
         return Chunk([record._replace(time_ns=time_ns) for record, time_ns in zip(self._records, times, strict=True)])

@@ -48,10 +48,12 @@ def _values(value: bytes, shape: Any, place: _Place, known: _Known) -> list[tupl
         if not _is_ordinary(value, _MAX_DEPTH) or (shape and not shape >> KIND_INDEXES[kind] & 1):
             raise _MisfitError
         return [(place, value)] if shape else []
-    if kind not in (walk.MAP, walk.NIL):
+    if kind == walk.NIL:
+        return []
+    if kind != walk.MAP:
         raise _MisfitError
     found, unseen = [], dict(shape)
-    for packed, item in walk.pairs(value) if kind == walk.MAP else ():
+    for packed, item in walk.pairs(value):
         if (key := walk.text(packed)) is None or (inner := unseen.pop(key, None)) is None:
             raise _MisfitError
         if (values := known.get((place, key, item))) is None:
@@ -72,7 +74,8 @@ def gather(chunk: Chunk, indexes: Sequence[int], layout: bytes, max_bytes: int) 
     """
     bodies, shape = [chunk.record(index).body for index in indexes], msgpack.unpackb(layout, raw=True)
     columns: dict[_Place, list[bytes]] = {place: [] for place in _wanted(shape, (), _MAX_DEPTH)}
-    count, max_bytes, known = 0, max(max_bytes, 0), _Known()
+    count, known = 0, _Known()
+    max_bytes = max(max_bytes, 0)
     with contextlib.suppress(_MisfitError, PeerError):
         for body in bodies:
             if body == b"\xc0" or walk.skip(body, 0) != len(body):

@@ -22,7 +22,8 @@ class Groups:
         if not count == len(digests) // DIGEST_BYTES == len(self._items):
             raise ValueError(f"expected an item for each of {count} records")
         self._times = [time_ns if record_clock and time_ns is not None else now_ns for time_ns in chunk.times()]
-        self._following, self._firsts, latest = [count] * count, bytearray(count), dict[bytes, int]()
+        self._following, self._firsts = [count] * count, bytearray(count)
+        latest: dict[bytes, int] = {}
         for index in range(count):
             if (digest := digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]) in latest:
                 self._following[latest[digest]] = index
@@ -53,7 +54,8 @@ class Groups:
         `timeout` is the same, but its time moves to each record's in turn. A distance of zero is no limit.
         """
         (opened_ns, window_ns), (last_ns, timeout_ns) = window, timeout
-        indexes, index, max_bytes = list[int](), start, max(max_bytes, 0)
+        indexes: list[int] = []
+        index, max_bytes = start, max(max_bytes, 0)
         while index < min(stop, len(self._following)) and len(indexes) < most:
             item, time_ns = self._items[index], self._times[index]
             if item is None or len(item) > max_bytes:
@@ -61,5 +63,6 @@ class Groups:
             if 0 < window_ns < abs(time_ns - opened_ns) or 0 < timeout_ns < abs(time_ns - last_ns):
                 break
             indexes.append(index)
-            max_bytes, last_ns, index = max_bytes - len(item), time_ns, self._following[index]
+            max_bytes -= len(item)
+            last_ns, index = time_ns, self._following[index]
         return indexes

@@ -111,7 +111,8 @@ class Masks:
         spec = self._spec
         runs = [(kind, "".join(run)) for kind, run in itertools.groupby(text.casefold() if spec.case else text, _kind)]
         out: list[str] = []
-        last_kind, needs_space, dropped_word = _OTHER, False, False
+        last_kind = _OTHER
+        needs_space = dropped_word = False
         for kind, run in runs:
             after_dropped_word, dropped_word = dropped_word, kind == _WORD and run.casefold() in self._words
             if dropped_word or (kind == _SPACE and after_dropped_word):

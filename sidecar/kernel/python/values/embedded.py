@@ -15,14 +15,13 @@ _ESCAPED = {b'\\"': b'"', b"\\\\": b"\\", b"\\n": b"\n", b"\\r": b"\r", b"\\t": 
 
 def _from_logfmt(text: bytes) -> bytes:
     """Every value is a string. Words with no `=` are left out."""
-    members, count = bytearray(), 0
+    members = []
     for found in _LOGFMT.finditer(text):
         key, quoted, bare = found.groups()
         value = bare if quoted is None else _ESCAPE.sub(lambda escape: _ESCAPED[escape[0]], quoted)
         if value is not None:
-            members += walk.pack_text(key) + walk.pack_text(value)
-            count += 1
-    return walk.header(walk.MAP, count) + members
+            members.append((key, walk.pack_text(value)))
+    return walk.pack_members(members)
 
 
 def fields_in(value: bytes | None) -> bytes:

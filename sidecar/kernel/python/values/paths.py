@@ -143,7 +143,3 @@ def edit(record: Record, path: Path, new: bytes | None) -> Record | None:
     if context:
         record = record._replace(origin=origin._replace(context=context), flags=record.flags | REGROUPED)
     return record if body or context else None
-
-
-def remove(record: Record, path: Path) -> Record:
-    return edit(record, path, None) or record

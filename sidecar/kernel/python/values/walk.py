@@ -3,7 +3,7 @@
 import contextlib
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgpack
 
@@ -81,6 +81,12 @@ def skip_within(data: bytes, at: int, depth: int) -> int:
     return end if end and (shallow or is_shallow(value, 1, depth)) else _skip_slowly(data, at, depth)
 
 
+def _values_inside(kind: int, length: int) -> int:
+    if kind == MAP:
+        return 2 * length
+    return length if kind == ARRAY else 0
+
+
 def _skip_slowly(data: bytes, at: int, depth: int | None) -> int:
     """Read one header at a time, because msgpack reports neither a value's depth nor the offset of an error."""
     pending = [1]  # how many values are left in each open container
@@ -91,8 +97,8 @@ def _skip_slowly(data: bytes, at: int, depth: int | None) -> int:
             if len(pending) > depth:
                 raise LimitError(f"offset {at}: nested deeper than limits.depth ({depth})")
             pending.append(0)
-        pending[-1] += length * (kind == ARRAY) + 2 * length * (kind == MAP)
-        at = start + length * (kind < ARRAY)
+        pending[-1] += _values_inside(kind, length)
+        at = start + length if kind < ARRAY else start
         while pending and not pending[-1]:
             pending.pop()
     return at
@@ -102,7 +108,7 @@ def items(value: bytes) -> Iterator[bytes]:
     """Yield the elements of an array, or the keys and values of a map in turn."""
     kind, length, at = head(value, 0)
     found = ends(value, at)
-    for _ in range(length * 2 if kind == MAP else length):
+    for _ in range(_values_inside(kind, length)):
         start, at = at, next(found, 0) or skip(value, at)
         yield value[start:at]
 
@@ -145,6 +151,12 @@ def pack_text(raw: bytes) -> bytes:
     return header(STR, len(raw)) + raw
 
 
+def pack_members(members: Iterable[tuple[bytes, bytes]]) -> bytes:
+    """Make a map of names, and of values that are msgpack already."""
+    packed = [pack_text(name) + value for name, value in members]
+    return header(MAP, len(packed)) + b"".join(packed)
+
+
 class Splitter:
     """Finds where values end in a stream. It reads each byte once, however the stream is cut."""
 
@@ -171,7 +183,7 @@ class Splitter:
                 break
             length += int.from_bytes(data[at + 1 : at + 1 + width])
             at += 1 + width + (length if kind < ARRAY else 0)
-            self._pending = max(self._pending - 1, 0) + (0 if kind < ARRAY else length * 2 if kind == MAP else length)
+            self._pending = max(self._pending - 1, 0) + _values_inside(kind, length)
             if not self._pending and at <= len(data):
                 complete = at - carried
         self._skipping = max(at - len(data), 0)
