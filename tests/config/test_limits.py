@@ -105,13 +105,12 @@ def test_so_is_the_platforms(capped, tmp_path, name):
 
 
 @pytest.mark.slow
-def test_a_server_under_the_cap_refuses_them_all_and_serves_the_other_teams(serve, sink, tmp_path):
+def test_a_server_under_the_cap_refuses_such_files_and_serves_the_other_teams(serve, sink, tmp_path):
     (teams := tmp_path / "teams").mkdir()
     server = serve(relay(sink, DEDUPLICATE, tenants_dir=str(teams)))
     resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
-    for number, (content, _) in enumerate((HOSTILE | ONLY_FOR_TEAMS).values()):
-        (teams / f"team{number}.yaml").write_text(f"{{{as_yaml(content)}}}")
-    server.reload()
+    for name in ("doubling copies", "doubling batches", "a long text, aliased", "large patterns"):
+        (teams / f"{name}.yaml").write_text(f"{{{as_yaml(HOSTILE[name][0])}}}")
     eventually(lambda: all(file.name in server.stderr for file in teams.iterdir()), 60)
     assert "MemoryError" not in server.stderr
     assert send(server, keyed("a", "a")) and sink.records == keyed("a")

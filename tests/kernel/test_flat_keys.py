@@ -20,14 +20,18 @@ ABC = b"a", b"b", b"c"
         ({"a": {"b": "text"}, "a.b": {"d": 2}, "a.b.c": 1}, {"a": {"b": "text"}, "a.b": {"d": 2}}),
     ],
 )
-def test_a_path_finds_the_most_nested_spelling_for_every_purpose(kernel, record, without):
+def test_a_path_finds_the_most_nested_spelling(kernel, record, without):
     chunk = chunk_of(kernel, record)
     assert chunk.read(ABC) == [b"\1"]
     assert [name for name, _ in chunk.split(ABC)] == [b"1"]
-    assert bodies_of(chunk.remove(ABC)) == [without]
     by_field, ignoring, whole = (kernel.Keyer(spec) for spec in (KeySpec((ABC,)), KeySpec((), (ABC,)), KeySpec()))
     assert by_field.digest(chunk, 0) == by_field.digest(chunk_of(kernel, {"a": {"b": {"c": 1}}}), 0)
     assert ignoring.digest(chunk, 0) == whole.digest(chunk_of(kernel, without), 0)
+
+
+def test_remove_takes_every_spelling(kernel):
+    chunk = chunk_of(kernel, {"a": {"b": {"c": 1}, "b.c": 2}, "a.b": {"c": 3, "d": 4}, "a.b.c": 5}, {"a.b.c": 1})
+    assert bodies_of(chunk.remove(ABC)) == [{"a": {"b": {}}, "a.b": {"d": 4}}, {}]
 
 
 def test_a_key_matches_only_whole_steps(kernel):
