@@ -165,7 +165,7 @@ def test_examples_are_found_in_every_kind_of_place():
         ({"ignore": ["time"]}, {"stack traces"}),
         ({"normalize": ["numbers"]}, {"statuses in the text", "statuses in an access log", "stack traces"}),
         (COUNT | {"fields": ["route"], "when": {"field": "route", "exists": True}}, {"statuses"}),
-        (COUNT | {"fields": ["route", "status"]}, {*OPPOSITES, "stack traces"}),
+        (COUNT | {"fields": ["route", "status"], "missing": "null"}, {*OPPOSITES, "stack traces"}),
     ],
 )
 def test_an_unsafe_rule_is_caught(rule, expected):
