@@ -81,8 +81,8 @@ class OutputOptions(Options, frozen=True, kw_only=True):
         ),
     ] = None
     timeout: Annotated[Duration, doc("How long to wait for the next hop's acknowledgement.")] = Duration.parse("30s")
-    max_frames: Annotated[Positive, doc("How many frames of one tenant may await acknowledgement at once.")] = 4
-    max_connections: Annotated[Positive, doc("How many tenants may send to the next hop at once.")] = 32
+    max_frames: Annotated[Positive, doc("How many batches may await acknowledgement on each connection.")] = 4
+    max_connections: Annotated[Positive, doc("The most connections to the next hop.")] = 32
 
     def __post_init__(self) -> None:
         if self.max_size < 1024:

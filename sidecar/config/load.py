@@ -16,6 +16,7 @@ from sidecar.config.options import Config
 from sidecar.config.teams import Teams, version_of, versions
 from sidecar.errors import ConfigError, MachineError
 from sidecar.options.values import File, is_host
+from sidecar.rules.stateful import Stateful
 
 _WRONG_PATH = (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO, errno.EINVAL)
 
@@ -182,9 +183,13 @@ def _check_serving(config: Config) -> None:
             if tokens.setdefault(token, name) != name:
                 raise OptionError(("tenants", name), f'it has the same token as "{tokens[token]}"')
         for index, rule in enumerate(tenant.rules):
-            if getattr(rule, "shared", False) and not state.shared:
+            if isinstance(rule, Stateful) and rule.shares and not state.shared:
                 raise OptionError(("tenants", name, "rules", index, "shared"), 'it needs "state.shared"')
-            if rule.holds and not (rule.dry_run or state.has_folder or config.accept_loss):
+            if (
+                isinstance(rule, Stateful)
+                and rule.holds
+                and not (rule.dry_run or state.has_folder or config.accept_loss)
+            ):
                 raise OptionError(
                     ("tenants", name, "rules", index),
                     "it holds records, and with no state folder a crash would lose them; "

@@ -14,7 +14,8 @@ from sidecar.options.conditions import Condition
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration, File, Options, Positive, Size, Text, doc
 from sidecar.rules import AnyRule
-from sidecar.rules.edits import Edits
+from sidecar.rules.edits import Editor, Edits
+from sidecar.rules.stateful import Stateful
 from sidecar.text import decode
 
 DEFAULT_TENANT = "default"
@@ -158,12 +159,17 @@ class Tenant(Options, frozen=True, kw_only=True):
     @cached_property
     def edits(self) -> tuple[AnyRule, ...]:
         """The rules that only edit."""
-        return tuple(rule for rule in self.rules if rule.overwrites)
+        return tuple(rule for rule in self.rules if isinstance(rule, Editor))
+
+    @cached_property
+    def stateful(self) -> list[Stateful]:
+        return [rule for rule in self.rules if isinstance(rule, Stateful)]
 
     @cached_property
     def later_edits(self) -> list[Edits]:
         """For each rule, the edits that come after it."""
-        return [rule.hidden_by(Edits(self.rules[index + 1 :])) for index, rule in enumerate(self.rules)]
+        later = [(rule, Edits(self.rules[index + 1 :])) for index, rule in enumerate(self.rules)]
+        return [rule.hidden_by(edits) if isinstance(rule, Stateful) else edits for rule, edits in later]
 
     @cached_property
     def rule_names(self) -> list[str]:
@@ -238,4 +244,4 @@ class Config(Options, frozen=True, kw_only=True):
     @cached_property
     def counts(self) -> bool:
         """Whether any rule counts records."""
-        return any(rule.counts for tenant in self.tenants.values() for rule in tenant.rules)
+        return any(rule.counts for tenant in self.tenants.values() for rule in tenant.stateful)

@@ -17,6 +17,7 @@ from sidecar.errors import ConfigError
 from sidecar.options.conditions import Condition
 from sidecar.options.values import Size
 from sidecar.rules import AnyRule
+from sidecar.rules.edits import Editor
 from sidecar.text import printable
 
 MAX_FILE_BYTES = 256 << 10
@@ -110,10 +111,10 @@ def _fault(team: _Team, platform: Tenant, config: Config, can_share: bool) -> st
         return f'the name of a rule cannot start with "{_PLATFORM}"'
     if (team.options.max_size or 0) > _cap(platform, config):
         return f'"max_size" may be at most {_cap(platform, config)}'
-    if not can_share and any(rule.shares for rule in team.options.rules):
+    if not can_share and any(rule.shares for rule in team.options.stateful):
         return 'a rule has "shared: true", but the server has no shared store'
     may_hold = config.state_options.has_folder or config.accept_loss
-    if not may_hold and any(rule.holds and not rule.dry_run for rule in team.options.rules):
+    if not may_hold and any(rule.holds and not rule.dry_run for rule in team.options.stateful):
         return 'a rule holds records, but the server has neither a state folder nor "accept_loss: true"'
     return None
 
@@ -121,7 +122,7 @@ def _fault(team: _Team, platform: Tenant, config: Config, can_share: bool) -> st
 def _platform_edits(platform: Tenant) -> list[AnyRule]:
     """They get names that a team cannot use, so that its own rules keep theirs."""
     named = zip(platform.rules, platform.rule_names, strict=True)
-    return [msgspec.structs.replace(rule, name=_PLATFORM + name) for rule, name in named if rule.overwrites]
+    return [msgspec.structs.replace(rule, name=_PLATFORM + name) for rule, name in named if isinstance(rule, Editor)]
 
 
 def _combined(team: _Team | None, platform: Tenant, is_own_entry: bool, config: Config) -> Tenant:

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 from sidecar import kernel
 from sidecar.chunk import Chunk, json_line
-from sidecar.delivery.acks import PendingAck
 from sidecar.engine.pipeline import Pipeline
+from sidecar.engine.sequence import Write
 from sidecar.engine.slices import FIRST_SCALE, slices
 from sidecar.kernel.types import TAG
 from sidecar.state.database import Item, Kind
@@ -42,7 +42,7 @@ class Piece:
     """Released records, which no caller can send again. They are safe once they are confirmed or spooled."""
 
     chunk: Chunk
-    ack: PendingAck
+    write: Write
     item: Item | None = None  # their copy in the state folder
 
 
@@ -50,13 +50,13 @@ class Piece:
 class Unconfirmed:
     """Some of a pipeline's output that no caller has confirmed."""
 
-    acks: list[PendingAck] = field(default_factory=list)  # for the records that its caller had just sent
+    writes: list[Write] = field(default_factory=list)  # for the records that its caller had just sent
     pieces: list[Piece] = field(default_factory=list)
     size_bytes: int = 0
     came_from: ResponseId | None = None  # the evicted response that had carried it
 
     def extend(self, other: "Unconfirmed") -> None:
-        self.acks += other.acks
+        self.writes += other.writes
         self.pieces += other.pieces
         self.size_bytes += other.size_bytes
 
@@ -71,7 +71,6 @@ class Unconfirmed:
 
 @dataclass(slots=True)
 class _Usage:
-    waiting_bytes: int = 0
     unconfirmed_bytes: int = 0  # what waits, and also what callers have collected and not yet confirmed
     # While the backlog is past the tenant's budget: its size and the time at the last call that was let in, and how
     # many calls have been let in since it last fell.
@@ -96,17 +95,12 @@ class Backlog:
     def pipelines(self) -> Iterable[Pipeline]:
         return self._waiting.keys()
 
-    def size_bytes(self, pipeline: Pipeline) -> int:
-        return self._usage[pipeline].waiting_bytes if pipeline in self._waiting else 0
-
-    def keep(self, pipeline: Pipeline, unconfirmed: Unconfirmed, chunk: Chunk, ack: PendingAck) -> None:
-        """Add copies of released records to `unconfirmed`, in pieces that are small enough to fill pages evenly.
-
-        Each piece is tracked with a part of `ack`.
-        """
+    def keep(self, pipeline: Pipeline, unconfirmed: Unconfirmed, chunk: Chunk, number: int = 0) -> None:
+        """Add copies of released records to `unconfirmed`, in pieces that are small enough to fill pages evenly."""
         usage = self._usage.setdefault(pipeline, _Usage())
         for part in slices(chunk, FIRST_SCALE):
-            piece = Piece(Chunk(part.records()), ack.split())  # a copy does not keep a larger buffer alive
+            copy = Chunk(part.records())  # it does not keep a larger buffer alive
+            piece = Piece(copy, Write(pipeline.sequence, number))
             unconfirmed.pieces.append(piece)
             self._unspooled[piece] = pipeline
             unconfirmed.size_bytes += _memory_of(part)
@@ -126,7 +120,7 @@ class Backlog:
         piece.item = self._store.put(
             Item(Kind.HELD, pipeline.listener, pipeline.tenant, b"", len(piece.chunk)), payload
         )
-        self._store.then(piece.ack.stored)
+        self._store.then(piece.write.mark_safe)
         return True
 
     def confirm(self, pipeline: Pipeline, unconfirmed: Unconfirmed) -> None:
@@ -139,16 +133,17 @@ class Backlog:
             self._unspooled.pop(piece, None)
             if self._store and piece.item:
                 self._store.delete(piece.item)
-            piece.ack.complete()
-        for ack in unconfirmed.acks:
-            ack.complete()
+            piece.write.mark_delivered()
+        for write in unconfirmed.writes:
+            write.mark_delivered()
 
     def add(self, pipeline: Pipeline, unconfirmed: Unconfirmed, came_from: ResponseId | None = None) -> None:
         if came_from:
             unconfirmed.came_from = came_from
             self._returned.setdefault(came_from, {})[pipeline] = unconfirmed
         self._waiting.setdefault(pipeline, {})[unconfirmed] = None
-        self._usage[pipeline].waiting_bytes += unconfirmed.size_bytes
+        pipeline.backlog_bytes += unconfirmed.size_bytes
+        pipeline.is_measured = False
         self.on_waiting(pipeline.tenant)
 
     def confirm_late(self, response_id: ResponseId) -> None:
@@ -177,7 +172,8 @@ class Backlog:
                 continue
             if count:
                 taken.extend(first := unconfirmed.split(count))
-                self._usage[pipeline].waiting_bytes -= first.size_bytes
+                pipeline.backlog_bytes -= first.size_bytes
+                pipeline.is_measured = False
             break
         return taken, released
 
@@ -197,6 +193,7 @@ class Backlog:
         del self._waiting[pipeline][unconfirmed]
         if not self._waiting[pipeline]:
             del self._waiting[pipeline]
-        self._usage[pipeline].waiting_bytes -= unconfirmed.size_bytes
+        pipeline.backlog_bytes -= unconfirmed.size_bytes
+        pipeline.is_measured = False
         if unconfirmed.came_from:
             self.forget_id(unconfirmed.came_from)

@@ -1,112 +1,91 @@
-"""What a `SendQueue` holds, and the rule by which it tells a bad record from an overloaded next hop."""
+"""What a `SendQueue` holds: a queue of fragments for each tenant."""
 
-from dataclasses import dataclass, field
-from enum import Enum
-from typing import NamedTuple
-from weakref import WeakValueDictionary
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from sidecar.chunk import Packed
-from sidecar.delivery.acks import PendingAck
+from sidecar.chunk import Chunk, Codec, Packed
 from sidecar.engine.pipeline import Pipeline
-from sidecar.state.database import Item
-from sidecar.times import SECOND
+from sidecar.engine.sequence import Write
+from sidecar.state.database import Item, Kind
 
-_FREE_SPLITS, _SPLIT_EVERY_NS = 32, 10 * SECOND
-
-
-class Fault(Enum):
-    """Why a frame was not acknowledged."""
-
-    UNREACHABLE = "unreachable"  # transport, authentication or overload, so the frame is not to blame
-    DROPPED = "dropped"  # the next hop failed without saying why, so the frame may be to blame
-    REFUSED = "refused"  # it says that the content is wrong
-    PARTLY_REFUSED = "partly refused"  # it kept some records and refused others, without saying which
+FRAGMENT_BYTES = 700  # CPython's own overhead
+_FRAMING_BYTES = 128  # room for what a protocol wraps a payload in, apart from the tag
+_MOST_COPIED_BYTES = 32 << 20
 
 
-@dataclass(slots=True, eq=False)
-class QueuedPayload:
-    """One payload as it was queued. It is complete when all the fragments that it was split into are."""
-
-    ack: PendingAck
-    fragments: int = 1
-    item: Item | None = None  # its copy in the state folder
-
-
-@dataclass(eq=False)
-class TagHistory:
-    """What the next hop has done with one tenant's tag since it began to fail on it.
-
-    Other tags prove nothing, since a next hop may route each tag to a buffer of its own.
-    """
-
-    accepted_ns: int
-    accepted_bytes: int = 0
-    splits: int = 0  # since it last accepted something
-
-    def may_split(self, now_ns: int) -> bool:
-        """While nothing succeeds, splits are rationed, so that an outage does not cut the queue into single records."""
-        return self.splits < _FREE_SPLITS + (now_ns - self.accepted_ns) // _SPLIT_EVERY_NS
-
-
-@dataclass(slots=True, eq=False)
-class Fragment:
-    """A queued payload, or a part of one that was split off to find a bad record."""
-
-    order: tuple[int, ...]
-    queued: QueuedPayload
-    tag: bytes
-    packed: Packed  # its payload is empty while only the state folder has it
-    size: int
-    queued_ns: int
-    failures: int = 0
-    failed_alone: bool = False  # a frame with nothing else in it has failed
-    history: TagHistory | None = None
-    isolated: bool = False  # it is a single record that keeps failing
-    isolated_failures: int = 0  # each came after the next hop had accepted other records with its tag
-    accepted_before: int = 0  # the history's `accepted_bytes` at the last of those
-    dead_letter_cause: str = ""  # set if it must not be sent again
-    done: bool = False
-
-    def __lt__(self, other: "Fragment") -> bool:
-        return self.order < other.order
-
-    @property
-    def is_ordinary(self) -> bool:
-        """Whether it is logs, in memory, that have never been blamed for a failure."""
-        return bool(self.packed.payload) and not (self.packed.whole or self.failures)
-
-    def count_isolated_failure(self, history: TagHistory, hop_is_erratic: bool) -> None:
-        """A failure counts against the record only if the hop has had room for one of its size since the last."""
-        if hop_is_erratic or history.accepted_bytes - self.accepted_before >= self.size:
-            self.isolated_failures = 0 if hop_is_erratic else self.isolated_failures + 1
-            self.accepted_before = history.accepted_bytes
-
-
-@dataclass(slots=True, eq=False)
 class TenantQueue:
-    pipeline: Pipeline
-    moved_ns: int  # when it was last empty, or last had a frame acknowledged
-    waiting: list[Fragment] = field(default_factory=list)  # a heap
-    fragments: int = 0  # waiting, in flight or deferred
-    isolated: int = 0
-    size_bytes: int = 0
-    histories: WeakValueDictionary[bytes, TagHistory] | None = None  # by tag; each lives as long as its fragments
+    __slots__ = ("backoff_seconds", "fragments", "isolated", "moved_ns", "pipeline", "size_bytes", "stalls", "waiting")
+
+    def __init__(self, pipeline: Pipeline, now_ns: int) -> None:
+        self.pipeline = pipeline
+        self.moved_ns = now_ns  # when it was last empty, or last had a batch acknowledged
+        self.waiting: deque[Fragment] = deque()  # in order
+        self.fragments = 0  # waiting, in flight or deferred
+        self.isolated = 0  # those of them that are single records on which the next hop keeps failing
+        self.size_bytes = 0
+        self.backoff_seconds = 0.0  # after its last failure
+        self.stalls = 0  # batches of its own that were overdue, since the last that was acknowledged
 
     @property
     def blocking_bytes(self) -> int:
         """What counts against the tenant's share. Isolated records alone do not, as only new output can judge them."""
         return self.size_bytes if self.fragments > self.isolated else 0
 
-    def history_of(self, tag: bytes, now_ns: int) -> TagHistory:
-        if self.histories is None:
-            self.histories = WeakValueDictionary()
-        return self.histories.setdefault(tag, TagHistory(now_ns))
+
+@dataclass(slots=True)
+class StoredCopy:
+    item: Item
+    fragments: int = 1  # the parts of a stored fragment share its copy
 
 
-class Frame(NamedTuple):
-    """One message to the next hop."""
+class Fragment(Write):
+    """One tenant's records under one tag, as they were queued, or a part of those."""
 
-    queue: TenantQueue
-    tag: bytes
-    packed: Packed
-    fragments: list[Fragment]
+    # These change only when something fails, so a fragment seldom needs its own.
+    stored: StoredCopy | None = None
+    group: object = None  # it leaves only with fragments of the same group; None is the one that all tenants share
+    failures: int = 0
+    is_isolated: bool = False
+    dead_letter_cause: str = ""  # set if it must not be sent again
+
+    def __init__(
+        self, queue: TenantQueue, tag: bytes, packed: Packed, now_ns: int, number: int = 0, is_safe: bool = False
+    ) -> None:
+        super().__init__(queue.pipeline.sequence, number, is_safe)
+        self.queue = queue
+        self.tag = tag
+        self.packed = packed  # its payload is empty while only the state folder has it
+        self.size = len(packed.payload)
+        self.queued_ns = now_ns
+        self.order: tuple[int, ...] = ()
+
+    def item(self, kind: Kind, note: str = "") -> Item:
+        pipeline = self.queue.pipeline
+        return Item(kind, pipeline.listener, pipeline.tenant, self.tag, self.packed.records, self.packed.whole, note)
+
+
+def payload_room(max_bytes: int, tag: bytes) -> int:
+    return max(max_bytes - _FRAMING_BYTES - len(tag), 0)
+
+
+def is_indivisible(chunk: Chunk, room: int) -> bool:
+    """One record, or the records of one resource that is too large to copy into each of their parts."""
+    if len(chunk) < 2:
+        return True
+    origin = chunk.record(0).origin
+    shared_bytes = max(len(origin.context), len(origin.group) + len(origin.subgroup))
+    return shared_bytes > room // 8 and shared_bytes * len(chunk) > _MOST_COPIED_BYTES and len(chunk.runs()) == 1
+
+
+def pack_within(codec: Codec, chunk: Chunk, room: int) -> Iterator[Packed]:
+    """Payloads of at most `room` bytes. Only what is indivisible can make a larger one."""
+    packed = codec.pack(chunk)
+    if len(packed.payload) <= room or is_indivisible(chunk, room):
+        yield packed
+        return
+    parts = len(packed.payload) // max(room, 1) + 1
+    step = -(-len(chunk) // parts)
+    del packed
+    for start in range(0, len(chunk), step):
+        yield from pack_within(codec, chunk.slice(start, start + step), room)

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +12,6 @@ import xxhash
 from sidecar import kernel, log
 from sidecar.chunk import Chunk, Record, inverted, json_line, sources
 from sidecar.config.options import DEFAULT_TENANT
-from sidecar.delivery.acks import PendingAck, TrackedOutput
 from sidecar.delivery.backlog import (
     ACK_BYTES,
     FRAMING_BYTES,
@@ -25,10 +24,10 @@ from sidecar.delivery.backlog import (
 )
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.engine.engine import Engine, Parts
-from sidecar.engine.pipeline import Pipeline
-from sidecar.engine.retention import Settle
-from sidecar.engine.stats import Counts
+from sidecar.engine.pipeline import Output, Pipeline
+from sidecar.engine.sequence import Write
 from sidecar.kernel.types import RELEASED, TAG, Shape, TableSpec
+from sidecar.rules.base import Counts, RuleContext
 from sidecar.state.database import Item, Kind
 from sidecar.state.store import Store
 
@@ -56,10 +55,11 @@ class Call(NamedTuple):
     ) -> "Call":
         """`chunk` is None for a flush."""
         if not chunk_id:
-            chunk_id = secrets.token_hex(16) * will_confirm
+            chunk_id = secrets.token_hex(16) if will_confirm else ""
             return cls(tenant, tag, chunk_id, will_confirm, secrets.token_bytes(16), False, as_json)
         content = None if chunk is None else xxhash.xxh3_128_digest(chunk)
-        key = xxhash.xxh3_128_digest(repr((tenant, tag, chunk_id, content)).encode() + b"json" * as_json)
+        request = repr((tenant, tag, chunk_id, content)).encode()
+        key = xxhash.xxh3_128_digest(request + b"json" if as_json else request)
         return cls(tenant, tag, chunk_id, will_confirm, key, True, as_json)
 
     @classmethod
@@ -113,9 +113,8 @@ class Response:
         return json_line(record)
 
 
-class ResponseCache(TrackedOutput):
+class ResponseCache(Output):
     def __init__(self, engine: Engine, memory: MemoryBudget) -> None:
-        super().__init__()
         self._engine, self._memory = engine, memory
         self.backlog = Backlog(engine.services.store)
         self._responses: OrderedDict[bytes, Response] = OrderedDict()  # oldest first
@@ -139,7 +138,7 @@ class ResponseCache(TrackedOutput):
         """The pipelines whose backlog is larger than their tenant's budget, or than its share of a full process."""
         budgets = self._engine.budgets
         share = budgets.max_bytes // (len(self._engine.tenants) if budgets.used_bytes > budgets.max_bytes else 1)
-        return [each for each in self.backlog.pipelines() if self.backlog.size_bytes(each) > min(each.max_bytes, share)]
+        return [each for each in self.backlog.pipelines() if each.backlog_bytes > min(each.max_bytes, share)]
 
     def begin(self, call: Call, request_bytes: int, now_ns: int, lines: Chunk | None = None) -> Response:
         """Start a response that is not cached. `process` its records, and then `finish` or `abandon` it.
@@ -154,26 +153,18 @@ class ResponseCache(TrackedOutput):
         response.released_room, response.lines = response.page_bytes - request_bytes, lines
         return response
 
-    def process(
-        self, response: Response, parts: Parts, now_ns: int, remote_keys: Mapping[bytes, int] | None = None
-    ) -> None:
-        response.counts.received += sum(len(chunk) for _, chunk in parts)
-        pipelines = [self._engine.pipeline(LISTENER, name, now_ns) for name, _ in parts]
-        response.pipelines, self._current = list(dict.fromkeys(response.pipelines + pipelines)), response
+    def process(self, response: Response, parts: Parts, context: RuleContext) -> None:
+        response.counts.received += sum(map(len, parts.values()))
+        response.pipelines = list(dict.fromkeys([*response.pipelines, *parts]))
+        context.counts, context.is_retry = response.counts, response.retry
+        context.chunk_key = response.call.key if response.call.repeatable else b""
+        self._current = response
         try:
-            self._engine.process(
-                LISTENER,
-                parts,
-                now_ns,
-                counts=response.counts,
-                retry=response.retry,
-                remote_keys=remote_keys,
-                chunk_key=response.call.key if response.call.repeatable else b"",
-            )
+            self._engine.process(parts, context)
         finally:
             self._current = None
 
-    def write(self, pipeline: Pipeline, chunk: Chunk) -> None:
+    def write(self, pipeline: Pipeline, chunk: Chunk, number: int = 0) -> None:
         """Put a pipeline's output in the current response. Released records that do not fit go to the backlog."""
         response = self._current
         assert response
@@ -187,13 +178,15 @@ class ResponseCache(TrackedOutput):
                 chunk, released = chunk.take(inverted(released)), b""
             response.released_room -= size_bytes
         unconfirmed = response.unconfirmed.setdefault(pipeline, Unconfirmed())
-        unconfirmed.acks.append(ack := self.track(pipeline))
-        if 1 in released:
-            self.backlog.keep(pipeline, unconfirmed, chunk.take(released), ack)
-        ack.stored()  # the other records are safe with their caller, which sends them again if it gets no answer
+        # The caller sends its own records again if it gets no answer, so they are safe.
+        unconfirmed.writes.append(Write(pipeline.sequence, is_safe=True))
         if 1 not in released:
             response.add(chunk)
             return
+        self.backlog.keep(pipeline, unconfirmed, chunk.take(released))
+        self._add_by_tag(response, pipeline, chunk)
+
+    def _add_by_tag(self, response: Response, pipeline: Pipeline, chunk: Chunk) -> None:
         for tag, part in chunk.split(TAG):
             if tag == response.call.tag:
                 response.add(part)
@@ -201,20 +194,16 @@ class ResponseCache(TrackedOutput):
                 response.released += packed(pipeline, part, response.call.as_json)
 
     def write_released(self, pipeline: Pipeline, chunk: Chunk) -> None:
-        try:
-            self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk, ack := self.track(pipeline))
-            ack.complete()
-            if (response := self._current) and pipeline.only_in_memory and pipeline in response.pipelines:
-                # They have no stored copy, so this response must carry them, or wait until they have one.
-                released = packed(pipeline, chunk, response.call.as_json)
-                if wire_bytes(released) <= response.released_room or not self._spool_now(pipeline, unconfirmed):
-                    response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
-                    response.released += released
-                    response.released_room -= wire_bytes(released)
-                    return
-            self.backlog.add(pipeline, unconfirmed)
-        except Exception as error:
-            self.block(pipeline, error)
+        self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk)
+        if (response := self._current) and pipeline.only_in_memory and pipeline in response.pipelines:
+            # They have no stored copy, so this response must carry them, or wait until they have one.
+            released = packed(pipeline, chunk, response.call.as_json)
+            if wire_bytes(released) <= response.released_room or not self._spool_now(pipeline, unconfirmed):
+                response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
+                response.released += released
+                response.released_room -= wire_bytes(released)
+                return
+        self.backlog.add(pipeline, unconfirmed)
 
     def _spool_now(self, pipeline: Pipeline, unconfirmed: Unconfirmed) -> bool:
         """False if the state folder has no room for all of it."""
@@ -223,34 +212,26 @@ class ResponseCache(TrackedOutput):
         store = self._engine.services.store
         if not (store and all(piece.item for piece in unconfirmed.pieces)):
             return False
-        self.wait_for_commit(pipeline, store)
+        store.then(pipeline.sequence.expect_commit())
         return True
 
-    def wait_for_retention(self, pipeline: Pipeline) -> Settle:
-        if (response := self._current) and pipeline in response.pipelines:
-            return self._until_retained(pipeline, partial(self._add_unretained, response, pipeline))
-        return super().wait_for_retention(pipeline)
+    def unretained_writer(self, pipeline: Pipeline) -> Callable[[Chunk, int], None]:
+        response = self._current if self._current and pipeline in self._current.pipelines else None
+        return partial(self._add_unretained, response, pipeline)
 
-    def write_unretained(self, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
-        self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk, ack)
-        self.backlog.add(pipeline, unconfirmed)
-
-    def _add_unretained(self, response: Response, pipeline: Pipeline, chunk: Chunk, ack: PendingAck) -> None:
+    def _add_unretained(self, response: Response | None, pipeline: Pipeline, chunk: Chunk, number: int) -> None:
         """The response has been waiting for these records to be retained, so it can still carry them."""
-        for tag, part in chunk.split(TAG):
-            if tag != response.call.tag:
-                response.released += packed(pipeline, part, response.call.as_json)
-            else:
-                response.add(part)
-        response.counts.suppressed -= min(len(chunk), response.counts.suppressed)
-        is_cached = self._responses.get(response.call.key) is response
-        if response.shape and not is_cached:  # it can no longer be confirmed
-            self.write_unretained(pipeline, chunk, ack)
-            return
-        self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk, ack)
-        response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
-        if is_cached:
-            self._charge(response, 2 * unconfirmed.size_bytes)
+        self.backlog.keep(pipeline, unconfirmed := Unconfirmed(), chunk, number)
+        if response:
+            self._add_by_tag(response, pipeline, chunk)
+            response.counts.suppressed -= min(len(chunk), response.counts.suppressed)
+            is_cached = self._responses.get(response.call.key) is response
+            if is_cached:
+                self._charge(response, 2 * unconfirmed.size_bytes)
+            if is_cached or not response.shape:  # it can still be confirmed
+                response.unconfirmed.setdefault(pipeline, Unconfirmed()).extend(unconfirmed)
+                return
+        self.backlog.add(pipeline, unconfirmed)
 
     def finish(self, response: Response, shape: Shape, now_ns: int) -> Response:
         chunks, response.chunks, response.lines, response.shape = response.chunks, [], None, shape
@@ -302,8 +283,9 @@ class ResponseCache(TrackedOutput):
             for response in list(self._by_id.get((tenant, chunk_id), ())):
                 self._confirm(response)
                 self._evict(response, now_ns)
-                for pipeline in response.pipelines if response.more else ():
-                    self.backlog.on_waiting(pipeline.tenant)
+                if response.more:
+                    for pipeline in response.pipelines:
+                        self.backlog.on_waiting(pipeline.tenant)
 
     def tick(self, now_ns: int) -> None:
         while self._responses and (oldest := next(iter(self._responses.values()))).expires_ns < now_ns:
@@ -316,11 +298,8 @@ class ResponseCache(TrackedOutput):
 
     # Budgets, and the state folder.
 
-    def backlog_bytes(self, pipeline: Pipeline) -> int:
-        return self.backlog.size_bytes(pipeline)
-
     def has_room(self, pipeline: Pipeline) -> bool:
-        return not self._memory.over_share(self.backlog.size_bytes(pipeline))
+        return not self._memory.over_share(pipeline.backlog_bytes)
 
     def accepts_restored(self, pipeline: Pipeline, tenant: str) -> bool:
         """Past `max_tenants`, names share a pipeline, and another tenant's caller would collect the records."""
@@ -343,9 +322,8 @@ class ResponseCache(TrackedOutput):
         return store.put_pages(Item(Kind.IDS, LISTENER), iter(partial(self._evicted_ids.dump, 20_000), b""))
 
     def unsafe_records(self, now_ns: int) -> int:
-        """At exit: how many released records no caller took, and the state folder does not have."""
         self._evict_all(now_ns)
-        return sum(len(piece.chunk) for _, each in self.backlog for piece in each.pieces if piece.ack.safe.place)
+        return sum(len(piece.chunk) for _, each in self.backlog for piece in each.pieces if not piece.write.is_safe)
 
     def _pipelines(self, names: Iterable[str]) -> list[Pipeline]:
         tenants = filter(None, map(self._engine.tenants.get, sorted(names)))
@@ -432,7 +410,7 @@ class ResponseCache(TrackedOutput):
         for pipeline, unconfirmed in by_pipeline.items():
             if unconfirmed.pieces:
                 self.backlog.add(pipeline, unconfirmed, None if response.ambiguous else call.id)
-            pipeline.forget(now_ns)
+            pipeline.forget(None, now_ns)
         for pipeline, unconfirmed in by_pipeline.items():
             if not unconfirmed.pieces:
                 self.backlog.confirm(pipeline, unconfirmed)

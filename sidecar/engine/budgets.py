@@ -16,6 +16,8 @@ class Budgets:
 
     def enforce(self, changed: Iterable[Pipeline], now_ns: int) -> None:
         for pipeline in changed:
+            if pipeline.is_measured:
+                continue
             if (tenant := self._tenants.get(pipeline.tenant)) and self.measure(tenant) > tenant.max_bytes:
                 self._shrink(tenant, tenant.max_bytes, now_ns)
         if self.used_bytes > self.max_bytes:
@@ -27,7 +29,8 @@ class Budgets:
     def measure(self, tenant: TenantState) -> int:
         size_bytes = 0
         for pipeline in tenant.pipelines.values():
-            size_bytes += pipeline.size_bytes + pipeline.overhead_bytes + pipeline.output.backlog_bytes(pipeline)
+            pipeline.is_measured = True
+            size_bytes += pipeline.size_bytes + pipeline.overhead_bytes + pipeline.backlog_bytes
         self.used_bytes += size_bytes - tenant.size_bytes
         tenant.size_bytes = size_bytes
         return size_bytes
@@ -38,7 +41,7 @@ class Budgets:
             if pipeline.overhead_bytes > max_bytes // 2:
                 pipeline.unpublish()
         while True:  # what one rule releases may make a later one grow
-            room = max(max_bytes - sum(each.overhead_bytes + each.output.backlog_bytes(each) for each in pipelines), 0)
+            room = max(max_bytes - sum(each.overhead_bytes + each.backlog_bytes for each in pipelines), 0)
             sizes = [stage.rule.size_bytes for pipeline in pipelines for stage in pipeline.stages]
             if sum(sizes) <= room:
                 break

@@ -29,6 +29,10 @@ class Checkpoints:
         self._latest: dict[Stage, _Checkpoint] = {}
         self._deleting = 0  # old checkpoints that wait until the summaries released since then are safe
 
+    def are_current(self, stages: list[Stage]) -> bool:
+        counting = [stage for stage in stages if stage.rule.held and not stage.options.dry_run]
+        return all(stage in self._latest and self._latest[stage].changes == stage.changes for stage in counting)
+
     def save(self, stages: list[Stage], when_safe: WhenSafe) -> Iterator[None]:
         """Replace each checkpoint that is out of date, one part in each step."""
         if self._deleting:
@@ -45,7 +49,8 @@ class Checkpoints:
         if checkpoint.changes == changes:
             return
         old, old_bytes = len(checkpoint.items), sum(each.size for each in checkpoint.items)
-        for part in filter(None, stage.rule.open_counts()):
+        parts = stage.filter.open_counts() if stage.filter else ()
+        for part in filter(None, parts):
             payload = dump_records(stage.later_edits.apply(part), self._listener)
             if not self._store.has_room(len(payload) - old_bytes, items=1 - old):
                 log.warning("the state folder is full, so a crash would lose the latest counts of open summaries")

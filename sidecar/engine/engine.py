@@ -1,7 +1,7 @@
 """The engine routes chunks to their tenants' pipelines, fires the rules' timers, and applies reloads."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from sidecar import log
 from sidecar.chunk import SECOND, Chunk
@@ -9,23 +9,23 @@ from sidecar.config.names import TenantResolver
 from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.engine.budgets import Budgets
 from sidecar.engine.field_watch import FieldWatches
-from sidecar.engine.output import Output
-from sidecar.engine.pipeline import Pipeline, PipelineServices
+from sidecar.engine.pipeline import Output, Pipeline, PipelineServices
 from sidecar.engine.stage import Stage
-from sidecar.engine.stats import Counts, NameCounts, RuleStats, Samples, Traffic
+from sidecar.engine.stats import NameCounts, RuleStats, Samples, Traffic
 from sidecar.engine.tenants import TenantState
 from sidecar.rules.base import RuleContext, RuleOptions
 from sidecar.rules.edits import Edits
 from sidecar.state.pauses import ALL
 
-Parts = list[tuple[str, Chunk]]
-"""A chunk's records by tenant name."""
+Parts = dict[Pipeline, Chunk]
+"""A chunk's records, by the pipeline of their tenant."""
 
 Clock = Callable[[], int]
 Steps = Iterator[str]
 """Long work, as a generator that yields a tenant's name between short steps, so that tenants can take turns."""
 
 _IDLE_NS = 60 * SECOND  # a tenant unseen for this long is removed if it has no keys, or if another needs its place
+_SWEEP_NS = 20 * SECOND  # how often to look for those
 
 
 def _unchanged(pipeline: Pipeline, rules: Sequence[RuleOptions]) -> Iterator[Stage | None]:
@@ -45,7 +45,7 @@ class Engine:
     def __init__(self, config: Config, services: PipelineServices | None = None) -> None:
         self.config, self.resolver = config, TenantResolver(config)
         self.services = services or PipelineServices()
-        self.outputs: dict[str, Output[Pipeline]] = {}  # by listener
+        self.outputs: dict[str, Output] = {}  # by listener
         self.tenants: dict[str, TenantState] = {}
         self.budgets = Budgets(self.tenants, config.max_size)
         self.rule_stats: defaultdict[tuple[str, str], RuleStats] = defaultdict(RuleStats)  # by tenant label and rule
@@ -58,74 +58,60 @@ class Engine:
         self.watches = FieldWatches()
         self._declare_rule_stats()
 
-    def route(self, chunk: Chunk, tenant: str | None) -> Parts:
+    def route(self, chunk: Chunk, tenant: str | None) -> list[tuple[str, Chunk]]:
         """`tenant` is the one that the sender or its token named. Without one, each record names its own."""
         if tenant or self.config.tenant_from is None or not chunk:
             return [(tenant or DEFAULT_TENANT, chunk)]
-        return [(self._tenant_name(value), part) for value, part in chunk.split(self.config.tenant_from.steps)]
-
-    def _tenant_name(self, value: bytes) -> str:
-        name = value.decode("utf-8", "backslashreplace") or DEFAULT_TENANT
-        return self.resolver.overflow_name(name) if len(value) > self.config.limits.tenant_length else name
+        longest, parts = self.config.limits.tenant_length, []
+        for value, part in chunk.split(self.config.tenant_from.steps):
+            name = value.decode("utf-8", "backslashreplace") or DEFAULT_TENANT
+            parts.append((self.resolver.overflow_name(name) if len(value) > longest else name, part))
+        return parts
 
     def pipeline(self, listener: str, name: str, now_ns: int) -> Pipeline:
-        tenant = self.tenants.get(name) or self._add_tenant(name, now_ns)
-        tenant.seen_ns = now_ns
+        tenant = self.tenants.get(name) or self._add_tenant(name)
         if (pipeline := tenant.pipelines.get(listener)) is None:
-            pipeline = tenant.pipelines[listener] = Pipeline(
-                listener, tenant.name, self.outputs[listener], self.services
-            )
+            pipeline = Pipeline(listener, tenant.name, self.outputs[listener], self.services)
+            tenant.pipelines[listener] = pipeline
             self._configure(tenant, pipeline, now_ns)
+        pipeline.seen_ns = now_ns
         return pipeline
 
-    def by_pipeline(self, listener: str, parts: Parts, now_ns: int) -> dict[Pipeline, Chunk]:
+    def by_pipeline(self, listener: str, chunk: Chunk, tenant: str | None, now_ns: int) -> Parts:
         """Names past `max_tenants` share a pipeline, so their records make one part."""
-        found = {self.pipeline(listener, name, now_ns): chunk for name, chunk in parts}
-        if len(found) == len(parts):
-            return found
+        named = self.route(chunk, tenant)
+        parts = {self.pipeline(listener, name, now_ns): part for name, part in named}
+        if len(parts) == len(named):
+            return parts
         chunks: dict[Pipeline, list[Chunk]] = {}
-        for name, chunk in parts:
-            chunks.setdefault(self.pipeline(listener, name, now_ns), []).append(chunk)
+        for name, part in named:
+            chunks.setdefault(self.pipeline(listener, name, now_ns), []).append(part)
         return {pipeline: Chunk.merge(each) for pipeline, each in chunks.items()}
 
     def pipelines(self) -> list[Pipeline]:
         return [pipeline for tenant in self.tenants.values() for pipeline in tenant.pipelines.values()]
 
-    def process(
-        self,
-        listener: str,
-        parts: Parts,
-        now_ns: int,
-        *,
-        counts: Counts | None = None,
-        retry: bool = False,
-        repeated: bool = False,
-        remote_keys: Mapping[bytes, int] | None = None,
-        chunk_key: bytes = b"",
-    ) -> list[Pipeline]:
-        """Run the rules. The sender may be acknowledged when the output of the returned pipelines is safe.
+    def process(self, parts: Parts, context: RuleContext) -> None:
+        """Run the rules. The sender may be acknowledged when the output of these pipelines is safe."""
+        if self.taps and not (context.is_retry or context.is_repeated):
+            for tap in self.taps:
+                for pipeline, chunk in parts.items():
+                    tap(pipeline.tenant, self.tenants[pipeline.tenant].label, chunk, context.now_ns)
+        for pipeline, chunk in parts.items():
+            context.max_bytes = pipeline.max_bytes
+            pipeline.process(chunk, context)
+        self.budgets.enforce(parts, context.now_ns)
 
-        A sender may send a chunk twice. With `retry`, its first output may be gone, so nothing is suppressed. With
-        `repeated`, its first output is on its way, so no summary or aggregate counts it again.
-        """
-        pipelines = []
-        for name, chunk in parts:
-            pipelines.append(pipeline := self.pipeline(listener, name, now_ns))
-            for tap in () if retry or repeated else self.taps:
-                tap(pipeline.tenant, self.tenants[pipeline.tenant].label, chunk, now_ns)
-            stages = [stage for stage in pipeline.stages if not stage.rule.suppresses] if retry else pipeline.stages
-            context = RuleContext(now_ns, pipeline.max_bytes, remote_keys, None, chunk_key)
-            pipeline.process(chunk, stages, context, counts, repeated)
-        self.budgets.enforce(pipelines, now_ns)
-        return pipelines
+    def forget(self, pipeline: Pipeline, refused: Chunk | None, now_ns: int) -> None:
+        pipeline.forget(refused, now_ns)
+        self.budgets.enforce([pipeline], now_ns)  # the summaries that it released may have made a rule grow
 
-    def shared_lookups(self, listener: str, parts: Parts, now_ns: int) -> Iterator[tuple[str, list[bytes]]]:
+    def shared_lookups(self, parts: Parts, now_ns: int) -> Iterator[tuple[str, list[bytes]]]:
         """The prefixes and keys to look up in the shared store before `process`. No rule's state changes."""
-        for name, chunk in parts:
-            stages = self.pipeline(listener, name, now_ns).stages
-            last = max((index for index, stage in enumerate(stages) if stage.options.shares), default=-1)
-            for stage in stages[: last + 1]:
-                if lookup := stage.rule.shared_keys(chunk, now_ns):
+        for pipeline, chunk in parts.items():
+            sharing = [index for index, stage in enumerate(pipeline.stages) if stage.stateful and stage.stateful.shares]
+            for stage in pipeline.stages[: max(sharing, default=-1) + 1]:
+                if stage.filter and (lookup := stage.filter.shared_keys(chunk, now_ns)):
                     yield lookup
                 chunk = Edits([stage.options]).apply(chunk)
 
@@ -136,25 +122,27 @@ class Engine:
 
     def tick_steps(self, clock: Clock) -> Steps:
         now_ns = clock()
-        due = [pipeline for pipeline in self.pipelines() if pipeline.due_ns <= now_ns]
+        due = self.services.timers.pop_due(now_ns)
         for pipeline in due:
             yield pipeline.tenant
             pipeline.expire(clock())
-        if now_ns - self._swept_ns >= SECOND:
+        if now_ns - self._swept_ns >= (SECOND if self._crowded else _SWEEP_NS):
             self._remove_idle_tenants(now_ns)
         self.budgets.enforce(due, clock())
 
     def compact_steps(self) -> Steps:
         """Take records that their rules have released out of the state folder."""
-        for pipeline in self.pipelines():
+        for pipeline in list(self.services.unsaved):
             if pipeline.copies and pipeline.copies.is_wasteful():
                 yield from (pipeline.tenant for _ in pipeline.copies.compact(pipeline.when_safe))
 
     def checkpoint_steps(self) -> Steps:
         """Store the open counts of summaries, so that a crash loses only the latest."""
-        for pipeline in self.pipelines():
-            if pipeline.checkpoints:
+        for pipeline in list(self.services.unsaved):
+            if pipeline.copies and pipeline.checkpoints:
                 yield from (pipeline.tenant for _ in pipeline.checkpoints.save(pipeline.stages, pipeline.when_safe))
+                if pipeline.checkpoints.are_current(pipeline.stages) and not pipeline.copies.is_wasteful():
+                    del self.services.unsaved[pipeline]
 
     def drain(self, now_ns: int) -> None:
         """Release all that is held. A live server runs `drain_steps` first, so that little is left for this."""
@@ -196,12 +184,12 @@ class Engine:
                 self._configure(tenant, pipeline, now_ns)
         self.budgets.enforce(self.pipelines(), now_ns)
 
-    def _drain_steps(self, pipeline: Pipeline, stages: Sequence[Stage], clock: Clock) -> Steps:
+    def _drain_steps(self, pipeline: Pipeline, stages: list[Stage], clock: Clock) -> Steps:
         for _ in pipeline.drain_steps(stages, clock):
             self.budgets.enforce([pipeline], clock())
             yield pipeline.tenant
 
-    def _add_tenant(self, name: str, now_ns: int) -> TenantState:
+    def _add_tenant(self, name: str) -> TenantState:
         """A name that the configuration spells out always gets a place, so that a flood of names cannot take it."""
         if (
             len(self.tenants) >= self.config.max_tenants
@@ -211,17 +199,19 @@ class Engine:
             self._crowded = True
             log.warning("more tenants than max_tenants; the records of new ones are only edited")
             name = self.resolver.overflow_name(name)
-            return self.tenants.get(name) or self._add_tenant(name, now_ns)
-        tenant = self.tenants[name] = TenantState(name, *self.resolver.look_up(name), now_ns)
+            return self.tenants.get(name) or self._add_tenant(name)
+        tenant = self.tenants[name] = TenantState(name, *self.resolver.look_up(name))
         return tenant
 
     def _configure(self, tenant: TenantState, pipeline: Pipeline, now_ns: int) -> None:
-        options, limit, stages = tenant.options, self.config.max_size, []
+        options, limit = tenant.options, self.config.max_size
+        pipeline.is_measured = False  # its budget may have changed
         tenant.max_bytes = pipeline.max_bytes = limit if options.max_size is None else min(options.max_size, limit)
         most_names = None if tenant.name in self.resolver.exact else self.config.max_counted_names
         pipeline.traffic = self.traffic[tenant.label, pipeline.listener], self.names.counters(tenant.name, most_names)
         pipeline.paused = _is_paused(tenant, self.paused)
         pipeline.exempt = [condition for condition in (self.config.exempt, options.exempt) if condition]
+        stages = []
         running = _unchanged(pipeline, options.rules)
         for rule, name, stage in zip(options.rules, options.rule_names, running, strict=True):
             stats = self.rule_stats[tenant.label, name]
@@ -249,17 +239,17 @@ class Engine:
         self.watches.keep_only(self.rule_stats)
 
     def _remove_idle_tenants(self, now_ns: int) -> None:
-        crowded, self._crowded, self._swept_ns = self._crowded, False, now_ns
-        for tenant in self.tenants.values():
-            self.budgets.measure(tenant)
+        places = max(len(self.tenants) // 10, 2) if self._crowded else 0
+        self._crowded, self._swept_ns = False, now_ns
         idle = [tenant for tenant in self.tenants.values() if now_ns - tenant.seen_ns > _IDLE_NS]
-        places = max(len(self.tenants) // 10, 2) if crowded else 0
         for tenant in sorted(idle, key=lambda tenant: tenant.seen_ns):
             if any(pipeline.busy for pipeline in tenant.pipelines.values()):
                 continue
-            if not tenant.size_bytes or (places > 0 and tenant.name not in self.resolver.exact):
+            if not self.budgets.measure(tenant) or (places > 0 and tenant.name not in self.resolver.exact):
                 places -= 1
                 self.budgets.used_bytes -= tenant.size_bytes
                 del self.tenants[tenant.name]
+                for pipeline in tenant.pipelines.values():
+                    self.services.timers.cancel(pipeline)
                 self.names.retire(tenant.name, now_ns)
         self.names.forget_retired(now_ns, self.config.max_counted_names)

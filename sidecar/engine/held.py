@@ -10,6 +10,7 @@ from sidecar.chunk import Chunk
 from sidecar.engine.stage import Stage
 from sidecar.kernel.types import RELEASED
 from sidecar.rules.base import RuleOptions
+from sidecar.rules.stateful import Holder
 from sidecar.state.database import Item, Kind, StateError
 from sidecar.state.records import dump_records, load_records
 from sidecar.state.store import Store
@@ -29,7 +30,7 @@ def stored_item(listener: str, tenant: str, holder: Stage, passed: Iterable[Rule
 
 def _can_replay(stage: Stage, held: Chunk, edited: Chunk) -> bool:
     """Whether the edited copies would give the same result as the records, if they went through the rules again."""
-    keyer = stage.options.keyer
+    keyer = stage.stateful.keyer if stage.stateful else None
     has_same_keys = keyer is not None and keyer.digest(held, 0) == keyer.digest(edited, 0)
     return has_same_keys and stage.later_edits.apply(edited).records() == edited.records()
 
@@ -45,7 +46,10 @@ def stages_left(item: Item, stages: Sequence[Stage]) -> list[Stage]:
         passed = identities[: identities.index(holder)] if holder in identities else []
     left = []
     for stage in stages:
-        passed.remove(stage.options.identity) if stage.options.identity in passed else left.append(stage)
+        if stage.options.identity in passed:
+            passed.remove(stage.options.identity)
+        else:
+            left.append(stage)
     return left
 
 
@@ -94,7 +98,7 @@ class HeldCopies:
     def delete_released(self, when_safe: WhenSafe) -> None:
         """Call it when all that the rules have released has been written to the output."""
         for stage, copies in list(self._copies.items()):
-            since_ns = stage.rule.held_since()
+            since_ns = stage.held_since()
             while copies and (since_ns is None or since_ns > (next(iter(copies.values()))).arrived_ns):
                 when_safe(partial(self._delete, self._take(stage, next(iter(copies)))))
 
@@ -122,7 +126,8 @@ class HeldCopies:
                     return
                 if (copy := copies.get(item_id)) is None or not copy.has_keys or (records := self._read(copy)) is None:
                     continue
-                if (mask := stage.rule.still_held(records, copy.arrived_ns)) is None:
+                mask = stage.rule.still_held(records, copy.arrived_ns) if isinstance(stage.rule, Holder) else None
+                if mask is None:
                     break
                 if not (left := mask.count(1)):
                     when_safe(partial(self._delete, self._take(stage, item_id)))

@@ -1,8 +1,8 @@
 """A pipeline runs one tenant's rules on the records of one listener, and writes the result to an `Output`."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
 
@@ -11,21 +11,60 @@ from sidecar.chunk import Chunk, inverted
 from sidecar.engine.checkpoints import Checkpoints
 from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.held import HeldCopies
-from sidecar.engine.output import Output
-from sidecar.engine.retention import Retention
+from sidecar.engine.retention import Retention, Settle
+from sidecar.engine.sequence import Sequence, Write
 from sidecar.engine.sharing import Publish, UnpublishedKeys
 from sidecar.engine.slices import FIRST_SCALE
 from sidecar.engine.stage import HELD_MASK, Stage
-from sidecar.engine.stats import Counts, Traffic
+from sidecar.engine.stats import Traffic
+from sidecar.engine.timers import NEVER, Timers
 from sidecar.kernel.types import EXEMPT, HELD, OPAQUE, RETAINED
 from sidecar.options.conditions import Condition
-from sidecar.rules.base import PART_BYTES, Rule, RuleContext
+from sidecar.rules.base import RuleContext
+from sidecar.rules.stateful import PART_BYTES, Rule
 from sidecar.state.retained.writer import Retainer
 from sidecar.state.store import Store
 
-NEVER = 2**63
 Release = Callable[[Rule], Iterable[Chunk]]
 _DRAIN: Release = methodcaller("drain")
+
+
+class Output:
+    """Each listener has one: a `SendQueue` for a relay, the `ResponseCache` for `Process`, or a list for `sidecar run`.
+
+    One that does not deliver at once makes a `Write` for what it takes, and marks it safe and then delivered.
+    """
+
+    def write(self, pipeline: "Pipeline", chunk: Chunk, number: int = 0) -> None:
+        """Take what the rules made of the chunk that is being processed, or more of the write with this number."""
+        raise NotImplementedError
+
+    def write_released(self, pipeline: "Pipeline", chunk: Chunk) -> None:
+        """Take records that a rule released for another reason, such as a timer or a full budget."""
+        self.write(pipeline, chunk)
+
+    def unretained_writer(self, pipeline: "Pipeline") -> Callable[[Chunk, int], None]:
+        """What takes the records of this step, if it turns out that they cannot be retained."""
+        return partial(self.write, pipeline)
+
+    def has_room(self, pipeline: "Pipeline") -> bool:
+        return True
+
+    def accepts_restored(self, pipeline: "Pipeline", tenant: str) -> bool:
+        """Whether records that an earlier run stored for `tenant` may go through this pipeline."""
+        return True
+
+    def load(self, store: Store, now_ns: int) -> bool:
+        """Take back what `save` stored. Returns False if it is not safe to load the rules' keys as well."""
+        return True
+
+    def save(self, store: Store, now_ns: int) -> bool:
+        """At a stop, store what is not yet delivered. Returns False if it is not safe to save the rules' keys too."""
+        return True
+
+    def unsafe_records(self, now_ns: int) -> int:
+        """At exit: how many records are neither delivered nor in the state folder."""
+        return 0
 
 
 @dataclass(slots=True)
@@ -36,6 +75,8 @@ class PipelineServices:
     publish: Publish | None = None  # sends keys to the other replicas
     retainer: Retainer | None = None
     holding: bool = True  # after a drain this is False, and rules release what they take at once
+    timers: Timers["Pipeline"] = field(default_factory=Timers)
+    unsaved: dict["Pipeline", None] = field(default_factory=dict)  # their stored copies may be out of date
 
 
 class Pipeline:
@@ -48,28 +89,37 @@ class Pipeline:
     4. Other replicas learn a key when its record has left every later rule and has been delivered.
     """
 
-    def __init__(self, listener: str, tenant: str, output: Output["Pipeline"], services: PipelineServices) -> None:
-        self.listener, self.tenant, self.output, self._services = listener, tenant, output, services
+    def __init__(self, listener: str, tenant: str, output: Output, services: PipelineServices) -> None:
+        self.listener, self.tenant = listener, tenant
+        self.output, self._services = output, services
+        self.sequence = Sequence()
         self.stages: list[Stage] = []
         self.exempt: list[Condition] = []
-        self.traffic: Sequence[Traffic] = ()  # the counters of its entry under `tenants`, and of its name
+        self.traffic: Iterable[Traffic] = ()  # the counters of its entry under `tenants`, and of its name
         self.paused = False  # no rule may drop, hold or merge a record
         self.max_bytes = 0  # the tenant's budget
         self.size_bytes = 0  # the memory of its rules
-        self.due_ns = NEVER  # when a rule's timer next fires
+        self.backlog_bytes = 0  # of released records that wait for a caller, which count against the tenant's budget
+        self.is_measured = False  # its memory has not grown since the budgets counted it
+        self.seen_ns = 0
         self.exempt_watch: FieldWatch | None = None
         self.slice_scale = FIRST_SCALE
         self.copies = HeldCopies(services.store, listener, tenant) if services.store else None
         self.checkpoints = Checkpoints(services.store, listener, tenant) if services.store else None
         self.unpublished = UnpublishedKeys(services.publish) if services.publish else None
-        self._retention: Retention | None = None
         self.only_in_memory = False  # in this step a rule took records, and the state folder got no copy of them
+        self._retention: Retention | None = None
+        self._due_ns = NEVER  # when a rule's timer next fires
+        self._stores = False  # it has had a rule that holds records or counts
         self._folder_was_full = False
 
     @property
+    def is_sent(self) -> bool:
+        return not (self.sequence.safe.pending or self.sequence.delivered.pending)
+
+    @property
     def busy(self) -> bool:
-        is_sent = self.output.is_safe(self) and self.output.is_delivered(self)
-        return not is_sent or self.is_holding
+        return not self.is_sent or self.is_holding
 
     @property
     def is_holding(self) -> bool:
@@ -82,20 +132,13 @@ class Pipeline:
 
     def set_retained(self, wanted: bool) -> None:
         """Call it whenever the stages have changed."""
-        retainer, wait = self._services.retainer if wanted else None, partial(self.output.wait_for_retention, self)
-        self._retention = Retention(retainer, self.listener, self.tenant, wait) if retainer else None
+        retainer = self._services.retainer if wanted else None
+        self._retention = Retention(retainer, self.listener, self.tenant, self._until_retained) if retainer else None
         for stage in self.stages:
             stage.set_retained(retainer is not None)
 
-    def process(
-        self,
-        chunk: Chunk,
-        stages: Sequence[Stage],
-        context: RuleContext,
-        counts: Counts | None = None,
-        repeated: bool = False,
-    ) -> None:
-        """Run a sender's records through some of the pipeline's rules, and write the result to the output."""
+    def process(self, chunk: Chunk, context: RuleContext) -> None:
+        """Run a sender's records through the rules, and write the result to the output."""
         records, size_bytes = len(chunk), chunk.size()
         for traffic in self.traffic:
             traffic.received += records
@@ -104,45 +147,52 @@ class Pipeline:
             chunk = chunk.flag(condition.test(chunk), EXEMPT)
         if self.exempt_watch and self.exempt_watch.doubts:
             self.exempt_watch.note(chunk, context.now_ns)
-        if 1 in (opaque := chunk.flagged(OPAQUE)):
-            logs = self._apply(chunk.take(inverted(opaque)), stages, context, counts, repeated)
-            chunk = Chunk.merge([logs, chunk.take(opaque)])
+        stages = [stage for stage in self.stages if not stage.filter] if context.is_retry else self.stages
+        if not context.is_plain and 1 in (opaque := chunk.flagged(OPAQUE)):
+            chunk = Chunk.merge([self._apply(chunk.take(inverted(opaque)), stages, context), chunk.take(opaque)])
         else:
-            chunk = self._apply(chunk, stages, context, counts, repeated)
+            chunk = self._apply(chunk, stages, context)
         if chunk:
-            self._count_output(chunk)
-            self.output.write(self, chunk)
+            self._write(self.output.write, chunk)
         self.end_step(context.now_ns)
 
-    def resume(self, chunk: Chunk, stages: Sequence[Stage], now_ns: int) -> None:
+    def resume(self, chunk: Chunk, stages: list[Stage], now_ns: int) -> None:
         """Run records that a rule had held through these rules. The caller must then `end_step`."""
         if chunk := self._apply(chunk, stages, RuleContext(now_ns, self.max_bytes)):
-            self._count_output(chunk)
-            self.output.write_released(self, chunk)
+            self._write(self.output.write_released, chunk)
 
     def end_step(self, now_ns: int) -> None:
         """Do what must wait until the output has all the records of a step."""
         if self._folder_was_full or not self._services.holding:
             self._release(_DRAIN, self.stages, now_ns)
-        self.size_bytes, self.due_ns, self.only_in_memory, self._folder_was_full = 0, NEVER, False, False
-        if self.copies:
-            self.copies.delete_released(self.when_safe)
-        if self.checkpoints:
-            self.checkpoints.delete_released(self.when_safe)
+        self.only_in_memory = self._folder_was_full = False
+        size_bytes = 0
         for stage in self.stages:
-            stage.run_callbacks(now_ns)
-            self.size_bytes += stage.rule.size_bytes
-            if (due_ns := stage.rule.next_due()) is not None:
-                self.due_ns = min(self.due_ns, due_ns)
+            rule = stage.rule
+            if stage.after_release:
+                stage.run_callbacks(now_ns)
+            size_bytes += rule.size_bytes
+            if (due_ns := rule.next_due()) is not None and due_ns < self._due_ns:
+                self._due_ns = due_ns
+                self._services.timers.set(self, due_ns)
+        if self._stores and self.copies and self.checkpoints:
+            self._services.unsaved[self] = None
+            self.copies.delete_released(self.when_safe)
+            self.checkpoints.delete_released(self.when_safe)
+        if size_bytes != self.size_bytes or self._stores or self.unpublished:
+            self.size_bytes, self.is_measured = size_bytes, False
 
     def when_safe(self, callback: Callable[[], None]) -> None:
-        self.output.when_safe(self, callback)
+        """Call back once all that it has written so far is safe."""
+        self.sequence.safe.then(callback)
 
     def expire(self, now_ns: int) -> None:
+        """Call it when its timer has fired."""
+        self._due_ns = NEVER
         self._release(lambda rule: [rule.expire(now_ns)], self.stages, now_ns)
         self.end_step(now_ns)
 
-    def shrink(self, max_bytes: int, now_ns: int, only: Sequence[Stage] | None = None) -> None:
+    def shrink(self, max_bytes: int, now_ns: int, only: list[Stage] | None = None) -> None:
         """Bring each rule within `max_bytes`."""
 
         def in_parts(rule: Rule) -> Iterable[Chunk]:
@@ -155,7 +205,7 @@ class Pipeline:
         self._release(_DRAIN, self.stages, now_ns)
         self.end_step(now_ns)
 
-    def drain_steps(self, stages: Sequence[Stage], clock: Callable[[], int]) -> Iterator[None]:
+    def drain_steps(self, stages: list[Stage], clock: Callable[[], int]) -> Iterator[None]:
         """As `drain`, one part in each step. Other work may run between steps, and what it adds may stay held."""
         for stage in list(stages):
             for part in self._parts(stage, _DRAIN):
@@ -165,17 +215,23 @@ class Pipeline:
                 if stage not in self.stages:
                     return
 
-    def forget(self, now_ns: int) -> None:
-        """Some output will not be delivered after all, so no key may go on suppressing copies of it."""
+    def forget(self, refused: Chunk | None, now_ns: int) -> None:
+        """These records, or some unknown ones, will not be delivered. So no key may suppress copies of them."""
         self.unpublish()
-        self.shrink(0, now_ns, [stage for stage in self.stages if stage.rule.suppresses])
+        for stage in self.stages:
+            if stage.filter and refused and all(later.filter for later in self._from(stage)):
+                summaries = stage.filter.forget(refused.take(inverted(stage.exempt(refused))))
+                self.resume(stage.released(summaries), self._from(stage)[1:], now_ns)
+            elif stage.filter:  # a later rule may have changed what it knew them by
+                self.shrink(0, now_ns, [stage])
+        self.end_step(now_ns)
 
     def unpublish(self) -> None:
         """Give up telling other replicas about the keys that they do not have yet."""
         if self.unpublished:
             self.unpublished.clear()
 
-    def departing(self, stages: Sequence[Stage]) -> list[Stage]:
+    def departing(self, stages: list[Stage]) -> list[Stage]:
         """The stages that must release what they hold before `stages` take over.
 
         If rules change places, all of them must. Otherwise a held record could meet a rule again, as its own repeat.
@@ -190,51 +246,72 @@ class Pipeline:
         self._release(_DRAIN, self.departing(stages), now_ns)
         self.end_step(now_ns)
         self.stages = stages
+        self._stores |= any(stage.counts for stage in stages)
         self.end_step(now_ns)
 
-    def _apply(
-        self,
-        chunk: Chunk,
-        stages: Sequence[Stage],
-        context: RuleContext,
-        counts: Counts | None = None,
-        repeated: bool = False,
-    ) -> Chunk:
+    def _apply(self, chunk: Chunk, stages: list[Stage], context: RuleContext) -> Chunk:
+        is_plain = context.is_plain and not self.exempt
         for stage in stages:
             if not chunk:
                 break
-            retention = self._retention if stage.is_retained and not repeated else None  # or the first try did it
+            retention = self._retention if stage.is_retained and not context.is_repeated else None
             if self.paused or (retention and retention.retainer.failing):
-                chunk = chunk.flag(b"\1" * len(chunk), EXEMPT)
-            chunk, fed, outcome = stage.apply(chunk, context, counts, repeated)
+                chunk, is_plain = chunk.flag(b"\1" * len(chunk), EXEMPT), False
+            chunk, fed, outcome = stage.apply(chunk, context, is_plain)
+            is_plain = False
             if retention:
                 retention.add(stage, fed, outcome, context)
-            if self.copies and HELD in outcome.verdicts:
+            if self._stores and self.copies and HELD in outcome.verdicts:
                 self._store_held(self.copies, stage, fed.take(outcome.verdicts.translate(HELD_MASK)), context.now_ns)
-            if self.unpublished and outcome.new_keys:
-                when_delivered = partial(self.output.when_delivered, self)
-                self.unpublished.add(outcome.new_keys, self._from(stage), when_delivered, context.now_ns)
+            if outcome.new_keys and self.unpublished:
+                self.unpublished.add(outcome.new_keys, self._from(stage), self.sequence.delivered.then, context.now_ns)
         return chunk
 
-    def _count_output(self, chunk: Chunk) -> None:
+    def _write(self, write: Callable[["Pipeline", Chunk], None], chunk: Chunk) -> None:
         records, size_bytes = len(chunk), chunk.size()
         for traffic in self.traffic:
             traffic.emitted += records
             traffic.emitted_bytes += size_bytes
+        try:
+            write(self, chunk)
+        except Exception as error:
+            self._block(error)
+
+    def _block(self, error: Exception) -> None:
+        """Some records could not be queued, but their keys would suppress a retry. So acknowledge nothing more."""
+        log.bug("output could not be queued; its tenant is pushed back until a restart", error, tenant=self.tenant)
+        self.sequence.expect_commit()
+
+    def _until_retained(self) -> Settle:
+        committed = self.sequence.expect_commit()
+        place = Write(self.sequence, self.sequence.written)
+        write = self.output.unretained_writer(self)
+
+        def settle(unretained: Chunk | None) -> None:
+            try:
+                if unretained:
+                    write(unretained, place.number)
+            except Exception as error:
+                self._block(error)
+            else:
+                place.mark_delivered()
+                committed()
+
+        return settle
 
     def _from(self, stage: Stage) -> list[Stage]:
         return self.stages[self.stages.index(stage) :]
 
     def _store_held(self, copies: HeldCopies, stage: Stage, held: Chunk, now_ns: int) -> None:
         held = held.flag(b"\1" * len(held), RETAINED) if stage.is_retained else held
-        if not self._services.holding or stage.rule.held_since() is None:  # they leave in this very step
+        if not self._services.holding or stage.held_since() is None:  # they leave in this very step
             self.only_in_memory = True
         elif copies.add(stage, self.stages[: self.stages.index(stage)], held, now_ns):
-            self.output.wait_for_commit(self, copies.store)
+            copies.store.then(self.sequence.expect_commit())
         else:
             self.only_in_memory = self._folder_was_full = True
 
-    def _release(self, release: Release, stages: Sequence[Stage], now_ns: int) -> None:
+    def _release(self, release: Release, stages: list[Stage], now_ns: int) -> None:
         """Have each of these rules release some records, and send them through the rules after it."""
         for stage in self.stages:
             for part in self._parts(stage, release) if stage in stages else ():

@@ -10,7 +10,7 @@ from sidecar.engine.held import stages_left
 from sidecar.engine.pipeline import Pipeline
 from sidecar.engine.slices import FIRST_SCALE, slices
 from sidecar.kernel.types import RELEASED
-from sidecar.rules.base import Rule
+from sidecar.rules.stateful import Filter
 from sidecar.state.database import Item, Kind, Unavailable
 from sidecar.state.records import load_slices
 from sidecar.state.store import Store
@@ -28,7 +28,7 @@ class Recovery:
         for item in () if store.keys_are_stale else store.items(Kind.KEYS):
             if item.listener in with_keys and (page := store.read_unless_damaged(item)):
                 pipeline = engine.pipeline(item.listener, item.tenant, now_ns)
-                if rule := dict(labelled_rules(pipeline)).get(item.label):
+                if rule := dict(_labelled_filters(pipeline)).get(item.label):
                     rule.restore(page, now_ns)
                 pipeline.end_step(now_ns)
                 engine.budgets.enforce([pipeline], now_ns)
@@ -56,7 +56,7 @@ class Recovery:
 
     def _restore(self, pipeline: Pipeline, item: Item, clock: Clock) -> Steps:
         if (payload := self._store.read_unless_damaged(item)) is None:
-            pipeline.forget(clock())
+            pipeline.forget(None, clock())
             return
         for records in load_slices(payload, RELEASED):
             for piece in slices(records, FIRST_SCALE):
@@ -76,16 +76,17 @@ class Recovery:
         failure = store.commit()
         for pipeline in self._engine.pipelines():
             # After the restart a key suppresses copies of its record, so that record must be safe.
-            if not failure and pipeline.listener in with_keys and pipeline.output.is_safe(pipeline):
-                for label, rule in labelled_rules(pipeline):
+            if not failure and pipeline.listener in with_keys and not pipeline.sequence.safe.pending:
+                for label, rule in _labelled_filters(pipeline):
                     store.put_pages(Item(Kind.KEYS, pipeline.listener, pipeline.tenant, label), rule.snapshot())
         if failure := failure or store.commit():
             log.error("cannot write to the state folder", cause=failure)
 
 
-def labelled_rules(pipeline: Pipeline) -> Iterator[tuple[bytes, Rule]]:
-    """Each rule, with a label that tells it from an identical rule elsewhere in the pipeline."""
+def _labelled_filters(pipeline: Pipeline) -> Iterator[tuple[bytes, Filter]]:
+    """Each filter, with a label that tells it from an identical rule elsewhere in the pipeline."""
     seen: Counter[str] = Counter()
     for stage in pipeline.stages:
-        yield f"{stage.options.identity}:{seen[stage.options.identity]}".encode(), stage.rule
+        if stage.filter:
+            yield f"{stage.options.identity}:{seen[stage.options.identity]}".encode(), stage.filter
         seen[stage.options.identity] += 1

@@ -30,7 +30,7 @@ class Retention:
         if 1 in mask and 1 in (earlier := fed.flagged(RETAINED)):
             mask = both(mask, inverted(earlier))
         if 1 in mask:
-            chunk = fed.take(mask)
+            chunk, options = fed.take(mask), stage.stateful
             try:
                 chunk = stage.later_edits.apply(chunk)
                 batch = pack_batch(
@@ -38,10 +38,10 @@ class Retention:
                     tenant=self._tenant,
                     listener=self._listener,
                     chunk_key=context.chunk_key,
-                    digests=outcome.digests if stage.options.has_ids else b"",
+                    digests=outcome.digests if options and options.has_ids else b"",
                     mask=mask,
                     now_ns=context.now_ns,
-                    by_arrival=getattr(stage.options, "clock", "") == "arrival",
+                    by_arrival=options is not None and options.window_clock == "arrival",
                 )
             except Exception as error:  # the rule has already dropped them, so they are sent on from here
                 self.retainer.maintenance.folder.failures += 1

@@ -15,6 +15,10 @@ class Scaled(Protocol):
     slice_scale: float
 
 
+def fits(chunk: Chunk, scale: float) -> bool:
+    return len(chunk) <= MAX_RECORDS * scale and chunk.size() <= MAX_BYTES * scale
+
+
 def slice_at(chunk: Chunk, start: int, scale: float = 1) -> Chunk:
     """The records from `start` on that fit `scale` times the limits. It has at least one, if any is left."""
     count = min(max(int(MAX_RECORDS * scale), 1), len(chunk) - start)
@@ -36,6 +40,7 @@ def rescale(owners: Iterable[Scaled], piece: Chunk, seconds: float) -> None:
     """Size the next slices of these owners by the time that this one took."""
     scale = max(len(piece) / MAX_RECORDS, piece.size() / MAX_BYTES)
     fitting = min(max(scale * _TARGET_SECONDS / max(seconds, 1e-9), _LEAST_SCALE), 1)
+    is_slow = seconds > _TARGET_SECONDS
     for owner in owners:
-        if seconds > _TARGET_SECONDS or fitting > owner.slice_scale:  # a tiny slice is all overhead, and looks slow
+        if is_slow or fitting > owner.slice_scale:  # a tiny slice is all overhead, and looks slow
             owner.slice_scale = fitting

@@ -19,19 +19,6 @@ def metric(name: str, text: str) -> Any:
 
 
 @dataclass(slots=True)
-class Counts:
-    """What became of one chunk's own records."""
-
-    received: int = 0
-    suppressed: int = 0
-    absorbed: int = 0
-
-    @property
-    def kept(self) -> int:
-        return self.received - self.suppressed - self.absorbed
-
-
-@dataclass(slots=True)
 class Traffic:
     """Into and out of a tenant's rules, on one listener."""
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
@@ -15,14 +15,17 @@ from sidecar.config.options import Config
 from sidecar.delivery.backpressure import Backpressure
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.engine.engine import Engine, Parts
-from sidecar.engine.pipeline import Pipeline, PipelineServices
-from sidecar.engine.slices import rescale, slice_at
+from sidecar.engine.pipeline import PipelineServices
+from sidecar.engine.slices import fits, rescale, slice_at
+from sidecar.engine.stage import is_plain
 from sidecar.errors import Busy, Forbidden, LimitError, PeerError, Unauthenticated
 from sidecar.net.auth import Authenticator
 from sidecar.net.scheduler import Scheduler
+from sidecar.rules.base import RuleContext
 from sidecar.state.retained.writer import Retainer
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
+from sidecar.times import SECOND
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _SCALE = attrgetter("slice_scale")
@@ -36,23 +39,23 @@ class Slice:
     runtime: "Runtime"
     start: int  # where it starts in the chunk
     records: Chunk
-    pipelines: dict[Pipeline, Chunk]
-    owner: str  # the tenant with the most records in it, whose turn it uses
-    remote_keys: Mapping[bytes, int] | None = None  # those of its keys that other replicas have delivered
+    parts: Parts
+    context: RuleContext
+    routed_ns: int
     began: float = 0
 
     @property
-    def parts(self) -> Parts:
-        return [(pipeline.tenant, part) for pipeline, part in self.pipelines.items()]
-
-    async def wait_for_turn(self, continuing: bool = True) -> None:
-        await self.runtime.scheduler.turn(self.owner, continuing)
+    def owner(self) -> str:
+        """The tenant with the most records in it, whose turn it uses."""
+        sizes = list(map(len, self.parts.values()))
+        return list(self.parts)[sizes.index(max(sizes))].tenant
 
     def __enter__(self) -> None:
-        self.runtime.active_ns, self.began = self.runtime.now_ns(), time.perf_counter()
+        self.runtime.active_ns = self.context.now_ns
+        self.began = time.perf_counter()
 
     def __exit__(self, *_: object) -> None:
-        rescale(self.pipelines, self.records, time.perf_counter() - self.began)
+        rescale(self.parts, self.records, time.perf_counter() - self.began)
 
 
 class Runtime:
@@ -75,7 +78,7 @@ class Runtime:
             buckets=_BUCKETS,
             registry=None,
         )
-        self._chunk_seconds_of = cache(self.chunk_seconds.labels)
+        self.chunk_seconds_of = cache(self.chunk_seconds.labels)
         self._offset_ns = time.time_ns() - time.monotonic_ns()
         self.started_ns = self.now_ns()
         self.active_ns = self.started_ns  # when input last came
@@ -88,26 +91,46 @@ class Runtime:
         """The time of day, except that it never steps back."""
         return time.monotonic_ns() + self._offset_ns
 
+    def whole_slice(self, listener: str, chunk: Chunk, tenant: str | None) -> Slice | None:
+        """All of a chunk, if it is small and need not wait for a turn."""
+        if (self.shared and self.shared.up) or not self.scheduler.try_turn():
+            return None
+        piece = self._slice(listener, 0, chunk, tenant)
+        return piece if fits(chunk, min(map(_SCALE, piece.parts))) else None
+
     async def slices(self, listener: str, chunk: Chunk, tenant: str | None) -> AsyncIterator[Slice]:
         """Cut a chunk into slices, and yield each when it is its tenant's turn. An empty chunk makes one slice."""
-        engine, start, scale, began = self.engine, 0, 1.0, 0.0
+        start = 0
+        scale = 1.0
+        began = 0.0
         while not began or start < len(chunk):
-            records = slice_at(chunk, start, scale)
-            pipelines = engine.by_pipeline(listener, engine.route(records, tenant), self.now_ns())
-            tried, scale = scale, min(map(_SCALE, pipelines))
-            if scale < tried and len(slice_at(chunk, start, scale)) < len(records):
+            piece = self._slice(listener, start, slice_at(chunk, start, scale), tenant)
+            tried, scale = scale, min(map(_SCALE, piece.parts))
+            if scale < tried and len(slice_at(chunk, start, scale)) < len(piece.records):
                 continue
-            sizes = list(map(len, pipelines.values()))
-            owner = list(pipelines)[sizes.index(max(sizes))].tenant
-            piece = Slice(self, start, records, pipelines, owner)
             if self.shared and self.shared.up:
-                await piece.wait_for_turn(start > 0)
-                lookups = list(engine.shared_lookups(listener, piece.parts, self.now_ns()))
-                piece.remote_keys = await self.shared.look_up(lookups)
-            await piece.wait_for_turn(start > 0)
+                await self.wait_for_turn(piece, tenant, continuing=start > 0)
+                lookups = list(self.engine.shared_lookups(piece.parts, self.now_ns()))
+                piece.context.remote_keys = await self.shared.look_up(lookups)
+            await self.wait_for_turn(piece, tenant, continuing=start > 0)
             yield piece
-            start, began = start + len(records), began or piece.began or time.perf_counter()
-        self._chunk_seconds_of(listener).observe(time.perf_counter() - began)
+            start += len(piece.records)
+            began = began or piece.began or time.perf_counter()
+        self.chunk_seconds_of(listener).observe(time.perf_counter() - began)
+
+    def _slice(self, listener: str, start: int, records: Chunk, tenant: str | None) -> Slice:
+        now_ns = self.now_ns()
+        parts = self.engine.by_pipeline(listener, records, tenant, now_ns)
+        return Slice(self, start, records, parts, RuleContext(now_ns, is_plain=is_plain(records)), now_ns)
+
+    async def wait_for_turn(self, piece: Slice, tenant: str | None, continuing: bool = True) -> None:
+        if not self.scheduler.try_turn():
+            await self.scheduler.turn(piece.owner, continuing)
+        now_ns = self.now_ns()
+        if now_ns - piece.routed_ns > SECOND:  # pipelines that look idle are removed
+            piece.parts = self.engine.by_pipeline(next(iter(piece.parts)).listener, piece.records, tenant, now_ns)
+            piece.routed_ns = now_ns
+        piece.context.now_ns = now_ns
 
     async def drain(self) -> None:
         """Release all that rules hold, and have them hold nothing more."""

@@ -29,6 +29,13 @@ class Scheduler:
         self._waiting: OrderedDict[Hashable, deque[_Waiter]] = OrderedDict()  # next first
         self._ends: float | None = None  # when the present turn is over; None if there is none
 
+    def try_turn(self) -> bool:
+        """Whether anybody may do one short step now, because nobody is waiting."""
+        if self._ends is None:
+            self._begin()
+            return True
+        return not self._waiting and not self._is_over()
+
     async def turn(self, owner: Hashable, continuing: bool = False) -> None:
         """Return when `owner` may do one short step. Work that is `continuing` goes before its owner's new work."""
         if self._ends is None:
@@ -50,7 +57,10 @@ class Scheduler:
             self._waiting.move_to_end(owner, last=False)
         loop, queue = asyncio.get_running_loop(), self._waiting[owner]
         waiter = _Waiter(loop.create_future(), continuing)
-        queue.appendleft(waiter) if continuing else queue.append(waiter)
+        if continuing:
+            queue.appendleft(waiter)
+        else:
+            queue.append(waiter)
         try:
             await waiter.woken
             while self._ends != _NOT_BEGUN and self._is_over():

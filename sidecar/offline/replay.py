@@ -6,9 +6,9 @@ from sidecar import log
 from sidecar.chunk import Chunk
 from sidecar.config.options import Config
 from sidecar.engine.engine import Engine
-from sidecar.engine.output import Output
-from sidecar.engine.pipeline import Pipeline, PipelineServices
+from sidecar.engine.pipeline import Output, Pipeline, PipelineServices
 from sidecar.offline import blank_lines
+from sidecar.rules.base import RuleContext
 from sidecar.state.retained.writer import Retainer
 
 LISTENER = "offline"
@@ -26,12 +26,12 @@ def _on_record_time(config: Config) -> Config:
     return replace(config, tenants=tenants)
 
 
-class _ListOutput(Output[Pipeline]):
+class _ListOutput(Output):
     def __init__(self) -> None:
         self.written: list[Chunk] = []
         self.released: list[Chunk] = []
 
-    def write(self, pipeline: Pipeline, chunk: Chunk) -> None:
+    def write(self, pipeline: Pipeline, chunk: Chunk, number: int = 0) -> None:
         self.written.append(blank_lines.unedited(chunk))
 
     def write_released(self, pipeline: Pipeline, chunk: Chunk) -> None:
@@ -49,14 +49,14 @@ class Replay:
 
     def feed(self, chunk: Chunk, tenant: str | None = None) -> list[Chunk]:
         chunk = blank_lines.revealed(chunk) if self._shows_blanks else chunk
-        self.engine.process(LISTENER, self.engine.route(chunk, tenant), self.now_ns)
+        self.engine.process(self.engine.by_pipeline(LISTENER, chunk, tenant, self.now_ns), RuleContext(self.now_ns))
         own, self._output.written = self._output.written, []
         own = list(map(blank_lines.in_order, own)) if self._shows_blanks else own
         return [*([Chunk.merge(own)] if len(own) > 1 else own), *self._take()]
 
     def advance(self, now_ns: int) -> list[Chunk]:
         """Timers fire in the order in which they fall due, each at its own time."""
-        while (due_ns := min((pipeline.due_ns for pipeline in self.engine.pipelines()), default=now_ns + 1)) <= now_ns:
+        while (due_ns := self.engine.services.timers.next_ns) <= now_ns:
             self.now_ns = max(self.now_ns, due_ns)
             self.engine.tick(self.now_ns)
         self.now_ns = max(self.now_ns, now_ns)

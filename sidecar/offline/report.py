@@ -81,7 +81,9 @@ def top_patterns(top: TopPatterns) -> Iterator[str]:
 
 
 def _window_notes(engine: Engine, decoder: Decoder, clock: TimeField | None) -> Iterator[str]:
-    timed = any(stage.options.timed for pipeline in engine.pipelines() for stage in pipeline.stages)
+    timed = any(
+        stage.stateful and stage.stateful.window_clock for pipeline in engine.pipelines() for stage in pipeline.stages
+    )
     if clock is None and timed and not decoder.has_times:
         yield "warning: with no --time-field, windows move only while waiting for input"
 

@@ -28,9 +28,10 @@ from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, NO_DIGEST, RE
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Missing, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.edits import Edits
 from sidecar.rules.merge import LISTING, MOST_GROWTH, Merged, Strategy
+from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Holder, Missing, Rule, Stateful, WindowClock
 
 _GROUP_BYTES, _TIMEOUT_BYTES = 800, 150  # CPython's own overhead
 _KEPT, _EMPTY_MAP = selector(KEPT), pack({})
@@ -39,7 +40,7 @@ _MAX_RUN = 256  # records; `merge` may take only the first few, and then the res
 _RUN_PAUSE = 16  # records that a batch takes one by one after a run that took none
 
 
-class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
+class Aggregate(Stateful, frozen=True, kw_only=True, tag="aggregate"):
     """Holds records in groups, and emits one for each batch: joined text, an array, a count or a merged record."""
 
     fields: Annotated[tuple[FieldPath, ...], doc("The fields to group by. Each tag has its own groups.")] = ()
@@ -69,7 +70,7 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
         doc("Send a batch this long after its first item. The default is 10s, unless `timeout` is set."),
     ] = None
     timeout: Annotated[Duration | None, doc("Send a batch this long after its latest item.")] = None
-    clock: Clock = "record"
+    clock: WindowClock = "record"
     max_count: Annotated[
         Count, doc("The most items in a batch. 0 means 1,000 if `target` is set, and otherwise no limit.")
     ] = 0
@@ -106,8 +107,8 @@ class Aggregate(RuleOptions, frozen=True, kw_only=True, tag="aggregate"):
         return True
 
     @property
-    def timed(self) -> bool:
-        return True
+    def window_clock(self) -> WindowClock:
+        return self.clock
 
     @cached_property
     def by_field(self) -> dict[str, Strategy] | None:
@@ -203,7 +204,7 @@ def _read(options: Aggregate, chunk: Chunk, digests: bytes, now_ns: int, edits: 
     return _Input(chunk if options.by_field is None else shown, groups, [*groups.following(), len(chunk)], texts, items)
 
 
-class _Aggregator(Rule):
+class _Aggregator(Holder):
     """`_add` takes one record, and defines the behaviour. `_add_run` is a short cut with the same result."""
 
     def __init__(self, options: Aggregate) -> None:

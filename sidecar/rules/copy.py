@@ -11,7 +11,8 @@ from sidecar.kernel.types import Bounds, Path
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
 from sidecar.rules.aggregate import Aggregate
-from sidecar.rules.base import Outcome, Rule, RuleOptions
+from sidecar.rules.base import Outcome, RuleOptions
+from sidecar.rules.edits import Editor
 
 MAX_GROWTH = 32  # how often the rules of one list may repeat a value in a record
 _MAX_PLACES = 2000  # keeps the check itself quick
@@ -20,7 +21,7 @@ _BOUNDS = Bounds()  # a copy must leave a record that a server with the default 
 _Place = tuple[bytes, ...]
 
 
-class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
+class Copy(Editor, frozen=True, kw_only=True, tag="copy"):
     """Copies a value. A record that lacks it is left alone."""
 
     source: Annotated[FieldPath, doc("The field to read.")] = msgspec.field(name="from")
@@ -30,18 +31,8 @@ class Copy(RuleOptions, frozen=True, kw_only=True, tag="copy"):
     def overwrites(self) -> tuple[Path, ...]:
         return (self.to.steps,)
 
-    def start(self, owner: str) -> Rule:
-        return _Copier(self)
-
-
-class _Copier(Rule):
-    edits = True
-
-    def __init__(self, options: Copy) -> None:
-        self._options = options
-
     def edit(self, chunk: Chunk) -> Outcome:
-        edited, errors = chunk.copy(self._options.source.steps, self._options.to.steps, _BOUNDS)
+        edited, errors = chunk.copy(self.source.steps, self.to.steps, _BOUNDS)
         return Outcome(edited, errors=errors)
 
 

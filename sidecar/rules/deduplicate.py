@@ -15,18 +15,9 @@ from sidecar.kernel.types import DIGEST_BYTES, OPENED, KeySpec, TableSpec
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
-from sidecar.rules.base import (
-    PART_BYTES,
-    PART_RECORDS,
-    Clock,
-    Missing,
-    NewKeys,
-    Outcome,
-    Rule,
-    RuleContext,
-    RuleOptions,
-)
+from sidecar.rules.base import NewKeys, Outcome, RuleContext
 from sidecar.rules.normalize import Normalize, masks_for
+from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Filter, Holder, Missing, Rule, Stateful, WindowClock
 
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
 _EXPIRED_AT_ONCE = 2000  # keys that hold no record
@@ -37,7 +28,7 @@ _OPENED = selector(OPENED)
 _SAVED_AT_ONCE = 20_000
 
 
-class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
+class Deduplicate(Stateful, frozen=True, kw_only=True, tag="deduplicate"):
     """Keeps the first `limit` records of each key and drops the rest, until the key's entry expires."""
 
     fields: Annotated[tuple[FieldPath, ...], doc("The fields to compare. By default, the whole record.")] = ()
@@ -65,7 +56,7 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
     distance: Annotated[
         Count, doc("A key expires once its latest record is more than this many records back. 0 is no limit.")
     ] = 0
-    clock: Clock = "record"
+    clock: WindowClock = "record"
     max_count: Annotated[Count, doc("The most keys to remember. 0 is no limit.")] = 0
     max_size: Annotated[Size | None, doc("The most memory that the rule may use.")] = None
     summary: Annotated[
@@ -130,8 +121,8 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
         return self.shared
 
     @property
-    def timed(self) -> bool:
-        return bool(self.window or self.timeout or self.interval)
+    def window_clock(self) -> WindowClock | None:
+        return self.clock if self.window or self.timeout or self.interval else None
 
     @cached_property
     def keyer(self) -> kernel.Keyer:
@@ -172,8 +163,8 @@ class Deduplicate(RuleOptions, frozen=True, kw_only=True, tag="deduplicate"):
         return _Deduplicator(self, owner)
 
 
-class _Deduplicator(Rule):
-    suppresses = True
+class _Deduplicator(Filter, Holder):
+    """It holds records only with `interval`."""
 
     def __init__(self, options: Deduplicate, owner: str) -> None:
         self.options = options
@@ -212,7 +203,7 @@ class _Deduplicator(Rule):
         if options.missing == "error":
             errors += missing
         new_keys = self._new_keys(chunk, digests, verdicts, context.now_ns) if options.shared else None
-        return Outcome(kept, verdicts, digests, missing, errors, new_keys)
+        return Outcome(kept, verdicts, digests, missing, errors, new_keys=new_keys)
 
     def _new_keys(self, chunk: Chunk, digests: bytes, verdicts: bytes, now_ns: int) -> NewKeys | None:
         by_record = self.options.clock == "record"

@@ -3,19 +3,32 @@
 from collections.abc import Callable, Iterable
 from functools import reduce
 
-import msgspec
-
 from sidecar.chunk import Chunk, Record, both, either, inverted, show_sample
 from sidecar.kernel.types import Path
-from sidecar.rules.base import RuleOptions
-from sidecar.rules.remove import Remove
+from sidecar.rules.base import Outcome, RuleOptions
+
+
+class Editor(RuleOptions, frozen=True, kw_only=True):
+    """A rule that only changes fields. It has no state, so its options are all that there is of it."""
+
+    @property
+    def overwrites(self) -> tuple[Path, ...]:
+        """The paths whose old values it may remove or replace."""
+        raise NotImplementedError
+
+    def edit(self, chunk: Chunk) -> Outcome:
+        raise NotImplementedError
+
+    def only(self, is_wanted: Callable[[Path], bool]) -> "Editor | None":
+        """What is left of it, if it may edit only these paths."""
+        return self if all(map(is_wanted, self.overwrites)) else None
 
 
 class Edits:
     """The rules that edit, among those that come after one rule."""
 
-    def __init__(self, later: Iterable[RuleOptions] = ()) -> None:
-        self.rules = [rule for rule in later if rule.overwrites and not rule.dry_run]
+    def __init__(self, later: Iterable[RuleOptions | None] = ()) -> None:
+        self.rules = [rule for rule in later if isinstance(rule, Editor) and not rule.dry_run]
         self.paths = [path for rule in self.rules for path in rule.overwrites]
 
     def sparing(self, kept: Path) -> "Edits":
@@ -24,13 +37,7 @@ class Edits:
 
     def only(self, is_wanted: Callable[[Path], bool]) -> "Edits":
         """The edits of these paths."""
-        rules = []
-        for rule in self.rules:
-            if all(map(is_wanted, rule.overwrites)):
-                rules.append(rule)
-            elif isinstance(rule, Remove) and (left := [field for field in rule.fields if is_wanted(field.steps)]):
-                rules.append(msgspec.structs.replace(rule, fields=tuple(left)))
-        return Edits(rules)
+        return Edits(rule.only(is_wanted) for rule in self.rules)
 
     def takes(self, field: Path) -> bool:
         """Whether an edit may take all of this field."""
@@ -63,12 +70,12 @@ def _contains(outer: Path, inner: Path) -> bool:
     return inner[: len(outer)] == outer
 
 
-def _edited(rule: RuleOptions, chunk: Chunk, mask: bytes | None) -> Chunk:
+def _edited(rule: Editor, chunk: Chunk, mask: bytes | None) -> Chunk:
     """The records keep their order, even where released ones share a position."""
     if mask is None or 0 not in mask:
-        return rule.editor.edit(chunk).chunk
+        return rule.edit(chunk).chunk
     if 1 not in mask:
         return chunk
-    edited = iter(rule.editor.edit(chunk.take(mask)).chunk.records())
+    edited = iter(rule.edit(chunk.take(mask)).chunk.records())
     others = iter(chunk.take(inverted(mask)).records())
     return Chunk([next(edited if is_edited else others) for is_edited in mask])

@@ -13,7 +13,8 @@ from sidecar.kernel.types import FingerprintSpec, Path
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import doc
-from sidecar.rules.base import Outcome, Rule, RuleOptions
+from sidecar.rules.base import Outcome
+from sidecar.rules.edits import Editor
 from sidecar.rules.normalize import Normalize, masks_for
 
 Method = Literal[
@@ -22,7 +23,7 @@ Method = Literal[
 _NOT_HASHES = ("ipv4_network", "punctuation", "uuid")
 
 
-class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
+class Fingerprint(Editor, frozen=True, kw_only=True, tag="fingerprint"):
     """Writes a digest of some fields into another."""
 
     fields: Annotated[tuple[FieldPath, ...], doc("The fields to hash. By default, every top-level field.")] = ()
@@ -65,7 +66,11 @@ class Fingerprint(RuleOptions, frozen=True, kw_only=True, tag="fingerprint"):
     def overwrites(self) -> tuple[Path, ...]:
         return (self.target.steps,)
 
-    def start(self, owner: str) -> Rule:
+    def edit(self, chunk: Chunk) -> Outcome:
+        return self._method.edit(chunk)
+
+    @cached_property
+    def _method(self) -> "_Converter | _Hasher":
         return _Converter(self) if self.method in _NOT_HASHES else _Hasher(self)
 
 
@@ -74,9 +79,7 @@ def _logstash_name(path: FieldPath) -> bytes:
     return steps[0] if len(steps) == 1 else b"".join(b"[%b]" % step for step in steps)
 
 
-class _Hasher(Rule):
-    edits = True
-
+class _Hasher:
     def __init__(self, options: Fingerprint) -> None:
         self._ignore = options.ignore
         concatenate = len(options.fields) > 1 if options.concatenate is None else options.concatenate
@@ -95,10 +98,8 @@ class _Hasher(Rule):
         return Outcome(edited, missing=missing, errors=errors)
 
 
-class _Converter(Rule):
+class _Converter:
     """The methods that hash nothing. All but `uuid` convert the last of the fields that is present."""
-
-    edits = True
 
     def __init__(self, options: Fingerprint) -> None:
         self._options = options

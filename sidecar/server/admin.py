@@ -11,7 +11,7 @@ from aiohttp import web
 
 from sidecar import log
 from sidecar.config.listeners import AdminOptions
-from sidecar.delivery.acks import AckBarrier, TrackedOutput
+from sidecar.engine.sequence import Waiter
 from sidecar.net.transport.http_server import HttpServer
 from sidecar.options.values import Address
 from sidecar.server.metrics import Metrics
@@ -135,15 +135,13 @@ class AdminListener:
         )
         await self._runtime.drain()
         log.info("draining", released=held)
-        tracked = [(each.output, each) for each in engine.pipelines()]
-        trackers = [output.acks(each).safe for output, each in tracked if isinstance(output, TrackedOutput)]
-        barrier = AckBarrier(trackers, safe.set)
+        waiter = Waiter([each.sequence.safe for each in engine.pipelines()], safe.set)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait_seconds):
                     await safe.wait()
         finally:
-            barrier.cancel()
+            waiter.cancel()
         return {"released": held, "safe": safe.is_set()}
 
 

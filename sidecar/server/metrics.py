@@ -101,24 +101,32 @@ class Metrics(Collector):
             (
                 "next_hop_up",
                 "Whether the last attempt reached the next hop.",
-                [(n, x.reachable) for n, x in send_queues],
+                [(n, x.hop.reachable) for n, x in send_queues],
             ),
             (
                 "queue_depth",
                 "Payloads not yet acknowledged.",
                 [(n, sum(q.fragments for q in x.queues.values())) for n, x in send_queues],
             ),
-            ("sent_frames_total", "Frames that the next hop acknowledged.", [(n, x.successes) for n, x in send_queues]),
-            ("retries_total", "Attempts to reach the next hop that failed.", [(n, x.retries) for n, x in send_queues]),
+            (
+                "sent_frames_total",
+                "Frames that the next hop acknowledged.",
+                [(n, x.hop.acknowledged) for n, x in send_queues],
+            ),
+            (
+                "retries_total",
+                "Attempts to reach the next hop that failed.",
+                [(n, x.hop.retries) for n, x in send_queues],
+            ),
             (
                 "spooled_total",
                 "Payloads put in the state folder unacknowledged.",
-                [(n, x.spooled) for n, x in send_queues],
+                [(n, x.spool.count if x.spool else 0) for n, x in send_queues],
             ),
             (
                 "isolated_records",
                 "Records that the next hop keeps failing on, and that are retried apart from the others.",
-                [(n, x.isolated_records) for n, x in send_queues],
+                [(n, sum(q.isolated for q in x.queues.values())) for n, x in send_queues],
             ),
             (
                 "dead_letter_records_total",

@@ -155,8 +155,8 @@ class Server:
     async def _keep_ticking(self) -> None:
         runtime = self.runtime
         while True:
-            for send_queue in self._parts.send_queues.values():
-                send_queue.tick()
+            for dispatcher in self._parts.dispatchers.values():
+                dispatcher.tick()
             if self._parts.response_cache:
                 self._parts.response_cache.tick(runtime.now_ns())
             if not self._committing.locked():
@@ -169,7 +169,7 @@ class Server:
         while True:
             began_ns = runtime.now_ns()
             await runtime.scheduler.run(runtime.engine.tick_steps(runtime.now_ns))
-            more = any(pipeline.due_ns <= began_ns for pipeline in runtime.engine.pipelines())
+            more = runtime.engine.services.timers.next_ns <= began_ns
             await asyncio.sleep(0.001 if more else _TICK_SECONDS)
 
     async def _keep_restoring(self, recovery: Recovery, steps: Steps) -> None:
@@ -263,11 +263,11 @@ class Server:
         if now_ns - runtime.active_ns < _QUIET_NS and now_ns < (began_ns + deadline_ns) // 2:
             return False
         for pipeline in runtime.engine.pipelines():
-            if (is_safe := pipeline.output.is_safe(pipeline)) and pipeline.output.is_delivered(pipeline):
+            if pipeline.is_sent:
                 continue
             queue = self._parts.queue_of(pipeline)
             moved_ns = max(queue.moved_ns if queue else runtime.active_ns, began_ns)
-            if now_ns - moved_ns < _STUCK_NS or (queue and not is_safe):
+            if now_ns - moved_ns < _STUCK_NS or (queue and pipeline.sequence.safe.pending):
                 return False
         return True
 
@@ -294,13 +294,11 @@ class Server:
             log.warning(
                 "records are left in the state folder, for the next start", records=records, dir=runtime.store.folder
             )
-        unsent = sum(send_queue.unstored_records() for send_queue in self._parts.send_queues.values())
-        uncollected = self._parts.response_cache.unsafe_records(runtime.now_ns()) if self._parts.response_cache else 0
-        if unsent or uncollected:
+        if unsafe := sum(output.unsafe_records(runtime.now_ns()) for output in runtime.engine.outputs.values()):
             fate = "the state folder has the rest" if runtime.store else "those that rules held are lost"
             log.error(
                 f"records are left in memory only; senders still have those that were not acknowledged, and {fate}",
-                records=unsent + uncollected,
+                records=unsafe,
                 way_out="raise state.max_size, or free the disk" if runtime.store else "set state.dir",
             )
         log.info("stopped")

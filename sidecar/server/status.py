@@ -34,7 +34,7 @@ def tenants(parts: Components, samples: bool = False) -> dict[str, TenantReport]
         tenant.largest_bytes = max(tenant.largest_bytes, state.size_bytes)
         for pipeline in state.pipelines.values():
             queue = parts.queue_of(pipeline)
-            tenant.queued_bytes += queue.size_bytes if queue else pipeline.output.backlog_bytes(pipeline)
+            tenant.queued_bytes += queue.size_bytes if queue else pipeline.backlog_bytes
             if queue:
                 tenant.stalled_seconds = max(tenant.stalled_seconds, (runtime.now_ns() - queue.moved_ns) / 1e9)
             for stage in pipeline.stages:
@@ -68,7 +68,7 @@ def status(parts: Components, samples: bool) -> ServerReport:
         in_flight_bytes=runtime.memory.used_bytes,
         max_in_flight_bytes=int(runtime.memory.limit_bytes),
         dead_letters=runtime.store.dead_letters if runtime.store else 0,
-        next_hops={name: NextHop(queue.reachable, queue.retries) for name, queue in parts.send_queues.items()},
+        next_hops={name: NextHop(queue.hop.reachable, queue.hop.retries) for name, queue in parts.send_queues.items()},
         tenants=dict(tenants(parts, samples)),
         names={name: _name_report(parts, name, each, samples) for name, each in runtime.engine.names.traffic.items()},
         paused=pauses(parts),

@@ -14,6 +14,7 @@ from sidecar.config.listeners import OutputOptions, RelayOptions
 from sidecar.config.options import Config
 from sidecar.config.teams import Teams
 from sidecar.delivery.fragments import TenantQueue
+from sidecar.delivery.next_hop import NextHop
 from sidecar.delivery.response_cache import LISTENER, ResponseCache
 from sidecar.delivery.send_queue import SendQueue
 from sidecar.engine.pipeline import Pipeline
@@ -91,11 +92,10 @@ class Components:
     def _add_relay(self, name: str) -> None:
         runtime, to = self.runtime, self._next_hop(name)
         connect = partial(outputs.connect, name, relay=lambda: getattr(runtime.config.listen, name))
-        queue = SendQueue(name, outputs.codec(name, to), runtime.engine, runtime.memory, runtime.now_ns)
-        queue.bridge = outputs.bridge(name, to)
+        hop = NextHop(to.max_size, outputs.bridge(name, to))
+        queue = SendQueue(name, outputs.codec(name, to), hop, runtime.engine, runtime.memory, runtime.now_ns)
         self.send_queues[name] = runtime.engine.outputs[name] = queue
         self.dispatchers[name] = Dispatcher(queue, runtime.memory, to, connect)
-        queue.on_work = self.dispatchers[name].wake
         module = importlib.import_module(f"sidecar.net.inputs.{name}")
         self.listeners.append(module.Listener(runtime, Relay(runtime, name, queue)))
         runtime.chunk_seconds.labels(name)

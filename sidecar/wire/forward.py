@@ -78,22 +78,28 @@ def frames(data: bytes, bounds: Bounds, at: int = 0) -> Iterator[Frame]:
 
     def read() -> Frame | None:
         nonlocal at
-        while at < len(data) and data[at] == 0xC0:  # a heartbeat
-            at += 1
-        if (start := at) == len(data):
-            return None
-        messages, at = kernel.read_messages(data, at, bounds)
-        if messages:
-            return Frame(messages, None)
-        try:
-            frame, at = _frame(data, at, bounds)
-            if at - start > bounds.size_bytes:
-                raise too_large(bounds.size_bytes)
-        except LimitError as error:
-            raise _with_advice(error) from None
+        frame, at = read_frame(data, at, bounds)
         return frame
 
     return iter(read, None)
+
+
+def read_frame(data: bytes, start: int, bounds: Bounds) -> tuple[Frame | None, int]:
+    """The next frame, or run of Message frames, and where it ends."""
+    while start < len(data) and data[start] == 0xC0:  # a heartbeat
+        start += 1
+    if start == len(data):
+        return None, start
+    messages, end = kernel.read_messages(data, start, bounds)
+    if messages:
+        return Frame(messages, None), end
+    try:
+        frame, end = _frame(data, start, bounds)
+        if end - start > bounds.size_bytes:
+            raise too_large(bounds.size_bytes)
+    except LimitError as error:
+        raise _with_advice(error) from None
+    return frame, end
 
 
 def _frame(data: bytes, start: int, bounds: Bounds) -> tuple[Frame, int]:
@@ -112,7 +118,9 @@ def _frame(data: bytes, start: int, bounds: Bounds) -> tuple[Frame, int]:
         raise PeerError(f"offset {start}: a frame of this mode has {parts} or {parts + 1} elements, not {length}")
 
     # Only the options, which come last, say whether the payload is logs. Reading it as logs finds them in one pass.
-    chunk, fault, inflated = EMPTY, None, 0
+    chunk = EMPTY
+    fault = None
+    inflated = 0
     try:
         chunk, end = kernel.read_entries(data, entries[1], entries[0], tag, bounds) if entries else (chunk, 0)
     except PeerError as error:

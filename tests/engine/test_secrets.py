@@ -8,9 +8,9 @@ import pytest
 from sidecar import kernel
 from sidecar.chunk import OURS, SECOND, pack, unpack
 from sidecar.engine.engine import Engine
-from sidecar.engine.output import Output
-from sidecar.engine.pipeline import PipelineServices
+from sidecar.engine.pipeline import Output, PipelineServices
 from sidecar.engine.recovery import Recovery
+from sidecar.rules.base import RuleContext
 from sidecar.state.store import Store
 from tests.support.recall import retained_bytes, retainer_in
 from tests.support.rules import config_of, fed
@@ -74,6 +74,10 @@ def has_secret(data):
     return any(form in data for form in forms)
 
 
+def process(engine, chunk, now_ns):
+    engine.process(engine.by_pipeline("forward", chunk, None, now_ns), RuleContext(now_ns))
+
+
 class Sent(Output):
     def __init__(self):
         self.data = b""
@@ -95,7 +99,7 @@ def everything_shown(folder, rules, records):
         list(recovery.restore_steps(lambda: 0))
         for step in range(4):
             engine.tick(step * 2 * SECOND)
-            engine.process("forward", [("default", entries(records[step::4]))], step * 2 * SECOND)
+            process(engine, entries(records[step::4]), step * 2 * SECOND)
             list(engine.checkpoint_steps())
             store.commit()
             retainer.commit()
@@ -135,7 +139,7 @@ def test_a_summary_still_lists_the_fields_that_are_not_hidden():
 def test_a_remove_that_a_reload_adds_hides_the_examples_taken_before_it():
     engine = Engine(config_of([{"type": "condense"}]))
     engine.outputs["forward"] = output = Sent()
-    engine.process("forward", [("default", entries(planted(PLACES[0][1], SECRETS[0])))], 0)
+    process(engine, entries(planted(PLACES[0][1], SECRETS[0])), 0)
     output.data = b""
     engine.reload(config_of([{"type": "condense"}, {"type": "remove", "fields": ["secret"]}]), 0)
     engine.drain(0)
@@ -178,7 +182,7 @@ def test_after_a_crash_each_held_record_has_its_edits_once(tmp_path, edit, wante
             list(recovery.restore_steps(lambda: 0))
             engine.drain(0)
         else:
-            engine.process("forward", [("default", entries([{"user": "a", "pw": pw} for pw in "xy"]))], 0)
+            process(engine, entries([{"user": "a", "pw": pw} for pw in "xy"]), 0)
         store.commit()
         store.close()
     sent = kernel.read_entries(output.data, 0, None, b"", OURS)[0]
@@ -198,7 +202,7 @@ def test_an_edit_reaches_every_copy_of_a_repeated_key(rule):
     body = b"\x83" + (pack("user") + inner) * 2 + pack("n") + pack(1)
     engine = Engine(config_of([rule]))
     engine.outputs["forward"] = output = Sent()
-    engine.process("forward", [("default", kernel.read_entries(b"\x92\x01" + body, 0, None, b"", OURS)[0])], 0)
+    process(engine, kernel.read_entries(b"\x92\x01" + body, 0, None, b"", OURS)[0], 0)
     assert output.data and not has_secret(output.data)
 
 

@@ -8,20 +8,18 @@ from tests.manual.pages import ROOT
 
 RULE = """
 from sidecar.chunk import pack
-from sidecar.rules.base import Outcome, Rule, RuleOptions
+from sidecar.rules.base import Outcome
+from sidecar.rules.edits import Editor
 
-class Stamp(RuleOptions, frozen=True, kw_only=True, tag="stamp"):
+class Stamp(Editor, frozen=True, kw_only=True, tag="stamp"):
     text: str
 
-    def start(self, owner):
-        return _Stamper(pack(self.text))
-
-class _Stamper(Rule):
-    def __init__(self, value):
-        self._value = value
+    @property
+    def overwrites(self):
+        return ((b"stamp",),)
 
     def edit(self, chunk):
-        return Outcome(chunk.write((b"stamp",), [self._value] * len(chunk))[0])
+        return Outcome(chunk.write((b"stamp",), [pack(self.text)] * len(chunk))[0])
 """
 
 OUTPUT = """

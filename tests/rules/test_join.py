@@ -7,7 +7,8 @@ import pytest
 from sidecar.chunk import SECOND, Chunk, Origin, Record, pack
 from sidecar.kernel.types import EDITED
 from sidecar.offline.replay import Replay
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, RuleContext
+from sidecar.rules.base import RuleContext
+from sidecar.rules.stateful import PART_BYTES, PART_RECORDS
 from tests.support.rules import chunk_of, config_of, decoded, fed, play, sidecar
 from tests.support.traces import EVENTS, EVERY_LANGUAGE, LINES, TRACES
 

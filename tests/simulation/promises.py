@@ -104,6 +104,8 @@ def check_budgets(replica):
 
 def check_nothing_is_left(replica):
     left = [replica.memory.used_bytes, replica.store.used_bytes, len(stored_keys(replica.folder))]
-    left += [pipeline.busy + pipeline.overhead_bytes for pipeline in replica.engine.pipelines()]
-    left += [u.waiting_bytes + u.unconfirmed_bytes for u in replica.response_cache.backlog._usage.values()]
+    left += [
+        pipeline.busy + pipeline.backlog_bytes + pipeline.overhead_bytes for pipeline in replica.engine.pipelines()
+    ]
+    left += [u.unconfirmed_bytes for u in replica.response_cache.backlog._usage.values()]
     require(not any(left), "memory is bounded", f"at rest it still has {left}")

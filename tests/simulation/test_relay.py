@@ -19,7 +19,7 @@ from sidecar.chunk import OURS
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
 from sidecar.config.teams import Teams
-from sidecar.delivery import send_queue
+from sidecar.delivery import retries
 from sidecar.delivery.recent_chunks import Connection, RecentChunks
 from sidecar.engine.stage import Stage
 from sidecar.errors import Busy
@@ -136,7 +136,7 @@ class World:
     async def _tick(self):
         while True:
             await self.runtime.scheduler.run(self.runtime.engine.tick_steps(self.runtime.now_ns))
-            self.send_queue.tick()
+            self.parts.dispatchers["forward"].tick()
             while self.store.dirty:
                 self.store.commit()
             self.runtime.backpressure.wake()
@@ -188,7 +188,7 @@ class World:
         arrived = {record.get("n") for record in self.hop.records + dead + isolated} | set(counted)
         require(all(record["n"] in arrived for record in self.sent), "nothing is lost", "some never arrived")
         require(max(counted.values()) == 1, "a retry is counted once", counted.most_common(1))
-        require(not self.runtime.memory.used_bytes or self.send_queue.isolated_records, "it ends", "memory is left")
+        require(not self.runtime.memory.used_bytes or isolated, "it ends", "memory is left")
 
 
 def simulate(seeds, folder):
@@ -204,6 +204,7 @@ def simulate(seeds, folder):
             mock.patch.object(log, "silent", True),
             mock.patch.object(sockets, "connect", world.hop.connect),
             mock.patch.object(dispatcher, "random", world.rng),
+            mock.patch.object(retries, "random", world.rng),
             mock.patch.multiple(time, perf_counter=work_for_a_while, monotonic=loop.time),
             mock.patch.object(Runtime, "now_ns", lambda _, loop=loop: int(loop.seconds * 1e9)),
             contextlib.closing(world.store),
@@ -225,18 +226,19 @@ def test_the_promises_hold(tmp_path):
     )
 
 
-def _count_again(stage, chunk, turn, counts, _repeated, apply=Stage.apply):
-    return apply(stage, chunk, turn, counts)
+def _count_again(stage, chunk, context, is_plain, apply=Stage.apply):
+    context.is_repeated = False
+    return apply(stage, chunk, context, is_plain)
 
 
 FAULTS = {
-    "stranding a frame": (
-        dispatcher,
-        "_start",
-        lambda send, f: send(f.queue.pipeline.tenant, f.tag, f.packed),
+    "never ending a back-off": (
+        dispatcher.Dispatcher,
+        "_rest",
+        lambda self, queues, _: self._resting.update(queues),
         "it ends",
     ),
-    "blaming a record for an overload": (send_queue, "_ISOLATED_FAILURES_TO_GIVE_UP", 0, "only bad records"),
+    "blaming a record for an overload": (retries, "_ISOLATED_FAILURES_TO_GIVE_UP", 0, "only bad records"),
     "counting a retry again": (Stage, "apply", _count_again, "counted once"),
 }
 

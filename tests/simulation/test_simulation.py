@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from sidecar.chunk import Chunk, pack, unpack
-from sidecar.delivery import acks
 from sidecar.delivery.send_queue import SendQueue
-from sidecar.engine import budgets
+from sidecar.engine import budgets, sequence
 from sidecar.engine.budgets import Budgets
 from sidecar.engine.held import HeldCopies
 from sidecar.engine.sharing import UnpublishedKeys
@@ -28,6 +27,7 @@ EVENTS = {
     "acknowledgement lost", "answer lost", "answer never confirmed", "clean stop", "commit failed", "confirmation lost",
     "crash", "dead letters sent again", "eviction", "frame lost", "next hop's acknowledgement lost", "restored",
     "rules reordered", "sender gone", "shared hit", "shared store down", "spooled", "call abandoned",
+    "batch overdue", "batch shared", "refused records named",
 }  # fmt: skip
 
 
@@ -63,9 +63,9 @@ def _encode_again(queue, pipeline, chunk, write=SendQueue.write):
 
 FAULTS = {
     "acknowledging early": (
-        acks,
-        "AckBarrier",
-        lambda _, done, real=acks.AckBarrier: real([], done),
+        sequence,
+        "Waiter",
+        lambda _, done, real=sequence.Waiter: real([], done),
         "nothing is lost",
     ),
     "not waiting for a commit": (Store, "then", lambda _, done: done(), "nothing is lost"),

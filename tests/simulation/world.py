@@ -10,10 +10,11 @@ from sidecar import log
 from sidecar.chunk import OURS, SECOND
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
-from sidecar.delivery import acks
-from sidecar.delivery.fragments import Fault
+from sidecar.delivery.batches import Batch
+from sidecar.delivery.failure import Failure, Fault
 from sidecar.delivery.response_cache import Call
-from sidecar.engine import held, recovery
+from sidecar.engine import held, recovery, sequence
+from sidecar.rules.base import RuleContext
 from sidecar.state.dead_letters import dead_letters
 from sidecar.state.records import load_slices
 from sidecar.wire.shapes import read_chunk
@@ -35,6 +36,7 @@ _RULES = [
     {"type": "aggregate", "count_field": "count", "dry_run": True},
     {"type": "fingerprint", "fields": ["k"]},
 ]
+_BAD = b"\xa3bad\xc3"
 _BUSY = ("one", "two")  # their rules change and their keys overflow; "quiet" has four keys, which are theirs too
 
 
@@ -121,7 +123,7 @@ class World:
     def _unfinished(self):
         if self._blocked:
             # Tenants share the state folder. One whose dead letter finds it full waits for whoever filled it.
-            if any(fragment.dead_letter_cause for r in self._replicas for *_, fragment in r.send_queue._deferred):
+            if any(fragment.dead_letter_cause for r in self._replicas for fragment in r.send_queue.deferred):
                 return False
             return any(chunk.tenant not in (self._blocked, "") for chunk in self._pending)
         busy = any(
@@ -177,8 +179,8 @@ class World:
                 return
             chunk.callee = replica
         records = read_chunk(chunk.data, chunk.tag, OURS)[0]
-        parts = replica.engine.route(records, chunk.tenant)
-        known = None if self._chance(0.1, "shared store down") else replica.known(chunk.listener, parts)
+        parts = replica.engine.by_pipeline(chunk.listener, records, chunk.tenant, self._now_ns)
+        known = None if self._chance(0.1, "shared store down") else replica.known(parts)
         self.events["shared hit"] += bool(known)
         if chunk.listener == "grpc":
             call = Call.of(chunk.tenant, chunk.tag, str(chunk.records[0]["n"]), True, chunk.data)
@@ -188,11 +190,9 @@ class World:
                 answer = replica.response_cache.begin(call, len(chunk.data), self._now_ns)
                 answer.page_bytes = answer.released_room = self._page_bytes
                 replica.unfinished.append((answer, chunk, records, known))
-        elif all(replica.has_room(name) for name, _ in parts):
-            pipelines = replica.engine.process("forward", parts, self._now_ns, remote_keys=known)
-            waiting = acks.AckBarrier(
-                [replica.send_queue.acks(each).safe for each in pipelines], lambda: self._acknowledge(replica, chunk)
-            )
+        elif all(map(replica.has_room, parts)):
+            replica.engine.process(parts, RuleContext(self._now_ns, remote_keys=known))
+            waiting = sequence.Waiter([each.sequence.safe for each in parts], lambda: self._acknowledge(replica, chunk))
             if self._chance(0.1, "sender gone"):
                 waiting.cancel()
 
@@ -202,9 +202,8 @@ class World:
             return
         answer, chunk, records, known = self._pick(replica.unfinished)
         count = self._rng.choice([2, 25, 25])
-        replica.response_cache.process(
-            answer, replica.engine.route(records.slice(0, count), chunk.tenant), self._now_ns, known
-        )
+        parts = replica.engine.by_pipeline("grpc", records.slice(0, count), chunk.tenant, self._now_ns)
+        replica.response_cache.process(answer, parts, RuleContext(self._now_ns, remote_keys=known))
         if count >= len(records):
             self._await_commit(replica, replica.response_cache.finish(answer, "entries", self._now_ns), chunk)
         elif self._chance(0.1, "call abandoned"):
@@ -223,8 +222,8 @@ class World:
             self._await_commit(replica, replica.response_cache.flush(call, self._page_bytes, self._now_ns), None)
 
     def _await_commit(self, replica, answer, chunk):
-        commits = [replica.response_cache.acks(pipeline).committed for pipeline in answer.pipelines]
-        acks.AckBarrier(commits, lambda: replica.responses.append((answer, chunk)))
+        commits = [pipeline.sequence.committed for pipeline in answer.pipelines]
+        sequence.Waiter(commits, lambda: replica.responses.append((answer, chunk)))
 
     def _respond(self, replica):
         if not replica.responses:
@@ -254,25 +253,43 @@ class World:
 
     def _send(self, replica):
         queues = [q for q in replica.send_queue.queues.values() if q.waiting and q.pipeline.tenant != self._blocked]
-        if queues and (frame := replica.send_queue.take(self._rng.choice(queues))):
-            replica.flying.append(frame)
+        if not queues:
+            return
+        self._rng.shuffle(queues)
+        batch = Batch(queues[0].waiting[0].tag, queues[0].waiting[0].group)
+        batch.fill(replica.send_queue, queues)
+        if batch.parts:
+            replica.flying.append(batch)
 
     def _answer(self, replica):
         if not replica.flying:
             return
-        frame = self._pick(replica.flying)
-        if self._faults and b"\xa3bad\xc3" in frame.packed.payload:
-            replica.send_queue.failed(
-                frame, self._rng.choice([Fault.REFUSED, Fault.DROPPED, Fault.PARTLY_REFUSED]), "bad"
-            )
+        batch = self._pick(replica.flying)
+        if not batch.is_abandoned and self._chance(0.1, "batch overdue"):
+            replica.retries.abandon(batch)
+            replica.flying.append(batch)
+        elif self._faults and any(_BAD in packed.payload for _, packed in batch.parts):
+            self._refuse(replica, batch)
         elif self._chance(0.2, "frame lost"):
-            replica.send_queue.failed(frame, self._rng.choice([Fault.UNREACHABLE, Fault.DROPPED]), "lost")
+            fault = self._rng.choice([Fault.UNREACHABLE, Fault.DROPPED, Fault.THROTTLED])
+            replica.retries.failed(batch, Failure(fault, "lost"))
         else:
-            self._witness.arrived("forward", frame.queue.pipeline.tenant, frame.packed.payload)
+            self.events["batch shared"] += len(batch.queues) > 1
+            for tenant, packed in batch.parts:
+                self._witness.arrived("forward", tenant, packed.payload)
             if self._chance(0.1, "next hop's acknowledgement lost"):
-                replica.send_queue.failed(frame, Fault.DROPPED, "no answer")
+                replica.retries.failed(batch, Failure(Fault.DROPPED, "no answer"))
             else:
-                replica.send_queue.acknowledged(frame)
+                replica.retries.acknowledged(batch)
+
+    def _refuse(self, replica, batch):
+        failure = Failure(self._rng.choice([Fault.REFUSED, Fault.DROPPED, Fault.PARTLY_REFUSED]), "bad")
+        if failure.fault is Fault.PARTLY_REFUSED and self._chance(0.5, "refused records named"):
+            failure.refused = lambda chunk: bytes(_BAD in record.body for record in chunk.records())
+            for tenant, packed in batch.parts:
+                good = [entry for entry, _ in promises.entries_in(packed.payload) if _BAD not in entry]
+                self._witness.arrived("forward", tenant, b"".join(good))
+        replica.retries.failed(batch, failure)
 
     def _block(self, _replica):
         self._blocked = self._rng.choice([None, *_BUSY])
@@ -320,7 +337,7 @@ class World:
 
     def _replace(self, replica):
         self.events["eviction"] += sum(stats.evictions for stats in self._rule_stats[replica.folder].values())
-        self.events["spooled"] += replica.send_queue.spooled
+        self.events["spooled"] += replica.send_queue.spool.count
         self.events["answer never confirmed"] += replica.response_cache.unconfirmed
         replica.store.close()
         self._replicas[self._replicas.index(replica)] = self._start(replica.folder)

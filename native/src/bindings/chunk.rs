@@ -110,6 +110,10 @@ impl PyChunk {
         Ok(Self(self.0.flag(&mask, flags)))
     }
 
+    fn mentions(&self, text: &[u8]) -> bool {
+        self.0.mentions(text)
+    }
+
     fn present(&self, py: Python, path: Path) -> Vec<u8> {
         run(py, self.0.len(), || self.0.present(&path))
     }

@@ -380,6 +380,13 @@ impl Chunk {
         self.read(path).map(|value| u8::from(value.is_some_and(|value| test(&value)))).collect()
     }
 
+    pub fn mentions(&self, text: &[u8]) -> bool {
+        let finder = memchr::memmem::Finder::new(text);
+        let is_in = |bytes: &[u8]| !bytes.is_empty() && finder.find(bytes).is_some();
+        let mut runs = self.rows.chunk_by(|a, b| (a.store, a.origin) == (b.store, b.origin));
+        self.records().any(|record| is_in(record.body)) || runs.any(|run| is_in(&self.record(&run[0]).origin.context))
+    }
+
     pub fn present(&self, path: &[Step]) -> Vec<u8> {
         self.mask_where(path, |_| true)
     }

@@ -4,25 +4,27 @@ import asyncio
 import contextlib
 import socket
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 from sidecar import kernel, log
 from sidecar.config.listeners import ForwardListenerOptions
-from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import RECORD_BYTES, SMALL_BYTES, ReadDeadline, Reservation
-from sidecar.delivery.recent_chunks import Connection, RecentChunks
+from sidecar.delivery.recent_chunks import Connection, Progress, RecentChunks
+from sidecar.engine.sequence import Waiter
 from sidecar.errors import LimitError, PeerError, Unauthenticated
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import THREAD_BYTES, in_thread
 from sidecar.wire import handshake
-from sidecar.wire.forward import Frame, Values, frames
+from sidecar.wire.forward import Frame, Values, frames, read_frame
 
 NAME = "forward"
 _SCRATCH = memoryview(bytearray(1 << 20))  # every connection reads into it, and copies out at once
+_AT_ONCE_BYTES = 32 << 10
 _MAX_UNACKNOWLEDGED = 256
 _LINGER_SECONDS = 5  # for the last acknowledgements to a sender that has finished
 
@@ -57,8 +59,9 @@ class Listener:
 @dataclass(slots=True)
 class _Ack:
     reply: bytes
+    progress: Progress | None = None
     safe: bool = False
-    barrier: AckBarrier | None = None
+    waiter: Waiter | None = None
 
 
 class _Connection(asyncio.BufferedProtocol):
@@ -73,6 +76,7 @@ class _Connection(asyncio.BufferedProtocol):
         self._loop = asyncio.get_running_loop()
         self._event: asyncio.Future[None] = self._loop.create_future()
         self._wants_data = self._write_paused = False
+        self._is_between_frames = False  # its task is waiting, with nothing left to do
         self._state = Connection()
         self._deadline: ReadDeadline | None = None  # for the frame that is being read
         self._tenant: str | None = None
@@ -99,12 +103,38 @@ class _Connection(asyncio.BufferedProtocol):
         return _SCRATCH[: max(self._reservation.allowance, SMALL_BYTES)]
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._unread.append(bytes(_SCRATCH[:nbytes]))
-        self._reservation.hold(self._reservation.held_bytes + nbytes)
+        data = bytes(_SCRATCH[:nbytes])
+        if self._is_between_frames and nbytes <= _AT_ONCE_BYTES and not (data := self._take_at_once(data)):
+            return
+        self._is_between_frames = False
+        self._unread.append(data)
+        self._reservation.hold(self._reservation.held_bytes + len(data))
         if not self._wants_data:
             self._transport.pause_reading()
         self._wants_data = False
         self._notify()
+
+    def _take_at_once(self, data: bytes) -> bytes:
+        """Process small frames where they are read. Returns what is left for the task, which can wait or refuse."""
+        relay, config = self._listener.relay, self._runtime.config
+        if config is not self._checked or not self._runtime.backpressure.has_room:
+            return data
+        if kernel.Splitter().feed(data) < len(data):
+            return data
+        start = 0
+        while start < len(data) and len(self._acks) < _MAX_UNACKNOWLEDGED and not self._write_paused:
+            try:
+                frame, end = read_frame(data, start, config.limits.bounds)
+            except PeerError:
+                break
+            if not (
+                frame and (piece := relay.admit_at_once(frame.chunk, self._tenant, len(self._listener.connections)))
+            ):
+                break
+            ack, on_safe = self._expect_ack(frame)
+            ack.waiter = relay.receive_at_once(piece, self._tenant, on_safe, ack.progress)
+            start = end
+        return data[start:]
 
     def eof_received(self) -> bool:
         self._state.ended = True
@@ -139,9 +169,12 @@ class _Connection(asyncio.BufferedProtocol):
                         await self._next_event()
         finally:
             for ack in self._acks:
-                if ack.barrier:
-                    ack.barrier.cancel()
-            self._transport.abort() if self._write_paused else self._transport.close()
+                if ack.waiter:
+                    ack.waiter.cancel()
+            if self._write_paused:
+                self._transport.abort()
+            else:
+                self._transport.close()
             self._reservation.finish()
 
     async def _read_frames(self) -> None:
@@ -175,7 +208,11 @@ class _Connection(asyncio.BufferedProtocol):
             self._wants_data = True
             self._transport.resume_reading()
             if self._deadline is None:
-                await self._next_event()
+                self._is_between_frames = True
+                try:
+                    await self._next_event()
+                finally:
+                    self._is_between_frames = False
                 continue
             try:
                 async with asyncio.timeout(self._deadline.start_waiting()):
@@ -221,7 +258,18 @@ class _Connection(asyncio.BufferedProtocol):
             return await in_thread(lambda: next(decoded, None))
 
     async def _admit(self, frame: Frame) -> None:
-        relay, senders = self._listener.relay, len(self._listener.connections)
+        ack, on_safe = self._expect_ack(frame)
+        senders = len(self._listener.connections)
+        try:
+            ack.waiter = await self._listener.relay.receive(frame.chunk, self._tenant, on_safe, senders, ack.progress)
+        except BaseException:
+            if on_safe:
+                self._acks.pop()
+            raise
+
+    def _expect_ack(self, frame: Frame) -> tuple[_Ack, Callable[[], None] | None]:
+        """Keep a place for the frame's acknowledgement. Returns it, and what sends it, if the sender wants one."""
+        ack = _Ack(frame.ack or b"")
         if frame.ack is None:
             if not self._listener.warned:
                 self._listener.warned = True
@@ -231,20 +279,16 @@ class _Connection(asyncio.BufferedProtocol):
                     "and in Fluentd's set require_ack_response true",
                     peer=self._peer,
                 )
-            await relay.receive(frame.chunk, self._tenant, None, senders)
-            return
-        ack, progress = _Ack(frame.ack), None
+            return ack, None
         if (self._runtime.config.counts or self._runtime.retainer) and frame.chunk:
-            progress = self._listener.recent.progress(frame.ack, self._tenant, frame.chunk, self._state)
-
-        def on_safe() -> None:
-            ack.safe = True
-            if progress:
-                progress.acknowledged = True
-            self._write_acks()
-
-        ack.barrier = await relay.receive(frame.chunk, self._tenant, on_safe, senders, progress)
+            ack.progress = self._listener.recent.progress(frame.ack, self._tenant, frame.chunk, self._state)
         self._acks.append(ack)
+        return ack, partial(self._on_safe, ack)
+
+    def _on_safe(self, ack: _Ack) -> None:
+        ack.safe, ack.waiter = True, None
+        if ack.progress:
+            ack.progress.acknowledged = True
         self._write_acks()
 
     def _write_acks(self) -> None:

@@ -14,10 +14,10 @@ from typing import Any
 from sidecar import log
 from sidecar.config.listeners import OtlpOutputOptions
 from sidecar.delivery.backpressure import Reservation
+from sidecar.delivery.failure import Failure
 from sidecar.errors import Busy
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.outputs.otlp import tenant_headers
-from sidecar.net.outputs.sender import Failure
 from sidecar.net.outputs.signals import SERVICES, SignalSender, sibling_path
 from sidecar.net.runtime import Runtime
 from sidecar.wire.otlp_answers import JSON, Answer, HttpAnswer

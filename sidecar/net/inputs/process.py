@@ -10,9 +10,9 @@ from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
 
 from sidecar.chunk import Chunk
-from sidecar.delivery.acks import AckBarrier
 from sidecar.delivery.backpressure import RECORD_BYTES, Reservation
 from sidecar.delivery.response_cache import LISTENER, MESSAGE_BYTES, PAGE_BYTES, Call, Response, ResponseCache
+from sidecar.engine.sequence import Waiter
 from sidecar.engine.slices import slices
 from sidecar.errors import Busy, LimitError, PeerError
 from sidecar.net.runtime import Runtime
@@ -210,7 +210,7 @@ class Listener(GrpcServer):
         try:
             async for piece in runtime.slices(LISTENER, chunk, call.tenant):
                 with piece:
-                    cache.process(response, piece.parts, runtime.active_ns, piece.remote_keys)
+                    cache.process(response, piece.parts, piece.context)
         except BaseException:
             if response.pipelines:
                 cache.abandon(response, runtime.now_ns())
@@ -219,8 +219,8 @@ class Listener(GrpcServer):
 
     async def _respond(self, response: Response | None, form: Form, stream: _Stream | None) -> bytes:
         """The caller hears that rules hold or dropped its records only once their copies are committed."""
-        trackers = [self._cache.acks(pipeline).committed for pipeline in response.pipelines] if response else []
-        barrier = AckBarrier(trackers, (committed := asyncio.Event()).set)
+        watermarks = [pipeline.sequence.committed for pipeline in response.pipelines] if response else []
+        waiter = Waiter(watermarks, (committed := asyncio.Event()).set)
         try:
             await committed.wait()
             message = b"" if response is None else _message(response, form).SerializeToString()
@@ -228,7 +228,7 @@ class Listener(GrpcServer):
                 async with stream.writing:
                     await stream.context.write(message)
         except BaseException:
-            barrier.cancel()
+            waiter.cancel()
             if response:
                 self._cache.unsent(response, self._runtime.now_ns())
             raise

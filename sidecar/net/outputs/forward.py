@@ -1,20 +1,17 @@
 """Sending to a next hop that speaks Forward."""
 
 import asyncio
-import base64
-import contextlib
+import itertools
 import secrets
 import ssl
-import time
-from collections.abc import AsyncIterator
 from typing import cast
 
 from sidecar import kernel
-from sidecar.chunk import Packed
 from sidecar.config.listeners import ForwardOutputOptions
-from sidecar.delivery.fragments import Fault
+from sidecar.delivery.batches import Part, joined
+from sidecar.delivery.failure import Failure, Fault
 from sidecar.errors import PeerError
-from sidecar.net.outputs.sender import CONNECT_SECONDS, Failure, Send
+from sidecar.net.outputs.sender import CONNECT_SECONDS, OnAnswer
 from sidecar.net.transport import sockets
 from sidecar.wire import handshake
 from sidecar.wire.forward import ForwardCodec, Values, string, write_frame
@@ -32,39 +29,11 @@ def sender(to: ForwardOutputOptions, _listener: object) -> "ForwardSender":
 
 
 class ForwardSender:
-    """A tenant has a connection to itself while it has frames in flight, since a close cannot say whose fault it is."""
-
     def __init__(self, to: ForwardOutputOptions) -> None:
         self._to = to
-        self._idle: list[tuple[float, _Link]] = []
-        self._links: set[_Link] = set()
 
-    @contextlib.asynccontextmanager
-    async def link(self) -> AsyncIterator[Send]:
-        link = self._reuse() or await self._connect()
-        try:
-            yield link.send
-        finally:
-            if link.pending or link.closed:
-                self._discard(link)
-            else:
-                self._idle.append((time.monotonic(), link))
-
-    def _reuse(self) -> "_Link | None":
-        while self._idle:
-            since, link = self._idle.pop()
-            if not link.closed and time.monotonic() - since < _IDLE_SECONDS:
-                return link
-            self._discard(link)
-        return None
-
-    def _discard(self, link: "_Link") -> None:
-        link.fail(Fault.UNREACHABLE, "the connection was closed")
-        self._links.discard(link)
-
-    async def _connect(self) -> "_Link":
+    async def connect(self) -> "_Link":
         link = _Link(self._to)
-        self._links.add(link)
         try:
             async with asyncio.timeout(min(self._to.timeout.seconds, CONNECT_SECONDS)):
                 await sockets.connect(self._to, link)
@@ -72,30 +41,38 @@ class ForwardSender:
             if link.closed:
                 raise Failure(Fault.UNREACHABLE, link.closed)
         except BaseException as error:
-            self._discard(link)
+            link.close()
             if isinstance(error, OSError):
                 raise Failure(Fault.UNREACHABLE, sockets.cause_of(error)) from None
             raise
         return link
 
     async def close(self) -> None:
-        for link in list(self._links):
-            self._discard(link)
+        """It has nothing but its links."""
 
 
 class _Link(asyncio.Protocol):
     def __init__(self, to: ForwardOutputOptions) -> None:
         self._to = to
+        self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
         self._values = Values(handshake.MAX_BYTES)
         self._greeting: handshake.ClientHandshake | None = None
-        self.pending: dict[bytes, tuple[asyncio.Future[None], asyncio.TimerHandle]] = {}  # by chunk id, oldest first
+        self._chunk_ids = itertools.count(secrets.randbits(95))
+        self._pending: dict[bytes, tuple[OnAnswer, float]] = {}  # by chunk id, with when it was sent; oldest first
+        self._sent_at = self._loop.time()
+        self._timer: asyncio.TimerHandle | None = None
         self.ready = asyncio.Event()
         self.closed = ""  # why
 
+    @property
+    def is_open(self) -> bool:
+        return not self.closed
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        if self.closed:  # by a reload, while it was connecting
+        self._check_times()
+        if self.closed:  # by a stop, while it was connecting
             self._transport.abort()
         elif not self._to.shared_key:
             self.ready.set()
@@ -111,7 +88,10 @@ class _Link(asyncio.Protocol):
                 at = 0
                 while at < len(values):
                     start, at = at, kernel.skip(values, at)
-                    self._on_reply(values[start:at]) if self.ready.is_set() else self._on_greeting(values[start:at])
+                    if self.ready.is_set():
+                        self._on_reply(values[start:at])
+                    else:
+                        self._on_greeting(values[start:at])
         except PeerError as error:
             self.fail(Fault.UNREACHABLE, str(error))
 
@@ -128,35 +108,42 @@ class _Link(asyncio.Protocol):
         if not is_map(message, 0):
             raise PeerError("its answer is not an acknowledgement; it may want a shared_key, or TLS")
         chunk_id = string(kernel.member(message, b"ack"))
-        if chunk_id not in self.pending:
+        if chunk_id not in self._pending:
             raise PeerError("it could not deliver a frame" if chunk_id is None else "it acknowledged an unknown frame")
-        future, timer = self.pending.pop(chunk_id)
-        timer.cancel()
-        if not future.done():
-            future.set_result(None)
+        on_answer, _ = self._pending.pop(chunk_id)
+        on_answer(None)
 
-    def send(self, tenant: str, tag: bytes, packed: Packed) -> asyncio.Future[None]:
-        loop, chunk_id = asyncio.get_running_loop(), base64.b64encode(secrets.token_bytes(16))
-        future: asyncio.Future[None] = loop.create_future()
-        if self.closed or self._transport is None or self._transport.is_closing():
-            future.set_exception(Failure(Fault.UNREACHABLE, self.closed or "the connection was closed"))
-            return future
-        self._transport.writelines(write_frame(tag, packed, chunk_id, self._to.compression))
-        self.pending[chunk_id] = future, loop.call_later(self._to.timeout.seconds, self._time_out)
-        return future
+    def send(self, tag: bytes, parts: list[Part], on_answer: OnAnswer) -> None:
+        if self._transport is None or self._transport.is_closing():
+            self.close()
+            raise Failure(Fault.UNREACHABLE, self.closed)
+        chunk_id = b"%024x" % next(self._chunk_ids)
+        self._transport.writelines(write_frame(tag, joined(parts), chunk_id, self._to.compression))
+        self._sent_at = self._loop.time()
+        self._pending[chunk_id] = on_answer, self._sent_at
 
-    def _time_out(self) -> None:
-        self.fail(Fault.DROPPED, f"no acknowledgement within to.timeout ({self._to.timeout})")
+    def _check_times(self) -> None:
+        now, timeout = self._loop.time(), self._to.timeout
+        oldest = next((sent_at for _, sent_at in self._pending.values()), now)
+        if now - oldest >= timeout.seconds:
+            self.fail(Fault.DROPPED, f"no acknowledgement within to.timeout ({timeout})")
+        elif not self._pending and now - self._sent_at >= _IDLE_SECONDS:
+            self.close()
+        elif not self.closed:
+            self._timer = self._loop.call_later(min(timeout.seconds / 10, 1), self._check_times)
+
+    def close(self) -> None:
+        self.fail(Fault.UNREACHABLE, "the connection was closed")
 
     def fail(self, fault: Fault, cause: str) -> None:
         """Only the oldest frame can be to blame."""
         self.closed = self.closed or cause
-        for future, timer in self.pending.values():
-            timer.cancel()
-            if not future.done():
-                future.set_exception(Failure(fault, cause))
-            fault = Fault.UNREACHABLE
-        self.pending.clear()
         self.ready.set()
+        if self._timer:
+            self._timer.cancel()
         if self._transport:
             self._transport.abort()
+        pending, self._pending = self._pending, {}
+        for on_answer, _ in pending.values():
+            on_answer(Failure(fault, cause))
+            fault = Fault.UNREACHABLE

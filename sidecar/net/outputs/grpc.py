@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import grpc
 
-from sidecar.chunk import Packed
 from sidecar.config.listeners import CallOutputOptions, ClientTls
-from sidecar.delivery.fragments import Fault
-from sidecar.net.outputs.sender import Failure, Send
+from sidecar.delivery.batches import Part, joined
+from sidecar.delivery.failure import Failure, Fault
+from sidecar.net.outputs.sender import CallLink, explained
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import in_thread
 from sidecar.wire.otlp_answers import DETAILS_KEY, GrpcAnswer
@@ -20,6 +20,7 @@ from sidecar.wire.otlp_answers import DETAILS_KEY, GrpcAnswer
 # Any other code is about the next hop, its load or our credentials. OTLP calls DATA_LOSS and OUT_OF_RANGE retryable,
 # but Vector's OTLP source answers so to a log that it will never take, so they too may be one record's fault.
 FAULTS = {
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Fault.THROTTLED,
     grpc.StatusCode.INVALID_ARGUMENT: Fault.REFUSED,
     grpc.StatusCode.UNKNOWN: Fault.DROPPED,
     grpc.StatusCode.INTERNAL: Fault.DROPPED,
@@ -49,10 +50,10 @@ def _answer_of(error: grpc.aio.AioRpcError) -> GrpcAnswer:
 def _failure(answer: GrpcAnswer, faults: Mapping[grpc.StatusCode, Fault]) -> Failure:
     fault, wait_seconds = faults.get(grpc.StatusCode[answer.code], Fault.UNREACHABLE), answer.retry_after_seconds
     if answer.is_too_large:
-        fault = Fault.REFUSED
+        fault = Fault.TOO_LARGE
     elif fault is Fault.DROPPED and wait_seconds is not None:  # it expects to recover, so no record is to blame
         fault = Fault.UNREACHABLE
-    return Failure(fault, f"it answered {answer.code}", wait_seconds or 0)
+    return Failure(fault, explained(f"it answered {answer.code}", answer.message), wait_seconds or 0)
 
 
 def _credentials(tls: ClientTls) -> grpc.ChannelCredentials:
@@ -148,17 +149,14 @@ class GrpcSender:
         await channel.close()
         del self._retired[channel]
 
-    async def connect(self) -> None:
+    async def connect(self) -> CallLink:
         if not await self._channel.connects():
-            raise Failure(Fault.UNREACHABLE, "cannot connect" + " (check the certificates too)" * bool(self._to.tls))
+            advice = " (check the certificates too)" if self._to.tls else ""
+            raise Failure(Fault.UNREACHABLE, f"cannot connect{advice}")
+        return CallLink(self._send)
 
-    @contextlib.asynccontextmanager
-    async def link(self) -> AsyncIterator[Send]:
-        await self.connect()
-        yield lambda tenant, tag, packed: asyncio.ensure_future(self._send(tag, packed))
-
-    async def _send(self, tag: bytes, packed: Packed) -> None:
-        answer = await self.call(packed.payload, self._headers_for(tag))
+    async def _send(self, tag: bytes, parts: list[Part]) -> None:
+        answer = await self.call(joined(parts).payload, self._headers_for(tag))
         if answer.code != "OK":
             raise _failure(answer, self._faults)
         self._check_answer(answer.body)

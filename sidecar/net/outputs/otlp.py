@@ -4,28 +4,29 @@ import asyncio
 import contextlib
 import re
 import urllib.parse
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 
 import aiohttp
 from google.protobuf.message import DecodeError
 
-from sidecar.chunk import Packed
 from sidecar.config.listeners import OtlpListenerOptions, OtlpOutputOptions
-from sidecar.delivery.fragments import Fault
+from sidecar.delivery.batches import Part, joined
+from sidecar.delivery.failure import Failure, Fault
 from sidecar.net.outputs.grpc import FAULTS, GrpcSender
-from sidecar.net.outputs.sender import CONNECT_SECONDS, Failure, Send, Sender
+from sidecar.net.outputs.sender import CONNECT_SECONDS, CallLink, Sender, explained
 from sidecar.net.transport import sockets
 from sidecar.net.transport.threads import in_thread_if_large
 from sidecar.peers import otlp_pb2
+from sidecar.wire import loki
 from sidecar.wire.compression import deflate
 from sidecar.wire.otlp import OtlpCodec
 from sidecar.wire.otlp_answers import PROTOBUF, HttpAnswer
 
 SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
-_ANSWER_BYTES = 1 << 16
+_ANSWER_BYTES = 1 << 20
 # Any other status is about the next hop, its load or our credentials. The Collector says 500 for a permanent error.
-_FAULTS = {400: Fault.REFUSED, 413: Fault.REFUSED, 422: Fault.REFUSED, 500: Fault.DROPPED}
+_FAULTS = {400: Fault.REFUSED, 413: Fault.TOO_LARGE, 422: Fault.REFUSED, 429: Fault.THROTTLED, 500: Fault.DROPPED}
 # Go, nginx and Apache answer 400 to these too, and no log is to blame.
 _TLS_FAULT = re.compile(
     rb"HTTP request (to an|was sent to) HTTPS|SSL certificate (error|was sent)|plain HTTP to an SSL"
@@ -49,8 +50,21 @@ def sender(to: OtlpOutputOptions, listener: Callable[[], OtlpListenerOptions]) -
 def _check_answer(answer: bytes) -> None:
     """The protocol forbids sending a partly refused request again, and does not say which logs were refused."""
     with contextlib.suppress(DecodeError):
-        if rejected := otlp_pb2.ExportAnswer.FromString(answer).partial_success.rejected_log_records:
-            raise Failure(Fault.PARTLY_REFUSED, f"it rejected {rejected} of the logs sent with these")
+        partial = otlp_pb2.ExportAnswer.FromString(answer).partial_success
+        if partial.rejected_log_records:
+            cause = f"it rejected {partial.rejected_log_records} of the logs sent with these"
+            raise Failure(Fault.PARTLY_REFUSED, explained(cause, partial.error_message.decode(errors="replace")))
+
+
+def _failure(answer: HttpAnswer, records: int) -> Failure:
+    fault, wait_seconds = _FAULTS.get(answer.status, Fault.UNREACHABLE), answer.retry_after_seconds or 0
+    cause = explained(f"it answered HTTP {answer.status}", answer.message)
+    if fault is Fault.REFUSED and loki.stored_the_rest(answer.body):
+        is_whole = len(answer.body) < _ANSWER_BYTES
+        return Failure(Fault.PARTLY_REFUSED, cause, 0, loki.refused_records(answer.body, records) if is_whole else None)
+    if fault is Fault.DROPPED and wait_seconds:  # it expects to recover, so no log is to blame
+        fault = Fault.UNREACHABLE
+    return Failure(fault, cause, wait_seconds)
 
 
 def tenant_headers(name: str, tenant: bytes) -> dict[str, str]:
@@ -71,8 +85,7 @@ class HttpSender:
             skip_auto_headers=["Accept-Encoding"],
         )
 
-    @contextlib.asynccontextmanager
-    async def link(self) -> AsyncIterator[Send]:
+    async def connect(self) -> CallLink:
         if not self._connects:  # requests connect by themselves, which would hide from the relay that it is down
             try:
                 async with asyncio.timeout(min(self._to.timeout.seconds, CONNECT_SECONDS)):
@@ -80,20 +93,18 @@ class HttpSender:
             except OSError as error:
                 raise Failure(Fault.UNREACHABLE, sockets.cause_of(error)) from None
             self._connects = True
-        yield lambda tenant, tag, packed: asyncio.ensure_future(self._send(tag, packed))
+        return CallLink(self._send)
 
-    async def _send(self, tag: bytes, packed: Packed) -> None:
+    async def _send(self, tag: bytes, parts: list[Part]) -> None:
+        packed = joined(parts)
         answer = await self.post(packed.payload, PROTOBUF, self._headers_for(tag))
         if not answer.is_success:
-            fault, wait_seconds = _FAULTS.get(answer.status, Fault.UNREACHABLE), answer.retry_after_seconds or 0
-            if fault is Fault.DROPPED and wait_seconds:  # it expects to recover, so no log is to blame
-                fault = Fault.UNREACHABLE
-            raise Failure(fault, f"it answered HTTP {answer.status}", wait_seconds)
+            raise _failure(answer, packed.records)
         if answer.content_type == PROTOBUF:
             _check_answer(answer.body)
 
     async def post(self, body: bytes, content_type: str, more_headers: dict[str, str]) -> HttpAnswer:
-        """Make one request, and return its answer, whatever that is. A body of 64 KiB or more is left out of it."""
+        """Make one request, and return its answer. A body of 1 MiB or more is left out, or cut in a 400."""
         headers = {name.lower(): value for name, value in (self._to.headers | more_headers).items()}
         headers["content-type"] = content_type
         if self._to.compression != "none":
@@ -106,8 +117,8 @@ class HttpSender:
                 self._url, data=body, headers=headers, allow_redirects=False, **self._tls
             ) as response:
                 try:
-                    await response.content.readexactly(_ANSWER_BYTES)
-                    answer = b""
+                    start = await response.content.readexactly(_ANSWER_BYTES)
+                    answer = start if response.status == 400 else b""
                 except asyncio.IncompleteReadError as whole:
                     answer = whole.partial
         except (aiohttp.ClientError, OSError) as error:

@@ -6,10 +6,10 @@ import re
 import msgspec
 
 from sidecar.config.listeners import OtlpOutputOptions
-from sidecar.delivery.fragments import Fault
+from sidecar.delivery.failure import Failure, Fault
 from sidecar.net.outputs.grpc import GrpcSender
 from sidecar.net.outputs.otlp import HttpSender
-from sidecar.net.outputs.sender import CONNECT_SECONDS, Failure
+from sidecar.net.outputs.sender import CONNECT_SECONDS
 from sidecar.wire.otlp_answers import Answer
 
 SERVICES = {

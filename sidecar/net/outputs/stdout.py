@@ -1,18 +1,18 @@
 """`to: stdout`: JSON lines in place of a next hop."""
 
 import asyncio
-import contextlib
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 
 from sidecar.chunk import Codec, Origin, Packed, Record
-from sidecar.delivery.fragments import Fault
+from sidecar.delivery.batches import Part
+from sidecar.delivery.failure import Failure, Fault
 from sidecar.errors import PeerError
 from sidecar.kernel.types import OPAQUE
-from sidecar.net.outputs.sender import Failure, Send
+from sidecar.net.outputs.sender import CallLink
 from sidecar.wire import other_signals
 from sidecar.wire.lines import describe
 
@@ -23,18 +23,17 @@ class StdoutSender:
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
 
-    @contextlib.asynccontextmanager
-    async def link(self) -> AsyncIterator[Send]:
-        yield self._send
+    async def connect(self) -> CallLink:
+        return CallLink(self._send)
 
-    def _send(self, tenant: str, tag: bytes, packed: Packed) -> asyncio.Future[None]:
+    def _send(self, tag: bytes, parts: list[Part]) -> asyncio.Future[None]:
         """A thread writes, so that a stalled pipe pushes back. It is a daemon, so that the pipe cannot hold up exit."""
         done: Future[None] = Future()
         done.set_running_or_notify_cancel()
 
         def write() -> None:
             try:
-                lines = memoryview(b"".join(self._lines(tenant, tag, packed)))
+                lines = memoryview(b"".join(line for part in parts for line in self._lines(tag, *part)))
                 with _WRITING:
                     while lines:
                         lines = lines[os.write(sys.stdout.fileno(), lines) :]
@@ -47,7 +46,7 @@ class StdoutSender:
         threading.Thread(target=write, daemon=True).start()
         return asyncio.wrap_future(done)
 
-    def _lines(self, tenant: str, tag: bytes, packed: Packed) -> Iterator[bytes]:
+    def _lines(self, tag: bytes, tenant: str, packed: Packed) -> Iterator[bytes]:
         if packed.whole:
             frame = Record(b"", None, packed.payload, Origin(tag), 0, OPAQUE)
             yield describe(frame, tenant, signal=other_signals.of_forward(packed.payload))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from sidecar.chunk import EMPTY, Chunk, show
 from sidecar.engine.stage import Stage
-from sidecar.engine.stats import Counts
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, EXEMPT, HELD, ID_BYTES, KEPT, NO_DIGEST, OPENED, RELEASED
 from sidecar.offline.explain.conditions import labelled
 from sidecar.offline.explain.keys import key_lines
@@ -38,14 +37,12 @@ class ExplainedStage(Stage):
         self._outcome = super()._run(fed, context)
         return self._outcome
 
-    def apply(
-        self, chunk: Chunk, context: RuleContext, counts: Counts | None, repeated: bool = False
-    ) -> tuple[Chunk, Chunk, Outcome]:
+    def apply(self, chunk: Chunk, context: RuleContext, is_plain: bool = False) -> tuple[Chunk, Chunk, Outcome]:
         """The rule gets one record at a time, so that all of an outcome is about that record."""
         out = []
         for index in range(len(chunk)):
             one, self._outcome = chunk.slice(index, index + 1), Outcome(EMPTY, errors=1)  # unless the rule returns
-            out += super().apply(one, context, counts, repeated)[0].records()
+            out += super().apply(one, context)[0].records()
             record = one.record(0)
             released = f", on the released record {show(record.body)}" if record.flags & RELEASED else ""
             self._notes.lines.append(f'rule "{self.name}"{released}')
@@ -54,10 +51,10 @@ class ExplainedStage(Stage):
 
     def _explained(self, one: Chunk) -> Iterator[str]:
         options, record = self.options, one.record(0)
-        if not self.rule.edits and not record.flags & EXEMPT and 1 in self.exempt(one):
+        if self.stateful and not record.flags & EXEMPT and 1 in self.exempt(one):
             yield "skipped, because it is a summary, or has a field that a summary would overwrite"
             return
-        if record.flags & EXEMPT and not self.rule.edits:
+        if record.flags & EXEMPT and self.stateful:
             yield f"skipped, because the {'tenant is paused' if self._notes.is_paused else 'record is exempt'}"
             return
         yield from labelled("when", options.when, one)
@@ -74,7 +71,7 @@ class ExplainedStage(Stage):
         digest = self._outcome.digests[:DIGEST_BYTES]
         if isinstance(options, Condense) and digest not in (b"", NO_DIGEST):
             yield f"pattern {digest[:ID_BYTES].hex()}"
-        said = self._edit(one) if self.rule.edits else self._verdict(one, verdict, digest)
+        said = self._verdict(one, verdict, digest) if self.stateful else self._edit(one)
         yield f"dry run, so nothing changes; otherwise: {said}" if options.dry_run else said
         if verdict in (DROPPED, HELD) and not (options.dry_run or record.flags & RELEASED):
             self._notes.fate = f'{"dropped" if verdict == DROPPED else "held"} by rule "{self.name}"'
@@ -93,7 +90,7 @@ class ExplainedStage(Stage):
             why = ""
             if isinstance(options, Deduplicate) and (options.limit_bytes or options.every):
                 why = f"; {_allowance(options)}"
-            fate = "dropped and counted" if options.counts else "dropped"
+            fate = "dropped and counted" if self.counts else "dropped"
             return f"{fate}, as a repeat of {first or 'an earlier record'}{why}"
         if verdict == HELD:
             self._firsts[digest] = this

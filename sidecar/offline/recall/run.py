@@ -9,8 +9,8 @@ from pathlib import Path
 from sidecar import log
 from sidecar.config.listeners import RelayOptions
 from sidecar.config.options import Config
+from sidecar.delivery.failure import Failure
 from sidecar.net.outputs import next_hop
-from sidecar.net.outputs.sender import Failure
 from sidecar.offline.output import write_out
 from sidecar.offline.progress import Bar
 from sidecar.offline.recall.search import Found, Query, Search

@@ -1,6 +1,7 @@
 """Sends recalled records to their listeners' next hops, with no rules in between."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -8,12 +9,12 @@ from typing import NamedTuple
 from sidecar.chunk import Chunk, Codec, Packed
 from sidecar.config.listeners import OutputOptions, RelayOptions
 from sidecar.config.options import Config
-from sidecar.delivery.fragments import Fault
-from sidecar.delivery.send_queue import pack_within, payload_room
+from sidecar.delivery.failure import Failure, Fault
+from sidecar.delivery.fragments import pack_within, payload_room
 from sidecar.errors import PeerError, SidecarError
 from sidecar.kernel.types import TAG
 from sidecar.net import outputs
-from sidecar.net.outputs.sender import Failure, Sender
+from sidecar.net.outputs.sender import Sender, send_once
 from sidecar.offline.recall.search import Found
 from sidecar.wire.bridge import Bridge
 
@@ -79,7 +80,7 @@ class Backfill:
 
     async def _send_part(self, route: _Route, tenant: str, tag: bytes, chunk: Chunk) -> None:
         async with route.slots:
-            for packed in pack_within(route.codec, chunk, route.to.max_size, tag):
+            for packed in pack_within(route.codec, chunk, payload_room(route.to.max_size, tag)):
                 await self._send_frame(route, tenant, tag, packed)
 
     async def _send_frame(self, route: _Route, tenant: str, tag: bytes, packed: Packed) -> None:
@@ -106,11 +107,12 @@ class Backfill:
         pauses = iter(_PAUSES)
         while True:
             try:
-                async with sender.link() as send:
-                    await send(tenant, tag, packed)
+                with contextlib.closing(await sender.connect()) as link:
+                    if answer := await send_once(link, tag, [(tenant, packed)]):
+                        raise answer
                 return None
             except Failure as failure:
-                if failure.fault in (Fault.REFUSED, Fault.PARTLY_REFUSED):
+                if failure.fault in (Fault.REFUSED, Fault.TOO_LARGE, Fault.PARTLY_REFUSED):
                     return failure
                 if (pause := next(pauses, None)) is None:
                     raise

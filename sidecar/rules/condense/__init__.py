@@ -11,16 +11,17 @@ from sidecar.kernel.types import EXEMPT, CondenseSpec, KeySpec
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Size, doc
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Clock, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.condense.vocabulary import TOKENIZER
 from sidecar.rules.edits import Edits
+from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Filter, Rule, Stateful, WindowClock
 
 _SLOTS = 65_536
 _IDLE_NS = 5 * SECOND  # how long the next line of a trace may take, since a shipper may send it in its next chunk
 _SNAPSHOT_VERSION = b"\1"
 
 
-class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
+class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
     """Learns the patterns of log lines, passes the first record of each, and sends a summary of the rest."""
 
     fields: Annotated[
@@ -40,7 +41,7 @@ class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
     ] = "count"
     values: Annotated[int, doc("How many examples a summary lists for each part that varied.", ge=0, le=100)] = 5
     summary: Annotated[bool, doc("Send a summary of the records that were dropped.")] = True
-    clock: Clock = "record"
+    clock: WindowClock = "record"
     max_count: Annotated[Count, doc("The most patterns with an open window. 0 is no limit.")] = 0
     max_size: Annotated[Size | None, doc("The most memory that the rule takes.")] = None
 
@@ -57,8 +58,8 @@ class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
         return self.summary
 
     @property
-    def timed(self) -> bool:
-        return True
+    def window_clock(self) -> WindowClock:
+        return self.clock
 
     @cached_property
     def keyer(self) -> kernel.Keyer | None:
@@ -87,8 +88,7 @@ class Condense(RuleOptions, frozen=True, kw_only=True, tag="condense"):
         return _Condenser(self)
 
 
-class _Condenser(Rule):
-    suppresses = True
+class _Condenser(Filter):
     exempt_flags = EXEMPT  # a blank line may be part of a stack trace
     sees_unselected = True  # an exempt line may start a stack trace, whose other lines must then pass with it
 

@@ -15,9 +15,10 @@ from sidecar.options.conditions import Condition
 from sidecar.options.fields import BINARY, STRING, FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Duration, Size, doc
-from sidecar.rules.base import PART_BYTES, PART_RECORDS, Outcome, Rule, RuleContext, RuleOptions
+from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.join import traces
 from sidecar.rules.join.partial import mark_whole, partial_lines
+from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Holder, Rule, Stateful
 
 Preset = Literal["cri", "java", "python", "go"]
 
@@ -42,7 +43,7 @@ _SOURCE_FIELDS = tuple(
 )
 
 
-class Join(RuleOptions, frozen=True, kw_only=True, tag="join"):
+class Join(Stateful, frozen=True, kw_only=True, tag="join"):
     """Puts the lines of a multi-line event, such as a stack trace, together in its first record."""
 
     preset: Annotated[
@@ -168,7 +169,7 @@ class _Event:
     has_ended: bool = False
 
 
-class _Joiner(Rule):
+class _Joiner(Holder):
     exempt_flags = EXEMPT  # a blank line may be part of a stack trace
 
     def __init__(self, options: Join) -> None:

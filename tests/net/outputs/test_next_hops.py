@@ -13,10 +13,10 @@ from google.rpc import error_details_pb2, status_pb2
 
 from sidecar.chunk import Packed
 from sidecar.config.listeners import OtlpListenerOptions, OtlpOutputOptions
-from sidecar.delivery.send_queue import Fault
+from sidecar.delivery.failure import Fault
 from sidecar.net.outputs import otlp
 from sidecar.net.outputs.otlp import SERVICE
-from sidecar.net.outputs.sender import Failure
+from sidecar.net.outputs.sender import send_once
 from sidecar.options.values import Address
 from tests.support import calls
 from tests.support.programs import free_port
@@ -25,13 +25,16 @@ from tests.support.relays import Authority, sink_for
 GRPC_FAULTS = {
     Fault.REFUSED: "INVALID_ARGUMENT",
     Fault.DROPPED: "UNKNOWN INTERNAL FAILED_PRECONDITION ALREADY_EXISTS DATA_LOSS OUT_OF_RANGE",
-    Fault.UNREACHABLE: "UNAVAILABLE RESOURCE_EXHAUSTED ABORTED CANCELLED DEADLINE_EXCEEDED UNAUTHENTICATED "
+    Fault.THROTTLED: "RESOURCE_EXHAUSTED",
+    Fault.UNREACHABLE: "UNAVAILABLE ABORTED CANCELLED DEADLINE_EXCEEDED UNAUTHENTICATED "
     "PERMISSION_DENIED UNIMPLEMENTED NOT_FOUND",
 }
 HTTP_FAULTS = {
-    Fault.REFUSED: [400, 413, 422],
+    Fault.REFUSED: [400, 422],
+    Fault.TOO_LARGE: [413],
+    Fault.THROTTLED: [429],
     Fault.DROPPED: [500],
-    Fault.UNREACHABLE: [301, 401, 403, 404, 408, 429, 502, 503, 504],
+    Fault.UNREACHABLE: [301, 401, 403, 404, 408, 502, 503, 504],
 }
 
 
@@ -39,10 +42,8 @@ async def failure_of(port, payload=b"", **options):
     to = OtlpOutputOptions(address=Address("127.0.0.1", port), **options)
     sender = otlp.sender(to, lambda: OtlpListenerOptions(address=to.address, to=to))
     try:
-        async with sender.link() as send:
-            with pytest.raises(Failure) as caught:
-                await send("t", b"", Packed(payload, 1))
-        return caught.value.fault, caught.value.retry_after_seconds
+        failure = await send_once(await sender.connect(), b"", [("t", Packed(payload, 1))])
+        return failure.fault, failure.retry_after_seconds
     finally:
         await sender.close()
 
@@ -69,9 +70,9 @@ async def over_http(status, headers=None):
         return await failure_of(hop.sockets[0].getsockname()[1], protocol="http")
 
 
-@pytest.mark.parametrize("fault", GRPC_FAULTS)
+@pytest.mark.parametrize("fault", HTTP_FAULTS)
 async def test_each_answer_has_its_fault(fault):
-    for code in GRPC_FAULTS[fault].split():
+    for code in GRPC_FAULTS.get(fault, "").split():
         assert await over_grpc(code) == (fault, 0), code
     for status in HTTP_FAULTS[fault]:
         assert await over_http(status) == (fault, 0), status
@@ -84,7 +85,8 @@ async def test_retry_info_is_passed_on_and_blames_no_record(code, options):
     other.Pack(error_details_pb2.DebugInfo(detail="x"))
     retry.Pack(error_details_pb2.RetryInfo(retry_delay={"seconds": 7, "nanos": 500_000_000}))
     details = status_pb2.Status(details=[other, retry]).SerializeToString()
-    assert await over_grpc(code, details, **options) == (Fault.UNREACHABLE, 7.5)
+    fault = Fault.THROTTLED if code == "RESOURCE_EXHAUSTED" else Fault.UNREACHABLE
+    assert await over_grpc(code, details, **options) == (fault, 7.5)
 
 
 async def test_damaged_details_are_ignored():
@@ -92,7 +94,7 @@ async def test_damaged_details_are_ignored():
 
 
 async def test_retry_after_is_seconds_or_a_date():
-    assert await over_http(429, {"Retry-After": "120"}) == (Fault.UNREACHABLE, 120)
+    assert await over_http(429, {"Retry-After": "120"}) == (Fault.THROTTLED, 120)
     assert await over_http(500, {"Retry-After": "1"}) == (Fault.UNREACHABLE, 1)
     for date in (email.utils.formatdate(time.time() + 100, usegmt=True), time.asctime(time.gmtime(time.time() + 100))):
         assert 70 < (await over_http(503, {"Retry-After": date}))[1] <= 100

@@ -110,6 +110,10 @@ class Chunk:
         pairs = zip(self._records, mask, strict=True)
         return Chunk([record._replace(flags=record.flags | flags) if wanted else record for record, wanted in pairs])
 
+    def mentions(self, text: bytes) -> bool:
+        """Whether these bytes are anywhere in a body or a context. If not, no field has them in its name."""
+        return any(text in record.body or text in record.origin.context for record in self.records())
+
     def present(self, path: Path) -> bytes:
         return bytes(value is not None for value in self.read(path))
 
