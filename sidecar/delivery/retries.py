@@ -122,15 +122,22 @@ class Retries:
 
     def _halve(self, fragments: list[Fragment]) -> bool:
         """Queue one tenant's fragments again, to leave in two batches. False if they are indivisible."""
-        if len(fragments) > 1:
-            self._retry(fragments)
-        elif (halves := self._send_queue.split(fragments[0])) is not None:
-            fragments = halves
-        else:
+        left = sum(fragment.packed.records for fragment in fragments) // 2
+        index = 0
+        while index < len(fragments) - 1 and left >= fragments[index].packed.records:
+            left -= fragments[index].packed.records
+            index += 1
+        first, middle, second = fragments[:index], fragments[index], fragments[index + 1 :]
+        halves = self._send_queue.split(middle, left) if left or not index else None
+        if halves is None and len(fragments) == 1:
             return False
-        first, second = object(), object()
-        for index, fragment in enumerate(fragments):
-            fragment.group = first if index < len(fragments) // 2 else second
+        if halves is None:
+            (second if index else first).append(middle)
+        self._retry(first + second)
+        for half in (first + (halves or [])[:1], second + (halves or [])[1:]):
+            group = object()
+            for fragment in half:
+                fragment.group = group
         return True
 
     def _refused(self, fragments: list[Fragment], failure: Failure) -> None:

@@ -146,14 +146,14 @@ class SendQueue(Output):
         except PeerError:
             return None
 
-    def split(self, fragment: Fragment) -> list[Fragment] | None:
+    def split(self, fragment: Fragment, middle: int = 0) -> list[Fragment] | None:
         """Queue its halves in its place. None if it is indivisible, and no halves if it cannot be read now."""
         if not (payload := self.payload(fragment)):
             return []
         chunk = self.records(fragment, payload)
         if chunk is None or is_indivisible(chunk, payload_room(self.hop.max_bytes, fragment.tag)):
             return None
-        middle = len(chunk) // 2
+        middle = middle if 0 < middle < len(chunk) else len(chunk) // 2
         halves = self.replace(fragment, [chunk.slice(0, middle), chunk.slice(middle, len(chunk))])
         for half in halves:
             self.put_back(half)

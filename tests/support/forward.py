@@ -134,10 +134,10 @@ class ForwardSink:
                     each.shutdown(socket.SHUT_RDWR)
                 each.close()
 
-    def release(self):
-        """Acknowledge what is held, and all that follows."""
+    def release(self, then=lambda tag, entries: "ack"):
+        """Acknowledge what is held, and by default all that follows."""
         with self._lock:
-            self.policy = lambda tag, entries: "ack"
+            self.policy = then
             held, self._held = self._held, []
             for connection, received in held:
                 self._acknowledge(connection, received)

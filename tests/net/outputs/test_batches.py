@@ -75,6 +75,7 @@ def test_one_tenants_trouble_holds_up_no_other(start, trouble):
         others = [team for team in TEAMS if team != "team3"]
         eventually(lambda: all(relay.received(team) == [{"k": 1}] for team in others))
         assert batches[0] == TEAMS and not relay.received("team3")
+        eventually(lambda: relay.server.metric("queue_depth") == 1)
         assert send(relay, one_each(2, others))
         assert others in batches
         assert relay.server.metric("dead_letter_records_total") == 0
@@ -93,11 +94,11 @@ def test_more_stalled_tenants_than_connections_hold_up_no_healthy_one(start):
 
 
 def test_a_late_acknowledgement_of_a_shared_batch_still_counts(start, background):
-    relay, may_answer = start("otlp-http"), threading.Event()
-    batches = watch(relay, lambda teams: "ack" if len(teams) > 1 and may_answer.wait(60) else 503)
+    relay = start("forward")
+    batches = watch(relay, lambda teams: "hold" if len(teams) > 1 else "close")
     sending = background(send, relay, one_each(1))
     eventually(lambda: len(batches) > 1)
-    may_answer.set()
+    relay.sink.release(then=lambda tag, entries: "close")
     assert sending.result()
     eventually(lambda: relay.server.metric("queue_depth") == 0)
 
