@@ -126,7 +126,7 @@ def loads(base: Workload) -> list[Load]:
     grouping = {"type": "aggregate", "fields": _POD, "count_field": "n", "window": "60s"}
     remove = {"type": "remove", "fields": ["kubernetes.labels"]}
     return [
-        deduplicated(large, 3),
+        deduplicated(large, 1.7),
         Load("aggregate, counting by pod", large, {**grouping, "keep": _POD}, counted),
         Load("aggregate, merging by pod", large, {**grouping, "merge": {"log": "retain"}}, counted),
         Load("join, by pod", large, {"type": "join", "starts_when": {"field": "log", "matches": "0 status"}}, joined),
@@ -140,10 +140,10 @@ def loads(base: Workload) -> list[Load]:
         Load(
             "remove, under a condition", large, {**remove, "when": {"field": "level", "in": ["error"]}}, has_no_labels
         ),
-        deduplicated(Frames("chunks of 10", fifth, 10), 0.5),
-        deduplicated(Frames("chunks of 10 on 100 connections", fifth, 10, 100), 1),
-        deduplicated(Frames("50 tenants in each chunk", replace(base, tenants=50)), 1, **by_namespace),
-        deduplicated(Frames("1,000 tenants in each chunk", replace(fifth, tenants=1000)), 0.2, **by_namespace),
+        deduplicated(Frames("chunks of 10", fifth, 10), 0.25),
+        deduplicated(Frames("chunks of 10 on 100 connections", fifth, 10, 100), 0.5),
+        deduplicated(Frames("50 tenants in each chunk", replace(base, tenants=50)), 0.8, **by_namespace),
+        deduplicated(Frames("1,000 tenants in each chunk", replace(fifth, tenants=1000)), 0.15, **by_namespace),
         Load("condense, log text", logs, CONDENSE, adds_up, 1.5),
         Load(
             "condense, log text, with retain and state.dir",

@@ -88,6 +88,8 @@ def raw(text: str) -> bytes:
 
 
 def pack_text(text: bytes) -> bytes:
+    if len(text) < 32:  # making a packer would take longer than all else that an acknowledgement needs
+        return bytes([0xA0 | len(text)]) + text
     return bytes(msgpack.Packer(use_bin_type=False, buf_size=len(text) + 16).pack(text))
 
 

@@ -53,6 +53,7 @@ class Engine:
         self.names = NameCounts()
         self.paused: frozenset[str] = frozenset()  # by `sidecar pause`: names, labels or ALL
         self.taps: list[Callable[[str, str, Chunk, int], None]] = []  # each takes a name, its label, records and a time
+        self._by_value: defaultdict[str, dict[bytes, Pipeline]] = defaultdict(dict)  # a cache, for each listener
         self._crowded = False  # a new name found no place under max_tenants
         self._swept_ns = 0
         self.watches = FieldWatches()
@@ -62,11 +63,11 @@ class Engine:
         """`tenant` is the one that the sender or its token named. Without one, each record names its own."""
         if tenant or self.config.tenant_from is None or not chunk:
             return [(tenant or DEFAULT_TENANT, chunk)]
-        longest, parts = self.config.limits.tenant_length, []
-        for value, part in chunk.split(self.config.tenant_from.steps):
-            name = value.decode("utf-8", "backslashreplace") or DEFAULT_TENANT
-            parts.append((self.resolver.overflow_name(name) if len(value) > longest else name, part))
-        return parts
+        return [(self._tenant_name(value), part) for value, part in chunk.split(self.config.tenant_from.steps)]
+
+    def _tenant_name(self, value: bytes) -> str:
+        name = value.decode("utf-8", "backslashreplace") or DEFAULT_TENANT
+        return self.resolver.overflow_name(name) if len(value) > self.config.limits.tenant_length else name
 
     def pipeline(self, listener: str, name: str, now_ns: int) -> Pipeline:
         tenant = self.tenants.get(name) or self._add_tenant(name)
@@ -79,14 +80,22 @@ class Engine:
 
     def by_pipeline(self, listener: str, chunk: Chunk, tenant: str | None, now_ns: int) -> Parts:
         """Names past `max_tenants` share a pipeline, so their records make one part."""
-        named = self.route(chunk, tenant)
-        parts = {self.pipeline(listener, name, now_ns): part for name, part in named}
-        if len(parts) == len(named):
-            return parts
-        chunks: dict[Pipeline, list[Chunk]] = {}
-        for name, part in named:
-            chunks.setdefault(self.pipeline(listener, name, now_ns), []).append(part)
-        return {pipeline: Chunk.merge(each) for pipeline, each in chunks.items()}
+        if tenant or self.config.tenant_from is None or not chunk:
+            return {self.pipeline(listener, tenant or DEFAULT_TENANT, now_ns): chunk}
+        known = self._by_value[listener]
+        parts: Parts = {}
+        shared: defaultdict[Pipeline, list[Chunk]] = defaultdict(list)
+        for value, part in chunk.split(self.config.tenant_from.steps):
+            if (pipeline := known.get(value)) is None:
+                pipeline = self.pipeline(listener, self._tenant_name(value), now_ns)
+                if pipeline.tenant.encode() == value:
+                    known[value] = pipeline
+            pipeline.seen_ns = now_ns
+            if parts.setdefault(pipeline, part) is not part:
+                shared[pipeline].append(part)
+        for pipeline, others in shared.items():
+            parts[pipeline] = Chunk.merge([parts[pipeline], *others])
+        return parts
 
     def pipelines(self) -> list[Pipeline]:
         return [pipeline for tenant in self.tenants.values() for pipeline in tenant.pipelines.values()]
@@ -178,6 +187,7 @@ class Engine:
         """Rules that have not changed keep their state."""
         self.config, self.resolver, self.budgets.max_bytes = config, TenantResolver(config), config.max_size
         self._declare_rule_stats()
+        self._by_value.clear()
         for tenant in self.tenants.values():
             tenant.label, tenant.options = self.resolver.look_up(tenant.name)
             for pipeline in tenant.pipelines.values():
@@ -249,6 +259,7 @@ class Engine:
                 places -= 1
                 self.budgets.used_bytes -= tenant.size_bytes
                 del self.tenants[tenant.name]
+                self._by_value.clear()
                 for pipeline in tenant.pipelines.values():
                     self.services.timers.cancel(pipeline)
                 self.names.retire(tenant.name, now_ns)

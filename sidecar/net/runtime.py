@@ -16,7 +16,7 @@ from sidecar.delivery.backpressure import Backpressure
 from sidecar.delivery.memory import MemoryBudget
 from sidecar.engine.engine import Engine, Parts
 from sidecar.engine.pipeline import PipelineServices
-from sidecar.engine.slices import fits, rescale, slice_at
+from sidecar.engine.slices import FIRST_SCALE, fits, rescale, slice_at
 from sidecar.engine.stage import is_plain
 from sidecar.errors import Busy, Forbidden, LimitError, PeerError, Unauthenticated
 from sidecar.net.auth import Authenticator
@@ -79,6 +79,7 @@ class Runtime:
             registry=None,
         )
         self.chunk_seconds_of = cache(self.chunk_seconds.labels)
+        self._last_scale = 1.0
         self._offset_ns = time.time_ns() - time.monotonic_ns()
         self.started_ns = self.now_ns()
         self.active_ns = self.started_ns  # when input last came
@@ -93,7 +94,7 @@ class Runtime:
 
     def whole_slice(self, listener: str, chunk: Chunk, tenant: str | None) -> Slice | None:
         """All of a chunk, if it is small and need not wait for a turn."""
-        if (self.shared and self.shared.up) or not self.scheduler.try_turn():
+        if (self.shared and self.shared.up) or not self.scheduler.has_time():
             return None
         piece = self._slice(listener, 0, chunk, tenant)
         return piece if fits(chunk, min(map(_SCALE, piece.parts))) else None
@@ -101,7 +102,7 @@ class Runtime:
     async def slices(self, listener: str, chunk: Chunk, tenant: str | None) -> AsyncIterator[Slice]:
         """Cut a chunk into slices, and yield each when it is its tenant's turn. An empty chunk makes one slice."""
         start = 0
-        scale = 1.0
+        scale = 1.0 if tenant else max(self._last_scale, FIRST_SCALE)  # a guess, until its tenants are known
         began = 0.0
         while not began or start < len(chunk):
             piece = self._slice(listener, start, slice_at(chunk, start, scale), tenant)
@@ -116,6 +117,7 @@ class Runtime:
             yield piece
             start += len(piece.records)
             began = began or piece.began or time.perf_counter()
+        self._last_scale = scale
         self.chunk_seconds_of(listener).observe(time.perf_counter() - began)
 
     def _slice(self, listener: str, start: int, records: Chunk, tenant: str | None) -> Slice:

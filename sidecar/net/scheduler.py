@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, takewhile, zip_longest
 
 _TURN_SECONDS = 0.005
+_SMALL_SECONDS = 0.025
 _MOST_WOKEN = 32  # about as many small chunks as fit in a turn
 _NOT_BEGUN = 0.0
 
@@ -28,6 +29,18 @@ class Scheduler:
     def __init__(self) -> None:
         self._waiting: OrderedDict[Hashable, deque[_Waiter]] = OrderedDict()  # next first
         self._ends: float | None = None  # when the present turn is over; None if there is none
+        self._small_ends: float | None = None
+
+    def has_time(self) -> bool:
+        """Whether a small chunk may be processed where it is read. Those share some time in each pass of the loop."""
+        if self._small_ends is None:
+            self._small_ends = time.perf_counter() + _SMALL_SECONDS
+            asyncio.get_running_loop().call_soon(self._end_pass)
+            return True
+        return time.perf_counter() < self._small_ends
+
+    def _end_pass(self) -> None:
+        self._small_ends = None
 
     def try_turn(self) -> bool:
         """Whether anybody may do one short step now, because nobody is waiting."""
