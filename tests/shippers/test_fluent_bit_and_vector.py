@@ -1,5 +1,7 @@
 """Real Fluent Bit and real Vector, from the files in examples/."""
 
+import json
+
 import pytest
 
 from tests.support.programs import eventually
@@ -123,3 +125,25 @@ def test_vector_with_zstd_is_never_acknowledged_and_the_log_says_why(pipeline):
     eventually(lambda: "Retrying after error" in sender.log, 60)
     assert "use gzip" in eventually(lambda: server.logged("refused a sender"))[0]["cause"]
     assert server.metric("received_records_total") == 0
+
+
+@pytest.mark.parametrize("keep_log", [True, False])
+def test_inside_log_finds_the_fields_that_fluent_bit_has_merged(pipeline, keep_log):
+    def merging(config):
+        """With `dummy_meta`, the filter asks no API server."""
+        options = {"merge_log": True, "keep_log": keep_log, "dummy_meta": True, "kube_url": "http://127.0.0.1:1"}
+        config["pipeline"]["filters"] = [{"name": "kubernetes", "match": "*", **options}]
+
+    def exempting(config):
+        exempt = {"inside": "log", "field": "kind", "equals": "audit"}
+        config["tenants"]["default"] = {"exempt": exempt, "rules": [{"type": "condense"}]}
+
+    def kinds():
+        return [record["kind"] for record in pipeline.records()]
+
+    pipeline.write(json.dumps({"kind": kind, "msg": "signed in"}) for kind in ["audit", "access"] * 78)
+    pipeline.write([json.dumps({"kind": "last", "msg": "the server has stopped"})])
+    run(pipeline, "forward", merging, exempting)
+    eventually(lambda: "last" in kinds(), 60)
+    assert kinds().count("audit") == 78 and kinds().count("access") < 10
+    assert all(("log" in record) == keep_log for record in pipeline.records())
