@@ -146,6 +146,8 @@ class HttpAnswer(NamedTuple):
         """Why it failed. A proxy in front of the next hop says that in text."""
         if self.content_type in PROTOBUF_TYPES:
             return _shortened(_status(self.body).message)
+        if self.content_type == "application/octet-stream":  # as Loki labels its Status
+            return _shortened(_status(self.body).message or self.body)
         message = _json_object(self.body).get("message")
         return _shortened(message.encode(errors="replace") if isinstance(message, str) else self.body)
 

@@ -226,6 +226,7 @@ class CallSink:
     """A next hop. `policy(headers, body)` says what to do with a call.
 
     That is "ack", "hold" (until `release`), bytes to answer with, or a refusal: a gRPC code's name or an HTTP status.
+    Over HTTP it may also be a whole answer: a status, headers and a body.
     """
 
     def __init__(self, protocol, tls=None, path=None):
@@ -318,9 +319,12 @@ class CallSink:
                 if len(body) < int(headers["content-length"]):
                     raise ConnectionError
                 verdict = sink._take(headers, gzip.decompress(body) if "content-encoding" in headers else body)
-                status, answer = (200, verdict) if isinstance(verdict, bytes) else (verdict or 503, b"")
-                head = f"HTTP/1.1 {status} -\r\nContent-Type: {PROTOBUF}\r\nContent-Length: {len(answer)}\r\n\r\n"
-                self.wfile.write(head.encode() + answer)
+                if not isinstance(verdict, tuple):
+                    verdict = (200, {}, verdict) if isinstance(verdict, bytes) else (verdict or 503, {}, b"")
+                status, more_headers, answer = verdict
+                fields = {"Content-Type": PROTOBUF, "Content-Length": len(answer), **more_headers}
+                head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+                self.wfile.write(f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + answer)
 
         class Server(socketserver.ThreadingTCPServer):
             address_family = socket.AF_UNIX if sink._path else socket.AF_INET
