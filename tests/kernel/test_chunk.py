@@ -37,6 +37,24 @@ def test_a_field_of_the_context_is_edited_there(kernel):
     assert edited.records() == [Record(b"\x80", origin=Origin(context=b"\x81\xa1r\x02"), flags=REGROUPED)]
 
 
+def test_a_copy_that_does_not_fit_still_hides_the_old_value(kernel):
+    chunk = chunk_of(kernel, {"a": "." * 60, "b": "secret"}, {"a": "." * 60}, {"b": "own"}, {"a": 1, "b": "secret"})
+    copied, failed = chunk.copy((b"a",), (b"b",), Bounds(size_bytes=100))
+    assert (copied.read((b"b",)), failed) == ([b"\xc0", None, b"\xa3own", b"\x01"], 2)
+
+
+def test_mentions_looks_in_each_body_and_context_and_nowhere_else(kernel):
+    has_it = msgpack.packb({"a": {"dedup": 1}})
+    other = Record(msgpack.packb({"log": "ded up"}), origin=Origin(b"dedup"))
+    assert not kernel.Chunk([]).mentions(b"dedup")
+    assert not kernel.Chunk([other, other]).mentions(b"dedup")
+    assert not kernel.Chunk([Record(b"\x81\xa1a\xa3ded"), Record(b"\x80")]).mentions(b"ded\x80")
+    for record in (Record(has_it), Record(b"\x80", origin=Origin(context=has_it))):
+        chunk = kernel.Chunk([other, record, other])
+        assert chunk.mentions(b"dedup")
+        assert not chunk.take(b"\1\0\1").mentions(b"dedup")
+
+
 def test_an_argument_of_the_wrong_length_is_refused(kernel):
     chunk, table = chunk_of(kernel, {}, {}), kernel.Table(TableSpec())
     calls = [
@@ -139,7 +157,7 @@ def exercise(kernel, chunk, random):
         chunk.matching(path, kernel.Pattern("^[a-x]")),
     )
     yield chunk.kinds(path), chunk.compare(path, generate.value(random, 0)), chunk.inside(path)
-    yield chunk.inside(path, True), chunk.flat_paths(path)
+    yield chunk.inside(path, True), chunk.flat_paths(path), chunk.mentions(b"\xa1a")
     yield chunk.copy(path, (b"a", b"b"), Bounds(size_bytes=random.randrange(200), depth=random.randrange(1, 6)))
     written, failed = chunk.write(path, [generate.value(random) if wanted else None for wanted in mask])
     yield written, failed, written.size(), written.runs(), kernel.pack_entries(written, "entries")

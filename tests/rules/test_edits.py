@@ -104,7 +104,7 @@ def test_a_masked_fingerprint_keeps_severities_apart(names, odd):
 def test_a_fingerprint_of_a_whole_record_does_not_mask_its_resource(odd):
     origins = [Origin(context=pack({"resource": {"pod": pod}})) for pod in ("web-1", "web-2")]
     chunk = Chunk([Record(pack({"body": "up", **odd}), origin=origin) for origin in origins])
-    first, other = Fingerprint(normalize=("numbers",)).start("").edit(chunk).chunk.read((b"fingerprint",))
+    first, other = Fingerprint(normalize=("numbers",)).edit(chunk).chunk.read((b"fingerprint",))
     assert first != other
 
 

@@ -455,6 +455,7 @@ impl Chunk {
     }
 
     /// Set `target` in each record that has `source`. Also count those where it could not be set within the bounds.
+    /// In those, an old value becomes nil, since it was meant to be hidden.
     pub fn copy(&self, source: &[Step], target: &[Step], bounds: Bounds) -> (Self, usize) {
         let (mut out, mut editor, mut failed) = (Builder::from_parent(self), Editor::default(), 0);
         for row in &self.rows {
@@ -467,8 +468,13 @@ impl Chunk {
                 && walk::skip_within(&value, 0, bounds.depth.saturating_sub(target.len())).is_ok();
             if fits && let Some(edited) = editor.edit(record, target, Some(&value)) {
                 out.push(edited);
+                continue;
+            }
+            failed += 1;
+            let has_target = paths::read(&record, target).is_some();
+            if has_target && let Some(edited) = editor.edit(record, target, Some(b"\xc0")) {
+                out.push(edited);
             } else {
-                failed += 1;
                 out.keep(row);
             }
         }

@@ -172,14 +172,21 @@ class Chunk:
         return Chunk([new or old for new, old in zip(edited, self._records, strict=True)]), edited.count(None)
 
     def copy(self, source: Path, target: Path, bounds: Bounds) -> tuple["Chunk", int]:
-        """Set `target` in each record that has `source`. Also count those where it could not be set within bounds."""
-        values, refused = self.read(source), 0
-        for index, (record, value) in enumerate(zip(self._records, values, strict=True)):
-            if value is not None and not _fits(record, target, value, bounds):
-                values[index] = None
-                refused += 1
-        edited, unwritten = self.write(target, values)
-        return edited, refused + unwritten
+        """Set `target` in each record that has `source`. Also count those where it could not be set within bounds.
+
+        In those, an old value becomes nil, since it was meant to be hidden.
+        """
+        records, failed = [], 0
+        for record, value in zip(self._records, self.read(source), strict=True):
+            edited = None
+            if value is not None and _fits(record, target, value, bounds):
+                edited = paths.edit(record, target, value)
+            if value is not None and edited is None:
+                failed += 1
+                if paths.read(record, target) is not None:
+                    edited = paths.edit(record, target, b"\xc0")
+            records.append(edited or record)
+        return Chunk(records), failed
 
     def remove(self, path: Path) -> "Chunk":
         return Chunk([paths.edit(record, path, None) or record for record in self._records])
