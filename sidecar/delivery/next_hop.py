@@ -33,5 +33,7 @@ class NextHop:
         if size_bytes > self.batch_bytes // 4:
             self.batch_bytes = min(int(self.batch_bytes * _GROWTH), self.max_bytes)
 
-    def found_too_large(self, size_bytes: int) -> None:
-        self.batch_bytes = min(self.batch_bytes, max(size_bytes // 2, _LEAST_BYTES))
+    def found_too_large(self, size_bytes: int, is_sure: bool) -> None:
+        """A rate limit may be about one tenant, whose small batch must not make everyone's small at a stroke."""
+        least_bytes = _LEAST_BYTES if is_sure else max(self.batch_bytes // 4, _LEAST_BYTES)
+        self.batch_bytes = min(self.batch_bytes, max(size_bytes // 2, least_bytes))

@@ -4,6 +4,7 @@ Halves keep their order. Only a record that fails while the next hop takes its n
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,11 @@ _FREE_SPLITS, _SPLIT_EVERY_NS = 32, 10 * SECOND  # for a next hop that fails wit
 _IN_ORDER_NS = 10 * SECOND  # for this long, a next hop that takes nothing is thought to be down
 _ERRATIC_NS = 60 * SECOND  # no record is blamed for this long after the next hop took something that it had failed on
 _LONGEST_DEFER_NS = 10 * SECOND
+_HALVES_TO_REUNITE = 16  # this many accepted in a row show that the next hop was at fault, and not a tenant
+
+
+class _SomeTenants:
+    """The group of half the tenants of a batch that kept failing, though it was not refused."""
 
 
 @dataclass(slots=True)
@@ -50,17 +56,25 @@ class Retries:
         self._histories: dict[TenantQueue, dict[bytes, _History]] = {}
         self._suspicions: WeakKeyDictionary[Fragment, _Suspicion] = WeakKeyDictionary()
         self._erratic_until_ns = 0
+        self._accepted_halves = 0  # batches of `_SomeTenants`, since the last failure
 
     def acknowledged(self, batch: Batch) -> None:
         now_ns = self._send_queue.clock()
-        self._hop.took(batch.size_bytes, now_ns - batch.sent_ns)
         for fragment in batch.fragments:
             if self._histories:
                 self._note_accepted(fragment, now_ns)
             self._send_queue.finish(fragment)
+        self._note_taken(batch, now_ns)
+
+    def _note_taken(self, batch: Batch, now_ns: int) -> None:
+        self._hop.took(batch.size_bytes, now_ns - batch.sent_ns)
         for queue in batch.queues:
             queue.moved_ns = now_ns
             queue.backoff_seconds = queue.stalls = 0
+        if isinstance(batch.group, _SomeTenants):
+            self._accepted_halves += 1
+            if self._accepted_halves % _HALVES_TO_REUNITE == 0:
+                self._regroup(lambda fragment: isinstance(fragment.group, _SomeTenants))
 
     def tick(self) -> None:
         """Forget the failures of the queues that have recovered."""
@@ -71,7 +85,7 @@ class Retries:
     def abandon(self, batch: Batch) -> None:
         """It is overdue, perhaps because of one tenant's records. So each tenant sends its part again, alone."""
         batch.is_abandoned = True
-        for fragment in batch.fragments:
+        for fragment in reversed(batch.fragments):
             if not fragment.is_delivered:
                 fragment.group = fragment.queue
                 self._send_queue.put_back(fragment)
@@ -82,40 +96,40 @@ class Retries:
         fragments = [fragment for fragment in batch.fragments if not fragment.is_delivered]
         if batch.is_abandoned or not fragments:
             return False
-        fault = failure.fault
+        fault, is_shared = failure.fault, len(batch.queues) > 1
         if fault is Fault.PARTLY_REFUSED:
             for fragment in fragments:
                 self._keep_refused(fragment, failure)
-                if len(batch.queues) > 1 and not failure.refused:
+                if is_shared and not failure.refused:
                     self._send_queue.keep_apart(fragment.queue.pipeline)
+            self._note_taken(batch, self._send_queue.clock())
             return False
+        self._accepted_halves = 0
         if fault in (Fault.THROTTLED, Fault.TOO_LARGE) and sum(each.packed.records for each in fragments) > 1:
-            self._hop.found_too_large(batch.size_bytes)
-        if fault is Fault.THROTTLED or (fault is Fault.UNREACHABLE and failure.retry_after_seconds):
-            return self._retry(fragments)
+            self._hop.found_too_large(batch.size_bytes, is_sure=fault is Fault.TOO_LARGE)
         is_refused = fault in (Fault.REFUSED, Fault.TOO_LARGE)
-        if fault is not Fault.UNREACHABLE or len(batch.queues) > 1:
+        if is_shared or is_refused or fault is Fault.DROPPED:
             for fragment in fragments:
                 fragment.failures += 1
         keeps_failing = max(fragment.failures for fragment in fragments) >= _FAILURES_TO_SPLIT
-        if len(batch.queues) > 1 and (is_refused or keeps_failing):
-            self._halve_by_tenant(batch, fragments)
-            return fault is Fault.UNREACHABLE
+        if is_shared and (is_refused or keeps_failing):
+            self._halve_by_tenant(batch, fragments, object if is_refused else _SomeTenants)
+            return fault in (Fault.UNREACHABLE, Fault.THROTTLED)
         if is_refused:
             self._refused(fragments, failure)
             return False
-        if fault is Fault.DROPPED and len(batch.queues) == 1:
+        if fault is Fault.DROPPED and not is_shared:
             return self._dropped(fragments, failure.cause, keeps_failing)
         return self._retry(fragments)
 
     def _retry(self, fragments: list[Fragment]) -> bool:
-        for fragment in fragments:
+        for fragment in reversed(fragments):  # so that each goes to the front, which is quick
             self._send_queue.put_back(fragment)
         return True
 
-    def _halve_by_tenant(self, batch: Batch, fragments: list[Fragment]) -> None:
+    def _halve_by_tenant(self, batch: Batch, fragments: list[Fragment], new_group: type) -> None:
         first_half = set(batch.queues[: len(batch.queues) // 2])
-        first, second = object(), object()
+        first, second = new_group(), new_group()
         for fragment in fragments:
             fragment.group = first if fragment.queue in first_half else second
         self._retry(fragments)
@@ -154,7 +168,6 @@ class Retries:
     def _keep_refused(self, fragment: Fragment, failure: Failure) -> None:
         """The next hop has the rest. If it does not say which records it refused, they all become a dead letter."""
         send_queue = self._send_queue
-        fragment.queue.moved_ns = send_queue.clock()
         fragment.dead_letter_cause = failure.cause
         if not (payload := send_queue.payload(fragment)):
             return
@@ -231,7 +244,7 @@ class Retries:
     def _note_accepted(self, fragment: Fragment, now_ns: int) -> None:
         if fragment in self._suspicions:
             if now_ns >= self._erratic_until_ns:
-                self._regroup()
+                self._regroup(lambda each: each.failures > 0 and not each.is_isolated)
             self._erratic_until_ns = now_ns + _ERRATIC_NS
         if history := self._histories.get(fragment.queue, {}).get(self._hop.tag(fragment.tag)):
             history.accepted_ns = now_ns
@@ -240,9 +253,9 @@ class Retries:
             if now_ns >= self._erratic_until_ns:
                 history.splits = 0
 
-    def _regroup(self) -> None:
+    def _regroup(self, is_wanted: Callable[[Fragment], bool]) -> None:
         """The next hop was at fault, and not the records, so what was halved can leave together again."""
         for queue in self._send_queue.queues.values():
             for fragment in queue.waiting:
-                if fragment.failures and not fragment.is_isolated:
+                if is_wanted(fragment):
                     fragment.group, fragment.failures = None, 0

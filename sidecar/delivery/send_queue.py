@@ -200,6 +200,8 @@ class SendQueue(Output):
         now_ns = self.clock()
         self._apart.pop_due(now_ns)
         for fragment in self.deferred.pop_due(now_ns):
+            if fragment.is_delivered:  # by a late acknowledgement
+                continue
             if fragment.dead_letter_cause:
                 self.dead_letter(fragment, fragment.dead_letter_cause)
                 continue
@@ -209,7 +211,7 @@ class SendQueue(Output):
             self.on_work(fragment.queue)
         if self.spool and self.spool_after_ns is not None:
             self.spool.store_older(now_ns - self.spool_after_ns)
-        if self.spool and any(pipeline.sequence.safe.pending for pipeline in self.sole_copies):
+        if self.spool and any(each in self.sole_copies and each.sequence.safe.pending for each in self.queues):
             self.spool.store_older(now_ns - _PROMPT_NS, only=self.sole_copies)
 
     # Starting and stopping.

@@ -79,10 +79,10 @@ class Dispatcher:
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
+        self._will_flush = False  # first, so that neither a fault nor work that this pass makes is left waiting
         for ready in (self._shared, self._apart):
             while ready and not self._is_closed and self._send_next(ready):
                 pass
-        self._will_flush = False
 
     def _send_next(self, ready: Ready) -> bool:
         """Returns False if it must wait for a connection."""

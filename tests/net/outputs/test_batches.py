@@ -158,3 +158,37 @@ def test_records_keep_their_order_through_an_outage_of_closed_connections(start,
     assert sending.result()
     eventually(lambda: len(relay.received()) == 64)
     assert relay.received() == numbered(64)
+
+
+def test_a_shared_batch_obeys_retry_after(start):
+    relay, times = start("otlp-http"), []
+
+    def throttle_once(teams):
+        times.append(time.monotonic())
+        return (429, {"Retry-After": "1"}, b"") if len(times) == 1 else "ack"
+
+    batches = watch(relay, throttle_once)
+    assert send(relay, one_each(1))
+    assert batches[0] == TEAMS and sorted(team for batch in batches[1:] for team in batch) == sorted(TEAMS)
+    assert times[1] - times[0] >= 0.99
+
+
+@pytest.mark.parametrize("answer", [429, (503, {"Retry-After": "1"}, b"")], ids=["429", "503"])
+def test_a_throttled_tenant_holds_up_no_other(start, background, answer):
+    relay = start("otlp-http")
+    watch(relay, lambda teams: answer if "team0" in teams else "ack")
+    sending = background(send, relay, one_each(1, TEAMS[:2]))
+    eventually(lambda: relay.received("team1"))
+    relay.sink.release()
+    assert sending.result() and relay.received("team0") == [{"k": 1}]
+
+
+def test_tenants_that_an_outage_has_parted_share_batches_again(start, background):
+    relay, teams = start("otlp-http"), [f"team{number}" for number in range(200)]
+    failed = watch(relay, lambda _: 503)
+    sending = background(send, relay, one_each(1, teams))
+    eventually(lambda: len(failed) > 130, 60)
+    batches = watch(relay)
+    assert sending.result()
+    assert sorted(team for batch in batches for team in batch) == sorted(teams)
+    assert max(map(len, batches)) > 4
