@@ -1,0 +1,75 @@
+"""Where loggers and shippers put a record's text, severity, source and trace id.
+
+This is the only list of those names. A dot stands for a nested field, or for a flat key with a dot in it. Where a record
+has several fields of one tuple, the first with a suitable value counts.
+"""
+
+TEXT = ("log", "message", "msg", "body", "MESSAGE", "Message", "Body", "short_message", "@message", "@m", "@mt")
+
+# Severity
+
+# These hold a word of `SEVERITIES`, or a number of `NUMBERED_LEVELS`.
+LEVEL = (
+    *("severity_text", "SeverityText", "severityText", "level", "severity", "levelname", "level_name", "log.level"),
+    *("loglevel", "log_level", "logLevel", "LogLevel", "Level", "LEVEL", "Severity", "lvl", "@level", "@l"),
+    *("error_severity", "levelno"),
+)
+SYSLOG_PRIORITY = ("PRIORITY", "priority", "pri")  # eight times the facility, if any, plus an index in `SYSLOG_LEVELS`
+OTLP_SEVERITY_NUMBER = ("severity_number", "SeverityNumber", "severityNumber")
+
+# Each level's word, in lower case, with its severity number in OTLP.
+SEVERITIES = {
+    **dict.fromkeys(["trace", "trc", "finest"], 1),
+    **dict.fromkeys(["debug", "dbg", "verbose", "finer"], 5),
+    "fine": 6,
+    **dict.fromkeys(["info", "inf", "information", "informational"], 9),
+    "notice": 10,
+    **dict.fromkeys(["warn", "wrn", "warning"], 13),
+    **dict.fromkeys(["err", "eror", "error", "severe"], 17),
+    **dict.fromkeys(["crit", "critical"], 18),
+    **dict.fromkeys(["alert", "dpanic"], 19),
+    **dict.fromkeys(["emerg", "emergency", "fatal", "ftl", "panic"], 21),
+}
+SYSLOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
+
+# Pino and Bunyan count in tens. Python does too, but one step lower, so its `levelname` comes first in `LEVEL`.
+NUMBERED_LEVELS = {10: "trace", 20: "debug", 30: "info", 40: "warn", 50: "error", 60: "fatal"}
+
+# Source
+
+# These say where a record comes from, at any depth.
+SOURCE = (
+    *("kubernetes", "docker", "container_id", "container_name", "pod_name", "hostname", "appname", "ident"),
+    *("log.file.name", "log.file.path", "log.iostream"),
+    *("_SYSTEMD_UNIT", "SYSTEMD_UNIT", "SYSLOG_IDENTIFIER", "_HOSTNAME", "CONTAINER_ID", "CONTAINER_NAME"),
+)
+# These do so only near the top. In the message, or deep in the record, they may mean anything.
+OUTER_SOURCE = (
+    *("app", "computer", "container", "file", "filename", "host", "instance", "namespace", "node", "pod", "resource"),
+    *("service", "source", "stream"),
+)
+# The full paths that a shipper adds to every line of a stream. Unlike `service`, which a parser may find only in an
+# event's first line, they are the same for all the lines of an event.
+STREAM = (
+    *("stream", "source", "container_id", "container_name", "docker.container_id", "file", "path", "filename", "tag"),
+    *("host", "hostname", "appname", "ident"),
+    *("kubernetes.namespace_name", "kubernetes.pod_namespace", "kubernetes.pod_name", "kubernetes.container_name"),
+    *("kubernetes.container_id", "kubernetes.docker_id"),
+    *("attributes.log.iostream", "attributes.log.file.path", "attributes.log.file.name", "attributes.stream"),
+    *("attributes.container.id", "attributes.k8s.pod.name", "attributes.k8s.container.name"),
+    *("_SYSTEMD_UNIT", "SYSTEMD_UNIT", "SYSLOG_IDENTIFIER", "_HOSTNAME", "HOSTNAME", "_PID"),
+    *("CONTAINER_ID", "CONTAINER_NAME"),
+)
+# The full paths that give a source a name for people. A pod's name changes too often to be one.
+SOURCE_NAME = (
+    *("kubernetes.container_name", "resource.attributes.k8s.container.name", "resource.k8s.container.name"),
+    *("attributes.k8s.container.name", "container_name", "CONTAINER_NAME", "container.name", "container"),
+    *("resource.attributes.service.name", "resource.service.name", "service.name", "service_name", "service"),
+    *("_SYSTEMD_UNIT", "SYSTEMD_UNIT", "app", "appname", "ident", "SYSLOG_IDENTIFIER"),
+    *("attributes.log.file.name", "attributes.log.file.path", "log.file.path", "file", "filename"),
+)
+
+# Traces
+
+TRACE_ID = ("trace_id", "TraceId", "traceId", "traceID", "traceid", "trace.id", "otelTraceID", "@tr")
+SPAN_ID = ("span_id", "SpanId", "spanId", "spanID", "spanid", "span.id", "otelSpanID", "@sp")
