@@ -47,7 +47,8 @@ class Pausing:
         runtime = self._runtime
         while True:
             await self._apply()
-            paused = [each for each in runtime.engine.pipelines() if each.paused and each.is_holding]
+            pipelines = runtime.engine.pipelines() if runtime.engine.paused or self.configured else []
+            paused = [each for each in pipelines if each.paused and each.is_holding]
             await runtime.scheduler.run(self._for_a_while(runtime.engine.drain_steps(paused, runtime.now_ns)))
             await asyncio.sleep(0 if any(each.is_holding for each in paused) else _POLL_SECONDS / 2)
 
