@@ -232,7 +232,8 @@ class Engine:
             pipeline.replace(stages, now_ns)
         pipeline.set_retained(options.retain)
         pipeline.exempt_watch = self.watches.of_exempt(tenant.label, self.config, options)
-        for stage, edits in zip(stages, options.later_edits, strict=True):
+        for index, (stage, edits) in enumerate(zip(stages, options.later_edits, strict=True)):
+            stage.set_earlier(stages[:index])
             stage.set_later_edits(edits)
             stage.watches = self.watches.of_rule(tenant.label, stage.name, stage.options)
 

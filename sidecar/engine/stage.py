@@ -11,6 +11,7 @@ from sidecar.chunk import EMPTY, Chunk, both, either, inverted, selector
 from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.stats import RuleStats
 from sidecar.kernel.types import BLANK, DROPPED, EXEMPT, HELD, OPAQUE, RELEASED
+from sidecar.options.conditions import Condition
 from sidecar.rules.base import Counts, Outcome, RuleContext, RuleOptions
 from sidecar.rules.edits import Editor, Edits
 from sidecar.rules.stateful import Filter, Holder, Rule, Stateful
@@ -45,6 +46,7 @@ class Stage:
         self.changes = 0  # it grows whenever the rule's counts may have changed
         self.is_retained = False  # the records that the rule drops or holds are retained
         self.later_edits = Edits()
+        self._counted: list[Condition] = []  # they find the records in which earlier rules have written counts
         self.watches: tuple[FieldWatch, FieldWatch] | None = None  # as from `FieldWatches.of_rule`
 
     @property
@@ -64,6 +66,10 @@ class Stage:
     def set_later_edits(self, edits: Edits) -> None:
         self.later_edits = edits
         self.rule.hide(edits)
+
+    def set_earlier(self, stages: list["Stage"]) -> None:
+        rules = [each.stateful for each in stages if self.filter and each.stateful and not each.options.dry_run]
+        self._counted = [rule.stands_for_others for rule in rules if rule.stands_for_others]
 
     def restart(self) -> None:
         if self.stateful:
@@ -119,6 +125,8 @@ class Stage:
         for path in _DEDUP_FIELDS:
             if 1 in (found := chunk.present(path)):
                 mask = either(mask, found if has_ids else chunk.present((*path, b"count")))
+        for condition in self._counted:
+            mask = either(mask, condition.test(chunk))
         return mask
 
     def top(self, count: int) -> list[tuple[int, str]]:

@@ -25,6 +25,7 @@ from sidecar.chunk import (
     write_flat,
 )
 from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, NO_DIGEST, RELEASED, KeySpec, Path
+from sidecar.options.conditions import Condition
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
@@ -105,6 +106,10 @@ class Aggregate(Stateful, frozen=True, kw_only=True, tag="aggregate"):
     @property
     def holds(self) -> bool:
         return True
+
+    @cached_property
+    def stands_for_others(self) -> Condition | None:
+        return Condition(field=self.count_field, gt=1) if self.count_field else None
 
     @property
     def window_clock(self) -> WindowClock:

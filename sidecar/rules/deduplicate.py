@@ -12,6 +12,7 @@ import xxhash
 from sidecar import kernel
 from sidecar.chunk import SECOND, Chunk, Record, selector
 from sidecar.kernel.types import DIGEST_BYTES, OPENED, KeySpec, TableSpec
+from sidecar.options.conditions import Condition
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
@@ -111,6 +112,10 @@ class Deduplicate(Stateful, frozen=True, kw_only=True, tag="deduplicate"):
     @property
     def counts(self) -> bool:
         return bool(self.summary or self.count_field or self.interval)
+
+    @cached_property
+    def stands_for_others(self) -> Condition | None:
+        return Condition(field=self.count_field, gt=1 if self.interval else 0) if self.count_field else None
 
     @property
     def has_ids(self) -> bool:

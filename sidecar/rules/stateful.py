@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from sidecar import kernel
 from sidecar.chunk import EMPTY, Chunk, Record
 from sidecar.kernel.types import BLANK, EXEMPT
+from sidecar.options.conditions import Condition
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
 from sidecar.rules.edits import Edits
@@ -140,6 +141,11 @@ class Stateful(RuleOptions, frozen=True, kw_only=True):
     def counts(self) -> bool:
         """Whether its output says how many records it took, or what they were, so that it must not take one twice."""
         return self.holds
+
+    @property
+    def stands_for_others(self) -> Condition | None:
+        """Finds the output whose `count_field` counts other records. Later filters pass it, as they do a summary."""
+        return None
 
     @property
     def is_lossy(self) -> bool:

@@ -206,3 +206,18 @@ def test_the_keys_of_records_that_the_rule_passed_can_be_forgotten(count_field):
     chunk, context = chunk_of([{"log": "refused"}, {"log": "taken"}]), RuleContext(0, 1 << 20)
     rule.forget(rule.apply(chunk, context).chunk.slice(0, 1))
     assert [record["log"] for record in decoded([rule.apply(chunk, context).chunk])] == ["refused"]
+
+
+@pytest.mark.parametrize(
+    ("counting", "counts"),
+    [
+        ({"type": "deduplicate", "interval": "1m"}, [1, 3]),
+        ({"type": "deduplicate", "every": 2}, [0, 1]),
+        ({"type": "aggregate", "keep": ["log"]}, [1, 3]),
+    ],
+    ids=["interval", "every", "aggregate"],
+)
+def test_it_passes_a_record_in_which_an_earlier_rule_has_counted_others(counting, counts):
+    rules = [{**counting, "fields": ["k"], "count_field": "n"}, {"type": "deduplicate", "fields": ["log"]}]
+    out, _ = fed(rules, [{"log": "same", "k": key} for key in "abccc"])
+    assert [record["n"] for record in out] == counts
