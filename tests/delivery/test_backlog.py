@@ -135,7 +135,7 @@ def test_a_commit_that_fails_holds_up_only_the_tenant_that_needs_it(serve):
 
 
 def test_a_caller_that_times_out_on_a_long_chunk_finds_it_done_once(serve):
-    server = serve({"tenants": {"default": {"rules": [{"type": "aggregate", "merge": {}, "window": "1h"}]}}})
+    server = serve({"tenants": {"default": {"rules": [{"type": "aggregate", "merge": {"n": "sum"}, "window": "1h"}]}}})
     stub, sent = stub_for(server), request([{"n": 1}] * 200_000, chunk_id="1")
     first = stub.Process.future(sent)
     eventually(lambda: server.metric("received_records_total"))

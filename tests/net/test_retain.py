@@ -102,12 +102,12 @@ def test_what_a_later_rule_removes_is_nowhere_in_the_folder(start, protocol):
     assert recalled(relay.server) == traffic(3)
 
 
-def test_a_summary_that_a_later_rule_folds_is_retained_without_examples_of_a_removed_field(start):
+def test_two_rules_retain_neither_a_summary_nor_a_removed_field(start):
     remove = {"type": "remove", "fields": ["attributes.password"]}
     relay = start("forward", config(RULES["condense"], RULES["aggregate"], remove))
     assert relay.send([record | {"password": f"hunter{record['n']}"} for record in traffic()])
     back = recalled(relay.server)
-    assert any("dedup" in record for record in back) and "hunter" not in str(back)
+    assert back and not any("dedup" in record for record in back) and "hunter" not in str(back)
 
 
 def test_a_removed_resource_attribute_is_not_retained_either(start):

@@ -110,7 +110,7 @@ def test_a_record_that_python_cannot_hold_passes_among_good_ones(rule):
 @pytest.mark.parametrize("fault", [lambda chunk: 1 / 0, lambda chunk: Outcome(chunk.take(b"\1\0"))])
 def test_a_rule_that_fails_or_drops_with_no_verdict_costs_no_record(fault, monkeypatch):
     options = {"type": "remove", "fields": ["a"]}
-    rule = config_of([options]).tenants["default"].rules[0].start("")
-    monkeypatch.setattr(type(rule), "apply", lambda _rule, chunk, _turn: fault(chunk))
+    rule = config_of([options]).tenants["default"].rules[0]
+    monkeypatch.setattr(type(rule), "edit", lambda _rule, chunk: fault(chunk))
     out, stats = fed([options], [{"a": 1}, {"a": 2}])
     assert (out, stats.errors, stats.released) == ([{"a": 1}, {"a": 2}], 2, 0)

@@ -68,7 +68,7 @@ def test_dead_letters_are_listed_shown_sent_again_and_deleted(serve, sink):
 
     assert send(server, [*keyed("a"), large, larger]) and sink.records == keyed("a")
     assert server.metric("dead_letters") == 2
-    assert send(server, keyed("a")) and sink.records == keyed("a", "a")  # the tenant forgot its keys
+    assert send(server, keyed("a")) and sink.records == keyed("a")  # only the refused keys are forgotten
     _, first, second = letters().stdout.decode().splitlines()
     assert "larger than to.max_size" in first
     first_id, second_id = first.split()[0], second.split()[0]
@@ -81,7 +81,7 @@ def test_dead_letters_are_listed_shown_sent_again_and_deleted(serve, sink):
     assert letters("delete", second_id).stdout == b"1 deleted\n"
     assert letters("resend", "--all").stdout == b"1 queued to be sent again\n"
     eventually(lambda: server.metric("store_bytes") == 0 and not stored(server))
-    assert sink.records[2:] == [large]
+    assert sink.records[1:] == [large]
 
 
 def test_a_dead_letter_with_nowhere_to_go_waits_until_it_can_be_sent(serve, sink):

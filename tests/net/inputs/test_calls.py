@@ -195,7 +195,7 @@ def test_a_400_that_asks_for_tls_makes_no_dead_letter(serve):
             assert not client.send([{"body": "x"}])
         hop.timeout = 30
         hop.handle_request()
-        assert "to.tls" in eventually(lambda: server.logged("the next hop failed"))[0]["cause"]
+        assert "to.tls" in eventually(lambda: server.logged("the next hop did not take"))[0]["cause"]
         assert server.metric("dead_letter_records_total") == 0
 
 
