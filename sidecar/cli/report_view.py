@@ -36,12 +36,18 @@ class Savings:
         since, until = self._period().values()
         headings = ("tenant", "records in", "records out", "bytes in", "bytes out", "bytes saved", "share")
         rows = [(*headings, *(("cost", "money saved") if self.price is not None else ()))]
+        has_dry_run = any(counts.dry_run_emitted_bytes for counts in self.names.values())
+        if has_dry_run:
+            rows[0] += ("would save", "share", *(("money",) if self.price is not None else ()))
         for name, counts in [*self._ranked(), ("(total)", self._total())]:
             row = self._figures(counts)
             records = (f"{row[key]:,}" for key in ("records_in", "records_out"))
             sizes = (_decimal_size(row[key]) for key in ("bytes_in", "bytes_out", "bytes_saved"))
             money = (f"{row[key]:z,.2f}" for key in ("cost", "money_saved") if key in row)
             rows.append((name, *records, *sizes, f"{row['share_saved']:z.1%}", *money))
+            if has_dry_run:
+                size_bytes, share, *amounts = self._forecast(counts).values()
+                rows[-1] += (_decimal_size(size_bytes), f"{share:z.1%}", *(f"{each:z,.2f}" for each in amounts))
         lines = [printable(f"From {since} to {until}, according to {self.source}."), "", *table(rows, 1)]
         return "\n".join([*lines, *self._patterns()]) + "\n"
 
@@ -50,11 +56,13 @@ class Savings:
         patterns = [f"{column}_{place + 1}" for place in range(self.top) for column in ("repeats", "pattern")]
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(["tenant", *self._period(), *self._figures(self._total()), *patterns])
+        total = self._total()
+        writer.writerow(["tenant", *self._period(), *self._figures(total), *patterns, *self._forecast(total)])
         for name, counts in self._ranked():
             top = [cell for repeat in counts.top[: self.top] for cell in (repeat.count, _cell(repeat.sample))]
             padding = [""] * (len(patterns) - len(top))
-            writer.writerow([_cell(name), *self._period().values(), *self._figures(counts).values(), *top, *padding])
+            figures, forecast = self._figures(counts).values(), self._forecast(counts).values()
+            writer.writerow([_cell(name), *self._period().values(), *figures, *top, *padding, *forecast])
         return text.getvalue()
 
     def as_json(self) -> str:
@@ -62,18 +70,20 @@ class Savings:
             {
                 "tenant": name,
                 **self._figures(counts),
+                **self._forecast(counts),
                 "top": [{"repeats": repeat.count, "pattern": repeat.sample} for repeat in counts.top[: self.top]],
             }
             for name, counts in self._ranked()
         ]
-        report = {**self._period(), "price": self.price, "tenants": tenants, "total": self._figures(self._total())}
+        total = self._figures(self._total()) | self._forecast(self._total())
+        report = {**self._period(), "price": self.price, "tenants": tenants, "total": total}
         return json.dumps(report, indent=2, default=float) + "\n"
 
     def _period(self) -> dict[str, str]:
         return {"since": rfc3339(self.since_ns, "seconds"), "until": rfc3339(self.until_ns, "seconds")}
 
     def _ranked(self) -> list[tuple[str, NameReport]]:
-        return sorted(self.names.items(), key=lambda item: (-item[1].saved_bytes, item[0]))
+        return sorted(self.names.items(), key=lambda item: (-item[1].forecast_saved_bytes, item[0]))
 
     def _total(self) -> NameReport:
         sums = {count: sum(getattr(each, count) for each in self.names.values()) for count in COUNTS}
@@ -92,6 +102,17 @@ class Savings:
         if self.price is not None:
             for column, size_bytes in (("cost", counts.emitted_bytes), ("money_saved", saved)):
                 figures[column] = Decimal(f"{self.price * size_bytes / _GB:z.6f}")
+        return figures
+
+    def _forecast(self, counts: NameReport) -> dict[str, Any]:
+        """With no dry run, these are what was really saved."""
+        saved = counts.forecast_saved_bytes
+        figures: dict[str, Any] = {
+            "forecast_bytes_saved": saved,
+            "forecast_share_saved": round(saved / counts.received_bytes, 6) if counts.received_bytes else 0.0,
+        }
+        if self.price is not None:
+            figures["forecast_money_saved"] = Decimal(f"{self.price * saved / _GB:z.6f}")
         return figures
 
     def _patterns(self) -> Iterator[str]:

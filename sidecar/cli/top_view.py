@@ -127,6 +127,10 @@ class View:
         seconds = self._reports[-1].uptime_seconds - first.uptime_seconds
         for name, counts in names.items():
             yield _line(name, "bold cyan"), _figures(counts, first.names.get(name), seconds)
+            if counts.dry_run_emitted_bytes:
+                saved_bytes = counts.forecast_saved_bytes
+                share = f"{saved_bytes / max(counts.received_bytes, 1):.0%}"
+                yield _line("  forecast (dry run)"), {"saved": human_size(saved_bytes), "share": share}
         for name, tenant in tenants.items():
             earlier = first.tenants.get(name)
             cells = _figures(tenant, earlier, seconds) | {"memory": human_size(tenant.size_bytes)}

@@ -100,6 +100,11 @@ class Engine:
     def pipelines(self) -> list[Pipeline]:
         return [pipeline for tenant in self.tenants.values() for pipeline in tenant.pipelines.values()]
 
+    def collect(self) -> None:
+        """Call it before reading the counters."""
+        for pipeline in self.pipelines():
+            pipeline.collect()
+
     def process(self, parts: Parts, context: RuleContext) -> None:
         """Run the rules. The sender may be acknowledged when the output of these pipelines is safe."""
         if self.taps and not (context.is_retry or context.is_repeated):
@@ -185,6 +190,7 @@ class Engine:
 
     def reload(self, config: Config, now_ns: int) -> None:
         """Rules that have not changed keep their state."""
+        self.collect()
         self.config, self.resolver, self.budgets.max_bytes = config, TenantResolver(config), config.max_size
         self._declare_rule_stats()
         self._by_value.clear()
@@ -218,7 +224,8 @@ class Engine:
         pipeline.is_measured = False  # its budget may have changed
         tenant.max_bytes = pipeline.max_bytes = limit if options.max_size is None else min(options.max_size, limit)
         most_names = None if tenant.name in self.resolver.exact else self.config.max_counted_names
-        pipeline.traffic = self.traffic[tenant.label, pipeline.listener], self.names.counters(tenant.name, most_names)
+        of_name = self.names.counters(tenant.name, most_names)
+        pipeline.set_counters([self.traffic[tenant.label, pipeline.listener], of_name])
         pipeline.paused = _is_paused(tenant, self.paused)
         pipeline.exempt = [condition for condition in (self.config.exempt, options.exempt) if condition]
         stages = []
@@ -252,6 +259,7 @@ class Engine:
     def _remove_idle_tenants(self, now_ns: int) -> None:
         places = max(len(self.tenants) // 10, 2) if self._crowded else 0
         self._crowded, self._swept_ns = False, now_ns
+        self.collect()
         idle = [tenant for tenant in self.tenants.values() if now_ns - tenant.seen_ns > _IDLE_NS]
         for tenant in sorted(idle, key=lambda tenant: tenant.seen_ns):
             if any(pipeline.busy for pipeline in tenant.pipelines.values()):

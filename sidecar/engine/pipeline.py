@@ -10,6 +10,7 @@ from sidecar import log
 from sidecar.chunk import Chunk, inverted
 from sidecar.engine.checkpoints import Checkpoints
 from sidecar.engine.field_watch import FieldWatch
+from sidecar.engine.forecast import Forecast
 from sidecar.engine.held import HeldCopies
 from sidecar.engine.retention import Retention, Settle
 from sidecar.engine.sequence import Sequence, Write
@@ -95,7 +96,9 @@ class Pipeline:
         self.sequence = Sequence()
         self.stages: list[Stage] = []
         self.exempt: list[Condition] = []
-        self.traffic: Iterable[Traffic] = ()  # the counters of its entry under `tenants`, and of its name
+        self._counters: list[Traffic] = []  # of its entry under `tenants`, and of its name
+        self._traffic: list[Traffic] = []  # those, and its forecast's own
+        self._forecast: Forecast | None = None  # only while it has a dry run
         self.paused = False  # no rule may drop, hold or merge a record
         self.max_bytes = 0  # the tenant's budget
         self.size_bytes = 0  # the memory of its rules
@@ -137,10 +140,19 @@ class Pipeline:
         for stage in self.stages:
             stage.set_retained(retainer is not None)
 
+    def set_counters(self, counters: list[Traffic]) -> None:
+        self._counters = counters
+        self._traffic = [*counters, self._forecast.traffic] if self._forecast else counters
+
+    def collect(self) -> None:
+        """Bring up to date the counters that would cost too much to keep for each chunk."""
+        if self._forecast:
+            self._forecast.add_to(self._counters)
+
     def process(self, chunk: Chunk, context: RuleContext) -> None:
         """Run a sender's records through the rules, and write the result to the output."""
         records, size_bytes = len(chunk), chunk.size()
-        for traffic in self.traffic:
+        for traffic in self._traffic:
             traffic.received += records
             traffic.received_bytes += size_bytes
         for condition in self.exempt:  # before any rule can edit the fields that they test
@@ -245,6 +257,9 @@ class Pipeline:
         self.unpublish()
         self._release(_DRAIN, self.departing(stages), now_ns)
         self.end_step(now_ns)
+        self.collect()
+        self._forecast = Forecast(stages) if any(stage.options.dry_run for stage in stages) else None
+        self.set_counters(self._counters)
         self.stages = stages
         self._stores |= any(stage.counts for stage in stages)
         self.end_step(now_ns)
@@ -269,7 +284,7 @@ class Pipeline:
 
     def _write(self, write: Callable[["Pipeline", Chunk], None], chunk: Chunk) -> None:
         records, size_bytes = len(chunk), chunk.size()
-        for traffic in self.traffic:
+        for traffic in self._traffic:
             traffic.emitted += records
             traffic.emitted_bytes += size_bytes
         try:

@@ -44,6 +44,7 @@ class Stage:
         self.after_release: deque[tuple[int, Callable[[int], None]]] = deque()
         self._evictions = 0
         self.changes = 0  # it grows whenever the rule's counts may have changed
+        self.saved_bytes = 0  # for the pipeline's forecast, since `stats` is shared with other names
         self.is_retained = False  # the records that the rule drops or holds are retained
         self.later_edits = Edits()
         self._counted: list[Condition] = []  # they find the records in which earlier rules have written counts
@@ -141,7 +142,9 @@ class Stage:
         """Count what the rule released outside `apply`, and return what goes on."""
         self.changes += len(chunk)
         self.stats.released += len(chunk)
-        self.stats.released_bytes += chunk.size()
+        size_bytes = chunk.size()
+        self.stats.released_bytes += size_bytes
+        self.saved_bytes -= size_bytes
         self._count_evictions()
         return EMPTY if self.options.dry_run else chunk
 
@@ -159,17 +162,22 @@ class Stage:
             suppressed_bytes = size_bytes if suppressed == records else fed.size(verdicts.translate(_DROPPED))
             stats.suppressed += suppressed
             stats.suppressed_bytes += suppressed_bytes
+            self.saved_bytes += suppressed_bytes
             size_bytes -= suppressed_bytes
         if absorbed:
             absorbed_bytes = fed.size(verdicts.translate(HELD_MASK))
             stats.absorbed += absorbed
             stats.absorbed_bytes += absorbed_bytes
+            self.saved_bytes += absorbed_bytes
             size_bytes -= absorbed_bytes
         if released:
+            released_bytes = max(outcome.chunk.size() - size_bytes, 0)
             stats.released += released
-            stats.released_bytes += max(outcome.chunk.size() - size_bytes, 0)
+            stats.released_bytes += released_bytes
+            self.saved_bytes -= released_bytes
         if outcome.removed_bytes:
             stats.removed_bytes += outcome.removed_bytes
+            self.saved_bytes += outcome.removed_bytes
         if counts is not None and (suppressed or absorbed):
             if 1 in (earlier := fed.flagged(RELEASED)):  # those came in another chunk, and were counted with it
                 suppressed -= both(earlier, verdicts.translate(_DROPPED)).count(1)

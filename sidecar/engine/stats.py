@@ -26,10 +26,17 @@ class Traffic:
     received_bytes: int = metric("received_bytes_total", "Bytes that came in, without framing or compression.")
     emitted: int = metric("emitted_records_total", "Records that left the rules.")
     emitted_bytes: int = metric("emitted_bytes_total", "Bytes that left the rules.")
+    dry_run_emitted_bytes: int = metric("dry_run_emitted_bytes_total", "Bytes that left while a rule was in a dry run.")
+    dry_run_forecast_bytes: int = metric("dry_run_forecast_bytes_total", "What would have left in place of those.")
 
     @property
     def saved_bytes(self) -> int:
         return self.received_bytes - self.emitted_bytes
+
+    @property
+    def forecast_saved_bytes(self) -> int:
+        """What would have been saved in all, if the dry runs had been live."""
+        return self.saved_bytes + self.dry_run_emitted_bytes - self.dry_run_forecast_bytes
 
 
 class NameCounts:

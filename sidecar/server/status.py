@@ -23,6 +23,7 @@ _TOP = 5
 def tenants(parts: Components, samples: bool = False) -> dict[str, TenantReport]:
     runtime = parts.runtime
     engine, limit = runtime.engine, runtime.config.max_size
+    engine.collect()
     result = defaultdict(TenantReport)
     for label, options in runtime.config.tenants.items():
         rules = {name: _rule_report(engine.rule_stats[label, name], samples) for name in options.rule_names}
@@ -56,6 +57,7 @@ def tenants(parts: Components, samples: bool = False) -> dict[str, TenantReport]
 def status(parts: Components, samples: bool) -> ServerReport:
     """With `samples`, the report includes some of every tenant's records."""
     runtime = parts.runtime
+    by_label = dict(tenants(parts, samples))  # first, as it also brings the names' counters up to date
     return ServerReport(
         version=__version__,
         kernel=kernel.NAME,
@@ -69,7 +71,7 @@ def status(parts: Components, samples: bool) -> ServerReport:
         max_in_flight_bytes=int(runtime.memory.limit_bytes),
         dead_letters=runtime.store.dead_letters if runtime.store else 0,
         next_hops={name: NextHop(queue.hop.reachable, queue.hop.retries) for name, queue in parts.send_queues.items()},
-        tenants=dict(tenants(parts, samples)),
+        tenants=by_label,
         names={name: _name_report(parts, name, each, samples) for name, each in runtime.engine.names.traffic.items()},
         paused=pauses(parts),
         bad_files=parts.bad_files,

@@ -65,6 +65,9 @@ def test_a_servers_report_has_each_name_with_its_money_and_patterns(serve):
         "share_saved": 0.99,
         "cost": size / 10,
         "money_saved": 99 * size / 10,
+        "forecast_bytes_saved": 99 * size,
+        "forecast_share_saved": 0.99,
+        "forecast_money_saved": 99 * size / 10,
         "top": [{"repeats": 100, "pattern": '{"log":"disk full","team":"shop"}'}],
     }
     assert (found["total"]["records_in"], found["total"]["records_out"]) == (102, 2)
@@ -73,8 +76,21 @@ def test_a_servers_report_has_each_name_with_its_money_and_patterns(serve):
     assert "search" not in out and '100  {"log":"disk full"' in out
     rows = list(csv.DictReader(io.StringIO(report(*address, "--format", "csv", "--top", 0))))
     assert [(row["tenant"], row["records_in"]) for row in rows] == [("shop", "100"), ("search", "2")]
-    assert list(rows[0])[-1] == "share_saved"
+    assert list(rows[0])[-3:] == ["share_saved", "forecast_bytes_saved", "forecast_share_saved"]
     assert 'no records of "shpo"' in sidecar("report", *address, "--tenant", "shpo")[2]
+
+
+def test_a_dry_run_gives_each_name_its_own_forecast(serve):
+    server = serve(config() | {"tenants": {"default": {"rules": [{"type": "deduplicate", "dry_run": True}]}}})
+    address = "--address", server.address("admin")
+    send(server, "shop", 100)
+    send(server, "search", 2)
+    found = json.loads(report(*address, "--format", "json"))["tenants"]
+    shares = [(each["tenant"], each["share_saved"], each["forecast_share_saved"]) for each in found]
+    assert shares == [("shop", 0, 0.99), ("search", 0, 0.5)]
+    assert report(*address).splitlines()[3].endswith("99.0%")
+    top = sidecar("top", "--interval", "1ms", "--tenant", "search", *address, env=DIRECT)[1]
+    assert "50%" in next(line for line in top.splitlines() if "forecast (dry run)" in line)
 
 
 @pytest.mark.parametrize(
