@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
-from sidecar.kernel import Chunk
+from sidecar.kernel import Chunk, conventions
 from sidecar.kernel.types import BIG_INTEGER, Bounds, Origin, Path, Record
 from sidecar.times import SECOND, instant_ns, iso_time
 
@@ -146,7 +146,7 @@ def json_line(record: Record) -> bytes:
 
 def message_first(members: dict[Any, Any]) -> dict[Any, Any]:
     """Only the start of a record fits on a line, and a shipper's metadata could fill that."""
-    return {name: members[name] for name in ("log", "message", "msg", "body") if name in members} | members
+    return {name: members[name] for name in conventions.TEXT if name in members} | members
 
 
 def show_sample(body: bytes) -> str:

@@ -1,14 +1,14 @@
 """Where loggers and shippers put a record's text, severity, source and trace id.
 
-This is the only list of those names. A dot stands for a nested field, or for a flat key with a dot in it. Where a record
-has several fields of one tuple, the first with a suitable value counts.
+`condense`, `join` and the bridge to OTLP all read this table. A dot stands for a nested field, or for a flat key with a
+dot in it. Where a record has several fields of one tuple, the first with a suitable value counts.
 """
 
 TEXT = ("log", "message", "msg", "body", "MESSAGE", "Message", "Body", "short_message", "@message", "@m", "@mt")
 
 # Severity
 
-# These hold a word of `SEVERITIES`, or a number of `NUMBERED_LEVELS`.
+# These hold a word of `SEVERITIES`, or a number.
 LEVEL = (
     *("severity_text", "SeverityText", "severityText", "level", "severity", "levelname", "level_name", "log.level"),
     *("loglevel", "log_level", "logLevel", "LogLevel", "Level", "LEVEL", "Severity", "lvl", "@level", "@l"),
@@ -32,8 +32,23 @@ SEVERITIES = {
 }
 SYSLOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 
-# Pino and Bunyan count in tens. Python does too, but one step lower, so its `levelname` comes first in `LEVEL`.
+# Pino and Bunyan count in tens, and GELF as syslog does. A level of 0 is an emergency in GELF, but usual in others.
 NUMBERED_LEVELS = {10: "trace", 20: "debug", 30: "info", 40: "warn", 50: "error", 60: "fatal"}
+NUMBERED_LEVELS |= dict(enumerate(SYSLOG_LEVELS[1:], 1))
+_PYTHON_LEVELS = {10: "debug", 20: "info", 30: "warning", 40: "error", 50: "critical"}
+
+
+def _scale(levels: dict[int, str]) -> dict[str, int]:
+    return {str(number): SEVERITIES[word] for number, word in levels.items()}
+
+
+# Groups of fields, each with the severity number for a value in lower case or in decimal. `priority` is left out,
+# because it is as often that of a job or a ticket.
+SEVERITY_SCALES = (
+    (tuple(name for name in LEVEL if name != "levelno"), SEVERITIES | _scale(NUMBERED_LEVELS)),
+    (("levelno",), _scale(_PYTHON_LEVELS)),
+    (tuple(name for name in SYSLOG_PRIORITY if name != "priority"), _scale(dict(enumerate(SYSLOG_LEVELS * 24)))),
+)
 
 # Source
 

@@ -95,6 +95,7 @@ _SIZE_UNIT = (
 
 # Severities
 
+# Users store the digests that `fingerprint` makes with these masks, so this list does not follow `conventions.LEVEL`.
 SEVERITY_FIELDS = (
     *("level", "lvl", "levelno", "level_value", "loglevel", "log_level", "log-level", "pri", "priority", "sev"),
     *("severity", "severitynumber", "severity_number", "syslog_severity", "syslog_severity_code", "syslog_pri"),

@@ -3,8 +3,8 @@
 import msgpack
 
 from sidecar.errors import PeerError
-from sidecar.kernel import python
-from sidecar.kernel.python.bridge.otlp import KUBERNETES, SEVERITIES
+from sidecar.kernel import conventions, python
+from sidecar.kernel.python.bridge.otlp import KUBERNETES
 from sidecar.kernel.types import OPAQUE, Origin, Record
 from tests.kernel import generate
 from tests.kernel.generate import BOUNDS, outcome, randomly
@@ -13,10 +13,22 @@ from tests.kernel.test_protobufs import some_batch, some_export
 NAMES = """log message attributes resources resource scope kubernetes otlp metadata _metadata timestamp _timestamp tag
 fluent.tag name version schema_url resource_schema_url severity_text SeverityText level severity severity_number
 SeverityNumber trace_id TraceId traceId span_id SpanId spanId flags trace_flags observed_timestamp
-dropped_attributes_count k8s.pod.name event_name name_2"""
+dropped_attributes_count k8s.pod.name event_name name_2 msg MESSAGE levelname levelno PRIORITY log.level trace.id id
+dedup"""
 KEYS = [*NAMES.encode().split(), *KUBERNETES]
-MAPS = [b"attributes", b"resources", b"resource", b"scope", b"kubernetes", b"otlp", b"labels"]
-TEXTS = [*SEVERITIES, b"Warn", *[b"aB" * 8, b"09" * 16, b"0g" * 16] * 4]
+MAPS = [
+    b"attributes",
+    b"resources",
+    b"resource",
+    b"scope",
+    b"kubernetes",
+    b"otlp",
+    b"labels",
+    b"log",
+    b"trace",
+    b"dedup",
+]
+TEXTS = [*map(str.encode, conventions.SEVERITIES), b"Warn", b"3", b"50", b"", *[b"aB" * 8, b"09" * 16, b"0g" * 16] * 4]
 
 
 def fields(random, depth=2):
@@ -24,7 +36,7 @@ def fields(random, depth=2):
         if key in MAPS and depth and random.random() < 0.8:
             return generate.text(random, key) + fields(random, depth - 1)
         values = [generate.value(random), generate.text(random, random.choice(TEXTS)), generate.time(random), b"\x09"]
-        values += [b"\x00", msgpack.packb(msgpack.Timestamp(random.randrange(-(2**36), 2**38), 7))]
+        values += [b"\x00", b"\x28", msgpack.packb(msgpack.Timestamp(random.randrange(-(2**36), 2**38), 7))]
         return generate.text(random, key) + random.choice(values)
 
     keys = random.choices(KEYS, k=random.randrange(12)) + random.choices(MAPS, k=random.randrange(4))

@@ -46,6 +46,22 @@ def test_a_trace_is_one_record_if_the_shipper_drops_blank_lines(name):
     assert joined(EVERY_LANGUAGE, [*lines, "done"]) == ["\n".join(lines), "done"]
 
 
+@pytest.mark.parametrize("rule", [{}, {"field": "MESSAGE"}])
+def test_the_lines_of_each_journald_unit_are_joined_apart(rule):
+    units = ["depot.service", "till.service"]
+    lines = [{"MESSAGE": f"{line} {unit}", "_SYSTEMD_UNIT": unit} for line in (HEAD, FRAME) for unit in units]
+    assert fed([{"type": "join", "preset": "java", **rule}], lines)[0] == [
+        {"MESSAGE": f"{HEAD} {unit}\n{FRAME} {unit}", "_SYSTEMD_UNIT": unit} for unit in units
+    ]
+
+
+@pytest.mark.parametrize("name", ["log.iostream", "log.file.path", "k8s.pod.name"])
+def test_an_attribute_with_dots_in_its_name_keeps_sources_apart(name):
+    lines = [{"body": line, "attributes": {name: source}} for line in (HEAD, FRAME) for source in "ab"]
+    out, _ = fed([{"type": "join", "preset": "java"}], lines)
+    assert out == [{"body": f"{HEAD}\n{FRAME}", "attributes": {name: source}} for source in "ab"]
+
+
 def test_traces_of_different_languages_stay_apart_with_nothing_between_them():
     short = [trace for trace in TRACES.values() if trace.count("\n") < 60]
     for first in short:

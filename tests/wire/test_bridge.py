@@ -88,6 +88,42 @@ def test_a_container_log_becomes_an_otlp_log_of_its_pod():
     assert calls.otlp_pairs(log.attributes) == {"stream": "stderr", "fluent.tag": "kube.web"}
 
 
+ECS_LOG = {"level": "error", "logger": "till.pay"}
+
+
+@pytest.mark.parametrize(
+    ("record", "body", "number", "attributes"),
+    [
+        ({"log": ECS_LOG, "message": "charge refused"}, "charge refused", 17, {"log": ECS_LOG}),
+        ({"log.level": "error", "message": "charge refused"}, "charge refused", 17, {}),
+        ({"log": "", "message": "charge refused"}, "charge refused", 0, {"log": ""}),
+        ({"log": "", "stream": "stdout"}, "", 0, {"stream": "stdout"}),
+        ({"level": 50, "msg": "charge refused"}, "charge refused", 17, {"level": 50}),
+        ({"level": 40, "msg": "x"}, "x", 13, {"level": 40}),
+        ({"levelno": 40, "msg": "x"}, "x", 17, {"levelno": 40}),
+        ({"level": 3, "short_message": "x"}, "x", 17, {"level": 3}),
+        ({"MESSAGE": "disk is nearly full", "PRIORITY": "3"}, "disk is nearly full", 17, {"PRIORITY": "3"}),
+        ({"message": "x", "pri": "30"}, "x", 9, {"pri": "30"}),
+        ({"message": "job queued", "priority": 1}, "job queued", 0, {"priority": 1}),
+        ({"levelname": "ERROR", "message": "x"}, "x", 17, {}),
+        ({"level": "SEVERE", "message": "x"}, "x", 17, {}),
+        ({"level": "info", "severity_number": 18, "message": "x"}, "x", 18, {}),
+        ({"level": "error", "event": "paid"}, {"event": "paid"}, 17, {}),
+    ],
+)
+@pytest.mark.parametrize("summary", [{}, {"dedup": {"count": 7}}])
+def test_the_text_is_the_body_a_level_has_a_number_and_dedup_is_an_attribute(record, body, number, attributes, summary):
+    (got,) = calls.otlp_records(payload := convert("forward", "otlp", entries(record | summary)))
+    ((_, _, log),) = calls.otlp_logs(payload)
+    assert (got["body"], log.severity_number, got.get("attributes", {})) == (body, number, attributes | summary)
+
+
+def test_nested_ids_are_read_and_stay_in_their_maps():
+    ids = {"trace": {"id": TRACE}, "span": {"id": SPAN}}
+    _, _, log = to_otlp({"message": "x"} | ids)
+    assert (log.trace_id.hex(), log.span_id.hex(), calls.otlp_pairs(log.attributes)) == (TRACE, SPAN, ids)
+
+
 def test_records_of_one_pod_share_a_resource_and_keep_their_order():
     records = [{"log": n, "kubernetes": {"pod_name": f"web-{n % 2}"}} for n in range(6)]
     export = ExportLogsServiceRequest.FromString(convert("forward", "otlp", entries(*records)))

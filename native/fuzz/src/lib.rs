@@ -1,6 +1,6 @@
 //! What the fuzz targets share.
 
-use sidecar_kernel::bridge::{write_entries, write_otlp, write_vector};
+use sidecar_kernel::bridge::{Conventions, write_entries, write_otlp, write_vector};
 use sidecar_kernel::formats::entries::read_entries;
 use sidecar_kernel::formats::protobufs::{read_otlp, read_vector};
 use sidecar_kernel::keys::keyer::Keyer;
@@ -25,7 +25,11 @@ pub fn convert(flatten: impl Fn(usize) -> sidecar_kernel::error::Result<Chunk>) 
     let (flat, roomy) = (flatten(MOST).expect("flat records"), Bounds { size_bytes: MOST, depth: 32, ..BOUNDS });
     let entries = write_entries(&flat, 0, MOST).expect("entries").into();
     let batch = write_vector(&flat, 0, MOST).expect("a batch").into();
-    let export = write_otlp(&flat, 0, MOST).expect("an export").into();
+    let names = || vec!["a".into(), "b.c".into()]; // short enough for a fuzzer to find
+    let severity_scales = vec![(names(), [(b"1".to_vec(), 17)].into_iter().collect())];
+    let conventions =
+        Conventions { text: names(), level: names(), trace_id: names(), severity_scales, ..Conventions::default() };
+    let export = write_otlp(&flat, 0, MOST, &conventions).expect("an export").into();
     assert_eq!(read_entries(&entries, 0, None, b"", &roomy, false).map(|(chunk, _)| chunk.len()), Ok(flat.len()));
     assert_eq!(read_vector(&batch, &roomy).map(|chunk| chunk.len()), Ok(flat.len()));
     assert_eq!(read_otlp(&export, b"", &roomy).map(|chunk| chunk.len()), Ok(flat.len()));

@@ -1,10 +1,34 @@
 //! Records on their way to a next hop of another protocol.
 
+use std::collections::HashMap;
+
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 use super::chunk::PyChunk;
 use super::run;
-use crate::bridge;
+use crate::bridge::{self, Conventions, Name};
+
+fn names(keys: Vec<String>) -> Vec<Name> {
+    keys.iter().map(|key| key.as_str().into()).collect()
+}
+
+fn read_conventions(py: Python) -> PyResult<Conventions> {
+    let module = py.import("sidecar.kernel.conventions")?;
+    let listed = |tuple: &str| module.getattr(tuple)?.extract().map(names);
+    let scales: Vec<(Vec<String>, HashMap<String, u32>)> = module.getattr("SEVERITY_SCALES")?.extract()?;
+    let severity_scales = scales.into_iter().map(|(keys, scale)| {
+        (names(keys), scale.into_iter().map(|(level, number)| (level.into_bytes(), number)).collect())
+    });
+    Ok(Conventions {
+        text: listed("TEXT")?,
+        level: listed("LEVEL")?,
+        otlp_severity_number: listed("OTLP_SEVERITY_NUMBER")?,
+        severity_scales: severity_scales.collect(),
+        trace_id: listed("TRACE_ID")?,
+        span_id: listed("SPAN_ID")?,
+    })
+}
 
 /// Fluent Bit's metadata and groups become fields.
 #[pyfunction]
@@ -39,5 +63,7 @@ pub fn write_vector(py: Python, chunk: &PyChunk, now_ns: i64, max_bytes: usize) 
 /// Flat records as an OTLP export.
 #[pyfunction]
 pub fn write_otlp(py: Python, chunk: &PyChunk, now_ns: i64, max_bytes: usize) -> PyResult<Vec<u8>> {
-    Ok(run(py, chunk.0.len(), || bridge::write_otlp(&chunk.0, now_ns, max_bytes))?)
+    static CONVENTIONS: PyOnceLock<Conventions> = PyOnceLock::new();
+    let conventions = CONVENTIONS.get_or_try_init(py, || read_conventions(py))?;
+    Ok(run(py, chunk.0.len(), || bridge::write_otlp(&chunk.0, now_ns, max_bytes, conventions))?)
 }

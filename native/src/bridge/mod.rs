@@ -6,5 +6,5 @@ mod values;
 mod vector;
 
 pub use forward::{flatten_entries, write_entries};
-pub use otlp::{flatten_otlp, write_otlp};
+pub use otlp::{Conventions, Name, flatten_otlp, write_otlp};
 pub use vector::{flatten_vector, write_vector};

@@ -16,19 +16,28 @@ use crate::types::Origin;
 use crate::values::times::time_text;
 use crate::values::walk;
 
-fn severity(text: &[u8]) -> Option<u32> {
-    Some(match &text.to_ascii_lowercase()[..] {
-        b"trace" => 1,
-        b"debug" => 5,
-        b"info" | b"information" | b"informational" => 9,
-        b"notice" => 10,
-        b"warn" | b"warning" => 13,
-        b"err" | b"error" => 17,
-        b"crit" | b"critical" => 18,
-        b"alert" => 19,
-        b"emerg" | b"emergency" | b"fatal" | b"panic" => 21,
-        _ => return None,
-    })
+/// Where a record's text, severity and ids are. `sidecar.kernel.conventions` fills it, and describes each part.
+#[derive(Default)]
+pub struct Conventions {
+    pub text: Vec<Name>,
+    pub level: Vec<Name>,
+    pub otlp_severity_number: Vec<Name>,
+    pub severity_scales: Vec<(Vec<Name>, HashMap<Vec<u8>, u32>)>,
+    pub trace_id: Vec<Name>,
+    pub span_id: Vec<Name>,
+}
+
+/// A field's name and, if it has a dot, the map and the name that it also stands for.
+pub struct Name {
+    key: String,
+    nested: Option<(String, Box<Name>)>,
+}
+
+impl From<&str> for Name {
+    fn from(key: &str) -> Self {
+        let nested = key.split_once('.').map(|(outer, inner)| (outer.into(), Box::new(inner.into())));
+        Self { key: key.into(), nested }
+    }
 }
 
 /// The attribute for a field under `kubernetes`. A map's members follow a closing dot.
@@ -149,24 +158,81 @@ fn put_time_field(out: &mut Vec<u8>, number: u8, time_ns: i64) {
     out.extend_from_slice(&time_ns.max(0).to_le_bytes());
 }
 
-fn put_log<'a>(out: &mut Vec<u8>, mut found: Members<'a>, time_ns: i64, tag: Option<&'a [u8]>) -> Result<()> {
+/// What `read` makes of the first of these fields that it accepts, after the member's index unless it is nested.
+fn find<'a, T>(
+    found: &Members<'a>,
+    names: &[Name],
+    read: &impl Fn(&'a [u8]) -> Option<T>,
+) -> Option<(Option<usize>, T)> {
+    for name in names {
+        for (index, (each, value)) in found.0.iter().enumerate() {
+            if **each == *name.key.as_bytes()
+                && let Some(result) = read(value)
+            {
+                return Some((Some(index), result));
+            }
+            if let Some((outer, inner)) = &name.nested
+                && **each == *outer.as_bytes()
+                && let Some((_, result)) = find(&Members::of(value).ok()?, std::slice::from_ref(inner), read)
+            {
+                return Some((None, result));
+            }
+        }
+    }
+    None
+}
+
+/// As `Members::take`, but it also reads a nested field, which stays where it is.
+fn pick<'a, T>(found: &mut Members<'a>, names: &[Name], read: impl Fn(&'a [u8]) -> Option<T>) -> Option<T> {
+    let (index, result) = find(found, names, &read)?;
+    if let Some(index) = index {
+        found.0.remove(index);
+    }
+    Some(result)
+}
+
+fn on_scale(scale: &HashMap<Vec<u8>, u32>, value: &[u8]) -> Option<u32> {
+    let level = match integer(value) {
+        Some(whole) => whole.to_string().into_bytes(),
+        None => text(value)?.to_ascii_lowercase(),
+    };
+    scale.get(&level).copied()
+}
+
+fn severity(found: &Members, conventions: &Conventions) -> Option<u32> {
+    let mut scales = conventions.severity_scales.iter();
+    scales.find_map(|(names, scale)| Some(find(found, names, &|value| on_scale(scale, value))?.1))
+}
+
+/// Text comes before any other value, since `log` may be empty, or a map about the logger, beside a `message`.
+fn body<'a>(found: &mut Members<'a>, names: &[Name]) -> Option<&'a [u8]> {
+    let text = pick(found, names, |value| content(value).is_some_and(|text| !text.is_empty()).then_some(value));
+    text.or_else(|| pick(found, names, Some))
+}
+
+fn put_log<'a>(
+    out: &mut Vec<u8>,
+    mut found: Members<'a>,
+    time_ns: i64,
+    tag: Option<&'a [u8]>,
+    conventions: &Conventions,
+) -> Result<()> {
     put_time_field(out, 1, time_ns);
-    let level = found.take(&["severity_text", "SeverityText", "level", "severity"], text);
-    let number = found.take(&["severity_number", "SeverityNumber"], between(1..=24));
-    if let Some(number) = number.or_else(|| severity(level?)) {
+    let number = pick(&mut found, &conventions.otlp_severity_number, between(1..=24));
+    if let Some(number) = number.or_else(|| severity(&found, conventions)) {
         put_varint_field(out, 2, number.into());
     }
-    if let Some(level) = level {
+    if let Some(level) = pick(&mut found, &conventions.level, text) {
         put_field(out, 3, level);
     }
-    if let Some(trace_id) = found.take(&["trace_id", "TraceId", "traceId"], id::<16>) {
+    if let Some(trace_id) = pick(&mut found, &conventions.trace_id, id::<16>) {
         put_field(out, 9, &trace_id);
         if let Some(flags) = found.take(&["trace_flags", "flags"], between(0..=u32::MAX)) {
             out.push(8 << 3 | 5);
             out.extend_from_slice(&flags.to_le_bytes());
         }
     }
-    if let Some(span_id) = found.take(&["span_id", "SpanId", "spanId"], id::<8>) {
+    if let Some(span_id) = pick(&mut found, &conventions.span_id, id::<8>) {
         put_field(out, 10, &span_id);
     }
     if let Some(observed_ns) = found.take(&["observed_timestamp"], |value| instant(value).filter(|&ns| ns > 0)) {
@@ -176,7 +242,7 @@ fn put_log<'a>(out: &mut Vec<u8>, mut found: Members<'a>, time_ns: i64, tag: Opt
         put_varint_field(out, 7, dropped.into());
     }
 
-    let (body, nested) = (found.take(&["log", "message"], Some), found.take_map("attributes"));
+    let (body, nested) = (body(&mut found, &conventions.text), found.take_map("attributes"));
     let mut attributes = Members::of(nested)?;
     if let Some(body) = body {
         put_message(out, 5, |out| Otlp::put_value(out, body))?;
@@ -187,8 +253,13 @@ fn put_log<'a>(out: &mut Vec<u8>, mut found: Members<'a>, time_ns: i64, tag: Opt
             found.0.splice(0..0, attributes.0);
         }
         attributes = found;
-    } else if !found.0.is_empty() {
-        put_message(out, 5, |out| put_message(out, Otlp::MAP, |out| Otlp::put_pairs(out, 1, &found)))?;
+    } else {
+        if let summary @ [_, ..] = found.take_map("dedup") {
+            attributes.push(b"dedup", summary);
+        }
+        if !found.0.is_empty() {
+            put_message(out, 5, |out| put_message(out, Otlp::MAP, |out| Otlp::put_pairs(out, 1, &found)))?;
+        }
     }
     if let Some(tag) = tag {
         attributes.add(b"fluent.tag", tag);
@@ -238,7 +309,7 @@ fn put_scope_logs(out: &mut Vec<u8>, scope: &[u8], logs: &[u8]) -> Result<()> {
 }
 
 /// An export, in which the records of one resource and scope are together, in their order.
-pub fn write_otlp(chunk: &Chunk, now_ns: i64, max_bytes: usize) -> Result<Vec<u8>> {
+pub fn write_otlp(chunk: &Chunk, now_ns: i64, max_bytes: usize, conventions: &Conventions) -> Result<Vec<u8>> {
     let (mut groups, mut places, mut size_bytes) = (Vec::new(), HashMap::default(), 0);
     for record in chunk.records() {
         let mut found = Members::of(record.body)?;
@@ -251,7 +322,8 @@ pub fn write_otlp(chunk: &Chunk, now_ns: i64, max_bytes: usize) -> Result<Vec<u8
         let tag = (!record.origin.tag.is_empty()).then(|| packed_text(&record.origin.tag));
         let logs = &mut groups[place].1;
         let before = logs.len();
-        put_message(logs, 2, |out| put_log(out, found, record.time_ns.unwrap_or(now_ns), tag.as_deref()))?;
+        let time_ns = record.time_ns.unwrap_or(now_ns);
+        put_message(logs, 2, |out| put_log(out, found, time_ns, tag.as_deref(), conventions))?;
         size_bytes = within(size_bytes + logs.len() - before, max_bytes)?;
     }
     let mut out = Vec::with_capacity(size_bytes);

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from sidecar import kernel
 from sidecar.chunk import Chunk, both, either, inverted, unpack
+from sidecar.kernel import conventions
 from sidecar.kernel.types import OPAQUE
 from sidecar.offline.clock.dates import Dates
 from sidecar.offline.clock.forms import NOT_FOR_THE_KERNEL, Form, given_form, known_forms
@@ -25,7 +26,7 @@ _LIKE_A_TIME = re.compile(rb"\d(?::\d|[.-]\d\d|\d{5})")  # every known form has 
 _BARE_NUMBER = re.compile(rb"\d+(?:\.\d+)?")
 _PACKED_DATE = re.compile(rb"20\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:[0-2]\d(?:[0-5]\d)?)?")
 _DIGIT = re.compile(rb"\d")
-_TEXT_FIELDS = [(b"log",), (b"message",), (b"msg",), (b"body",)]
+_TEXT_FIELDS = [(name.encode(),) for name in conventions.TEXT]
 _compiled = cache(kernel.Pattern)
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from sidecar import kernel
 from sidecar.chunk import EMPTY, Chunk, Record, both, either, inverted, pack, pack_text, selector, write_flat
+from sidecar.kernel import conventions
 from sidecar.kernel.types import DIGEST_BYTES, EXEMPT, HELD, KEPT, KINDS, KeySpec, Path
 from sidecar.options.conditions import Condition
 from sidecar.options.fields import BINARY, STRING, FieldUse, key_uses
@@ -29,18 +30,8 @@ _NEWLINE = ord("\n")
 _STRING, _BINARY = KINDS.index("a string"), KINDS.index("binary")
 _IS_TEXT, _IS_BINARY = selector(_STRING, _BINARY), selector(_BINARY)
 
-_TEXT_FIELDS: tuple[Path, ...] = ((b"log",), (b"message",), (b"body",))
-_SOURCE_FIELDS = tuple(
-    FieldPath.parse(path).steps
-    for paths in (
-        "stream source container_id container_name docker.container_id file path filename host hostname tag",
-        "kubernetes.namespace_name kubernetes.pod_namespace kubernetes.pod_name kubernetes.container_name",
-        "kubernetes.container_id kubernetes.docker_id",
-        'attributes."log.iostream" attributes."log.file.path" attributes."log.file.name" attributes.stream',
-        'attributes."container.id" attributes."k8s.pod.name" attributes."k8s.container.name"',
-    )
-    for path in paths.split()
-)
+_TEXT_FIELDS = tuple(tuple(name.encode().split(b".")) for name in conventions.TEXT)
+_SOURCE_FIELDS = tuple(tuple(name.encode().split(b".")) for name in conventions.STREAM)
 
 
 class Join(Stateful, frozen=True, kw_only=True, tag="join"):
@@ -53,7 +44,7 @@ class Join(Stateful, frozen=True, kw_only=True, tag="join"):
     starts_when: Annotated[Condition | None, doc("A record that meets this is the first line of an event.")] = None
     ends_when: Annotated[Condition | None, doc("A record that meets this is the last line of an event.")] = None
     field: Annotated[
-        TargetPath | None, doc("The field with the text. By default, the first string of `log`, `message` and `body`.")
+        TargetPath | None, doc("The field with the text. By default, a usual one such as `log` or `message`.")
     ] = None
     by: Annotated[
         tuple[FieldPath, ...],

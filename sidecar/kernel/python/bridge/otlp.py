@@ -2,28 +2,19 @@
 
 import re
 import struct
+from collections.abc import Callable
 from functools import partial
 
 import msgpack
 
+from sidecar.kernel import conventions
 from sidecar.kernel.python.bridge import values
-from sidecar.kernel.python.bridge.values import Members, add, field, members, take, take_map, varint, within
+from sidecar.kernel.python.bridge.values import Members, T, add, field, members, take, take_map, varint, within
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
 from sidecar.kernel.types import Origin, Record
 from sidecar.peers import otlp_pb2
 
-SEVERITIES = {
-    b"trace": 1,
-    b"debug": 5,
-    **dict.fromkeys([b"info", b"information", b"informational"], 9),
-    b"notice": 10,
-    **dict.fromkeys([b"warn", b"warning"], 13),
-    **dict.fromkeys([b"err", b"error"], 17),
-    **dict.fromkeys([b"crit", b"critical"], 18),
-    b"alert": 19,
-    **dict.fromkeys([b"emerg", b"emergency", b"fatal", b"panic"], 21),
-}
 # The fields under `kubernetes`, as Fluent Bit, Fluentd and Vector name them. A map's members follow a closing dot.
 KUBERNETES = {
     **dict.fromkeys([b"namespace_name", b"pod_namespace"], b"k8s.namespace.name"),
@@ -99,33 +90,73 @@ def _since_1970(value: bytes) -> int | None:
     return time_ns if (time_ns := values.instant(value)) and time_ns > 0 else None
 
 
+def _find(found: Members, names: tuple[str, ...], read: Callable[[bytes], T | None]) -> tuple[int | None, T] | None:
+    """What `read` makes of the first of these fields that it accepts, after the member's index unless it is nested."""
+    for name in names:
+        key, (outer, _, inner) = name.encode(), name.encode().partition(b".")
+        for index, (each, value) in enumerate(found):
+            if each == key and (result := read(value)) is not None:
+                return index, result
+            if inner and each == outer and (nested := _find(members(value), (inner.decode(),), read)):
+                return None, nested[1]
+    return None
+
+
+def _pick(found: Members, names: tuple[str, ...], read: Callable[[bytes], T | None]) -> T | None:
+    """As `take`, but it also reads a nested field, which stays where it is."""
+    index, result = _find(found, names, read) or (None, None)
+    if index is not None:
+        del found[index]
+    return result
+
+
+def _on_scale(scale: dict[str, int], value: bytes) -> int | None:
+    if (whole := values.integer(value)) is not None:
+        return scale.get(str(whole))
+    return scale.get((_text(value) or b"").lower().decode())
+
+
+def _severity(found: Members) -> int | None:
+    for names, scale in conventions.SEVERITY_SCALES:
+        if level := _find(found, names, partial(_on_scale, scale)):
+            return level[1]
+    return None
+
+
+def _body(found: Members) -> bytes | None:
+    """Text comes before any other value, since `log` may be empty, or a map about the logger, beside a `message`."""
+    text = _pick(found, conventions.TEXT, lambda value: value if values.content(value) else None)
+    return text or _pick(found, conventions.TEXT, lambda value: value)
+
+
 def _log(found: Members, time_ns: int, tag: bytes) -> bytes:
     out = struct.pack("<BQ", 1 << 3 | 1, max(time_ns, 0))
-    text = take(found, [b"severity_text", b"SeverityText", b"level", b"severity"], _text)
-    number = take(found, [b"severity_number", b"SeverityNumber"], partial(_between, 1, 24))
-    if number := number or SEVERITIES.get((text or b"").lower()):
+    if number := _pick(found, conventions.OTLP_SEVERITY_NUMBER, partial(_between, 1, 24)) or _severity(found):
         out += varint(2, number)
-    if text:
+    if text := _pick(found, conventions.LEVEL, _text):
         out += field(3, text)
-    if trace_id := take(found, [b"trace_id", b"TraceId", b"traceId"], partial(_id, 32)):
+    if trace_id := _pick(found, conventions.TRACE_ID, partial(_id, 32)):
         out += field(9, trace_id)
         if (flags := take(found, [b"trace_flags", b"flags"], partial(_between, 0, 2**32 - 1))) is not None:
             out += struct.pack("<BI", 8 << 3 | 5, flags)
-    if span_id := take(found, [b"span_id", b"SpanId", b"spanId"], partial(_id, 16)):
+    if span_id := _pick(found, conventions.SPAN_ID, partial(_id, 16)):
         out += field(10, span_id)
     if observed_ns := take(found, [b"observed_timestamp"], _since_1970):
         out += struct.pack("<BQ", 11 << 3 | 1, observed_ns)
     if dropped := take(found, [b"dropped_attributes_count"], partial(_between, 0, 2**32 - 1)):
         out += varint(7, dropped)
 
-    body, nested = take(found, [b"log", b"message"], lambda value: value), take_map(found, b"attributes")
+    body, nested = _body(found), take_map(found, b"attributes")
     attributes = members(nested)
     if body is not None:
         out += field(5, _VALUES.value(body))
         is_clash = attributes and not {name for name, _ in attributes}.isdisjoint(name for name, _ in found)
         attributes = [*found, (b"attributes", nested)] if is_clash else attributes + found
-    elif found:
-        out += field(5, field(_VALUES.map, _VALUES.pairs(1, found)))
+    else:
+        if summary := take_map(found, b"dedup"):
+            attributes.append((b"dedup", summary))
+        if found:
+            out += field(5, field(_VALUES.map, _VALUES.pairs(1, found)))
     if tag:
         add(attributes, b"fluent.tag", walk.pack_text(tag))
     return out + _VALUES.pairs(6, attributes)
