@@ -96,7 +96,7 @@ def _idle(port: int) -> Figure:
         process = psutil.Process(server.process.pid)
         before = cpu_seconds(process)
         time.sleep(seconds)
-        return Figure("CPU of 10,000 idle tenants", (cpu_seconds(process) - before) / seconds * 100, "% of a core", 1)
+        return Figure("CPU of 10,000 idle tenants", (cpu_seconds(process) - before) / seconds * 100, "% of a core")
 
 
 async def many_tenants(scale: float) -> AsyncIterator[Figure]:
