@@ -22,10 +22,13 @@ pub struct Conventions {
     pub text: Vec<Name>,
     pub level: Vec<Name>,
     pub otlp_severity_number: Vec<Name>,
-    pub severity_scales: Vec<(Vec<Name>, HashMap<Vec<u8>, u32>)>,
+    pub severity_scales: Vec<(Vec<Name>, Scale)>,
     pub trace_id: Vec<Name>,
     pub span_id: Vec<Name>,
 }
+
+/// The severity number of each level, which is in lower case or in decimal.
+type Scale = HashMap<Vec<u8>, u32>;
 
 /// A field's name and, if it has a dot, the map and the name that it also stands for.
 pub struct Name {
@@ -191,7 +194,7 @@ fn pick<'a, T>(found: &mut Members<'a>, names: &[Name], read: impl Fn(&'a [u8]) 
     Some(result)
 }
 
-fn on_scale(scale: &HashMap<Vec<u8>, u32>, value: &[u8]) -> Option<u32> {
+fn on_scale(scale: &Scale, value: &[u8]) -> Option<u32> {
     let level = match integer(value) {
         Some(whole) => whole.to_string().into_bytes(),
         None => text(value)?.to_ascii_lowercase(),
