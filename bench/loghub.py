@@ -33,7 +33,7 @@ from sidecar.text import table
 DEVELOPMENT = ("Apache", "OpenSSH", "OpenStack", "Spark")
 DENSE = ("Android", "Hadoop", "OpenStack", "Spark", "Thunderbird")  # each spans 15 minutes or less
 CONDENSE = {"type": "condense"}
-NO_EXPIRY = {**CONDENSE, "window": "3650d", "summary": False}
+NO_EXPIRY = {**CONDENSE, "errors": "count", "window": "3650d", "summary": False}
 EXACT = {"type": "deduplicate", "ignore": ["time"], "window": "60s", "summary": True}
 MASKED = {**EXACT, "normalize": ["timestamps", "uuids", "ips", "hex", "numbers"]}
 

@@ -1,7 +1,12 @@
-"""Reads real logs for the benchmarks: the loghub samples, and folders of plain *.log files."""
+"""Reads real logs for the benchmarks: public samples, and folders of plain *.log files."""
 
 import csv
+import gzip
+import itertools
+import json
 import re
+import tarfile
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +32,10 @@ TIMES = {
     "Windows": ("{Date} {Time}", "%Y-%m-%d %H:%M:%S"),
     "Zookeeper": ("{Date} {Time}", "%Y-%m-%d %H:%M:%S,%f"),
 }
+MAX_LINES = 50_000  # of each log
+
+Records = list[tuple[dict[str, Any], int]]  # each with its time
+Logs = Iterator[tuple[str, Records]]
 
 
 class Line(NamedTuple):
@@ -75,3 +84,55 @@ def container_log(name: str, line: Line) -> dict[str, Any]:
         "log": line.text,
         "kubernetes": {"namespace_name": "default", "pod_name": f"{name}-0", "container_name": name, "host": "node-1"},
     }
+
+
+def _iso_ns(text: str) -> int:
+    """A time with no zone is taken as UTC."""
+    time = datetime.fromisoformat(text)
+    return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000) * SECOND // 1000
+
+
+def loghub_records(folder: Path) -> Logs:
+    for name, lines in read_loghub(folder).items():
+        yield name, [({"log": line.text}, line.time_ns) for line in lines]
+
+
+def _mongodb_records(lines: Iterable[bytes]) -> Records:
+    records = (json.loads(line) for line in itertools.islice(lines, MAX_LINES) if line.startswith(b"{"))
+    return [(record, _iso_ns(record["t"]["$date"])) for record in records]
+
+
+def hatchet_records(folder: Path) -> Logs:
+    """MongoDB's logs. Each line is JSON, which becomes the record."""
+    with gzip.open(folder / "logs/sample-mongod.log.gz") as file:
+        yield "mongod", _mongodb_records(file)
+    with tarfile.open(folder / "logs/replica.tar.gz") as archive:
+        for member in archive:
+            yield member.name.removesuffix(".log"), _mongodb_records(archive.extractfile(member))
+
+
+def pgbouncer_records(folder: Path) -> Logs:
+    for path in sorted(folder.glob("t/fixtures/pgbouncer*.log.gz")):
+        with gzip.open(path, "rt", errors="replace") as file:
+            lines = [line.rstrip("\n") for line in itertools.islice(file, MAX_LINES)]
+        yield path.name.removesuffix(".log.gz"), [({"log": line}, _iso_ns(line[:23])) for line in lines]
+
+
+def _nezha_record(row: dict[str, str]) -> dict[str, Any]:
+    """Docker's record as Fluent Bit ships it, with a line of JSON merged into it."""
+    record = json.loads(row["Log"])
+    if record["log"].startswith("{"):
+        record |= json.loads(record.pop("log"))
+    return record | {
+        "kubernetes": {"pod_name": row["PodName"], "container_name": row["Container"], "host": row["Node"]}
+    }
+
+
+def nezha_records(folder: Path) -> Logs:
+    """Two minutes of a shop's ten services, as one log."""
+    rows = []
+    for minute in ("05_19", "05_20"):
+        with (folder / f"rca_data/2022-08-22/log/{minute}_log.csv").open(newline="") as file:
+            rows += csv.DictReader(file)
+    records = [(_nezha_record(row), int(row["TimeUnixNano"])) for row in rows]
+    yield "shop", sorted(records, key=lambda pair: pair[1])
