@@ -179,12 +179,14 @@ pub struct TableSpec {
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
 pub struct CondenseSpec {
     pub fields: Vec<Path>,
+    pub source_names: Vec<Path>,
     pub slots: usize,
     pub window_ns: i64,
     pub max_window_ns: i64,
     pub idle_ns: i64,
     pub record_clock: bool,
-    pub pass_errors: bool,
+    pub errors: u32,
+    pub outliers: u32,
     pub values: usize,
     pub summary: bool,
     pub max_count: usize,

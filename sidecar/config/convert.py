@@ -133,6 +133,9 @@ def _pick(value: object, union: types.UnionType, usual_tag: object) -> types.Typ
     others = [member for member in members if not isinstance(member, types.StructType | types.NoneType)]
     if isinstance(value, str) and ":" in value and any(f.name == "address" for s in structs for f in s.fields):
         raise ValueError("an address goes inside the option, as in to: {address: ...}")
+    words = [member for member in others if isinstance(member, types.LiteralType)]
+    if words and isinstance(value, str) and not expand(value).strip().isdigit():  # `errors` takes a word or a number
+        return words[0]
     if others and not (structs and isinstance(value, dict)):  # `merge` takes a map or a word
         return others[-1] if isinstance(value, str) and isinstance(others[0], types.DictType) else others[0]
     tagged = {str(struct.tag): struct for struct in structs if struct.tag}

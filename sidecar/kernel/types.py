@@ -1,6 +1,7 @@
 """The plain values that cross the kernel's interface. Both kernels take and return these classes."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 Path = tuple[bytes | int | None, ...]
@@ -142,13 +143,13 @@ class Word:
     """Flags for what `condense` knows about a word."""
 
     PROTECTED = 1 << 0  # it never becomes a wildcard
-    ERROR = 1 << 1  # the same, and its line is an error
+    TROUBLE = 1 << 1  # the same, and its pattern's window stays short
     CODE_KEY = 1 << 2  # the number or word after it is a code, which stays literal
-    LEVEL_KEY = 1 << 3  # the same for a level, which is an error from 1 to 3 and from 40 on
+    LEVEL_KEY = 1 << 3  # the same for a level, which as a number is an error from 1 to 3 and from 50 on
     PRIORITY_KEY = 1 << 4  # the same for a syslog priority, which is an error up to 3
     OTLP_LEVEL_KEY = 1 << 5  # the same for OTLP's severity number, which is an error from 17 on
     TEXT_KEY = 1 << 6  # the word after it stays literal
-    MEASURE_KEY = 1 << 7  # the number after it is never an enumeration
+    SIZE_KEY = 1 << 7  # the number after it is an amount, and never an enumeration
     IGNORED = 1 << 8  # as a key, its value never counts
     SOURCE = 1 << 9  # as a field, it says where the record comes from
     MESSAGE = 1 << 10  # as a field at the top level, it holds the line
@@ -157,16 +158,47 @@ class Word:
     UNIT = 1 << 13  # after a number, it is part of that number
     HTTP = 1 << 14  # its line is about an HTTP request
     OUTER_SOURCE = 1 << 15  # as SOURCE, but not in the message or deep in the record, where it may mean anything
+    SEVERE = 1 << 16  # the name of a severity of error or above
+    MILD = 1 << 17  # the name of a lower one
+    STATUS_KEY = 1 << 18  # the code after it has failed if it is from 500 to 599, or a word for trouble
+    EXIT_KEY = 1 << 19  # the code after it has failed if it is one that a process exits with, other than 0
+    DURATION_KEY = 1 << 20
+    PERCENTAGE_KEY = 1 << 21
+    ID_KEY = 1 << 22  # the number after it names something, so it is never unusual
+    TIME_KEY = 1 << 23  # as a key, its value is a time of day unless it is a small number or an outcome
+
+
+class Reason(IntEnum):
+    """Why `condense` sent some bytes on."""
+
+    FIRST = 0  # of its pattern
+    ERROR = 1
+    OUTLIER = 2
+    RARE = 3
+    SUMMARY = 4  # or repeats that were smaller than their summary
+    EXEMPT = 5
+    UNREADABLE = 6
+    REQUEST = 7  # a line of a failed or slow request
+    SAMPLED = 8  # a line of a sampled trace
+
+
+Tally = tuple[bytes, int, list[int]]
+"""A source's name, the bytes that came from it, and the bytes that were sent on for each `Reason`."""
+
+PLAIN, SIZE, DURATION, PERCENTAGE = range(4)  # what a quantity measures
+ALL_ERRORS = 2**32 - 1
 
 
 class CondenseSpec(NamedTuple):
-    fields: tuple[Path, ...]  # if empty, the whole record
-    slots: int
-    window_ns: int
-    max_window_ns: int
-    idle_ns: int  # a source that is silent for this long has ended its trace
-    record_clock: bool
-    pass_errors: bool
-    values: int
-    summary: bool
-    max_count: int
+    fields: tuple[Path, ...] = ()  # if empty, the whole record
+    source_names: tuple[Path, ...] = ()  # the first of these that a record has, or else its tag, names its source
+    slots: int = 65_536
+    window_ns: int = 60 * 10**9
+    max_window_ns: int = 300 * 10**9
+    idle_ns: int = 5 * 10**9  # a source that is silent for this long has ended its event
+    record_clock: bool = True
+    errors: int = 100  # events that pass, for each source in each minute; ALL_ERRORS also passes all trouble
+    outliers: int = 100
+    values: int = 5
+    summary: bool = True
+    max_count: int = 0

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from sidecar import kernel
 from sidecar.chunk import EMPTY, Chunk, Record
-from sidecar.kernel.types import BLANK, EXEMPT
+from sidecar.kernel.types import BLANK, EXEMPT, Tally
 from sidecar.options.conditions import Condition
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
@@ -92,6 +92,14 @@ class Filter(Rule):
     def open_counts(self) -> Iterable[Chunk]:
         """The summaries that `drain` would release now, in parts, for a checkpoint. It must change no state."""
         return ()
+
+    def take_tallies(self) -> list[Tally]:
+        """What each source has sent since the last call, and what was left of it, if the rule gives reasons."""
+        return []
+
+    def source_names(self, chunk: Chunk) -> list[bytes]:
+        """For each record, the name by which its source is tallied."""
+        return [b""] * len(chunk)
 
     def use_ids(self, wanted: bool) -> None:
         """Whether its summaries should have an id, because their records are retained."""

@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.chunk import OURS
 from sidecar.kernel import python
-from sidecar.kernel.types import CondenseSpec, Origin, Record
+from sidecar.kernel.types import ALL_ERRORS, CondenseSpec, Origin, Record
 from sidecar.rules.condense import vocabulary
 from tests.kernel.generate import SECOND, mapping, plain, randomly
 from tests.support.traces import LINES
@@ -18,6 +18,7 @@ WORDS = r"""
     0 1 7 200 404 503 137 -3 0.25 0x1f 3/3 0/3 eth0 10.0.0.7 fe80::1 09:00:01 2026-03-02 E0302 <11> /a/b /a/7?x=1 a.b
     curl/8.1 Größe 日本 linkDown time id msg = = : " " ' ( ) [ ] { } , . .. \n \t \" \ at
     2xx 5.1.1 -1073741510 %ASA-2-1 100% 0/1200 eth3_down k8s.pod.uid returned rows class bytes main.run
+    ERROR INFO E [error] exit took 30ms 1m30s 5.5s 0.00 007 秒 ， 。 ： код0 Иван Петров Ann Lee Duration 12345678901 user order
 """
 PIECES = [*WORDS.split(), "\n", "\t", "\n\t", "\x1b[31m", "\x1b", "\r"]
 FIELDS = ["log", "message", "msg", "level", "status", "error", "time", "host", "ms", "user", "severity_number", ""]
@@ -63,7 +64,9 @@ def spec(random):
         max_window_ns=random.choice([2, 20]) * SECOND,
         idle_ns=SECOND,
         record_clock=random.random() < 0.7,
-        pass_errors=random.random() < 0.2,
+        errors=random.choice([0, 0, 3, ALL_ERRORS]),
+        outliers=random.choice([0, 3]),
+        source_names=((b"host",),),
         values=random.choice([0, 2]),
         summary=random.random() < 0.9,
         max_count=random.choice([0, 0, 3]),
@@ -71,7 +74,7 @@ def spec(random):
 
 
 def condenser(kernel, options):
-    return kernel.Condenser(options, kernel.Tokenizer(vocabulary.WORDS, vocabulary.STEMS))
+    return kernel.Condenser(options, kernel.Tokenizer(vocabulary.WORDS, vocabulary.STEMS, vocabulary.UNITS))
 
 
 def admit(kernel, condenser, part, now_ns=0, max_bytes=ROOM):
@@ -94,13 +97,32 @@ def test_kernels_agree(native, random):
         for step, start in enumerate(range(0, len(given), 50)):
             yield admit(kernel, ours, given[start : start + 50], step * SECOND)
             yield ours.expire(step * SECOND + 1, 5, ROOM), ours.next_due(), ours.top(3), ours.open_counts(step % 2, 2)
-            yield len(ours), ours.held, ours.errors, ours.evictions
+            yield len(ours), ours.held, ours.errors, ours.evictions, ours.take_tallies()
         yield ours.drain(ROOM, ROOM), ours.dump()
         (restarted := condenser(kernel, options)).load(ours.dump())
         yield admit(kernel, restarted, given[:50])
 
     for ours, theirs in zip(play(native), play(python), strict=True):
         assert plain(ours) == plain(theirs)
+
+
+@randomly(6)
+def test_kernels_agree_on_outliers_and_on_frequent_and_rare_values(native, random):
+    def body(number):
+        route, user = int(random.paretovariate(0.7)), random.randrange(random.choice([3, 700]))
+        took = random.lognormvariate(3, 1) * (30 if 900 < number < 1100 else 1)
+        text = f"GET /{'abcdefghij'[route % 10]}{'x' * (route // 10 % 30)} for 10.0.0.{user} took {took:.1f} ms"
+        return msgpack.packb({"log": text, "left": random.choice([0, -1] + [5] * 200), "usage": f"{number % 99}%"})
+
+    given = [Record(body(n), n * SECOND // 5, position=1) for n in range(1500)]
+
+    def play(kernel):
+        ours = condenser(kernel, CondenseSpec(outliers=20))
+        results = [admit(kernel, ours, given), ours.dump(), ours.forget(kernel.Chunk(given[-9:]), b"")]
+        (restarted := condenser(kernel, CondenseSpec())).load(ours.dump())
+        return plain([*results, ours.drain(ROOM, ROOM), admit(kernel, restarted, given[800:1000])])
+
+    assert play(native) == play(python)
 
 
 @randomly(20)
@@ -130,7 +152,7 @@ def test_counts_add_up_within_any_budget(kernel, random):
 
 @pytest.mark.parametrize("record_clock", [True, False])
 def test_the_summary_of_a_trace_spans_all_its_lines(kernel, record_clock):
-    options = CondenseSpec((), 65536, 60 * SECOND, 60 * SECOND, SECOND, record_clock, False, 0, True, 0)
+    options = CondenseSpec(idle_ns=SECOND, record_clock=record_clock, errors=0, values=0)
     ours, lines = (
         condenser(kernel, options),
         ["java.io.IOException: closed", "\tat a.B.c(B.java:1)", "\tat a.B.d(B.java:2)"],
@@ -146,7 +168,7 @@ def test_the_summary_of_a_trace_spans_all_its_lines(kernel, record_clock):
 
 def learned(kernel, given):
     """What a kernel makes of these records. Each comes three times, so that some are counted."""
-    ours = condenser(kernel, CondenseSpec((), 65536, SECOND, SECOND, SECOND, True, True, 5, True, 0))
+    ours = condenser(kernel, CondenseSpec(errors=1))
     entries = b"".join(b"\x92\x01" + body for body in given * 3)
     chunk = kernel.read_entries(entries, 0, None, b"tag", OURS)[0]
     return plain((ours.admit(chunk, chunk, b"", b"\1" * len(chunk), 0, ROOM), ours.drain(ROOM, ROOM), ours.dump()))
@@ -180,8 +202,10 @@ def test_kernels_agree_on_long_lines_and_similar_names(native, random):
 
 
 def test_a_summary_lists_text_that_is_not_utf8(kernel):
-    ours = condenser(kernel, CondenseSpec((), 65536, SECOND, SECOND, SECOND, True, False, 2, True, 0))
-    lines = [b"the request was served for user %d\xa0\xc2 " % number + b"again " * 20 for number in range(7, 12)]
+    ours = condenser(kernel, CondenseSpec(values=2))
+    lines = [
+        b"the request was served for user %d\xa0\xc2 " % min(number, 8) + b"again " * 20 for number in range(6, 12)
+    ]
     admit(kernel, ours, [Record(msgpack.packb({"log": line}, use_bin_type=False), 0, position=1) for line in lines])
     [(_, summary)] = counts(ours.drain(ROOM, ROOM))
-    assert (summary["count"], summary["values"]) == (4, ["user: 8\ufffd\ufffd 9\ufffd\ufffd …"])
+    assert (summary["count"], summary["values"]) == (5, ["user: 8\ufffd\ufffd …"])

@@ -9,10 +9,13 @@ use super::chunk::PyChunk;
 use super::convert::{Size, one_each, samples_to_python};
 use super::run;
 use crate::condense::tokens::Tokenizer;
-use crate::condense::windows::Output;
+use crate::condense::windows::{Output, Reason};
 use crate::condense::words::Vocabulary;
 use crate::condense::{Condenser, Input};
 use crate::types::CondenseSpec;
+
+/// What goes on, and each record's verdict, digest and reason.
+type Admitted = (PyChunk, Vec<u8>, Vec<u8>, Vec<u8>);
 
 fn lock<'a, T>(py: Python, mutex: &'a Mutex<T>) -> MutexGuard<'a, T> {
     mutex.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
@@ -29,8 +32,8 @@ pub struct PyTokenizer(Mutex<Tokenizer>);
 #[pymethods]
 impl PyTokenizer {
     #[new]
-    fn new(words: Vec<(Vec<u8>, u16)>, stems: Vec<(Vec<u8>, u16)>) -> Self {
-        Self(Mutex::new(Tokenizer::new(Vocabulary::new(words, stems))))
+    fn new(words: Vec<(Vec<u8>, u32)>, stems: Vec<(Vec<u8>, u32)>, units: Vec<(Vec<u8>, u8, f64)>) -> Self {
+        Self(Mutex::new(Tokenizer::new(Vocabulary::new(words, stems, units))))
     }
 }
 
@@ -80,15 +83,29 @@ impl PyCondenser {
         selected: PyBackedBytes,
         now_ns: i64,
         max_bytes: Size,
-    ) -> PyResult<(PyChunk, Vec<u8>, Vec<u8>)> {
+    ) -> PyResult<Admitted> {
         one_each(&chunk.0, view.0.len())?;
         one_each(&chunk.0, selected.len())?;
         let (py, Self(condenser, tokenizer)) = (this.py(), this.get());
         let (groups, max_bytes) = (groups.as_chunks().0, max_bytes.limit());
         let input = Input { chunk: &chunk.0, view: &view.0, groups, selected: &selected, now_ns, max_bytes };
         let (condenser, tokenizer) = (&mut *lock(py, condenser), &mut *lock(py, &tokenizer.get().0));
-        let (out, verdicts, digests) = run(py, selected.len(), || condenser.admit(tokenizer, &input));
-        Ok((released(out), verdicts, digests.into_flattened()))
+        let (out, digests, reasons) = run(py, selected.len(), || condenser.admit(tokenizer, &input));
+        let verdicts = reasons.iter().map(|&reason| u8::from(reason == Reason::Summary as u8)).collect();
+        Ok((released(out), verdicts, digests.into_flattened(), reasons))
+    }
+
+    fn forget(&self, py: Python, view: &PyChunk, groups: PyBackedBytes) -> PyChunk {
+        released(lock(py, &self.0).forget(&mut lock(py, &self.1.get().0), &view.0, groups.as_chunks().0))
+    }
+
+    fn take_tallies(&self, py: Python) -> Vec<(Vec<u8>, usize, Vec<usize>)> {
+        lock(py, &self.0).take_tallies()
+    }
+
+    fn source_names(&self, py: Python, chunk: &PyChunk) -> Vec<Vec<u8>> {
+        let condenser = lock(py, &self.0);
+        chunk.0.records().map(|record| condenser.name_of(&record)).collect()
     }
 
     fn next_due(&self, py: Python) -> Option<i64> {

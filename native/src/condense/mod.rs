@@ -1,7 +1,13 @@
 //! The loops of `condense`. This file is the twin of `condenser.py`: it decides whether each record passes.
 
+mod hashes;
+mod judge;
+mod line;
 mod patterns;
+mod profiles;
+mod scale;
 mod scan;
+mod sources;
 mod summaries;
 pub mod tokens;
 mod traces;
@@ -12,87 +18,24 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use self::patterns::{Learner, literal_hash, mix};
-use self::tokens::{Line, Tokenizer};
+use self::hashes::mix;
+use self::line::Line;
+use self::patterns::{Learner, literal_hash};
+use self::profiles::Finding;
+use self::sources::{Source, name_of};
+use self::summaries::stratum_of;
+use self::tokens::Tokenizer;
 use self::traces::State;
-use self::windows::{Output, Windows, held_bytes};
+use self::windows::{MINUTE_NS, Output, Reason, Windows};
+use self::words::Measure;
 use crate::records::chunk::{Builder, Chunk};
 use crate::records::held::Held;
 use crate::records::memory::{shrink_if_sparse, table_bytes};
 use crate::types::{CondenseSpec, Digest, NO_DIGEST, Record};
 
 const LONGEST_TRACE: usize = 1000;
-
-/// The latest event of one source. It is counted only when it ends, because the next line may continue it.
-#[derive(Default)]
-struct Stream {
-    key: u64,
-    id: u64,
-    state: State,
-    is_error: bool,
-    /// Of its first line.
-    time_ns: i64,
-    /// The earliest and the latest time of its lines.
-    span_ns: (i64, i64),
-    touched_ns: i64,
-    /// Zero until the source has had a record.
-    lines: usize,
-    held: Vec<Held>,
-}
-
-/// What the streams hold between them.
-#[derive(Default)]
-struct Holding {
-    streams: usize,
-    size_bytes: usize,
-}
-
-impl Holding {
-    fn add(&mut self, stream: &mut Stream, record: &Record, time_ns: i64) {
-        self.streams += usize::from(stream.held.is_empty());
-        stream.held.push(Held::new(record, time_ns));
-        self.size_bytes += held_bytes(&stream.held[stream.held.len() - 1..]);
-    }
-
-    /// Call it before the stream's records are released or counted.
-    fn subtract(&mut self, stream: &Stream) {
-        self.streams -= usize::from(!stream.held.is_empty());
-        self.size_bytes -= held_bytes(&stream.held);
-    }
-
-    /// Count the stream's event if it is a repeat. If its pattern has no window after all, it leaves.
-    #[inline]
-    fn end_event(&mut self, stream: &mut Stream, windows: &mut Windows, now_ns: i64, out: &mut Output) {
-        if stream.lines <= 1 && stream.held.is_empty() {
-            return;
-        }
-        self.subtract(stream);
-        let Stream { key, id, is_error, time_ns, span_ns, lines, .. } = *stream;
-        let is_repeat = lines <= 1 || windows.observe(key, id, is_error, time_ns, now_ns, out);
-        if !(is_repeat && !stream.held.is_empty() && windows.count(key, &mut stream.held, span_ns)) {
-            out.release(&stream.held);
-        } else if lines > 1 {
-            windows.report_surge(key, time_ns, out);
-        }
-        stream.held.clear();
-        stream.held.shrink_to(4);
-    }
-}
-
-pub struct Condenser {
-    spec: CondenseSpec,
-    pub learner: Learner,
-    windows: Windows,
-    streams: HashMap<u64, Stream>,
-    holding: Holding,
-    hidden: Vec<Vec<u8>>,
-    /// During `admit`, the source and the index of a dropped line that its stream does not hold yet. The next line
-    /// usually ends its event, and then it is counted without ever being copied.
-    uncopied: Option<(u64, usize)>,
-    sweep_ns: Option<i64>,
-    pub evictions: u64,
-    pub errors: u64,
-}
+const FORGOTTEN_NS: i64 = 10 * MINUTE_NS;
+const ALL_ERRORS: u32 = u32::MAX;
 
 /// The arguments of `Condenser.admit` in the Python kernel.
 pub struct Input<'a> {
@@ -104,16 +47,69 @@ pub struct Input<'a> {
     pub max_bytes: usize,
 }
 
+/// One record that is being judged.
+struct Arrival<'a> {
+    line: &'a Line,
+    group: u64,
+    may_drop: bool,
+    time_ns: i64,
+    now_ns: i64,
+}
+
+fn group_of(groups: &[Digest], index: usize) -> u64 {
+    groups.get(index).map_or(0, |group| (u128::from_be_bytes(*group) >> 64) as u64)
+}
+
+fn key_of(line: &Line, group: u64, pattern: u64) -> u64 {
+    mix(mix(line.source.wrapping_add(group)).wrapping_add(pattern))
+}
+
+/// What the sources hold between them.
+#[derive(Default)]
+struct Holding {
+    sources: usize,
+    size_bytes: usize,
+}
+
+impl Holding {
+    #[inline]
+    fn add(&mut self, source: &Source) {
+        self.sources += usize::from(!source.event.held.is_empty());
+        self.size_bytes += source.size_bytes();
+    }
+
+    #[inline]
+    fn subtract(&mut self, source: &Source) {
+        self.sources -= usize::from(!source.event.held.is_empty());
+        self.size_bytes -= source.size_bytes();
+    }
+}
+
+pub struct Condenser {
+    spec: CondenseSpec,
+    pub learner: Learner,
+    windows: Windows,
+    sources: HashMap<u64, Box<Source>>,
+    others: Source,
+    holding: Holding,
+    hidden: Vec<Vec<u8>>,
+    finding: Finding,
+    sweep_ns: Option<i64>,
+    pub evictions: u64,
+    pub errors: u64,
+}
+
 impl Condenser {
     pub fn new(spec: CondenseSpec) -> Self {
         Self {
             learner: Learner::new(spec.slots),
             windows: Windows::new(spec.clone()),
             spec,
-            streams: HashMap::default(),
+            sources: HashMap::default(),
+            others: Source::default(),
             holding: Holding::default(),
             hidden: Vec::new(),
-            uncopied: None,
+            finding: Finding::default(),
             sweep_ns: None,
             evictions: 0,
             errors: 0,
@@ -126,101 +122,94 @@ impl Condenser {
 
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.learner.size_bytes() + self.windows.size_bytes() + self.streams_bytes()
+        self.learner.size_bytes() + self.windows.size_bytes() + self.sources_bytes()
     }
 
     pub fn held(&self) -> usize {
-        self.windows.counting() + self.holding.streams
+        self.windows.counting() + self.holding.sources
     }
 
     #[inline]
-    fn streams_bytes(&self) -> usize {
-        table_bytes(&self.streams) + self.streams.len() * 80 + self.holding.size_bytes
+    fn sources_bytes(&self) -> usize {
+        table_bytes(&self.sources) + self.holding.size_bytes
     }
 
-    /// Returns what goes on, and each record's verdict and the digest of its pattern.
-    pub fn admit(&mut self, tokenizer: &mut Tokenizer, input: &Input) -> (Output, Vec<u8>, Vec<Digest>) {
+    /// Returns what goes on, and for each record the digest of its pattern and its reason.
+    pub fn admit(&mut self, tokenizer: &mut Tokenizer, input: &Input) -> (Output, Vec<Digest>, Vec<u8>) {
         let mut out = Output { chunk: Builder::from_parent(input.chunk), ..Output::default() };
         tokenizer.line.hidden.clone_from(&self.hidden);
-        let (mut verdicts, mut digests) =
-            (Vec::with_capacity(input.chunk.len()), Vec::with_capacity(input.chunk.len()));
+        let mut digests = Vec::with_capacity(input.chunk.len());
+        let mut reasons = Vec::with_capacity(input.chunk.len());
         for (index, (row, seen)) in input.chunk.rows().iter().zip(input.view.rows()).enumerate() {
-            let (mut digest, mut is_dropped, selected) = (NO_DIGEST, false, input.selected[index] != 0);
+            let (may_drop, now_ns) = (input.selected[index] != 0, input.now_ns);
             out.position = row.position;
-            if tokenizer.read(&input.view.record(seen), &self.spec.fields).is_some() {
-                let line = &tokenizer.line;
-                let group =
-                    input.groups.get(index).map_or(line.source, |group| (u128::from_be_bytes(*group) >> 64) as u64);
-                let (id, dropped) = self.admit_one(input, index, line, group, &mut out);
-                (digest, is_dropped) = ((u128::from(id) << 64 | u128::from(id)).to_be_bytes(), dropped);
+            let source = if tokenizer.read(&input.view.record(seen), &self.spec.fields).is_some() {
+                let time_ns = row.time_ns.filter(|_| self.spec.record_clock).unwrap_or(now_ns);
+                let group = group_of(input.groups, index);
+                let arrival = Arrival { line: &tokenizer.line, group, may_drop, time_ns, now_ns };
+                let source = self.admit_one(&input.chunk.record(row), &arrival, &mut out);
+                digests.push((u128::from(source.event.id) << 64 | u128::from(source.event.id)).to_be_bytes());
+                source
             } else {
-                self.errors += u64::from(selected);
-            }
-            if !is_dropped {
+                self.errors += u64::from(may_drop);
+                self.others.reason = if may_drop { Reason::Unreadable } else { Reason::Exempt };
+                digests.push(NO_DIGEST);
+                &mut self.others
+            };
+            source.received_bytes += row.size();
+            reasons.push(source.reason as u8);
+            if source.reason != Reason::Summary {
+                source.sent_bytes[source.reason as usize] += row.size();
                 out.chunk.keep(row);
             }
-            verdicts.push(is_dropped.into());
-            digests.push(digest);
-            if self.is_over(input.max_bytes) || index + 1 == input.chunk.len() {
-                self.hold_uncopied(input.chunk);
-                self.make_room(input.max_bytes, input.now_ns, &mut out);
-            }
+            self.make_room(input.max_bytes, now_ns, &mut out);
         }
-        (out, verdicts, digests)
+        (self.finish(out), digests, reasons)
     }
 
-    fn hold_uncopied(&mut self, chunk: &Chunk) {
-        if let Some((source, index)) = self.uncopied.take()
-            && let Some(stream) = self.streams.get_mut(&source)
-        {
-            self.holding.add(stream, &chunk.record(&chunk.rows()[index]), stream.time_ns);
-        }
-    }
-
+    /// Returns the record's source, which has its reason and the id of its pattern.
     #[inline]
-    fn admit_one(&mut self, input: &Input, index: usize, line: &Line, group: u64, out: &mut Output) -> (u64, bool) {
-        let (record, now_ns) = (|index| input.chunk.record(&input.chunk.rows()[index]), input.now_ns);
-        let time_ns = input.chunk.rows()[index].time_ns.filter(|_| self.spec.record_clock).unwrap_or(now_ns);
-        if self.uncopied.is_some_and(|(source, _)| source != line.source) {
-            self.hold_uncopied(input.chunk);
-        }
-        let stream = self.streams.entry(line.source).or_default();
-        let (continues, state) = traces::follow(stream.state, line.message(), line.is_error);
-        if let Some((_, last)) = self.uncopied.take()
-            && (continues || !self.windows.count_size(stream.key, record(last).body.len(), stream.span_ns))
-        {
-            self.holding.add(stream, &record(last), stream.time_ns);
-        }
-        let may_drop = input.selected[index] != 0 && !(self.spec.pass_errors && line.is_error);
-        let is_dropped;
-        if continues && stream.lines > 0 {
-            let pattern = if state == State::Go { literal_hash(line) } else { self.learner.pattern_of(line, false) };
-            (stream.key, stream.lines) = (mix(mix(stream.key).wrapping_add(pattern)), stream.lines + 1);
-            stream.is_error |= line.is_error;
-            stream.span_ns = (stream.span_ns.0.min(time_ns), stream.span_ns.1.max(time_ns));
-            let is_known = stream.lines <= LONGEST_TRACE && self.learner.has_seen(stream.key);
-            is_dropped = is_known && may_drop && !stream.held.is_empty();
-            if is_dropped {
-                self.holding.add(stream, &record(index), time_ns);
-            } else {
-                self.holding.subtract(stream);
-                out.release(&std::mem::take(&mut stream.held));
-            }
+    fn admit_one(&mut self, record: &Record, arrival: &Arrival, out: &mut Output) -> &mut Source {
+        let Self { spec, learner, windows, holding, hidden, finding, .. } = self;
+        let &Arrival { line, time_ns, now_ns, .. } = arrival;
+        let source = self.sources.entry(line.source).or_insert_with(|| {
+            let source = Source::named(name_of(record, &spec.source_names, hidden));
+            holding.add(&source);
+            Box::new(source)
+        });
+        holding.subtract(source);
+        source.touched_ns = now_ns;
+        let state = if source.lines > 0 { source.state } else { State::default() };
+        let continues;
+        (continues, source.state) = traces::follow(state, line.message(), line.is_trouble);
+        let mut judge = Judge { spec, learner, windows, finding, source, out };
+        if continues && judge.source.lines > 0 {
+            judge.continue_event(arrival);
         } else {
-            self.holding.end_event(stream, &mut self.windows, now_ns, out);
-            let key = mix(mix(group).wrapping_add(self.learner.pattern_of(line, true)));
-            is_dropped = may_drop && !continues && self.windows.observe(key, key, line.is_error, time_ns, now_ns, out);
-            if is_dropped {
-                self.windows.note(key, time_ns, line, &self.learner.variables, out);
-                self.uncopied = Some((line.source, index));
+            judge.begin_event(arrival);
+            if continues && source.reason == Reason::Summary {
+                source.reason = Reason::First;
             }
-            (stream.key, stream.id, stream.is_error, stream.time_ns, stream.lines) =
-                (key, key, line.is_error, time_ns, 1);
-            stream.span_ns = (time_ns, time_ns);
-            self.sweep_ns.get_or_insert(now_ns.saturating_add(self.spec.idle_ns));
+            self.sweep_ns.get_or_insert(now_ns.saturating_add(spec.idle_ns));
         }
-        (stream.state, stream.touched_ns) = (state, now_ns);
-        (stream.id, is_dropped)
+        if source.reason == Reason::Summary {
+            source.event.held.push(Held::new(record, time_ns));
+        }
+        holding.add(source);
+        source
+    }
+
+    /// Close the windows of these records, so that the next of each pattern passes.
+    pub fn forget(&mut self, tokenizer: &mut Tokenizer, view: &Chunk, groups: &[Digest]) -> Output {
+        let mut out = Output::default();
+        for (index, record) in view.records().enumerate() {
+            if tokenizer.read(&record, &self.spec.fields).is_some() {
+                let minute = record.time_ns.unwrap_or(0).div_euclid(MINUTE_NS);
+                self.learner.read(&tokenizer.line, minute, true, &mut self.finding);
+                self.windows.close(key_of(&tokenizer.line, group_of(groups, index), self.finding.pattern), &mut out);
+            }
+        }
+        self.finish(out)
     }
 
     pub fn next_due(&self) -> Option<i64> {
@@ -230,34 +219,34 @@ impl Condenser {
     pub fn expire(&mut self, now_ns: i64, most: usize, max_bytes: usize) -> Output {
         let mut out = Output::default();
         if self.sweep_ns.is_some_and(|sweep_ns| sweep_ns <= now_ns) {
-            self.end_streams(now_ns.saturating_sub(self.spec.idle_ns), now_ns, &mut out);
-            self.sweep_ns = (!self.streams.is_empty()).then_some(now_ns.saturating_add(self.spec.idle_ns / 4 + 1));
+            self.end_events(now_ns.saturating_sub(self.spec.idle_ns), now_ns, &mut out);
+            self.forget_sources(now_ns.saturating_sub(FORGOTTEN_NS));
         }
         for _ in 0..most {
             match self.windows.earliest() {
                 Some((due_ns, key)) if due_ns <= now_ns && out.size_bytes < max_bytes => {
-                    self.windows.roll(key, now_ns, &mut out)
+                    self.windows.expire(key, now_ns, &mut out)
                 }
                 _ => break,
             }
         }
-        out
+        self.finish(out)
     }
 
     pub fn shrink(&mut self, max_bytes: usize) -> Output {
         let mut out = Output::default();
         self.make_room(max_bytes, 0, &mut out);
-        out
+        self.finish(out)
     }
 
     pub fn drain(&mut self, most: usize, max_bytes: usize) -> Output {
         let mut out = Output::default();
-        self.end_streams(i64::MAX, 0, &mut out);
+        self.end_events(i64::MAX, 0, &mut out);
         for _ in 0..most {
             let Some((_, key)) = self.windows.earliest().filter(|_| out.size_bytes < max_bytes) else { break };
             self.windows.close(key, &mut out);
         }
-        out
+        self.finish(out)
     }
 
     pub fn open_counts(&self, part: u64, parts: u64) -> Output {
@@ -267,53 +256,167 @@ impl Condenser {
             entries.into_iter().map(|(_, value)| value)
         }
         let mut out = Output::default();
-        sorted(&self.streams, part, parts).filter(|_| self.spec.summary).for_each(|stream| out.release(&stream.held));
-        sorted(&self.windows.by_key, part, parts).for_each(|window| window.write(&mut out));
+        for source in sorted(&self.sources, part, parts).filter(|_| self.spec.summary) {
+            out.release(&source.event.held, 0, Reason::Summary, None);
+        }
+        sorted(&self.windows.by_key, part, parts).for_each(|window| window.write(self.spec.values, &mut out));
         out
     }
 
     pub fn top(&self, count: usize) -> Vec<(u64, &Held)> {
+        let windows = self.windows.by_key.iter();
         let mut held: Vec<_> =
-            self.windows.by_key.iter().filter_map(|(key, each)| Some((each.total, key, each.sample()?))).collect();
+            windows.filter_map(|(key, each)| Some((each.total, key, each.sample().first()?))).collect();
         held.sort_unstable_by_key(|&(total, key, _)| Reverse((total, key)));
         held.into_iter().take(count).map(|(total, _, sample)| (total, sample)).collect()
+    }
+
+    pub fn take_tallies(&mut self) -> Vec<(Vec<u8>, usize, Vec<usize>)> {
+        let mut tallies = Vec::new();
+        for source in self.sources.values_mut().map(Box::as_mut).chain([&mut self.others]) {
+            let (received, sent) = (std::mem::take(&mut source.received_bytes), std::mem::take(&mut source.sent_bytes));
+            if received > 0 || sent.iter().any(|&bytes| bytes > 0) {
+                tallies.push((source.name.clone(), received, sent.to_vec()));
+            }
+        }
+        tallies.sort_unstable();
+        tallies
+    }
+
+    pub fn name_of(&self, record: &Record) -> Vec<u8> {
+        name_of(record, &self.spec.source_names, &self.hidden)
     }
 
     pub fn hide(&mut self, names: Vec<Vec<u8>>) {
         self.hidden = names;
         self.windows.forget_values();
+        self.sources.values_mut().for_each(|source| source.event.examples.clear());
     }
 
-    fn end_streams(&mut self, idle_since_ns: i64, now_ns: i64, out: &mut Output) {
-        let mut idle: Vec<_> = self.streams.extract_if(|_, stream| stream.touched_ns <= idle_since_ns).collect();
-        idle.sort_unstable_by_key(|(source, stream)| (stream.touched_ns, *source));
-        for (_, mut stream) in idle {
-            let now_ns = if now_ns == 0 { stream.touched_ns } else { now_ns };
-            self.holding.end_event(&mut stream, &mut self.windows, now_ns, out);
+    fn end_events(&mut self, idle_since_ns: i64, now_ns: i64, out: &mut Output) {
+        let mut busy: Vec<_> = self.sources.iter_mut().filter(|(_, source)| source.lines > 0).collect();
+        let count = busy.len();
+        busy.retain(|(_, source)| source.touched_ns <= idle_since_ns);
+        self.sweep_ns = (busy.len() < count).then_some(now_ns.saturating_add(self.spec.idle_ns / 4 + 1));
+        busy.sort_unstable_by_key(|(key, source)| (source.touched_ns, **key));
+        for (_, source) in busy {
+            self.holding.subtract(source);
+            source.end_event(&mut self.windows, source.touched_ns, out);
+            self.holding.add(source);
         }
-        shrink_if_sparse(&mut self.streams);
-        self.sweep_ns = self.sweep_ns.filter(|_| !self.streams.is_empty());
     }
 
-    #[inline]
-    fn is_over(&self, max_bytes: usize) -> bool {
-        self.size_bytes() > max_bytes || (self.spec.max_count != 0 && self.patterns() > self.spec.max_count)
+    fn forget_sources(&mut self, idle_since_ns: i64) {
+        for (_, source) in self.sources.extract_if(|_, source| source.lines == 0 && source.touched_ns <= idle_since_ns)
+        {
+            self.holding.subtract(&source);
+            self.others.received_bytes += source.received_bytes;
+            self.others.sent_bytes.iter_mut().zip(source.sent_bytes).for_each(|(total, bytes)| *total += bytes);
+        }
+        shrink_if_sparse(&mut self.sources);
     }
 
     /// The largest of the three tables gives up some memory, until they all fit.
+    #[inline]
     fn make_room(&mut self, max_bytes: usize, now_ns: i64, out: &mut Output) {
-        while self.is_over(max_bytes) {
-            let (learned, windows, streams) =
-                (self.learner.size_bytes(), self.windows.size_bytes(), self.streams_bytes());
-            let is_large = learned + windows + streams > max_bytes;
-            if is_large && learned > windows.max(streams) {
+        while self.size_bytes() > max_bytes || (self.spec.max_count != 0 && self.patterns() > self.spec.max_count) {
+            let (learned, windows) = (self.learner.size_bytes(), self.windows.size_bytes());
+            let (sources, is_large) = (self.sources_bytes(), self.size_bytes() > max_bytes);
+            if is_large && learned > windows.max(sources) {
                 self.learner.forget_older_half();
-            } else if let Some((_, key)) = self.windows.earliest().filter(|_| !is_large || windows >= streams) {
+            } else if let Some((_, key)) = self.windows.earliest().filter(|_| !is_large || windows >= sources) {
                 self.evictions += 1;
                 self.windows.close(key, out);
             } else {
-                self.end_streams(i64::MAX, now_ns, out);
+                self.end_events(i64::MAX, now_ns, out);
+                self.forget_sources(i64::MAX);
             }
         }
+    }
+
+    fn finish(&mut self, mut out: Output) -> Output {
+        for (key, reason, size_bytes) in out.released.drain(..) {
+            let source = self.sources.get_mut(&key).map_or(&mut self.others, Box::as_mut);
+            source.sent_bytes[reason as usize] += size_bytes;
+        }
+        out
+    }
+}
+
+/// The parts of a condenser that one record of one source changes.
+struct Judge<'a> {
+    spec: &'a CondenseSpec,
+    learner: &'a mut Learner,
+    windows: &'a mut Windows,
+    finding: &'a mut Finding,
+    source: &'a mut Source,
+    out: &'a mut Output,
+}
+
+impl Judge<'_> {
+    #[inline]
+    fn begin_event(&mut self, arrival: &Arrival) {
+        let Self { spec, learner, windows, finding, source, out } = self;
+        let &Arrival { line, group, time_ns, now_ns, .. } = arrival;
+        source.end_event(windows, now_ns, out);
+        let minute = time_ns.div_euclid(MINUTE_NS);
+        learner.read(line, minute, true, finding);
+        let is_slow = finding.duration.is_some_and(|each| source.durations.is_unusual(each, Measure::Duration, minute));
+        let is_unusual = spec.outliers > 0 && (finding.is_unusual || (is_slow && !finding.is_duration_judged));
+        let key = key_of(line, group, finding.pattern.wrapping_add(is_unusual.into()));
+        let event = &mut source.event;
+        (event.key, event.id) = (key, key);
+        (event.source, event.is_trouble) = (line.source, line.is_trouble || line.is_error());
+        (event.time_ns, event.span_ns) = (time_ns, (time_ns, time_ns));
+        (event.stratum, source.lines) = (0, 1);
+        if !arrival.may_drop {
+            source.reason = Reason::Exempt;
+            return;
+        }
+        let is_repeat = windows.observe(event, now_ns, out);
+        let passes_as_error = match spec.errors {
+            ALL_ERRORS => event.is_trouble,
+            most => line.is_error() && source.allows(Reason::Error, most, minute),
+        };
+        source.reason = if passes_as_error {
+            Reason::Error
+        } else if is_unusual && !line.is_error() && source.allows(Reason::Outlier, spec.outliers, minute) {
+            Reason::Outlier
+        } else if finding.is_rare {
+            Reason::Rare
+        } else if !is_repeat {
+            Reason::First
+        } else {
+            source.event.stratum = stratum_of(finding.duration);
+            if spec.summary && spec.values > 0 {
+                source.event.examples.take_from(line, &finding.variables);
+            }
+            Reason::Summary
+        };
+    }
+
+    fn continue_event(&mut self, arrival: &Arrival) {
+        let Self { spec, learner, finding, source, out, .. } = self;
+        let &Arrival { line, time_ns, .. } = arrival;
+        let part = if source.state == State::Go {
+            literal_hash(line)
+        } else {
+            learner.read(line, time_ns.div_euclid(MINUTE_NS), false, finding);
+            finding.pattern
+        };
+        source.lines += 1;
+        let event = &mut source.event;
+        event.key = mix(mix(event.key).wrapping_add(part));
+        event.is_trouble |= line.is_trouble;
+        event.span_ns = (event.span_ns.0.min(time_ns), event.span_ns.1.max(time_ns));
+        event.examples.clear();
+        let is_known = source.lines <= LONGEST_TRACE && learner.has_seen(event.key);
+        source.reason = match source.reason {
+            Reason::Summary if !arrival.may_drop => Reason::Exempt,
+            Reason::Summary if spec.errors == ALL_ERRORS && line.is_trouble => Reason::Error,
+            Reason::Summary if !is_known => Reason::First,
+            _ => return,
+        };
+        out.release(&std::mem::take(&mut event.held), event.source, source.reason, None);
     }
 }

@@ -2,47 +2,28 @@
 
 use foldhash::HashMap;
 
-use super::tokens::{Line, Token};
-use super::words::{Class, ODD, hash};
-use crate::records::memory::{allocated, table_bytes};
+use super::hashes::term;
+use super::line::{Line, Token};
+use super::profiles::{Finding, Profile, Variable};
+use super::words::{Class, hash};
+use crate::records::memory::table_bytes;
 
 const LITERAL_VALUES: usize = 3;
+const LOOSE_LITERAL_VALUES: usize = 7;
 const LEAST_WORDS: usize = 3;
 const ESTABLISHED_LINES: u32 = 10;
-const STEADY_AFTER: u32 = 20;
-const STEADY_VALUES: usize = 16;
-const LINES_PER_VALUE: u32 = 10;
-const WATCHED_POSITIONS: usize = 32;
-const LISTED_POSITIONS: usize = 16;
+const LONGEST_RUN: u32 = 8;
+const MOST_VARIABLES: usize = 32;
 const ANY: u64 = 1;
 
-#[inline(always)]
-pub fn mix(value: u64) -> u64 {
-    let value = value.wrapping_mul(ODD);
-    (value ^ value >> 32).wrapping_mul(ODD)
-}
-
-#[inline(always)]
-fn term(place: u64, spelling: u64) -> u64 {
-    mix(spelling.wrapping_add(place.wrapping_mul(ODD)))
-}
-
-/// Up to `N` distinct values.
-#[derive(Clone, Copy)]
-struct Values<const N: usize> {
+/// The first distinct values at one position of one skeleton.
+#[derive(Clone, Copy, Default)]
+struct Slot {
     length: u8,
-    values: [u32; N],
+    values: [u32; LOOSE_LITERAL_VALUES + 1],
 }
 
-impl<const N: usize> Values<N> {
-    const NONE: Self = Self { length: 0, values: [0; N] };
-
-    fn of(values: impl IntoIterator<Item = u32>) -> Self {
-        let mut all = Self::NONE;
-        values.into_iter().for_each(|value| all.push(value));
-        all
-    }
-
+impl Slot {
     fn get(&self) -> &[u32] {
         &self.values[..self.length.into()]
     }
@@ -51,20 +32,6 @@ impl<const N: usize> Values<N> {
         if let Some(free) = self.values.get_mut(usize::from(self.length)) {
             (*free, self.length) = (value, self.length + 1);
         }
-    }
-}
-
-type Slot = Values<{ LITERAL_VALUES + 1 }>;
-
-#[derive(Default)]
-struct Profile {
-    lines: u32,
-    positions: Vec<Values<STEADY_VALUES>>,
-}
-
-impl Profile {
-    fn size_bytes(&self) -> usize {
-        allocated(self.positions.capacity() * size_of::<Values<STEADY_VALUES>>())
     }
 }
 
@@ -103,38 +70,49 @@ impl<V> Generations<V> {
     }
 }
 
-/// The tokens that count in a pattern, each with its index and its place. Adjacent numbers count as one.
 #[inline(always)]
-fn placed(line: &Line) -> impl Iterator<Item = (usize, &Token, u64)> {
-    let (mut count, mut after_number) = (0, false);
-    line.tokens.iter().enumerate().filter_map(move |(index, token)| {
-        let is_number = token.piece.class >= Class::Number;
-        let counts = !(std::mem::replace(&mut after_number, is_number) && is_number);
-        count += u64::from(counts);
-        counts.then_some((index, token, count << 8 | u64::from(token.before)))
-    })
+fn place_of(token: &Token) -> u64 {
+    u64::from(token.place) << 8 | u64::from(token.before)
+}
+
+/// What making the token a wildcard adds to its pattern's hash.
+#[inline(always)]
+fn swap(token: &Token) -> u64 {
+    term(place_of(token), ANY).wrapping_sub(term(place_of(token), token.piece.spelling))
+}
+
+fn is_learnable(token: &Token) -> bool {
+    matches!(token.piece.class, Class::Word | Class::Name) && !token.in_tail
 }
 
 /// The hash of a line with only its numbers masked.
 pub fn literal_hash(line: &Line) -> u64 {
-    placed(line).fold(0, |sum, (_, token, place)| {
-        sum.wrapping_add(term(place, if token.piece.class >= Class::Number { ANY } else { token.piece.spelling }))
-    })
+    let (mut pattern, mut outcomes) = (0_u64, Vec::new());
+    for token in &line.tokens {
+        if token.in_tail {
+            if token.is_outcome() {
+                let key = if token.has_key { hash(line.text(token.label)) } else { 0 };
+                outcomes.push(term(0, key.wrapping_add(token.piece.spelling)));
+            }
+        } else if token.run == 0 {
+            let spelling = if token.piece.class >= Class::Number { ANY } else { token.piece.spelling };
+            pattern = pattern.wrapping_add(term(place_of(token), spelling));
+        }
+    }
+    outcomes.sort_unstable();
+    outcomes.dedup();
+    outcomes.into_iter().fold(pattern, u64::wrapping_add)
 }
 
 pub struct Learner {
     slots: Generations<Slot>,
     profiles: Generations<Profile>,
     profile_bytes: usize,
-    /// For the latest line, the index of each token that a summary may list.
-    pub variables: Vec<usize>,
-    wildcards: Vec<usize>,
 }
 
 impl Learner {
     pub fn new(most_slots: usize) -> Self {
-        let (slots, profiles) = (Generations::new(most_slots), Generations::new(most_slots / 4));
-        Self { slots, profiles, profile_bytes: 0, variables: Vec::new(), wildcards: Vec::new() }
+        Self { slots: Generations::new(most_slots), profiles: Generations::new(most_slots / 4), profile_bytes: 0 }
     }
 
     #[inline]
@@ -142,27 +120,40 @@ impl Learner {
         self.slots.size_bytes() + self.profiles.size_bytes() + self.profile_bytes
     }
 
-    pub fn pattern_of(&mut self, line: &Line, words_may_vary: bool) -> u64 {
-        let mut pattern = literal_hash(line);
-        self.wildcards.clear();
-        if words_may_vary
-            && self.profiles.peek(pattern).is_none_or(|known| known.lines < ESTABLISHED_LINES)
-            && line.tokens.iter().filter(|token| token.piece.class < Class::Number && token.has_text()).count()
-                >= LEAST_WORDS
-        {
-            pattern = self.generalize(line, pattern);
+    /// Learn from a line, and say in `finding` what its pattern is and what is odd about it.
+    pub fn read(&mut self, line: &Line, minute: i64, words_may_vary: bool, finding: &mut Finding) {
+        let literal = literal_hash(line);
+        let may_learn = words_may_vary
+            && line.words >= LEAST_WORDS
+            && self.profiles.peek(literal).is_none_or(|known| known.lines < ESTABLISHED_LINES);
+        finding.clear(literal);
+        self.find_variables(line, may_learn, finding);
+        let mut lines_a_minute = 0;
+        self.with_profile(finding.pattern, minute, |profile| {
+            profile.count_values(line, finding);
+            profile.measure(line, finding, minute);
+            lines_a_minute = profile.lines_a_minute();
+        });
+        if words_may_vary && finding.add_frequent_values(line, lines_a_minute) {
+            self.with_profile(finding.pattern, minute, |profile| profile.measure(line, finding, minute));
         }
-        pattern = self.add_steady_values(line, pattern);
         self.rotate_if_full();
-        pattern
     }
 
+    #[inline]
+    fn with_profile(&mut self, pattern: u64, minute: i64, change: impl FnOnce(&mut Profile)) {
+        let profile = self.profiles.get(pattern, Profile::default);
+        profile.count_line(minute);
+        change(profile);
+        let size_bytes = profile.size_bytes();
+        self.profile_bytes =
+            self.profile_bytes + size_bytes - std::mem::replace(&mut profile.counted_bytes, size_bytes);
+    }
+
+    /// Remember a hash, such as that of the start of a stack trace, and say whether it was known.
     pub fn has_seen(&mut self, key: u64) -> bool {
-        let mut was_known = true;
-        self.slots.get(key, || {
-            was_known = false;
-            Slot::NONE
-        });
+        let was_known = self.slots.peek(key).is_some();
+        self.slots.get(key, Slot::default);
         self.rotate_if_full();
         was_known
     }
@@ -172,69 +163,40 @@ impl Learner {
         self.rotate_profiles();
     }
 
-    fn generalize(&mut self, line: &Line, mut pattern: u64) -> u64 {
-        let learnable = || placed(line).filter(|(_, token, _)| matches!(token.piece.class, Class::Word | Class::Name));
-        let swap = |token: &Token, place| term(place, ANY).wrapping_sub(term(place, token.piece.spelling));
-        let names = learnable().filter(|(_, token, _)| token.piece.class == Class::Name);
-        let skeleton = names.fold(pattern, |sum, (_, token, place)| sum.wrapping_add(swap(token, place)));
-        for (index, token, place) in learnable() {
-            let (swap, value) = (swap(token, place), (token.piece.spelling >> 32) as u32);
-            let without = if token.piece.class == Class::Word { skeleton.wrapping_add(swap) } else { skeleton };
-            let slot = self.slots.get(term(place, without), || Slot::NONE);
-            if !slot.get().contains(&value) {
-                slot.push(value);
+    /// A name's slot is the line with all its names left out. A word's slot has that word left out too.
+    fn find_variables(&mut self, line: &Line, may_learn: bool, finding: &mut Finding) {
+        let names = line.tokens.iter().filter(|token| may_learn && token.piece.class == Class::Name && !token.in_tail);
+        let skeleton = names.map(swap).fold(finding.pattern, u64::wrapping_add);
+        for (index, token) in line.tokens.iter().enumerate() {
+            let is_wildcard = may_learn && is_learnable(token) && self.varies(token, skeleton);
+            if is_wildcard {
+                finding.pattern = finding.pattern.wrapping_add(swap(token));
             }
-            if slot.get().len() > LITERAL_VALUES {
-                pattern = pattern.wrapping_add(swap);
-                self.wildcards.push(index);
+            let position = match token.piece.class {
+                _ if token.in_tail && token.quantity.is_some() && token.has_key => {
+                    (hash(line.text(token.label)) >> 32) as u32 | 1 << 31
+                }
+                _ if token.in_tail => continue,
+                class if is_wildcard || (class == Class::Name && token.piece.is_respelled) => token.place * LONGEST_RUN,
+                Class::Number if token.run < LONGEST_RUN => token.place * LONGEST_RUN + token.run,
+                _ => continue,
+            };
+            if finding.variables.len() < MOST_VARIABLES {
+                finding.variables.push(Variable { position, token: index, is_wildcard, ..Variable::default() });
             }
         }
-        pattern
     }
 
-    /// It also lists the line's variables.
-    fn add_steady_values(&mut self, line: &Line, mut pattern: u64) -> u64 {
-        let profile = self.profiles.get(pattern, Profile::default);
-        self.profile_bytes -= profile.size_bytes();
-        self.variables.clear();
-        for (index, Token { piece, .. }) in line.tokens.iter().enumerate() {
-            if (piece.class == Class::Number) | (piece.class == Class::Name) & piece.is_respelled {
-                self.variables.push(index);
-            }
+    #[inline]
+    fn varies(&mut self, token: &Token, skeleton: u64) -> bool {
+        let skeleton = if token.piece.class == Class::Word { skeleton.wrapping_add(swap(token)) } else { skeleton };
+        let slot = self.slots.get(term(place_of(token), skeleton), Slot::default);
+        let most = if token.is_loose { LOOSE_LITERAL_VALUES } else { LITERAL_VALUES };
+        let value = (token.piece.spelling >> 32) as u32;
+        if slot.get().len() <= most && !slot.get().contains(&value) {
+            slot.push(value);
         }
-        if !self.wildcards.is_empty() {
-            self.variables.extend(&self.wildcards);
-            self.variables.sort_unstable();
-            self.variables.dedup();
-        }
-        let variables =
-            self.variables.iter().map(|index| (&line.tokens[*index], self.wildcards.binary_search(index).is_ok()));
-        let watched = variables.filter(|(token, is_wildcard)| *is_wildcard || token.piece.class == Class::Number);
-        for (position, (token, is_wildcard)) in watched.take(WATCHED_POSITIONS).enumerate() {
-            let (value_of, may_be_steady) = (|| (hash(line.text(token)) >> 32) as u32, token.steady || is_wildcard);
-            if position == profile.positions.len() {
-                profile.positions.push(Values::of(may_be_steady.then(value_of)));
-            }
-            let values = &mut profile.positions[position];
-            if values.length > 0 {
-                let value = value_of();
-                if value != values.values[0]
-                    && profile.lines >= STEADY_AFTER.max(LINES_PER_VALUE * u32::from(values.length))
-                {
-                    pattern = term(position as u64, pattern.wrapping_add(value.into()));
-                }
-                match values.get().contains(&value) {
-                    true => {}
-                    false if may_be_steady && values.get().len() < STEADY_VALUES => values.push(value),
-                    false => values.length = 0,
-                }
-            }
-        }
-        self.variables.retain(|&index| !line.tokens[index].is_hidden);
-        self.variables.truncate(LISTED_POSITIONS);
-        profile.lines = profile.lines.saturating_add(1);
-        self.profile_bytes += profile.size_bytes();
-        pattern
+        slot.get().len() > most
     }
 
     #[inline]
@@ -248,36 +210,37 @@ impl Learner {
     }
 
     fn rotate_profiles(&mut self) {
-        self.profile_bytes -= self.profiles.rotate().values().map(Profile::size_bytes).sum::<usize>();
+        self.profile_bytes -= self.profiles.rotate().values().map(|profile| profile.counted_bytes).sum::<usize>();
     }
 
-    /// All that it has learned, in the format that `patterns.py` describes.
     pub fn dump(&self) -> Vec<u8> {
-        let mut words = Vec::new();
-        let mut put = |key: u64, lines: u32, lists: &[&[u32]]| {
-            words.extend([key as u32, (key >> 32) as u32, lines, lists.len() as u32]);
-            lists.iter().for_each(|values| words.extend([values.len() as u32].iter().chain(*values)));
-        };
-        self.slots.sorted().into_iter().for_each(|(key, slot)| put(*key, 0, &[slot.get()]));
-        for (key, profile) in self.profiles.sorted() {
-            put(*key, profile.lines, &profile.positions.iter().map(Values::get).collect::<Vec<_>>());
+        let slots = self.slots.sorted().into_iter().map(|(key, slot)| (key, 0, slot.get().to_vec()));
+        let profiles = self.profiles.sorted().into_iter().map(|(key, profile)| (key, 1, profile.dump()));
+        let mut out = Vec::new();
+        for (key, kind, words) in slots.chain(profiles) {
+            out.extend(key.to_le_bytes());
+            out.extend([kind, words.len() as u32].into_iter().chain(words).flat_map(u32::to_le_bytes));
         }
-        words.into_iter().flat_map(u32::to_le_bytes).collect()
+        out
     }
 
+    /// Take what `dump` gave, as the older half of an empty learner.
     pub fn load(&mut self, saved: &[u8]) {
-        let mut words = saved.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
-        while let [Some(low), Some(high), Some(lines), Some(count)] = std::array::from_fn(|_| words.next()) {
-            let read_list = |_| {
-                let length = STEADY_VALUES.min(words.next().unwrap_or(0) as usize);
-                Values::of((0..length).map(|_| words.next().unwrap_or(0)))
-            };
-            let positions: Vec<_> = (0..WATCHED_POSITIONS.min(count as usize)).map(read_list).collect();
-            let key = u64::from(high) << 32 | u64::from(low);
-            if lines == 0 {
-                self.slots.old.insert(key, Slot::of(positions.iter().take(1).flat_map(Values::get).copied()));
+        let words: Vec<u32> = saved.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)).collect();
+        let mut rest = &words[..];
+        while let [low, high, is_profile, length, after @ ..] = rest {
+            let own;
+            let key = u64::from(*high) << 32 | u64::from(*low);
+            (own, rest) = after.split_at((*length as usize).min(after.len()));
+            if *is_profile == 0 {
+                let mut slot = Slot::default();
+                own.iter().for_each(|&value| slot.push(value));
+                self.slots.old.insert(key, slot);
             } else if self.profiles.peek(key).is_none() {
-                self.profile_bytes += self.profiles.old.entry(key).or_insert(Profile { lines, positions }).size_bytes();
+                let mut profile = Profile::load(&mut own.iter().copied());
+                profile.counted_bytes = profile.size_bytes();
+                self.profile_bytes += profile.counted_bytes;
+                self.profiles.old.insert(key, profile);
             }
         }
     }

@@ -196,3 +196,28 @@ pub fn is_code(piece: &[u8]) -> bool {
         _ => false,
     }
 }
+
+/// Give text in other scripts the ASCII punctuation and the spaces by which the scanner finds its words.
+#[cold]
+pub fn put_spaced(out: &mut Vec<u8>, mut text: &[u8]) {
+    let (start, mut in_ideographs) = (out.len(), false);
+    while let [first, ..] = *text {
+        let (plain, length) = match *text {
+            [0xef, 0xbc, last @ 0x81..=0xa0, ..] => (Some(last - 0x60), 3),
+            [0xe3, 0x80, 0x80..=0x91, ..] => (Some(b','), 3),
+            [0xe3..=0xef, 0x80..=0xbf, 0x80..=0xbf, ..] => (None, 3),
+            _ => (Some(first), 1),
+        };
+        let is_boundary = matches!(
+            (&out[start..], plain),
+            ([.., b'0'..=b'9'], Some(0xc3..=0xe1)) | ([.., 0xc3..=0xdf, 0x80..=0xbf], Some(b'0'..=b'9'))
+        );
+        if is_boundary || in_ideographs != plain.is_none() {
+            out.push(b' ');
+        }
+        in_ideographs = plain.is_none();
+        out.extend_from_slice(plain.as_ref().map_or(&text[..length], std::slice::from_ref));
+        text = &text[length..];
+    }
+    out.extend(in_ideographs.then_some(b' '));
+}

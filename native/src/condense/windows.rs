@@ -5,23 +5,41 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::summaries::{SUMMARY_BYTES, Summary, Variable};
-use super::tokens::Line;
-use super::words::Class;
+use super::hashes::{GOLDEN, mix};
+use super::summaries::{Examples, Repeats};
 use crate::records::chunk::Builder;
 use crate::records::held::Held;
-use crate::records::memory::{allocated, shrink_if_sparse, table_bytes};
-use crate::types::{CondenseSpec, Origin, RELEASED, Record, Step};
+use crate::records::memory::{shrink_if_sparse, table_bytes};
+use crate::types::{CondenseSpec, EDITED, Origin, RELEASED, Record, Step};
 use crate::values::paths::Editor;
 
+pub const MINUTE_NS: i64 = 60_000_000_000;
+const BUSY_REPEATS: u64 = 20;
+const LATENESS_NS: i64 = 2_000_000_000;
 const SURGE_FACTOR: u128 = 3;
 const BLOCK: u64 = 30;
 const BLOCK_FACTOR: u64 = 4;
 const TICK_NS: u64 = 1_000_000_000;
-const LONGEST_VALUE: usize = 80;
 const NEVER: u64 = u64::MAX;
 /// A window itself, its entry in the tree of due times, and its share of a hash table's old slots while the table grows.
 const WINDOW_BYTES: usize = size_of::<Window>() + 16 + 56 + 48;
+
+/// `Reason` in `sidecar/kernel/types.py`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Reason {
+    First,
+    Error,
+    Outlier,
+    Rare,
+    #[default]
+    Summary,
+    Exempt,
+    Unreadable,
+    Request,
+    Sampled,
+}
+
+pub const REASONS: usize = Reason::Sampled as usize + 1;
 
 /// What one call passes and releases.
 #[derive(Default)]
@@ -29,101 +47,87 @@ pub struct Output {
     pub chunk: Builder,
     pub position: i64,
     pub size_bytes: usize,
+    pub released: Vec<(u64, Reason, usize)>,
     pub origin: Arc<Origin>,
     pub editor: Editor,
 }
 
 impl Output {
-    pub fn release(&mut self, records: &[Held]) {
-        self.release_with(records, None);
-    }
-
-    /// Each record gets `summary` as its `dedup` field.
-    fn release_with(&mut self, records: &[Held], summary: Option<&[u8]>) {
+    pub fn release(&mut self, records: &[Held], source: u64, reason: Reason, dedup: Option<&[u8]>) {
         for held in records {
             let record = held.record(&mut self.origin, self.position);
             let record = Record { flags: record.flags | RELEASED, ..record };
-            let edited = summary.and_then(|_| self.editor.edit(record, &[Step::Key(b"dedup".into())], summary));
             self.size_bytes += record.body.len();
-            self.chunk.push(edited.unwrap_or(record));
+            let edited = dedup.and_then(|_| self.editor.edit(record, &[Step::Key(b"dedup".into())], dedup));
+            let record = edited.unwrap_or(record);
+            let sent = if record.flags & EDITED == 0 { record.source } else { record.body };
+            self.released.push((source, reason, sent.len()));
+            self.chunk.push(record);
         }
     }
 }
 
-pub fn held_bytes(records: &[Held]) -> usize {
-    records.iter().map(|held| held.size_bytes() + 2 * size_of::<Held>()).sum()
+#[derive(Default)]
+pub struct Event {
+    pub key: u64,
+    pub id: u64,
+    pub source: u64,
+    pub is_trouble: bool,
+    pub time_ns: i64,
+    pub span_ns: (i64, i64),
+    pub stratum: u32,
+    pub examples: Examples,
+    pub held: Vec<Held>,
 }
 
 #[derive(Default)]
-struct Repeats {
-    count: usize,
-    first_ns: i64,
-    last_ns: i64,
-    lines: usize,
-    held: Vec<Held>,
-    saved_bytes: usize,
-    variables: Vec<Variable>,
-    size_bytes: usize,
-}
-
-impl Repeats {
-    /// Whether a summary is smaller than the events, so that no more of them need to be held.
-    fn is_summarized(&self) -> bool {
-        self.count > 0 && self.saved_bytes >= SUMMARY_BYTES * self.lines
-    }
-
-    /// Count an event other than the first.
-    fn add(&mut self, size_bytes: usize, (first_ns, last_ns): (i64, i64)) {
-        (self.count, self.saved_bytes) = (self.count + 1, self.saved_bytes + size_bytes);
-        (self.first_ns, self.last_ns) = (self.first_ns.min(first_ns), self.last_ns.max(last_ns));
-    }
-}
-
 pub struct Window {
     id: u64,
-    is_error: bool,
-    has_repeated: bool,
+    source: u64,
+    is_trouble: bool,
     opened_ns: i64,
     length_ns: i64,
     block_began_ns: i64,
+    draw: u64,
+    ends_ns: i64,
     due: (i64, u64),
     pub total: u64,
+    has_repeated: bool,
     expected: u128,
     surge_began: Option<u64>,
     quickest_ns: [u64; 3],
+    minute: i64,
+    minute_count: u64,
     repeats: Repeats,
 }
 
 impl Window {
-    pub fn sample(&self) -> Option<&Held> {
-        self.repeats.held.first()
+    pub fn sample(&self) -> &[Held] {
+        self.repeats.sample(self.draw)
     }
 
     /// Put out the repeats so far: as they came if that is smaller, and otherwise as a summary.
-    pub fn write(&self, out: &mut Output) {
-        let Repeats { count, first_ns, last_ns, lines, saved_bytes, ref held, ref variables, .. } = self.repeats;
-        let summary = (held.len() < count * lines).then(|| {
-            Summary { count, first_ns, last_ns, id: self.id, saved_bytes: saved_bytes / lines, variables }.packed()
-        });
-        out.release_with(held, summary.as_deref());
+    pub fn write(&self, most_values: usize, out: &mut Output) {
+        if self.repeats.is_summarized {
+            let dedup = self.repeats.summary(self.id, self.sample().len(), most_values);
+            out.release(self.sample(), self.source, Reason::Summary, Some(&dedup));
+        } else {
+            out.release(&self.repeats.originals, self.source, Reason::Summary, None);
+        }
     }
 
-    /// Whether the event that was just observed shows a surge.
+    /// Whether the event that was just observed shows a surge. A new pattern must be trouble.
     #[inline]
     fn is_surge(&mut self, time_ns: i64) -> bool {
         let since = self.total - self.surge_began.unwrap_or(0);
-        let mut is_surge = since >= 10
-            && since.is_multiple_of(10)
-            && 10_u64.pow(since.ilog10()) == since
-            && (self.surge_began.is_some() || u128::from(since) > SURGE_FACTOR * self.expected);
+        let is_more = || (self.is_trouble || self.expected > 0) && u128::from(since) > SURGE_FACTOR * self.expected;
+        let mut is_surge = is_power_of_ten(since) && (self.surge_began.is_some() || is_more());
         if self.total.is_multiple_of(BLOCK) {
             is_surge |= self.surge_began.is_some() && since == 2 * BLOCK;
             let (took_ns, [last_window, earlier, latest]) = (time_ns.abs_diff(self.block_began_ns), self.quickest_ns);
-            let usual_ns = last_window.min(earlier);
-            let beats = |took_ns: u64, other_ns| other_ns < NEVER && took_ns.saturating_mul(BLOCK_FACTOR) < other_ns;
-            if self.surge_began.is_none()
-                && (beats(took_ns, usual_ns) || beats(took_ns.saturating_add(TICK_NS), latest))
-            {
+            let beats = |took_ns: u64, other: u64| took_ns.saturating_mul(BLOCK_FACTOR) < other && other < NEVER;
+            let is_faster = beats(took_ns, last_window.min(earlier)) || beats(took_ns.saturating_add(TICK_NS), latest);
+            if self.surge_began.is_none() && is_faster {
                 (is_surge, self.surge_began) = (true, Some(self.total - BLOCK));
             }
             (self.block_began_ns, self.quickest_ns) = (time_ns, [last_window, earlier.min(latest), took_ns]);
@@ -132,52 +136,70 @@ impl Window {
     }
 }
 
-/// The totals over all windows.
-#[derive(Default)]
-struct Totals {
-    repeats_bytes: usize,
-    counting: usize,
+#[inline]
+fn is_power_of_ten(number: u64) -> bool {
+    number >= 10 && number.is_multiple_of(10) && 10_u64.pow(number.ilog10()) == number
 }
 
-impl Totals {
+/// What all the windows share, apart from their table, so that one of them can be changed along with it.
+#[derive(Default)]
+struct Books {
+    dues: BTreeMap<(i64, u64), u64>,
+    serial: u64,
+    repeats_bytes: usize,
+    counting: usize,
+    most_values: usize,
+}
+
+impl Books {
     fn flush(&mut self, window: &mut Window, out: &mut Output) {
-        window.write(out);
-        let repeats = std::mem::take(&mut window.repeats);
-        self.counting -= usize::from(repeats.count > 0);
-        self.repeats_bytes -= repeats.size_bytes;
+        if window.repeats.count > 0 {
+            window.write(self.most_values, out);
+            self.counting -= 1;
+            self.repeats_bytes -= std::mem::take(&mut window.repeats).size_bytes;
+            window.draw = window.draw.wrapping_add(GOLDEN);
+        }
     }
 
-    fn grow(&mut self, repeats: &mut Repeats, added: usize, freed: usize) {
-        repeats.size_bytes = repeats.size_bytes + added - freed;
-        self.repeats_bytes = self.repeats_bytes + added - freed;
+    fn start(&mut self, key: u64, window: &mut Window, now_ns: i64) {
+        window.ends_ns = now_ns.saturating_add(window.length_ns).saturating_add(1);
+        self.schedule(key, window, window.ends_ns);
+    }
+
+    fn schedule(&mut self, key: u64, window: &mut Window, due_ns: i64) {
+        self.dues.remove(&window.due);
+        self.serial += 1;
+        window.due = (due_ns.min(window.ends_ns), self.serial);
+        self.dues.insert(window.due, key);
     }
 }
 
 pub struct Windows {
     spec: CondenseSpec,
+    minute_ns: i64,
     pub by_key: HashMap<u64, Box<Window>>,
-    dues: BTreeMap<(i64, u64), u64>,
-    serial: u64,
-    totals: Totals,
+    books: Books,
 }
 
 impl Windows {
     pub fn new(spec: CondenseSpec) -> Self {
-        Self { spec, by_key: HashMap::default(), dues: BTreeMap::new(), serial: 0, totals: Totals::default() }
+        let books = Books { most_values: spec.values, ..Books::default() };
+        Self { minute_ns: spec.window_ns.max(MINUTE_NS), spec, by_key: HashMap::default(), books }
     }
 
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        table_bytes(&self.by_key) + self.by_key.len() * WINDOW_BYTES + self.totals.repeats_bytes
+        table_bytes(&self.by_key) + self.by_key.len() * WINDOW_BYTES + self.books.repeats_bytes
     }
 
     pub fn counting(&self) -> usize {
-        self.totals.counting
+        self.books.counting
     }
 
-    /// Note an event. Returns whether it is a repeat.
+    /// Note an event. Returns false if it is the first of its pattern.
     #[inline]
-    pub fn observe(&mut self, key: u64, id: u64, is_error: bool, time_ns: i64, now_ns: i64, out: &mut Output) -> bool {
+    pub fn observe(&mut self, event: &Event, now_ns: i64, out: &mut Output) -> bool {
+        let &Event { key, id, source, is_trouble, time_ns, .. } = event;
         while let Some(window) = self.by_key.get_mut(&key) {
             if time_ns.saturating_sub(window.opened_ns) > window.length_ns {
                 self.roll(key, now_ns, out);
@@ -185,136 +207,116 @@ impl Windows {
                 self.close(key, out);
             } else {
                 (window.total, window.has_repeated) = (window.total + 1, true);
+                if window.repeats.count >= BUSY_REPEATS && time_ns.div_euclid(self.minute_ns) > window.minute {
+                    self.books.flush(window, out);
+                }
+                if window.is_surge(time_ns) {
+                    self.books.flush(window, out);
+                }
                 return true;
             }
         }
-        let window = Window {
+        let mut window = Box::new(Window {
             id,
-            is_error,
-            has_repeated: false,
+            source,
+            is_trouble,
             opened_ns: time_ns,
             length_ns: self.spec.window_ns,
             block_began_ns: time_ns,
-            due: self.schedule(key, now_ns, self.spec.window_ns),
+            draw: mix(key.wrapping_add_signed(time_ns)),
             total: 1,
-            expected: 0,
-            surge_began: None,
             quickest_ns: [NEVER; 3],
-            repeats: Repeats::default(),
-        };
-        self.by_key.insert(key, Box::new(window));
+            ..Window::default()
+        });
+        self.books.start(key, &mut window, now_ns);
+        self.by_key.insert(key, window);
         false
     }
 
-    /// After a repeat: send a summary early if it shows a surge, and note the values of its `variables`.
+    /// Count the held records of a repeat. If its pattern has no window after all, they leave.
     #[inline]
-    pub fn note(&mut self, key: u64, time_ns: i64, line: &Line, variables: &[usize], out: &mut Output) {
-        let Some(window) = self.by_key.get_mut(&key) else { return };
-        if window.is_surge(time_ns) {
-            self.totals.flush(window, out);
-        }
-        if !self.spec.summary || self.spec.values == 0 {
+    pub fn count(&mut self, event: &mut Event, now_ns: i64, out: &mut Output) {
+        let Some(window) = self.by_key.get_mut(&event.key) else {
+            return out.release(&event.held, event.source, Reason::Summary, None);
+        };
+        if !self.spec.summary {
             return;
         }
-        let (repeats, mut grown) = (&mut window.repeats, 0);
-        for (index, &token) in variables.iter().enumerate() {
-            if index == repeats.variables.len() {
-                let is_label = |at: &usize| {
-                    line.tokens[*at].is_hidden || line.tokens[*at].piece.class != Class::Time && !variables.contains(at)
-                };
-                let label = (0..token).rfind(is_label).map(|at| &line.tokens[at]).filter(|label| !label.is_hidden);
-                let label = label.map_or(&[][..], |label| line.text(label));
-                repeats.variables.push(Variable { label: label[..label.len().min(32)].into(), ..Variable::default() });
-                grown += 2 * size_of::<Variable>() + 48 + 112;
-            }
-            let (variable, text) = (&mut repeats.variables[index], line.text(&line.tokens[token]));
-            if !variable.more && !variable.examples.iter().any(|example| example == text) {
-                variable.more = variable.examples.len() == self.spec.values || text.len() > LONGEST_VALUE;
-                if !variable.more {
-                    variable.examples.push(text.into());
-                    grown += allocated(text.len()) + size_of::<Vec<u8>>();
-                }
-            }
+        let (repeats, books) = (&mut window.repeats, &mut self.books);
+        let minute = event.time_ns.div_euclid(self.minute_ns);
+        if minute > window.minute || repeats.count == 0 {
+            (window.minute, window.minute_count) = (minute, 0);
         }
-        self.totals.grow(repeats, grown, 0);
+        window.minute_count += 1;
+        books.counting += usize::from(repeats.count == 0);
+        books.repeats_bytes -= repeats.size_bytes;
+        repeats.add(&mut event.held, event.span_ns, event.stratum, window.draw);
+        repeats.add_values(&event.examples, self.spec.values);
+        books.repeats_bytes += repeats.size_bytes;
+        if window.minute_count == BUSY_REPEATS && repeats.count > BUSY_REPEATS {
+            books.flush(window, out);
+        } else if repeats.count == BUSY_REPEATS {
+            let left_ns = self.minute_ns - event.time_ns.rem_euclid(self.minute_ns);
+            books.schedule(event.key, window, now_ns.saturating_add(left_ns).saturating_add(LATENESS_NS));
+        }
     }
 
     pub fn forget_values(&mut self) {
-        self.by_key.values_mut().for_each(|window| window.repeats.variables.clear());
-    }
-
-    pub fn report_surge(&mut self, key: u64, time_ns: i64, out: &mut Output) {
-        if let Some(window) = self.by_key.get_mut(&key)
-            && window.is_surge(time_ns)
-        {
-            self.totals.flush(window, out);
+        for window in self.by_key.values_mut() {
+            self.books.repeats_bytes -= window.repeats.size_bytes;
+            window.repeats.forget_values();
+            self.books.repeats_bytes += window.repeats.size_bytes;
         }
     }
 
-    /// Count an event, and take its records if they are needed. Returns false if its pattern has no window.
-    #[inline]
-    pub fn count(&mut self, key: u64, event: &mut Vec<Held>, (first_ns, last_ns): (i64, i64)) -> bool {
-        let Some(Window { repeats, .. }) = self.by_key.get_mut(&key).map(Box::as_mut) else { return false };
-        if !self.spec.summary {
-            return true;
-        }
-        if repeats.count > 0 {
-            repeats.add(event.iter().map(|held| held.body().len()).sum(), (first_ns, last_ns));
-        } else {
-            (repeats.first_ns, repeats.last_ns, repeats.lines) = (first_ns, last_ns, event.len());
-            (repeats.count, self.totals.counting) = (1, self.totals.counting + 1);
-        }
-        if !repeats.is_summarized() {
-            self.totals.grow(repeats, held_bytes(event), 0);
-            repeats.held.append(event);
-        } else if repeats.held.len() > repeats.lines {
-            self.totals.grow(repeats, 0, held_bytes(&repeats.held[repeats.lines..]));
-            repeats.held.truncate(repeats.lines);
-        }
-        true
-    }
-
-    /// As `count`, but with only the event's size. Returns false, and counts nothing, if that is not enough.
-    #[inline]
-    pub fn count_size(&mut self, key: u64, size_bytes: usize, span_ns: (i64, i64)) -> bool {
-        let window = self.by_key.get_mut(&key).filter(|window| window.repeats.is_summarized());
-        window.map(|window| window.repeats.add(size_bytes, span_ns)).is_some()
-    }
-
-    /// When the first window is due, and its key.
+    /// When the next window is due, and its key.
     pub fn earliest(&self) -> Option<(i64, u64)> {
-        self.dues.first_key_value().map(|(&(due_ns, _), &key)| (due_ns, key))
+        self.books.dues.first_key_value().map(|(&(due_ns, _), &key)| (due_ns, key))
     }
 
-    pub fn roll(&mut self, key: u64, now_ns: i64, out: &mut Output) {
+    /// Its time is up, or its minute is.
+    pub fn expire(&mut self, key: u64, now_ns: i64, out: &mut Output) {
+        let Some(window) = self.by_key.get_mut(&key) else { return };
+        if window.due.0 >= window.ends_ns {
+            return self.roll(key, now_ns, out);
+        }
+        if window.repeats.count >= BUSY_REPEATS {
+            self.books.flush(window, out);
+        }
+        self.books.schedule(key, window, i64::MAX);
+    }
+
+    /// End a window. A pattern that has repeated gets another, twice as long unless it is trouble.
+    fn roll(&mut self, key: u64, now_ns: i64, out: &mut Output) {
         let Some(window) = self.by_key.get_mut(&key).filter(|window| window.has_repeated) else {
             return self.close(key, out);
         };
-        self.totals.flush(window, out);
-        let (old_ns, total, [_, earlier, latest]) = (window.length_ns, window.total, window.quickest_ns);
-        let length_ns = if window.is_error { old_ns } else { self.spec.max_window_ns.min(2 * old_ns) };
-        window.expected = u128::from(total) * length_ns as u128 / old_ns as u128;
-        window.quickest_ns = [earlier.min(latest).min(BLOCK.saturating_mul(old_ns as u64) / total), NEVER, NEVER];
-        window.opened_ns = window.opened_ns.saturating_add(old_ns);
-        (window.block_began_ns, window.length_ns) = (window.opened_ns, length_ns);
-        (window.total, window.has_repeated, window.surge_began) = (0, false, None);
-        self.dues.remove(&window.due);
-        let due = self.schedule(key, now_ns, length_ns);
-        self.by_key.entry(key).and_modify(|window| window.due = due);
+        let (old_ns, ended_ns) = (window.length_ns, window.opened_ns.saturating_add(window.length_ns));
+        let left_ns = (window.minute + 1).saturating_mul(self.minute_ns).saturating_sub(ended_ns);
+        let waits = window.repeats.count >= BUSY_REPEATS && old_ns >= self.minute_ns && left_ns > 0;
+        if !waits {
+            self.books.flush(window, out);
+        }
+        if !window.is_trouble {
+            window.length_ns = old_ns.saturating_mul(2).min(self.spec.max_window_ns);
+        }
+        window.expected = u128::from(window.total) * window.length_ns as u128 / old_ns as u128;
+        let steady_ns = (u128::from(BLOCK) * old_ns as u128 / u128::from(window.total)).min(NEVER.into()) as u64;
+        window.quickest_ns = [window.quickest_ns[1].min(window.quickest_ns[2]).min(steady_ns), NEVER, NEVER];
+        (window.opened_ns, window.block_began_ns) = (ended_ns, ended_ns);
+        (window.total, window.has_repeated) = (0, false);
+        window.surge_began = None;
+        self.books.start(key, window, now_ns);
+        if waits {
+            self.books.schedule(key, window, now_ns.saturating_add(left_ns).saturating_add(LATENESS_NS));
+        }
     }
 
     pub fn close(&mut self, key: u64, out: &mut Output) {
         if let Some(mut window) = self.by_key.remove(&key) {
-            self.totals.flush(&mut window, out);
-            self.dues.remove(&window.due);
+            self.books.flush(&mut window, out);
+            self.books.dues.remove(&window.due);
             shrink_if_sparse(&mut self.by_key);
         }
-    }
-
-    fn schedule(&mut self, key: u64, now_ns: i64, length_ns: i64) -> (i64, u64) {
-        self.serial += 1;
-        let due = (now_ns.saturating_add(length_ns + 1), self.serial);
-        self.dues.insert(due, key);
-        due
     }
 }

@@ -3,29 +3,40 @@
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::hashes::GOLDEN;
 use super::scan::{Counts, is_digits};
 
-pub const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-
-pub const PROTECTED: u16 = 1;
-pub const ERROR: u16 = 1 << 1;
-pub const CODE_KEY: u16 = 1 << 2;
-pub const LEVEL_KEY: u16 = 1 << 3;
-pub const PRIORITY_KEY: u16 = 1 << 4;
-pub const OTLP_LEVEL_KEY: u16 = 1 << 5;
-pub const TEXT_KEY: u16 = 1 << 6;
-pub const MEASURE_KEY: u16 = 1 << 7;
-pub const IGNORED: u16 = 1 << 8;
-pub const SOURCE: u16 = 1 << 9;
-pub const MESSAGE: u16 = 1 << 10;
-pub const SUMMARY: u16 = 1 << 11;
-pub const DATE: u16 = 1 << 12;
-pub const UNIT: u16 = 1 << 13;
-pub const HTTP: u16 = 1 << 14;
-pub const OUTER_SOURCE: u16 = 1 << 15;
-pub const LEVELS: u16 = LEVEL_KEY | PRIORITY_KEY | OTLP_LEVEL_KEY;
-const KEYS: u16 = CODE_KEY | LEVELS | TEXT_KEY | MEASURE_KEY;
-const ROLES: u16 = IGNORED | SOURCE | OUTER_SOURCE | MESSAGE | SUMMARY;
+pub const PROTECTED: u32 = 1;
+pub const TROUBLE: u32 = 1 << 1;
+pub const CODE_KEY: u32 = 1 << 2;
+pub const LEVEL_KEY: u32 = 1 << 3;
+pub const PRIORITY_KEY: u32 = 1 << 4;
+pub const OTLP_LEVEL_KEY: u32 = 1 << 5;
+pub const TEXT_KEY: u32 = 1 << 6;
+pub const SIZE_KEY: u32 = 1 << 7;
+pub const IGNORED: u32 = 1 << 8;
+pub const SOURCE: u32 = 1 << 9;
+pub const MESSAGE: u32 = 1 << 10;
+pub const SUMMARY: u32 = 1 << 11;
+pub const DATE: u32 = 1 << 12;
+pub const UNIT: u32 = 1 << 13;
+pub const HTTP: u32 = 1 << 14;
+pub const OUTER_SOURCE: u32 = 1 << 15;
+pub const SEVERE: u32 = 1 << 16;
+pub const MILD: u32 = 1 << 17;
+pub const STATUS_KEY: u32 = 1 << 18;
+pub const EXIT_KEY: u32 = 1 << 19;
+pub const DURATION_KEY: u32 = 1 << 20;
+pub const PERCENTAGE_KEY: u32 = 1 << 21;
+pub const ID_KEY: u32 = 1 << 22;
+pub const TIME_KEY: u32 = 1 << 23;
+pub const LEVEL_KEYS: u32 = LEVEL_KEY | PRIORITY_KEY | OTLP_LEVEL_KEY;
+pub const OUTCOME: u32 = PROTECTED | TROUBLE;
+const MEASURE_KEYS: u32 = SIZE_KEY | DURATION_KEY | PERCENTAGE_KEY;
+const KEYS: u32 = LEVEL_KEYS | MEASURE_KEYS | CODE_KEY | STATUS_KEY | EXIT_KEY | TEXT_KEY | ID_KEY | TIME_KEY;
+const ROLES: u32 = IGNORED | SOURCE | OUTER_SOURCE | MESSAGE | SUMMARY | SEVERE | MILD;
+const LONGEST_IDEOGRAPHIC_NAME: usize = 12;
+const MOST_DIGITS: usize = 15;
 const CACHED: usize = 8192;
 /// From this length on, a `prefix` is not the whole text.
 const LONG: usize = 16;
@@ -40,11 +51,20 @@ pub enum Class {
     Time,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Measure {
+    #[default]
+    Plain,
+    Size,
+    Duration,
+    Percentage,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Piece {
     /// The hash of what counts of it in a pattern.
     pub spelling: u64,
-    pub flags: u16,
+    pub flags: u32,
     pub class: Class,
     /// Its spelling is not its whole text.
     pub is_respelled: bool,
@@ -54,14 +74,19 @@ pub struct Piece {
 }
 
 pub struct Vocabulary {
-    words: HashMap<Vec<u8>, u16>,
+    words: HashMap<Vec<u8>, u32>,
     /// By their first three letters.
-    stems: HashMap<[u8; 3], Vec<(Vec<u8>, u16)>>,
+    stems: HashMap<[u8; 3], Vec<(Vec<u8>, u32)>>,
+    units: HashMap<Vec<u8>, (Measure, f64)>,
     /// Recent pieces, by their bytes if they are short, or else by their hash.
     cache: Box<[(u128, Piece); CACHED]>,
     /// A piece's words in lower case, end to end.
     letters: Vec<u8>,
     spelling: Vec<u8>,
+}
+
+pub fn is_alphabetic(piece: &[u8]) -> bool {
+    !piece.is_empty() && piece.iter().all(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii())
 }
 
 fn whole_number(digits: &[u8]) -> i32 {
@@ -123,7 +148,7 @@ fn ratio(piece: &[u8]) -> Option<&'static [u8]> {
 }
 
 impl Vocabulary {
-    pub fn new(words: Vec<(Vec<u8>, u16)>, all_stems: Vec<(Vec<u8>, u16)>) -> Self {
+    pub fn new(words: Vec<(Vec<u8>, u32)>, all_stems: Vec<(Vec<u8>, u32)>, units: Vec<(Vec<u8>, u8, f64)>) -> Self {
         let mut stems = HashMap::<_, Vec<_>>::default();
         for (stem, flags) in all_stems {
             if let Some(&start) = stem.first_chunk() {
@@ -131,7 +156,17 @@ impl Vocabulary {
             }
         }
         let cache = vec![(u128::MAX, Piece::default()); CACHED].try_into().expect("the lengths are equal");
-        Self { words: words.into_iter().collect(), stems, cache, letters: Vec::new(), spelling: Vec::new() }
+        let measures = [Measure::Plain, Measure::Size, Measure::Duration, Measure::Percentage];
+        let units =
+            units.into_iter().map(|(name, measure, factor)| (name, (measures[usize::from(measure & 3)], factor)));
+        Self {
+            words: words.into_iter().collect(),
+            stems,
+            units: units.collect(),
+            cache,
+            letters: Vec::new(),
+            spelling: Vec::new(),
+        }
     }
 
     /// The class of the first `length` bytes of `text`, if they are a number, an id or a time.
@@ -158,10 +193,7 @@ impl Vocabulary {
         let mut letters = 0;
         for (at, byte) in text[..=length].iter().enumerate() {
             let is_letter = byte.is_ascii_alphabetic();
-            if letters >= 4
-                && !is_letter
-                && self.classify(&text[at - letters..], letters).flags & (PROTECTED | ERROR) != 0
-            {
+            if letters >= 4 && !is_letter && self.classify(&text[at - letters..], letters).flags & OUTCOME != 0 {
                 return true;
             }
             letters = (letters + 1) * usize::from(is_letter);
@@ -173,19 +205,51 @@ impl Vocabulary {
     #[inline(always)]
     pub fn classify(&mut self, text: &[u8], length: usize) -> &Piece {
         let key = if length < LONG { prefix(text, length) } else { u128::from(hash(&text[..length])) << 8 | 0xff };
-        let place = (key as u64 ^ (key >> 64) as u64).swap_bytes().wrapping_mul(ODD) >> (64 - CACHED.ilog2());
+        let place = (key as u64 ^ (key >> 64) as u64).swap_bytes().wrapping_mul(GOLDEN) >> (64 - CACHED.ilog2());
         if self.cache[place as usize].0 != key {
             self.cache[place as usize] = (key, self.judge(&text[..length]));
         }
         &self.cache[place as usize].1
     }
 
-    fn flags_of(&self, word: &[u8]) -> u16 {
+    pub fn unit(&self, name: &[u8]) -> Option<(Measure, f64)> {
+        self.units.get(name).copied()
+    }
+
+    /// The value and the measure of `-3`, `0.25`, `30ms` or `1m30s`.
+    #[inline]
+    pub fn quantity(&self, piece: &[u8]) -> Option<(f64, Measure)> {
+        let (sign, mut rest) = piece.strip_prefix(b"-").map_or((1.0, piece), |rest| (-1.0, rest));
+        let (mut total, mut is_first) = (0.0, true);
+        loop {
+            let digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+            let whole = if rest.first() == Some(&b'0') { 1 } else { digits(rest) };
+            let fraction = if rest.get(whole) == Some(&b'.') { digits(&rest[whole + 1..]) } else { 0 };
+            if whole == 0 || whole + fraction > MOST_DIGITS {
+                return None;
+            }
+            let (number, after) = rest.split_at(whole + fraction + usize::from(fraction > 0));
+            let (unit, after) = after.split_at(after.iter().take_while(|byte| !byte.is_ascii_digit()).count());
+            let (measure, factor) = if unit.is_empty() { (Measure::Plain, 1.0) } else { self.unit(unit)? };
+            if measure != Measure::Duration && !(is_first && after.is_empty()) {
+                return None;
+            }
+            let digits = number.iter().filter(|&&byte| byte != b'.');
+            let amount = digits.fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+            total += amount as f64 / 10_u64.pow(fraction as u32) as f64 * factor;
+            if after.is_empty() {
+                return Some((sign * total, measure));
+            }
+            (rest, is_first) = (after, false);
+        }
+    }
+
+    fn flags_of(&self, word: &[u8]) -> u32 {
         self.words.get(word).copied().unwrap_or(0)
     }
 
     /// The flags of the words in a piece, and where the last of them starts in `letters`.
-    fn read_words(&mut self, piece: &[u8], has_digit: bool) -> (u16, usize) {
+    fn read_words(&mut self, piece: &[u8], has_digit: bool) -> (u32, usize) {
         let (mut flags, mut last, mut at) = (0, 0, 0);
         let run = |from: usize, test: fn(&u8) -> bool| piece[from..].iter().take_while(|byte| test(byte)).count();
         self.letters.clear();
@@ -199,7 +263,7 @@ impl Vocabulary {
             }
             if length >= if has_digit { 4 } else { 1 } {
                 let word = &self.letters[last..];
-                flags |= self.flags_of(word) & (PROTECTED | ERROR);
+                flags |= self.flags_of(word) & OUTCOME;
                 let stems = word.first_chunk().and_then(|start| self.stems.get(start)).into_iter().flatten();
                 flags |= stems.filter(|(stem, _)| word.starts_with(stem)).fold(0, |all, (_, flags)| all | flags);
             }
@@ -223,26 +287,26 @@ impl Vocabulary {
         let has_digit = piece.iter().any(u8::is_ascii_digit);
         let (flags, last) = self.read_words(piece, has_digit);
         let is_foreign = piece.iter().any(|&byte| byte > 0xc2);
-        let (class, flags) = if is_path && flags & ERROR == 0 {
+        let (class, flags) = if is_path && flags & TROUBLE == 0 {
             self.spell_without_ids(piece);
             (Class::Name, 0)
         } else if has_digit {
-            self.judge_with_digits(piece, if piece.contains(&b'/') { flags & ERROR } else { flags }, is_foreign)
+            self.judge_with_digits(piece, if piece.contains(&b'/') { flags & TROUBLE } else { flags }, is_foreign)
         } else {
             self.spelling.extend_from_slice(piece);
-            self.judge_without_digits(piece, flags, last, is_foreign)
+            self.judge_without_digits(piece, flags, last)
         };
         Piece {
             spelling: xxh3_64(&self.spelling),
             flags,
             class,
             is_respelled: self.spelling != whole,
-            is_alphabetic: !whole.is_empty() && whole.iter().all(u8::is_ascii_alphabetic),
+            is_alphabetic: is_alphabetic(whole),
             is_plain: !whole.iter().any(|byte| matches!(byte, b'.' | b'/')),
         }
     }
 
-    fn judge_with_digits(&mut self, piece: &[u8], flags: u16, is_foreign: bool) -> (Class, u16) {
+    fn judge_with_digits(&mut self, piece: &[u8], flags: u32, is_foreign: bool) -> (Class, u32) {
         if piece.starts_with(b"k8s.") || piece.starts_with(b"k8s_") {
             (Class::Number, SOURCE)
         } else if matches!(piece, [b'%', b'A'..=b'Z', ..]) && piece.iter().filter(|&&byte| byte == b'-').count() > 1 {
@@ -250,7 +314,7 @@ impl Vocabulary {
             (Class::Literal, flags)
         } else if piece.starts_with(b"HTTP/") {
             self.spelling.extend_from_slice(piece);
-            (Class::Literal, CODE_KEY | HTTP)
+            (Class::Literal, CODE_KEY | STATUS_KEY | HTTP)
         } else if flags != 0 || is_foreign {
             self.spelling.extend(piece.iter().filter(|byte| !byte.is_ascii_digit()));
             (Class::Literal, flags)
@@ -267,15 +331,19 @@ impl Vocabulary {
         }
     }
 
-    fn judge_without_digits(&self, piece: &[u8], mut flags: u16, last: usize, is_foreign: bool) -> (Class, u16) {
+    fn judge_without_digits(&self, piece: &[u8], mut flags: u32, last: usize) -> (Class, u32) {
+        let highest = piece.iter().copied().max().unwrap_or(0);
         flags |= self.flags_of(piece) & (DATE | UNIT | HTTP);
-        flags |= self.flags_of(&self.letters[last..]) & KEYS | self.flags_of(&self.letters) & (KEYS | ROLES);
-        let is_fixed = flags & (PROTECTED | ERROR) != 0 || is_foreign || !piece.iter().any(u8::is_ascii_lowercase);
+        if highest.is_ascii() {
+            flags |= self.flags_of(&self.letters[last..]) & KEYS | self.flags_of(&self.letters) & (KEYS | ROLES);
+        }
+        let is_phrase = highest >= 0xe3 && piece.len() > LONGEST_IDEOGRAPHIC_NAME;
+        let is_capitals = highest <= 0xc2 && !piece.iter().any(u8::is_ascii_lowercase);
         let class = match piece {
             _ if flags & DATE != 0 => Class::Time,
-            _ if is_fixed => Class::Literal,
+            _ if flags & OUTCOME != 0 || is_phrase || is_capitals => Class::Literal,
             [.., b'e', b'd'] | [.., b'i', b'n', b'g'] | [b'A'..=b'Z', b'/', ..] => Class::Literal,
-            _ if piece.iter().all(u8::is_ascii_alphabetic) => Class::Word,
+            _ if is_alphabetic(piece) => Class::Word,
             _ => Class::Name,
         };
         (class, flags)

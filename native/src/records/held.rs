@@ -8,6 +8,7 @@ use crate::types::{Origin, Record};
 /// The source, the body unless it is the tail of that, and the four parts of the origin.
 const PARTS: usize = 6;
 
+#[derive(Clone)]
 pub struct Held {
     block: Box<[u8]>,
 }

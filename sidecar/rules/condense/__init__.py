@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Literal
 
+import msgspec
+
 from sidecar import kernel
 from sidecar.chunk import SECOND, Chunk, Record, both, either, inverted
-from sidecar.kernel.types import EXEMPT, CondenseSpec, KeySpec
+from sidecar.kernel import conventions
+from sidecar.kernel.types import ALL_ERRORS, EXEMPT, CondenseSpec, KeySpec, Tally
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Size, doc
@@ -16,9 +19,9 @@ from sidecar.rules.condense.vocabulary import TOKENIZER
 from sidecar.rules.edits import Edits
 from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Filter, Rule, Stateful, WindowClock
 
-_SLOTS = 65_536
+_ALLOWANCE = 100
 _IDLE_NS = 5 * SECOND  # how long the next line of a trace may take, since a shipper may send it in its next chunk
-_SNAPSHOT_VERSION = b"\1"
+_SNAPSHOT_VERSION = b"\2"
 
 
 class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
@@ -30,16 +33,20 @@ class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
     ignore: Annotated[tuple[TargetPath, ...], doc("Fields that never keep two records apart.")] = ()
     by: Annotated[
         tuple[FieldPath, ...],
-        doc("Records never merge across these fields. By default, the tag, the container, the host and the resource."),
+        doc("More fields that records never merge across, besides their source."),
     ] = ()
     window: Annotated[Duration, doc("The length of a pattern's first window.")] = Duration.parse("60s")
     max_window: Annotated[
         Duration | None, doc("A pattern that keeps repeating doubles its window up to this. By default, 5 minutes.")
     ] = None
     errors: Annotated[
-        Literal["count", "pass"], doc("`count` condenses errors too, in short windows. `pass` never drops an error.")
-    ] = "count"
-    values: Annotated[int, doc("How many examples a summary lists for each part that varied.", ge=0, le=100)] = 5
+        Annotated[int, msgspec.Meta(ge=0, le=10**9)] | Literal["count", "pass"],
+        doc("How many errors pass unchanged, for each source in each minute. `pass` is all, and `count` is none."),
+    ] = _ALLOWANCE
+    outliers: Annotated[
+        bool, doc("Pass lines that have an unusual number. They get an allowance as large as that of `errors`, or 100.")
+    ] = True
+    values: Annotated[int, doc("How many words a summary lists for each part that varied.", ge=0, le=100)] = 5
     summary: Annotated[bool, doc("Send a summary of the records that were dropped.")] = True
     clock: WindowClock = "record"
     max_count: Annotated[Count, doc("The most patterns with an open window. 0 is no limit.")] = 0
@@ -67,14 +74,16 @@ class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
 
     @cached_property
     def spec(self) -> CondenseSpec:
+        errors = self.errors if isinstance(self.errors, int) else {"count": 0, "pass": ALL_ERRORS}[self.errors]
         return CondenseSpec(
             fields=tuple(path.steps for path in self.fields),
-            slots=_SLOTS,
+            source_names=tuple(tuple(name.encode().split(b".")) for name in conventions.SOURCE_NAME),
             window_ns=int(self.window),
             max_window_ns=int(self.max_window or max(self.window, 300 * SECOND)),
             idle_ns=min(_IDLE_NS, self.window // 2),
             record_clock=self.clock == "record",
-            pass_errors=self.errors == "pass",
+            errors=errors,
+            outliers=(errors if 0 < errors < ALL_ERRORS else _ALLOWANCE) if self.outliers else 0,
             values=self.values,
             summary=self.summary,
             max_count=self.max_count,
@@ -113,17 +122,33 @@ class _Condenser(Filter):
         return self._condenser.evictions
 
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
-        options, condenser, view = self._options, self._condenser, chunk
-        selected, missing, errors = context.selected or b"\1" * len(chunk), 0, condenser.errors
+        options, condenser = self._options, self._condenser
+        selected = context.selected or b"\1" * len(chunk)
+        missing, errors = 0, condenser.errors
         if options.fields:
             absent = inverted(functools.reduce(either, (chunk.present(path.steps) for path in options.fields)))
             missing, selected = both(selected, absent).count(1), both(selected, inverted(absent))
-        for path in options.ignore:
-            view = view.remove(path.steps)
-        groups = options.keyer.digest(chunk, 0)[0] if options.keyer else b""
         max_bytes = min(options.max_size or context.max_bytes, context.max_bytes)
-        released, verdicts, digests = condenser.admit(chunk, view, groups, selected, context.now_ns, max_bytes)
-        return Outcome(released, verdicts, digests, missing, condenser.errors - errors)
+        out, verdicts, digests, reasons = condenser.admit(
+            chunk, *self._view(chunk), selected, context.now_ns, max_bytes
+        )
+        return Outcome(out, verdicts, digests, missing, condenser.errors - errors, reasons=reasons)
+
+    def _view(self, chunk: Chunk) -> tuple[Chunk, bytes]:
+        """The records without the fields of `ignore`, and their digests under `by`."""
+        groups = self._options.keyer.digest(chunk, 0)[0] if self._options.keyer else b""
+        for path in self._options.ignore:
+            chunk = chunk.remove(path.steps)
+        return chunk, groups
+
+    def forget(self, chunk: Chunk) -> Chunk:
+        return self._condenser.forget(*self._view(chunk))
+
+    def take_tallies(self) -> list[Tally]:
+        return self._condenser.take_tallies()
+
+    def source_names(self, chunk: Chunk) -> list[bytes]:
+        return self._condenser.source_names(self._view(chunk)[0])
 
     def next_due(self) -> int | None:
         return self._condenser.next_due()

@@ -10,7 +10,7 @@ from tests.support import traces
 from tests.support.rules import chunk_of, config_of, decoded, fed, play, sidecar
 
 CONDENSE = {"type": "condense"}
-QUIET = CONDENSE | {"summary": False}
+QUIET = CONDENSE | {"summary": False, "errors": "count"}
 TRACES = traces.TRACES | {
     "node": "TypeError: cart is undefined\n    at pay (/app/shop.js:7:11)\n    at main (/app/index.js:3:1)",
     "zap": "ERROR\tpay\nshop/cart.(*Store).Load\n\t/app/a.go:7\nshop/cart.(*Store).Load\n\t/app/a.go:7",
@@ -28,17 +28,17 @@ def counts(records):
     return [record.get("dedup", {}).get("count") for record in records]
 
 
-def test_a_summary_is_the_first_repeat_with_one_more_field():
-    records = [line(f"paid user={user} shop=7") for user in (11, 12, 13, 14, 15)]
-    (first, summary), _ = fed([CONDENSE | {"values": 3}], records, seconds=[0, 1, 2, 3, 4.5])
+def test_a_summary_is_one_of_the_repeats_with_one_more_field():
+    records = [line(f"paid {amount} in shop=7") for amount in (11, 14, 12, 15, 13)]
+    (first, summary), _ = fed([CONDENSE], records, seconds=[0, 1, 2, 3, 4.5])
     field = summary.pop("dedup")
-    assert [first, summary] == records[:2]
+    assert first == records[0] and summary in records[1:]
     assert field == {
         "count": 4,
         "first": "1970-01-01T00:00:01.000Z",
         "last": "1970-01-01T00:00:04.500Z",
         "id": field["id"],
-        "values": ["user: 12 13 14 …"],
+        "values": ["paid: 12 … 15"],
     }
     assert fed([CONDENSE], records[::-1])[0][1]["dedup"]["id"] == field["id"] and len(field["id"]) == 12
 
@@ -53,11 +53,15 @@ def test_the_output_is_never_larger_than_the_input(copies, length):
     assert next(sizes) <= next(sizes)
 
 
-@pytest.mark.parametrize(("text", "wanted"), [("tick", [59, 120, 240, 300, 180]), ("failed", [59] + [60] * 14)])
-def test_windows_double_unless_the_pattern_is_an_error(text, wanted):
-    out, _ = play([CONDENSE], [(second, line(text)) for second in range(900)])
-    assert counts(out[:2]) == [None, 8], "the first window has no usual rate, so its tenth record is a surge"
-    assert [8 + counts(out)[2], *counts(out)[3:]] == wanted
+@pytest.mark.parametrize(("text", "wanted"), [("tick", [2, 6, 12, 15, 8]), ("failed", [2] + [3] * 13 + [2])])
+def test_a_quiet_patterns_windows_double_unless_it_is_trouble(text, wanted):
+    out, _ = play([CONDENSE], [(second + second / 10**6, line(text)) for second in range(0, 880, 20)])
+    assert counts(out) == [None, *wanted]
+
+
+def test_a_busy_pattern_has_a_summary_for_each_clock_minute():
+    out, _ = play([CONDENSE], [(second, line("tick")) for second in range(30, 600)])
+    assert counts(out) == [None, 29] + [60] * 9
 
 
 def test_a_pattern_that_was_silent_for_a_window_passes_again():
@@ -75,7 +79,7 @@ def test_a_pattern_that_was_silent_for_a_window_passes_again():
         ({"fields": ["log"]}, {"level": "warn"}, True),
         ({"fields": ["log"]}, {"host": "web-2"}, True),
         ({"fields": ["log"]}, {"attributes": {"level": "warn"}}, True),
-        ({"by": ["user"]}, {"host": "web-2"}, False),
+        ({"by": ["user"]}, {"host": "web-2"}, True),
         ({"by": ["shard"]}, {"shard": 2}, True),
         ({}, {"shard": 2}, False),
     ],

@@ -2,32 +2,23 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from sidecar.kernel.python.condense.tokens import LITERAL, NAME, NUMBER, TIME, WORD, Line
+from sidecar.kernel.python.condense.hashes import MASK, term
+from sidecar.kernel.python.condense.line import Line, Token
+from sidecar.kernel.python.condense.profiles import Finding, Profile, Variable, add_frequent_values
+from sidecar.kernel.python.condense.words import LITERAL, NAME, NUMBER, WORD
 
-LITERAL_VALUES = 3  # a slot becomes a wildcard at its next distinct value
+LITERAL_VALUES, LOOSE_LITERAL_VALUES = 3, 7  # a slot becomes a wildcard at its next distinct value
 LEAST_WORDS = 3  # a line with fewer learns nothing
 ESTABLISHED_LINES = 10  # a pattern with so many lines is never folded into a wildcard
-STEADY_AFTER, STEADY_VALUES, LINES_PER_VALUE = 20, 16, 10
-WATCHED_POSITIONS, LISTED_POSITIONS = 32, 16
-_ODD, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
+LONGEST_RUN = 8  # of adjacent numbers, of which each is watched
+MOST_VARIABLES = 32
 _ANY = 1  # in place of the hash of the spelling of a number or a wildcard
-_SLOT_BYTES, _PROFILE_BYTES, _POSITION_BYTES, _VALUE_BYTES = 330, 300, 100, 44  # what CPython takes
+_SLOT_BYTES = 400  # what CPython takes
 V = TypeVar("V")
-
-
-def mix(value: int) -> int:
-    value = value * _ODD & _MASK
-    return (value ^ value >> 32) * _ODD & _MASK
-
-
-def _term(place: int, spelling: int) -> int:
-    """A pattern's hash is the sum of its tokens' terms, so that one token can be swapped without hashing the rest."""
-    return mix(spelling + place * _ODD)
 
 
 class Generations(Generic[V]):
@@ -58,72 +49,82 @@ class Generations(Generic[V]):
         return forgotten
 
 
-@dataclass(slots=True)
-class _Profile:
-    """How many lines a pattern has had, and the distinct values at each variable position. An id has none."""
-
-    lines: int = 0
-    positions: list[list[int]] = field(default_factory=list)
-
-    @property
-    def size_bytes(self) -> int:
-        return _PROFILE_BYTES + sum(_POSITION_BYTES + _VALUE_BYTES * len(values) for values in self.positions)
-
-
-class Pattern(NamedTuple):
-    hash: int
-    variables: list[tuple[bytes, bytes]]  # each with the word before it
-
-
-def _places(line: Line) -> Iterator[int | None]:
-    """Each token's place in the pattern. Adjacent numbers count as one, so the later ones have none."""
-    count, after_number = 0, False
+def _places(line: Line) -> Iterator[tuple[Token, int, int]]:
+    """Each token, its place in the pattern, and how many numbers come straight before it. Those share one place."""
+    count = run = 0
+    after_number = False
     for token in line.tokens:
         is_number = token.kind >= NUMBER
-        count += not (is_number and after_number)
-        yield None if is_number and after_number else count << 8 | token.before
+        run = run + 1 if is_number and after_number else 0
+        count += not (run or token.in_tail)
+        yield token, count, run
         after_number = is_number
 
 
 def literal_hash(line: Line) -> int:
     """The hash of a line with only its numbers masked."""
-    terms = (
-        _term(place, _ANY if token.kind >= NUMBER else xxh3_64_intdigest(token.spelling))
-        for token, place in zip(line.tokens, _places(line), strict=True)
-        if place is not None
-    )
-    return sum(terms) & _MASK
+    pattern, outcomes = 0, set[int]()
+    for token, place, run in _places(line):
+        if token.in_tail:
+            if token.is_outcome:
+                key = xxh3_64_intdigest(token.label) if token.has_key else 0
+                outcomes.add(term(0, key + xxh3_64_intdigest(token.spelling)))
+        elif not run:
+            spelling = _ANY if token.kind >= NUMBER else xxh3_64_intdigest(token.spelling)
+            pattern += term(place << 8 | token.before, spelling)
+    return (pattern + sum(outcomes)) & MASK
+
+
+def _variables(line: Line, wildcards: set[int]) -> list[Variable]:
+    """In the tail of a field, only a quantity with a key is watched, and it is known by that key."""
+    found = []
+    for index, (token, place, run) in enumerate(_places(line)):
+        if token.in_tail:
+            if token.quantity is not None and token.has_key:
+                found.append(Variable(xxh3_64_intdigest(token.label) >> 32 | 1 << 31, token))
+        elif index in wildcards or (token.kind == NAME and token.text != token.spelling):
+            found.append(Variable(place * LONGEST_RUN, token, index in wildcards))
+        elif token.kind == NUMBER and run < LONGEST_RUN:
+            found.append(Variable(place * LONGEST_RUN + run, token))
+    return found[:MOST_VARIABLES]
 
 
 class Learner:
     def __init__(self, most_slots: int) -> None:
         self._slots = Generations[list[int]](most_slots)  # the first distinct values at one position of one skeleton
-        self._profiles = Generations[_Profile](most_slots // 4)
+        self._profiles = Generations[Profile](most_slots // 4)
         self._profile_bytes = 0
 
     @property
     def size_bytes(self) -> int:
         return len(self._slots) * _SLOT_BYTES + self._profile_bytes
 
-    def pattern_of(self, line: Line, words_may_vary: bool) -> Pattern:
+    def read(self, line: Line, minute: int, words_may_vary: bool = True) -> Finding:
+        """Learn from a line, and say what its pattern is and what is odd about it."""
         pattern, wildcards = literal_hash(line), set[int]()
         known = self._profiles.peek(pattern)
         words = sum(token.kind < NUMBER and bool(token.text) for token in line.tokens)
         if words_may_vary and words >= LEAST_WORDS and not (known and known.lines >= ESTABLISHED_LINES):
             pattern = self._generalize(line, pattern, wildcards)
-        watched, variables, label = [], [], b""
-        for index, token in enumerate(line.tokens):
-            if token.kind == NUMBER or index in wildcards:
-                watched.append((xxh3_64_intdigest(token.text) >> 32, token.steady or index in wildcards))
-            if token.is_hidden:
-                label = b""
-            elif token.kind == NUMBER or index in wildcards or (token.kind == NAME and token.text != token.spelling):
-                variables.append((label[:32], token.text))
-            elif token.kind != TIME:
-                label = token.text
-        pattern = self._add_steady_values(pattern, watched[:WATCHED_POSITIONS])
+        finding = Finding(pattern, _variables(line, wildcards))
+        profile = self._take_profile(pattern, minute)
+        profile.count_values(finding)
+        profile.measure(finding, minute)
+        self._profile_bytes += profile.size_bytes
+        if words_may_vary and add_frequent_values(finding, profile.lines_a_minute):
+            profile = self._take_profile(finding.pattern, minute)  # a route has its own usual latency
+            profile.measure(finding, minute)
+            self._profile_bytes += profile.size_bytes
         self._rotate_if_full()
-        return Pattern(pattern, variables[:LISTED_POSITIONS])
+        return finding
+
+    def _take_profile(self, pattern: int, minute: int) -> Profile:
+        """The caller adds its size again when it has changed it."""
+        if profile := self._profiles.peek(pattern):
+            self._profile_bytes -= profile.size_bytes
+        profile = self._profiles.get(pattern, profile or Profile())
+        profile.count_line(minute)
+        return profile
 
     def has_seen(self, key: int) -> bool:
         """Remember a hash, such as that of the start of a stack trace, and say whether it was known."""
@@ -138,39 +139,23 @@ class Learner:
 
     def _generalize(self, line: Line, pattern: int, wildcards: set[int]) -> int:
         """A name's slot is the line with all its names left out. A word's slot has that word left out too."""
-        learnable = [
-            (index, token.kind, place, xxh3_64_intdigest(token.spelling))
-            for index, (token, place) in enumerate(zip(line.tokens, _places(line), strict=True))
-            if LITERAL < token.kind < NUMBER and place
-        ]
-        swaps = [_term(place, _ANY) - _term(place, value) for _, _, place, value in learnable]
-        skeleton = pattern + sum(swap for swap, (_, kind, _, _) in zip(swaps, learnable, strict=True) if kind == NAME)
-        for swap, (index, kind, place, value) in zip(swaps, learnable, strict=True):
-            values = self._slots.get(_term(place, skeleton + swap * (kind == WORD)), [])
-            if len(values) <= LITERAL_VALUES and value >> 32 not in values:
-                values.append(value >> 32)
-            if len(values) > LITERAL_VALUES:
+        learnable = []
+        skeleton = pattern
+        for index, (token, count, _) in enumerate(_places(line)):
+            if LITERAL < token.kind < NUMBER and not token.in_tail:
+                place, value = count << 8 | token.before, xxh3_64_intdigest(token.spelling)
+                swap = term(place, _ANY) - term(place, value)
+                learnable.append((index, token, place, value >> 32, swap))
+                skeleton += swap if token.kind == NAME else 0
+        for index, token, place, value, swap in learnable:
+            values = self._slots.get(term(place, skeleton + swap if token.kind == WORD else skeleton), [])
+            most = LOOSE_LITERAL_VALUES if token.is_loose else LITERAL_VALUES
+            if len(values) <= most and value not in values:
+                values.append(value)
+            if len(values) > most:
                 pattern += swap
                 wildcards.add(index)
-        return pattern & _MASK
-
-    def _add_steady_values(self, pattern: int, watched: list[tuple[int, bool]]) -> int:
-        """A position with few values is an enumeration. Any value but its first makes a pattern of its own."""
-        is_new = self._profiles.peek(pattern) is None
-        profile = self._profiles.get(pattern, _Profile())
-        self._profile_bytes -= 0 if is_new else profile.size_bytes
-        for index, (value, may_be_steady) in enumerate(watched):
-            if index == len(profile.positions):
-                profile.positions.append([value] if may_be_steady else [])
-            if not (values := profile.positions[index]):
-                continue
-            if value != values[0] and profile.lines >= max(STEADY_AFTER, LINES_PER_VALUE * len(values)):
-                pattern = _term(index, pattern + value)
-            if value not in values:
-                values.append(value) if may_be_steady and len(values) < STEADY_VALUES else values.clear()
-        profile.lines = min(profile.lines + 1, 2**32 - 1)
-        self._profile_bytes += profile.size_bytes
-        return pattern
+        return pattern & MASK
 
     def _rotate_if_full(self) -> None:
         if self._slots.is_full:
@@ -182,32 +167,24 @@ class Learner:
         self._profile_bytes -= sum(profile.size_bytes for profile in self._profiles.rotate().values())
 
     def dump(self) -> bytes:
-        """All that it has learned, as little-endian words. The state folder stores this, so it must not change.
-
-        Each entry is its key, its number of lines (0 for a slot), and its lists of values, each led by its length.
-        """
-        slots = sorted((self._slots.old | self._slots.young).items())
-        entries = [(key, 0, [values]) for key, values in slots]
-        entries += [
-            (key, p.lines, p.positions) for key, p in sorted((self._profiles.old | self._profiles.young).items())
-        ]
+        """What it has learned, as little-endian words: for each entry its key, 1 for a profile, and its length."""
+        entries = [(key, 0, values) for key, values in sorted((self._slots.old | self._slots.young).items())]
+        profiles = self._profiles.old | self._profiles.young
+        entries += [(key, 1, profiles[key].dump()) for key in sorted(profiles)]
         return b"".join(
-            struct.pack("<QII", key, lines, len(lists))
-            + b"".join(struct.pack(f"<I{len(values)}I", len(values), *values) for values in lists)
-            for key, lines, lists in entries
+            struct.pack(f"<QII{len(words)}I", key, kind, len(words), *words) for key, kind, words in entries
         )
 
     def load(self, saved: bytes) -> None:
         """Take what `dump` gave, as the older half of an empty learner."""
-        words = iter(struct.unpack(f"<{len(saved) // 4}I", saved[: len(saved) // 4 * 4]))
-        for low, high, lines, count in zip(words, words, words, words, strict=False):
-            lists = [
-                [next(words, 0) for _ in range(min(next(words, 0), STEADY_VALUES))]
-                for _ in range(min(count, WATCHED_POSITIONS))
-            ]
-            if not lines:
-                self._slots.old[high << 32 | low] = lists[0][: LITERAL_VALUES + 1] if lists else []
-            elif self._profiles.peek(high << 32 | low) is None:
-                self._profile_bytes += self._profiles.old.setdefault(
-                    high << 32 | low, _Profile(lines, lists)
-                ).size_bytes
+        words = struct.unpack(f"<{len(saved) // 4}I", saved[: len(saved) // 4 * 4])
+        at = 0
+        while at + 4 <= len(words):
+            low, high, is_profile, length = words[at : at + 4]
+            key, own = high << 32 | low, list(words[at + 4 : at + 4 + length])
+            at += 4 + length
+            if not is_profile:
+                self._slots.old[key] = own[: LOOSE_LITERAL_VALUES + 1]
+            elif self._profiles.peek(key) is None:
+                self._profiles.old[key] = profile = Profile.load(iter(own))
+                self._profile_bytes += profile.size_bytes

@@ -4,20 +4,25 @@ import heapq
 import itertools
 from dataclasses import dataclass, field
 
-from sidecar.kernel.python.condense.summaries import SUMMARY_BYTES, Summary, Variable
+from sidecar.kernel.python.condense.hashes import GOLDEN, MASK, mix
+from sidecar.kernel.python.condense.profiles import Variable
+from sidecar.kernel.python.condense.summaries import Repeats
 from sidecar.kernel.python.values.paths import edit
-from sidecar.kernel.types import RELEASED, CondenseSpec, Record
+from sidecar.kernel.types import EDITED, RELEASED, CondenseSpec, Reason, Record
+from sidecar.times import SECOND
 
+MINUTE_NS = 60 * SECOND
+BUSY_REPEATS = 20  # a pattern with so many sends its summary when the clock minute ends
+LATENESS_NS = 2 * SECOND  # or this much later, if no record of the next minute comes
 SURGE_FACTOR = 3  # a count of 10, 100, 1,000 and so on is a surge if it is this many times the last window's
 BLOCK, BLOCK_FACTOR = 30, 4  # and so are this many records, if they come this many times faster than ever before
-TICK_NS = 1_000_000_000  # or than the last block, even if each time was rounded to this
-LONGEST_VALUE = 80
+TICK_NS = SECOND  # or than the last block, even if each time was rounded to this
 _NEVER = 2**64 - 1
-_WINDOW_BYTES, _RECORD_BYTES, _VALUE_BYTES = 900, 300, 150  # what CPython takes
+_WINDOW_BYTES = 1200  # what CPython takes
 
 
-def held_bytes(records: list[Record]) -> int:
-    return sum(_RECORD_BYTES + record.memory_bytes for record in records)
+def size_of(record: Record) -> int:
+    return len(record.body if record.flags & EDITED else record.source)
 
 
 @dataclass(slots=True)
@@ -27,50 +32,58 @@ class Output:
     records: list[Record] = field(default_factory=list)
     position: int = 0
     size_bytes: int = 0  # of what it has released
+    released: list[tuple[int, int, int]] = field(default_factory=list)  # sources, each with a reason and some bytes
 
-    def release(self, records: list[Record], summary: bytes | None = None) -> None:
-        """Each record gets `summary` as its `dedup` field."""
+    def release(self, records: list[Record], source: int, reason: int, dedup: bytes | None = None) -> None:
         for held in records:
             record = held._replace(position=self.position, flags=held.flags | RELEASED)
-            self.records.append((edit(record, (b"dedup",), summary) if summary else None) or record)
-        self.size_bytes += sum(len(record.body) for record in records)
+            self.records.append(record := (edit(record, (b"dedup",), dedup) if dedup else None) or record)
+            self.released.append((source, reason, size_of(record)))
+            self.size_bytes += len(held.body)
 
 
 @dataclass(slots=True)
-class Repeats:
-    """The events that were dropped since the last summary. An event is one record, or the records of one trace."""
+class Event:
+    """One record, or the records of one trace."""
 
-    count: int = 0
-    first_ns: int = 0
-    last_ns: int = 0
-    lines: int = 0  # in each event
-    held: list[Record] = field(default_factory=list)  # every event, until a summary would be smaller; then the first
-    saved_bytes: int = 0
+    key: int  # of its pattern; for a trace, of all its lines so far
+    id: int
+    source: int
+    is_trouble: bool
+    time_ns: int  # of its first line
+    span_ns: tuple[int, int]  # the earliest and the latest time of its lines
+    stratum: int = 0
     variables: list[Variable] = field(default_factory=list)
-    size_bytes: int = 0
+    held: list[Record] = field(default_factory=list)  # its records while they look like a repeat; empty once passed
 
 
 @dataclass(slots=True)
 class Window:
     key: int
     id: int
-    is_error: bool
+    source: int
+    is_trouble: bool
     opened_ns: int  # on the rule's clock
     length_ns: int
     block_began_ns: int
-    due: tuple[int, int] = (0, 0)  # when it ends on the server's clock, and a serial number
+    draw: int  # each summary moves it on by the golden ratio, which spreads any run of draws evenly
+    ends_ns: int = 0  # on the server's clock
+    due: tuple[int, int] = (0, 0)  # the end of the window or of a busy minute, and a serial number
     total: int = 1  # events in this window, with the one that passed
     has_repeated: bool = False
     expected: int = 0  # the last window's total, scaled to this one's length
     surge_began: int | None = None  # the total at that time
     # The time that the quickest block took: in the last window, in this one but for the latest block, and the latest.
     quickest_ns: tuple[int, int, int] = (_NEVER, _NEVER, _NEVER)
+    minute: int = 0  # of its latest repeat
+    minute_count: int = 0  # how many of its repeats are from that minute
     repeats: Repeats = field(default_factory=Repeats)
 
 
 class Windows:
     def __init__(self, spec: CondenseSpec) -> None:
         self._spec = spec
+        self._minute_ns = max(spec.window_ns, MINUTE_NS)  # whoever asks for a longer window wants fewer summaries
         self.by_key: dict[int, Window] = {}
         self._dues: list[tuple[tuple[int, int], int]] = []  # a heap; entries of windows that have moved on are skipped
         self._serials = itertools.count()
@@ -81,61 +94,59 @@ class Windows:
     def size_bytes(self) -> int:
         return len(self.by_key) * _WINDOW_BYTES + self._repeats_bytes
 
-    def observe(
-        self, key: int, pattern_id: int, is_error: bool, time_ns: int, now_ns: int, out: Output
-    ) -> Window | None:
-        """Note an event. Returns its window if it is a repeat, and None if it is the first of its pattern."""
+    def observe(self, event: Event, now_ns: int, out: Output) -> bool:
+        """Note an event. Returns False if it is the first of its pattern."""
+        key, time_ns = event.key, event.time_ns
         while (window := self.by_key.get(key)) and time_ns - window.opened_ns > window.length_ns:
-            self.roll(window, now_ns, out)
+            self._roll(window, now_ns, out)
         if window and window.opened_ns - time_ns > self._spec.max_window_ns:  # the clock has jumped back
             self.close(window, out)
         elif window:
             window.total, window.has_repeated = window.total + 1, True
-            return window
-        self.by_key[key] = window = Window(key, pattern_id, is_error, time_ns, self._spec.window_ns, time_ns)
-        self._schedule(window, now_ns)
-        return None
+            if time_ns // self._minute_ns > window.minute and window.repeats.count >= BUSY_REPEATS:
+                self._flush(window, out)
+            self._report_surge(window, time_ns, out)
+            return True
+        window = Window(
+            key, event.id, event.source, event.is_trouble, time_ns, self._spec.window_ns, time_ns, mix(key + time_ns)
+        )
+        self.by_key[key] = window
+        self._start(window, now_ns)
+        return False
 
-    def note_values(self, window: Window, variables: list[tuple[bytes, bytes]]) -> None:
-        repeats, grown = window.repeats, 0
-        for index, (label, text) in enumerate(variables if self._spec.summary and self._spec.values else ()):
-            if index == len(repeats.variables):
-                repeats.variables.append(Variable(label))
-                grown += 2 * _VALUE_BYTES
-            if not (variable := repeats.variables[index]).more and text not in variable.examples:
-                variable.more = len(variable.examples) == self._spec.values or len(text) > LONGEST_VALUE
-                if not variable.more:
-                    variable.examples.append(text)
-                    grown += _VALUE_BYTES
-        self._grow(repeats, grown)
+    def count(self, event: Event, now_ns: int, out: Output) -> None:
+        """Count the held records of a repeat. If its pattern has no window after all, they leave."""
+        if (window := self.by_key.get(event.key)) is None:
+            out.release(event.held, event.source, Reason.SUMMARY)
+            return
+        if not self._spec.summary:
+            return
+        repeats, minute = window.repeats, event.time_ns // self._minute_ns
+        if minute > window.minute or not repeats.count:
+            window.minute, window.minute_count = minute, 0
+        window.minute_count += 1
+        self.counting += not repeats.count
+        self._repeats_bytes -= repeats.size_bytes
+        repeats.add(event.held, event.span_ns, event.stratum, window.draw)
+        repeats.add_values(event.variables, self._spec.values)
+        self._repeats_bytes += repeats.size_bytes
+        if window.minute_count == BUSY_REPEATS < repeats.count:  # a busy minute is not mixed with earlier ones
+            self._flush(window, out)
+        elif repeats.count == BUSY_REPEATS:
+            due_ns = now_ns + self._minute_ns - event.time_ns % self._minute_ns + LATENESS_NS
+            self._schedule(window, min(due_ns, window.ends_ns))
 
     def forget_values(self) -> None:
         for window in self.by_key.values():
-            window.repeats.variables = []
+            self._repeats_bytes -= window.repeats.size_bytes
+            window.repeats.values = {}
+            self._repeats_bytes += window.repeats.size_bytes
 
-    def count(self, window: Window, event: list[Record], first_ns: int, last_ns: int) -> None:
-        if not self._spec.summary:
-            return
-        repeats = window.repeats
-        before = held_bytes(repeats.held)
-        if repeats.count:
-            repeats.saved_bytes += sum(len(record.body) for record in event)
-            repeats.first_ns, repeats.last_ns = min(repeats.first_ns, first_ns), max(repeats.last_ns, last_ns)
-        else:
-            repeats.first_ns, repeats.last_ns, repeats.lines = first_ns, last_ns, len(event)
-            self.counting += 1
-        repeats.count += 1
-        repeats.held += event
-        if repeats.saved_bytes >= SUMMARY_BYTES * repeats.lines:
-            del repeats.held[repeats.lines :]
-        self._grow(repeats, held_bytes(repeats.held) - before)
-
-    def report_surge(self, window: Window, time_ns: int, out: Output) -> None:
-        """Send a summary early if the event that was just observed shows a surge."""
+    def _report_surge(self, window: Window, time_ns: int, out: Output) -> None:
+        """Send a summary early if the event that was just observed shows a surge. A new pattern must be trouble."""
         since = window.total - (window.surge_began or 0)
-        is_surge = _is_power_of_ten(since) and (
-            window.surge_began is not None or since > SURGE_FACTOR * window.expected
-        )
+        is_more = (window.is_trouble or window.expected > 0) and since > SURGE_FACTOR * window.expected
+        is_surge = _is_power_of_ten(since) and (window.surge_began is not None or is_more)
         if window.total % BLOCK == 0:
             is_surge |= window.surge_began is not None and since == 2 * BLOCK  # still within its first 100 records
             took_ns, (last_window, earlier, latest) = abs(time_ns - window.block_began_ns), window.quickest_ns
@@ -157,18 +168,34 @@ class Windows:
             heapq.heappop(self._dues)
         return None
 
-    def roll(self, window: Window, now_ns: int, out: Output) -> None:
-        """End a window. A pattern that has repeated gets another, twice as long unless it is an error."""
+    def expire(self, window: Window, now_ns: int, out: Output) -> None:
+        """Its time is up, or its minute is."""
+        if window.due[0] >= window.ends_ns:
+            self._roll(window, now_ns, out)
+            return
+        if window.repeats.count >= BUSY_REPEATS:
+            self._flush(window, out)
+        self._schedule(window, window.ends_ns)
+
+    def _roll(self, window: Window, now_ns: int, out: Output) -> None:
+        """End a window. A pattern that has repeated gets another, twice as long unless it is trouble."""
         if not window.has_repeated:
             self.close(window, out)
             return
-        self._flush(window, out)
-        length_ns = window.length_ns if window.is_error else min(2 * window.length_ns, self._spec.max_window_ns)
+        ended_ns = window.opened_ns + window.length_ns
+        left_ns = (window.minute + 1) * self._minute_ns - ended_ns
+        waits = window.repeats.count >= BUSY_REPEATS and window.length_ns >= self._minute_ns and left_ns > 0
+        if not waits:
+            self._flush(window, out)
+        length_ns = window.length_ns if window.is_trouble else min(2 * window.length_ns, self._spec.max_window_ns)
         window.expected = window.total * length_ns // window.length_ns
         window.quickest_ns = min(*window.quickest_ns[1:], BLOCK * window.length_ns // window.total), _NEVER, _NEVER
-        window.opened_ns = window.block_began_ns = window.opened_ns + window.length_ns
-        window.length_ns, window.total, window.has_repeated, window.surge_began = length_ns, 0, False, None
-        self._schedule(window, now_ns)
+        window.opened_ns = window.block_began_ns = ended_ns
+        window.length_ns, window.total = length_ns, 0
+        window.has_repeated, window.surge_began = False, None
+        self._start(window, now_ns)
+        if waits:
+            self._schedule(window, min(now_ns + left_ns + LATENESS_NS, window.ends_ns))
 
     def close(self, window: Window, out: Output) -> None:
         self._flush(window, out)
@@ -179,24 +206,27 @@ class Windows:
 
     def write(self, window: Window, out: Output) -> None:
         """Put out the repeats so far: as they came if that is smaller, and otherwise as a summary."""
-        repeats, summary = window.repeats, None
-        if len(repeats.held) < repeats.count * repeats.lines:
-            counts = repeats.count, repeats.first_ns, repeats.last_ns, window.id, repeats.saved_bytes // repeats.lines
-            summary = Summary(*counts, repeats.variables).packed()
-        out.release(repeats.held, summary)
+        repeats = window.repeats
+        if repeats.originals is not None:
+            out.release(repeats.originals, window.source, Reason.SUMMARY)
+        else:
+            sample = repeats.sample(window.draw)
+            dedup = repeats.summary(window.id, len(sample), self._spec.values)
+            out.release(sample, window.source, Reason.SUMMARY, dedup)
 
     def _flush(self, window: Window, out: Output) -> None:
-        self.write(window, out)
-        self.counting -= window.repeats.count > 0
-        self._repeats_bytes -= window.repeats.size_bytes
-        window.repeats = Repeats()
+        if window.repeats.count:
+            self.write(window, out)
+            self.counting -= 1
+            self._repeats_bytes -= window.repeats.size_bytes
+            window.repeats, window.draw = Repeats(), window.draw + GOLDEN & MASK
 
-    def _grow(self, repeats: Repeats, size_bytes: int) -> None:
-        repeats.size_bytes += size_bytes
-        self._repeats_bytes += size_bytes
+    def _start(self, window: Window, now_ns: int) -> None:
+        window.ends_ns = now_ns + window.length_ns + 1
+        self._schedule(window, window.ends_ns)
 
-    def _schedule(self, window: Window, now_ns: int) -> None:
-        window.due = now_ns + window.length_ns + 1, next(self._serials)
+    def _schedule(self, window: Window, due_ns: int) -> None:
+        window.due = due_ns, next(self._serials)
         heapq.heappush(self._dues, (window.due, window.key))
         if len(self._dues) > 2 * len(self.by_key) + 16:
             self._dues = sorted((each.due, each.key) for each in self.by_key.values())

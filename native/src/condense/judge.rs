@@ -1,0 +1,225 @@
+//! Judges a token by what stands around it: whether it may vary, what it measures, and whether it shows an error.
+
+use super::line::{Line, Span, Token};
+use super::scan::{self, is_digits};
+use super::words::*;
+
+const HEADER_TOKENS: usize = 12;
+
+/// Where a token stands.
+pub struct Place<'a> {
+    pub texts: &'a [u8],
+    pub piece: &'a [u8],
+    pub rest: &'a [u8],
+    pub is_linked: bool,
+    /// Among the tokens of its text.
+    pub index: usize,
+}
+
+/// What matters of the token before, if it is linked.
+#[derive(Clone, Copy)]
+struct Previous {
+    class: Class,
+    key: u32,
+    text: Span,
+    is_key: bool,
+    is_alphabetic: bool,
+}
+
+impl Previous {
+    const NOTHING: Self = Self { class: Class::Time, key: 0, text: Span::EMPTY, is_key: false, is_alphabetic: false };
+
+    #[inline(always)]
+    fn of(token: &Token) -> Self {
+        let Piece { class, flags: key, is_alphabetic, .. } = token.piece;
+        Self { class, key, text: token.text, is_key: token.is_key, is_alphabetic }
+    }
+}
+
+fn is_status(number: i32) -> bool {
+    matches!(number, 101 | 200..207 | 301..309 | 400..432 | 444 | 451 | 460 | 494..512 | 520..528)
+}
+
+fn is_capitalized(word: &[u8]) -> bool {
+    matches!(word, [b'A'..=b'Z', ..] | [0xc3, 0x80..=0x9e, ..] | [0xce, 0x91..=0xa9, ..] | [0xd0, 0x80..=0xaf, ..])
+}
+
+/// Judge the line's last token. If it is a unit, it becomes part of the one before it.
+#[inline(always)]
+pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
+    let [.., earlier, token] = &mut line.tokens[..] else { return };
+    let previous = if place.is_linked { Previous::of(earlier) } else { Previous::NOTHING };
+    let (key, flags) = (previous.key, token.piece.flags);
+    line.is_trouble |= flags & TROUBLE != 0;
+    if flags & (UNIT | TROUBLE) != 0 && previous.class == Class::Number {
+        return after_number(vocabulary, line, place);
+    }
+    token.has_key = previous.is_key || (token.before == b':' && previous.class < Class::Number);
+    if previous.class < Class::Number && (previous.is_key || previous.is_alphabetic) && !previous.text.is_empty() {
+        token.label = previous.text;
+    }
+    let is_fraction = || token.before == b',' && place.index > 0 && earlier.text.of(place.texts).contains(&b':');
+    let is_duration = || key & (DURATION_KEY | TIME_KEY) == DURATION_KEY && is_digits(place.piece, usize::MAX);
+    match token.piece.class {
+        _ if previous.is_key && key & IGNORED != 0 => token.make_time(),
+        Class::Number if key & DATE != 0 || is_fraction() => token.make_time(),
+        Class::Time if !is_duration() => {}
+        Class::Number | Class::Time => judge_number(vocabulary, line, key, place),
+        _ => judge_word(line, previous, place),
+    }
+    if previous.is_key
+        && key & TIME_KEY != 0
+        && let Some(token) = line.tokens.last_mut()
+        && !(token.quantity.is_some_and(|quantity| quantity < 1e9) || token.piece.flags & OUTCOME != 0)
+    {
+        token.make_time();
+    }
+}
+
+/// A number takes the unit after it. And the 0 of `0 errors` is literal.
+#[inline(never)]
+fn after_number(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
+    let [.., number, token] = &mut line.tokens[..] else { return };
+    let text = number.text.of(place.texts);
+    if token.piece.flags & UNIT != 0 && token.before == b' ' && place.rest[0] != b'=' {
+        if let (Some(quantity), Some((measure, factor))) = (number.quantity, vocabulary.unit(place.piece))
+            && text.last().is_some_and(u8::is_ascii_digit)
+        {
+            (number.quantity, number.measure) = (Some(quantity * factor), measure);
+            (number.text.end, number.is_id) = (token.text.end, false);
+        }
+        number.status = 0;
+        line.tokens.pop();
+        return;
+    }
+    if token.piece.flags & TROUBLE != 0 && text == b"0" {
+        number.make_code(hash(b"0"));
+    }
+    let previous = Previous::of(number);
+    token.has_key = token.before == b':' && previous.class < Class::Number;
+    if token.piece.class < Class::Number {
+        judge_word(line, previous, place);
+    }
+}
+
+#[inline(always)]
+fn judge_word(line: &mut Line, previous: Previous, place: &Place) {
+    let [.., earlier, token] = &mut line.tokens[..] else { return };
+    let (key, before) = (previous.key, token.before);
+    let (class, flags) = (token.piece.class, token.piece.flags);
+    let rest = place.rest;
+    token.is_key = scan::ends_key(rest);
+    if token.is_key {
+        token.piece.class = Class::Literal;
+        return;
+    } else if key & (TEXT_KEY | CODE_KEY | LEVEL_KEYS) != 0 && token.piece.is_plain {
+        token.make_code(token.piece.spelling);
+    } else if class == Class::Word && previous.is_key && (rest[0] != b' ' || before == b'=') {
+        token.piece.class = Class::Name;
+    } else if class == Class::Word && before == b' ' && previous.is_alphabetic {
+        let fills_quotes = earlier.before == b'"' && earlier.has_key && matches!(rest[0], 0 | b'"');
+        if matches!(previous.class, Class::Word | Class::Name)
+            && (fills_quotes || (is_capitalized(place.piece) && is_capitalized(previous.text.of(place.texts))))
+        {
+            (earlier.piece.class, token.piece.class) = (Class::Name, Class::Name);
+        }
+    } else if class == Class::Word {
+        token.is_loose = !matches!(before, b'=' | b'"' | b'\'' | b'(');
+    }
+    let key = if token.has_key { key } else { 0 };
+    line.has_failed |= key & STATUS_KEY != 0 && flags & TROUBLE != 0;
+    if flags & (SEVERE | MILD) != 0 || place.piece.len() == 1 {
+        note_severity(line, key, place);
+    }
+}
+
+#[inline(never)]
+fn note_severity(line: &mut Line, key: u32, place: &Place) {
+    let Some((token, earlier)) = line.tokens.split_last() else { return };
+    let &Place { piece, rest, index, .. } = place;
+    let is_letter = matches!(piece, [b'D' | b'E' | b'F' | b'I' | b'T' | b'V' | b'W']);
+    if !is_letter && token.piece.flags & (SEVERE | MILD) == 0 {
+        return;
+    }
+    let is_severe = if is_letter { matches!(piece, b"E" | b"F") } else { token.piece.flags & SEVERE != 0 };
+    let is_number = |token: &Token| token.piece.class >= Class::Number;
+    let stands_out = if is_letter {
+        index > 1 && rest[0] == b' ' && earlier.last().is_some_and(is_number)
+    } else {
+        let leads = || !token.has_key && earlier[earlier.len() - index..].iter().all(is_number);
+        let is_marked = !piece.iter().any(u8::is_ascii_lowercase) || rest[0] == b']';
+        key == 0 && token.piece.is_alphabetic && (is_marked || (matches!(rest[0], b':' | b'\t') && leads()))
+    };
+    if key & LEVEL_KEYS != 0 || (index < HEADER_TOKENS && stands_out) {
+        line.note_severity(is_severe, key & LEVEL_KEYS != 0);
+    }
+}
+
+/// Levels, statuses and codes stay literal.
+#[inline(never)]
+fn judge_number(vocabulary: &Vocabulary, line: &mut Line, key: u32, place: &Place) {
+    let Some(token) = line.tokens.last_mut() else { return };
+    let &Place { piece, rest, .. } = place;
+    token.piece.class = Class::Number;
+    let number = scan::integer(piece);
+    let is_code = key & (CODE_KEY | LEVEL_KEYS) != 0 && (number.is_some() || scan::is_code(piece));
+    if is_code && !(token.before == b' ' && scan::is_counted(rest)) {
+        token.make_code(hash(piece));
+        token.status = -i16::from(key & STATUS_KEY != 0);
+        return judge_code(line, key, piece, number);
+    }
+    match (piece, rest, number) {
+        (b"0", ..) if key & TROUBLE != 0 => token.make_code(hash(piece)),
+        ([level @ (b'I' | b'W' | b'E' | b'F'), date @ ..], [b' ', b'0'..=b'9', ..], _)
+            if date.len() == 4 && is_digits(date, 4) =>
+        {
+            token.make_code(hash(&piece[..1]));
+            line.note_severity(matches!(level, b'E' | b'F'), false);
+        }
+        (_, [b'>', ..], Some(priority)) if place.index == 0 && token.before == b'<' => {
+            token.make_code(hash(piece));
+            line.note_severity(priority & 7 <= 3, false);
+        }
+        _ => {
+            token.is_id = key & ID_KEY != 0;
+            if let Some((quantity, measure)) = vocabulary.quantity(piece) {
+                token.quantity = Some(quantity);
+                token.measure = if measure == Measure::Plain { measure_of(key) } else { measure };
+                let is_long = piece.len() > 6 && is_digits(piece, usize::MAX);
+                token.is_id = token.measure == Measure::Plain && (token.is_id || is_long);
+            }
+            if piece.len() == 3 && token.measure == Measure::Plain && token.before != b'(' && !token.is_id {
+                token.status = number.filter(|&number| is_status(number)).unwrap_or(0) as i16;
+            }
+        }
+    }
+}
+
+fn measure_of(key: u32) -> Measure {
+    match key {
+        _ if key & DURATION_KEY != 0 => Measure::Duration,
+        _ if key & PERCENTAGE_KEY != 0 => Measure::Percentage,
+        _ if key & SIZE_KEY != 0 => Measure::Size,
+        _ => Measure::Plain,
+    }
+}
+
+fn judge_code(line: &mut Line, key: u32, piece: &[u8], number: Option<i32>) {
+    match number {
+        None => {
+            line.is_trouble = true;
+            line.has_failed |= key & STATUS_KEY != 0 && piece == b"5xx";
+        }
+        Some(number) if key & PRIORITY_KEY != 0 => line.note_severity(number <= 3, true),
+        Some(number) if key & OTLP_LEVEL_KEY != 0 => line.note_severity(number >= 17, true),
+        Some(number) if key & LEVEL_KEY != 0 => {
+            line.note_severity(matches!(number, 1..=3 | 50..), true);
+            line.is_trouble |= number >= 40;
+        }
+        Some(number) => {
+            line.is_trouble |= !matches!(number, 0 | 100..400);
+            line.has_failed |= key & STATUS_KEY != 0 && matches!(number, 500..600);
+            line.has_failed |= key & EXIT_KEY != 0 && matches!(number, 1..100 | 125..160 | 255);
+        }
+    }
+}

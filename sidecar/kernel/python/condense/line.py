@@ -1,0 +1,88 @@
+"""A record as `condense` sees it: a list of tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sidecar.kernel.python.condense.words import LITERAL, NUMBER, OUTCOME
+from sidecar.kernel.types import DURATION, PLAIN, Word
+
+HEAD_WORDS = 24  # of each field; after those only the outcomes count, so lists and optional parts make no patterns
+
+
+@dataclass(slots=True)
+class Token:
+    text: bytes
+    spelling: bytes  # what counts of it in a pattern
+    kind: int
+    flags: int
+    before: int  # the last delimiter before it
+    label: bytes = b""  # its key, or the word before it, or else the name of its field
+    quantity: float | None = None  # in milliseconds, if it has a unit of time
+    measure: int = PLAIN
+    status: int = 0  # it is an HTTP status if the line is about HTTP; -1 if it is sure to be one
+    is_key: bool = False
+    has_key: bool = False
+    is_id: bool = False
+    is_code: bool = False  # it is literal because of its key
+    is_loose: bool = False  # a word that follows no other word, and so needs more evidence that it varies
+    is_hidden: bool = False  # a summary must not list it
+    in_tail: bool = False
+
+    def make_code(self, spelling: bytes) -> None:
+        self.kind, self.spelling = LITERAL, spelling
+        self.is_code, self.quantity = True, None
+
+    @property
+    def is_outcome(self) -> bool:
+        return self.is_code or (self.kind == LITERAL and bool(self.flags & OUTCOME))
+
+
+@dataclass(slots=True)
+class Line:
+    tokens: list[Token] = field(default_factory=list)
+    source: int = 0  # a hash of where the record comes from
+    message: bytes | None = None
+    is_trouble: bool = False  # it has a word such as `timeout`, or a code that is not a success
+    is_severe: bool | None = None  # what the first severity that it names says
+    has_failed: bool = False  # it has a failing status
+    has_frames: bool = False
+    hidden: Sequence[bytes] = ()  # the names of the fields that a later rule may remove or overwrite
+
+    @property
+    def is_error(self) -> bool:
+        return bool(self.is_severe) or self.has_failed
+
+    def note_severity(self, is_severe: bool, is_field: bool = False) -> None:
+        """A level that has a key outranks a word in the text."""
+        if self.is_severe is None or is_field:
+            self.is_severe = is_severe
+        self.is_trouble |= is_severe
+
+    def hide_since(self, first: int, name: bytes) -> None:
+        """Mark the tokens of a field, if it is hidden. The name may be one part of a flat key."""
+        if self.hidden and any(part in self.hidden for part in name.split(b".")):
+            for token in self.tokens[first:]:
+                token.is_hidden = True
+
+    def mark_tail(self, first: int) -> None:
+        words = 0
+        for token in self.tokens[first:]:
+            token.in_tail = words >= HEAD_WORDS and not self.has_frames
+            words += token.kind < NUMBER
+
+    def read_as_http(self) -> None:
+        """In a line about HTTP, 500 to 504 are statuses. If it names none, so is the first number that could be one.
+
+        A bare number with a fraction is the time that the request took.
+        """
+        if not any(token.flags & Word.HTTP for token in self.tokens):
+            return
+        has_status = any(token.status < 0 for token in self.tokens)
+        for token in self.tokens:
+            if token.status > 0 and (not has_status or 500 <= token.status <= 504):
+                token.make_code(token.text)
+                self.is_trouble |= token.status >= 400
+                self.has_failed |= token.status >= 500 and not has_status
+                has_status = True
+            elif token.quantity is not None and token.measure == PLAIN and b"." in token.text and not token.has_key:
+                token.measure = DURATION

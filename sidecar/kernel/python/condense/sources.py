@@ -1,0 +1,51 @@
+"""What `condense` keeps for each source: its latest event, its allowances, and a tally of what it has sent on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sidecar.kernel.python.condense import traces
+from sidecar.kernel.python.condense.scale import Scale, is_new_minute
+from sidecar.kernel.python.condense.summaries import held_bytes
+from sidecar.kernel.python.condense.windows import Event
+from sidecar.kernel.python.values import paths, walk
+from sidecar.kernel.types import Path, Reason, Record
+
+LONGEST_NAME = 100
+
+
+def name_of(record: Record, names: Sequence[Path], hidden: Sequence[bytes]) -> bytes:
+    for path in names:
+        value = None if any(step in hidden for step in path) else paths.read(record, path)
+        if value and (name := walk.text(value)):
+            return name[:LONGEST_NAME]
+    return record.origin.tag[:LONGEST_NAME]
+
+
+@dataclass(slots=True)
+class Source:
+    name: bytes = b""
+    received_bytes: int = 0
+    sent_bytes: list[int] = field(default_factory=lambda: [0] * len(Reason))
+    touched_ns: int = 0
+    event: Event | None = None  # it is counted only when it ends, because the next line may continue it
+    lines: int = 0  # of that event
+    state: int = traces.PLAIN
+    reason: int = Reason.SUMMARY  # why that event passes
+    minute: int = 0
+    passed: list[int] = field(default_factory=lambda: [0] * len(Reason))  # events in that minute
+    durations: Scale = field(default_factory=Scale)  # for patterns that are too new to have their own
+
+    @property
+    def size_bytes(self) -> int:
+        """What CPython takes."""
+        event = held_bytes(self.event.held) + 400 * len(self.event.variables) + 400 if self.event else 0
+        return 800 + self.durations.size_bytes + event
+
+    def allows(self, reason: Reason, most: int, minute: int) -> bool:
+        """Use some of an allowance."""
+        if is_new_minute(minute, self.minute):
+            self.minute, self.passed = minute, [0] * len(Reason)
+        if self.passed[reason] >= most:
+            return False
+        self.passed[reason] += 1
+        return True
