@@ -35,7 +35,7 @@ def _price(text: object) -> Decimal:
 @click.option("--tenant", "tenants", multiple=True, metavar="NAME", help="Only this tenant. May be repeated.")
 @click.option("--price", type=Parsed("amount", _price), help="What a GB (a billion bytes) of logs costs you.")
 @click.option(
-    "--top", type=click.IntRange(0, 5), default=3, metavar="N", help="Show up to N patterns for each tenant: 3."
+    "--top", type=click.IntRange(0, 5), default=3, metavar="N", help="Show N patterns and sources for each tenant: 3."
 )
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
 def command(

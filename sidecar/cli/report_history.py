@@ -58,7 +58,7 @@ class History:
             else:
                 total.update(self._by_process(target))
         names = dict.fromkeys(name for name, _ in total)
-        return {name: NameReport(**{count: total[name, count] for count in COUNTS}, top=[]) for name in names}
+        return {name: NameReport(**{count: total[name, count] for count in COUNTS}, top=[], left=[]) for name in names}
 
     def _by_process(self, target: Target) -> Counts:
         """Each process is bounded by the times of its own scrapes, so the machines' clocks need not agree."""

@@ -10,6 +10,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
+from sidecar.engine import breakdown_text
+from sidecar.engine.breakdown import BreakdownReport
 from sidecar.engine.stats import Traffic
 from sidecar.server.status_schema import NameReport
 from sidecar.text import printable, table
@@ -49,6 +53,9 @@ class Savings:
                 size_bytes, share, *amounts = self._forecast(counts).values()
                 rows[-1] += (_decimal_size(size_bytes), f"{share:z.1%}", *(f"{each:z,.2f}" for each in amounts))
         lines = [printable(f"From {since} to {until}, according to {self.source}."), "", *table(rows, 1)]
+        reports = ((name, each) for name, counts in self.names.items() for each in self._left(counts))
+        if left := list(breakdown_text.lines(breakdown_text.titled(reports), self.top, _decimal_size)):
+            lines += ("", *left)
         return "\n".join([*lines, *self._patterns()]) + "\n"
 
     def as_csv(self) -> str:
@@ -72,12 +79,17 @@ class Savings:
                 **self._figures(counts),
                 **self._forecast(counts),
                 "top": [{"repeats": repeat.count, "pattern": repeat.sample} for repeat in counts.top[: self.top]],
+                "left": msgspec.to_builtins(self._left(counts)),
             }
             for name, counts in self._ranked()
         ]
         total = self._figures(self._total()) | self._forecast(self._total())
         report = {**self._period(), "price": self.price, "tenants": tenants, "total": total}
         return json.dumps(report, indent=2, default=float) + "\n"
+
+    def _left(self, counts: NameReport) -> list[BreakdownReport]:
+        """Sources are named by records, so they are left out along with the patterns."""
+        return [each if self.top else msgspec.structs.replace(each, sources={}) for each in counts.left]
 
     def _period(self) -> dict[str, str]:
         return {"since": rfc3339(self.since_ns, "seconds"), "until": rfc3339(self.until_ns, "seconds")}
@@ -87,7 +99,7 @@ class Savings:
 
     def _total(self) -> NameReport:
         sums = {count: sum(getattr(each, count) for each in self.names.values()) for count in COUNTS}
-        return NameReport(**sums, top=[])
+        return NameReport(**sums, top=[], left=[])
 
     def _figures(self, counts: NameReport) -> dict[str, Any]:
         saved = counts.saved_bytes

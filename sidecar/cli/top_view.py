@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sidecar.cli.admin import Admin
+from sidecar.engine import breakdown_text
 from sidecar.errors import SidecarError
 from sidecar.server.status_schema import NameReport, PauseReport, RuleReport, ServerReport, TenantReport
 from sidecar.text import human_size, printable
@@ -27,7 +28,7 @@ _COLUMNS = {
     "memory": 0,
     "budget": 0,
 }
-_MOST_SAMPLES = 8
+_MOST_SAMPLES, _MOST_SOURCES = 8, 3
 _MOST_OF_A_KIND = 3  # A screen lists this many pauses, wrong files and stalled tenants.
 _STALLED_SECONDS = 5
 
@@ -80,18 +81,36 @@ class View:
             head += (_line(text, "bold red") if options.height else Text(printable(text), "bold red") for text in lines)
         notes = [_line(text, "yellow") for text in _notes(tenants)]
         samples = list(_samples(tenants, names)) if self._samples else []
+        left = self._left(report, _MOST_SOURCES)
         rows = list(self._rows(tenants, names))
         if options.height:  # A screen does not scroll, so the table gets at least half of it.
             spare = max(options.height - len(head) - len(rows) - 4, options.height // 2 - 4, 0)
-            notes = notes[: spare // 2 if samples else spare]
-            samples = samples[: spare - len(notes)]
-            room = max(options.height - len(head) - len(notes) - len(samples) - 4, 1)
+            notes = notes[: spare // 2 if samples or left else spare]
+            spare -= len(notes)
+            left_room = max(spare - len(samples), spare * 2 // 3)
+            if len(left) > left_room:
+                left = self._left(report, 0)[:left_room]
+            samples = samples[: spare - len(left)]
+            room = max(options.height - len(head) - len(notes) - len(left) - len(samples) - 4, 1)
             if len(rows) > room:
                 notes.insert(0, _line(f"{len(rows) - room + 1} more rows; choose some with --tenant", "dim"))
                 rows = rows[: room - 1]
         yield from head
         yield _table(rows, options.max_width) if rows else _line("No tenant has rules or records yet.")
-        yield from (*notes, *samples)
+        yield from notes
+        # The end of a line may name an option, so only a screen cuts it off.
+        for index, text in enumerate(left):
+            yield _line(text, "" if index else "bold") if options.height else Text(text, "" if index else "bold")
+        yield from samples
+
+    def _left(self, report: ServerReport, most_sources: int) -> list[str]:
+        wanted = (
+            (name, each if self._samples else msgspec.structs.replace(each, sources={}))
+            for name, counts in report.names.items()
+            for each in counts.left
+            if not self._wanted or name in self._wanted or each.entry in self._wanted
+        )
+        return list(breakdown_text.lines(breakdown_text.titled(wanted), most_sources, human_size))
 
     def _alarms(self, report: ServerReport) -> Iterator[str]:
         if self.fault:

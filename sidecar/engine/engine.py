@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from sidecar import log
 from sidecar.chunk import SECOND, Chunk
 from sidecar.config.names import TenantResolver
-from sidecar.config.options import DEFAULT_TENANT, Config
+from sidecar.config.options import DEFAULT_TENANT, Config, Tenant
 from sidecar.engine.budgets import Budgets
 from sidecar.engine.field_watch import FieldWatches
 from sidecar.engine.pipeline import Output, Pipeline, PipelineServices
@@ -35,6 +35,10 @@ def _unchanged(pipeline: Pipeline, rules: Sequence[RuleOptions]) -> Iterator[Sta
         if stage := next((stage for stage in spare if stage.options.identity == rule.identity), None):
             spare.remove(stage)
         yield stage
+
+
+def _identities(tenant: Tenant) -> list[tuple[str, str]]:
+    return [(name, rule.identity) for name, rule in zip(tenant.rule_names, tenant.rules, strict=True)]
 
 
 def _is_paused(tenant: TenantState, paused: frozenset[str]) -> bool:
@@ -191,7 +195,9 @@ class Engine:
     def reload(self, config: Config, now_ns: int) -> None:
         """Rules that have not changed keep their state."""
         self.collect()
+        old = self.config
         self.config, self.resolver, self.budgets.max_bytes = config, TenantResolver(config), config.max_size
+        self._forget_changed_breakdowns(old)
         self._declare_rule_stats()
         self._by_value.clear()
         for tenant in self.tenants.values():
@@ -242,7 +248,22 @@ class Engine:
         for index, (stage, edits) in enumerate(zip(stages, options.later_edits, strict=True)):
             stage.set_earlier(stages[:index])
             stage.set_later_edits(edits)
+            if stage.filter:
+                stage.breakdown = self.names.breakdown(tenant.name, tenant.label, stage.name, stage.options)
             stage.watches = self.watches.of_rule(tenant.label, stage.name, stage.options)
+
+    def _forget_changed_breakdowns(self, old: Config) -> None:
+        """New rules may hide what a breakdown shows, or mend what it found."""
+        unchanged = {
+            label
+            for label, tenant in self.config.tenants.items()
+            if label in old.tenants and _identities(tenant) == _identities(old.tenants[label])
+        }
+        self.names.keep_breakdowns(
+            lambda name, label: (
+                label in unchanged and (name == NameCounts.OTHER or self.resolver.look_up(name)[0] == label)
+            )
+        )
 
     def _declare_rule_stats(self) -> None:
         """Report every configured rule from the start, and stop reporting the rules that are gone."""

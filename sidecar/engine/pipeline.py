@@ -146,6 +146,8 @@ class Pipeline:
 
     def collect(self) -> None:
         """Bring up to date the counters that would cost too much to keep for each chunk."""
+        for stage in self.stages:
+            stage.collect()
         if self._forecast:
             self._forecast.add_to(self._counters)
 

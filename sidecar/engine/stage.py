@@ -1,5 +1,6 @@
 """A stage is one rule of a pipeline, with its conditions, its dry run and its counters."""
 
+import contextlib
 from collections import deque
 from collections.abc import Callable
 from typing import cast
@@ -8,21 +9,29 @@ import msgspec
 
 from sidecar import log
 from sidecar.chunk import EMPTY, Chunk, both, either, inverted, selector
+from sidecar.engine.breakdown import REASONS, Breakdown
 from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.stats import RuleStats
-from sidecar.kernel.types import BLANK, DROPPED, EXEMPT, HELD, OPAQUE, RELEASED
+from sidecar.kernel import conventions
+from sidecar.kernel.types import BLANK, DROPPED, EXEMPT, HELD, OPAQUE, RELEASED, Path, Reason
 from sidecar.options.conditions import Condition
 from sidecar.rules.base import Counts, Outcome, RuleContext, RuleOptions
 from sidecar.rules.edits import Editor, Edits
 from sidecar.rules.stateful import Filter, Holder, Rule, Stateful
 
 _DROPPED, HELD_MASK = selector(DROPPED), selector(HELD)
+_FIRST = int(Reason.FIRST)
 _DEDUP_FIELDS = ((b"dedup",), (b"attributes", b"dedup"))  # OTLP carries it as an attribute
 
 
 def is_plain(chunk: Chunk) -> bool:
     """Asking this once of a whole chunk saves asking it of each tenant's part."""
     return 1 not in chunk.flagged(OPAQUE | EXEMPT | BLANK) and not chunk.mentions(b"dedup")
+
+
+def _may_name_source(path: Path) -> bool:
+    last = [step for step in path if isinstance(step, bytes)][-1].rpartition(b".")[2]
+    return any(last in name.encode().split(b".") for name in conventions.SOURCE_NAME)
 
 
 class _Editing(Rule):
@@ -47,6 +56,9 @@ class Stage:
         self.saved_bytes = 0  # for the pipeline's forecast, since `stats` is shared with other names
         self.is_retained = False  # the records that the rule drops or holds are retained
         self.later_edits = Edits()
+        self.breakdown: Breakdown | None = None  # for a filter
+        self._names_are_hidden = False  # the rule named its sources before an edit came to hide those names
+        self._collected = 0  # what `changes` was at the last `collect`
         self._counted: list[Condition] = []  # they find the records in which earlier rules have written counts
         self.watches: tuple[FieldWatch, FieldWatch] | None = None  # as from `FieldWatches.of_rule`
 
@@ -65,6 +77,8 @@ class Stage:
             self.filter.use_ids(self.is_retained)
 
     def set_later_edits(self, edits: Edits) -> None:
+        if self.changes and any(_may_name_source(path) for path in edits.paths if path not in self.later_edits.paths):
+            self._names_are_hidden = True
         self.later_edits = edits
         self.rule.hide(edits)
 
@@ -72,8 +86,18 @@ class Stage:
         rules = [each.stateful for each in stages if self.filter and each.stateful and not each.options.dry_run]
         self._counted = [rule.stands_for_others for rule in rules if rule.stands_for_others]
 
+    def collect(self) -> None:
+        """Take the rule's tallies. It costs time for each source."""
+        if self.breakdown and self.filter and self._collected != self.changes:
+            self._collected = self.changes
+            for name, received_bytes, sent_bytes in self.filter.take_tallies():
+                self.breakdown.add(b"" if self._names_are_hidden else name, received_bytes, sent_bytes)
+                self.stats.sent_bytes.update(dict(zip(REASONS, sent_bytes, strict=True)))
+
     def restart(self) -> None:
         if self.stateful:
+            with contextlib.suppress(Exception):  # the rule has failed already
+                self.collect()
             self.rule, self._evictions = self.stateful.start(self.owner), 0
             self.set_later_edits(self.later_edits)
             self.set_retained(self.is_retained)
@@ -96,6 +120,8 @@ class Stage:
         except Exception as error:  # a fault of ours must cost no record
             log.bug("a rule failed, and its records passed", error, owner=self.owner, rule=self.name)
             self._count(fed, outcome := Outcome(fed, errors=len(fed)), None)
+        if _FIRST in outcome.reasons:
+            self._sample(fed, outcome.reasons, context.now_ns)
         passed = outcome.chunk
         if mask is not None:
             skipped = chunk.take(inverted(mask))
@@ -106,6 +132,13 @@ class Stage:
             self.stats.samples.note(fed, outcome, self.later_edits.show)
             return chunk, EMPTY, Outcome(EMPTY)
         return passed, fed, outcome
+
+    def _sample(self, fed: Chunk, reasons: bytes, now_ns: int) -> None:
+        try:
+            if self.breakdown:
+                self.breakdown.sample(fed, reasons, cast(Filter, self.rule), self.later_edits, now_ns)
+        except Exception as error:  # the records' fate is decided, and must not depend on this
+            log.bug("records could not be sampled", error, owner=self.owner, rule=self.name)
 
     def _watch(self, watches: tuple[FieldWatch, FieldWatch], chunk: Chunk, mask: bytes | None, now_ns: int) -> None:
         reaching, selected = watches

@@ -1,14 +1,16 @@
 """Counters. Their number is bounded, and they outlive reloads."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from sidecar.chunk import SECOND, Chunk, Record, selector
 from sidecar.config.names import is_overflow
+from sidecar.engine.breakdown import Breakdown
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, NO_DIGEST
-from sidecar.rules.base import Outcome
+from sidecar.rules.base import Outcome, RuleOptions
 
 _MERGED = selector(DROPPED, HELD)
 
@@ -46,6 +48,7 @@ class NameCounts:
 
     def __init__(self) -> None:
         self.traffic: dict[str, Traffic] = {}
+        self.breakdowns: dict[str, dict[tuple[str, str], Breakdown]] = {}  # by name, and then by entry and rule
         self._capped: set[str] = set()  # the names that count against the cap
         self._retired: dict[str, int] = {}  # those of them that have no state, and since when; the oldest is first
 
@@ -60,6 +63,19 @@ class NameCounts:
             self._capped.add(name)
         return self.traffic.setdefault(name, Traffic())
 
+    def breakdown(self, name: str, entry: str, rule: str, options: RuleOptions) -> Breakdown:
+        """Call `counters` first, which decides whether the name has a place."""
+        of_name = self.breakdowns.setdefault(name if name in self.traffic else self.OTHER, {})
+        return of_name.setdefault((entry, rule), Breakdown(entry, rule, options))
+
+    def breakdowns_of(self, name: str) -> list[Breakdown]:
+        return [each for each in self.breakdowns.get(name, {}).values() if not each.is_empty]
+
+    def keep_breakdowns(self, is_wanted: Callable[[str, str], bool]) -> None:
+        """`is_wanted` takes a name and an entry."""
+        for name, of_name in self.breakdowns.items():
+            self.breakdowns[name] = {key: each for key, each in of_name.items() if is_wanted(name, key[0])}
+
     def retire(self, name: str, now_ns: int) -> None:
         if name in self._capped:
             self._retired[name] = now_ns
@@ -70,6 +86,7 @@ class NameCounts:
             for name in [name for name, since_ns in self._retired.items() if now_ns - since_ns > self._RETIRED_NS]:
                 del self._retired[name], self.traffic[name]
                 self._capped.remove(name)
+                self.breakdowns.pop(name, None)
 
 
 class Samples:
@@ -123,6 +140,7 @@ class RuleCounters:
 @dataclass(slots=True)
 class RuleStats(RuleCounters):
     samples: Samples = field(default_factory=Samples)
+    sent_bytes: Counter[str] = field(default_factory=Counter)  # by reason, for a `condense` rule
 
     @property
     def kept(self) -> int:

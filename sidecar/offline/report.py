@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 
 from sidecar.config.names import OVERFLOW, UNMATCHED
+from sidecar.engine import breakdown_text
 from sidecar.engine.engine import Engine
 from sidecar.engine.stats import RuleStats, Traffic
 from sidecar.offline.clock import TimeField
 from sidecar.offline.formats import Decoder
 from sidecar.offline.summaries import TopPatterns
+from sidecar.rules.diagnosis import find_cause
 from sidecar.text import human_size, printable, table
 
 _HEADINGS = ("tenant", "rule", "received", "kept", "suppressed", "absorbed", "released", "saved")
-_TOP, _SAMPLE_WIDTH = 10, 150
+_TOP, _SAMPLE_WIDTH, _MOST_SOURCES = 10, 150, 5
 
 
 def _share(part: int, whole: int) -> str:
@@ -70,6 +72,21 @@ def short_report(engine: Engine, decoder: Decoder, clock: TimeField | None, writ
         yield f"note: a file counts as one window, so a server may save less. Add {flag} to use the lines' times."
     if unreadable := sum(stats.errors for stats in engine.rule_stats.values()):
         yield f"note: {unreadable:,} {unit} passed unchanged, as they are binary, huge, deeply nested or summaries"
+
+
+def what_is_left(engine: Engine, is_default: bool) -> Iterator[str]:
+    engine.collect()
+    reports = []
+    for name in engine.names.breakdowns:
+        for breakdown in engine.names.breakdowns_of(name):
+            breakdown.diagnose(find_cause, 0)
+            reports.append((name, breakdown.report(with_sources=True)))
+    is_one = is_default and len(reports) == 1
+    titled = {"condense": reports[0][1]} if is_one else breakdown_text.titled(reports)
+    if lines := list(breakdown_text.lines(titled, _MOST_SOURCES, human_size)):
+        yield from ("", *lines)
+        if is_default and any("summary" in report.total.sent_bytes for _, report in reports):
+            yield "note: this table counts a summary at the size that a server would send"
 
 
 def top_patterns(top: TopPatterns) -> Iterator[str]:

@@ -12,7 +12,7 @@ from sidecar.offline.formats import Decoder
 from sidecar.offline.output import write_out
 from sidecar.offline.progress import Bar
 from sidecar.offline.replay import Replay
-from sidecar.offline.report import report, short_report, top_patterns
+from sidecar.offline.report import report, short_report, top_patterns, what_is_left
 from sidecar.offline.source import Source, Stopped
 from sidecar.offline.summaries import TopPatterns
 from sidecar.state.retained.writer import Retainer
@@ -78,6 +78,7 @@ class Run:
         if self._retainer and self._retainer.records:
             place = printable((self._retainer.maintenance.bucket or self._retainer.maintenance.folder).name)
             yield f"{self._retainer.records:,} retained in {place}; add --no-retain if you are only trying the rules"
+        yield from what_is_left(engine, is_default)
         if self._top:
             yield from top_patterns(self._top)
 

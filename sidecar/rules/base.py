@@ -6,7 +6,7 @@ There are three kinds. An `Editor` is in edits.py, and a `Filter` and a `Holder`
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 import xxhash
@@ -61,6 +61,19 @@ class Outcome(msgspec.Struct):
     removed_bytes: int = 0  # of the fields that it took out of records that it kept
     new_keys: NewKeys | None = None
     reasons: bytes = b""  # a `Reason` for each record fed, if the rule gives any
+
+
+class Cause(msgspec.Struct, omit_defaults=True):
+    """Why so many of a source's lines pass as the first of their pattern.
+
+    `fields`, `by` (the rule's option names the fields), `tag` and `word` say what differs. With `seldom` nothing does,
+    so the lines' windows had ended. With `edited` nothing does after the later rules' edits. `varied` is all the rest.
+    """
+
+    kind: Literal["fields", "by", "tag", "word", "seldom", "edited", "varied"]
+    fields: list[str] = []  # for `word`, the one that has the text
+    word: str = ""  # the one before the place that differs; empty if there is none
+    pattern: str = ""  # it matches from that word to the end of the place
 
 
 class RuleOptions(Options, frozen=True, kw_only=True, tag_field="type"):

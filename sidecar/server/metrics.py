@@ -86,6 +86,12 @@ class Metrics(Collector):
             for name, rule in tenant.rules.items()
         }
         yield from _of_fields(RuleReport, "rule_", ["tenant", "rule", "dry_run"], rules)
+        yield _family(
+            "rule_sent_bytes_total",
+            "Bytes that a condense rule sent on, summaries included, by the reason for them.",
+            ["tenant", "rule", "dry_run", "reason"],
+            [((*key, reason), size) for key, rule in rules.items() for reason, size in rule.sent_bytes.items()],
+        )
         yield from _of_fields(Traffic, "", ["tenant", "listener"], engine.traffic)
         yield from _of_fields(Traffic, "name_", ["name"], {(n,): each for n, each in engine.names.traffic.items()})
         yield from _of_fields(TenantState, "tenant_", ["tenant"], {(n,): each for n, each in by_label.items()})

@@ -1,11 +1,15 @@
 """A snapshot of the server, from which both `/metrics` and `/status` are made."""
 
+import time
 from collections import defaultdict
 from dataclasses import asdict, fields
 
 from sidecar import __version__, kernel
 from sidecar.config.names import OVERFLOW, UNMATCHED
+from sidecar.engine.breakdown import REASONS
 from sidecar.engine.stats import RuleCounters, RuleStats, Traffic
+from sidecar.rules.condense import Condense
+from sidecar.rules.diagnosis import find_cause
 from sidecar.server.status_schema import (
     NameReport,
     NextHop,
@@ -18,6 +22,7 @@ from sidecar.server.status_schema import (
 from sidecar.server.wiring import Components
 
 _TOP = 5
+_DIAGNOSIS_SECONDS = 0.1  # no record moves meanwhile, so the other sources wait for the next reading
 
 
 def tenants(parts: Components, samples: bool = False) -> dict[str, TenantReport]:
@@ -27,6 +32,11 @@ def tenants(parts: Components, samples: bool = False) -> dict[str, TenantReport]
     result = defaultdict(TenantReport)
     for label, options in runtime.config.tenants.items():
         rules = {name: _rule_report(engine.rule_stats[label, name], samples) for name in options.rule_names}
+        for name, each in zip(options.rule_names, options.rules, strict=True):
+            if isinstance(each, Condense):
+                rules[name].sent_bytes = {
+                    reason: engine.rule_stats[label, name].sent_bytes[reason] for reason in REASONS
+                }
         result[label] = TenantReport(budget_bytes=int(min(options.max_size or limit, limit)), rules=rules)
     for state in engine.tenants.values():
         tenant = result[state.label]
@@ -58,6 +68,8 @@ def status(parts: Components, samples: bool) -> ServerReport:
     """With `samples`, the report includes some of every tenant's records."""
     runtime = parts.runtime
     by_label = dict(tenants(parts, samples))  # first, as it also brings the names' counters up to date
+    if samples:
+        _diagnose(parts)
     return ServerReport(
         version=__version__,
         kernel=kernel.NAME,
@@ -84,12 +96,20 @@ def pauses(parts: Components) -> dict[str, PauseReport]:
     return found | {name: PauseReport(since_ns, None) for name, since_ns in parts.pausing.configured.items()}
 
 
+def _diagnose(parts: Components) -> None:
+    names, deadline = parts.runtime.engine.names, time.monotonic() + _DIAGNOSIS_SECONDS
+    for name in sorted(names.breakdowns, key=lambda name: -names.traffic[name].emitted_bytes):
+        for breakdown in names.breakdowns_of(name):
+            breakdown.diagnose(find_cause, parts.runtime.now_ns(), lambda: time.monotonic() < deadline)
+
+
 def _top(so_far: list[Repeat], more: list[tuple[int, str]]) -> list[Repeat]:
     return sorted(so_far + [Repeat(*each) for each in more], reverse=True)[:_TOP]
 
 
 def _name_report(parts: Components, name: str, counts: Traffic, samples: bool) -> NameReport:
-    report = NameReport(**asdict(counts))
+    breakdowns = parts.runtime.engine.names.breakdowns_of(name)
+    report = NameReport(**asdict(counts), left=[each.report(samples) for each in breakdowns])
     if samples and (state := parts.runtime.engine.tenants.get(name)):
         for pipeline in state.pipelines.values():
             for stage in pipeline.stages:

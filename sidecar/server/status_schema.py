@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from sidecar.engine.breakdown import BreakdownReport
 from sidecar.engine.stats import RuleCounters, Traffic, metric
 
 
@@ -20,6 +21,7 @@ class RuleReport(RuleCounters):
     keys: int = metric("keys", "Keys or groups that the rule has now.")
     held: int = metric("held_records", "Records that the rule holds now.")
     size_bytes: int = metric("state_bytes", "Memory that the rule takes.")
+    sent_bytes: dict[str, int] = field(default_factory=dict)  # by reason, for a `condense` rule
     top: list[Repeat] = field(default_factory=list)
     would_merge: list[tuple[str, str]] = field(default_factory=list)
 
@@ -50,6 +52,7 @@ class NameReport(Traffic):
     """The records of one tenant name, whichever entry under `tenants` it has."""
 
     top: list[Repeat] = field(default_factory=list)
+    left: list[BreakdownReport] = field(default_factory=list)  # one for each `condense` rule
 
 
 class PauseReport(msgspec.Struct):

@@ -68,6 +68,7 @@ def test_a_servers_report_has_each_name_with_its_money_and_patterns(serve):
         "forecast_bytes_saved": 99 * size,
         "forecast_share_saved": 0.99,
         "forecast_money_saved": 99 * size / 10,
+        "left": [],
         "top": [{"repeats": 100, "pattern": '{"log":"disk full","team":"shop"}'}],
     }
     assert (found["total"]["records_in"], found["total"]["records_out"]) == (102, 2)

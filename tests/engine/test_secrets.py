@@ -1,5 +1,6 @@
 """A secret is planted in a field that a rule hides. It must be in no output, sample or file, in any order of rules."""
 
+import pickle
 import random
 import struct
 
@@ -106,6 +107,8 @@ def everything_shown(folder, rules, records):
             shown += [file.read_bytes() for file in (folder / "state").iterdir()]
             shown += [repr(stage.top(5)).encode() for each in engine.pipelines() for stage in each.stages]
         shown += [repr(stats.samples.pairs).encode() for stats in engine.rule_stats.values()]
+        engine.collect()
+        shown += [pickle.dumps(each._sample) for names in engine.names.breakdowns.values() for each in names.values()]
         if is_restart:
             engine.drain(10 * SECOND)
         store.close()

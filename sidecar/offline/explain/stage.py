@@ -5,7 +5,18 @@ from dataclasses import dataclass, field
 
 from sidecar.chunk import EMPTY, Chunk, show
 from sidecar.engine.stage import Stage
-from sidecar.kernel.types import DIGEST_BYTES, DROPPED, EXEMPT, HELD, ID_BYTES, KEPT, NO_DIGEST, OPENED, RELEASED
+from sidecar.kernel.types import (
+    DIGEST_BYTES,
+    DROPPED,
+    EXEMPT,
+    HELD,
+    ID_BYTES,
+    KEPT,
+    NO_DIGEST,
+    OPENED,
+    RELEASED,
+    Reason,
+)
 from sidecar.offline.explain.conditions import labelled
 from sidecar.offline.explain.keys import key_lines
 from sidecar.rules.aggregate import Aggregate
@@ -109,6 +120,8 @@ class ExplainedStage(Stage):
             return f"kept, because {_allowance(options)}"
         self._firsts[digest] = this
         if isinstance(options, Condense):
+            if (reason := outcome.reasons[0]) in _REASONS:
+                return f"kept, {_REASONS[reason]}"
             return f"kept, although it has the pattern of {first}" if first else "kept, as the first of its pattern"
         if first:
             return f"kept, because the key of {first} has expired or was forgotten"
@@ -122,6 +135,15 @@ def _allowance(options: Deduplicate) -> str:
     later = f", and then one in {options.every}" if options.every else ""
     return f"the limit lets {amount} of each key pass{later}"
 
+
+_REASONS: dict[int, str] = {
+    Reason.ERROR: "as an error that `errors` lets pass",
+    Reason.OUTLIER: "as an outlier: one of its numbers is unusual",
+    Reason.RARE: "because it has a rare value, in a place where values normally repeat",
+    Reason.EXEMPT: "because it is part of an event that the rule may not drop",
+    Reason.REQUEST: "as a line of a failed request",
+    Reason.SAMPLED: "as a line of a sampled trace",
+}
 
 _HELD = {
     "aggregate": "held, to leave in the batch for its key",
