@@ -45,6 +45,7 @@ def main() -> None:
                 if server.stderr and '"serving"' not in (first_line := server.stderr.readline()):
                     sys.exit(first_line)
                 send(address, "shop")
+                print("The errors, the refunds and the one slow request passed. The last record counts the rest.")
                 send(address, "search")
             finally:
                 server.terminate()

@@ -2,7 +2,7 @@ tenants:
   shop:
     exempt: {field: level, equals: audit} # no rule drops these
     rules:
-      # The first line of each pattern passes, and summaries count the rest.
+      # Errors, outliers and the first line of each pattern pass, and summaries count the rest.
       - type: condense
   search:
     rules:

@@ -45,6 +45,7 @@ def demo_after_installing(requirement, tmp_path, env):
     shutil.copytree(ROOT / "examples/demo", tmp_path / "demo")
     output = run(tmp_path / "venv/bin/python", "demo.py", cwd=tmp_path / "demo", env=env)
     assert "shop, after: 17 records" in output
+    assert '"log":"GET /cart 200 in 8412 ms"}' in output.partition("shop, after")[2]
     assert '{"route":"/search","status":200,"requests":59}' in output
     return output
 

@@ -20,9 +20,11 @@ def test_the_first_step_condenses_a_file_with_no_configuration(shell):
 def test_three_teams_a_dry_run_a_reload_and_a_crash(shell):
     require("fluent-bit")
     shown = shell.type("".join(STEPS))
-    assert shown.count("(dry run)") == 3
+    assert set(re.findall(r"(\w+) \(dry run\)", shown)) == {"condense", "deduplicate", "aggregate"}
     assert sum(map(int, re.findall(r'"requests":(\d+)', shown))) == 80
-    live = list(map(json.loads, (shell.folder / "build/examples/teams/out.jsonl").read_text().splitlines()))[212:235]
-    assert collections.Counter(next(iter(record)) for record in live) == {"time": 15, "event_id": 8}
+    written = list(map(json.loads, (shell.folder / "build/examples/teams/out.jsonl").read_text().splitlines()))
+    live = [record for record in written[212:] if not record.keys() & {"dedup", "requests"}][:24]
+    assert collections.Counter(next(iter(record)) for record in live) == {"time": 16, "event_id": 8}
     assert sum(record.get("level") == "audit" for record in live) == 11
-    assert sum("dedup" in record for record in live) == 2
+    assert sum(record.get("level") == "error" for record in live) == 3
+    assert "GET /cart 200 in 8412 ms" in [record.get("log") for record in live]

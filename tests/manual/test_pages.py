@@ -105,6 +105,15 @@ def test_the_readmes_first_example_leaves_what_it_says(shell):
     shown = shell.type(commands("README.md")).splitlines()
     counts = [json.loads(line).get("dedup", {"count": 1})["count"] for line in shown if line.startswith("{")]
     assert f"the {len(counts)} records that are left of these {sum(counts)}," in (ROOT / "README.md").read_text()
+    assert f"One summary counts {max(counts)} ordinary requests" in (ROOT / "README.md").read_text()
+    sample = (ROOT / "examples/demo/shop.jsonl").read_text().splitlines()
+    odd = [line for line in sample if '"error"' in line or "8412 ms" in line]
+    assert len(odd) == 4 and set(odd) <= set(shown)
+
+
+def test_the_demo_shows_an_outlier_passing(shell):
+    after = shell.type("python examples/demo/demo.py").partition("shop, after")[2]
+    assert '"log":"GET /cart 200 in 8412 ms"}' in after and '"dedup":{"count":104,' in after
 
 
 def test_the_readmes_rule_is_the_one_that_is_measured():

@@ -1,5 +1,5 @@
 # A pod in a crash loop repeats itself with new ids and addresses. The first line of each pattern passes, and a summary
-# says how many were dropped and what varied in them. Audit records all pass.
+# says how many were dropped. Audit records all pass.
 #
 #   sidecar run -c rules.yaml --time-field time input.jsonl
 #   sidecar test -c rules.yaml
@@ -26,7 +26,7 @@ tenants:
               first: "1970-01-01T00:00:02.000Z"
               last: "1970-01-01T00:00:09.000Z"
               id: 79dfb0d86ace
-              values: ["dial: 10.0.0.2:5432 10.0.0.3:5432"]
+              values: []
       - name: another exit code is news
         input:
           - {record: {container: api, log: "exit code 1"}}
