@@ -104,6 +104,13 @@ fn after_number(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
 
 #[inline(always)]
 fn judge_word(line: &mut Line, previous: Previous, place: &Place) {
+    if let Some(token) = line.tokens.last_mut()
+        && token.piece.flags & (HTTP | CODE_KEY) == HTTP
+        && let Some(status) = place.piece.last_chunk::<3>().and_then(|digits| scan::integer(digits))
+    {
+        token.status = -1;
+        judge_code(line, STATUS_KEY, place.piece, Some(status));
+    }
     let [.., earlier, token] = &mut line.tokens[..] else { return };
     let (key, before) = (previous.key, token.before);
     let (class, flags) = (token.piece.class, token.piece.flags);

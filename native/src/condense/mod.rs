@@ -368,6 +368,7 @@ impl Judge<'_> {
         (event.key, event.id) = (key, key);
         (event.source, event.is_trouble) = (line.source, line.is_trouble || line.is_error());
         (event.time_ns, event.span_ns) = (time_ns, (time_ns, time_ns));
+        event.is_familiar = finding.is_familiar && !(finding.is_rare || is_unusual);
         (event.stratum, source.lines) = (0, 1);
         if !arrival.may_drop {
             source.reason = Reason::Exempt;

@@ -130,6 +130,7 @@ impl Learner {
         self.find_variables(line, may_learn, finding);
         let mut lines_a_minute = 0;
         self.with_profile(finding.pattern, minute, |profile| {
+            finding.is_familiar = profile.lines > ESTABLISHED_LINES;
             profile.count_values(line, finding);
             profile.measure(line, finding, minute);
             lines_a_minute = profile.lines_a_minute();

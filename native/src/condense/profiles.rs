@@ -33,6 +33,7 @@ pub struct Variable {
 pub struct Finding {
     pub pattern: u64,
     pub variables: Vec<Variable>,
+    pub is_familiar: bool,
     pub is_rare: bool,
     pub is_unusual: bool,
     pub duration: Option<f64>,

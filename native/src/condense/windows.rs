@@ -14,7 +14,7 @@ use crate::types::{CondenseSpec, EDITED, Origin, RELEASED, Record, Step};
 use crate::values::paths::Editor;
 
 pub const MINUTE_NS: i64 = 60_000_000_000;
-const BUSY_REPEATS: u64 = 20;
+const BUSY_REPEATS: u64 = 10;
 const LATENESS_NS: i64 = 2_000_000_000;
 const SURGE_FACTOR: u128 = 3;
 const BLOCK: u64 = 30;
@@ -75,6 +75,7 @@ pub struct Event {
     pub is_trouble: bool,
     pub time_ns: i64,
     pub span_ns: (i64, i64),
+    pub is_familiar: bool,
     pub stratum: u32,
     pub examples: Examples,
     pub held: Vec<Held>,
@@ -221,7 +222,7 @@ impl Windows {
             source,
             is_trouble,
             opened_ns: time_ns,
-            length_ns: self.spec.window_ns,
+            length_ns: if event.is_familiar && !is_trouble { self.spec.max_window_ns } else { self.spec.window_ns },
             block_began_ns: time_ns,
             draw: mix(key.wrapping_add_signed(time_ns)),
             total: 1,

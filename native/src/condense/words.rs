@@ -315,6 +315,12 @@ impl Vocabulary {
         } else if piece.starts_with(b"HTTP/") {
             self.spelling.extend_from_slice(piece);
             (Class::Literal, CODE_KEY | STATUS_KEY | HTTP)
+        } else if let [name @ .., b'/', b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] = piece
+            && !name.is_empty()
+            && name.iter().all(|byte| matches!(byte, b'A'..=b'Z' | b'_'))
+        {
+            self.spelling.extend_from_slice(piece);
+            (Class::Literal, flags | HTTP | STATUS_KEY)
         } else if flags != 0 || is_foreign {
             self.spelling.extend(piece.iter().filter(|byte| !byte.is_ascii_digit()));
             (Class::Literal, flags)

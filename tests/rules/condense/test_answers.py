@@ -197,7 +197,8 @@ def test_the_allowance_is_for_each_source_and_minute_and_new_patterns_still_pass
     assert stream.send(start, *errors) == errors[:3] + errors[5:8]
     assert_leaves_at_once(stream, start + 1, {"log": "ERROR disk is gone", "pod": "a"})
     assert stream.send(start + 59, *errors[:1]) == []
-    assert [record for record in stream.send(start + 60, *errors[:5]) if "dedup" not in record] == errors[:3]
+    stream.finish()
+    assert stream.send(start + 60, *errors[:5]) == errors[:3]
 
 
 def test_by_adds_to_the_source():
@@ -257,10 +258,10 @@ def test_values_gives_the_extremes_and_the_most_frequent_words_and_no_ids():
     (summary,) = [each for each in steady(Stream(), record, 3).finish() if "dedup" in each]
     assert summary["dedup"]["values"] == ["took: 20 ms … 30 ms", "rows: 8 … 21"]
 
-    names = NAMES[:90] + [NAMES[100], NAMES[101]] * 2 + [NAMES[101]] + NAMES[110:112]
-    stream = Stream(values=20)
-    stream.send(0, *({"log": f"mail to={name} left " + "=" * 99} for name in names[:1] * 2 + names[1:]))
-    assert f"to: {NAMES[101]} {NAMES[100]} …" in str([record.get("dedup") for record in stream.finish()])
+    names = NAMES[:90] + [NAMES[100], NAMES[101]] * 3 + [NAMES[101]] + NAMES[110:111]
+    stream = Stream(values=2)
+    stream.send(0, *({"log": f"mail to={name} left " + "=" * 99} for name in names))
+    assert stream.finish()[-1]["dedup"]["values"] == [f"to: {NAMES[101]} {NAMES[100]} …"]
 
 
 def test_what_it_has_learned_survives_a_restart():

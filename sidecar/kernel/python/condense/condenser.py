@@ -209,6 +209,7 @@ class Condenser:
         is_unusual &= spec.outliers > 0
         key = _key(line, group, finding.pattern + is_unusual)  # past the allowance, unusual lines are counted apart
         event = Event(key, key, line.source, line.is_trouble or line.is_error, time_ns, (time_ns, time_ns))
+        event.is_familiar = finding.is_familiar and not (finding.is_rare or is_unusual)
         source.lines = 1
         if not may_drop:
             source.reason = Reason.EXEMPT

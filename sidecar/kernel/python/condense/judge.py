@@ -76,6 +76,9 @@ def _judge_word(line: Line, token: Token, previous: Token, rest: bytes, index: i
     if not token.is_key:
         _note_severity(line, token, key if token.has_key else 0, rest, index)
         line.has_failed |= bool(token.has_key and key & Word.STATUS_KEY and token.flags & Word.TROUBLE)
+    if token.flags & Word.HTTP and not token.flags & Word.CODE_KEY and token.text[-1:].isdigit():
+        token.status = -1
+        _judge_code(line, Word.STATUS_KEY, token.text, int(token.text[-3:]))
     is_plain = b"." not in token.text and b"/" not in token.text
     if token.is_key:
         token.kind = LITERAL

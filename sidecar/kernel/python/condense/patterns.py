@@ -108,6 +108,7 @@ class Learner:
             pattern = self._generalize(line, pattern, wildcards)
         finding = Finding(pattern, _variables(line, wildcards))
         profile = self._take_profile(pattern, minute)
+        finding.is_familiar = profile.lines > ESTABLISHED_LINES
         profile.count_values(finding)
         profile.measure(finding, minute)
         self._profile_bytes += profile.size_bytes

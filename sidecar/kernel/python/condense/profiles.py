@@ -37,6 +37,7 @@ class Variable:
 class Finding:
     pattern: int
     variables: list[Variable]
+    is_familiar: bool = False
     is_rare: bool = False
     is_unusual: bool = False
     duration: float | None = None  # its first

@@ -12,7 +12,7 @@ from sidecar.kernel.types import EDITED, RELEASED, CondenseSpec, Reason, Record
 from sidecar.times import SECOND
 
 MINUTE_NS = 60 * SECOND
-BUSY_REPEATS = 20  # a pattern with so many sends its summary when the clock minute ends
+BUSY_REPEATS = 10  # a pattern with so many sends its summary when the clock minute ends
 LATENESS_NS = 2 * SECOND  # or this much later, if no record of the next minute comes
 SURGE_FACTOR = 3  # a count of 10, 100, 1,000 and so on is a surge if it is this many times the last window's
 BLOCK, BLOCK_FACTOR = 30, 4  # and so are this many records, if they come this many times faster than ever before
@@ -52,6 +52,7 @@ class Event:
     is_trouble: bool
     time_ns: int  # of its first line
     span_ns: tuple[int, int]  # the earliest and the latest time of its lines
+    is_familiar: bool = False  # its pattern has had many lines, so its windows need not start short
     stratum: int = 0
     variables: list[Variable] = field(default_factory=list)
     held: list[Record] = field(default_factory=list)  # its records while they look like a repeat; empty once passed
@@ -107,9 +108,8 @@ class Windows:
                 self._flush(window, out)
             self._report_surge(window, time_ns, out)
             return True
-        window = Window(
-            key, event.id, event.source, event.is_trouble, time_ns, self._spec.window_ns, time_ns, mix(key + time_ns)
-        )
+        length_ns = self._spec.max_window_ns if event.is_familiar and not event.is_trouble else self._spec.window_ns
+        window = Window(key, event.id, event.source, event.is_trouble, time_ns, length_ns, time_ns, mix(key + time_ns))
         self.by_key[key] = window
         self._start(window, now_ns)
         return False

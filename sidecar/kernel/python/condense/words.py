@@ -20,6 +20,7 @@ _LONGEST_IDEOGRAPHIC_NAME = 12  # bytes, which are four characters; a longer run
 _SUBWORDS = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _RATIO = re.compile(rb"([0-9]{1,5})/([0-9]{1,5})")
 _CISCO = re.compile(rb"%[A-Z][^-]*-[^-]*-")  # such as %LINK-3-UPDOWN, where 3 is the severity
+_CACHE_STATUS = re.compile(rb"[A-Z_]+/[1-5][0-9][0-9]")  # such as TCP_MISS/503
 _LETTERS = re.compile(rb"[A-Za-z\x80-\xff]+")
 _AMOUNT = re.compile(rb"(0|[1-9][0-9]*)(?:\.([0-9]+))?([^0-9]*)")
 _MOST_DIGITS = 15  # so that a float holds them exactly
@@ -114,6 +115,8 @@ def _with_digits(piece: bytes, flags: int, has_letters: bool) -> Piece:
         return Piece(LITERAL, flags, piece)
     if piece.startswith(b"HTTP/"):
         return Piece(LITERAL, Word.CODE_KEY | Word.STATUS_KEY | Word.HTTP, piece)
+    if _CACHE_STATUS.fullmatch(piece):
+        return Piece(LITERAL, flags | Word.HTTP | Word.STATUS_KEY, piece)
     if flags or max(piece) > 0xC2:  # the µ of µs is below this
         return Piece(LITERAL, flags, piece.translate(None, DIGITS))
     if ratio := _RATIO.fullmatch(piece):
