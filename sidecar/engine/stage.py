@@ -12,8 +12,7 @@ from sidecar.chunk import EMPTY, Chunk, both, either, inverted, selector
 from sidecar.engine.breakdown import REASONS, Breakdown
 from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.stats import RuleStats
-from sidecar.kernel import conventions
-from sidecar.kernel.types import BLANK, DROPPED, EXEMPT, HELD, OPAQUE, RELEASED, Path, Reason
+from sidecar.kernel.types import BLANK, DROPPED, EXEMPT, HELD, OPAQUE, RELEASED, Reason
 from sidecar.options.conditions import Condition
 from sidecar.rules.base import Counts, Outcome, RuleContext, RuleOptions
 from sidecar.rules.edits import Editor, Edits
@@ -27,11 +26,6 @@ _DEDUP_FIELDS = ((b"dedup",), (b"attributes", b"dedup"))  # OTLP carries it as a
 def is_plain(chunk: Chunk) -> bool:
     """Asking this once of a whole chunk saves asking it of each tenant's part."""
     return 1 not in chunk.flagged(OPAQUE | EXEMPT | BLANK) and not chunk.mentions(b"dedup")
-
-
-def _may_name_source(path: Path) -> bool:
-    last = [step for step in path if isinstance(step, bytes)][-1].rpartition(b".")[2]
-    return any(last in name.encode().split(b".") for name in conventions.SOURCE_NAME)
 
 
 class _Editing(Rule):
@@ -57,7 +51,6 @@ class Stage:
         self.is_retained = False  # the records that the rule drops or holds are retained
         self.later_edits = Edits()
         self.breakdown: Breakdown | None = None  # for a filter
-        self._names_are_hidden = False  # the rule named its sources before an edit came to hide those names
         self._collected = 0  # what `changes` was at the last `collect`
         self._counted: list[Condition] = []  # they find the records in which earlier rules have written counts
         self.watches: tuple[FieldWatch, FieldWatch] | None = None  # as from `FieldWatches.of_rule`
@@ -77,8 +70,6 @@ class Stage:
             self.filter.use_ids(self.is_retained)
 
     def set_later_edits(self, edits: Edits) -> None:
-        if self.changes and any(_may_name_source(path) for path in edits.paths if path not in self.later_edits.paths):
-            self._names_are_hidden = True
         self.later_edits = edits
         self.rule.hide(edits)
 
@@ -91,7 +82,7 @@ class Stage:
         if self.breakdown and self.filter and self._collected != self.changes:
             self._collected = self.changes
             for name, received_bytes, sent_bytes in self.filter.take_tallies():
-                self.breakdown.add(b"" if self._names_are_hidden else name, received_bytes, sent_bytes)
+                self.breakdown.add(name, received_bytes, sent_bytes)
                 self.stats.sent_bytes.update(dict(zip(REASONS, sent_bytes, strict=True)))
 
     def restart(self) -> None:

@@ -18,7 +18,8 @@ WORDS = r"""
     0 1 7 200 404 503 137 -3 0.25 0x1f 3/3 0/3 eth0 10.0.0.7 fe80::1 09:00:01 2026-03-02 E0302 <11> /a/b /a/7?x=1 a.b
     curl/8.1 Größe 日本 linkDown time id msg = = : " " ' ( ) [ ] { } , . .. \n \t \" \ at
     2xx 5.1.1 -1073741510 %ASA-2-1 100% 0/1200 eth3_down k8s.pod.uid returned rows class bytes main.run
-    HIT/503 ERROR INFO E [error] exit took 30ms 1m30s 5.5s 0.00 007 秒 ， 。 ： код0 Иван Петров Ann Lee Duration 12345678901 user order
+    HIT/503 ERROR INFO E [error] exit took 30ms 1m30s 5.5s 0.00 007 秒 ， 。 ： код0 Иван Петров
+    Ann Lee Duration 12345678901 user order
 """
 PIECES = [*WORDS.split(), "\n", "\t", "\n\t", "\x1b[31m", "\x1b", "\r"]
 FIELDS = ["log", "message", "msg", "level", "status", "error", "time", "host", "ms", "user", "severity_number", ""]
@@ -203,9 +204,7 @@ def test_kernels_agree_on_long_lines_and_similar_names(native, random):
 
 def test_a_summary_lists_text_that_is_not_utf8(kernel):
     ours = condenser(kernel, CondenseSpec(values=2))
-    lines = [
-        b"the request was served for user %d\xa0\xc2 " % max(number, 9) + b"=" * 400 for number in range(6, 12)
-    ]
+    lines = [b"the request was served for user %d\xa0\xc2 " % max(number, 9) + b"=" * 400 for number in range(6, 12)]
     admit(kernel, ours, [Record(msgpack.packb({"log": line}, use_bin_type=False), 0, position=1) for line in lines])
     [(_, summary)] = counts(ours.drain(ROOM, ROOM))
     assert (summary["count"], summary["values"]) == (5, ["user: 9\ufffd\ufffd …"])

@@ -5,6 +5,7 @@ use super::scan::{self, is_digits};
 use super::words::*;
 
 const HEADER_TOKENS: usize = 12;
+const LONGEST_NAME: usize = 8;
 
 /// Where a token stands.
 pub struct Place<'a> {
@@ -194,6 +195,8 @@ fn judge_number(vocabulary: &Vocabulary, line: &mut Line, key: u32, place: &Plac
                 token.measure = if measure == Measure::Plain { measure_of(key) } else { measure };
                 let is_long = piece.len() > 6 && is_digits(piece, usize::MAX);
                 token.is_id = token.measure == Measure::Plain && (token.is_id || is_long);
+            } else if piece.len() > LONGEST_NAME && !piece.iter().any(|byte| matches!(byte, b'.' | b':')) {
+                token.is_id = true;
             }
             if piece.len() == 3 && token.measure == Measure::Plain && token.before != b'(' && !token.is_id {
                 token.status = number.filter(|&number| is_status(number)).unwrap_or(0) as i16;

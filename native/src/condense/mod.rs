@@ -173,12 +173,13 @@ impl Condenser {
         let Self { spec, learner, windows, holding, hidden, finding, .. } = self;
         let &Arrival { line, time_ns, now_ns, .. } = arrival;
         let source = self.sources.entry(line.source).or_insert_with(|| {
-            let source = Source::named(name_of(record, &spec.source_names, hidden));
+            let source = Source::default();
             holding.add(&source);
             Box::new(source)
         });
         holding.subtract(source);
         source.touched_ns = now_ns;
+        source.name.get_or_insert_with(|| name_of(record, &spec.source_names, hidden));
         let state = if source.lines > 0 { source.state } else { State::default() };
         let continues;
         (continues, source.state) = traces::follow(state, line.message(), line.is_trouble);
@@ -276,7 +277,7 @@ impl Condenser {
         for source in self.sources.values_mut().map(Box::as_mut).chain([&mut self.others]) {
             let (received, sent) = (std::mem::take(&mut source.received_bytes), std::mem::take(&mut source.sent_bytes));
             if received > 0 || sent.iter().any(|&bytes| bytes > 0) {
-                tallies.push((source.name.clone(), received, sent.to_vec()));
+                tallies.push((source.name.clone().unwrap_or_default(), received, sent.to_vec()));
             }
         }
         tallies.sort_unstable();
@@ -290,7 +291,10 @@ impl Condenser {
     pub fn hide(&mut self, names: Vec<Vec<u8>>) {
         self.hidden = names;
         self.windows.forget_values();
-        self.sources.values_mut().for_each(|source| source.event.examples.clear());
+        for source in self.sources.values_mut() {
+            source.name = None;
+            source.event.examples.clear();
+        }
     }
 
     fn end_events(&mut self, idle_since_ns: i64, now_ns: i64, out: &mut Output) {

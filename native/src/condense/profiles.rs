@@ -1,7 +1,7 @@
 //! What one pattern's lines have had at each position that varies. `profiles.py` describes the fields.
 
 use super::hashes::term;
-use super::line::Line;
+use super::line::{Line, Token};
 use super::scale::{ENOUGH_VALUES, Scale, is_new_minute};
 use super::words::{Class, Measure, hash};
 use crate::records::memory::allocated;
@@ -101,7 +101,8 @@ struct Position {
 
 impl Position {
     /// Returns whether the value is rare, and whether it makes a pattern of its own.
-    fn count(&mut self, variable: &mut Variable, is_amount: bool, lines: usize) -> (bool, bool) {
+    fn count(&mut self, variable: &mut Variable, token: &Token, lines: usize) -> (bool, bool) {
+        let (is_amount, is_number) = (token.quantity.is_some(), token.piece.class == Class::Number);
         let value = variable.value;
         let is_steady = !self.is_open && lines >= STEADY_AFTER.max(LINES_PER_VALUE * self.values.len());
         let found = self.values.binary_search_by_key(&value, |entry| entry.value);
@@ -118,12 +119,12 @@ impl Position {
         let entry = &mut self.values[at];
         entry.count += 1;
         self.recent += 1;
-        if is_steady && is_amount && distinct <= FEW_VALUES && value != self.first {
+        if is_steady && is_number && distinct <= FEW_VALUES && value != self.first {
             entry.state = State::Apart;
         }
         let (count, is_among_many) = (u32::from(entry.count), self.is_open || distinct > 20);
-        if !is_amount && entry.state != State::Apart && (distinct > 1 || self.is_open) {
-            if count >= (if is_among_many { 10 } else { 3 }) && 25 * count >= self.recent {
+        if !(is_amount || token.is_id) && entry.state != State::Apart && (distinct > 1 || self.is_open) {
+            if count >= (if is_among_many || is_number { 10 } else { 3 }) && 25 * count >= self.recent {
                 entry.state = State::Frequent;
             } else if 40 * count < self.recent {
                 entry.state = State::Usual;
@@ -232,7 +233,7 @@ impl Profile {
             if !(position.is_open && is_amount) {
                 let spelling = if variable.is_wildcard { token.piece.spelling } else { hash(line.text(token.text)) };
                 variable.value = (spelling >> 32) as u32;
-                let (is_rare, is_apart) = position.count(variable, is_amount, lines);
+                let (is_rare, is_apart) = position.count(variable, token, lines);
                 finding.is_rare |= is_rare;
                 if is_apart {
                     finding.pattern = with_value(finding.pattern, variable);

@@ -22,7 +22,7 @@ pub fn name_of(record: &Record, names: &[Path], hidden: &[Vec<u8>]) -> Vec<u8> {
 
 #[derive(Default)]
 pub struct Source {
-    pub name: Vec<u8>,
+    pub name: Option<Vec<u8>>,
     pub received_bytes: usize,
     pub sent_bytes: [usize; REASONS],
     pub touched_ns: i64,
@@ -37,14 +37,10 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn named(name: Vec<u8>) -> Self {
-        Self { name, ..Self::default() }
-    }
-
     #[inline]
     pub fn size_bytes(&self) -> usize {
         let event = held_bytes(&self.event.held) + self.event.examples.size_bytes();
-        allocated(size_of::<Self>()) + 160 + self.name.len() + self.durations.size_bytes() + event
+        allocated(size_of::<Self>()) + 160 + LONGEST_NAME + self.durations.size_bytes() + event
     }
 
     /// Use some of an allowance.

@@ -16,6 +16,7 @@ use crate::values::walk::{self, Kind, Number};
 const MAX_RECORD_BYTES: usize = 256 << 10;
 const MAX_TOKENS: usize = 8192;
 const MAX_DEPTH: usize = 16;
+const DATA_DEPTH: usize = 4;
 const JSON_DEPTH: usize = 2;
 
 /// How a map is read.
@@ -142,6 +143,9 @@ impl Tokenizer {
 
     fn read_member(&mut self, name: &[u8], mut piece: Piece, item: &[u8], level: Level) -> Option<()> {
         let kind = walk::head(item, 0).ok()?.kind;
+        if level.depth >= DATA_DEPTH {
+            piece.flags &= !LEVEL_KEYS;
+        }
         let (flags, depth) = (piece.flags, level.depth);
         let line = &mut self.line;
         let is_outer = flags & OUTER_SOURCE != 0 && depth <= 1 && !(kind == Kind::Map && name == b"source");

@@ -145,7 +145,7 @@ class Condenser:
         tallies = []
         for source in (*self._sources.values(), self._others):
             if source.received_bytes or any(source.sent_bytes):
-                tallies.append((source.name, source.received_bytes, source.sent_bytes))
+                tallies.append((source.name or b"", source.received_bytes, source.sent_bytes))
                 source.received_bytes, source.sent_bytes = 0, [0] * len(Reason)
         return sorted(tallies)
 
@@ -157,6 +157,7 @@ class Condenser:
         self._hidden = names
         self._windows.forget_values()
         for source in self._sources.values():
+            source.name = None  # its next record names it again
             if source.event:
                 self._sources_bytes -= source.size_bytes
                 source.event.variables = []
@@ -269,7 +270,9 @@ class Condenser:
         if source := self._sources.get(key):
             self._put_source(source, -1)
         else:
-            source = self._sources[key] = Source(name_of(record, self._spec.source_names, self._hidden))
+            source = self._sources[key] = Source()
+        if source.name is None:
+            source.name = name_of(record, self._spec.source_names, self._hidden)
         source.touched_ns = now_ns
         return source
 

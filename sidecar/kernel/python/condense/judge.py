@@ -28,6 +28,7 @@ _STATUSES = frozenset(
     [101, *range(200, 207), *range(301, 309), *range(400, 432), 444, 451, 460, *range(494, 512), *range(520, 528)]
 )
 _HEADER_TOKENS = 12  # a severity in text is among a line's first tokens
+_LONGEST_NAME = 8  # such as eth0 or web-12
 _SPACE, _QUOTE = ord(" "), ord('"')
 _NOTHING = Token(b"", b"", TIME, 0, 0)
 
@@ -135,6 +136,8 @@ def _judge_number(vocabulary: Vocabulary, line: Line, token: Token, key: int, re
             token.quantity, token.measure = found
             token.measure = token.measure or _measure_of(key)
             token.is_id = token.measure == PLAIN and (token.is_id or (piece.isdigit() and len(piece) > 6))
+        elif len(piece) > _LONGEST_NAME and b"." not in piece and b":" not in piece:  # it is no address either
+            token.is_id = True
         if number in _STATUSES and len(piece) == 3 and token.measure == PLAIN and token.before != ord("("):
             token.status = 0 if token.is_id else int(piece)
 

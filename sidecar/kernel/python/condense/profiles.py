@@ -55,7 +55,8 @@ class _Position:
     def count(self, variable: Variable, lines: int) -> tuple[bool, bool]:
         """Returns whether the value is rare, and whether it makes a pattern of its own."""
         values, value = self.values, variable.value
-        is_amount = variable.token.quantity is not None
+        token = variable.token
+        is_amount, is_number = token.quantity is not None, token.kind == NUMBER
         if self.is_open and is_amount:
             return False, False
         is_steady = not self.is_open and lines >= max(STEADY_AFTER, LINES_PER_VALUE * len(values))
@@ -66,11 +67,11 @@ class _Position:
         entry = values.setdefault(value, [0, _APART if is_steady else _USUAL])
         entry[0] += 1
         self.recent += 1
-        if is_steady and is_amount and len(values) <= FEW_VALUES and value != self.first:
+        if is_steady and is_number and len(values) <= FEW_VALUES and value != self.first:
             entry[1] = _APART
         is_among_many = self.is_open or len(values) > 20
-        if not is_amount and entry[1] != _APART and (len(values) > 1 or self.is_open):
-            if entry[0] >= (10 if is_among_many else 3) and 25 * entry[0] >= self.recent:
+        if not (is_amount or token.is_id) and entry[1] != _APART and (len(values) > 1 or self.is_open):
+            if entry[0] >= (10 if is_among_many or is_number else 3) and 25 * entry[0] >= self.recent:
                 entry[1] = _FREQUENT
             elif 40 * entry[0] < self.recent:
                 entry[1] = _USUAL

@@ -23,7 +23,7 @@ def name_of(record: Record, names: Sequence[Path], hidden: Sequence[bytes]) -> b
 
 @dataclass(slots=True)
 class Source:
-    name: bytes = b""
+    name: bytes | None = None
     received_bytes: int = 0
     sent_bytes: list[int] = field(default_factory=lambda: [0] * len(Reason))
     touched_ns: int = 0

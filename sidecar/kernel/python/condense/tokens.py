@@ -15,6 +15,7 @@ from sidecar.kernel.python.values.json_text import from_json
 from sidecar.kernel.types import Path, Record, Word
 
 MAX_RECORD_BYTES, MAX_TOKENS, MAX_DEPTH = 256 << 10, 8192, 16
+_DATA_DEPTH = 4  # a `level` this deep is part of some data, and is not the record's
 _JSON_DEPTH = 2  # JSON in a message is read as if it were this deep
 
 _DELIMITERS = rb"\x00-\x20=,;:|()\[\]{}<>\"'`.\\"
@@ -97,6 +98,8 @@ class Tokenizer:
     def _read_map(self, line: Line, value: bytes, depth: int, only_levels: bool = False, is_top: bool = False) -> None:
         for name, item in sorted(((walk.text(key) or key, item) for key, item in walk.pairs(value)), key=itemgetter(0)):
             flags, kind = self._vocabulary.classify(name).flags, walk.kind_of(item)
+            if depth >= _DATA_DEPTH:
+                flags &= ~LEVEL_KEYS
             first = len(line.tokens)
             if flags & Word.SUMMARY and kind == walk.MAP:
                 raise Unreadable
