@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from bench.incident import lines
 from bench.incident.lines import Line
 from bench.incident.recording import Recording
-from sidecar.config.convert import OptionError
 from sidecar.times import SECOND
 
 MINUTE = 60 * SECOND
@@ -149,8 +148,5 @@ def ask(recording: Recording, options: dict[str, Any]) -> Iterator[Answer]:
     yield _bytes("bytes kept", _size(sent), _size(out), 0.16)
     steady = (_size(line for line in each if line.time_ns not in incident) for each in (sent, out))
     yield _bytes("bytes kept outside the incident", *steady, 0.05)
-    try:
-        untraced = lines.kept(recording, options | {"trace": False})
-    except OptionError:  # the rule has no such option
-        return
+    untraced = lines.kept(recording, options | {"trace": False})
     yield _bytes("bytes that `trace: false` would save", _size(sent), _size(out) - _size(untraced), 0.03)

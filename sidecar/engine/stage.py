@@ -208,6 +208,8 @@ class Stage:
                 absorbed -= both(earlier, verdicts.translate(HELD_MASK)).count(1)
             counts.suppressed += suppressed
             counts.absorbed += absorbed
+        if outcome.incomplete:
+            stats.incomplete_requests += outcome.incomplete
         if outcome.missing:
             stats.missing += outcome.missing
             log.warning("records lack a field that a rule needs, and passed", owner=self.owner, rule=self.name)

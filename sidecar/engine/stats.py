@@ -134,6 +134,9 @@ class RuleCounters:
     removed_bytes: int = metric("removed_bytes_total", "Bytes of the fields that the rule removed.")
     missing: int = metric("missing_fields_total", "Records that passed because they lack a field that the rule needs.")
     errors: int = metric("errors_total", "Values that the rule could not handle.")
+    incomplete_requests: int = metric(
+        "incomplete_requests_total", "Failed or slow requests that may lack lines, for want of room."
+    )
     evictions: int = metric("evictions_total", "Keys forgotten, and batches released early, for want of room.")
 
 

@@ -166,6 +166,7 @@ class Word:
     PERCENTAGE_KEY = 1 << 21
     ID_KEY = 1 << 22  # the number after it names something, so it is never unusual
     TIME_KEY = 1 << 23  # as a key, its value is a time of day unless it is a small number or an outcome
+    TRACE_KEY = 1 << 24  # its value is a trace id
 
 
 class Reason(IntEnum):
@@ -199,6 +200,9 @@ class CondenseSpec(NamedTuple):
     record_clock: bool = True
     errors: int = 100  # events that pass, for each source in each minute; ALL_ERRORS also passes all trouble
     outliers: int = 100
+    within_ns: int = 30 * 10**9  # how long dropped lines are kept for a request that may fail; 0 ignores trace ids
+    sample_threshold: int = 2**56  # a trace is whole if its id's last 56 bits are at least this
+    trace_names: tuple[bytes, ...] = ()  # more keys whose values are trace ids
     values: int = 5
     summary: bool = True
     max_count: int = 0

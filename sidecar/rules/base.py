@@ -60,6 +60,7 @@ class Outcome(msgspec.Struct):
     errors: int = 0
     removed_bytes: int = 0  # of the fields that it took out of records that it kept
     new_keys: NewKeys | None = None
+    incomplete: int = 0  # failed requests that may lack lines, for want of room
     reasons: bytes = b""  # a `Reason` for each record fed, if the rule gives any
 
 

@@ -22,7 +22,22 @@ WORDS = r"""
     Ann Lee Duration 12345678901 user order
 """
 PIECES = [*WORDS.split(), "\n", "\t", "\n\t", "\x1b[31m", "\x1b", "\r"]
-FIELDS = ["log", "message", "msg", "level", "status", "error", "time", "host", "ms", "user", "severity_number", ""]
+PIECES += [f"trace_id={'c7' * 16}", "TraceID: 12-3", "5a" * 16, f"00-{'c7' * 16}-{'1' * 16}-01", "traceId"]
+FIELDS = [
+    "trace_id",
+    "log",
+    "message",
+    "msg",
+    "level",
+    "status",
+    "error",
+    "time",
+    "host",
+    "ms",
+    "user",
+    "severity_number",
+    "",
+]
 FIELDS += ["source", "k8s.pod.name"]
 
 
@@ -45,7 +60,9 @@ def bodies(random):
             words.insert(len(words) // 2, random.choice(PIECES[: random.choice([2, 6, 99])]) + " ")
             text = random.choice(["%s"] * 5 + ['{"msg":"%s","level":50}']) % "".join(words)
             more = {
-                name: random.choice([1, 1, 1, 50, 0.5, None, True, "a", ["a", 2], {"file": 1, "level": 2}])
+                name: random.choice(
+                    [1, 1, 1, 50, 0.5, None, True, "a", "c7" * 16, "a/" + "1F" * 8, ["a", 2], {"file": 1, "level": 2}]
+                )
                 for name in fields
             }
             yield msgpack.packb({"log": text} | more)
@@ -68,6 +85,9 @@ def spec(random):
         errors=random.choice([0, 0, 3, ALL_ERRORS]),
         outliers=random.choice([0, 3]),
         source_names=((b"host",),),
+        within_ns=random.choice([0, 2, 2]) * SECOND,
+        sample_threshold=random.choice([2**55, 2**56]),
+        trace_names=random.choice([(), (b"user",)]),
         values=random.choice([0, 2]),
         summary=random.random() < 0.9,
         max_count=random.choice([0, 0, 3]),

@@ -75,6 +75,11 @@ impl PyCondenser {
         lock(py, &self.0).errors
     }
 
+    #[getter]
+    fn incomplete_requests(&self, py: Python) -> u64 {
+        lock(py, &self.0).requests.incomplete
+    }
+
     fn admit(
         this: &Bound<Self>,
         chunk: &PyChunk,

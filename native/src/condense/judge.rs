@@ -68,6 +68,9 @@ pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
         Class::Number | Class::Time => judge_number(vocabulary, line, key, place),
         _ => judge_word(line, previous, place),
     }
+    if key & TRACE_KEY != 0 || place.piece.len() >= 32 {
+        line.note_trace_id(place.piece, key & TRACE_KEY != 0);
+    }
     if previous.is_key
         && key & TIME_KEY != 0
         && let Some(token) = line.tokens.last_mut()

@@ -1,5 +1,6 @@
 //! A record as `condense` sees it: a list of tokens. `line.py` describes the fields.
 
+use super::trace_ids::{TraceId, trace_id_of};
 use super::words::{Class, HTTP, Measure, OUTCOME, Piece, hash, is_alphabetic};
 
 const HEAD_WORDS: usize = 24;
@@ -89,6 +90,7 @@ pub struct Line {
     pub is_severe: Option<bool>,
     pub has_failed: bool,
     pub has_frames: bool,
+    pub trace_id: Option<TraceId>,
     pub hidden: Vec<Vec<u8>>,
 }
 
@@ -123,6 +125,24 @@ impl Line {
             self.is_severe = Some(is_severe);
         }
         self.is_trouble |= is_severe;
+    }
+
+    /// The first that is sure counts, or else the first guess.
+    #[inline(never)]
+    pub fn note_trace_id(&mut self, text: &[u8], has_key: bool) {
+        if !self.trace_id.is_some_and(|id| id.is_sure)
+            && let Some(found) = trace_id_of(text, has_key)
+            && (found.is_sure || self.trace_id.is_none())
+        {
+            self.trace_id = Some(found);
+        }
+    }
+
+    /// An id under one of these keys outranks the others.
+    pub fn trace_id_by(&self, names: &[Vec<u8>]) -> Option<TraceId> {
+        let is_named = |token: &&Token| token.has_key && names.iter().any(|name| name == self.text(token.label));
+        let tokens = if names.is_empty() { &[] } else { &self.tokens[..] };
+        tokens.iter().filter(is_named).find_map(|token| trace_id_of(self.text(token.text), true)).or(self.trace_id)
     }
 
     #[inline]

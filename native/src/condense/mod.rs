@@ -5,11 +5,13 @@ mod judge;
 mod line;
 mod patterns;
 mod profiles;
+mod requests;
 mod scale;
 mod scan;
 mod sources;
 mod summaries;
 pub mod tokens;
+mod trace_ids;
 mod traces;
 pub mod windows;
 pub mod words;
@@ -22,6 +24,7 @@ use self::hashes::mix;
 use self::line::Line;
 use self::patterns::{Learner, literal_hash};
 use self::profiles::Finding;
+use self::requests::Requests;
 use self::sources::{Source, name_of};
 use self::summaries::stratum_of;
 use self::tokens::Tokenizer;
@@ -89,6 +92,7 @@ pub struct Condenser {
     spec: CondenseSpec,
     pub learner: Learner,
     windows: Windows,
+    pub requests: Requests,
     sources: HashMap<u64, Box<Source>>,
     others: Source,
     holding: Holding,
@@ -104,6 +108,7 @@ impl Condenser {
         Self {
             learner: Learner::new(spec.slots),
             windows: Windows::new(spec.clone()),
+            requests: Requests::new(&spec),
             spec,
             sources: HashMap::default(),
             others: Source::default(),
@@ -122,7 +127,7 @@ impl Condenser {
 
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.learner.size_bytes() + self.windows.size_bytes() + self.sources_bytes()
+        self.learner.size_bytes() + self.windows.size_bytes() + self.sources_bytes() + self.requests.size_bytes()
     }
 
     pub fn held(&self) -> usize {
@@ -138,6 +143,7 @@ impl Condenser {
     pub fn admit(&mut self, tokenizer: &mut Tokenizer, input: &Input) -> (Output, Vec<Digest>, Vec<u8>) {
         let mut out = Output { chunk: Builder::from_parent(input.chunk), ..Output::default() };
         tokenizer.line.hidden.clone_from(&self.hidden);
+        self.requests.expire(input.now_ns);
         let mut digests = Vec::with_capacity(input.chunk.len());
         let mut reasons = Vec::with_capacity(input.chunk.len());
         for (index, (row, seen)) in input.chunk.rows().iter().zip(input.view.rows()).enumerate() {
@@ -170,7 +176,7 @@ impl Condenser {
     /// Returns the record's source, which has its reason and the id of its pattern.
     #[inline]
     fn admit_one(&mut self, record: &Record, arrival: &Arrival, out: &mut Output) -> &mut Source {
-        let Self { spec, learner, windows, holding, hidden, finding, .. } = self;
+        let Self { spec, learner, windows, requests, holding, hidden, finding, .. } = self;
         let &Arrival { line, time_ns, now_ns, .. } = arrival;
         let source = self.sources.entry(line.source).or_insert_with(|| {
             let source = Source::default();
@@ -183,15 +189,18 @@ impl Condenser {
         let state = if source.lines > 0 { source.state } else { State::default() };
         let continues;
         (continues, source.state) = traces::follow(state, line.message(), line.is_trouble);
-        let mut judge = Judge { spec, learner, windows, finding, source, out };
+        let mut judge = Judge { spec, learner, windows, requests, finding, source, out };
         if continues && judge.source.lines > 0 {
             judge.continue_event(arrival);
         } else {
             judge.begin_event(arrival);
-            if continues && source.reason == Reason::Summary {
-                source.reason = Reason::First;
+            if continues && judge.source.reason == Reason::Summary {
+                judge.source.reason = Reason::First;
             }
             self.sweep_ns.get_or_insert(now_ns.saturating_add(spec.idle_ns));
+        }
+        if spec.within_ns > 0 {
+            judge.follow_request(arrival);
         }
         if source.reason == Reason::Summary {
             source.event.held.push(Held::new(record, time_ns));
@@ -214,11 +223,16 @@ impl Condenser {
     }
 
     pub fn next_due(&self) -> Option<i64> {
-        self.sweep_ns.into_iter().chain(self.windows.earliest().map(|(due_ns, _)| due_ns)).min()
+        self.sweep_ns
+            .into_iter()
+            .chain(self.requests.next_due())
+            .chain(self.windows.earliest().map(|(due_ns, _)| due_ns))
+            .min()
     }
 
     pub fn expire(&mut self, now_ns: i64, most: usize, max_bytes: usize) -> Output {
         let mut out = Output::default();
+        self.requests.expire(now_ns);
         if self.sweep_ns.is_some_and(|sweep_ns| sweep_ns <= now_ns) {
             self.end_events(now_ns.saturating_sub(self.spec.idle_ns), now_ns, &mut out);
             self.forget_sources(now_ns.saturating_sub(FORGOTTEN_NS));
@@ -305,7 +319,7 @@ impl Condenser {
         busy.sort_unstable_by_key(|(key, source)| (source.touched_ns, **key));
         for (_, source) in busy {
             self.holding.subtract(source);
-            source.end_event(&mut self.windows, source.touched_ns, out);
+            source.end_event(&mut self.windows, &mut self.requests, source.touched_ns, out);
             self.holding.add(source);
         }
     }
@@ -320,13 +334,15 @@ impl Condenser {
         shrink_if_sparse(&mut self.sources);
     }
 
-    /// The largest of the three tables gives up some memory, until they all fit.
+    /// The lines that are kept for requests go first, down to a quarter. Then the largest table gives way.
     #[inline]
     fn make_room(&mut self, max_bytes: usize, now_ns: i64, out: &mut Output) {
         while self.size_bytes() > max_bytes || (self.spec.max_count != 0 && self.patterns() > self.spec.max_count) {
             let (learned, windows) = (self.learner.size_bytes(), self.windows.size_bytes());
             let (sources, is_large) = (self.sources_bytes(), self.size_bytes() > max_bytes);
-            if is_large && learned > windows.max(sources) {
+            if is_large && 4 * self.requests.size_bytes() > self.size_bytes() {
+                self.requests.forget_oldest(true);
+            } else if is_large && learned > windows.max(sources) {
                 self.learner.forget_older_half();
             } else if let Some((_, key)) = self.windows.earliest().filter(|_| !is_large || windows >= sources) {
                 self.evictions += 1;
@@ -352,6 +368,7 @@ struct Judge<'a> {
     spec: &'a CondenseSpec,
     learner: &'a mut Learner,
     windows: &'a mut Windows,
+    requests: &'a mut Requests,
     finding: &'a mut Finding,
     source: &'a mut Source,
     out: &'a mut Output,
@@ -360,9 +377,9 @@ struct Judge<'a> {
 impl Judge<'_> {
     #[inline]
     fn begin_event(&mut self, arrival: &Arrival) {
-        let Self { spec, learner, windows, finding, source, out } = self;
+        let Self { spec, learner, windows, requests, finding, source, out } = self;
         let &Arrival { line, group, time_ns, now_ns, .. } = arrival;
-        source.end_event(windows, now_ns, out);
+        source.end_event(windows, requests, now_ns, out);
         let minute = time_ns.div_euclid(MINUTE_NS);
         learner.read(line, minute, true, finding);
         let is_slow = finding.duration.is_some_and(|each| source.durations.is_unusual(each, Measure::Duration, minute));
@@ -398,6 +415,28 @@ impl Judge<'_> {
             }
             Reason::Summary
         };
+    }
+
+    /// A line of a kept request passes. An error or an outlier that passes has its request kept.
+    #[inline]
+    fn follow_request(&mut self, arrival: &Arrival) {
+        let Self { spec, requests, source, out, .. } = self;
+        let &Arrival { line, time_ns, now_ns, .. } = arrival;
+        if source.event.trace == 0 {
+            let Some(id) = line.trace_id_by(&spec.trace_names) else { return };
+            source.event.trace = id.bits;
+            if let Some(reason) = requests.note(id, now_ns).filter(|_| source.reason == Reason::Summary) {
+                source.reason = reason;
+                out.release(&std::mem::take(&mut source.event.held), source.event.source, reason, None);
+            }
+        }
+        let has_failed = matches!(source.reason, Reason::Error | Reason::Outlier)
+            || (line.is_error() && source.reason != Reason::Summary);
+        let most = Some(spec.errors.saturating_add(spec.outliers)).filter(|&most| most > 0).unwrap_or(100);
+        let (trace, minute) = (source.event.trace, time_ns.div_euclid(MINUTE_NS));
+        if has_failed && requests.may_keep(trace) && source.allows(Reason::Request, most, minute) {
+            requests.keep(trace, out);
+        }
     }
 
     fn continue_event(&mut self, arrival: &Arrival) {

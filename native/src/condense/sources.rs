@@ -1,5 +1,6 @@
 //! What `condense` keeps for each source. `sources.py` describes the fields.
 
+use super::requests::Requests;
 use super::scale::{Scale, is_new_minute};
 use super::summaries::held_bytes;
 use super::traces::State;
@@ -54,16 +55,19 @@ impl Source {
     }
 
     #[inline]
-    pub fn end_event(&mut self, windows: &mut Windows, now_ns: i64, out: &mut Output) {
+    pub fn end_event(&mut self, windows: &mut Windows, requests: &mut Requests, now_ns: i64, out: &mut Output) {
         let event = &mut self.event;
         if self.lines > 1 && !windows.observe(event, now_ns, out) {
             out.release(&event.held, event.source, Reason::First, None);
         } else if !event.held.is_empty() {
-            windows.count(event, now_ns, out);
+            match if event.trace == 0 { None } else { requests.drop(event, now_ns) } {
+                Some(reason) => out.release(&event.held, event.source, reason, None),
+                None => windows.count(event, now_ns, out),
+            }
         }
         event.held.clear();
         event.held.shrink_to(4);
         event.examples.clear();
-        self.lines = 0;
+        (self.lines, event.trace) = (0, 0);
     }
 }

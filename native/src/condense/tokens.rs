@@ -154,7 +154,13 @@ impl Tokenizer {
         } else if flags & SOURCE != 0 || is_outer {
             line.source = xxh3_64_with_seed(item, line.source);
             return Some(());
-        } else if level.only_levels && flags & LEVEL_KEYS == 0 {
+        }
+        if flags & TRACE_KEY != 0
+            && let Some(trace_id) = text_of(item)
+        {
+            line.note_trace_id(trace_id, true);
+        }
+        if level.only_levels && flags & LEVEL_KEYS == 0 {
             let inner = Level { only_levels: true, ..Level::inner(depth + 1) };
             return if kind == Kind::Map && depth < 2 { self.read_map(item, &[], inner) } else { Some(()) };
         }

@@ -76,6 +76,7 @@ pub struct Event {
     pub time_ns: i64,
     pub span_ns: (i64, i64),
     pub is_familiar: bool,
+    pub trace: u64,
     pub stratum: u32,
     pub examples: Examples,
     pub held: Vec<Held>,

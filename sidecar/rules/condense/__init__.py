@@ -13,7 +13,7 @@ from sidecar.kernel import conventions
 from sidecar.kernel.types import ALL_ERRORS, EXEMPT, CondenseSpec, KeySpec, Tally
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
-from sidecar.options.values import Count, Duration, Size, doc
+from sidecar.options.values import Count, Duration, Options, Size, doc
 from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.condense.vocabulary import TOKENIZER
 from sidecar.rules.edits import Edits
@@ -22,6 +22,18 @@ from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Filter, Rule, State
 _ALLOWANCE = 100
 _IDLE_NS = 5 * SECOND  # how long the next line of a trace may take, since a shipper may send it in its next chunk
 _SNAPSHOT_VERSION = b"\2"
+
+
+class Trace(Options, frozen=True, kw_only=True):
+    """How `condense` keeps all the lines of a request, which it finds by their trace id."""
+
+    sample: Annotated[float, doc("The share of traces that are always whole.", ge=0, le=1)] = 0.01
+    within: Annotated[Duration, doc("How long dropped lines are kept, in case their request fails.")] = Duration.parse(
+        "30s"
+    )
+    fields: Annotated[
+        tuple[TargetPath, ...], doc("More fields, or keys in the text, that identify a request, such as `request_id`.")
+    ] = ()
 
 
 class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
@@ -45,6 +57,9 @@ class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
     ] = _ALLOWANCE
     outliers: Annotated[
         bool, doc("Pass lines that have an unusual number. They get an allowance as large as that of `errors`, or 100.")
+    ] = True
+    trace: Annotated[
+        Trace | bool, doc("Keep failed and slow requests whole, and a sample of the rest. `false` turns it off.")
     ] = True
     values: Annotated[int, doc("How many words a summary lists for each part that varied.", ge=0, le=100)] = 5
     summary: Annotated[bool, doc("Send a summary of the records that were dropped.")] = True
@@ -75,6 +90,7 @@ class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
     @cached_property
     def spec(self) -> CondenseSpec:
         errors = self.errors if isinstance(self.errors, int) else {"count": 0, "pass": ALL_ERRORS}[self.errors]
+        trace = self.trace if isinstance(self.trace, Trace) else Trace()
         return CondenseSpec(
             fields=tuple(path.steps for path in self.fields),
             source_names=tuple(tuple(name.encode().split(b".")) for name in conventions.SOURCE_NAME),
@@ -84,6 +100,9 @@ class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
             record_clock=self.clock == "record",
             errors=errors,
             outliers=(errors if 0 < errors < ALL_ERRORS else _ALLOWANCE) if self.outliers else 0,
+            within_ns=0 if self.trace is False else int(trace.within),
+            sample_threshold=2**56 - round(trace.sample * 2**56),
+            trace_names=tuple(step for path in trace.fields for step in path.steps[-1:] if isinstance(step, bytes)),
             values=self.values,
             summary=self.summary,
             max_count=self.max_count,
@@ -124,7 +143,8 @@ class _Condenser(Filter):
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         options, condenser = self._options, self._condenser
         selected = context.selected or b"\1" * len(chunk)
-        missing, errors = 0, condenser.errors
+        missing = 0
+        errors, incomplete = condenser.errors, condenser.incomplete_requests
         if options.fields:
             absent = inverted(functools.reduce(either, (chunk.present(path.steps) for path in options.fields)))
             missing, selected = both(selected, absent).count(1), both(selected, inverted(absent))
@@ -132,7 +152,10 @@ class _Condenser(Filter):
         out, verdicts, digests, reasons = condenser.admit(
             chunk, *self._view(chunk), selected, context.now_ns, max_bytes
         )
-        return Outcome(out, verdicts, digests, missing, condenser.errors - errors, reasons=reasons)
+        incomplete = condenser.incomplete_requests - incomplete
+        return Outcome(
+            out, verdicts, digests, missing, condenser.errors - errors, reasons=reasons, incomplete=incomplete
+        )
 
     def _view(self, chunk: Chunk) -> tuple[Chunk, bytes]:
         """The records without the fields of `ignore`, and their digests under `by`."""

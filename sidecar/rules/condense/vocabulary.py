@@ -64,6 +64,7 @@ _WORDS = {
         cursor date datetime monotonictimestamp observedtimestamp offset realtimetimestamp recordnumber
         sourcerealtimetimestamp spanid timestamp traceflags ts {_joined(conventions.TRACE_ID)}
     """,
+    Word.TRACE_KEY: f"traceparent {_joined(conventions.TRACE_ID)}",
     Word.SOURCE: _joined(conventions.SOURCE),
     Word.OUTER_SOURCE: _joined(conventions.OUTER_SOURCE),
     Word.MESSAGE: _joined(conventions.TEXT),

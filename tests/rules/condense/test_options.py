@@ -53,7 +53,7 @@ def test_the_output_is_never_larger_than_the_input(copies, length):
     assert next(sizes) <= next(sizes)
 
 
-@pytest.mark.parametrize(("text", "wanted"), [("tick", [2, 6, 12, 15, 8]), ("failed", [2] + [3] * 13 + [2])])
+@pytest.mark.parametrize(("text", "wanted"), [("tick", [2, 6, 12, 12, 3, 8]), ("failed", [2] + [3] * 13 + [2])])
 def test_a_quiet_patterns_windows_double_unless_it_is_trouble(text, wanted):
     out, _ = play([CONDENSE], [(second + second / 10**6, line(text)) for second in range(0, 880, 20)])
     assert counts(out) == [None, *wanted]

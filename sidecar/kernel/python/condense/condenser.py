@@ -6,6 +6,7 @@ from sidecar.kernel.python.condense import traces
 from sidecar.kernel.python.condense.hashes import mix
 from sidecar.kernel.python.condense.line import Line
 from sidecar.kernel.python.condense.patterns import Learner, literal_hash
+from sidecar.kernel.python.condense.requests import Requests
 from sidecar.kernel.python.condense.sources import Source, name_of
 from sidecar.kernel.python.condense.summaries import listable, stratum_of
 from sidecar.kernel.python.condense.tokens import Tokenizer, Unreadable
@@ -32,6 +33,7 @@ class Condenser:
     def __init__(self, spec: CondenseSpec, tokenizer: Tokenizer) -> None:
         self._spec, self._tokenizer = spec, tokenizer
         self._learner, self._windows = Learner(spec.slots), Windows(spec)
+        self._requests = Requests(spec)
         self._sources: dict[int, Source] = {}
         self._others = Source()  # the tally of those that are unknown or forgotten
         self._hidden: Sequence[bytes] = ()
@@ -46,7 +48,11 @@ class Condenser:
 
     @property
     def size_bytes(self) -> int:
-        return self._learner.size_bytes + self._windows.size_bytes + self._sources_bytes
+        return self._learner.size_bytes + self._windows.size_bytes + self._sources_bytes + self._requests.size_bytes
+
+    @property
+    def incomplete_requests(self) -> int:
+        return self._requests.incomplete
 
     @property
     def held(self) -> int:
@@ -63,6 +69,7 @@ class Condenser:
         """
         out = Output()
         digests, reasons = [], bytearray()
+        self._requests.expire(now_ns)
         for record, line, group, may_drop in zip(chunk.records(), *self._read(view, groups), selected, strict=True):
             out.position = record.position
             if line:
@@ -96,12 +103,13 @@ class Condenser:
 
     def next_due(self) -> int | None:
         window = self._windows.earliest()
-        dues = (self._sweep_ns, window.due[0] if window else None)
+        dues = (self._sweep_ns, self._requests.next_due(), window.due[0] if window else None)
         return min((due for due in dues if due is not None), default=None)
 
     def expire(self, now_ns: int, most: int, max_bytes: int) -> Chunk:
         """End idle events, and up to `most` windows whose time is up. It stops once it has released `max_bytes`."""
         out = Output()
+        self._requests.expire(now_ns)
         if self._sweep_ns is not None and self._sweep_ns <= now_ns:
             self._end_events(now_ns - self._spec.idle_ns, now_ns, out)
             self._forget_sources(now_ns - _FORGOTTEN_NS)
@@ -194,9 +202,28 @@ class Condenser:
             if continues and source.reason == Reason.SUMMARY:  # its start is unknown
                 source.reason = Reason.FIRST
             self._sweep_ns = now_ns + self._spec.idle_ns if self._sweep_ns is None else self._sweep_ns
+        if self._spec.within_ns:
+            self._follow_request(source, event, line, time_ns // MINUTE_NS, now_ns, out)
         if source.reason == Reason.SUMMARY:
             event.held.append(record._replace(time_ns=time_ns) if record.time_ns is None else record)
         return event.id
+
+    def _follow_request(self, source: Source, event: Event, line: Line, minute: int, now_ns: int, out: Output) -> None:
+        """A line of a kept request passes. An error or an outlier that passes has its request kept."""
+        if self._spec.trace_names:
+            line.use_trace_names(self._spec.trace_names)
+        if line.trace_id and not event.trace:
+            event.trace = line.trace_id.bits
+            if (reason := self._requests.note(line.trace_id, now_ns)) and source.reason == Reason.SUMMARY:
+                source.reason = reason
+                out.release(event.held, event.source, reason)
+                event.held = []
+        has_failed = source.reason in (Reason.ERROR, Reason.OUTLIER) or (
+            line.is_error and source.reason != Reason.SUMMARY
+        )
+        most = self._spec.errors + self._spec.outliers or 100
+        if has_failed and self._requests.may_keep(event.trace) and source.allows(Reason.REQUEST, most, minute):
+            self._requests.keep(event.trace, out)
 
     def _begin(
         self, source: Source, line: Line, group: int, time_ns: int, may_drop: bool, now_ns: int, out: Output
@@ -262,6 +289,8 @@ class Condenser:
         event, source.event = source.event, None
         if event and source.lines > 1 and not self._windows.observe(event, now_ns, out):
             out.release(event.held, event.source, Reason.FIRST)
+        elif event and event.held and (reason := self._requests.drop(event, now_ns)):
+            out.release(event.held, event.source, reason)
         elif event and event.held:
             self._windows.count(event, now_ns, out)
 
@@ -303,10 +332,12 @@ class Condenser:
             self._sources.clear()
 
     def _make_room(self, max_bytes: int, now_ns: int, out: Output) -> None:
-        """The largest of the three tables gives up some memory, until they all fit."""
+        """The lines that are kept for requests go first, down to a quarter. Then the largest table gives way."""
         windows = self._windows
         while (is_over := self.size_bytes > max(max_bytes, 0)) or len(self) > (self._spec.max_count or len(self)):
-            if is_over and self._learner.size_bytes > max(windows.size_bytes, self._sources_bytes):
+            if is_over and 4 * self._requests.size_bytes > self.size_bytes:
+                self._requests.forget_oldest()
+            elif is_over and self._learner.size_bytes > max(windows.size_bytes, self._sources_bytes):
                 self._learner.forget_older_half()
             elif (not is_over or windows.size_bytes >= self._sources_bytes) and (window := windows.earliest()):
                 self.evictions += 1

@@ -56,6 +56,8 @@ def add_token(
     token.has_key = previous.is_key or (token.before == ord(":") and previous.kind < NUMBER)
     if previous.kind < NUMBER and (previous.is_key or is_alphabetic(previous.text)) and previous.text:
         token.label = previous.text
+    if key & Word.TRACE_KEY or len(token.text) >= 32:
+        line.note_trace_id(token.text, bool(key & Word.TRACE_KEY))
     is_duration = key & Word.DURATION_KEY and not key & Word.TIME_KEY and token.text.isdigit()
     if (previous.is_key and key & Word.IGNORED) or (token.kind == NUMBER and (key & Word.DATE or is_fraction)):
         token.kind, token.flags = TIME, 0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from sidecar.kernel.python.condense.trace_ids import TraceId, trace_id_of
 from sidecar.kernel.python.condense.words import LITERAL, NUMBER, OUTCOME
 from sidecar.kernel.types import DURATION, PLAIN, Word
 
@@ -46,6 +47,7 @@ class Line:
     is_severe: bool | None = None  # what the first severity that it names says
     has_failed: bool = False  # it has a failing status
     has_frames: bool = False
+    trace_id: TraceId | None = None
     hidden: Sequence[bytes] = ()  # the names of the fields that a later rule may remove or overwrite
 
     @property
@@ -57,6 +59,18 @@ class Line:
         if self.is_severe is None or is_field:
             self.is_severe = is_severe
         self.is_trouble |= is_severe
+
+    def note_trace_id(self, text: bytes, has_key: bool) -> None:
+        """The first that is sure counts, or else the first guess."""
+        if not (self.trace_id and self.trace_id.is_sure) and (found := trace_id_of(text, has_key)):
+            self.trace_id = found if found.is_sure else self.trace_id or found
+
+    def use_trace_names(self, names: Sequence[bytes]) -> None:
+        """An id under one of these keys outranks the others."""
+        for token in self.tokens:
+            if token.has_key and token.label in names and (found := trace_id_of(token.text, True)):
+                self.trace_id = found
+                return
 
     def hide_since(self, first: int, name: bytes) -> None:
         """Mark the tokens of a field, if it is hidden. The name may be one part of a flat key."""

@@ -107,6 +107,8 @@ class Tokenizer:
             if flags & Word.SOURCE or (flags & Word.OUTER_SOURCE and depth <= 1 and not is_peer):
                 line.source = xxhash.xxh3_64_intdigest(item, line.source)
                 continue
+            if flags & Word.TRACE_KEY and (trace_id := _text(item)):
+                line.note_trace_id(trace_id, True)
             if only_levels and not flags & LEVEL_KEYS:
                 if kind == walk.MAP and depth < 2:
                     self._read_map(line, item, depth + 1, only_levels)

@@ -53,6 +53,7 @@ class Event:
     time_ns: int  # of its first line
     span_ns: tuple[int, int]  # the earliest and the latest time of its lines
     is_familiar: bool = False  # its pattern has had many lines, so its windows need not start short
+    trace: int = 0  # the bits of its trace id
     stratum: int = 0
     variables: list[Variable] = field(default_factory=list)
     held: list[Record] = field(default_factory=list)  # its records while they look like a repeat; empty once passed
