@@ -224,7 +224,7 @@ def test_kernels_agree_on_long_lines_and_similar_names(native, random):
 
 def test_a_summary_lists_text_that_is_not_utf8(kernel):
     ours = condenser(kernel, CondenseSpec(values=2))
-    lines = [b"the request was served for user %d\xa0\xc2 " % max(number, 9) + b"=" * 400 for number in range(6, 12)]
+    lines = [b"the request was served for shop %d\xa0\xc2 " % number + b"=" * 400 for number in (6, 7, 7, 8, 9, 9)]
     admit(kernel, ours, [Record(msgpack.packb({"log": line}, use_bin_type=False), 0, position=1) for line in lines])
     [(_, summary)] = counts(ours.drain(ROOM, ROOM))
-    assert (summary["count"], summary["values"]) == (5, ["user: 9\ufffd\ufffd …"])
+    assert (summary["count"], summary["values"]) == (5, ["shop: 7\ufffd\ufffd 9\ufffd\ufffd …"])

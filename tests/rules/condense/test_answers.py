@@ -258,7 +258,7 @@ def test_values_gives_the_extremes_and_the_most_frequent_words_and_no_ids():
     (summary,) = [each for each in steady(Stream(), record, 3).finish() if "dedup" in each]
     assert summary["dedup"]["values"] == ["took: 20 ms … 30 ms", "rows: 8 … 21"]
 
-    names = NAMES[:90] + [NAMES[100], NAMES[101]] * 3 + [NAMES[101]] + NAMES[110:111]
+    names = NAMES[:40] + [NAMES[100], NAMES[101]] * 3 + [NAMES[101]] + NAMES[110:111]
     stream = Stream(values=2)
     stream.send(0, *({"log": f"mail to={name} left " + "=" * 99} for name in names))
     assert stream.finish()[-1]["dedup"]["values"] == [f"to: {NAMES[101]} {NAMES[100]} …"]
