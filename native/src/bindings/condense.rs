@@ -14,8 +14,8 @@ use crate::condense::words::Vocabulary;
 use crate::condense::{Condenser, Input};
 use crate::types::CondenseSpec;
 
-/// What goes on, and each record's verdict, digest and reason.
-type Admitted = (PyChunk, Vec<u8>, Vec<u8>, Vec<u8>);
+/// What goes on, and each record's verdict, digest and reason, and whether it continues an event.
+type Admitted = (PyChunk, Vec<u8>, Vec<u8>, Vec<u8>, Vec<u8>);
 
 fn lock<'a, T>(py: Python, mutex: &'a Mutex<T>) -> MutexGuard<'a, T> {
     mutex.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
@@ -95,9 +95,9 @@ impl PyCondenser {
         let (groups, max_bytes) = (groups.as_chunks().0, max_bytes.limit());
         let input = Input { chunk: &chunk.0, view: &view.0, groups, selected: &selected, now_ns, max_bytes };
         let (condenser, tokenizer) = (&mut *lock(py, condenser), &mut *lock(py, &tokenizer.get().0));
-        let (out, digests, reasons) = run(py, selected.len(), || condenser.admit(tokenizer, &input));
+        let (out, digests, reasons, continues) = run(py, selected.len(), || condenser.admit(tokenizer, &input));
         let verdicts = reasons.iter().map(|&reason| u8::from(reason == Reason::Summary as u8)).collect();
-        Ok((released(out), verdicts, digests.into_flattened(), reasons))
+        Ok((released(out), verdicts, digests.into_flattened(), reasons, continues))
     }
 
     fn forget(&self, py: Python, view: &PyChunk, groups: PyBackedBytes) -> PyChunk {

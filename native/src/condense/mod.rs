@@ -139,13 +139,14 @@ impl Condenser {
         table_bytes(&self.sources) + self.holding.size_bytes
     }
 
-    /// Returns what goes on, and for each record the digest of its pattern and its reason.
-    pub fn admit(&mut self, tokenizer: &mut Tokenizer, input: &Input) -> (Output, Vec<Digest>, Vec<u8>) {
+    /// Returns what goes on, and for each record the digest of its pattern, its reason, and whether it continues an event.
+    pub fn admit(&mut self, tokenizer: &mut Tokenizer, input: &Input) -> (Output, Vec<Digest>, Vec<u8>, Vec<u8>) {
         let mut out = Output { chunk: Builder::from_parent(input.chunk), ..Output::default() };
         tokenizer.line.hidden.clone_from(&self.hidden);
         self.requests.expire(input.now_ns);
         let mut digests = Vec::with_capacity(input.chunk.len());
         let mut reasons = Vec::with_capacity(input.chunk.len());
+        let mut continues = Vec::with_capacity(input.chunk.len());
         for (index, (row, seen)) in input.chunk.rows().iter().zip(input.view.rows()).enumerate() {
             let (may_drop, now_ns) = (input.selected[index] != 0, input.now_ns);
             out.position = row.position;
@@ -164,13 +165,14 @@ impl Condenser {
             };
             source.received_bytes += row.size();
             reasons.push(source.reason as u8);
+            continues.push(u8::from(source.lines > 1));
             if source.reason != Reason::Summary {
                 source.sent_bytes[source.reason as usize] += row.size();
                 out.chunk.keep(row);
             }
             self.make_room(input.max_bytes, now_ns, &mut out);
         }
-        (self.finish(out), digests, reasons)
+        (self.finish(out), digests, reasons, continues)
     }
 
     /// Returns the record's source, which has its reason and the id of its pattern.

@@ -149,7 +149,7 @@ class _Condenser(Filter):
             absent = inverted(functools.reduce(either, (chunk.present(path.steps) for path in options.fields)))
             missing, selected = both(selected, absent).count(1), both(selected, inverted(absent))
         max_bytes = min(options.max_size or context.max_bytes, context.max_bytes)
-        out, verdicts, digests, reasons = condenser.admit(
+        out, verdicts, digests, reasons, continues = condenser.admit(
             chunk, *self._view(chunk), selected, context.now_ns, max_bytes
         )
         incomplete = condenser.incomplete_requests - incomplete

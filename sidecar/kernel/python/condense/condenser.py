@@ -61,14 +61,14 @@ class Condenser:
 
     def admit(
         self, chunk: Chunk, view: Chunk, groups: bytes, selected: bytes, now_ns: int, max_bytes: int
-    ) -> tuple[Chunk, bytes, bytes, bytes]:
-        """Returns what goes on, and each record's verdict, the digest of its pattern, and its `Reason`.
+    ) -> tuple[Chunk, bytes, bytes, bytes, bytes]:
+        """What goes on, and each record's verdict, pattern's digest, `Reason`, and whether it continues an event.
 
         Patterns are made from `view`, which has the same records with some fields left out. `groups` is empty, or has
         a digest for each record, across which none merge. A record that is not `selected` always passes.
         """
         out = Output()
-        digests, reasons = [], bytearray()
+        digests, reasons, continues = [], bytearray(), bytearray()
         self._requests.expire(now_ns)
         for record, line, group, may_drop in zip(chunk.records(), *self._read(view, groups), selected, strict=True):
             out.position = record.position
@@ -84,12 +84,13 @@ class Condenser:
                 digests.append(NO_DIGEST)
             source.received_bytes += size_of(record)
             reasons.append(reason)
+            continues.append(source.lines > 1)
             if reason != Reason.SUMMARY:
                 source.sent_bytes[reason] += size_of(record)
                 out.records.append(record)
             self._make_room(max_bytes, now_ns, out)
         verdicts = bytes(DROPPED if reason == Reason.SUMMARY else KEPT for reason in reasons)
-        return self._finish(out), verdicts, b"".join(digests), bytes(reasons)
+        return self._finish(out), verdicts, b"".join(digests), bytes(reasons), bytes(continues)
 
     def forget(self, view: Chunk, groups: bytes) -> Chunk:
         """Close the windows of these records, so that the next of each pattern passes."""
