@@ -62,6 +62,7 @@ class Outcome(msgspec.Struct):
     new_keys: NewKeys | None = None
     incomplete: int = 0  # failed requests that may lack lines, for want of room
     reasons: bytes = b""  # a `Reason` for each record fed, if the rule gives any
+    continues: bytes = b""  # if the rule follows events, 1 for each record fed that continues one of its source
 
 
 class Cause(msgspec.Struct, omit_defaults=True):

@@ -187,6 +187,12 @@ def test_the_summary_of_a_trace_spans_all_its_lines(kernel, record_clock):
     assert found == [[7, *span]] * 3
 
 
+def test_it_says_which_records_continue_an_event(kernel):
+    lines = ["ready", "java.io.IOException: closed", "\tat a.B.c(B.java:1)", "\tat a.B.d(B.java:2)", "ready"]
+    given = [Record(msgpack.packb({"log": line}), 0, position=1) for line in lines]
+    assert admit(kernel, condenser(kernel, CondenseSpec()), given)[4] == bytes([0, 0, 1, 1, 0])
+
+
 def learned(kernel, given):
     """What a kernel makes of these records. Each comes three times, so that some are counted."""
     ours = condenser(kernel, CondenseSpec(errors=1))

@@ -154,7 +154,14 @@ class _Condenser(Filter):
         )
         incomplete = condenser.incomplete_requests - incomplete
         return Outcome(
-            out, verdicts, digests, missing, condenser.errors - errors, reasons=reasons, incomplete=incomplete
+            out,
+            verdicts,
+            digests,
+            missing,
+            condenser.errors - errors,
+            reasons=reasons,
+            continues=continues,
+            incomplete=incomplete,
         )
 
     def _view(self, chunk: Chunk) -> tuple[Chunk, bytes]:
