@@ -32,8 +32,9 @@ if TYPE_CHECKING:
     "greps",
     multiple=True,
     metavar="TEXT",
-    help="Only records with a value that has this text, or matches it as a regex. If repeated, all must be found.",
+    help="Only events with a value that has this text, or matches it as a regex. If repeated, all must be found.",
 )
+@click.option("--trace", metavar="ID", help="Only the records of the request with this trace id or traceparent.")
 @click.option("--count", is_flag=True, help="Print only how many records there are.")
 @click.option("--send", is_flag=True, help="Send the records to their listener's next hop, past the rules.")
 def command(config_path: Path | None, place: str | None, count: bool, send: bool, **typed: Any) -> None:
@@ -70,7 +71,12 @@ def _places(place: str | None, config: "Config | None") -> tuple[Path | None, st
 
 
 def _query(
-    tenants: tuple[str, ...], since: str | None, until: str | None, ids: tuple[str, ...], greps: tuple[str, ...]
+    tenants: tuple[str, ...],
+    since: str | None,
+    until: str | None,
+    ids: tuple[str, ...],
+    greps: tuple[str, ...],
+    trace: str | None,
 ) -> "Query":
     from sidecar.offline.recall.search import Query
 
@@ -86,7 +92,15 @@ def _query(
         raise click.BadParameter("it is not valid UTF-8", param_hint="--grep")
     if not all(re.fullmatch(r"\s*[0-9a-fA-F]{12}\s*", text) for text in ids):
         raise click.BadParameter("a summary's id is 12 hex digits, such as 9f3a1c0e5b7d", param_hint="--id")
-    return query._replace(ids=tuple(int(text, 16) for text in ids))
+    return query._replace(ids=tuple(int(text, 16) for text in ids), trace="" if trace is None else _trace_id(trace))
+
+
+def _trace_id(text: str) -> str:
+    text = text.strip()
+    if not (0 < len(text) <= 256 and text.isprintable()):
+        raise click.BadParameter("give a request's id, such as 4bf92f3577b34da6a3ce929d0e0e4736", param_hint="--trace")
+    traceparent = re.fullmatch(r"(?i)[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}", text)
+    return traceparent[1] if traceparent else text
 
 
 def _moment(flag: str, text: str, now_ns: int) -> tuple[int, int]:

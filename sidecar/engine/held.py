@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 from sidecar import log
 from sidecar.chunk import Chunk
@@ -12,7 +13,7 @@ from sidecar.kernel.types import RELEASED
 from sidecar.rules.base import RuleOptions
 from sidecar.rules.stateful import Holder
 from sidecar.state.database import Item, Kind, StateError
-from sidecar.state.records import dump_records, load_records
+from sidecar.state.records import Place, dump_records, load_places, load_records
 from sidecar.state.store import Store
 
 _COPY_BYTES = 800  # CPython's own overhead
@@ -74,7 +75,7 @@ class HeldCopies:
     def size_bytes(self) -> int:
         return self._count * _COPY_BYTES + self._rewritten_bytes
 
-    def add(self, stage: Stage, earlier: Sequence[Stage], held: Chunk, now_ns: int) -> bool:
+    def add(self, stage: Stage, earlier: Sequence[Stage], held: Chunk, places: list[Place | None], now_ns: int) -> bool:
         """False if the state folder has no room.
 
         The copies get the later edits. If that would change what the rules make of them, a restart sends them as
@@ -86,7 +87,8 @@ class HeldCopies:
             held, can_replay = edited, _can_replay(stage, held, edited)
         if not can_replay:
             passed += [stage.options, *stage.later_edits.rules]
-        item, payload = stored_item(self._listener, self._tenant, stage, passed), dump_records(held, self._listener)
+        item = stored_item(self._listener, self._tenant, stage, passed)
+        payload = dump_records(held, self._listener, places)
         if not self.store.has_room(len(payload)):
             return False
         item = self.store.put(item._replace(records=len(held)), payload)
@@ -105,11 +107,11 @@ class HeldCopies:
     def read_back(self, stage: Stage) -> Iterator[Chunk]:
         """The records of a rule that has failed. A copy that cannot be read stays in the folder, for the next start."""
         for copy in list(self._copies.get(stage, {}).values()):
-            if (records := self._read(copy)) is None:
+            if (payload := self._read(copy)) is None:
                 self._take(stage, copy.item.id)
                 self._count -= 1
             else:
-                yield records
+                yield load_records(payload, RELEASED)
 
     def is_wasteful(self) -> bool:
         return any(records > 2 * stage.rule.held + _SPARE_RECORDS for stage, records in self._records.items())
@@ -124,8 +126,9 @@ class HeldCopies:
                 yield
                 if self._rewritten_bytes > _REWRITTEN_BYTES:
                     return
-                if (copy := copies.get(item_id)) is None or not copy.has_keys or (records := self._read(copy)) is None:
+                if (copy := copies.get(item_id)) is None or not copy.has_keys or (stored := self._read(copy)) is None:
                     continue
+                records = load_records(stored, RELEASED)
                 mask = stage.rule.still_held(records, copy.arrived_ns) if isinstance(stage.rule, Holder) else None
                 if mask is None:
                     break
@@ -133,13 +136,14 @@ class HeldCopies:
                     when_safe(partial(self._delete, self._take(stage, item_id)))
                 elif left < copy.records:
                     self._records[stage] -= copy.records - left
-                    copy.records, payload = left, dump_records(records.take(mask), self._listener)
+                    places = list(compress(load_places(stored), mask))
+                    copy.records, payload = left, dump_records(records.take(mask), self._listener, places)
                     self._rewritten_bytes += len(payload)
                     when_safe(partial(self._rewrite, copy, left, payload))
 
-    def _read(self, copy: _Copy) -> Chunk | None:
+    def _read(self, copy: _Copy) -> bytes | None:
         try:
-            return load_records(self.store.read(copy.item), RELEASED)
+            return self.store.read(copy.item)
         except StateError as error:
             log.error("cannot read held records from the state folder", cause=error)
             return None

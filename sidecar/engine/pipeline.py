@@ -23,6 +23,7 @@ from sidecar.kernel.types import EXEMPT, HELD, OPAQUE, RETAINED
 from sidecar.options.conditions import Condition
 from sidecar.rules.base import RuleContext
 from sidecar.rules.stateful import PART_BYTES, Rule
+from sidecar.state.records import Place
 from sidecar.state.retained.writer import Retainer
 from sidecar.state.store import Store
 
@@ -175,6 +176,13 @@ class Pipeline:
         if chunk := self._apply(chunk, stages, RuleContext(now_ns, self.max_bytes)):
             self._write(self.output.write_released, chunk)
 
+    def restore(self, chunk: Chunk, places: list[Place | None], stages: list[Stage], now_ns: int) -> None:
+        """As `resume`, for records from the state folder, with their places if those were stored."""
+        numbers = self._retention.places.add(chunk, places) if self._retention and places else []
+        self.resume(chunk, stages, now_ns)
+        if self._retention:
+            self._retention.places.forget(numbers)
+
     def end_step(self, now_ns: int) -> None:
         """Do what must wait until the output has all the records of a step."""
         if self._folder_was_full or not self._services.holding:
@@ -278,8 +286,8 @@ class Pipeline:
             is_plain = False
             if retention:
                 retention.add(stage, fed, outcome, context)
-            if self._stores and self.copies and HELD in outcome.verdicts:
-                self._store_held(self.copies, stage, fed.take(outcome.verdicts.translate(HELD_MASK)), context.now_ns)
+            if HELD in outcome.verdicts:
+                self._on_held(stage, fed, outcome.verdicts.translate(HELD_MASK), context)
             if outcome.new_keys and self.unpublished:
                 self.unpublished.add(outcome.new_keys, self._from(stage), self.sequence.delivered.then, context.now_ns)
         return chunk
@@ -319,11 +327,20 @@ class Pipeline:
     def _from(self, stage: Stage) -> list[Stage]:
         return self.stages[self.stages.index(stage) :]
 
-    def _store_held(self, copies: HeldCopies, stage: Stage, held: Chunk, now_ns: int) -> None:
+    def _on_held(self, stage: Stage, fed: Chunk, mask: bytes, context: RuleContext) -> None:
+        places = []
+        if self._retention and not stage.is_retained and any(later.is_retained for later in self._from(stage)):
+            places = self._retention.note_joining(stage, fed.take(mask), context)
+        if self._stores and self.copies:
+            self._store_held(self.copies, stage, fed.take(mask), places, context.now_ns)
+
+    def _store_held(
+        self, copies: HeldCopies, stage: Stage, held: Chunk, places: list[Place | None], now_ns: int
+    ) -> None:
         held = held.flag(b"\1" * len(held), RETAINED) if stage.is_retained else held
         if not self._services.holding or stage.held_since() is None:  # they leave in this very step
             self.only_in_memory = True
-        elif copies.add(stage, self.stages[: self.stages.index(stage)], held, now_ns):
+        elif copies.add(stage, self.stages[: self.stages.index(stage)], held, places, now_ns):
             copies.store.then(self.sequence.expect_commit())
         else:
             self.only_in_memory = self._folder_was_full = True

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from sidecar import log
 from sidecar.engine.engine import Clock, Engine, Steps
@@ -12,7 +13,7 @@ from sidecar.engine.slices import FIRST_SCALE, slices
 from sidecar.kernel.types import RELEASED
 from sidecar.rules.stateful import Filter
 from sidecar.state.database import Item, Kind, Unavailable
-from sidecar.state.records import load_slices
+from sidecar.state.records import load_places, load_slices
 from sidecar.state.store import Store
 
 
@@ -58,12 +59,13 @@ class Recovery:
         if (payload := self._store.read_unless_damaged(item)) is None:
             pipeline.forget(None, clock())
             return
+        places = iter(load_places(payload))
         for records in load_slices(payload, RELEASED):
             for piece in slices(records, FIRST_SCALE):
                 yield pipeline.tenant
                 now_ns = clock()
                 self._engine.pipeline(pipeline.listener, pipeline.tenant, now_ns)  # so that it does not look idle
-                pipeline.resume(piece, stages_left(item, pipeline.stages), now_ns)
+                pipeline.restore(piece, list(islice(places, len(piece))), stages_left(item, pipeline.stages), now_ns)
                 pipeline.end_step(now_ns)
                 self._engine.budgets.enforce([pipeline], now_ns)
         pipeline.when_safe(partial(self._store.delete, item))

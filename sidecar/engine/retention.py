@@ -1,18 +1,22 @@
 """Hands the records that a pipeline's rules drop or fold to the `Retainer`."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
 from sidecar import log
 from sidecar.chunk import Chunk, both, inverted, selector
+from sidecar.engine.places import Places
 from sidecar.engine.stage import Stage
 from sidecar.errors import PeerError
-from sidecar.kernel.types import DROPPED, HELD, RETAINED
+from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, RELEASED, RETAINED
 from sidecar.rules.base import Outcome, RuleContext
+from sidecar.state.records import Place
 from sidecar.state.retained.batches import PackedBatch, pack_batch, read_batch
 from sidecar.state.retained.writer import Retainer
 
 _TAKEN = selector(DROPPED, HELD)
+_RECENT_RECORDS = 1024
 
 Settle = Callable[[Chunk | None], None]
 """Call it with None once the records are retained, or with the records if they cannot be."""
@@ -23,12 +27,26 @@ class Retention:
 
     def __init__(self, retainer: Retainer, listener: str, tenant: str, wait: Callable[[], Settle]) -> None:
         self.retainer, self._listener, self._tenant, self._wait = retainer, listener, tenant, wait
+        self.places = Places()
+        self._recent_digests = self._recent_mask = b""  # of the latest records, and whether each was retained
+
+    def note_joining(self, stage: Stage, held: Chunk, context: RuleContext) -> list[Place | None]:
+        """For a rule that holds records and loses none, since a later rule may drop what it makes of them."""
+        if not (context.chunk_key or self.places):
+            return []
+        places = self.places.of(held, context.chunk_key)
+        if numbers := self.places.add(held, places):
+            stage.after_release.append((context.now_ns, lambda _: self.places.forget(numbers)))
+        return places
 
     def add(self, stage: Stage, fed: Chunk, outcome: Outcome, context: RuleContext) -> None:
         """The copies get the edits of the later rules, so that they lack whatever those would remove."""
         mask = outcome.verdicts.translate(_TAKEN)
+        if outcome.continues:
+            mask = self._with_rest_of_events(mask, outcome)
         if 1 in mask and 1 in (earlier := fed.flagged(RETAINED)):
             mask = both(mask, inverted(earlier))
+        joined = self._places_of(fed, mask) if self.places else []
         if 1 in mask:
             chunk, options = fed.take(mask), stage.stateful
             try:
@@ -38,10 +56,12 @@ class Retention:
                     tenant=self._tenant,
                     listener=self._listener,
                     chunk_key=context.chunk_key,
-                    digests=outcome.digests if options and options.has_ids else b"",
+                    digests=outcome.digests if outcome.continues or (options and options.has_ids) else b"",
                     mask=mask,
                     now_ns=context.now_ns,
                     by_arrival=options is not None and options.window_clock == "arrival",
+                    continues=outcome.continues,
+                    joined=joined,
                 )
             except Exception as error:  # the rule has already dropped them, so they are sent on from here
                 self.retainer.maintenance.folder.failures += 1
@@ -52,6 +72,25 @@ class Retention:
                 self._wait()(chunk)
                 return
             self.retainer.add(self._tenant, batch, partial(_settle, self._wait(), batch))
+
+    def _with_rest_of_events(self, mask: bytes, outcome: Outcome) -> bytes:
+        """An event may prove to be new after its first lines were dropped. It passes, and its copy must be whole."""
+        digests, taken = self._recent_digests + outcome.digests, bytearray(self._recent_mask + mask)
+        start, index = len(self._recent_mask), -1
+        passing = both(outcome.continues, inverted(mask))
+        while (index := passing.find(1, index + 1)) >= 0:
+            at = (start + index) * DIGEST_BYTES
+            if (previous := digests.rfind(digests[at : at + DIGEST_BYTES], 0, at)) >= 0:
+                taken[start + index] = taken[previous // DIGEST_BYTES]
+        self._recent_digests = digests[-_RECENT_RECORDS * DIGEST_BYTES :]
+        self._recent_mask = bytes(taken[-_RECENT_RECORDS:])
+        return bytes(taken[start:])
+
+    def _places_of(self, fed: Chunk, mask: bytes) -> list[Place | None]:
+        """For the released records in the mask. Those that pass take theirs too, or equal lines would get them."""
+        released = fed.flagged(RELEASED)
+        places = self.places.of(fed.take(released), b"")
+        return list(itertools.compress(places, itertools.compress(mask, released)))
 
 
 def _settle(settle: Settle, batch: PackedBatch, is_stored: bool) -> None:

@@ -1,27 +1,40 @@
 """The stored form of held records."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from sidecar.chunk import Chunk, Origin, Record
 from sidecar.state.envelopes import without_old_values
 
-# The origins, then for each record: its origin's index, time, flags, source, and body. The body is given as its length
-# if the source ends with it.
-_DECODER = msgspec.msgpack.Decoder(tuple[list[tuple[bytes, bytes, bytes, bytes]], list[msgspec.Raw]])
+Place = tuple[bytes, int]
+"""The key of the chunk that a record came in, and its index there."""
+
+
+class _Stored(msgspec.Struct, array_like=True):
+    origins: list[tuple[bytes, bytes, bytes, bytes]]
+    # For each record: its origin's index, time, flags, source, and body (or its length, if the source ends with it).
+    rows: list[msgspec.Raw]
+    places: list[Place | None] = []  # for each record, if a later rule retains what is made of them
+
+
+_DECODER = msgspec.msgpack.Decoder(_Stored)
 _ROW_DECODER = msgspec.msgpack.Decoder(tuple[int, int | None, int, bytes, bytes | int])
 
 
-def dump_records(chunk: Chunk, listener: str) -> bytes:
+def dump_records(chunk: Chunk, listener: str, places: Sequence[Place | None] = ()) -> bytes:
     records = (without_old_values(record, listener) for record in chunk.records())
     origins: dict[Origin, int] = {}
     rows = [
         (origins.setdefault(origin, len(origins)), time_ns, flags, source, len(body) if source.endswith(body) else body)
         for body, time_ns, source, origin, _, flags in records
     ]
-    return msgspec.msgpack.encode((list(origins), rows))
+    return msgspec.msgpack.encode((list(origins), rows, places) if any(places) else (list(origins), rows))
+
+
+def load_places(payload: bytes) -> list[Place | None]:
+    return _DECODER.decode(payload).places
 
 
 def load_records(payload: bytes, flags: int = 0) -> Chunk:
@@ -31,8 +44,8 @@ def load_records(payload: bytes, flags: int = 0) -> Chunk:
 
 def load_slices(payload: bytes, flags: int = 0) -> Iterator[Chunk]:
     """As `load_records`, a thousand at a time. The first release stored a whole chunk in one item, however large."""
-    stored, rows = _DECODER.decode(payload)
-    origins = [Origin(*origin) for origin in stored]
+    stored = _DECODER.decode(payload)
+    origins = [Origin(*origin) for origin in stored.origins]
     records = (
         Record(
             source[len(source) - body :] if isinstance(body, int) else body,
@@ -42,7 +55,7 @@ def load_slices(payload: bytes, flags: int = 0) -> Iterator[Chunk]:
             position,
             own | flags,
         )
-        for position, (origin, time_ns, own, source, body) in enumerate(map(_ROW_DECODER.decode, rows))
+        for position, (origin, time_ns, own, source, body) in enumerate(map(_ROW_DECODER.decode, stored.rows))
     )
     while batch := list(itertools.islice(records, 1000)):
         yield Chunk(batch)

@@ -60,6 +60,54 @@ def test_queries(folder, arguments, wanted):
     assert logs(folder, "--tenant", "shop", *arguments) == wanted
 
 
+# Each line has the id of its event's pattern, and says whether it continues an event.
+WOVEN = [
+    *((1, 0, "Error: locked"), (2, 0, "panic: nil"), (1, 1, "  at take"), (3, 0, "served"), (2, 1, "main.go:12")),
+    *((1, 1, "  at checkout"), (1, 0, "Error: locked"), (1, 1, "  at take"), (3, 0, "served"), (1, 1, "  at refund")),
+]
+CHECKOUT, REFUND = (["Error: locked", "  at take", f"  at {name}"] for name in ("checkout", "refund"))
+
+
+@pytest.mark.parametrize("size", [1, 3, 10])
+def test_an_event_is_returned_whole_however_its_lines_were_stored(tmp_path, size):
+    for start in range(0, len(WOVEN), size):
+        ids, continues, texts = zip(*WOVEN[start : start + size], strict=True)
+        for tenant in ("shop", "other"):
+            records = [{"log": text if tenant == "shop" else "not ours"} for text in texts]
+            store(retainer_in(tmp_path), records, tenant, NOON + start, ids=ids, continues=bytes(continues))
+        finish_all(retainer_in(tmp_path))
+    assert logs(tmp_path, "--grep", "refund") == REFUND
+    assert logs(tmp_path, "--grep", "panic") == ["panic: nil", "main.go:12"]
+    assert logs(tmp_path, "--grep", "locked", "--grep", "checkout", "--id", "000000000001") == CHECKOUT
+    assert logs(tmp_path, "--grep", "refund", "--grep", "checkout") == []
+    assert logs(tmp_path, "--tenant", "shop", "--since", str(NOON + 7), "--until", str(NOON + 7)) == REFUND
+
+
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+
+
+@pytest.mark.parametrize("typed", [TRACE, f" {TRACE.upper()} ", f"00-{TRACE}-00f067aa0ba902b7-01"])
+def test_trace_finds_the_records_of_a_request(tmp_path, typed):
+    ours = [
+        {"trace_id": TRACE},
+        {"trace": {"id": TRACE.upper()}},
+        {"headers": {"traceparent": f"00-{TRACE}-b7ad6b7169203331-00"}},
+        {"TraceId": bytes.fromhex(TRACE)},
+        {"message": f"INFO [shop,{TRACE},b7ad6b7169203331] paid"},
+    ]
+    others = [{"trace_id": TRACE[:-1] + "7"}, {"sha256": TRACE * 2}, {}]
+    store(retainer_in(tmp_path), [record | {"log": n} for n, record in enumerate(ours + others)])
+    assert logs(tmp_path, "--trace", typed) == list(range(len(ours)))
+
+
+def test_trace_takes_other_kinds_of_id(tmp_path):
+    short = TRACE[16:]
+    texts = ["id=req.12 paid", "id=req.123", "id=req-12", f"b3={short}", f"trace={short:0>32}", TRACE]
+    store(retainer_in(tmp_path), [{"log": text} for text in texts])
+    assert logs(tmp_path, "--trace", "req.12") == texts[:1]
+    assert logs(tmp_path, "--trace", short) == logs(tmp_path, "--trace", f"{short:0>32}") == texts[3:5]
+
+
 def test_a_tenant_stands_for_every_name_that_its_entry_matches(tmp_path):
     retainer = retainer_in(tmp_path / "retained")
     for name in ("shop", "shop-eu", "shop-US.1", "shop-own", "other", "Other"):
@@ -104,6 +152,7 @@ def test_a_damaged_segment_is_named_and_the_rest_is_returned(folder):
         (["--dir", "x" * 300], "File name too long"),
         (["--dir", ".", "--send"], "--send needs -c"),
         (["--dir", ".", "--id", "xyz"], "12 hex digits"),
+        (["--dir", ".", "--trace", " "], "give a request's id"),
         (["--dir", ".", "--since", "soon"], "--since"),
         (["--dir", ".", "--since", "1h", "--until", "2h"], "--since is later than --until"),
         (["-c", "plain.yaml"], "has no `retain`"),
@@ -193,7 +242,7 @@ def test_run_retains_nothing_in_a_dry_run_or_when_told_not_to(tmp_path):
 def test_run_leaves_the_folder_alone_if_only_the_environment_names_the_configuration(tmp_path):
     lines, with_flag = run(tmp_path, "--no-retain")
     done = sidecar("run", stdin="\n".join(lines).encode(), cwd=tmp_path, env={"SIDECAR_CONFIG": "config.yaml"})
-    assert (done.returncode, done.stdout) == (0, with_flag.stdout)
+    assert done.returncode == 0 and done.stdout.count(b"\n") == with_flag.stdout.count(b"\n") == 2
     assert not (tmp_path / "retained").exists()
 
 

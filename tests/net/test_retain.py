@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from tests.support import calls
-from tests.support.forward import ForwardClient, unpack_all
+from tests.support.forward import ForwardClient, event_time, packb, unpack_all
 from tests.support.process import kept, released, request, stub_for
 from tests.support.programs import eventually
 from tests.support.recall import recall
@@ -137,6 +137,65 @@ def test_a_chunk_that_is_tried_again_after_a_crash_is_recalled_once(start):
         relay.server.kill()
         relay.server.start()
     assert recalled(relay.server) == traffic(3)
+
+
+def failure(caller="Checkout"):
+    return ["java.lang.IllegalStateException: locked", "\tat shop.Lock.take(Lock.java:31)", f"\tat shop.{caller}.run()"]
+
+
+@pytest.mark.parametrize("state", [{"state": {"dir": "state"}}, {"state": False, "accept_loss": True}])
+def test_after_join_a_chunk_that_is_tried_again_is_recalled_once(start, state):
+    """All the events are alike, to the nanosecond, and the last is still held at the crash."""
+    rules = {"type": "join", "preset": "java", "timeout": "1h"}, {"type": "condense", "errors": "count"}
+    relay = start("forward", config(*rules) | state)
+    records = [{"attributes": {"tenant": "t"}, "log": line} for line in failure() * 10]
+    with relay.client() as client:
+        assert client.send(records, chunk="first", seconds=1_700_000_000)
+    relay.server.kill()
+    relay.server.start()
+    with relay.client() as client:
+        assert client.send(records, chunk="first", seconds=1_700_000_000)
+        assert client.send(records, chunk="second", seconds=1_700_000_000)
+    assert relay.server.stop() == 0
+    lines = recall("--dir", relay.server.folder / "retained")
+    # The very first event passes. With a state folder it is restored, so its second try is a repeat, and is retained.
+    assert [line["record"]["log"] for line in lines] == ["\n".join(failure())] * (20 if state["state"] else 19)
+
+
+@pytest.mark.parametrize("size", [2, 100])
+def test_recall_returns_the_whole_events_that_condense_dropped(start, size):
+    relay = start("forward", config({"type": "condense", "errors": "count"}))
+    events = failure() * 5 + failure("Refund") * 2
+    records = []
+    for number, line in enumerate(events):
+        records += [{"container_name": "shop", "log": line}, {"container_name": "web", "log": f"served {number}"}]
+    with relay.client() as client:
+        for at in range(0, len(records), size):
+            assert client.send(records[at : at + size])
+
+    def found(text):
+        return [line["record"]["log"] for line in recall("--dir", relay.server.folder / "retained", "--grep", text)]
+
+    assert found("Checkout") == failure() * 4
+    assert found("Exception") == events[3:]  # the first Refund passed, but only after its first lines were retained
+
+
+def test_trace_finds_otlps_own_id_also_in_fluent_bits_metadata(start):
+    ids = [bytes([0xA0 + number]) * 16 for number in range(9)]
+    export = calls.ExportLogsServiceRequest.FromString(calls.otlp_export(wrapped(traffic(0, 9))))
+    for log, trace_id in zip(export.resource_logs[0].scope_logs[0].log_records, ids, strict=True):
+        log.trace_id = trace_id
+    pairs = zip(ids, wrapped(traffic(0, 9)), strict=True)
+    entries = [[[event_time(1_700_000_000), {"otlp": {"trace_id": each}}], record] for each, record in pairs]
+    otlp, forward = start("otlp-grpc", config(DEDUPLICATE)), start("forward", config(DEDUPLICATE))
+    with otlp.client() as client:
+        assert client.call(export.SerializeToString()) == "OK"
+    with forward.client() as client:
+        client.write(packb(["app", entries, {"chunk": "id"}]))
+        assert client.read() == {"ack": "id"}
+    for relay in (otlp, forward):
+        lines = recall("--dir", relay.server.folder / "retained", "--trace", ids[5].hex().upper())
+        assert [line["record"]["attributes"]["n"] for line in lines] == [1005]
 
 
 def test_held_records_that_come_back_from_the_state_folder_are_not_retained_again(start):

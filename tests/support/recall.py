@@ -23,11 +23,12 @@ def retainer_in(folder, url=None, max_size=1 << 30, max_age_seconds=86_400):
     return Retainer(folder, url, max_size, max_age_seconds * SECOND)
 
 
-def store(retainer, records, tenant="shop", seconds=NOON, chunk_key=b""):
+def store(retainer, records, tenant="shop", seconds=NOON, chunk_key=b"", ids=(), continues=b""):
     """Commit records that are a second apart. Returns whether they were stored."""
     rows = (Record(pack(each), (seconds + at) * SECOND, b"", Origin(b"app"), at) for at, each in enumerate(records))
     names = {"tenant": tenant, "listener": "run", "chunk_key": chunk_key}
-    batch = pack_batch(Chunk(list(rows)), **names, digests=b"", mask=b"\1" * len(records), now_ns=0, by_arrival=False)
+    names |= {"digests": b"".join(each.to_bytes(6) + bytes(10) for each in ids), "continues": continues}
+    batch = pack_batch(Chunk(list(rows)), **names, mask=b"\1" * len(records), now_ns=0, by_arrival=False)
     results = []
     retainer.add(tenant, batch, results.append)
     retainer.commit()

@@ -13,7 +13,8 @@ from sidecar.delivery.failure import Failure
 from sidecar.net.outputs import next_hop
 from sidecar.offline.output import write_out
 from sidecar.offline.progress import Bar
-from sidecar.offline.recall.search import Found, Query, Search
+from sidecar.offline.recall.events import Found
+from sidecar.offline.recall.search import Query, Search
 from sidecar.offline.recall.send import Backfill
 from sidecar.offline.recall.sent import SentRecords
 from sidecar.offline.recall.sources import Sources

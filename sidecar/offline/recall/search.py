@@ -9,18 +9,20 @@ import msgspec
 from cachetools import LRUCache
 
 from sidecar import kernel
-from sidecar.chunk import Chunk, Record, both, either, raw
+from sidecar.chunk import Chunk, Record, either, pack, raw
 from sidecar.config.names import TenantResolver
 from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.errors import PeerError
+from sidecar.offline.recall.events import Candidate, Found, whole_events
 from sidecar.offline.recall.sources import Opened, Sources
 from sidecar.state.bucket import BucketError
 from sidecar.state.retained.batches import Batch, bodies, column, read_batches
 from sidecar.state.retained.blocks import Block, Unreadable, read_blocks
 from sidecar.state.retained.segments import DAMAGED, Segment, folder_name, stamp
-from sidecar.times import LATEST_NS
+from sidecar.times import LATEST_NS, SECOND
 
 _RETURNED_BYTES, _CHUNK_BYTES = 16 << 20, 400  # for recognising a chunk's second try; and CPython's own overhead
+_EVENT_NS = 10 * SECOND  # how far outside a query's times the other lines of an event are looked for
 
 
 class Query(NamedTuple):
@@ -29,23 +31,39 @@ class Query(NamedTuple):
     until_ns: int = LATEST_NS  # inclusive
     ids: tuple[int, ...] = ()  # any of them
     greps: tuple[str, ...] = ()  # all of them
+    trace: str = ""  # a request's id
 
 
-class Found(NamedTuple):
-    batch: Batch
-    mask: bytes  # the records that meet the query
-    segment: str  # its id
-    end: int  # how many of the segment's records come before the next batch
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", text)
 
 
 def pattern_for(text: str) -> kernel.Pattern:
     """It finds the text itself, so that `[db]` needs no escaping, and also what the text matches as a pattern."""
-    literal = re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", text)
+    literal = _escaped(text)
     try:
         kernel.Pattern(text)
         return kernel.Pattern(literal if literal == text else f"{literal}|(?:{text})")
     except ValueError:
         return kernel.Pattern(literal)
+
+
+def _trace_pattern(trace: str) -> kernel.Pattern:
+    """It finds the id in either case, but not as part of a longer one. Some tracers pad a 64-bit id with zeros."""
+    if re.fullmatch("[0-9a-fA-F]{16,}", trace):
+        return kernel.Pattern(f"(?i)(?:^|[^0-9a-f])(?:0{{16}})?{trace.removeprefix('0' * 16) or trace}(?:$|[^0-9a-f])")
+    return kernel.Pattern(f"(?i)(?:^|[^0-9a-z]){_escaped(trace)}(?:$|[^0-9a-z])")
+
+
+def _with_binary_id(batch: Batch, trace: str, mask: bytes) -> bytes:
+    """Fluent Bit carries OTLP's id as 16 bytes, in a record's metadata."""
+    if not re.fullmatch("[0-9a-fA-F]{32}", trace):
+        return mask
+    packed = pack(bytes.fromhex(trace))
+    if packed not in bytes(batch.envelope) and packed not in bytes(batch.record):
+        return mask
+    rows = zip(column(batch.envelope), bodies([batch]).read(()), strict=True)
+    return either(mask, bytes(packed in envelope + (body or b"") for envelope, body in rows))
 
 
 def _with_contexts(batch: Batch, pattern: kernel.Pattern, mask: bytes) -> bytes:
@@ -65,15 +83,18 @@ class Search:
         self._resolver = TenantResolver(config)
         self._sources, self._query, self._on_problem = sources, query, on_problem
         self._patterns = [pattern_for(text) for text in query.greps if text]
+        self._patterns += [_trace_pattern(query.trace)] if query.trace else []
         self._returned: LRUCache[bytes, bytearray] = LRUCache(_RETURNED_BYTES, lambda seen: _CHUNK_BYTES + len(seen))
         self.held: tuple[str, str] | None = None  # the stamps of the earliest and the latest record, once `found` ends
-        self._since, self._until = stamp(query.since_ns), stamp(query.until_ns)
+        self._since_ns = max(query.since_ns - _EVENT_NS, -LATEST_NS)
+        self._until_ns = min(query.until_ns + _EVENT_NS, LATEST_NS)
+        self._since, self._until = stamp(self._since_ns), stamp(self._until_ns)
         self._folders = set(map(folder_name, query.tenants))
         entries = (name for name in query.tenants if name in config.tenants)
         self._has_more_names = any(name == DEFAULT_TENANT or config.tenants[name].match for name in entries)
         only = None if self._has_more_names or len(self._folders) != 1 else next(iter(self._folders))
         wanted = sources.segments(only, self._on_listed)
-        self._segments = sorted(wanted, key=lambda each: (each.first or each.opened, each.id))
+        self._segments = sorted(wanted, key=lambda each: (each.folder, each.first or each.opened, each.id))
         self.total_bytes, self._done_bytes = sum(segment.size_bytes for segment in self._segments), 0
 
     def _is_wanted(self, name: str) -> bool:
@@ -95,6 +116,11 @@ class Search:
         return not segment.is_finished or (segment.first <= self._until and self._since <= segment.last)
 
     def found(self, on_progress: Callable[[int], None]) -> Iterator[Found]:
+        for found in whole_events(self._candidates(on_progress)):
+            if 1 in (mask := self._not_yet_returned(found.batch, found.mask)):
+                yield found._replace(mask=mask)
+
+    def _candidates(self, on_progress: Callable[[int], None]) -> Iterator[Candidate]:
         for segment in self._segments:
             try:
                 if opened := self._sources.open(segment):
@@ -106,13 +132,13 @@ class Search:
                 self._on_problem(f"cannot read {segment.key}: {error}")
             self._done_bytes += segment.size_bytes
 
-    def _in_segment(self, segment: Segment, opened: Opened, on_progress: Callable[[int], None]) -> Iterator[Found]:
-        query, start = self._query, 0
+    def _in_segment(self, segment: Segment, opened: Opened, on_progress: Callable[[int], None]) -> Iterator[Candidate]:
+        start = 0
         try:
             for block in read_blocks(opened.file, opened.is_finished):
                 if not segment.is_finished:
                     self._note_held(stamp(block.first_ns), stamp(block.last_ns))
-                if block.first_ns <= query.until_ns and query.since_ns <= block.last_ns:
+                if block.first_ns <= self._until_ns and self._since_ns <= block.last_ns:
                     try:
                         yield from self._in_block(segment, block, start)
                     except Unreadable as error:
@@ -124,41 +150,52 @@ class Search:
         except Unreadable as error:
             self._on_problem(f"{opened.place} {error}")
 
-    def _in_block(self, segment: Segment, block: Block, start: int) -> Iterator[Found]:
+    def _in_block(self, segment: Segment, block: Block, start: int) -> Iterator[Candidate]:
         query, batches, at = self._query, read_batches(block.plain()), 0
         matches = [bodies(batches).containing(pattern) for pattern in self._patterns]
         is_inside = query.since_ns <= block.first_ns and block.last_ns <= query.until_ns
+        kept_bytes = block.plain_bytes  # any one batch keeps the whole block in memory
         for batch in batches:
+            first, at = at, at + len(batch)
+            if not self._is_wanted(batch.tenant):
+                continue
             mask = b"\1" * len(batch)
-            for pattern, found in zip(self._patterns, matches, strict=True):
-                mask = both(mask, _with_contexts(batch, pattern, found[at : at + len(batch)]))
-            at += len(batch)
-            if 1 in mask and self._is_wanted(batch.tenant):
-                mask = self._not_yet_returned(batch, self._narrowed(batch, mask, is_inside))
-                if 1 in mask:
-                    yield Found(batch, mask, segment.id, start + at)
+            if query.ids:
+                mask = bytes(each in query.ids for each in column(batch.id))
+            if 1 not in mask:
+                continue
+            pairs = zip(self._patterns, matches, strict=True)
+            tests = [_with_contexts(batch, pattern, found[first:at]) for pattern, found in pairs]
+            if query.trace:
+                tests[-1] = _with_binary_id(batch, query.trace, tests[-1])
+            if (query.since_ns, query.until_ns) != (-LATEST_NS, LATEST_NS):
+                tests.append(b"\1" * len(batch) if is_inside else self._in_time(batch))
+            yield Candidate(Found(batch, mask, segment.id, start + at), list(map(bytearray, tests)), kept_bytes)
+            kept_bytes = 0
 
-    def _narrowed(self, batch: Batch, mask: bytes, is_inside: bool) -> bytes:
+    def _in_time(self, batch: Batch) -> bytes:
         query = self._query
-        if query.ids:
-            mask = both(mask, bytes(each in query.ids for each in column(batch.id)) or bytes(len(mask)))
-        if is_inside or (batch.counted is not None and query.since_ns <= batch.counted <= query.until_ns):
-            return mask
-        return both(mask, bytes(query.since_ns <= time_ns <= query.until_ns for time_ns in column(batch.time)))
+        if batch.counted is not None and query.since_ns <= batch.counted <= query.until_ns:
+            return b"\1" * len(batch)
+        return bytes(query.since_ns <= time_ns <= query.until_ns for time_ns in column(batch.time))
 
     def _not_yet_returned(self, batch: Batch, mask: bytes) -> bytes:
         """A chunk that is tried again after a crash, or at another replica, is stored twice but returned once."""
-        if not batch.chunk or 1 not in mask:
+        if not (batch.chunk or batch.joined) or 1 not in mask:
             return mask
-        key, left = batch.chunk + raw(batch.tenant), bytearray(mask)
-        returned = self._returned.pop(key, bytearray())
-        for index, position in itertools.compress(enumerate(column(batch.position)), mask):
-            if position is not None:
+        left, tenant = bytearray(mask), raw(batch.tenant)
+        chunks: dict[bytes, bytearray] = {}
+        for index, place in itertools.compress(enumerate(batch.places()), mask):
+            if place:
+                chunk, position = place
+                if (returned := chunks.get(chunk)) is None:
+                    returned = chunks[chunk] = self._returned.pop(chunk + tenant, bytearray())
                 if position >= len(returned):
                     returned += bytes(position + 1 - len(returned))
                 left[index], returned[position] = not returned[position], 1
-        if len(returned) < _RETURNED_BYTES // 2:
-            self._returned[key] = returned
+        for chunk, returned in chunks.items():
+            if len(returned) < _RETURNED_BYTES // 2:
+                self._returned[chunk + tenant] = returned
         return bytes(left)
 
     def _note_held(self, first: str, last: str) -> None:

@@ -15,7 +15,7 @@ from sidecar.errors import PeerError, SidecarError
 from sidecar.kernel.types import TAG
 from sidecar.net import outputs
 from sidecar.net.outputs.sender import Sender, send_once
-from sidecar.offline.recall.search import Found
+from sidecar.offline.recall.events import Found
 from sidecar.wire.bridge import Bridge
 
 _ROUND_BYTES = 8 << 20  # after a failure, at most about this much is sent a second time

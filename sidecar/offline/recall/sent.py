@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 import xxhash
 
-from sidecar.offline.recall.search import Found, Query
+from sidecar.offline.recall.events import Found
+from sidecar.offline.recall.search import Query
 from sidecar.state.retained.segments import make_folder, private
 
 _KEPT_SECONDS = 86_400  # after this, `--since 2h` means another incident

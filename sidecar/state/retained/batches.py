@@ -1,7 +1,7 @@
 """A batch is the records that one rule took from one chunk, stored as a msgpack map of columns."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +10,7 @@ from sidecar import kernel
 from sidecar.chunk import OURS, Chunk, Origin, Record, map_header, pack
 from sidecar.kernel.types import EDITED, REGROUPED, RELEASED
 from sidecar.state.envelopes import bare_origin, envelope_for
+from sidecar.state.records import Place
 
 _COLUMNS = 6
 
@@ -35,9 +36,17 @@ class Batch(msgspec.Struct):
     position: msgspec.Raw
     envelope: msgspec.Raw
     record: msgspec.Raw
+    continues: bytes = b""  # the mask of records that continue an event; empty if none does
+    joined: list[Place | None] = []  # for each record with no position, that of its first line; or empty
 
     def __len__(self) -> int:
         return _array(self.record)[0]
+
+    def places(self) -> Iterator[Place | None]:
+        """They are the same for each try of a chunk."""
+        joined = iter(self.joined)
+        for position in column(self.position):
+            yield next(joined, None) if position is None else (self.chunk, position) if self.chunk else None
 
     def records(self, mask: bytes | None = None) -> Chunk:
         """The records, in a form that their listener's codec can pack."""
@@ -80,13 +89,25 @@ def pack_batch(
     mask: bytes,
     now_ns: int,
     by_arrival: bool,
+    continues: bytes = b"",
+    joined: Sequence[Place | None] = (),
 ) -> PackedBatch:
-    """The records are those that `mask` chose from a larger chunk, and `digests` are for all of that chunk's."""
+    """The records are those that `mask` chose from a larger chunk, and `digests` and `continues` are for all of it."""
     origins, first_ns, last_ns, columns = kernel.pack_columns(chunk, digests, mask, now_ns, envelope_for(listener))
     origins = [bare_origin(origin, listener) for origin in origins]
     if by_arrival:
         first_ns, last_ns = min(first_ns, now_ns), max(last_ns, now_ns)
     counted = now_ns if by_arrival else None
-    head = {"tenant": tenant, "listener": listener, "chunk": chunk_key, "counted": counted, "origins": origins}
+    head: dict[str, object] = {
+        "tenant": tenant,
+        "listener": listener,
+        "chunk": chunk_key,
+        "counted": counted,
+        "origins": origins,
+    }
+    if 1 in continues:
+        head["continues"] = bytes(itertools.compress(continues, mask))
+    if any(joined):
+        head["joined"] = joined
     data = b"".join([map_header(len(head) + _COLUMNS), pack(head)[1:], columns])
     return PackedBatch(data, len(chunk), first_ns, last_ns)

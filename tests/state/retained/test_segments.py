@@ -55,14 +55,14 @@ def test_any_changed_or_missing_byte_of_a_finished_segment_is_noticed_or_harmles
             assert all(str(path) in problem for problem in problems)
 
 
-def test_a_query_for_one_minute_opens_only_that_minutes_segment(tmp_path, monkeypatch):
+def test_a_query_opens_only_the_segments_within_ten_seconds_of_its_times(tmp_path, monkeypatch):
     retainer, opened, really_open = retainer_in(tmp_path), [], Sources.open
     for minute in range(20):
         store(retainer, numbered(0, 60), seconds=NOON + 60 * minute)
         finish_all(retainer)
     monkeypatch.setattr(Sources, "open", lambda self, segment: opened.append(segment) or really_open(self, segment))
-    records, _ = found(tmp_path, since_ns=(NOON + 600) * SECOND, until_ns=(NOON + 659) * SECOND)
-    assert len(records) == 60 and [segment.first for segment in opened] == ["20260302T121000Z"]
+    records, _ = found(tmp_path, since_ns=(NOON + 610) * SECOND, until_ns=(NOON + 649) * SECOND)
+    assert len(records) == 40 and [segment.first for segment in opened] == ["20260302T121000Z"]
 
 
 NAMES = ["shop", "Shop", "../shop", "/etc", ".", "..", "", "a/b", "a_b", "shop\0", "é", "x" * 300, "x" * 301, ".send-1"]
