@@ -25,10 +25,10 @@ SEVERITIES = {
     **dict.fromkeys(["info", "inf", "information", "informational"], 9),
     "notice": 10,
     **dict.fromkeys(["warn", "wrn", "warning"], 13),
-    **dict.fromkeys(["err", "eror", "error", "severe"], 17),
+    **dict.fromkeys(["err", "erro", "eror", "error", "severe"], 17),
     **dict.fromkeys(["crit", "critical"], 18),
     **dict.fromkeys(["alert", "dpanic"], 19),
-    **dict.fromkeys(["emerg", "emergency", "fatal", "ftl", "panic"], 21),
+    **dict.fromkeys(["emerg", "emergency", "fata", "fatal", "ftl", "panic"], 21),
 }
 SYSLOG_LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 

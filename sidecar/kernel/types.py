@@ -145,7 +145,7 @@ class Word:
     PROTECTED = 1 << 0  # it never becomes a wildcard
     TROUBLE = 1 << 1  # the same, and its pattern's window stays short
     CODE_KEY = 1 << 2  # the number or word after it is a code, which stays literal
-    LEVEL_KEY = 1 << 3  # the same for a level, which as a number is an error from 1 to 3 and from 50 on
+    LEVEL_KEY = 1 << 3  # the same for a level, which as a number is an error from 1 to 3, or 50 or 60
     PRIORITY_KEY = 1 << 4  # the same for a syslog priority, which is an error up to 3
     OTLP_LEVEL_KEY = 1 << 5  # the same for OTLP's severity number, which is an error from 17 on
     TEXT_KEY = 1 << 6  # the word after it stays literal
@@ -161,7 +161,7 @@ class Word:
     SEVERE = 1 << 16  # the name of a severity of error or above
     MILD = 1 << 17  # the name of a lower one
     STATUS_KEY = 1 << 18  # the code after it has failed if it is from 500 to 599, or a word for trouble
-    EXIT_KEY = 1 << 19  # the code after it has failed if it is one that a process exits with, other than 0
+    EXIT_KEY = 1 << 19  # a code soon after it has failed if it is one that a process exits with, other than 0
     DURATION_KEY = 1 << 20
     PERCENTAGE_KEY = 1 << 21
     ID_KEY = 1 << 22  # the number after it names something, so it is never unusual

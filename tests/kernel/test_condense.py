@@ -19,6 +19,7 @@ WORDS = r"""
     curl/8.1 Größe 日本 linkDown time id msg = = : " " ' ( ) [ ] { } , . .. \n \t \" \ at
     2xx 5.1.1 -1073741510 %ASA-2-1 100% 0/1200 eth3_down k8s.pod.uid returned rows class bytes main.run
     HIT/503 ERROR INFO E [error] exit took 30ms 1m30s 5.5s 0.00 007 秒 ， 。 ： код0 Иван Петров
+    0/0/-1/20/21 0:01:30.5 elapsed grpc_code 14 Internal ERROR/a a.ERROR E! s priority PRI 50 0.1234567890123456789s
     Ann Lee Duration 12345678901 user order
 """
 PIECES = [*WORDS.split(), "\n", "\t", "\n\t", "\x1b[31m", "\x1b", "\r"]

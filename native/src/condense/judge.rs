@@ -5,6 +5,11 @@ use super::scan::{self, is_digits};
 use super::words::*;
 
 const HEADER_TOKENS: usize = 12;
+const LONG_HEADER_TOKENS: usize = 48;
+const REASON_PHRASES: [&str; 5] =
+    [" Internal Server", " Not Implemented", " Bad Gateway", " Service Unavail", " Gateway Time"];
+const GRPC_FAILURES: [&str; 11] =
+    ["2", "4", "12", "13", "14", "15", "unknown", "unimplemented", "internal", "dataloss", "data_loss"];
 const LONGEST_NAME: usize = 8;
 
 /// Where a token stands.
@@ -55,8 +60,8 @@ pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
     if flags & (UNIT | TROUBLE) != 0 && previous.class == Class::Number {
         return after_number(vocabulary, line, place);
     }
-    token.has_key = previous.is_key || (token.before == b':' && previous.class < Class::Number);
-    if previous.class < Class::Number && (previous.is_key || previous.is_alphabetic) && !previous.text.is_empty() {
+    token.has_key = previous.is_key || (matches!(token.before, b':' | b'=') && previous.class < Class::Number);
+    if previous.class < Class::Number && (token.has_key || previous.is_alphabetic) && !previous.text.is_empty() {
         token.label = previous.text;
     }
     let is_fraction = || token.before == b',' && place.index > 0 && earlier.text.of(place.texts).contains(&b':');
@@ -64,7 +69,11 @@ pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
     match token.piece.class {
         _ if previous.is_key && key & IGNORED != 0 => token.make_time(),
         Class::Number if key & DATE != 0 || is_fraction() => token.make_time(),
-        Class::Time if !is_duration() => {}
+        Class::Time if !is_duration() => {
+            if let Some(duration) = duration_in(place.piece, key) {
+                (token.piece.class, token.quantity, token.measure) = (Class::Number, Some(duration), Measure::Duration);
+            }
+        }
         Class::Number | Class::Time => judge_number(vocabulary, line, key, place),
         _ => judge_word(line, previous, place),
     }
@@ -78,6 +87,27 @@ pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
     {
         token.make_time();
     }
+}
+
+/// What looks like a time may be a proxy's timers, of which the longest counts, or `elapsed=0:01:30.5`.
+#[inline(never)]
+fn duration_in(piece: &[u8], key: u32) -> Option<f64> {
+    let whole = |digits: &[u8]| {
+        is_digits(digits, 9).then(|| digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')))
+    };
+    if piece.iter().filter(|&&byte| byte == b'/').count() >= 3 {
+        let timer = |part: &[u8]| part.strip_prefix(b"-").map_or_else(|| whole(part), |digits| Some(-whole(digits)?));
+        let longest = piece.split(|&byte| byte == b'/').try_fold(i64::MIN, |most, part| Some(most.max(timer(part)?)));
+        return longest.map(|longest| longest as f64);
+    }
+    if key & (DURATION_KEY | TIME_KEY) != DURATION_KEY {
+        return None;
+    }
+    let mut halves = piece.splitn(2, |&byte| byte == b'.');
+    let mut parts = halves.next()?.splitn(3, |&byte| byte == b':');
+    let seconds = (0..3).try_fold(0, |sum, _| Some(sum * 60 + whole(parts.next()?)?))?;
+    let fraction = halves.next().unwrap_or(b"0");
+    Some((seconds * 1000 + whole(fraction)? * 1000 / 10_i64.pow(fraction.len() as u32)) as f64)
 }
 
 /// A number takes the unit after it. And the 0 of `0 errors` is literal.
@@ -100,7 +130,10 @@ fn after_number(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
         number.make_code(hash(b"0"));
     }
     let previous = Previous::of(number);
-    token.has_key = token.before == b':' && previous.class < Class::Number;
+    token.has_key = matches!(token.before, b':' | b'=') && previous.class < Class::Number;
+    if token.has_key {
+        token.label = previous.text;
+    }
     if token.piece.class < Class::Number {
         judge_word(line, previous, place);
     }
@@ -113,7 +146,7 @@ fn judge_word(line: &mut Line, previous: Previous, place: &Place) {
         && let Some(status) = place.piece.last_chunk::<3>().and_then(|digits| scan::integer(digits))
     {
         token.status = -1;
-        judge_code(line, STATUS_KEY, place.piece, Some(status));
+        judge_code(line, STATUS_KEY, place, Some(status));
     }
     let [.., earlier, token] = &mut line.tokens[..] else { return };
     let (key, before) = (previous.key, token.before);
@@ -137,31 +170,68 @@ fn judge_word(line: &mut Line, previous: Previous, place: &Place) {
     } else if class == Class::Word {
         token.is_loose = !matches!(before, b'=' | b'"' | b'\'' | b'(');
     }
-    let key = if token.has_key { key } else { 0 };
-    line.has_failed |= key & STATUS_KEY != 0 && flags & TROUBLE != 0;
-    if flags & (SEVERE | MILD) != 0 || place.piece.len() == 1 {
-        note_severity(line, key, place);
+    if token.has_key && key & STATUS_KEY != 0 {
+        line.has_failed |= flags & TROUBLE != 0 && !is_among(place.piece, &["no_error", "noerror"]);
+        line.has_failed |= is_grpc_failure(token, place);
+    }
+    if flags & (SEVERE | MILD | TROUBLE) != 0 || matches!(place.piece, [_] | b"E!") {
+        note_severity(line, previous, place);
     }
 }
 
+fn is_among(piece: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| piece.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+fn is_grpc_failure(token: &Token, place: &Place) -> bool {
+    let start = token.label.of(place.texts).get(..4);
+    start.is_some_and(|start| start.eq_ignore_ascii_case(b"grpc")) && is_among(place.piece, &GRPC_FAILURES)
+}
+
+fn is_joined_severity(piece: &[u8]) -> bool {
+    matches!(piece, b"E!" | b"ERR!")
+        || piece.starts_with(b"ERROR/")
+        || piece.starts_with(b"CRITICAL/")
+        || piece.ends_with(b".ERROR")
+        || piece.ends_with(b".CRITICAL")
+}
+
 #[inline(never)]
-fn note_severity(line: &mut Line, key: u32, place: &Place) {
-    let Some((token, earlier)) = line.tokens.split_last() else { return };
+fn note_severity(line: &mut Line, previous: Previous, place: &Place) {
     let &Place { piece, rest, index, .. } = place;
+    if index < HEADER_TOKENS && is_joined_severity(piece) {
+        line.note_severity(true, false);
+    }
+    let Some((token, earlier)) = line.tokens.split_last() else { return };
     let is_letter = matches!(piece, [b'D' | b'E' | b'F' | b'I' | b'T' | b'V' | b'W']);
     if !is_letter && token.piece.flags & (SEVERE | MILD) == 0 {
         return;
     }
+    let key = if token.has_key { previous.key } else { 0 };
     let is_severe = if is_letter { matches!(piece, b"E" | b"F") } else { token.piece.flags & SEVERE != 0 };
     let is_number = |token: &Token| token.piece.class >= Class::Number;
-    let stands_out = if is_letter {
-        index > 1 && rest[0] == b' ' && earlier.last().is_some_and(is_number)
-    } else {
-        let leads = || !token.has_key && earlier[earlier.len() - index..].iter().all(is_number);
-        let is_marked = !piece.iter().any(u8::is_ascii_lowercase) || rest[0] == b']';
-        key == 0 && token.piece.is_alphabetic && (is_marked || (matches!(rest[0], b':' | b'\t') && leads()))
-    };
-    if key & LEVEL_KEYS != 0 || (index < HEADER_TOKENS && stands_out) {
+    let is_upper = !piece.iter().any(u8::is_ascii_lowercase);
+    let stands_out =
+        if key & LEVEL_KEYS != 0 || (previous.is_key && matches!(previous.text.of(place.texts), b"at" | b"s")) {
+            true
+        } else if is_letter {
+            (2..HEADER_TOKENS).contains(&index) && rest[0] == b' ' && earlier.last().is_some_and(is_number)
+        } else if index < LONG_HEADER_TOKENS && is_upper && rest.starts_with(b":  ") {
+            true
+        } else if index < HEADER_TOKENS && key == 0 && token.piece.is_alphabetic {
+            let is_first_word = !token.has_key && earlier[earlier.len() - index..].iter().all(is_number);
+            let is_bracketed =
+                matches!((token.before, rest), (_, [b']', ..]) | (b'[' | b'<', [b'>', ..] | [b' ', b' ', ..]));
+            let is_after_prefix = (token.before == b':' && !place.is_linked) || previous.key & SEVERE != 0;
+            let is_after_time = index > 0 && earlier.last().is_some_and(|each| each.piece.class == Class::Time);
+            is_upper
+                || is_bracketed
+                || (matches!(rest[0], b':' | b'\t') && (is_first_word || is_after_prefix))
+                || (is_first_word && is_after_time && !piece.iter().any(u8::is_ascii_uppercase))
+        } else {
+            false
+        };
+    if stands_out {
         line.note_severity(is_severe, key & LEVEL_KEYS != 0);
     }
 }
@@ -177,9 +247,14 @@ fn judge_number(vocabulary: &Vocabulary, line: &mut Line, key: u32, place: &Plac
     if is_code && !(token.before == b' ' && scan::is_counted(rest)) {
         token.make_code(hash(piece));
         token.status = -i16::from(key & STATUS_KEY != 0);
-        return judge_code(line, key, piece, number);
+        return judge_code(line, key, place, number);
     }
     match (piece, rest, number) {
+        (.., Some(500..=504)) if REASON_PHRASES.iter().any(|phrase| rest.starts_with(phrase.as_bytes())) => {
+            token.make_code(hash(piece));
+            token.status = -1;
+            judge_code(line, STATUS_KEY, place, number);
+        }
         (b"0", ..) if key & TROUBLE != 0 => token.make_code(hash(piece)),
         ([level @ (b'I' | b'W' | b'E' | b'F'), date @ ..], [b' ', b'0'..=b'9', ..], _)
             if date.len() == 4 && is_digits(date, 4) =>
@@ -217,22 +292,36 @@ fn measure_of(key: u32) -> Measure {
     }
 }
 
-fn judge_code(line: &mut Line, key: u32, piece: &[u8], number: Option<i32>) {
+fn judge_code(line: &mut Line, key: u32, place: &Place, number: Option<i32>) {
+    let Some((token, earlier)) = line.tokens.split_last() else { return };
     match number {
         None => {
             line.is_trouble = true;
-            line.has_failed |= key & STATUS_KEY != 0 && piece == b"5xx";
+            line.has_failed |= key & STATUS_KEY != 0 && place.piece == b"5xx";
         }
-        Some(number) if key & PRIORITY_KEY != 0 => line.note_severity(number <= 3, true),
-        Some(number) if key & OTLP_LEVEL_KEY != 0 => line.note_severity(number >= 17, true),
-        Some(number) if key & LEVEL_KEY != 0 => {
-            line.note_severity(matches!(number, 1..=3 | 50..), true);
-            line.is_trouble |= number >= 40;
-        }
+        Some(number) if key & LEVEL_KEYS != 0 => judge_level(line, key, place, number),
         Some(number) => {
+            let is_exit = || earlier.iter().rev().take(3).any(|each| each.piece.flags & EXIT_KEY != 0);
             line.is_trouble |= !matches!(number, 0 | 100..400);
-            line.has_failed |= key & STATUS_KEY != 0 && matches!(number, 500..600);
-            line.has_failed |= key & EXIT_KEY != 0 && matches!(number, 1..100 | 125..160 | 255);
+            line.has_failed |= key & STATUS_KEY != 0 && (matches!(number, 500..600) || is_grpc_failure(token, place));
+            line.has_failed |= matches!(number, 1..100 | 125..160 | 255) && is_exit();
         }
+    }
+}
+
+fn judge_level(line: &mut Line, key: u32, place: &Place, number: i32) {
+    let Some(&Token { label, before, has_key, .. }) = line.tokens.last() else { return };
+    let is_severe = if key & PRIORITY_KEY != 0 {
+        number & 7 <= 3 && label.of(place.texts) != b"priority"
+    } else if key & OTLP_LEVEL_KEY != 0 {
+        number >= 17
+    } else {
+        line.is_trouble |= number >= 40;
+        matches!(number, 1..=3 | 50 | 60)
+    };
+    if is_severe && has_key {
+        line.note_severity(true, before == b'"');
+    } else if key & LEVEL_KEY != 0 && before == b'"' && matches!(number, 10 | 20 | 30 | 40) {
+        line.note_severity(false, true);
     }
 }

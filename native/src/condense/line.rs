@@ -168,20 +168,23 @@ impl Line {
         if self.tokens.iter().fold(0, |flags, token| flags | token.piece.flags) & HTTP == 0 {
             return;
         }
+        self.message = self.message.filter(|span| !span.is_empty());
         let mut has_status = self.tokens.iter().any(|token| token.status < 0);
+        let mut is_after_time = false;
         for token in &mut self.tokens {
-            if token.status > 0 && (!has_status || (500..=504).contains(&token.status)) {
+            let is_time = token.quantity.is_some()
+                && token.measure == Measure::Plain
+                && !token.has_key
+                && token.text.of(&self.texts).contains(&b'.');
+            if token.status > 0 && (!has_status || (is_after_time && (500..=504).contains(&token.status))) {
                 token.make_code(hash(token.text.of(&self.texts)));
                 self.is_trouble |= token.status >= 400;
                 self.has_failed |= token.status >= 500 && !has_status;
                 has_status = true;
-            } else if token.quantity.is_some()
-                && token.measure == Measure::Plain
-                && !token.has_key
-                && token.text.of(&self.texts).contains(&b'.')
-            {
+            } else if is_time {
                 token.measure = Measure::Duration;
             }
+            is_after_time = is_time;
         }
     }
 

@@ -43,6 +43,9 @@ pub struct Scale {
     negatives: u32,
     median: f64,
     high: f64,
+    last: f64,
+    /// Values that were above the one before, as nearly all of a counter's are.
+    rises: u32,
     minute: i64,
     lines: u32,
     unusual: u32,
@@ -64,12 +67,18 @@ impl Scale {
             self.minute = minute;
         }
         self.lines = self.lines.saturating_add(1);
+        let last = std::mem::replace(&mut self.last, value);
         let (is_duration, is_unusual) = (measure == Measure::Duration, self.is_high(value, measure));
         let is_unusual = if self.total < ENOUGH_VALUES {
             is_duration && self.total >= FEW_VALUES && value > FAR_FROM_MEDIAN * self.high && self.high > 0.0
         } else if value <= 0.0 {
             let seen = if value < 0.0 { self.negatives } else { self.zeros };
             !is_duration && 1000 * u64::from(seen) <= self.total.into()
+        } else if 4 * u64::from(self.rises) > 3 * u64::from(self.total)
+            && measure != Measure::Percentage
+            && value <= FAR * last
+        {
+            false
         } else {
             self.unusual = self.unusual.saturating_add(is_unusual.into());
             if is_unusual || (value > self.high && (self.was_bad || self.unusual >= 3)) {
@@ -79,6 +88,7 @@ impl Scale {
             }
             false
         };
+        self.rises += u32::from(value > last);
         self.zeros += u32::from(value == 0.0);
         self.negatives += u32::from(value < 0.0);
         self.bucket(bucket_of(value)).count += 1;
@@ -136,6 +146,7 @@ impl Scale {
         if self.total >= MOST_VALUES {
             self.buckets.iter_mut().for_each(|bucket| bucket.count /= 2);
             self.total = self.counted().map(|bucket| bucket.count).sum();
+            self.rises /= 2;
             self.zeros /= 2;
             self.negatives /= 2;
         }

@@ -226,7 +226,7 @@ impl Vocabulary {
             let digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
             let whole = if rest.first() == Some(&b'0') { 1 } else { digits(rest) };
             let fraction = if rest.get(whole) == Some(&b'.') { digits(&rest[whole + 1..]) } else { 0 };
-            if whole == 0 || whole + fraction > MOST_DIGITS {
+            if whole == 0 || whole > MOST_DIGITS {
                 return None;
             }
             let (number, after) = rest.split_at(whole + fraction + usize::from(fraction > 0));
@@ -235,7 +235,8 @@ impl Vocabulary {
             if measure != Measure::Duration && !(is_first && after.is_empty()) {
                 return None;
             }
-            let digits = number.iter().filter(|&&byte| byte != b'.');
+            let fraction = fraction.min(MOST_DIGITS - whole);
+            let digits = number.iter().filter(|&&byte| byte != b'.').take(whole + fraction);
             let amount = digits.fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
             total += amount as f64 / 10_u64.pow(fraction as u32) as f64 * factor;
             if after.is_empty() {

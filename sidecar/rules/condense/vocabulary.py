@@ -20,8 +20,8 @@ def _joined(names: Iterable[str]) -> str:
 _STEMS = {
     Word.TROUBLE: """
         abort cannot corrupt crash critical deadline deadlock declin denied deny emerg err exceed exception exhaust fail
-        fatal fault forbid illegal invalid kill malform overflow panic refus reject segfault severe timedout timeout
-        unable unauth unavail unexpect unhandled unhealth unreach violat
+        fatal fault forbid illegal invalid kill malform overflow panic refus reject segfault servfail severe timedout
+        timeout unable unauth unavail unexpect unhandled unhealth unreach violat
     """,
     Word.PROTECTED: """
         accept allow backoff cancel complet disabl disconnect enabl evict expir succe throttl unsucce warn
@@ -42,11 +42,11 @@ _WORDS = {
         sqlstate status statuscode
     """,
     Word.STATUS_KEY: "code outcome result status statuscode",
-    Word.EXIT_KEY: "code errno exit exitcode exitstatus rc",
+    Word.EXIT_KEY: "errno exit exitcode exited exitstatus rc",
     Word.LEVEL_KEY: _joined(conventions.LEVEL),
     Word.PRIORITY_KEY: _joined(conventions.SYSLOG_PRIORITY),
     Word.OTLP_LEVEL_KEY: _joined(conventions.OTLP_SEVERITY_NUMBER),
-    Word.SEVERE: " ".join(word for word, number in conventions.SEVERITIES.items() if number >= _ERROR),
+    Word.SEVERE: "fail " + " ".join(word for word, number in conventions.SEVERITIES.items() if number >= _ERROR),
     Word.MILD: " ".join(word for word, number in conventions.SEVERITIES.items() if number < _ERROR),
     Word.TEXT_KEY: """
         action cause decision event eventname flags health kind message method msg op operation outcome phase reason
@@ -73,11 +73,11 @@ _WORDS = {
 
 # What each unit measures, and its factor. A duration is in milliseconds.
 _UNITS = {
-    (DURATION, 1e-6): "ns",
-    (DURATION, 1e-3): "µs us мкс",
-    (DURATION, 1.0): "ms msec millis milliseconds мс 毫秒",
+    (DURATION, 1e-6): "ns nanoseconds",
+    (DURATION, 1e-3): "µs us usec usecs microseconds мкс",
+    (DURATION, 1.0): "ms msec msecs millis milliseconds мс 毫秒",
     (DURATION, 1e3): "s sec secs second seconds сек 秒",
-    (DURATION, 6e4): "m min minute minutes",
+    (DURATION, 6e4): "m min mins minute minutes",
     (DURATION, 36e5): "h hour hours",
     (SIZE, 1.0): "B byte bytes",
     (SIZE, 2.0**10): "KB kB KiB",

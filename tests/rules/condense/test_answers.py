@@ -59,6 +59,10 @@ ODD_LINES = {
     ),
     "Go duration": (lambda n, r: f"reconciled in {r.randrange(900)}.5ms", "reconciled in 1m30.2s"),
     "nanoseconds": (lambda n, r: {"Duration": r.randrange(10**7)}, {"Duration": 31 * 10**9}),
+    "proxy timers": (lambda n, r: f"web api/a 0/0/1/{n % 40}/{n % 40 + 1} 200", "web api/a 0/0/1/9000/9001 200"),
+    "clock": (lambda n, r: f"job ended elapsed=0:00:00.{r.randrange(999):03}", "job ended elapsed=0:01:30"),
+    "long fraction": (lambda n, r: f"task ran in {r.random() / 9:.18f}s", "task ran in 31.000123456789012345s"),
+    "beside a counter": (lambda n, r: f"tick count={n} took {r.randrange(40)} msecs", "tick count=3000 took 9 secs"),
     "after many words": (
         lambda n, r: " ".join(NAMES[:30]) + f" elapsed={r.randrange(40)}",
         " ".join(NAMES[:30]) + " elapsed=9000",
@@ -97,6 +101,17 @@ ONE_PATTERN = {
 def test_lines_that_differ_in_names_become_one_pattern(name):
     out = steady(Stream(), ONE_PATTERN[name], 25, rate=20).finish()
     assert count(out) == 500 and len(out) <= 15
+
+
+def test_requests_with_an_empty_message_do_not_continue_an_error():
+    def record(n, r):
+        return {"msg": "", "method": "GET", "status": 200 if n else 502, "size": r.randrange(999)}
+
+    assert len(steady(Stream(), record, 100, rate=20).finish()) <= 15
+
+
+def test_a_counter_that_starts_at_zero_is_never_unusual():
+    assert len(steady(Stream(), lambda n, r: f"flushed batch count={n}", 300).finish()) <= 15
 
 
 ROUTES = {"cart": 25, "pay": 20, "home": 15, "search": 12, "item": 10, "login": 6, "help": 5, "about": 4, "admin": 3}
@@ -175,6 +190,30 @@ def test_a_summary_keeps_its_own_time_and_leaves_when_its_minute_ends():
         ({"MESSAGE": "stopping", "PRIORITY": "3"}, True),
         ({"body": "stopping", "severity_number": 17}, True),
         ({"msg": "served", "status": 500}, True),
+        ("Jan 15 08:00:00 db1 postgres[7]: [3-1] user=ann,db=shop,app=psql,client=10.0.0.1 ERROR:  no table", True),
+        ("Jan 15 08:00:00 db1 backup[7]: error: disk is gone", True),
+        ("[2027-01-15 08:00:00,123: ERROR/MainProcess] task lost", True),
+        ("[2027-01-15 08:00:00] production.ERROR: no route", True),
+        ("2027-01-15 08:00:00 [error    ] no route", True),
+        ("2027-01-15 08:00:00 error no route", True),
+        ("2027.01.15 08:00:00 [ 7 ] <Error> Merge: no space", True),
+        ("PHP Fatal error:  no memory", True),
+        ("fail: Shop.Cart[0]", True),
+        ("ERRO[0012] no route", True),
+        ("at=error code=H12", True),
+        ("INFO Completed 500 Internal Server Error in 5ms", True),
+        ("hook ended: exit status 1", True),
+        ("call ended grpc_status=14", True),
+        ("call ended: code = Unavailable", True),
+        ({"level": "info", "grpc.code": "Internal"}, True),
+        ({"s": "E", "msg": "stopping"}, True),
+        ({"MESSAGE": "ERROR charge refused", "PRIORITY": "6"}, True),
+        ("call ended grpc_status=5", False),
+        ("call ended status=NO_ERROR", False),
+        ("sent to country code 44", False),
+        ("INFO battery level=50", False),
+        ("compression level 3 is set", False),
+        ({"msg": "queued", "priority": 1}, False),
         ("INFO set the timeout to 30 s", False),
         ("INFO the last ERROR was cleared", False),
         ("WARN retrying after an error", False),

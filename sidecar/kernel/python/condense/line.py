@@ -85,18 +85,22 @@ class Line:
             words += token.kind < NUMBER
 
     def read_as_http(self) -> None:
-        """In a line about HTTP, 500 to 504 are statuses. If it names none, so is the first number that could be one.
+        """In a line about HTTP, the status is the first number that could be one, unless the line names it.
 
-        A bare number with a fraction is the time that the request took.
+        A bare number with a fraction is the time that the request took. After it, 500 to 504 are an upstream's.
         """
         if not any(token.flags & Word.HTTP for token in self.tokens):
             return
+        self.message = self.message or None  # as in Traefik's records, which are no blank lines of a stack trace
         has_status = any(token.status < 0 for token in self.tokens)
+        is_after_time = False
         for token in self.tokens:
-            if token.status > 0 and (not has_status or 500 <= token.status <= 504):
+            is_time = token.quantity is not None and token.measure == PLAIN and b"." in token.text and not token.has_key
+            if token.status > 0 and (not has_status or (is_after_time and 500 <= token.status <= 504)):
                 token.make_code(token.text)
                 self.is_trouble |= token.status >= 400
                 self.has_failed |= token.status >= 500 and not has_status
                 has_status = True
-            elif token.quantity is not None and token.measure == PLAIN and b"." in token.text and not token.has_key:
+            elif is_time:
                 token.measure = DURATION
+            is_after_time = is_time

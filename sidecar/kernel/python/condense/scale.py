@@ -30,7 +30,8 @@ class Scale:
         self.counts = Counter[int]()  # by bucket
         self.total = 0
         self._zeros = self._negatives = 0
-        self._median = self._high = 0.0
+        self._median = self._high = self._last = 0.0
+        self._rises = 0  # values that were above the one before, as nearly all of a counter's are
         self._doubted = Counter[int]()  # this minute's high values, which are learned if it proves to be a calm one
         self._minute = self._lines = self._unusual = 0
         self._calm_minutes = self._bad_minutes = 0
@@ -46,16 +47,20 @@ class Scale:
             self._end_minute()
             self._minute = minute
         self._lines += 1
+        last, self._last = self._last, value
         if self.total < ENOUGH_VALUES:
             is_unusual = measure == DURATION and self.total >= FEW_VALUES and value > FAR_FROM_MEDIAN * self._high > 0
         elif value <= 0:
             is_unusual = measure != DURATION and 1000 * (self._negatives if value else self._zeros) <= self.total
+        elif 4 * self._rises > 3 * self.total and measure != PERCENTAGE and value <= FAR * last:
+            is_unusual = False
         else:
             is_unusual = self._is_high(value, measure)
             self._unusual += is_unusual
             if is_unusual or (value > self._high and (self._was_bad or self._unusual >= 3)):
                 self._doubted[bucket_of(value)] += 1
                 return is_unusual
+        self._rises += value > last
         self._zeros += value == 0
         self._negatives += value < 0
         self.counts[bucket_of(value)] += 1
@@ -90,6 +95,7 @@ class Scale:
         if self.total >= MOST_VALUES:
             self.counts = Counter({bucket: count // 2 for bucket, count in self.counts.items() if count > 1})
             self.total = self.counts.total()
+            self._rises //= 2
             self._zeros //= 2
             self._negatives //= 2
         above = 0

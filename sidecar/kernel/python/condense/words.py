@@ -69,9 +69,10 @@ class Vocabulary:
         while at < len(piece):
             if not (found := _AMOUNT.match(piece, at)):
                 return None
-            whole, fraction, unit = found[1], found[2] or b"", found[3]
+            whole, unit = found[1], found[3]
+            fraction = (found[2] or b"")[: max(_MOST_DIGITS - len(whole), 0)]
             own, factor = self.units.get(unit, (None, 0.0)) if unit else (PLAIN, 1.0)
-            if own is None or len(whole + fraction) > _MOST_DIGITS or (measure is not None and own != DURATION):
+            if own is None or len(whole) > _MOST_DIGITS or (measure is not None and own != DURATION):
                 return None
             total += int(whole + fraction) / 10 ** len(fraction) * factor
             measure, at = own, found.end()
