@@ -6,7 +6,7 @@ use super::scale::{ENOUGH_VALUES, Scale, is_new_minute};
 use super::words::{Class, Measure, hash};
 use crate::records::memory::allocated;
 
-const STEADY_AFTER: usize = 20;
+const STEADY_AFTER: usize = 50;
 const LINES_PER_VALUE: usize = 10;
 const MOST_VALUES: usize = 512;
 const MOST_NUMBERS: usize = 16;

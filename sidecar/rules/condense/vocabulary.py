@@ -80,9 +80,9 @@ _UNITS = {
     (DURATION, 6e4): "m min mins minute minutes",
     (DURATION, 36e5): "h hour hours",
     (SIZE, 1.0): "B byte bytes",
-    (SIZE, 2.0**10): "KB kB KiB",
-    (SIZE, 2.0**20): "MB MiB",
-    (SIZE, 2.0**30): "GB GiB",
+    (SIZE, 2.0**10): "K KB kB Ki KiB",
+    (SIZE, 2.0**20): "M MB Mi MiB",
+    (SIZE, 2.0**30): "G GB Gi GiB",
     (SIZE, 2.0**40): "TB TiB",
     (PERCENTAGE, 1.0): "%",
 }

@@ -12,7 +12,7 @@ from sidecar.kernel.python.condense.scale import ENOUGH_VALUES, Scale, is_new_mi
 from sidecar.kernel.python.condense.words import NUMBER
 from sidecar.kernel.types import DURATION, PERCENTAGE, PLAIN
 
-STEADY_AFTER, LINES_PER_VALUE = 20, 10  # a new value is rare after this many lines, and this many for each known one
+STEADY_AFTER, LINES_PER_VALUE = 50, 10  # a new value is rare after this many lines, and this many for each known one
 MOST_VALUES, MOST_NUMBERS = 512, 16  # a position with more has ids or amounts, of which none is rare
 FEW_VALUES = 4  # a position with so few numbers is an enumeration
 COMMON_VALUES = 32  # a position of ids keeps track of this many
