@@ -48,15 +48,15 @@ def test_remove_takes_its_paths_in_order():
     assert fed([rule], [{"a": [1, 2, 3], "b": {"x.y": 1, "x": 2}}])[0] == [{"a": [3], "b": {"x": 2}}]
 
 
-@pytest.mark.parametrize("secret", ["hunter{}", r"a\n{}", 0, {"token": ["x\n", "t{}"]}], ids=str)
+@pytest.mark.parametrize("secret", ["pin{}", r"a\n{}", 0, {"token": ["x\n", "t{}"]}], ids=str)
 def test_remove_takes_a_fields_examples_out_of_a_summary(secret):
     def record(n):
-        value = json.loads(json.dumps(secret).replace("{}", str(7700 + n))) or 7700 + n
-        return {"log": f"payment accepted for user {1000 + n}", "secret": value}
+        value = json.loads(json.dumps(secret).replace("{}", str(7700 + n % 3))) or 7700 + n % 3
+        return {"log": f"payment accepted after {1 + n % 2} ms " + "=" * 200, "secret": value}
 
     rules, records = [{"type": "condense"}, {"type": "remove", "fields": ["secret"]}], list(map(record, range(9)))
     assert "7702" in str(fed(rules[:1], records)[0][-1]["dedup"]["values"])
-    assert fed(rules, records)[0][-1]["dedup"]["values"] == ["user: 1001 1002 1003 1004 1005 …"]
+    assert fed(rules, records)[0][-1]["dedup"]["values"] == ["after: 1 ms … 2 ms"]
 
 
 def test_a_fingerprint_is_sha256_and_concatenates_several_fields():

@@ -2,6 +2,7 @@
 
 `released/killed.tar.gz` is the state folder of that commit's server after SIGKILL, with its write-ahead log, and
 `released/stopped.tar.gz` is one after SIGTERM. Both ran on `configuration`, with next hops that acknowledged nothing.
+`released/condensed.tar.gz` is from commit f0c6059, after SIGKILL, with seven repeats that `condense` had yet to report.
 """
 
 import tarfile
@@ -101,6 +102,19 @@ def test_the_folder_of_a_stopped_server_keeps_its_output_its_keys_and_its_ids(se
     uncollected = released(stub.Flush(pb.FlushRequest(tenant="batch")))
     assert uncollected == [("batch", "", {"attributes": {"ks": ["uncollected"]}})]
     eventually(lambda: server.metric("store_bytes") == 0)
+
+
+def test_the_open_counts_of_an_older_condense_are_sent(serve, sink, tmp_path):
+    config = {
+        "listen": {"forward": {"to": sink.to}},
+        "state": {"dir": str(unpack("condensed", tmp_path / "state"))},
+        "tenants": {"default": {"rules": [{"type": "condense", "window": "1h", "max_window": "1h"}]}},
+    }
+    server = serve(config)
+    eventually(lambda: sink.records)
+    assert server.stop() == 0
+    assert sum(record.get("dedup", {"count": 1})["count"] for record in sink.records) == 7
+    assert not any(word in server.stderr.lower() for word in ("warn", "error"))
 
 
 def test_a_held_row_that_names_only_its_rule_skips_the_rules_before_that_one(serve, sinks, tmp_path):

@@ -312,3 +312,13 @@ def test_what_it_has_learned_survives_a_restart():
         stream.replay.engine.pipelines()[0].stages[0].rule.restore(page, 0)
     stream.send(0, as_record(line_of(0, random)))
     assert_leaves_at_once(stream, 1, as_record(odd))
+
+
+def test_what_an_older_release_learned_is_dropped():
+    stream = steady(Stream(), ODD_LINES["latency"][0], 10)
+    (page,) = stream.replay.engine.pipelines()[0].stages[0].rule.snapshot()
+    fresh = Stream()
+    fresh.replay.feed(chunk_of([]))
+    rule = fresh.replay.engine.pipelines()[0].stages[0].rule
+    rule.restore(b"\1" + page[1:], 0)
+    assert not list(rule.snapshot())
