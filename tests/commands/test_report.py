@@ -135,7 +135,8 @@ def prometheus(folder, targets=()):
 
 
 def test_prometheus_adds_up_replicas_across_a_restart(serve, tmp_path):
-    first, second = serve(config()), serve(config())
+    forgetful = {"state": False, "accept_loss": True}  # or the restart may send a stored count
+    first, second = serve(config() | forgetful), serve(config() | forgetful)
 
     def scraped(count):
         eventually(lambda: ask(url, f"sum(sidecar_name_received_records_total) == {count}"))

@@ -241,7 +241,7 @@ def test_windows_follow_the_dates_of_syslog_apache_and_glog(line):
     assert b"warning" not in done.stderr
 
 
-PAYMENTS = [f"payment failed user={1000 + n} reason=card_declined" for n in range(300)]
+PAYMENTS = [f"payment failed user={1000 + n} reason=card_declined took={5 + n % 4}ms" for n in range(300)]
 PANIC = "panic: boom\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:9 +0x1d\n"
 
 
@@ -252,13 +252,14 @@ def test_with_no_rule_it_condenses_text_into_text_whose_counts_add_up(kernel, en
     done = sidecar("run", stdin=text, env={"SIDECAR_KERNEL": kernel})
     lines = done.stdout.decode().removesuffix(end).split(end)
     assert lines[0] == PAYMENTS[0] and "link eth0 is down" in lines and len(lines) < 10
-    assert re.fullmatch(re.escape(PAYMENTS[1]) + r"  \[repeated \d+ times; user: 1001 1002 .*…\]", lines[1])
+    sample, note = lines[1].split("  ")
+    assert sample in PAYMENTS and re.fullmatch(r"\[repeated \d+ times; took: 5ms … 8ms\]", note)
     counts = [int(found[1]) if (found := re.search(r"repeated (\d+) times", line)) else 1 for line in lines]
     assert sum(counts) == 301
     report = [line.split() for line in done.stderr.decode().splitlines()]
     assert report[1][:4] == ["lines", "301", str(len(lines)), str(301 - len(lines))]
     assert report[2][3:5] == [str(len(done.stdout)), "B"]
-    assert report[-1] == ["299", *PAYMENTS[1].split()]
+    assert report[-1][0] == "299" and " ".join(report[-1][1:]) in PAYMENTS
 
 
 def test_json_summaries_stay_json_and_top_patterns_cannot_control_a_terminal():
@@ -278,9 +279,9 @@ def test_a_summary_of_deduplicate_is_still_a_json_line(tmp_path):
 
 @pytest.mark.parametrize("kernel", ["", "python"])
 def test_a_condensed_trace_has_its_blank_lines_inside_it(kernel):
-    out = sidecar("run", stdin=(PANIC * 9).encode(), env={"SIDECAR_KERNEL": kernel}).stdout.decode()
+    out = sidecar("run", stdin=(PANIC * 300).encode(), env={"SIDECAR_KERNEL": kernel}).stdout.decode()
     assert re.sub(r" *\[(blank line )?repeated \d+ times.*", "", out) == PANIC * out.count("panic")
-    assert "[blank line repeated" in out and out.count("panic") < 9
+    assert "[blank line repeated" in out and 100 < out.count("panic") < 220  # the run may span two minutes
 
 
 def test_beside_join_other_rules_still_pass_blank_lines_in_their_place(tmp_path):
