@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 
 pub const EDITED: u8 = 1;
 pub const REGROUPED: u8 = 2;
+pub const BLANK: u8 = 128;
 pub const RELEASED: u8 = 4;
 pub const OPAQUE: u8 = 8;
 
@@ -180,6 +181,8 @@ pub struct TableSpec {
 pub struct CondenseSpec {
     pub fields: Vec<Path>,
     pub source_names: Vec<Path>,
+    pub text_fields: Vec<Path>,
+    pub part_marks: Vec<(Path, Vec<u8>, usize)>,
     pub slots: usize,
     pub window_ns: i64,
     pub max_window_ns: i64,

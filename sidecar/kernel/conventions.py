@@ -4,6 +4,13 @@
 dot in it. Where a record has several fields of one tuple, the first with a suitable value counts.
 """
 
+from typing import NamedTuple
+
+
+def path_of(name: str) -> tuple[bytes, ...]:
+    return tuple(name.encode().split(b"."))
+
+
 TEXT = ("log", "message", "msg", "body", "MESSAGE", "Message", "Body", "short_message", "@message", "@m", "@mt")
 
 # Severity
@@ -83,6 +90,36 @@ SOURCE_NAME = (
     *("_SYSTEMD_UNIT", "SYSTEMD_UNIT", "app", "appname", "ident", "SYSLOG_IDENTIFIER"),
     *("attributes.log.file.name", "attributes.log.file.path", "log.file.path", "file", "filename"),
 )
+
+# Split lines
+
+PART_BYTES = 16 << 10  # Docker and containerd split a longer line
+
+
+class PartMark(NamedTuple):
+    """A field and a value that say that the next record has more of this line."""
+
+    field: str
+    value: str | bool
+    whole: str | None = None  # its value on a whole line, unless it is absent there
+    others: tuple[str, ...] = ()  # more fields that only a part has
+    longest: int = 0  # if set, a longer text is whole, whatever its mark
+
+
+PART_MARKS = (
+    PartMark("_p", "P", "F", longest=PART_BYTES),  # Fluent Bit leaves this on a line that it has put together
+    PartMark("logtag", "P", "F"),
+    PartMark("attributes.logtag", "P", "F"),
+    PartMark("_partial", True),
+    PartMark("partial_last", "false", others=("partial_message", "partial_id", "partial_ordinal")),
+    PartMark(
+        "CONTAINER_PARTIAL_MESSAGE",
+        "true",
+        others=("CONTAINER_PARTIAL_ID", "CONTAINER_PARTIAL_ORDINAL", "CONTAINER_PARTIAL_LAST"),
+    ),
+)
+
+PART_FIELDS = tuple(name for mark in PART_MARKS for name in (mark.field, *mark.others))
 
 # Traces
 

@@ -169,6 +169,23 @@ class Word:
     TRACE_KEY = 1 << 24  # its value is a trace id
 
 
+class Action(IntEnum):
+    """What a line does to the multi-line event before it."""
+
+    CLOSE = 0  # it is no part of it
+    OPEN = 1  # the same, and it starts the next
+    JOIN = 2  # it is part of it, and so are any pending lines
+    FRAME = 3  # the same, and it is a stack frame. What its pattern matched tells it from other frames
+    DUMP = 4  # the same as JOIN, but its numbers mean nothing
+    PEND = 5  # it is part of it if a later line joins. `condense` does not wait to see, and takes it as DUMP
+    GUESS = 6  # the same, but it could be any line, so `condense` takes it only if it is unfamiliar and comes soon
+    NEAR = 7  # the same, in a format that is unknown, so it must come at once
+
+
+# The states that a `Recognizer` starts in. `condense` reads the first line of an event in the second if it is trouble.
+BETWEEN_EVENTS, ABOUT_TROUBLE = 0, 1
+
+
 class Reason(IntEnum):
     """Why `condense` sent some bytes on."""
 
@@ -193,6 +210,8 @@ ALL_ERRORS = 2**32 - 1
 class CondenseSpec(NamedTuple):
     fields: tuple[Path, ...] = ()  # if empty, the whole record
     source_names: tuple[Path, ...] = ()  # the first of these that a record has, or else its tag, names its source
+    text_fields: tuple[Path, ...] = ((b"log",),)  # the first of these that a record has holds its line
+    part_marks: tuple[tuple[Path, bytes, int], ...] = ()  # a field, its value and the longest text, as in `PartMark`
     slots: int = 65_536
     window_ns: int = 60 * 10**9
     max_window_ns: int = 300 * 10**9

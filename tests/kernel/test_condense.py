@@ -1,5 +1,6 @@
 """Both kernels condense the same input in the same way, however it is chunked."""
 
+import functools
 import itertools
 
 import msgpack
@@ -8,9 +9,10 @@ import pytest
 from sidecar.chunk import OURS
 from sidecar.kernel import python
 from sidecar.kernel.types import ALL_ERRORS, CondenseSpec, Origin, Record
+from sidecar.rules import events
 from sidecar.rules.condense import vocabulary
 from tests.kernel.generate import SECOND, mapping, plain, randomly
-from tests.support.traces import LINES
+from tests.support.traces import ALL_TRACES, LINES
 
 ROOM, MS = 1 << 30, 10**6
 WORDS = r"""
@@ -53,6 +55,11 @@ def bodies(random):
     while True:
         if (draw := random.random()) < 0.05:
             yield mapping(random)
+        elif draw < 0.08:
+            lines, pids = random.choice(list(ALL_TRACES.values())).split("\n")[:12], random.choice([0, 2, 40])
+            for line in lines * random.choice([1, 4]):
+                prefix = f"Jan 15 08:00:00 box app[{random.randrange(pids)}]: " if pids else ""
+                yield msgpack.packb({"log": prefix + line, "_p": "P" if random.random() < 0.03 else "F"})
         elif draw < 0.1:
             start = random.randrange(4) * 7
             yield from (msgpack.packb({"log": line}) for line in LINES[start : start + 9])
@@ -78,6 +85,7 @@ def records(random):
 def spec(random):
     return CondenseSpec(
         fields=random.choice([(), (), ((b"log",), (b"user",))]),
+        part_marks=(((b"_p",), b"\xa1P", 60),),
         slots=random.choice([16, 65536]),
         window_ns=2 * SECOND,
         max_window_ns=random.choice([2, 20]) * SECOND,
@@ -95,8 +103,14 @@ def spec(random):
     )
 
 
+@functools.cache
+def recognizer(kernel):
+    return kernel.Recognizer(*events.condense_table())
+
+
 def condenser(kernel, options):
-    return kernel.Condenser(options, kernel.Tokenizer(vocabulary.WORDS, vocabulary.STEMS, vocabulary.UNITS))
+    tokenizer = kernel.Tokenizer(vocabulary.WORDS, vocabulary.STEMS, vocabulary.UNITS)
+    return kernel.Condenser(options, tokenizer, recognizer(kernel))
 
 
 def admit(kernel, condenser, part, now_ns=0, max_bytes=ROOM):
@@ -185,7 +199,7 @@ def test_the_summary_of_a_trace_spans_all_its_lines(kernel, record_clock):
             admit(kernel, ours, [record], event * SECOND + arrival_ns)
     span = [f"1970-01-01T00:00:{time}Z" for time in (("01.997", "08.007") if record_clock else ("02.000", "08.002"))]
     found = [[each["count"], each["first"], each["last"]] for _, each in counts(ours.drain(ROOM, ROOM))]
-    assert found == [[7, *span]] * 3
+    assert found == [[7, *span], [14, *span]]
 
 
 def test_it_says_which_records_continue_an_event(kernel):

@@ -1,6 +1,7 @@
 import json
 import random
 import tracemalloc
+from typing import get_args
 
 import pytest
 
@@ -8,9 +9,10 @@ from sidecar.chunk import SECOND, Chunk, Origin, Record, pack
 from sidecar.kernel.types import EDITED
 from sidecar.offline.replay import Replay
 from sidecar.rules.base import RuleContext
+from sidecar.rules.join import Preset
 from sidecar.rules.stateful import PART_BYTES, PART_RECORDS
 from tests.support.rules import chunk_of, config_of, decoded, fed, play, sidecar
-from tests.support.traces import EVENTS, EVERY_LANGUAGE, LINES, TRACES
+from tests.support.traces import ALL_TRACES, EVENTS, EVERY_LANGUAGE, LINES, MADE_UP, TRACES
 
 CRI = {"type": "join", "preset": "cri"}
 STARTS = {"type": "join", "starts_when": {"field": "log", "matches": "^S"}}
@@ -37,6 +39,29 @@ def test_a_real_trace_is_one_record_and_its_neighbours_are_not_in_it(name, endin
     lines = [line + ending for line in "\n".join(events).split("\n")]
     wanted = [event.replace("\n", ending or "\n") + ending for event in events]
     assert joined({"type": "join", "preset": name.partition("-")[0]}, lines) == wanted
+    assert joined(EVERY_LANGUAGE, lines) == wanted
+
+
+# The lines that a preset leaves out: a logger's, before the trace, and the end of Python's last message.
+OUTSIDE = {"dart-logged": (1, 0), "go-logged": (1, 0), "java-logged": (2, 0), "java-slf4j": (1, 0)}
+OUTSIDE |= {"python-logged": (1, 0), "rails-logged": (1, 0), "rails-tagged": (1, 0), "ruby-logged": (1, 0)}
+OUTSIDE |= {"python-long-message": (0, 4), "python-notes": (0, 1)}
+
+
+@pytest.mark.parametrize("prefix", ["", "Jan 15 08:00:00 box1 depot[812]: ", "depot-1  | "])
+@pytest.mark.parametrize("name", ALL_TRACES | MADE_UP)
+def test_each_format_is_joined_by_its_own_preset_and_by_all(name, prefix):
+    lines = [prefix + line for line in ["before", *(ALL_TRACES | MADE_UP)[name].split("\n"), "done"]]
+    before, after = (1 + count for count in OUTSIDE.get(name, (0, 0)))
+    wanted = [*lines[:before], "\n".join(lines[before:-after]), *lines[-after:]]
+    for preset in (name.partition("-")[0].replace("rails", "ruby"), list(get_args(Preset)[1:])):
+        assert joined({"type": "join", "preset": preset}, lines) == wanted
+
+
+def test_writers_whose_lines_interleave_are_joined_apart():
+    one, two = (f"Jan 15 08:00:00 box1 depot[{pid}]: " for pid in (81, 812))
+    lines = [one + HEAD, two + "ready", two + HEAD, one + FRAME, two + FRAME, one + "done", two + "done"]
+    wanted = [two + "ready", f"{one}{HEAD}\n{one}{FRAME}", one + "done", f"{two}{HEAD}\n{two}{FRAME}", two + "done"]
     assert joined(EVERY_LANGUAGE, lines) == wanted
 
 
@@ -106,6 +131,8 @@ def test_conditions(rule, wanted):
         ("log", {"_p": "P"}, {"_p": "F"}),
         ("message", {"logtag": "P"}, {"logtag": "F"}),
         ("message", {"_partial": True}, {}),
+        ("log", {"partial_message": "true", "partial_id": "7f", "partial_last": "false"}, {}),
+        ("MESSAGE", {"CONTAINER_PARTIAL_MESSAGE": "true", "CONTAINER_PARTIAL_ID": "7f"}, {}),
         ("body", {"attributes": {"logtag": "P"}}, {"attributes": {"logtag": "F"}}),
     ],
 )

@@ -7,6 +7,7 @@ use pyo3::sync::MutexExt;
 
 use super::chunk::PyChunk;
 use super::convert::{Size, one_each, samples_to_python};
+use super::keys::PyRecognizer;
 use super::run;
 use crate::condense::tokens::Tokenizer;
 use crate::condense::windows::{Output, Reason};
@@ -44,11 +45,11 @@ pub struct PyCondenser(Mutex<Condenser>, Py<PyTokenizer>);
 #[pymethods]
 impl PyCondenser {
     #[new]
-    fn new(spec: CondenseSpec, tokenizer: Py<PyTokenizer>) -> PyResult<Self> {
+    fn new(spec: CondenseSpec, tokenizer: Py<PyTokenizer>, recognizer: &PyRecognizer) -> PyResult<Self> {
         if spec.window_ns <= 0 || spec.max_window_ns <= 0 {
             return Err(PyValueError::new_err("a window must be longer than zero"));
         }
-        Ok(Self(Mutex::new(Condenser::new(spec)), tokenizer))
+        Ok(Self(Mutex::new(Condenser::new(spec, recognizer.0.clone())), tokenizer))
     }
 
     fn __len__(&self, py: Python) -> usize {

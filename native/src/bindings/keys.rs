@@ -11,6 +11,7 @@ use crate::keys::fingerprints::Fingerprinter;
 use crate::keys::keyer::Keyer;
 use crate::text::masks::{Masks, Scratch};
 use crate::text::pattern::Pattern;
+use crate::text::recognizer::Recognizer;
 use crate::types::{FingerprintSpec, KeySpec, MaskSpec};
 
 /// Let RE2 validate and measure a pattern, so that both kernels refuse the same ones in the same words.
@@ -32,6 +33,30 @@ impl PyPattern {
 
     fn found_in(&self, text: &[u8]) -> bool {
         self.0.found_in(text)
+    }
+}
+
+/// Steps through a table of the formats of multi-line events. It keeps no state, so all tenants can share one.
+#[pyclass(name = "Recognizer", module = "sidecar.kernel._native", frozen)]
+pub struct PyRecognizer(pub Arc<Recognizer>);
+
+#[pymethods]
+impl PyRecognizer {
+    #[new]
+    fn new(states: Vec<Vec<(String, usize, usize)>>, prefixes: Vec<[String; 3]>) -> PyResult<Self> {
+        let made = Recognizer::new(&states, &prefixes).map(|recognizer| Self(recognizer.into()));
+        made.ok_or_else(|| PyValueError::new_err("the table has an invalid pattern or action"))
+    }
+
+    fn split<'a>(&self, line: &'a [u8]) -> (Vec<u8>, &'a [u8]) {
+        let mut writer = Vec::new();
+        let text = self.0.split(line, &mut writer);
+        (writer, text)
+    }
+
+    fn step(&self, state: usize, text: &[u8]) -> (u8, usize, usize) {
+        let (action, next, end) = self.0.step(state, text);
+        (action as u8, next, end)
     }
 }
 

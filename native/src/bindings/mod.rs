@@ -34,7 +34,7 @@ mod _native {
     #[pymodule_export]
     use super::groups::{PyGroups, gather, read_texts};
     #[pymodule_export]
-    use super::keys::{PyFingerprinter, PyKeyer, PyMasks, PyPattern};
+    use super::keys::{PyFingerprinter, PyKeyer, PyMasks, PyPattern, PyRecognizer};
     #[pymodule_export]
     use super::streams::{
         PySplitter, has_metadata, member, pack_entries, read_entries, read_lines, read_messages, read_otlp,

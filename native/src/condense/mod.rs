@@ -17,8 +17,10 @@ pub mod windows;
 pub mod words;
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::hashes::mix;
 use self::line::Line;
@@ -28,12 +30,12 @@ use self::requests::Requests;
 use self::sources::{Source, name_of};
 use self::summaries::stratum_of;
 use self::tokens::Tokenizer;
-use self::traces::State;
 use self::windows::{MINUTE_NS, Output, Reason, Windows};
 use self::words::Measure;
 use crate::records::chunk::{Builder, Chunk};
 use crate::records::held::Held;
 use crate::records::memory::{shrink_if_sparse, table_bytes};
+use crate::text::recognizer::{ABOUT_TROUBLE, Action, BETWEEN_EVENTS, Recognizer};
 use crate::types::{CondenseSpec, Digest, NO_DIGEST, Record};
 
 const LONGEST_TRACE: usize = 1000;
@@ -56,6 +58,8 @@ struct Arrival<'a> {
     group: u64,
     may_drop: bool,
     time_ns: i64,
+    /// Its own time, whatever the rule's clock.
+    written_ns: Option<i64>,
     now_ns: i64,
 }
 
@@ -65,6 +69,13 @@ fn group_of(groups: &[Digest], index: usize) -> u64 {
 
 fn key_of(line: &Line, group: u64, pattern: u64) -> u64 {
     mix(mix(line.source.wrapping_add(group)).wrapping_add(pattern))
+}
+
+fn passes_as_error(spec: &CondenseSpec, source: &mut Source, is_error: bool, is_trouble: bool, minute: i64) -> bool {
+    match spec.errors {
+        ALL_ERRORS => is_error || is_trouble,
+        most => is_error && source.allows(Reason::Error, most, minute),
+    }
 }
 
 /// What the sources hold between them.
@@ -77,19 +88,22 @@ struct Holding {
 impl Holding {
     #[inline]
     fn add(&mut self, source: &Source) {
-        self.sources += usize::from(!source.event.held.is_empty());
+        self.sources += usize::from(source.is_holding());
         self.size_bytes += source.size_bytes();
     }
 
     #[inline]
     fn subtract(&mut self, source: &Source) {
-        self.sources -= usize::from(!source.event.held.is_empty());
+        self.sources -= usize::from(source.is_holding());
         self.size_bytes -= source.size_bytes();
     }
 }
 
 pub struct Condenser {
     spec: CondenseSpec,
+    recognizer: Arc<Recognizer>,
+    /// Of the latest line.
+    writer: Vec<u8>,
     pub learner: Learner,
     windows: Windows,
     pub requests: Requests,
@@ -104,8 +118,10 @@ pub struct Condenser {
 }
 
 impl Condenser {
-    pub fn new(spec: CondenseSpec) -> Self {
+    pub fn new(spec: CondenseSpec, recognizer: Arc<Recognizer>) -> Self {
         Self {
+            recognizer,
+            writer: Vec::new(),
             learner: Learner::new(spec.slots),
             windows: Windows::new(spec.clone()),
             requests: Requests::new(&spec),
@@ -153,21 +169,22 @@ impl Condenser {
             let source = if tokenizer.read(&input.view.record(seen), &self.spec.fields).is_some() {
                 let time_ns = row.time_ns.filter(|_| self.spec.record_clock).unwrap_or(now_ns);
                 let group = group_of(input.groups, index);
-                let arrival = Arrival { line: &tokenizer.line, group, may_drop, time_ns, now_ns };
+                let arrival =
+                    Arrival { line: &tokenizer.line, group, may_drop, time_ns, written_ns: row.time_ns, now_ns };
                 let source = self.admit_one(&input.chunk.record(row), &arrival, &mut out);
                 digests.push((u128::from(source.event.id) << 64 | u128::from(source.event.id)).to_be_bytes());
                 source
             } else {
                 self.errors += u64::from(may_drop);
-                self.others.reason = if may_drop { Reason::Unreadable } else { Reason::Exempt };
+                self.others.event.reason = if may_drop { Reason::Unreadable } else { Reason::Exempt };
                 digests.push(NO_DIGEST);
                 &mut self.others
             };
             source.received_bytes += row.size();
-            reasons.push(source.reason as u8);
-            continues.push(u8::from(source.lines > 1));
-            if source.reason != Reason::Summary {
-                source.sent_bytes[source.reason as usize] += row.size();
+            reasons.push(source.event.reason as u8);
+            continues.push(u8::from(source.event.lines > 1));
+            if source.event.reason != Reason::Summary {
+                source.sent_bytes[source.event.reason as usize] += row.size();
                 out.chunk.keep(row);
             }
             self.make_room(input.max_bytes, now_ns, &mut out);
@@ -178,8 +195,8 @@ impl Condenser {
     /// Returns the record's source, which has its reason and the id of its pattern.
     #[inline]
     fn admit_one(&mut self, record: &Record, arrival: &Arrival, out: &mut Output) -> &mut Source {
-        let Self { spec, learner, windows, requests, holding, hidden, finding, .. } = self;
-        let &Arrival { line, time_ns, now_ns, .. } = arrival;
+        let Self { spec, recognizer, writer, learner, windows, requests, holding, hidden, finding, .. } = self;
+        let &Arrival { line, time_ns, written_ns, now_ns, .. } = arrival;
         let source = self.sources.entry(line.source).or_insert_with(|| {
             let source = Source::default();
             holding.add(&source);
@@ -188,23 +205,32 @@ impl Condenser {
         holding.subtract(source);
         source.touched_ns = now_ns;
         source.name.get_or_insert_with(|| name_of(record, &spec.source_names, hidden));
-        let state = if source.lines > 0 { source.state } else { State::default() };
-        let continues;
-        (continues, source.state) = traces::follow(state, line.message(), line.is_trouble);
-        let mut judge = Judge { spec, learner, windows, requests, finding, source, out };
-        if continues && judge.source.lines > 0 {
-            judge.continue_event(arrival);
+        let message = line.message().unwrap_or_default();
+        let text = recognizer.split(message, writer);
+        source.turn_to(writer, |event| event.end(windows, requests, now_ns, out));
+        let mut judge = Judge { spec, learner, windows, requests, finding, is_read: false, source, out };
+        let (action, state, end) = judge.step(recognizer, arrival, text);
+        if action != Action::Open && judge.source.event.lines > 0 {
+            judge.continue_event(arrival, action, &text[..end]);
         } else {
             judge.begin_event(arrival);
-            if continues && judge.source.reason == Reason::Summary {
-                judge.source.reason = Reason::First;
+            let source = &mut *judge.source;
+            if action != Action::Open && source.event.reason == Reason::Summary {
+                source.event.reason = Reason::First;
             }
+            source.event.writer.clone_from(writer);
+            source.burst = if traces::is_at_once(source.written_ns, written_ns) { source.burst + 1 } else { 0 };
             self.sweep_ns.get_or_insert(now_ns.saturating_add(spec.idle_ns));
         }
+        judge.source.written_ns = written_ns;
+        let event = &mut judge.source.event;
+        (event.state, event.touched_ns, event.written_ns) = (state, now_ns, written_ns);
+        event.is_unfinished = traces::is_unfinished(spec, record, message, text);
+        event.is_split |= event.is_unfinished;
         if spec.within_ns > 0 {
             judge.follow_request(arrival);
         }
-        if source.reason == Reason::Summary {
+        if source.event.reason == Reason::Summary {
             source.event.held.push(Held::new(record, time_ns));
         }
         holding.add(source);
@@ -274,9 +300,9 @@ impl Condenser {
         }
         let mut out = Output::default();
         for source in sorted(&self.sources, part, parts).filter(|_| self.spec.summary) {
-            out.release(&source.event.held, 0, Reason::Summary, None);
+            source.events().for_each(|event| out.release(&event.held, 0, Reason::Summary, None));
         }
-        sorted(&self.windows.by_key, part, parts).for_each(|window| window.write(self.spec.values, &mut out));
+        sorted(&self.windows.by_key, part, parts).for_each(|window| self.windows.write(window, &mut out));
         out
     }
 
@@ -309,25 +335,29 @@ impl Condenser {
         self.windows.forget_values();
         for source in self.sources.values_mut() {
             source.name = None;
-            source.event.examples.clear();
+            source.forget_examples();
         }
     }
 
     fn end_events(&mut self, idle_since_ns: i64, now_ns: i64, out: &mut Output) {
-        let mut busy: Vec<_> = self.sources.iter_mut().filter(|(_, source)| source.lines > 0).collect();
-        let count = busy.len();
-        busy.retain(|(_, source)| source.touched_ns <= idle_since_ns);
-        self.sweep_ns = (busy.len() < count).then_some(now_ns.saturating_add(self.spec.idle_ns / 4 + 1));
+        let mut busy: Vec<_> = self.sources.iter_mut().filter(|(_, source)| source.event.lines > 0).collect();
         busy.sort_unstable_by_key(|(key, source)| (source.touched_ns, **key));
+        self.sweep_ns = None;
         for (_, source) in busy {
             self.holding.subtract(source);
-            source.end_event(&mut self.windows, &mut self.requests, source.touched_ns, out);
+            source.end_events(idle_since_ns, |event| {
+                event.end(&mut self.windows, &mut self.requests, event.touched_ns, out)
+            });
             self.holding.add(source);
+            if source.event.lines > 0 {
+                self.sweep_ns = Some(now_ns.saturating_add(self.spec.idle_ns / 4 + 1));
+            }
         }
     }
 
     fn forget_sources(&mut self, idle_since_ns: i64) {
-        for (_, source) in self.sources.extract_if(|_, source| source.lines == 0 && source.touched_ns <= idle_since_ns)
+        for (_, source) in
+            self.sources.extract_if(|_, source| source.event.lines == 0 && source.touched_ns <= idle_since_ns)
         {
             self.holding.subtract(&source);
             self.others.received_bytes += source.received_bytes;
@@ -372,18 +402,63 @@ struct Judge<'a> {
     windows: &'a mut Windows,
     requests: &'a mut Requests,
     finding: &'a mut Finding,
+    /// Whether `finding` is about this record.
+    is_read: bool,
     source: &'a mut Source,
     out: &'a mut Output,
 }
 
 impl Judge<'_> {
+    /// The learner reads each line at most once.
+    #[inline]
+    fn read(&mut self, arrival: &Arrival, words_may_vary: bool) {
+        if !std::mem::replace(&mut self.is_read, true) {
+            self.learner.read(arrival.line, arrival.time_ns.div_euclid(MINUTE_NS), words_may_vary, self.finding);
+        }
+    }
+
+    /// The recognizer's step, with any guess checked.
+    #[inline]
+    fn step(&mut self, recognizer: &Recognizer, arrival: &Arrival, text: &[u8]) -> (Action, usize, usize) {
+        let (line, event) = (arrival.line, &self.source.event);
+        if line.message.is_none() {
+            return (Action::Open, BETWEEN_EVENTS, 0);
+        } else if event.is_unfinished {
+            return (Action::Join, event.state, 0);
+        }
+        let (mut action, mut state, mut end) = recognizer.step(event.state, text);
+        if action >= Action::Pend && !self.takes_doubtful(action, arrival) {
+            (action, state, end) = recognizer.step(BETWEEN_EVENTS, text);
+        }
+        if action == Action::Open && line.is_trouble {
+            (_, state, _) = recognizer.step(ABOUT_TROUBLE, text);
+        }
+        if state != BETWEEN_EVENTS && text.contains(&b'\n') {
+            state = BETWEEN_EVENTS;
+        }
+        (action, state, end)
+    }
+
+    fn takes_doubtful(&mut self, action: Action, arrival: &Arrival) -> bool {
+        let (line, source) = (arrival.line, &self.source);
+        if source.event.doubtful >= traces::MOST_DOUBTFUL {
+            return false;
+        } else if action == Action::Pend {
+            return true;
+        } else if !traces::may_guess(action, &source.event, line, arrival.written_ns, source.burst) {
+            return false;
+        }
+        self.read(arrival, true);
+        !self.windows.by_key.contains_key(&key_of(line, arrival.group, self.finding.pattern))
+    }
+
     #[inline]
     fn begin_event(&mut self, arrival: &Arrival) {
-        let Self { spec, learner, windows, requests, finding, source, out } = self;
+        self.read(arrival, true);
+        let Self { spec, windows, requests, finding, source, out, .. } = self;
         let &Arrival { line, group, time_ns, now_ns, .. } = arrival;
-        source.end_event(windows, requests, now_ns, out);
+        source.event.end(windows, requests, now_ns, out);
         let minute = time_ns.div_euclid(MINUTE_NS);
-        learner.read(line, minute, true, finding);
         let is_slow = finding.duration.is_some_and(|each| source.durations.is_unusual(each, Measure::Duration, minute));
         let is_unusual = spec.outliers > 0 && (finding.is_unusual || (is_slow && !finding.is_duration_judged));
         let key = key_of(line, group, finding.pattern.wrapping_add(is_unusual.into()));
@@ -392,19 +467,17 @@ impl Judge<'_> {
         (event.source, event.is_trouble) = (line.source, line.is_trouble || line.is_error());
         (event.time_ns, event.span_ns) = (time_ns, (time_ns, time_ns));
         event.is_familiar = finding.is_familiar && !(finding.is_rare || is_unusual);
-        (event.stratum, source.lines) = (0, 1);
+        (event.stratum, event.lines) = (0, 1);
+        (event.is_severe, event.is_error) = (line.is_severe, line.is_error() || (line.has_frames && line.is_trouble));
+        let is_error = event.is_error;
         if !arrival.may_drop {
-            source.reason = Reason::Exempt;
+            source.event.reason = Reason::Exempt;
             return;
         }
         let is_repeat = windows.observe(event, now_ns, out);
-        let passes_as_error = match spec.errors {
-            ALL_ERRORS => event.is_trouble,
-            most => line.is_error() && source.allows(Reason::Error, most, minute),
-        };
-        source.reason = if passes_as_error {
+        source.event.reason = if passes_as_error(spec, source, is_error, line.is_trouble, minute) {
             Reason::Error
-        } else if is_unusual && !line.is_error() && source.allows(Reason::Outlier, spec.outliers, minute) {
+        } else if is_unusual && !is_error && source.allows(Reason::Outlier, spec.outliers, minute) {
             Reason::Outlier
         } else if finding.is_rare {
             Reason::Rare
@@ -427,13 +500,12 @@ impl Judge<'_> {
         if source.event.trace == 0 {
             let Some(id) = line.trace_id_by(&spec.trace_names) else { return };
             source.event.trace = id.bits;
-            if let Some(reason) = requests.note(id, now_ns).filter(|_| source.reason == Reason::Summary) {
-                source.reason = reason;
-                out.release(&std::mem::take(&mut source.event.held), source.event.source, reason, None);
+            if let Some(reason) = requests.note(id, now_ns).filter(|_| source.event.reason == Reason::Summary) {
+                source.event.pass(reason, out);
             }
         }
-        let has_failed = matches!(source.reason, Reason::Error | Reason::Outlier)
-            || (line.is_error() && source.reason != Reason::Summary);
+        let has_failed = matches!(source.event.reason, Reason::Error | Reason::Outlier)
+            || (line.is_error() && source.event.reason != Reason::Summary);
         let most = Some(spec.errors.saturating_add(spec.outliers)).filter(|&most| most > 0).unwrap_or(100);
         let (trace, minute) = (source.event.trace, time_ns.div_euclid(MINUTE_NS));
         if has_failed && requests.may_keep(trace) && source.allows(Reason::Request, most, minute) {
@@ -441,28 +513,52 @@ impl Judge<'_> {
         }
     }
 
-    fn continue_event(&mut self, arrival: &Arrival) {
-        let Self { spec, learner, finding, source, out, .. } = self;
+    /// `matched` is the part of the line that showed the action.
+    fn continue_event(&mut self, arrival: &Arrival, action: Action, matched: &[u8]) {
         let &Arrival { line, time_ns, .. } = arrival;
-        let part = if source.state == State::Go {
-            literal_hash(line)
-        } else {
-            learner.read(line, time_ns.div_euclid(MINUTE_NS), false, finding);
-            finding.pattern
+        let part = match action {
+            Action::Frame => xxh3_64(matched),
+            Action::Dump | Action::Pend => literal_hash(line),
+            _ => {
+                self.read(arrival, false);
+                self.finding.pattern
+            }
         };
-        source.lines += 1;
-        let event = &mut source.event;
+        let event = &mut self.source.event;
+        event.doubtful = if action >= Action::Pend { event.doubtful + 1 } else { 0 };
+        event.lines += 1;
         event.key = mix(mix(event.key).wrapping_add(part));
         event.is_trouble |= line.is_trouble;
         event.span_ns = (event.span_ns.0.min(time_ns), event.span_ns.1.max(time_ns));
         event.examples.clear();
-        let is_known = source.lines <= LONGEST_TRACE && learner.has_seen(event.key);
-        source.reason = match source.reason {
-            Reason::Summary if !arrival.may_drop => Reason::Exempt,
-            Reason::Summary if spec.errors == ALL_ERRORS && line.is_trouble => Reason::Error,
+        let is_known = event.lines <= LONGEST_TRACE && self.learner.has_seen(event.key);
+        let reason = match self.later_reason(arrival, action == Action::Frame) {
             Reason::Summary if !is_known => Reason::First,
-            _ => return,
+            reason => reason,
         };
-        out.release(&std::mem::take(&mut event.held), event.source, source.reason, None);
+        self.source.event.pass(reason, self.out);
+    }
+
+    /// Why an event passes, now that it has this line too. It uses the allowance for errors only once.
+    fn later_reason(&mut self, arrival: &Arrival, is_frame: bool) -> Reason {
+        let Self { spec, finding, source, .. } = self;
+        let (line, minute, event) = (arrival.line, arrival.time_ns.div_euclid(MINUTE_NS), &mut source.event);
+        let turns_error = (is_frame || line.is_error()) && !event.is_error;
+        event.is_error |= turns_error;
+        event.is_trouble |= turns_error;
+        let (reason, is_error) = (event.reason, event.is_error);
+        if reason == Reason::Exempt || (reason == Reason::Summary && !arrival.may_drop) {
+            Reason::Exempt
+        } else if passes_as_error(spec, source, turns_error, line.is_trouble, minute) {
+            Reason::Error
+        } else if reason != Reason::Summary || !self.is_read {
+            reason
+        } else if finding.is_unusual && !is_error && source.allows(Reason::Outlier, spec.outliers, minute) {
+            Reason::Outlier
+        } else if finding.is_rare {
+            Reason::Rare
+        } else {
+            Reason::Summary
+        }
     }
 }

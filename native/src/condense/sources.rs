@@ -1,11 +1,14 @@
 //! What `condense` keeps for each source. `sources.py` describes the fields.
 
+use std::collections::VecDeque;
+
 use super::requests::Requests;
 use super::scale::{Scale, is_new_minute};
 use super::summaries::held_bytes;
-use super::traces::State;
+use super::traces::MOST_WRITERS;
 use super::windows::{Event, Output, REASONS, Reason, Windows};
 use crate::records::memory::allocated;
+use crate::text::recognizer::BETWEEN_EVENTS;
 use crate::types::{Path, Record, Step};
 use crate::values::{paths, walk};
 
@@ -27,11 +30,14 @@ pub struct Source {
     pub received_bytes: usize,
     pub sent_bytes: [usize; REASONS],
     pub touched_ns: i64,
+    /// That of the latest writer. If it has ended, there are no others.
     pub event: Event,
-    /// Of that event. It is zero if the event has ended.
-    pub lines: usize,
-    pub state: State,
-    pub reason: Reason,
+    /// Those of other writers, the latest last, with their size and how many are held.
+    parked: VecDeque<Event>,
+    parked_bytes: usize,
+    parked_held: usize,
+    pub written_ns: Option<i64>,
+    pub burst: usize,
     minute: i64,
     passed: [u32; REASONS],
     pub durations: Scale,
@@ -40,8 +46,58 @@ pub struct Source {
 impl Source {
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        let event = held_bytes(&self.event.held) + self.event.examples.size_bytes();
-        allocated(size_of::<Self>()) + 160 + LONGEST_NAME + self.durations.size_bytes() + event
+        let events = self.event.size_bytes() + self.parked_bytes + self.parked.capacity() * size_of::<Event>();
+        allocated(size_of::<Self>()) + 160 + LONGEST_NAME + self.durations.size_bytes() + events
+    }
+
+    #[inline]
+    pub fn is_holding(&self) -> bool {
+        !self.event.held.is_empty() || self.parked_held > 0
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.parked.iter().chain([&self.event])
+    }
+
+    pub fn forget_examples(&mut self) {
+        self.parked.iter_mut().chain([&mut self.event]).for_each(|event| event.examples.clear());
+    }
+
+    /// Make `event` the one that this writer may continue, or else an ended one.
+    #[inline]
+    pub fn turn_to(&mut self, writer: &[u8], mut end: impl FnMut(&mut Event)) {
+        if self.event.lines == 0 || writer.is_empty() || self.event.writer.starts_with(writer) {
+            return;
+        }
+        let own = match self.parked.iter().rposition(|event| event.writer.starts_with(writer)) {
+            Some(index) => self.unpark(index),
+            None if self.parked.len() + 1 < MOST_WRITERS => Event::default(),
+            None => {
+                let mut oldest = self.unpark(0);
+                end(&mut oldest);
+                oldest
+            }
+        };
+        let other = std::mem::replace(&mut self.event, own);
+        self.parked_bytes += other.size_bytes();
+        self.parked_held += usize::from(!other.held.is_empty());
+        self.parked.push_back(other);
+    }
+
+    fn unpark(&mut self, index: usize) -> Event {
+        let event = self.parked.remove(index).unwrap_or_default();
+        self.parked_bytes -= event.size_bytes();
+        self.parked_held -= usize::from(!event.held.is_empty());
+        event
+    }
+
+    pub fn end_events(&mut self, idle_since_ns: i64, mut end: impl FnMut(&mut Event)) {
+        while self.parked.front().is_some_and(|event| event.touched_ns <= idle_since_ns) {
+            end(&mut self.unpark(0));
+        }
+        if self.parked.is_empty() && self.event.touched_ns <= idle_since_ns {
+            end(&mut self.event);
+        }
     }
 
     /// Use some of an allowance.
@@ -53,21 +109,42 @@ impl Source {
         self.passed[reason as usize] += u32::from(allows);
         allows
     }
+}
+
+impl Event {
+    #[inline]
+    fn size_bytes(&self) -> usize {
+        held_bytes(&self.held) + self.examples.size_bytes() + self.writer.capacity()
+    }
+
+    /// Unless the reason is `Summary`, the lines that were held leave.
+    pub fn pass(&mut self, reason: Reason, out: &mut Output) {
+        self.reason = reason;
+        if reason != Reason::Summary {
+            out.release(&self.held, self.source, reason, None);
+            self.held.clear();
+        }
+    }
 
     #[inline]
-    pub fn end_event(&mut self, windows: &mut Windows, requests: &mut Requests, now_ns: i64, out: &mut Output) {
-        let event = &mut self.event;
-        if self.lines > 1 && !windows.observe(event, now_ns, out) {
-            out.release(&event.held, event.source, Reason::First, None);
-        } else if !event.held.is_empty() {
-            match if event.trace == 0 { None } else { requests.drop(event, now_ns) } {
-                Some(reason) => out.release(&event.held, event.source, reason, None),
-                None => windows.count(event, now_ns, out),
-            }
+    pub fn end(&mut self, windows: &mut Windows, requests: &mut Requests, now_ns: i64, out: &mut Output) {
+        if self.lines > 1 && !windows.observe(self, now_ns, out) {
+            self.pass(Reason::First, out);
+        } else if !self.held.is_empty()
+            && self.trace != 0
+            && let Some(reason) = requests.drop(self, now_ns)
+        {
+            self.pass(reason, out);
         }
-        event.held.clear();
-        event.held.shrink_to(4);
-        event.examples.clear();
-        (self.lines, event.trace) = (0, 0);
+        if !self.held.is_empty() {
+            windows.count(self, now_ns, out);
+        } else if self.lines > 1 {
+            windows.note_passed(self);
+        }
+        self.held.clear();
+        self.held.shrink_to(4);
+        self.examples.clear();
+        (self.lines, self.trace, self.doubtful) = (0, 0, 0);
+        (self.state, self.is_unfinished, self.is_split) = (BETWEEN_EVENTS, false, false);
     }
 }

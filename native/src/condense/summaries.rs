@@ -13,7 +13,7 @@ use crate::records::memory::allocated;
 use crate::values::times::rfc3339;
 use crate::values::walk::{self, Kind};
 
-const SUMMARY_BYTES: usize = 110;
+pub const SUMMARY_BYTES: usize = 110;
 const MOST_VALUE_BYTES: usize = 600;
 const LONGEST_VALUE: usize = 80;
 const LONGEST_LABEL: usize = 32;
@@ -152,7 +152,7 @@ pub struct Repeats {
     pub count: u64,
     first_ns: i64,
     last_ns: i64,
-    events_bytes: usize,
+    pub events_bytes: usize,
     largest_bytes: usize,
     pub is_summarized: bool,
     /// Every event, until a summary would be smaller.
@@ -234,12 +234,12 @@ impl Repeats {
         &[]
     }
 
-    /// The `dedup` field.
-    pub fn summary(&self, pattern_id: u64, lines: usize, most_values: usize) -> Vec<u8> {
+    /// The `dedup` field of a record that stands for `weight` lines of each event.
+    pub fn summary(&self, pattern_id: u64, lines: usize, most_values: usize, weight: u64) -> Vec<u8> {
         let (mut out, values) = (Vec::with_capacity(2 * SUMMARY_BYTES), self.listed(lines, most_values));
         walk::put_header(&mut out, Kind::Map, 5);
         walk::put_text(&mut out, b"count");
-        walk::put_int(&mut out, self.count.into());
+        walk::put_int(&mut out, (self.count * weight).into());
         let (first, last) = (rfc3339(self.first_ns, true), rfc3339(self.last_ns, true));
         let id = format!("{:012x}", pattern_id >> 16);
         for text in [b"first", &first[..], b"last", &last, b"id", id.as_bytes(), b"values"] {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::hashes::{GOLDEN, mix};
-use super::summaries::{Examples, Repeats};
+use super::summaries::{Examples, Repeats, SUMMARY_BYTES};
 use crate::records::chunk::Builder;
 use crate::records::held::Held;
 use crate::records::memory::{shrink_if_sparse, table_bytes};
-use crate::types::{CondenseSpec, EDITED, Origin, RELEASED, Record, Step};
-use crate::values::paths::Editor;
+use crate::types::{BLANK, CondenseSpec, EDITED, Origin, Path, RELEASED, Record, Step};
+use crate::values::paths::{self, Editor};
+use crate::values::walk::{self, Kind};
 
 pub const MINUTE_NS: i64 = 60_000_000_000;
 const BUSY_REPEATS: u64 = 10;
@@ -80,6 +81,18 @@ pub struct Event {
     pub stratum: u32,
     pub examples: Examples,
     pub held: Vec<Held>,
+    pub reason: Reason,
+    /// It is zero if the event has ended.
+    pub lines: usize,
+    pub writer: Vec<u8>,
+    pub state: usize,
+    pub touched_ns: i64,
+    pub written_ns: Option<i64>,
+    pub doubtful: usize,
+    pub is_severe: Option<bool>,
+    pub is_error: bool,
+    pub is_unfinished: bool,
+    pub is_split: bool,
 }
 
 #[derive(Default)]
@@ -95,6 +108,8 @@ pub struct Window {
     due: (i64, u64),
     pub total: u64,
     has_repeated: bool,
+    has_passed: bool,
+    is_split: bool,
     expected: u128,
     surge_began: Option<u64>,
     quickest_ns: [u64; 3],
@@ -109,13 +124,32 @@ impl Window {
     }
 
     /// Put out the repeats so far: as they came if that is smaller, and otherwise as a summary.
-    pub fn write(&self, most_values: usize, out: &mut Output) {
-        if self.repeats.is_summarized {
-            let dedup = self.repeats.summary(self.id, self.sample().len(), most_values);
-            out.release(self.sample(), self.source, Reason::Summary, Some(&dedup));
+    fn write(&self, books: &Books, out: &mut Output) {
+        let sample = self.sample();
+        let dedup = |weight| self.repeats.summary(self.id, sample.len(), books.most_values, weight);
+        if let Some(note) = self.note(&books.text_fields, out) {
+            out.release(&sample[..1], self.source, Reason::Summary, Some(&dedup(1)));
+            out.release(&[note], self.source, Reason::Summary, Some(&dedup(sample.len() as u64 - 1)));
+        } else if self.repeats.is_summarized {
+            out.release(sample, self.source, Reason::Summary, Some(&dedup(1)));
         } else {
             out.release(&self.repeats.originals, self.source, Reason::Summary, None);
         }
+    }
+
+    /// A record to stand for all but the first line of an event that has passed whole, if that is smaller.
+    fn note(&self, text_fields: &[Path], out: &mut Output) -> Option<Held> {
+        let sample @ [first, _, .., last] = self.sample() else { return None };
+        let is_smaller = self.repeats.events_bytes > first.body().len() + last.body().len() + 2 * SUMMARY_BYTES;
+        if !self.has_passed || self.is_split || !is_smaller {
+            return None;
+        }
+        let last = last.record(&mut out.origin, 0);
+        let is_text = |value: &[u8]| walk::head(value, 0).is_ok_and(|head| matches!(head.kind, Kind::Str | Kind::Bin));
+        let path = text_fields.iter().find(|path| paths::read(&last, path).is_some_and(|value| is_text(&value)))?;
+        let mut text = Vec::new();
+        walk::put_text(&mut text, format!("[{} more lines left out]", sample.len() - 1).as_bytes());
+        Some(Held::new(&out.editor.edit(Record { flags: last.flags & !BLANK, ..last }, path, Some(&text))?, 0))
     }
 
     /// Whether the event that was just observed shows a surge. A new pattern must be trouble.
@@ -151,12 +185,14 @@ struct Books {
     repeats_bytes: usize,
     counting: usize,
     most_values: usize,
+    text_fields: Vec<Path>,
 }
 
 impl Books {
     fn flush(&mut self, window: &mut Window, out: &mut Output) {
         if window.repeats.count > 0 {
-            window.write(self.most_values, out);
+            window.write(self, out);
+            window.has_passed = true;
             self.counting -= 1;
             self.repeats_bytes -= std::mem::take(&mut window.repeats).size_bytes;
             window.draw = window.draw.wrapping_add(GOLDEN);
@@ -185,7 +221,7 @@ pub struct Windows {
 
 impl Windows {
     pub fn new(spec: CondenseSpec) -> Self {
-        let books = Books { most_values: spec.values, ..Books::default() };
+        let books = Books { most_values: spec.values, text_fields: spec.text_fields.clone(), ..Books::default() };
         Self { minute_ns: spec.window_ns.max(MINUTE_NS), spec, by_key: HashMap::default(), books }
     }
 
@@ -227,6 +263,7 @@ impl Windows {
             block_began_ns: time_ns,
             draw: mix(key.wrapping_add_signed(time_ns)),
             total: 1,
+            is_split: event.is_split,
             quickest_ns: [NEVER; 3],
             ..Window::default()
         });
@@ -260,6 +297,16 @@ impl Windows {
         } else if repeats.count == BUSY_REPEATS {
             let left_ns = self.minute_ns - event.time_ns.rem_euclid(self.minute_ns);
             books.schedule(event.key, window, now_ns.saturating_add(left_ns).saturating_add(LATENESS_NS));
+        }
+    }
+
+    pub fn write(&self, window: &Window, out: &mut Output) {
+        window.write(&self.books, out);
+    }
+
+    pub fn note_passed(&mut self, event: &Event) {
+        if let Some(window) = self.by_key.get_mut(&event.key) {
+            window.has_passed = true;
         }
     }
 
@@ -306,7 +353,7 @@ impl Windows {
         let steady_ns = (u128::from(BLOCK) * old_ns as u128 / u128::from(window.total)).min(NEVER.into()) as u64;
         window.quickest_ns = [window.quickest_ns[1].min(window.quickest_ns[2]).min(steady_ns), NEVER, NEVER];
         (window.opened_ns, window.block_began_ns) = (ended_ns, ended_ns);
-        (window.total, window.has_repeated) = (0, false);
+        (window.total, window.has_repeated, window.has_passed) = (0, false, false);
         window.surge_began = None;
         self.books.start(key, window, now_ns);
         if waits {

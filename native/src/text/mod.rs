@@ -4,4 +4,5 @@ pub mod canonical;
 pub mod masks;
 pub mod pattern;
 pub(crate) mod prose;
+pub mod recognizer;
 pub(crate) mod search;

@@ -5,9 +5,9 @@
 
 use std::sync::OnceLock;
 
-use regex_automata::Input;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input};
 use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind};
 
 /// The limit on matches in one string. Each search takes linear time, so the total does too.
@@ -46,9 +46,7 @@ impl Pattern {
     /// `size_bytes` is from `pattern_size`, in `sidecar/kernel/syntax.py`. It limits the automata and their caches.
     pub fn new(pattern: &str, size_bytes: usize) -> Result<Self, String> {
         let unsupported = || format!("the native kernel cannot run this pattern: {pattern}");
-        let translated = Source(pattern).translate().ok_or_else(unsupported)?;
-        let tree = syntax::parse_with(&translated, &syntax::Config::new().utf8(false)).map_err(|_| unsupported())?;
-        let tree = loosened(&tree);
+        let tree = parse(pattern).ok_or_else(unsupported)?;
         Ok(Self {
             regex: compile(&tree, size_bytes).ok_or_else(unsupported)?,
             tree,
@@ -84,6 +82,29 @@ impl Pattern {
         }
         take(Piece::Unsearched(&text[done..]));
     }
+}
+
+/// Patterns that match at the start of a text. They are the program's own, so the default limits suit them.
+pub struct Choice(Regex);
+
+impl Choice {
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Self> {
+        let trees: Vec<_> = patterns.into_iter().map(|pattern| parse(pattern.as_ref())).collect::<Option<_>>()?;
+        let config = Regex::config().utf8_empty(false).auto_prefilter(false).onepass(false).dfa(false);
+        Regex::builder().configure(config).build_many_from_hir(&trees).ok().map(Self)
+    }
+
+    /// The index of the first pattern that matches, and where its match ends.
+    #[inline]
+    pub fn first(&self, text: &[u8]) -> Option<(usize, usize)> {
+        let found = self.0.search_half(&Input::new(text).anchored(Anchored::Yes))?;
+        Some((found.pattern().as_usize(), found.offset()))
+    }
+}
+
+fn parse(pattern: &str) -> Option<Hir> {
+    let tree = syntax::parse_with(&Source(pattern).translate()?, &syntax::Config::new().utf8(false)).ok()?;
+    Some(loosened(&tree))
 }
 
 fn compile(tree: &Hir, size_bytes: usize) -> Option<Regex> {

@@ -20,5 +20,6 @@ from sidecar.kernel.python.records.gather import gather
 from sidecar.kernel.python.records.groups import Groups
 from sidecar.kernel.python.records.json_out import read_texts
 from sidecar.kernel.python.text.masks import Masks, Pattern
+from sidecar.kernel.python.text.recognizer import Recognizer
 from sidecar.kernel.python.values.paths import member
 from sidecar.kernel.python.values.walk import Splitter, skip

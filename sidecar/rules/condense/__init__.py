@@ -8,12 +8,13 @@ from typing import Annotated, Literal
 import msgspec
 
 from sidecar import kernel
-from sidecar.chunk import SECOND, Chunk, Record, both, either, inverted
+from sidecar.chunk import SECOND, Chunk, Record, both, either, inverted, pack
 from sidecar.kernel import conventions
 from sidecar.kernel.types import ALL_ERRORS, EXEMPT, CondenseSpec, KeySpec, Tally
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Options, Size, doc
+from sidecar.rules import events
 from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.condense.vocabulary import TOKENIZER
 from sidecar.rules.edits import Edits
@@ -93,7 +94,11 @@ class Condense(Stateful, frozen=True, kw_only=True, tag="condense"):
         trace = self.trace if isinstance(self.trace, Trace) else Trace()
         return CondenseSpec(
             fields=tuple(path.steps for path in self.fields),
-            source_names=tuple(tuple(name.encode().split(b".")) for name in conventions.SOURCE_NAME),
+            source_names=tuple(map(conventions.path_of, conventions.SOURCE_NAME)),
+            text_fields=(self.fields[0].steps,) if self.fields else tuple(map(conventions.path_of, conventions.TEXT)),
+            part_marks=tuple(
+                (conventions.path_of(mark.field), pack(mark.value), mark.longest) for mark in conventions.PART_MARKS
+            ),
             window_ns=int(self.window),
             max_window_ns=int(self.max_window or max(self.window, 300 * SECOND)),
             idle_ns=min(_IDLE_NS, self.window // 2),
@@ -121,7 +126,7 @@ class _Condenser(Filter):
     sees_unselected = True  # an exempt line may start a stack trace, whose other lines must then pass with it
 
     def __init__(self, options: Condense) -> None:
-        self._options, self._condenser = options, kernel.Condenser(options.spec, TOKENIZER)
+        self._options, self._condenser = options, kernel.Condenser(options.spec, TOKENIZER, events.for_condense())
         self._hidden: set[bytes] = set()
 
     @property

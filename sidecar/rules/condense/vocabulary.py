@@ -63,6 +63,7 @@ _WORDS = {
     Word.IGNORED: f"""
         cursor date datetime monotonictimestamp observedtimestamp offset realtimetimestamp recordnumber
         sourcerealtimetimestamp spanid timestamp traceflags ts {_joined(conventions.TRACE_ID)}
+        {_joined(name for name in conventions.PART_FIELDS if not name.startswith("_"))}
     """,
     Word.TRACE_KEY: f"traceparent {_joined(conventions.TRACE_ID)}",
     Word.SOURCE: _joined(conventions.SOURCE),

@@ -11,27 +11,43 @@ from typing import Annotated, Literal, NamedTuple
 from sidecar import kernel
 from sidecar.chunk import EMPTY, Chunk, Record, both, either, inverted, pack, pack_text, selector, write_flat
 from sidecar.kernel import conventions
-from sidecar.kernel.types import DIGEST_BYTES, EXEMPT, HELD, KEPT, KINDS, KeySpec, Path
+from sidecar.kernel.types import BETWEEN_EVENTS, DIGEST_BYTES, EXEMPT, HELD, KEPT, KINDS, Action, KeySpec, Path
 from sidecar.options.conditions import Condition
 from sidecar.options.fields import BINARY, STRING, FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Duration, Size, doc
+from sidecar.rules import events
 from sidecar.rules.base import Outcome, RuleContext
-from sidecar.rules.join import traces
 from sidecar.rules.join.partial import mark_whole, partial_lines
 from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Holder, Rule, Stateful
 
-Preset = Literal["cri", "java", "python", "go"]
+Preset = Literal[
+    "cri",
+    "java",
+    "python",
+    "go",
+    "dotnet",
+    "node",
+    "ruby",
+    "php",
+    "rust",
+    "elixir",
+    "erlang",
+    "dart",
+    "postgres",
+    "mysql",
+    "json",
+]
 
-_EVENT_BYTES, _PENDING_BYTES = 1000, 500  # CPython's own overhead
+_EVENT_BYTES, _PENDING_BYTES = 1300, 500  # CPython's own overhead
 _MAX_PENDING = 30  # lines that wait for a later one to show whether they are part of a trace
 _KEPT, _AS_HELD = selector(KEPT), bytes.maketrans(b"\0\1", bytes([KEPT, HELD]))
 _NEWLINE = ord("\n")
 _STRING, _BINARY = KINDS.index("a string"), KINDS.index("binary")
 _IS_TEXT, _IS_BINARY = selector(_STRING, _BINARY), selector(_BINARY)
 
-_TEXT_FIELDS = tuple(tuple(name.encode().split(b".")) for name in conventions.TEXT)
-_SOURCE_FIELDS = tuple(tuple(name.encode().split(b".")) for name in conventions.STREAM)
+_TEXT_FIELDS = tuple(map(conventions.path_of, conventions.TEXT))
+_SOURCE_FIELDS = tuple(map(conventions.path_of, conventions.STREAM))
 
 
 class Join(Stateful, frozen=True, kw_only=True, tag="join"):
@@ -39,7 +55,7 @@ class Join(Stateful, frozen=True, kw_only=True, tag="join"):
 
     preset: Annotated[
         tuple[Preset, ...],
-        doc("`cri` joins partial lines. `java`, `python` and `go`, or a list of them, join stack traces."),
+        doc("`cri` joins partial lines. The others, or a list of them, join stack traces and other events."),
     ] = ()
     starts_when: Annotated[Condition | None, doc("A record that meets this is the first line of an event.")] = None
     ends_when: Annotated[Condition | None, doc("A record that meets this is the last line of an event.")] = None
@@ -86,8 +102,12 @@ class Join(Stateful, frozen=True, kw_only=True, tag="join"):
         return kernel.Keyer(KeySpec(fields, missing="null", origin=True))
 
     @cached_property
+    def formats(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self.preset) - {"cri"}))
+
+    @cached_property
     def opening(self) -> kernel.Pattern | None:
-        return traces.opening(self.preset)
+        return events.any_opening(self.formats) if self.formats else None
 
     def uses(self) -> Iterator[FieldUse]:
         if self.field:
@@ -148,7 +168,7 @@ class _Event:
     first: Record
     field: int  # as in `_Lines`
     is_binary: bool  # as in `_Lines`, for its first line
-    state: str  # as in `traces`, or empty if it is not a trace
+    state: int  # of the recognizer, if the rule has one
     born_ns: int
     touched_ns: int  # when its latest line joined; pending lines do not make it wait longer
     text: bytearray  # its lines, and then the pending ones
@@ -158,6 +178,14 @@ class _Event:
     memory_bytes: int  # apart from `text`
     lines: int = 1
     has_ended: bool = False
+
+
+@dataclass(slots=True)
+class _Source:
+    """A source that has open events. Their keys are its digest, and then the name of their writer."""
+
+    latest: bytes  # the key of its latest line
+    events: dict[bytes, _Event]  # oldest first
 
 
 class _Joiner(Holder):
@@ -171,7 +199,9 @@ class _Joiner(Holder):
         self._separator = b"" if self._is_cri else None
         if options.separator is not None:
             self._separator = options.separator.encode()
-        self._by_age: OrderedDict[bytes, _Event] = OrderedDict()  # the open event of each source
+        self._recognizer = events.for_join(options.formats) if options.formats else None
+        self._sources: dict[bytes, _Source] = {}
+        self._by_age: OrderedDict[bytes, _Event] = OrderedDict()  # the open event of each writer of each source
         self._by_last_line: OrderedDict[bytes, _Event] = OrderedDict()
         self._done: list[tuple[_Event, int]] = []  # closed, each with the index of the record that it leaves before
         self._size_bytes = self._held = self._evictions = 0
@@ -193,28 +223,30 @@ class _Joiner(Holder):
         return self._evictions
 
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
-        options, events, size = self._options, self._by_age, len(chunk)
+        options, sources, size = self._options, self._sources, len(chunk)
         lines = _classify(options, chunk)
         missing = lines.fields.count(0) if options.field else 0
-        if not events and 1 not in lines.opens:
+        if not sources and 1 not in lines.opens:
             return Outcome(chunk, missing=missing)
         digests, _ = options.keyer.digest(chunk, self._seed)
         groups = kernel.Groups(chunk, digests)
         following = groups.following()
         alone, waiting = self._alone(chunk, lines, groups, context.max_bytes)
         verdicts = bytearray(waiting.translate(_AS_HELD))
-        # Only a record that may open an event, or that follows a held one from its source, can change anything.
+        # Only a record that may open an event, or whose source has an open one, can change anything.
         todo = bytearray(either(both(lines.opens, inverted(alone)), groups.firsts()) + b"\0")
         index, now_ns, max_bytes = -1, context.now_ns, context.max_bytes
         while 0 <= (index := todo.find(1, index + 1)) < size:
-            key = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
+            digest = digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]
             if alone[index] or not lines.fields[index]:
-                if key in events:
+                for key in list(sources[digest].events) if digest in sources else ():
                     self._close(key, index)
-            elif (key in events or lines.opens[index]) and self._take(key, chunk, lines, index, now_ns):
-                verdicts[index], todo[following[index]] = HELD, 1
+            elif (digest in sources or lines.opens[index]) and self._take(digest, chunk, lines, index, now_ns):
+                verdicts[index] = HELD
                 while self._size_bytes > max_bytes:
                     self._evict(index)
+            if digest in sources:
+                todo[following[index]] = 1
         released = [self._closed()] if self._done else []
         if 1 in waiting:
             released.append((chunk.take(waiting), list(itertools.compress(following, waiting))))
@@ -234,29 +266,32 @@ class _Joiner(Holder):
                 return alone, both(alone, inverted(passing))
         return passing, bytes(len(chunk))
 
-    def _take(self, key: bytes, chunk: Chunk, lines: _Lines, index: int, now_ns: int) -> bool:
-        """Give a record to the event of its source, or open one with it. False if the record passes."""
+    def _take(self, digest: bytes, chunk: Chunk, lines: _Lines, index: int, now_ns: int) -> bool:
+        """Give a record to the event of its writer, or open one with it. False if the record passes."""
         text = chunk.text(index, self._paths[lines.fields[index] - 1]) or b""
-        state = None  # of the event that this line opens
-        if event := self._by_age.get(key):
-            action, following = self._step(event, lines, index, text)
-            if action != "close" and len(event.text) + len(event.separator) + len(text) <= self._max_size:
-                event.state = following
-                self._append(event, text, chunk.record(index) if action == "pend" else None)
-                if action == "end":
+        writer, bare = self._recognizer.split(text) if self._recognizer else (b"", text)
+        key = digest + writer
+        if source := self._sources.get(digest):  # a line that names no writer is from the latest
+            key = source.latest = source.latest if source.latest.startswith(key) else key
+        event = self._by_age.get(key)
+        action, state, is_last = self._step(event, lines, index, bare)
+        is_pending = action >= Action.PEND
+        if event:
+            if action != Action.OPEN and len(event.text) + len(event.separator) + len(text) <= self._max_size:
+                event.state = state
+                self._append(event, text, chunk.record(index) if is_pending else None)
+                if is_last:
                     event.has_ended = True
                     self._close(key, index)
-                elif action == "join":
+                elif not is_pending:
                     event.touched_ns = now_ns
                     self._by_last_line.move_to_end(key)
                 return True
             self._close(key, index)
-            if action == "join":  # the event is too large, and this line starts its next part
-                state = following
-        if state is None:
-            if not lines.opens[index]:
-                return False
-            state = traces.first_state(self._options.preset, text)
+        if is_last or is_pending:  # any other line opens an event, or the next part of one that is too large
+            return False
+        if action == Action.OPEN and (key := digest + writer) in self._by_age:
+            self._close(key, index)
         self._by_age[key] = self._by_last_line[key] = event = _Event(
             first := chunk.record(index),
             field=lines.fields[index],
@@ -268,22 +303,24 @@ class _Joiner(Holder):
             joined_bytes=len(text),
             separator=self._after(text),
             pending=[],
-            memory_bytes=_EVENT_BYTES + first.memory_bytes,
+            memory_bytes=_EVENT_BYTES + first.memory_bytes + len(writer),
         )
+        source = self._sources.setdefault(digest, _Source(key, {}))
+        source.latest, source.events[key] = key, event
         self._size_bytes += event.memory_bytes + len(text)
         self._held += 1
         return True
 
-    def _step(self, event: _Event, lines: _Lines, index: int, text: bytes) -> tuple[traces.Action, str]:
-        """What a line does to an event, and the event's state after it."""
-        if lines.fields[index] != event.field or lines.starts[index]:
-            return "close", ""
-        if not event.state:
-            return "end" if lines.ends[index] else "join", ""
-        action, following = traces.step(event.state, text)
-        if action == "pend" and (lines.opens[index] or len(event.pending) >= _MAX_PENDING):
-            return "close", ""
-        return action, following
+    def _step(self, event: _Event | None, lines: _Lines, index: int, text: bytes) -> tuple[int, int, bool]:
+        """What a line does to an event, the state after it, and whether no later line can join it."""
+        if event and (lines.fields[index] != event.field or lines.starts[index]):
+            event = None
+        if not self._recognizer:
+            return (Action.JOIN, 0, bool(lines.ends[index])) if event else (Action.OPEN, 0, not lines.opens[index])
+        action, state, _ = self._recognizer.step(event.state if event else BETWEEN_EVENTS, text)
+        if event and action >= Action.PEND and len(event.pending) >= _MAX_PENDING:
+            action, state, _ = self._recognizer.step(BETWEEN_EVENTS, text)
+        return action, state, state == BETWEEN_EVENTS
 
     def _after(self, text: bytes) -> bytes:
         if self._separator is not None:
@@ -312,9 +349,14 @@ class _Joiner(Holder):
         """Returns the number of records that will leave."""
         event = self._by_age.pop(key)
         del self._by_last_line[key]
+        others = self._sources[key[:DIGEST_BYTES]].events
+        del others[key]
+        if not others:
+            del self._sources[key[:DIGEST_BYTES]]
         if not self._by_age:  # an emptied dict keeps its slots until it is cleared
             self._by_age.clear()
             self._by_last_line.clear()
+            self._sources.clear()
         self._size_bytes -= event.memory_bytes + len(event.text)
         self._held -= event.lines + len(event.pending)
         self._done.append((event, index))
@@ -384,5 +426,6 @@ class _Joiner(Holder):
 
     def still_held(self, chunk: Chunk, arrived_ns: int) -> bytes:
         digests, _ = self._options.keyer.digest(chunk, self._seed)
-        events = (self._by_age.get(digests[at : at + DIGEST_BYTES]) for at in range(0, len(digests), DIGEST_BYTES))
-        return bytes(event is not None and event.born_ns <= arrived_ns for event in events)
+        sources = (self._sources.get(digests[at : at + DIGEST_BYTES]) for at in range(0, len(digests), DIGEST_BYTES))
+        oldest = (next(iter(source.events.values())) if source else None for source in sources)
+        return bytes(event is not None and event.born_ns <= arrived_ns for event in oldest)

@@ -1,38 +1,34 @@
 """The marks by which shippers say that a line is only a part of a longer one."""
 
-import functools
 import itertools
 
 from sidecar.chunk import Chunk, Record, both, either, pack, pack_text, write_flat
-from sidecar.kernel.types import Path
+from sidecar.kernel import conventions
 
-_MAX_PART_BYTES = len(pack_text(bytes(16 << 10)))  # containerd splits lines at 16 KiB; this is that text as msgpack
-
-# How shippers mark a partial line: the field, its value, and its value on a whole line (None if it is absent there).
-_PARTIAL_MARKS: tuple[tuple[Path, bytes, bytes | None], ...] = (
-    ((b"_p",), pack("P"), pack("F")),
-    ((b"logtag",), pack("P"), pack("F")),
-    ((b"attributes", b"logtag"), pack("P"), pack("F")),
-    ((b"_partial",), pack(True), None),
-)
+_MARKS = [(conventions.path_of(mark.field), mark) for mark in conventions.PART_MARKS]
 
 
 def partial_lines(chunk: Chunk) -> bytes:
-    """The mask of partial lines.
-
-    Fluent Bit's own `cri` parser leaves `_p: P` on a line that it has put together. Such a line is longer than a part.
-    """
-    fluent_bit, *others = (chunk.among(path, [partial]) for path, partial, _ in _PARTIAL_MARKS)
-    if 1 in fluent_bit:
-        fluent_bit = both(fluent_bit, bytes(len(value or b"") <= _MAX_PART_BYTES for value in chunk.read((b"log",))))
-    return functools.reduce(either, others, fluent_bit)
+    """The mask of the lines that another part follows."""
+    partial = bytes(len(chunk))
+    for path, mark in _MARKS:
+        if 1 in (marked := chunk.among(path, [pack(mark.value)])):
+            if mark.longest:
+                most_bytes = len(pack_text(bytes(mark.longest)))
+                marked = both(marked, bytes(len(value or b"") <= most_bytes for value in chunk.read((b"log",))))
+            partial = either(partial, marked)
+    return partial
 
 
 def mark_whole(records: list[Record], indexes: list[int]) -> None:
     """Take the partial mark off these records, or a later stage would join the next line to them."""
-    for path, partial, whole in _PARTIAL_MARKS:
-        mask = (chunk := Chunk([records[at] for at in indexes])).among(path, [partial])
+    for path, mark in _MARKS:
+        mask = (chunk := Chunk([records[at] for at in indexes])).among(path, [pack(mark.value)])
         marked = chunk.take(mask)
-        marked = marked.remove(path) if whole is None else write_flat(marked, path, [whole] * len(marked), marked)
+        if mark.whole:
+            marked = write_flat(marked, path, [pack(mark.whole)] * len(marked), marked)
+        else:
+            for name in (mark.field, *mark.others):
+                marked = marked.remove(conventions.path_of(name))
         for at, record in zip(itertools.compress(indexes, mask), marked.records(), strict=True):
             records[at] = record

@@ -1,24 +1,31 @@
-"""Decides for each record whether it passes, and keeps stack traces whole."""
+"""Decides for each record whether it passes, and keeps events of several lines whole."""
 
 from collections.abc import Iterator, Sequence
+
+from xxhash import xxh3_64_intdigest
 
 from sidecar.kernel.python.condense import traces
 from sidecar.kernel.python.condense.hashes import mix
 from sidecar.kernel.python.condense.line import Line
 from sidecar.kernel.python.condense.patterns import Learner, literal_hash
+from sidecar.kernel.python.condense.profiles import Finding
 from sidecar.kernel.python.condense.requests import Requests
 from sidecar.kernel.python.condense.sources import Source, name_of
 from sidecar.kernel.python.condense.summaries import listable, stratum_of
 from sidecar.kernel.python.condense.tokens import Tokenizer, Unreadable
 from sidecar.kernel.python.condense.windows import MINUTE_NS, Event, Output, Windows, size_of
 from sidecar.kernel.python.records.chunk import Chunk
+from sidecar.kernel.python.text.recognizer import Recognizer
 from sidecar.kernel.types import (
+    ABOUT_TROUBLE,
     ALL_ERRORS,
+    BETWEEN_EVENTS,
     DIGEST_BYTES,
     DROPPED,
     DURATION,
     KEPT,
     NO_DIGEST,
+    Action,
     CondenseSpec,
     Reason,
     Record,
@@ -30,15 +37,15 @@ _FORGOTTEN_NS = 10 * MINUTE_NS  # a source that is silent for this long
 
 
 class Condenser:
-    def __init__(self, spec: CondenseSpec, tokenizer: Tokenizer) -> None:
-        self._spec, self._tokenizer = spec, tokenizer
+    def __init__(self, spec: CondenseSpec, tokenizer: Tokenizer, recognizer: Recognizer) -> None:
+        self._spec, self._tokenizer, self._recognizer = spec, tokenizer, recognizer
         self._learner, self._windows = Learner(spec.slots), Windows(spec)
         self._requests = Requests(spec)
         self._sources: dict[int, Source] = {}
         self._others = Source()  # the tally of those that are unknown or forgotten
         self._hidden: Sequence[bytes] = ()
         self._sources_bytes = 0
-        self._holding = 0  # sources whose latest event is held
+        self._holding = 0  # sources that have a held event
         self._sweep_ns: int | None = None  # when idle events are next ended
         self.evictions = 0  # windows closed early for want of room
         self.errors = 0  # records that could not be read
@@ -74,17 +81,18 @@ class Condenser:
             out.position = record.position
             if line:
                 source = self._take_source(line.source, record, now_ns)
-                pattern_id = self._admit(source, record, line, group, bool(may_drop), now_ns, out)
+                event = self._admit(source, record, line, group, bool(may_drop), now_ns, out)
                 self._put_source(source)
-                reason = source.reason
-                digests.append(pattern_id.to_bytes(8) * 2)
+                reason = event.reason
+                digests.append(event.id.to_bytes(8) * 2)
+                continues.append(event.lines > 1)
             else:
                 self.errors += may_drop
                 source, reason = self._others, Reason.UNREADABLE if may_drop else Reason.EXEMPT
                 digests.append(NO_DIGEST)
+                continues.append(False)
             source.received_bytes += size_of(record)
             reasons.append(reason)
-            continues.append(source.lines > 1)
             if reason != Reason.SUMMARY:
                 source.sent_bytes[reason] += size_of(record)
                 out.records.append(record)
@@ -137,7 +145,7 @@ class Condenser:
         """One of several parts of what `drain` would release now. Nothing changes."""
         out = Output()
         for key in sorted(key for key in self._sources if key % parts == part):
-            if self._spec.summary and (event := self._sources[key].event):
+            for event in self._sources[key].events if self._spec.summary else ():
                 out.release(event.held, key, Reason.SUMMARY)
         for key in sorted(key for key in self._windows.by_key if key % parts == part):
             self._windows.write(self._windows.by_key[key], out)
@@ -167,10 +175,10 @@ class Condenser:
         self._windows.forget_values()
         for source in self._sources.values():
             source.name = None  # its next record names it again
-            if source.event:
-                self._sources_bytes -= source.size_bytes
-                source.event.variables = []
-                self._sources_bytes += source.size_bytes
+            self._sources_bytes -= source.size_bytes
+            for event in source.events:
+                event.variables = []
+            self._sources_bytes += source.size_bytes
 
     def dump(self) -> bytes:
         return self._learner.dump()
@@ -190,24 +198,80 @@ class Condenser:
 
     def _admit(
         self, source: Source, record: Record, line: Line, group: int, may_drop: bool, now_ns: int, out: Output
-    ) -> int:
-        """Sets the source's `reason`, and returns the id of the record's pattern."""
+    ) -> Event:
+        """Returns the record's event, which has its reason and the id of its pattern."""
         time_ns = record.time_ns if self._spec.record_clock and record.time_ns is not None else now_ns
-        state = source.state if source.event else traces.PLAIN
-        continues, source.state = traces.follow(state, line.message, line.is_trouble)
-        if (event := source.event) and continues:
-            self._continue(source, event, line, time_ns, may_drop, out)
+        minute, message = time_ns // MINUTE_NS, line.message or b""
+        writer, text = self._recognizer.split(message)
+        event = source.turn_to(writer)
+        if not event and len(source.events) >= traces.MOST_WRITERS:
+            self._end_event(source.events.pop(0), now_ns, out)
+        action, state, end, finding = self._step(source, event, line, text, group, record.time_ns, minute)
+        if event and action != Action.OPEN:
+            if action == Action.FRAME:
+                part = xxh3_64_intdigest(text[:end])
+            elif action in (Action.DUMP, Action.PEND):
+                part = literal_hash(line)
+            else:
+                finding = finding or self._learner.read(line, minute, words_may_vary=False)
+                part = finding.pattern
+            event.doubtful = event.doubtful + 1 if action >= Action.PEND else 0
+            is_known = self._extend(event, line, part, time_ns)
+            reason = self._later_reason(source, event, line, action == Action.FRAME, finding, may_drop, minute)
+            if reason == Reason.SUMMARY and not is_known:
+                reason = Reason.FIRST
+            self._pass(event, reason, out)
         else:
-            self._end_event(source, now_ns, out)
-            event = source.event = self._begin(source, line, group, time_ns, may_drop, now_ns, out)
-            if continues and source.reason == Reason.SUMMARY:  # its start is unknown
-                source.reason = Reason.FIRST
+            if event:
+                self._end_event(source.events.pop(), now_ns, out)
+            finding = finding or self._learner.read(line, minute)
+            source.events.append(event := self._begin(source, line, finding, group, time_ns, may_drop, now_ns, out))
+            if action != Action.OPEN and event.reason == Reason.SUMMARY:  # its start is unknown
+                event.reason = Reason.FIRST
+            event.writer = writer
+            source.burst = source.burst + 1 if traces.is_at_once(source.written_ns, record.time_ns) else 0
             self._sweep_ns = now_ns + self._spec.idle_ns if self._sweep_ns is None else self._sweep_ns
+        event.state, event.touched_ns = state, now_ns
+        event.written_ns = source.written_ns = record.time_ns
+        event.is_unfinished = traces.is_unfinished(self._spec, record, message, text)
+        event.is_split |= event.is_unfinished
         if self._spec.within_ns:
-            self._follow_request(source, event, line, time_ns // MINUTE_NS, now_ns, out)
-        if source.reason == Reason.SUMMARY:
+            self._follow_request(source, event, line, minute, now_ns, out)
+        if event.reason == Reason.SUMMARY:
             event.held.append(record._replace(time_ns=time_ns) if record.time_ns is None else record)
-        return event.id
+        return event
+
+    def _step(
+        self,
+        source: Source,
+        event: Event | None,
+        line: Line,
+        text: bytes,
+        group: int,
+        written_ns: int | None,
+        minute: int,
+    ) -> tuple[int, int, int, Finding | None]:
+        """The recognizer's step, with any guess checked, and what the learner found if that took a look at the line."""
+        if line.message is None:
+            return Action.OPEN, BETWEEN_EVENTS, 0, None
+        if event and event.is_unfinished:
+            return Action.JOIN, event.state, 0, None
+        action, state, end = self._recognizer.step(event.state if event else BETWEEN_EVENTS, text)
+        finding = None
+        if event and action >= Action.PEND:
+            is_part = event.doubtful < traces.MOST_DOUBTFUL
+            if action >= Action.GUESS and (
+                is_part := is_part and traces.may_guess(action, event, line, written_ns, source.burst)
+            ):
+                finding = self._learner.read(line, minute)
+                is_part = _key(line, group, finding.pattern) not in self._windows.by_key  # it lately came on its own
+            if not is_part:
+                action, state, end = self._recognizer.step(BETWEEN_EVENTS, text)
+        if action == Action.OPEN and line.is_trouble:
+            _, state, _ = self._recognizer.step(ABOUT_TROUBLE, text)
+        if state != BETWEEN_EVENTS and b"\n" in text:  # something has joined this event already
+            state = BETWEEN_EVENTS
+        return action, state, end, finding
 
     def _follow_request(self, source: Source, event: Event, line: Line, minute: int, now_ns: int, out: Output) -> None:
         """A line of a kept request passes. An error or an outlier that passes has its request kept."""
@@ -215,22 +279,27 @@ class Condenser:
             line.use_trace_names(self._spec.trace_names)
         if line.trace_id and not event.trace:
             event.trace = line.trace_id.bits
-            if (reason := self._requests.note(line.trace_id, now_ns)) and source.reason == Reason.SUMMARY:
-                source.reason = reason
-                out.release(event.held, event.source, reason)
-                event.held = []
-        has_failed = source.reason in (Reason.ERROR, Reason.OUTLIER) or (
-            line.is_error and source.reason != Reason.SUMMARY
+            if (reason := self._requests.note(line.trace_id, now_ns)) and event.reason == Reason.SUMMARY:
+                self._pass(event, reason, out)
+        has_failed = event.reason in (Reason.ERROR, Reason.OUTLIER) or (
+            line.is_error and event.reason != Reason.SUMMARY
         )
         most = self._spec.errors + self._spec.outliers or 100
         if has_failed and self._requests.may_keep(event.trace) and source.allows(Reason.REQUEST, most, minute):
             self._requests.keep(event.trace, out)
 
     def _begin(
-        self, source: Source, line: Line, group: int, time_ns: int, may_drop: bool, now_ns: int, out: Output
+        self,
+        source: Source,
+        line: Line,
+        finding: Finding,
+        group: int,
+        time_ns: int,
+        may_drop: bool,
+        now_ns: int,
+        out: Output,
     ) -> Event:
         spec, minute = self._spec, time_ns // MINUTE_NS
-        finding = self._learner.read(line, minute)
         is_unusual = finding.is_unusual
         if finding.duration is not None:
             is_slow = source.durations.is_unusual(finding.duration, DURATION, minute)
@@ -239,61 +308,79 @@ class Condenser:
         key = _key(line, group, finding.pattern + is_unusual)  # past the allowance, unusual lines are counted apart
         event = Event(key, key, line.source, line.is_trouble or line.is_error, time_ns, (time_ns, time_ns))
         event.is_familiar = finding.is_familiar and not (finding.is_rare or is_unusual)
-        source.lines = 1
+        event.is_severe, event.is_error = line.is_severe, line.is_error or (line.has_frames and line.is_trouble)
         if not may_drop:
-            source.reason = Reason.EXEMPT
+            event.reason = Reason.EXEMPT
             return event
         is_repeat = self._windows.observe(event, now_ns, out)
-        if self._passes_as_error(source, line, minute):
-            source.reason = Reason.ERROR
-        elif is_unusual and not line.is_error and source.allows(Reason.OUTLIER, spec.outliers, minute):
-            source.reason = Reason.OUTLIER
+        if self._passes_as_error(source, event.is_error, line.is_trouble, minute):
+            event.reason = Reason.ERROR
+        elif is_unusual and not event.is_error and source.allows(Reason.OUTLIER, spec.outliers, minute):
+            event.reason = Reason.OUTLIER
         elif finding.is_rare:
-            source.reason = Reason.RARE
+            event.reason = Reason.RARE
         elif not is_repeat:
-            source.reason = Reason.FIRST
+            event.reason = Reason.FIRST
         else:
-            source.reason = Reason.SUMMARY
+            event.reason = Reason.SUMMARY
             event.stratum = stratum_of(finding.duration)
             event.variables = listable(finding.variables) if spec.summary and spec.values else []
         return event
 
-    def _passes_as_error(self, source: Source, line: Line, minute: int) -> bool:
+    def _passes_as_error(self, source: Source, is_error: bool, is_trouble: bool, minute: int) -> bool:
         if self._spec.errors == ALL_ERRORS:
-            return line.is_error or line.is_trouble
-        return line.is_error and source.allows(Reason.ERROR, self._spec.errors, minute)
+            return is_error or is_trouble
+        return is_error and source.allows(Reason.ERROR, self._spec.errors, minute)
 
-    def _continue(self, source: Source, event: Event, line: Line, time_ns: int, may_drop: bool, out: Output) -> None:
-        if source.state == traces.GO:  # a dump of goroutines is full of small numbers that look like enumerations
-            part = literal_hash(line)
-        else:
-            part = self._learner.read(line, time_ns // MINUTE_NS, words_may_vary=False).pattern
-        source.lines += 1
+    def _extend(self, event: Event, line: Line, part: int, time_ns: int) -> bool:
+        """Add a line whose pattern is `part`. Returns whether an earlier event has started with the same lines."""
+        event.lines += 1
         event.key = mix(mix(event.key) + part)
         event.is_trouble |= line.is_trouble
         event.span_ns = min(event.span_ns[0], time_ns), max(event.span_ns[1], time_ns)
         event.variables = []
-        is_known = source.lines <= LONGEST_TRACE and self._learner.has_seen(event.key)
-        if source.reason != Reason.SUMMARY:
-            return
-        if not may_drop:
-            source.reason = Reason.EXEMPT
-        elif self._spec.errors == ALL_ERRORS and line.is_trouble:
-            source.reason = Reason.ERROR
-        elif not is_known:
-            source.reason = Reason.FIRST
-        if source.reason != Reason.SUMMARY:
-            out.release(event.held, event.source, source.reason)
+        return event.lines <= LONGEST_TRACE and self._learner.has_seen(event.key)
+
+    def _later_reason(
+        self,
+        source: Source,
+        event: Event,
+        line: Line,
+        is_frame: bool,
+        finding: Finding | None,
+        may_drop: bool,
+        minute: int,
+    ) -> int:
+        """Why an event passes, now that it has this line too. It uses the allowance for errors only once."""
+        turns_error = (is_frame or line.is_error) and not event.is_error
+        event.is_error |= turns_error
+        event.is_trouble |= turns_error
+        if event.reason == Reason.EXEMPT or (event.reason == Reason.SUMMARY and not may_drop):
+            return Reason.EXEMPT
+        if self._passes_as_error(source, turns_error, line.is_trouble, minute):
+            return Reason.ERROR
+        if event.reason != Reason.SUMMARY or not finding:
+            return event.reason
+        if finding.is_unusual and not event.is_error and source.allows(Reason.OUTLIER, self._spec.outliers, minute):
+            return Reason.OUTLIER
+        return Reason.RARE if finding.is_rare else Reason.SUMMARY
+
+    def _pass(self, event: Event, reason: int, out: Output) -> None:
+        """Unless the reason is SUMMARY, the lines that were held leave."""
+        event.reason = reason
+        if reason != Reason.SUMMARY:
+            out.release(event.held, event.source, reason)
             event.held = []
 
-    def _end_event(self, source: Source, now_ns: int, out: Output) -> None:
-        event, source.event = source.event, None
-        if event and source.lines > 1 and not self._windows.observe(event, now_ns, out):
-            out.release(event.held, event.source, Reason.FIRST)
-        elif event and event.held and (reason := self._requests.drop(event, now_ns)):
-            out.release(event.held, event.source, reason)
-        elif event and event.held:
+    def _end_event(self, event: Event, now_ns: int, out: Output) -> None:
+        if event.lines > 1 and not self._windows.observe(event, now_ns, out):
+            self._pass(event, Reason.FIRST, out)
+        elif event.held and (reason := self._requests.drop(event, now_ns)):
+            self._pass(event, reason, out)
+        if event.held:
             self._windows.count(event, now_ns, out)
+        elif event.lines > 1:
+            self._windows.note_passed(event)
 
     def _take_source(self, key: int, record: Record, now_ns: int) -> Source:
         """Call `_put_source` once it has been changed."""
@@ -308,23 +395,24 @@ class Condenser:
 
     def _put_source(self, source: Source, sign: int = 1) -> None:
         self._sources_bytes += sign * source.size_bytes
-        if source.event and source.event.held:
+        if any(event.held for event in source.events):
             self._holding += sign
 
     def _end_events(self, idle_since_ns: int | None, now_ns: int, out: Output) -> None:
-        busy = sorted((source.touched_ns, key) for key, source in self._sources.items() if source.event)
+        busy = sorted((source.touched_ns, key) for key, source in self._sources.items() if source.events)
         self._sweep_ns = None
-        for touched_ns, key in busy:
-            if idle_since_ns is not None and touched_ns > idle_since_ns:
-                self._sweep_ns = now_ns + self._spec.idle_ns // 4 + 1
-                break
+        for _, key in busy:
             self._put_source(source := self._sources[key], -1)
-            self._end_event(source, touched_ns, out)
+            while source.events and (idle_since_ns is None or source.events[0].touched_ns <= idle_since_ns):
+                event = source.events.pop(0)
+                self._end_event(event, event.touched_ns, out)
             self._put_source(source)
+            if source.events:
+                self._sweep_ns = now_ns + self._spec.idle_ns // 4 + 1
 
     def _forget_sources(self, idle_since_ns: int | None) -> None:
         for key, source in list(self._sources.items()):
-            if not source.event and (idle_since_ns is None or source.touched_ns <= idle_since_ns):
+            if not source.events and (idle_since_ns is None or source.touched_ns <= idle_since_ns):
                 self._put_source(self._sources.pop(key), -1)
                 self._others.received_bytes += source.received_bytes
                 for reason, size_bytes in enumerate(source.sent_bytes):

@@ -1,9 +1,8 @@
-"""What `condense` keeps for each source: its latest event, its allowances, and a tally of what it has sent on."""
+"""What `condense` keeps for each source: its latest events, its allowances, and a tally of what it has sent on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sidecar.kernel.python.condense import traces
 from sidecar.kernel.python.condense.scale import Scale, is_new_minute
 from sidecar.kernel.python.condense.summaries import held_bytes
 from sidecar.kernel.python.condense.windows import Event
@@ -27,10 +26,10 @@ class Source:
     received_bytes: int = 0
     sent_bytes: list[int] = field(default_factory=lambda: [0] * len(Reason))
     touched_ns: int = 0
-    event: Event | None = None  # it is counted only when it ends, because the next line may continue it
-    lines: int = 0  # of that event
-    state: int = traces.PLAIN
-    reason: int = Reason.SUMMARY  # why that event passes
+    # One for each writer, the latest last. Each is counted only when it ends, because the next line may continue it.
+    events: list[Event] = field(default_factory=list)
+    written_ns: int | None = None  # the own time of its latest line
+    burst: int = 0  # how many events in a row have begun at about the time of the line before them
     minute: int = 0
     passed: list[int] = field(default_factory=lambda: [0] * len(Reason))  # events in that minute
     durations: Scale = field(default_factory=Scale)  # for patterns that are too new to have their own
@@ -38,8 +37,16 @@ class Source:
     @property
     def size_bytes(self) -> int:
         """What CPython takes."""
-        event = held_bytes(self.event.held) + 400 * len(self.event.variables) + 400 if self.event else 0
-        return 800 + self.durations.size_bytes + event
+        events = sum(held_bytes(each.held) + 400 * len(each.variables) + len(each.writer) + 600 for each in self.events)
+        return 800 + self.durations.size_bytes + events
+
+    def turn_to(self, writer: bytes) -> Event | None:
+        """The event that this writer may continue, which becomes the latest. A line may name it only in part."""
+        for index in reversed(range(len(self.events))):
+            if self.events[index].writer.startswith(writer):
+                self.events.append(self.events.pop(index))
+                return self.events[-1]
+        return None
 
     def allows(self, reason: Reason, most: int, minute: int) -> bool:
         """Use some of an allowance."""

@@ -136,8 +136,11 @@ class Repeats:
             rank -= stratum.count
         return []
 
-    def summary(self, pattern_id: int, lines: int, most_values: int) -> bytes:
-        """The `dedup` field. Its values take at most a quarter of what the summary has saved."""
+    def summary(self, pattern_id: int, lines: int, most_values: int, weight: int = 1) -> bytes:
+        """The `dedup` field of a record that stands for `weight` lines of each event.
+
+        Its values take at most a quarter of what the summary has saved.
+        """
         room = min(((self.events_bytes - self.largest_bytes) // lines - SUMMARY_BYTES) // 4, MOST_VALUE_BYTES)
         listed: list[str] = []
         for values in self.values.values():
@@ -147,5 +150,11 @@ class Repeats:
                     room -= len(text) + 3
                     listed.append(decoded)
         first, last = rfc3339(self.first_ns, "milliseconds"), rfc3339(self.last_ns, "milliseconds")
-        fields = {"count": self.count, "first": first, "last": last, "id": f"{pattern_id >> 16:012x}", "values": listed}
+        fields = {
+            "count": self.count * weight,
+            "first": first,
+            "last": last,
+            "id": f"{pattern_id >> 16:012x}",
+            "values": listed,
+        }
         return bytes(msgpack.packb(fields))

@@ -1,36 +1,39 @@
-"""Tells whether a line continues the stack trace, or other multi-line event, that the line before it belongs to."""
+"""What `condense` goes by, besides a line's text, to tell whether it continues an event."""
 
-import re
+from sidecar.kernel.conventions import PART_BYTES
+from sidecar.kernel.python.condense.line import Line
+from sidecar.kernel.python.condense.windows import Event
+from sidecar.kernel.python.values import paths
+from sidecar.kernel.types import Action, CondenseSpec, Record
+from sidecar.times import SECOND
 
-# What the lines so far have been.
-PLAIN, ERROR, TRACE, PYTHON, PYTHON_ENDED, PYTHON_CHAINED, GO = range(7)
-
-_INDENTED = (b"\t", b"  ", b" at ", b"Caused by: ", b"[signal ", b"PC=0x", b" ---> ", b"--- End of ")
-_PYTHON_CHAINS = (b"During handling of the above", b"The above exception was")
-_EXCEPTION = re.compile(rb"(?:Exception in thread |[0-9A-Za-z_.$]*(?:Exception|Error|Throwable)(?::|\Z))")
-_GO_FRAME = re.compile(rb"created by |exit status |\.\.\.|[^ ]+ +0x|[^ ][^ (]*+\(.*\)\Z", re.DOTALL)
-_FUNCTION = re.compile(rb"(?=.*\.)[a-z][0-9A-Za-z_./*()-]*")  # as zap prints it above each frame
+MOST_WRITERS = 16  # of one source, whose lines interleave
+MOST_DOUBTFUL = 50  # lines in a row
+_AT_ONCE_NS, _SOON_NS = 2 * SECOND // 1000, SECOND // 4
+_LONGEST_BURST = 8  # when more events than this have about the same time, times say nothing
 
 
-def follow(state: int, message: bytes | None, is_error: bool) -> tuple[bool, int]:
-    """Whether the line continues an event in this state, and the state after it."""
-    alone = False, ERROR if is_error else PLAIN
-    if message is None:
-        return alone
-    if not (message := message.rstrip(b"\r\n")) and state == PLAIN:
-        return alone
-    if not message or message.startswith(_INDENTED):
-        return True, max(state, TRACE)
-    if message.startswith(b"Traceback (most recent call last)"):
-        return state in (ERROR, PYTHON_CHAINED), PYTHON
-    if state == PYTHON:  # the exception comes last
-        return True, PYTHON_ENDED
-    if state == PYTHON_ENDED and message.startswith(_PYTHON_CHAINS):
-        return True, PYTHON_CHAINED
-    if message.startswith((b"goroutine ", b"runtime stack")) and message.endswith(b":"):
-        return state in (ERROR, TRACE, GO), GO
-    if state == GO and _GO_FRAME.match(message):
-        return True, GO
-    if state in (ERROR, TRACE) and _FUNCTION.fullmatch(message):
-        return True, TRACE
-    return (state == ERROR, TRACE) if _EXCEPTION.match(message) else alone
+def is_at_once(earlier_ns: int | None, written_ns: int | None) -> bool:
+    return earlier_ns is not None and written_ns is not None and abs(written_ns - earlier_ns) <= _AT_ONCE_NS
+
+
+def may_guess(action: int, event: Event, line: Line, written_ns: int | None, burst: int) -> bool:
+    """Whether the time and the severity of a line, whose text could be anything, let it be part of the event."""
+    is_coarse = written_ns is not None and written_ns % SECOND == 0
+    if action == Action.NEAR:
+        times_tell = not is_coarse and burst < _LONGEST_BURST
+        return line.is_severe is None and times_tell and is_at_once(event.written_ns, written_ns)
+    gap_ns = 0 if event.written_ns is None or written_ns is None else abs(written_ns - event.written_ns)
+    return line.is_severe in (None, event.is_severe) and gap_ns <= (SECOND if is_coarse else _SOON_NS)
+
+
+def is_unfinished(spec: CondenseSpec, record: Record, message: bytes, text: bytes) -> bool:
+    """Whether the next record has more of this line. `text` is the message without its prefix.
+
+    Docker's own files mark a part only by its size, and CRI's by the end of its prefix.
+    """
+    if len(message) == PART_BYTES and not message.endswith(b"\n"):
+        return True
+    return message.rstrip(b"\r\n").removesuffix(text).endswith(b" P ") or any(
+        paths.read(record, path) == value and not 0 < longest < len(message) for path, value, longest in spec.part_marks
+    )

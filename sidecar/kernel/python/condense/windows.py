@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from sidecar.kernel.python.condense.hashes import GOLDEN, MASK, mix
 from sidecar.kernel.python.condense.profiles import Variable
-from sidecar.kernel.python.condense.summaries import Repeats
-from sidecar.kernel.python.values.paths import edit
-from sidecar.kernel.types import EDITED, RELEASED, CondenseSpec, Reason, Record
+from sidecar.kernel.python.condense.summaries import SUMMARY_BYTES, Repeats
+from sidecar.kernel.python.values import walk
+from sidecar.kernel.python.values.paths import edit, read
+from sidecar.kernel.types import BETWEEN_EVENTS, BLANK, EDITED, RELEASED, CondenseSpec, Reason, Record
 from sidecar.times import SECOND
 
 MINUTE_NS = 60 * SECOND
@@ -44,7 +45,7 @@ class Output:
 
 @dataclass(slots=True)
 class Event:
-    """One record, or the records of one trace."""
+    """One record, or the records of one trace or other event of several lines."""
 
     key: int  # of its pattern; for a trace, of all its lines so far
     id: int
@@ -57,6 +58,17 @@ class Event:
     stratum: int = 0
     variables: list[Variable] = field(default_factory=list)
     held: list[Record] = field(default_factory=list)  # its records while they look like a repeat; empty once passed
+    reason: int = Reason.SUMMARY  # why it passes
+    lines: int = 1
+    writer: bytes = b""
+    state: int = BETWEEN_EVENTS
+    touched_ns: int = 0  # when its latest line arrived
+    written_ns: int | None = None  # that line's own time
+    doubtful: int = 0  # how many of its latest lines may not be part of it
+    is_severe: bool | None = None  # as its first line says
+    is_error: bool = False
+    is_unfinished: bool = False  # its latest record is a part of a line, which the next one continues
+    is_split: bool = False  # one of its records is
 
 
 @dataclass(slots=True)
@@ -73,6 +85,8 @@ class Window:
     due: tuple[int, int] = (0, 0)  # the end of the window or of a busy minute, and a serial number
     total: int = 1  # events in this window, with the one that passed
     has_repeated: bool = False
+    has_passed: bool = False  # a whole copy of its event has left in this window
+    is_split: bool = False
     expected: int = 0  # the last window's total, scaled to this one's length
     surge_began: int | None = None  # the total at that time
     # The time that the quickest block took: in the last window, in this one but for the latest block, and the latest.
@@ -111,6 +125,7 @@ class Windows:
             return True
         length_ns = self._spec.max_window_ns if event.is_familiar and not event.is_trouble else self._spec.window_ns
         window = Window(key, event.id, event.source, event.is_trouble, time_ns, length_ns, time_ns, mix(key + time_ns))
+        window.is_split = event.is_split
         self.by_key[key] = window
         self._start(window, now_ns)
         return False
@@ -193,7 +208,7 @@ class Windows:
         window.quickest_ns = min(*window.quickest_ns[1:], BLOCK * window.length_ns // window.total), _NEVER, _NEVER
         window.opened_ns = window.block_began_ns = ended_ns
         window.length_ns, window.total = length_ns, 0
-        window.has_repeated, window.surge_began = False, None
+        window.has_repeated, window.has_passed, window.surge_began = False, False, None
         self._start(window, now_ns)
         if waits:
             self._schedule(window, min(now_ns + left_ns + LATENESS_NS, window.ends_ns))
@@ -207,17 +222,37 @@ class Windows:
 
     def write(self, window: Window, out: Output) -> None:
         """Put out the repeats so far: as they came if that is smaller, and otherwise as a summary."""
-        repeats = window.repeats
-        if repeats.originals is not None:
+        repeats, most_values = window.repeats, self._spec.values
+        sample = repeats.sample(window.draw)
+        if note := self._note_for(window, sample):
+            for record, weight in ((sample[0], 1), (note, len(sample) - 1)):
+                dedup = repeats.summary(window.id, len(sample), most_values, weight)
+                out.release([record], window.source, Reason.SUMMARY, dedup)
+        elif repeats.originals is not None:
             out.release(repeats.originals, window.source, Reason.SUMMARY)
         else:
-            sample = repeats.sample(window.draw)
-            dedup = repeats.summary(window.id, len(sample), self._spec.values)
-            out.release(sample, window.source, Reason.SUMMARY, dedup)
+            out.release(sample, window.source, Reason.SUMMARY, repeats.summary(window.id, len(sample), most_values))
+
+    def _note_for(self, window: Window, sample: list[Record]) -> Record | None:
+        """A record to stand for all but the first line of an event that has passed whole, if that is smaller."""
+        if not window.has_passed or window.is_split or len(sample) <= 2:
+            return None
+        last = sample[-1]._replace(flags=sample[-1].flags & ~BLANK)
+        if window.repeats.events_bytes <= len(sample[0].body) + len(last.body) + 2 * SUMMARY_BYTES:
+            return None
+        for path in self._spec.text_fields:
+            if (value := read(last, path)) and walk.kind_of(value) in (walk.STR, walk.BIN):
+                return edit(last, path, walk.pack_text(b"[%d more lines left out]" % (len(sample) - 1)))
+        return None
+
+    def note_passed(self, event: Event) -> None:
+        if window := self.by_key.get(event.key):
+            window.has_passed = True
 
     def _flush(self, window: Window, out: Output) -> None:
         if window.repeats.count:
             self.write(window, out)
+            window.has_passed = True
             self.counting -= 1
             self._repeats_bytes -= window.repeats.size_bytes
             window.repeats, window.draw = Repeats(), window.draw + GOLDEN & MASK

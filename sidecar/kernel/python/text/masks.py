@@ -24,6 +24,11 @@ class Pattern:
     def found_in(self, text: bytes) -> bool:
         return self._regex.search(text) is not None
 
+    def _end_in(self, text: bytes) -> int | None:
+        """Where the first match ends."""
+        found = self._regex.search(text)
+        return found.end() if found else None
+
     def _split(self, text: bytes) -> Iterator[tuple[bytes, bytes, bool]]:
         """Yield (text before a match, the match, True), and finally (the rest, any unsearched text, False)."""
         done = at = 0
