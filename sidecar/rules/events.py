@@ -233,7 +233,6 @@ _STATES: dict[str, list[_Step]] = {
         (rf"{_IN}\.\.\. \d+ levels\.\.\.", DUMP, "ruby frames"),
         (r"Caused by:|Information for cause: ", JOIN, "message"),
         (rf"{_RUBY_PLACE}: ", GUESS, "message"),  # a cause looks like a new exception
-        (_BLANK, PEND, "ruby frames"),
     ],
     "rust frames": [
         (r" +\d+: +0x", DUMP, "rust frames"),
