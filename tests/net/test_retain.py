@@ -180,6 +180,19 @@ def test_recall_returns_the_whole_events_that_condense_dropped(start, size):
     assert found("Exception") == events[3:]  # the first Refund passed, but only after its first lines were retained
 
 
+def test_recall_keeps_apart_the_events_of_two_postgres_backends(start):
+    def entry(pid):
+        texts = "ERROR:  canceling statement due to lock timeout", f"STATEMENT:  UPDATE stock SET n = {pid}"
+        return [f"2027-01-15 08:00:00 UTC [{pid}] {text}" for text in texts]
+
+    relay = start("forward", config({"type": "condense", "errors": "count"}))
+    pairs = [pair for pid in range(4100, 4110, 2) for pair in zip(entry(pid), entry(pid + 1), strict=True)]
+    with relay.client() as client:
+        assert client.send([{"log": line} for pair in pairs for line in pair])
+    lines = recall("--dir", relay.server.folder / "retained", "--grep", "n = 4108")
+    assert [line["record"]["log"] for line in lines] == entry(4108)
+
+
 def test_trace_finds_otlps_own_id_also_in_fluent_bits_metadata(start):
     ids = [bytes([0xA0 + number]) * 16 for number in range(9)]
     export = calls.ExportLogsServiceRequest.FromString(calls.otlp_export(wrapped(traffic(0, 9))))

@@ -1,20 +1,25 @@
 """Widens a search's matches to whole events, such as stack traces, whose lines may lie in several batches.
 
 The lines of an event share an id, which also stands for their source. So a line that continues an event belongs with
-the nearest earlier record that has its id.
+the nearest earlier event that has its id and its writer, such as one backend of Postgres.
 """
 
 import functools
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sidecar.chunk import both
-from sidecar.state.retained.batches import Batch, column
+from sidecar.chunk import Chunk, both
+from sidecar.kernel import conventions
+from sidecar.rules.events import for_condense
+from sidecar.state.retained.batches import Batch, bodies, column
 
 _WAITING_BYTES = 32 << 20  # an event's first line is found if at most this much lies between it and a line that matches
 _BATCH_BYTES, _RECORD_BYTES = 2000, 100  # CPython's own overhead
+_MOST_WRITERS = 16  # as in `condense`
+_TEXT_FIELDS = [tuple(name.encode().split(b".")) for name in conventions.TEXT]
 
 _Key = tuple[str, str, int]  # a tenant, a listener and an id
 
@@ -26,7 +31,7 @@ class Found(NamedTuple):
     end: int  # how many of the segment's records come before the next batch
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class Candidate:
     found: Found  # its mask has the records that are eligible at all
     tests: list[bytearray]  # for each condition of the query, the records that meet it
@@ -35,6 +40,18 @@ class Candidate:
     @property
     def size_bytes(self) -> int:
         return self.block_bytes + _BATCH_BYTES + _RECORD_BYTES * len(self.found.mask)
+
+    @functools.cached_property
+    def distinct_ids(self) -> set[int]:
+        return set(column(self.found.batch.id))
+
+    @functools.cached_property
+    def _bodies(self) -> Chunk:
+        return bodies([self.found.batch])
+
+    def writer(self, index: int) -> bytes:
+        texts = (self._bodies.text(index, path) for path in _TEXT_FIELDS)
+        return for_condense().split(next(filter(None, texts), b""))[0]
 
     def result(self) -> Found:
         return self.found._replace(mask=functools.reduce(both, map(bytes, self.tests), self.found.mask))
@@ -56,47 +73,60 @@ class _Events:
     def __init__(self) -> None:
         self._waiting: deque[Candidate] = deque()
         self._size_bytes = 0
-        self._unread: deque[Candidate] = deque()  # the latest of those; they matter only if a later batch has an event
-        self._latest: dict[_Key, list[_Line]] = {}  # the lines of each id's latest event
+        self._followed: set[int] = set()  # the ids that have had an event of several lines; most never do
+        self._latest: dict[_Key, deque[list[_Line]]] = {}  # the lines of each id's latest events, newest first
 
     def add(self, candidate: Candidate) -> None:
+        batch = candidate.found.batch
+        if candidate.tests and (batch.continues or self._followed):
+            if new := set(itertools.compress(column(batch.id), batch.continues)) - self._followed:
+                self._followed |= new
+                for earlier in self._waiting:
+                    self._read(earlier, new)
+            self._read(candidate, self._followed)
         self._waiting.append(candidate)
         self._size_bytes += candidate.size_bytes
-        self._unread.append(candidate)
-        if candidate.tests and candidate.found.batch.continues:
-            while self._unread:
-                self._read(self._unread.popleft())
 
     def release(self, max_bytes: int) -> Iterator[Found]:
         while self._size_bytes > max_bytes:
             candidate = self._waiting.popleft()
             self._size_bytes -= candidate.size_bytes
-            if self._unread and self._unread[0] is candidate:
-                self._unread.popleft()
-            else:
+            if self._latest:
                 self._forget(candidate)
             yield candidate.result()
 
-    def _read(self, candidate: Candidate) -> None:
-        batch, eligible = candidate.found.batch, candidate.found.mask
+    def _read(self, candidate: Candidate, wanted: set[int]) -> None:
+        batch = candidate.found.batch
+        if wanted.isdisjoint(candidate.distinct_ids):
+            return
         ids = column(batch.id)
-        if not batch.continues and 0 not in eligible:  # only the last record of each id can be continued
-            rows: Iterable[tuple[int, int]] = dict(zip(ids, range(len(ids)), strict=True)).items()
-        else:
-            rows = ((each, index) for index, each in enumerate(ids) if eligible[index])
-        for each, index in rows:
+        for index, each in itertools.compress(enumerate(ids), map(wanted.__contains__, ids)):
             key = batch.tenant, batch.listener, each
-            if batch.continues and batch.continues[index] and (lines := self._latest.get(key)):
+            if (events := self._latest.get(key)) is None:
+                events = self._latest[key] = deque(maxlen=_MOST_WRITERS)
+            if batch.continues and batch.continues[index] and (lines := _written_by(events, candidate.writer(index))):
+                events.remove(lines)
                 _append(lines, candidate, index)
             else:
-                self._latest[key] = [(candidate, index)]
+                lines = [(candidate, index)]
+            events.appendleft(lines)
 
     def _forget(self, candidate: Candidate) -> None:
         batch = candidate.found.batch
-        for each in set(column(batch.id)):
+        for each in candidate.distinct_ids & self._followed:
             key = batch.tenant, batch.listener, each
-            if left := [line for line in self._latest.pop(key, ()) if line[0] is not candidate]:
+            events = ([line for line in lines if line[0] is not candidate] for lines in self._latest.pop(key, ()))
+            if left := deque(filter(None, events), _MOST_WRITERS):
                 self._latest[key] = left
+
+
+def _written_by(events: Iterable[list[_Line]], writer: bytes) -> list[_Line] | None:
+    """A line may name only part of its writer, or none."""
+    for lines in events:
+        candidate, index = lines[0]
+        if not writer or candidate.writer(index).startswith(writer):
+            return lines
+    return None
 
 
 def _append(lines: list[_Line], candidate: Candidate, index: int) -> None:
