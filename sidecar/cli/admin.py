@@ -1,6 +1,7 @@
 """Calling a running server's admin listener."""
 
 import contextlib
+import copy
 import http.client
 import json
 import os
@@ -8,13 +9,17 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from sidecar.cli.options import Command, Parsed
 from sidecar.errors import SidecarError
+from sidecar.net import fleet
 from sidecar.options.values import Address
+from sidecar.text import printable
+
+T = TypeVar("T")
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OPTIONS: list[Callable[[Any], Any]] = [
@@ -25,7 +30,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         show_default=True,
         envvar="SIDECAR_ADMIN",
         show_envvar=True,
-        help="The server's admin listener. Its token, if it has one, goes in SIDECAR_ADMIN_TOKEN.",
+        help="The admin listener. Its token, if it has one, goes in SIDECAR_ADMIN_TOKEN.",
     ),
     click.option("--ca", type=_PEM, help="Speak TLS, and trust this authority."),
     click.option("--cert", type=_PEM, help="Our certificate, for mutual TLS."),
@@ -38,6 +43,14 @@ def admin_options(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+def fail_if_missing(missing: list[str], answered: int) -> None:
+    """Call it last, so that the user still gets what the other servers said."""
+    for why in missing:
+        click.echo(printable(f"warning: {why}"), err=True)
+    if missing:
+        raise SidecarError(f"{len(missing)} of {len(missing) + answered} servers did not answer")
 
 
 class Admin:
@@ -54,6 +67,23 @@ class Admin:
                 self._tls.load_cert_chain(cert, key, password="")
         except OSError:
             raise SidecarError("--ca, --cert and --key must be PEM files, and the key not encrypted") from None
+
+    def ask_all(self, ask: Callable[["Admin"], T]) -> tuple[dict[str, T], list[str]]:
+        """Asks every server behind our address. Returns the answers by address, and why each other server gave none."""
+        if self.address.port is None:
+            return {str(self.address): ask(self)}, []
+
+        def ask_one(base: str) -> T:
+            one = copy.copy(self)
+            one.address = Address.parse(base.removeprefix("//"))
+            return ask(one)
+
+        answers = fleet.ask_all(f"//{self.address}", ask_one)
+        missing = list(answers.missing.values())
+        if not answers.answered:
+            first, *others = missing
+            raise SidecarError(f"none of the {len(missing)} servers answered; the first: {first}" if others else first)
+        return {base.removeprefix("//"): each for base, each in answers.answered.items()}, missing
 
     def call(self, method: str, path: str, timeout_seconds: float = 10) -> Any:
         with self._response(method, path, timeout_seconds) as response:

@@ -1,11 +1,12 @@
 """`sidecar pause`."""
 
 import urllib.parse
+from collections import Counter
 from typing import Any
 
 import click
 
-from sidecar.cli.admin import Admin, admin_options
+from sidecar.cli.admin import Admin, admin_options, fail_if_missing
 from sidecar.cli.options import DURATION
 from sidecar.options.values import Duration
 from sidecar.text import printable
@@ -16,14 +17,29 @@ def change(method: str, tenant: str | None, everyone: bool, admin: dict[str, Any
     if bool(tenant) == everyone or tenant == "*":
         raise click.UsageError("name one tenant, or give --all")
     asked = urllib.parse.urlencode({"tenant": tenant or "*", **query}, errors="surrogateescape")
-    answer = Admin(**admin).call(method, f"/pause?{asked}")
-    lines = [
-        f"{'Every tenant' if name == '*' else name} is paused until {end}." for name, end in answer["paused"].items()
-    ]
-    lines += [f"{name} is paused by its configuration." for name in answer["configured"]]
-    click.echo("\n".join(map(printable, lines)) or "No tenant is paused.")
-    for warning in answer["warnings"]:
-        click.echo(printable(f"warning: {warning}"), err=True)
+    answers, missing = Admin(**admin).ask_all(lambda one: one.call(method, f"/pause?{asked}"))
+    servers = len(answers) + len(missing)
+
+    def on(count: int) -> str:
+        return f" on {count} of {servers} servers" if servers > 1 else ""
+
+    ends: dict[str, list[str]] = {}
+    for answer in answers.values():
+        for name, end in answer["paused"].items():
+            ends.setdefault(name, []).append(end)
+    configured = Counter(name for answer in answers.values() for name in answer["configured"])
+    lines = [f"{_who(name)} is paused until {min(each)}{on(len(each))}." for name, each in ends.items()]
+    lines += [f"{_who(name)} is paused by its configuration{on(count)}." for name, count in configured.items()]
+    click.echo("\n".join(map(printable, lines)) or f"No tenant is paused{on(len(answers))}.")
+    for warning, count in Counter(text for answer in answers.values() for text in answer["warnings"]).items():
+        # A tenant seldom has records on every node, so only a name that none of them knows is suspect.
+        if count == len(answers) or "check the spelling" not in warning:
+            click.echo(printable(f"warning{on(count)}: {warning}"), err=True)
+    fail_if_missing(missing, len(answers))
+
+
+def _who(name: str) -> str:
+    return "Every tenant" if name == "*" else name
 
 
 @click.command("pause")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from sidecar.cli.admin import Admin, admin_options
+from sidecar.cli.admin import Admin, admin_options, fail_if_missing
 from sidecar.cli.options import Parsed
 from sidecar.errors import SidecarError
 from sidecar.text import printable
@@ -27,7 +27,7 @@ def _price(text: object) -> Decimal:
     "--prometheus",
     "url",
     metavar="URL",
-    help="Read every replica's history here, in place of one server. A token goes in PROMETHEUS_TOKEN.",
+    help="Read every replica's history here, in place of the servers. A token goes in PROMETHEUS_TOKEN.",
 )
 @click.option("--since", metavar="TIME", help="The start of the period, such as 2026-03-01. By default, 30d ago.")
 @click.option("--until", metavar="TIME", help="The end of the period. A date includes that day. By default, now.")
@@ -51,14 +51,16 @@ def command(
 ) -> None:
     """Report each tenant's records and bytes in and out, and what it saved.
 
-    A running server reports on the time since it started, with the patterns that repeat most. Prometheus reports on any
-    period, summed over replicas and across restarts, and has no patterns.
+    Each server at the address reports on the time since it started, with the patterns that repeat most. Prometheus
+    reports on any period, summed over replicas and across restarts, and has no patterns.
     """
+    from sidecar.cli.fleet_status import read_fleet, total
     from sidecar.cli.prometheus import Prometheus
     from sidecar.cli.report_history import History
     from sidecar.cli.report_view import Savings
-    from sidecar.cli.top_view import read_status
 
+    missing: list[str] = []
+    answered = 0
     if url is not None:
         since_ns, until_ns = _period(since or "30d", until or "now")
         prometheus = Prometheus(url, options["ca"], options["cert"], options["key"])
@@ -71,14 +73,18 @@ def command(
         raise click.UsageError("--since, --until and --selector need --prometheus, as a server keeps no history")
     else:
         admin = Admin(**options)
-        status = read_status(admin)
+        reports, missing = read_fleet(admin)
+        status, answered = total(reports), len(reports)
         names, source = status.names, f"the server at {admin.address}"
+        if answered + len(missing) > 1:
+            source = f"{answered} of the {answered + len(missing)} servers at {admin.address}, each since its own start"
         since_ns, until_ns = status.started_ns, status.started_ns + round(status.uptime_seconds * 10**9)
     if unknown := next((name for name in tenants if name not in names), None):
         raise SidecarError(f'{source} counted no records of "{unknown}" in that period')
     savings = Savings(source, since_ns, until_ns, {name: names[name] for name in tenants or names}, price, top)
     write = {"table": savings.as_table, "csv": savings.as_csv, "json": savings.as_json}[form]
     click.echo(write().encode(), nl=False)
+    fail_if_missing(missing, answered)
 
 
 def _period(since: str, until: str) -> tuple[int, int]:

@@ -25,19 +25,20 @@ from sidecar.options.values import Duration
 @click.option("--tenant", "tenants", multiple=True, metavar="NAME", help="Only this tenant. May be repeated.")
 @click.option("--samples/--no-samples", default=True, help="Show the records that repeat most. On by default.")
 def command(interval: Duration, once: bool, tenants: tuple[str, ...], samples: bool, **options: Any) -> None:
-    """Watch a running server's tenants and rules: rates, savings and memory. Ctrl-C leaves."""
+    """Watch the tenants and rules of the servers at an address: rates, savings and memory. Ctrl-C leaves."""
     from rich.console import Console
     from rich.live import Live
 
-    from sidecar.cli.top_view import View, read_status
+    from sidecar.cli.fleet_status import read_fleet
+    from sidecar.cli.top_view import View
 
     admin = Admin(**options)
     console = Console()
     view = View(tenants, samples)
-    view.update(read_status(admin))
+    view.update(*read_fleet(admin))
     if once or not console.is_terminal or console.is_dumb_terminal:
         time.sleep(interval.seconds)
-        view.update(read_status(admin))
+        view.update(*read_fleet(admin))
         if not console.is_terminal:
             console.width = max(console.width, 160)  # A pipe has no width, so leave room for names and samples.
         console.print(view)
@@ -47,6 +48,6 @@ def command(interval: Duration, once: bool, tenants: tuple[str, ...], samples: b
             live.refresh()
             time.sleep(interval.seconds)
             try:
-                view.update(read_status(admin))
+                view.update(*read_fleet(admin))
             except SidecarError as error:  # it may be restarting
                 view.fault = str(error)

@@ -1,6 +1,6 @@
 """Draws the screen of `sidecar top`. Names and samples come from users, so they are never read as markup."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import timedelta
 
 import msgspec
@@ -9,7 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from sidecar.cli.admin import Admin
+from sidecar.cli.fleet_status import total
 from sidecar.engine import breakdown_text
 from sidecar.errors import SidecarError
 from sidecar.server.status_schema import NameReport, PauseReport, RuleReport, ServerReport, TenantReport
@@ -35,13 +35,6 @@ _STALLED_SECONDS = 5
 _Counted = TenantReport | RuleReport | NameReport
 
 
-def read_status(admin: Admin) -> ServerReport:
-    try:
-        return msgspec.convert(admin.call("GET", "/status"), ServerReport)
-    except msgspec.ValidationError:
-        raise SidecarError(f"{admin.address} is not the admin listener of this release of sidecar") from None
-
-
 def _line(text: str, style: str = "") -> Text:
     return Text(printable(text), style, no_wrap=True, overflow="ellipsis")
 
@@ -59,21 +52,31 @@ class View:
     def __init__(self, tenants: Collection[str] = (), samples: bool = True) -> None:
         self._wanted, self._samples = tenants, samples
         self._reports: list[ServerReport] = []
+        self._servers: Sequence[ServerReport] = ()  # those that make up the latest report
+        self._missing: Sequence[str] = ()  # why each other server is not in it
         self.fault = ""  # why the latest report is stale
 
-    def update(self, report: ServerReport) -> None:
+    def update(self, servers: Sequence[ServerReport], missing: Sequence[str] = ()) -> None:
+        report = total(servers)
         known = report.tenants | report.names
         if not self._reports and (unknown := next((name for name in self._wanted if name not in known), None)):
             raise SidecarError(f'the server has no tenant "{unknown}"; it has {", ".join(known) or "none"}')
-        same_run = [last for last in self._reports[-1:] if last.started_ns == report.started_ns]
-        self._reports, self.fault = [*same_run, report], ""
+        is_same_run = {each.started_ns for each in servers} == {each.started_ns for each in self._servers}
+        self._reports = [self._reports[-1], report] if is_same_run else [report]
+        self._servers, self._missing, self.fault = servers, missing, ""
+
+    def _on(self, applies: Iterable[bool]) -> str:
+        """Says on how many servers something holds, if there are several."""
+        servers = len(self._servers) + len(self._missing)
+        return f" on {sum(applies)} of {servers} servers" if servers > 1 else ""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         report = self._reports[-1]
         tenants = {name: t for name, t in report.tenants.items() if not self._wanted or name in self._wanted}
         tenants = dict(sorted(tenants.items(), key=lambda item: (-item[1].saved_bytes, item[0])))
         names = {name: each for name, each in report.names.items() if name in self._wanted and name not in tenants}
-        head = [_line(_summary(report), "bold"), *(_line(text, "bold red") for text in self._alarms(report))]
+        head = [_line(_summary(report, self._on(True for _ in self._servers)), "bold")]
+        head += (_line(text, "bold red") for text in self._alarms(report))
         for kind, lines in self._troubled(report).items():
             if options.height and len(lines) > _MOST_OF_A_KIND + 1:
                 lines[_MOST_OF_A_KIND:] = [f"{len(lines) - _MOST_OF_A_KIND} more {kind}; --once lists them all"]
@@ -116,19 +119,23 @@ class View:
         if self.fault:
             yield f"{self.fault}; trying again"
         if not report.config_ok:
-            yield "The configuration files are wrong, and the old ones are running; see the log"
+            where = self._on(not each.config_ok for each in self._servers)
+            yield f"The configuration files are wrong{where}, and the old ones are running; see the log"
         if report.draining:
-            yield "Draining: rules hold nothing until `sidecar drain --resume`"
+            where = self._on(each.draining for each in self._servers)
+            yield f"Draining{where}: rules hold nothing until `sidecar drain --resume`"
         for name, hop in report.next_hops.items():
             if not hop.up:
-                yield f"The next hop of {name} is down ({hop.retries:,} retries)"
+                where = self._on(not each.next_hops[name].up for each in self._servers if name in each.next_hops)
+                yield f"The next hop of {name} is down{where} ({hop.retries:,} retries)"
         if report.dead_letters:
             yield f"Dead letters: {report.dead_letters:,}; see `sidecar dead-letters`"
 
     def _troubled(self, report: ServerReport) -> dict[str, list[str]]:
         """`--tenant` hides none of these, since a pause can be for every tenant or for one name under an entry."""
         return {
-            "pauses": [_pause(name, pause) for name, pause in sorted(report.paused.items())],
+            "servers that did not answer": [f"Not counted: {why}" for why in self._missing],
+            "pauses": [self._pause(name, pause) for name, pause in sorted(report.paused.items())],
             "wrong files": [f"The file of {name} is wrong: {why}" for name, why in sorted(report.bad_files.items())],
             "stalled tenants": [
                 f"The next hop has taken no output of {name} for {timedelta(seconds=int(tenant.stalled_seconds))}, "
@@ -137,6 +144,11 @@ class View:
                 if tenant.stalled_seconds >= _STALLED_SECONDS
             ],
         }
+
+    def _pause(self, name: str, pause: PauseReport) -> str:
+        end = f"until {rfc3339(pause.until_ns, 'seconds')}" if pause.until_ns else "by its configuration"
+        where = self._on(name in each.paused for each in self._servers)
+        return f"{'Every tenant' if name == '*' else name} is paused {end}{where}"
 
     def _rows(
         self, tenants: dict[str, TenantReport], names: dict[str, NameReport]
@@ -189,17 +201,12 @@ def _table(rows: list[tuple[Text, dict[str, str]]], width: int) -> Table:
     return table
 
 
-def _summary(report: ServerReport) -> str:
+def _summary(report: ServerReport, where: str) -> str:
     return (
-        f"sidecar {report.version} ({report.kernel})  up {timedelta(seconds=int(report.uptime_seconds))}  "
+        f"sidecar {report.version} ({report.kernel}){where}  up {timedelta(seconds=int(report.uptime_seconds))}  "
         f"rules {human_size(report.size_bytes)} of {human_size(report.max_size_bytes)}  "
         f"in flight {human_size(report.in_flight_bytes)} of {human_size(report.max_in_flight_bytes)}"
     )
-
-
-def _pause(name: str, pause: PauseReport) -> str:
-    end = f"until {rfc3339(pause.until_ns, 'seconds')}" if pause.until_ns else "by its configuration"
-    return f"{'Every tenant' if name == '*' else name} is paused {end}"
 
 
 def _notes(tenants: dict[str, TenantReport]) -> Iterator[str]:

@@ -219,6 +219,9 @@ class Config(Options, frozen=True, kw_only=True):
     exempt: Annotated[
         Condition | None, doc("No rule drops, holds or merges a record that meets this. A tenant cannot cancel it.")
     ] = None
+    paused: Annotated[
+        bool, doc("With `true`, no rule of any tenant drops, holds or merges a record, as after `sidecar pause --all`.")
+    ] = False
     tenants: Annotated[
         dict[str, Tenant],
         doc("The tenants, by name. The tenant `default` handles every name that no other tenant matches."),

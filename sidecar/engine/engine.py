@@ -41,10 +41,6 @@ def _identities(tenant: Tenant) -> list[tuple[str, str]]:
     return [(name, rule.identity) for name, rule in zip(tenant.rule_names, tenant.rules, strict=True)]
 
 
-def _is_paused(tenant: TenantState, paused: frozenset[str]) -> bool:
-    return tenant.options.paused or not paused.isdisjoint((ALL, tenant.name, tenant.label))
-
-
 class Engine:
     def __init__(self, config: Config, services: PipelineServices | None = None) -> None:
         self.config, self.resolver = config, TenantResolver(config)
@@ -172,16 +168,19 @@ class Engine:
         for pipeline in pipelines:
             yield from self._drain_steps(pipeline, pipeline.stages, clock)
 
+    def _is_paused(self, tenant: TenantState, paused: frozenset[str]) -> bool:
+        return self.config.paused or tenant.options.paused or not paused.isdisjoint((ALL, tenant.name, tenant.label))
+
     def pausing(self, paused: frozenset[str]) -> list[Pipeline]:
         """The pipelines that these pauses would stop, and whose open counts should leave before that."""
-        tenants = (tenant for tenant in self.tenants.values() if _is_paused(tenant, paused))
+        tenants = (tenant for tenant in self.tenants.values() if self._is_paused(tenant, paused))
         return [pipeline for tenant in tenants for pipeline in tenant.pipelines.values() if not pipeline.paused]
 
     def pause(self, paused: frozenset[str]) -> None:
         self.paused = paused
         for tenant in self.tenants.values():
             for pipeline in tenant.pipelines.values():
-                pipeline.paused = _is_paused(tenant, paused)
+                pipeline.paused = self._is_paused(tenant, paused)
 
     def reload_steps(self, config: Config, clock: Clock) -> Steps:
         """Release most of what a `reload` with this configuration would have to release at once."""
@@ -189,7 +188,8 @@ class Engine:
         for pipeline in self.pipelines():
             if pipeline.is_holding:
                 options = resolver.look_up(pipeline.tenant)[1]
-                staying = [] if options.paused else list(filter(None, _unchanged(pipeline, options.rules)))
+                is_paused = config.paused or options.paused
+                staying = [] if is_paused else list(filter(None, _unchanged(pipeline, options.rules)))
                 yield from self._drain_steps(pipeline, pipeline.departing(staying), clock)
 
     def reload(self, config: Config, now_ns: int) -> None:
@@ -232,7 +232,7 @@ class Engine:
         most_names = None if tenant.name in self.resolver.exact else self.config.max_counted_names
         of_name = self.names.counters(tenant.name, most_names)
         pipeline.set_counters([self.traffic[tenant.label, pipeline.listener], of_name])
-        pipeline.paused = _is_paused(tenant, self.paused)
+        pipeline.paused = self._is_paused(tenant, self.paused)
         pipeline.exempt = [condition for condition in (self.config.exempt, options.exempt) if condition]
         stages = []
         running = _unchanged(pipeline, options.rules)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from sidecar.chunk import UNREADABLE, Chunk, Origin, Record, jsonable, pack, raw, unpack
 from sidecar.config.options import Case, Config
 from sidecar.engine.field_watch import FieldWatches
@@ -24,7 +26,7 @@ def run_case(config: Config, tenant: str, case: Case, watches: FieldWatches | No
     """
     place = f'tenant "{tenant}", test "{case.name}"'
     wanted = [_seen(_packed(record, f"{place}, output {n}")) for n, record in enumerate(case.output, 1)]
-    replay = Replay(config)
+    replay = Replay(msgspec.structs.replace(config, paused=False))  # failing tests must not block that switch
     now_ns = 0
     output = []
     replay.engine.watches = watches or replay.engine.watches

@@ -25,8 +25,9 @@ class Pausing:
         self.reload()
 
     def reload(self) -> None:
-        tenants, now_ns = self._runtime.config.tenants, self._runtime.now_ns()
-        self.configured = {name: self.configured.get(name, now_ns) for name, each in tenants.items() if each.paused}
+        config, now_ns = self._runtime.config, self._runtime.now_ns()
+        names = [ALL] if config.paused else [name for name, each in config.tenants.items() if each.paused]
+        self.configured = {name: self.configured.get(name, now_ns) for name in names}
 
     async def set(self, name: str, duration_ns: int) -> tuple[bool, bool]:
         """A duration of zero resumes. Returns whether the change was stored, and whether it was shared."""

@@ -10,7 +10,8 @@ from pathlib import Path
 from rich.console import Console
 
 from sidecar.cli.admin import Admin
-from sidecar.cli.top_view import View, read_status
+from sidecar.cli.fleet_status import read_fleet
+from sidecar.cli.top_view import View
 from sidecar.options.values import Address
 from tests.deploy.charts import ROOT
 from tests.support.forward import ForwardClient
@@ -52,7 +53,7 @@ def main():
                 for _ in range(20):
                     assert client.send([made_up(chance) for _ in range(10_000)], seconds=int(time.time()))
                     time.sleep(0.5)
-                    view.update(read_status(Admin(Address.parse(server.address("admin")), None, None, None)))
+                    view.update(*read_fleet(Admin(Address.parse(server.address("admin")), None, None, None)))
         finally:
             server.kill()
     console = Console(file=io.StringIO(), record=True, width=112)

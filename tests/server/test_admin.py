@@ -246,7 +246,7 @@ def test_top_says_what_it_cannot_find(busy):
 def drawn(*statuses, width=120, height=None):
     view, console = View(), Console(file=io.StringIO(), width=width)
     for status in statuses:
-        view.update(msgspec.convert(status, ServerReport))
+        view.update([msgspec.convert(status, ServerReport)])
     lines = console.render_lines(view, console.options.update(height=height))
     return ["".join(segment.text for segment in line) for line in lines]
 

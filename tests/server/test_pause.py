@@ -151,3 +151,16 @@ def test_a_listener_on_every_interface_takes_no_pause_without_a_token(serve):
 def test_mistakes_get_a_message(start, arguments, message):
     code, said = admin(start("forward"), "pause", *arguments)
     assert code and message in said
+
+
+def test_paused_at_the_top_level_pauses_every_tenant_until_it_is_removed(start):
+    relay = start("forward", COUNTING)
+    assert relay.send([{"k": 1}] * 4)
+    relay.server.config["paused"] = True
+    relay.server.reload()
+    eventually(lambda: len(relay.received()) == 2)
+    assert not is_suppressing(relay) and not is_suppressing(relay, "new")
+    assert admin(relay, "resume", "--all") == (0, "Every tenant is paused by its configuration.\n")
+    relay.server.config["paused"] = False
+    relay.server.reload()
+    assert is_suppressing(relay)
