@@ -25,9 +25,10 @@ from bench.throughput import CONDENSE, RULE, check, local
 from bench.workload import CHUNK_RECORDS, START_SECONDS
 from sidecar import kernel
 from sidecar.chunk import OURS, Chunk
-from sidecar.state.retained import segments
 from sidecar.state.retained.batches import pack_batch
 from sidecar.state.retained.blocks import blocks_of
+from sidecar.state.retained.journal import Journal
+from sidecar.state.retained.places import Folder
 from sidecar.times import SECOND
 from tests.support.programs import free_port
 from tests.support.recall import recall
@@ -96,7 +97,7 @@ async def size(_scale: float) -> AsyncIterator[Figure]:
                 await asyncio.to_thread(process.wait)
             dropped = [json.dumps(line["record"], separators=(",", ":")) for line in recall("--dir", folder)]
             check(len(dropped) > len(records) / 2, "the number of retained records")
-            share = sum(path.stat().st_size for path in folder.glob("*/*")) / sum(map(len, dropped))
+            share = sum(path.stat().st_size for path in folder.rglob("*.zst")) / sum(map(len, dropped))
         yield Figure(
             f"retained size, {'loghub' if _LOGHUB else 'generated text'}, {label}", share * 100, "% of JSON", target
         )
@@ -104,14 +105,16 @@ async def size(_scale: float) -> AsyncIterator[Figure]:
 
 def _write_segment(folder: Path, chunks: Iterable[Chunk]) -> None:
     """As the server does, for chunks that have an id and of which every record was dropped."""
-    segment, names = segments.OpenSegment(folder / "shop"), {"tenant": "shop", "listener": "forward"}
+    journal = Journal.create(Folder(folder), f"bench_{os.urandom(4).hex()}-1")
+    names = {"tenant": "shop", "listener": "forward"}
     for chunk in chunks:
         digests, mask = bytes(16 * len(chunk)), b"\1" * len(chunk)
         batch = pack_batch(
             chunk, **names, chunk_key=os.urandom(16), digests=digests, mask=mask, now_ns=0, by_arrival=False
         )
-        segment.append(b"".join(block.packed() for block in blocks_of([batch])))
-    segments.finish(Path(segment.path))
+        journal.append(b"".join(block.packed() for block in blocks_of("shop", [batch])))
+    journal.finish(batch.last_ns, is_last=True, keeps_empty=False)
+    journal.close()
 
 
 def _read(entries: bytes) -> Chunk:
@@ -190,7 +193,7 @@ async def tenants(scale: float) -> AsyncIterator[Figure]:
             yield Figure(f"{name}: CPU for a tenant in a chunk", seconds / count / repeats * 1000, "ms")
             if label == "on":
                 check(_count(folder).records == rounds * count, "the number of retained records")
-                yield Figure(f"{name}: files made", len(list(folder.glob("*/*"))) / count, "for a tenant", 1)
+                yield Figure(f"{name}: files made", len(list(folder.rglob("*.*"))), "files")
 
 
 ALL = {"retain, size": size, "retain, grep": grep, "retain, week": week, "retain, tenants": tenants}

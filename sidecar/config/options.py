@@ -93,6 +93,9 @@ class Retain(Options, frozen=True, kw_only=True):
             "from the usual `AWS_` variables."
         ),
     ] = None
+    upload_every: Annotated[Duration, doc("How often each server puts its new records in the bucket.")] = (
+        Duration.parse("30s")
+    )
 
     def __post_init__(self) -> None:
         if self.max_size < 64 << 10:

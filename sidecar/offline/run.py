@@ -29,7 +29,7 @@ class Run:
         self._clock = clock
         self._only_tenant = next(iter(config.tenants)) if len(config.tenants) == 1 and not config.tenant_from else None
         retain = config.retain
-        self._retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None
+        self._retainer = Retainer(retain.folder, retain.url, retain) if retain else None
         self._replay = Replay(config, time.time_ns(), self._retainer)
         condenses = any(rule.kind == "condense" for each in config.tenants.values() for rule in each.rules)
         self._top, self._written_bytes = TopPatterns() if condenses else None, 0

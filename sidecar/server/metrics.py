@@ -14,7 +14,6 @@ from sidecar.engine.stats import Traffic
 from sidecar.server.status import pauses, tenants
 from sidecar.server.status_schema import RuleReport, TenantState
 from sidecar.server.wiring import Components
-from sidecar.state.retained.segments import stamp_ns
 from sidecar.state.retained.writer import Retainer
 from sidecar.times import SECOND
 
@@ -49,11 +48,13 @@ def _of_retention(retainer: Retainer) -> Iterator[Metric]:
         (name, maintenance.used_bytes if place is maintenance.folder else place.size_bytes) for name, place in places
     ]
     yield _single("retained_records_total", "Records that were retained.", retainer.records)
-    yield _family("retained_bytes", "What the folder or the bucket holds.", ["place"], sizes)
-    yield _single("retained_budget_bytes", "retain.max_size.", maintenance.max_size)
-    if oldest := min((place.oldest for _, place in places if place.oldest), default=""):
+    yield _family(
+        "retained_bytes", "What the folder holds, or what this server has put in the bucket.", ["place"], sizes
+    )
+    yield _single("retained_budget_bytes", "retain.max_size.", maintenance.limits.max_size)
+    if oldest_ns := min((place.oldest_ns for _, place in places if place.oldest_ns), default=0):
         text = "When the oldest retained record was stored."
-        yield _single("retained_oldest_timestamp_seconds", text, stamp_ns(oldest) // SECOND)
+        yield _single("retained_oldest_timestamp_seconds", text, oldest_ns // SECOND)
     failing, failures = [(n, bool(place.failure)) for n, place in places], [(n, place.failures) for n, place in places]
     yield _family("retain_failing", "Whether the folder or the bucket is failing now.", ["place"], failing)
     yield _family("retain_failures_total", "Times that the folder or the bucket failed.", ["place"], failures)

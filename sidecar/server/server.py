@@ -58,7 +58,7 @@ class Server:
 
     def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
         config, state, retain = loaded.config, loaded.config.state_options, loaded.config.retain
-        retainer = Retainer(retain.folder, retain.url, retain.max_size, retain.max_age) if retain else None
+        retainer = Retainer(retain.folder, retain.url, retain) if retain else None
         shared = SharedKeys(*shared_options(config)) if state.shared else None
         store = _open_store(config)
         self.runtime = runtime = Runtime(config, store, shared, retainer)
@@ -216,15 +216,19 @@ class Server:
 
     async def _keep_retaining(self, retainer: Retainer) -> None:
         """Records that are dropped during one commit go into the next one together."""
-        work = asyncio.Event()
+        loop, work = asyncio.get_running_loop(), asyncio.Event()
         retainer.on_change = work.set
         while True:
             retainer.begin()
-            writing, progress = asyncio.ensure_future(asyncio.to_thread(retainer.write)), 0
-            while not (await asyncio.wait([writing], timeout=_HANGING_SECONDS))[0]:
-                if progress == (progress := retainer.progress):
-                    retainer.finish(f"the disk has not answered for {_HANGING_SECONDS} seconds")
-            retainer.finish(writing.result())
+            writing = loop.run_in_executor(None, retainer.write)
+            hanging = loop.call_later(
+                _HANGING_SECONDS, retainer.finish, f"the disk has not answered for {_HANGING_SECONDS} seconds"
+            )
+            try:
+                failure = await writing
+            finally:
+                hanging.cancel()
+            retainer.finish(failure)
             self.runtime.backpressure.wake()
             if retainer.failing:
                 await asyncio.sleep(1)

@@ -75,8 +75,7 @@ class Components:
         if runtime.store:
             runtime.store.max_bytes = config.state_options.max_size
         if runtime.retainer and config.retain:
-            maintenance = runtime.retainer.maintenance
-            maintenance.max_size, maintenance.max_age_ns = config.retain.max_size, config.retain.max_age
+            runtime.retainer.maintenance.limits = config.retain
         for name, dispatcher in self.dispatchers.items():
             dispatcher.reload(self._next_hop(name))
 

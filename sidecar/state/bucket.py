@@ -5,12 +5,15 @@ The endpoint, the region and the credentials come from the usual AWS_ variables 
 
 import base64
 import hashlib
+import io
+import itertools
+import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from sidecar.errors import ConfigError, SidecarError
 
@@ -20,9 +23,12 @@ _CLIENT_OPTIONS = {
     "connect_timeout": 5,
     "read_timeout": 5,
     "retries": {"mode": "standard", "total_max_attempts": 2},
+    "max_pool_connections": 32,
     # Many S3-compatible servers refuse botocore's default checksum trailer. Uploads carry Content-MD5 instead.
     "request_checksum_calculation": "when_required",
 }
+_LEAST_READ_BYTES = 256 << 10  # a request costs more than this many bytes do
+_MOST_DELETED = 1000
 _NO_ANSWER = "EndpointConnectionError", "ConnectTimeoutError", "ProxyConnectionError", "ReadTimeoutError"
 _CAUSES = {  # by S3 error code, or by the name of botocore's exception
     name: cause
@@ -37,7 +43,7 @@ _CAUSES = {  # by S3 error code, or by the name of botocore's exception
             "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the sidecar a role"
         ),
         "ProfileNotFound": "the profile that AWS_PROFILE names does not exist",
-        "InvalidRegionError": "the region is not valid; check AWS_DEFAULT_REGION",
+        "InvalidRegionError": "the region is not valid; check AWS_REGION or AWS_DEFAULT_REGION",
         "ValueError": "a setting is not valid; check AWS_ENDPOINT_URL and the other AWS_ variables",
         "AccessDenied 403": "access is denied",
         "InvalidAccessKeyId SignatureDoesNotMatch": "access is denied, since the access key or its secret is wrong",
@@ -76,8 +82,11 @@ class Bucket:
             raise ConfigError(f"{url} needs the s3 extra: pip install 'dedup-sidecar[s3]'") from None
         folder = (found[2] or "").strip("/")
         self.url, self._name, self._prefix = url, found[1], folder and f"{folder}/"
-        self._connect: Callable[[], Any] = lambda: boto3.Session().client("s3", config=Config(**_CLIENT_OPTIONS))
+        self._connect: Callable[[], Any] = lambda: boto3.Session(
+            region_name=os.environ.get("AWS_REGION") or None
+        ).client("s3", config=Config(**_CLIENT_OPTIONS))
         self._client: Any = None
+        self._deletes_in_bulk = True
         self._connecting = threading.Lock()
 
     def upload(self, path: Path, key: str) -> None:
@@ -91,30 +100,66 @@ class Bucket:
 
     def objects(self, prefix: str = "") -> Iterator[StoredObject]:
         """Lists the objects whose keys start with `prefix`, a page at a time."""
+        for page in self._pages(prefix):
+            for each in page.get("Contents", ()):
+                if not each["Key"].endswith("/"):  # Consoles make such an object to show an empty folder.
+                    modified_ns = round(each["LastModified"].timestamp() * 1000) * 10**6
+                    yield StoredObject(each["Key"].removeprefix(self._prefix), each["Size"], modified_ns)
+
+    def folders(self, prefix: str = "") -> list[str]:
+        found = (
+            each["Prefix"] for page in self._pages(prefix, Delimiter="/") for each in page.get("CommonPrefixes", ())
+        )
+        return sorted(each.removeprefix(self._prefix) for each in found)
+
+    def files(self) -> list[StoredObject]:
+        """Nothing of ours is at the top of a bucket."""
+        return []
+
+    def _pages(self, prefix: str, **options: str) -> Iterator[dict[str, Any]]:
         with self._calling("list") as client:
-            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=self._prefix + prefix)
-            for page in pages:
+            paginator = client.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=self._name, Prefix=self._prefix + prefix, **options):
                 if "Name" not in page and "Contents" not in page:  # botocore reads a web page as an empty listing.
                     raise BucketError(f"cannot list {self.url}: {_CAUSES['ResponseParserError']}")
-                for each in page.get("Contents", ()):
-                    if not each["Key"].endswith("/"):  # Consoles make such an object to show an empty folder.
-                        modified_ns = round(each["LastModified"].timestamp() * 1000) * 10**6
-                        yield StoredObject(each["Key"].removeprefix(self._prefix), each["Size"], modified_ns)
+                yield page
 
-    def read(self, key: str) -> bytes | None:
+    def read(self, key: str, span: range | None = None) -> bytes | None:
         """Returns None if there is no such object."""
+        options = {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
         with self._calling("read from") as client:
             try:
-                answer = client.get_object(Bucket=self._name, Key=self._prefix + key)
+                answer = client.get_object(Bucket=self._name, Key=self._prefix + key, **options)
             except client.exceptions.NoSuchKey:
                 return None
             with closing(answer["Body"]) as body:
                 return bytes(body.read())
 
-    def delete(self, key: str) -> None:
-        """An object that is already gone is no error."""
-        with self._calling("delete from") as client:
-            client.delete_object(Bucket=self._name, Key=self._prefix + key)
+    def open(self, key: str, size: int) -> IO[bytes]:
+        return io.BufferedReader(_Ranges(self, key, size), buffer_size=1)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        """An object that is already gone is no error, although Google's store answers 404 for it."""
+        left = iter(keys)
+        while some := [self._prefix + key for key in itertools.islice(left, _MOST_DELETED)]:
+            with self._calling("delete from") as client:
+                for key in self._delete_in_bulk(client, some):
+                    try:
+                        client.delete_object(Bucket=self._name, Key=key)
+                    except client.exceptions.ClientError as error:
+                        if error.response["Error"].get("Code") not in ("NoSuchKey", "404"):
+                            raise
+
+    def _delete_in_bulk(self, client: Any, keys: list[str]) -> list[str]:
+        """Returns the keys that are left. Not every store has this call, or takes the checksum that it needs."""
+        if len(keys) > 1 and self._deletes_in_bulk:
+            try:
+                objects = [{"Key": key} for key in keys]
+                answer = client.delete_objects(Bucket=self._name, Delete={"Objects": objects, "Quiet": True})
+                return [each["Key"] for each in answer.get("Errors", ())]
+            except client.exceptions.ClientError as error:
+                self._deletes_in_bulk = error.response["ResponseMetadata"]["HTTPStatusCode"] not in (400, 405, 501)
+        return keys
 
     @contextmanager
     def _calling(self, action: str) -> Iterator[Any]:
@@ -129,6 +174,44 @@ class Bucket:
                 self._client = None  # A client looks for credentials only once, and they may appear later.
             kind = Unreachable if type(error).__name__ in _NO_ANSWER else BucketError
             raise kind(f"cannot {action} {self.url}: {_cause(error)}") from None
+
+
+class _Ranges(io.RawIOBase):
+    """An object as a file. It fetches the ranges that are read, and keeps the latest and the object's end."""
+
+    def __init__(self, bucket: Bucket, key: str, size: int) -> None:
+        self._bucket, self._key = bucket, key
+        self._size, self._at = size, 0
+        self._fetched: dict[bool, tuple[int, bytes]] = {}  # by whether it is the end, with where it starts
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        start, stop = self._at, min(self._at + len(buffer), self._size)
+        if start >= stop:
+            return 0
+        held = (each for each in self._fetched.values() if each[0] <= start and stop <= each[0] + len(each[1]))
+        first, data = next(held, None) or self._fetch(start, stop)
+        part = memoryview(data)[start - first : stop - first]
+        buffer[: len(part)] = part
+        self._at += len(part)
+        return len(part)
+
+    def _fetch(self, start: int, stop: int) -> tuple[int, bytes]:
+        stop = min(max(stop, start + _LEAST_READ_BYTES), self._size)
+        start = max(min(start, stop - _LEAST_READ_BYTES), 0)
+        if (data := self._bucket.read(self._key, range(start, stop))) is None:
+            raise FileNotFoundError(self._key)
+        self._fetched[stop == self._size] = start, data
+        return start, data
 
 
 def _cause(error: Exception) -> str:

@@ -75,9 +75,3 @@ def _recall(folder):
             found = json.loads(line)["record"]
             yield {name: value for name, value in found.items() if value or name not in ("resource", "scope")}
     assert process.returncode == 0, "recall failed"
-
-
-def age_segments(folder):
-    """Make the segments that killed servers left open look old, so that the next server finishes them."""
-    for path in folder.glob("retained/*/*.open"):
-        path.rename(path.with_name("2000" + path.name[4:]))

@@ -7,7 +7,7 @@ import time
 from types import SimpleNamespace
 
 from tests.chaos.peers import FAILURES, PEERS, Process
-from tests.chaos.retained import Records, age_segments
+from tests.chaos.retained import Records
 from tests.chaos.traffic import Keys
 from tests.support.server import Server, sidecar
 
@@ -78,8 +78,6 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True, retain=False)
             server.kill()
             peers.tend()
             _check_and_clear_log(server)
-            if retain and rng.random() < 0.3:
-                age_segments(folder)
             if keep_state and "to" in peers.options:
                 peers.options["to"]["spool_after"] = rng.choice([None, "20ms"])
                 server.write_config()

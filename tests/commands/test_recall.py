@@ -4,10 +4,14 @@ import json
 import os
 import pty
 import subprocess
+import sys
 import time
 
 import pytest
 
+from sidecar.offline import progress
+from sidecar.offline.recall.query import Query
+from sidecar.offline.recall.run import Recall
 from tests.support.recall import NOON, finish_all, recall, retainer_in, store
 from tests.support.server import SIDECAR, sidecar
 
@@ -54,6 +58,12 @@ def test_each_line_has_the_record_with_its_time_tenant_and_tag(folder):
         (["--since", "2026-03-02 12:30"], ["later"]),
         (["--since", "2026-03-02T13:00:01+01:00", "--until", "2026-03-02T12:00:02Z"], LOGS[1:3]),
         (["--until", "2026-03-02"], [*LOGS, "later"]),
+        (["--where", "nested.status=503"], ["later"]),
+        (["--where", "nested.status >= 500", "--where", "log~^lat"], ["later"]),
+        (["--where", "nested.status!=503"], LOGS),
+        (["--where", 'nested.status="503"'], []),
+        (["--where", "nested"], ["later"]),
+        (["--where", "log=user=8841 paid"], LOGS[:1]),
     ],
 )
 def test_queries(folder, arguments, wanted):
@@ -70,12 +80,14 @@ CHECKOUT, REFUND = (["Error: locked", "  at take", f"  at {name}"] for name in (
 
 @pytest.mark.parametrize("size", [1, 3, 10])
 def test_an_event_is_returned_whole_however_its_lines_were_stored(tmp_path, size):
+    retainer = retainer_in(tmp_path)
     for start in range(0, len(WOVEN), size):
         ids, continues, texts = zip(*WOVEN[start : start + size], strict=True)
         for tenant in ("shop", "other"):
             records = [{"log": text if tenant == "shop" else "not ours"} for text in texts]
-            store(retainer_in(tmp_path), records, tenant, NOON + start, ids=ids, continues=bytes(continues))
-        finish_all(retainer_in(tmp_path))
+            store(retainer, records, tenant, NOON + start, ids=ids, continues=bytes(continues))
+        finish_all(retainer)
+    assert logs(tmp_path, "--tenant", "shop") == [*CHECKOUT, "panic: nil", "main.go:12", "served", *REFUND, "served"]
     assert logs(tmp_path, "--grep", "refund") == REFUND
     assert logs(tmp_path, "--grep", "panic") == ["panic: nil", "main.go:12"]
     assert logs(tmp_path, "--grep", "locked", "--grep", "checkout", "--id", "000000000001") == CHECKOUT
@@ -123,6 +135,13 @@ def test_a_tenant_stands_for_every_name_that_its_entry_matches(tmp_path):
     assert names("--tenant", "shop-eu", "--tenant", "Other") == {"shop-eu", "Other"}
 
 
+def test_results_are_in_order_of_time_across_servers_and_tenants(tmp_path):
+    for tenant, start in (("b", 2), ("a", 1), ("b", -7200)):
+        store(retainer := retainer_in(tmp_path), [{"log": start + n} for n in range(3)], tenant, NOON + start)
+        finish_all(retainer)
+    assert logs(tmp_path) == [-7200, -7199, -7198, 1, 2, 2, 3, 3, 4]
+
+
 def test_since_and_until_take_a_time_ago(tmp_path):
     for hours in (3, 1.5, 0.5):
         store(retainer_in(tmp_path), [{"log": hours}], seconds=int(time.time() - hours * 3600))
@@ -137,7 +156,7 @@ def test_no_match_says_so_and_says_what_is_held(folder):
 
 
 def test_a_damaged_segment_is_named_and_the_rest_is_returned(folder):
-    (path,) = folder.glob("shop/*.zst")
+    (path,) = folder.rglob("*.zst")
     path.write_bytes(path.read_bytes()[:70] + b"rot" + path.read_bytes()[73:])
     done = sidecar("recall", "--dir", folder)
     assert done.returncode == 1 and str(path).encode() in done.stderr
@@ -153,8 +172,10 @@ def test_a_damaged_segment_is_named_and_the_rest_is_returned(folder):
         (["--dir", ".", "--send"], "--send needs -c"),
         (["--dir", ".", "--id", "xyz"], "12 hex digits"),
         (["--dir", ".", "--trace", " "], "give a request's id"),
+        (["--dir", ".", "--where", "=502"], "give a field and a value"),
+        (["--dir", ".", "--where", "ms>slow"], "takes a number"),
         (["--dir", ".", "--since", "soon"], "--since"),
-        (["--dir", ".", "--since", "1h", "--until", "2h"], "--since is later than --until"),
+        (["--dir", ".", "--since", "1h", "--until", "2h"], "it is later than the end"),
         (["-c", "plain.yaml"], "has no `retain`"),
         (["-c", "retain.yaml", "--send"], "--send needs a next hop"),
     ],
@@ -166,15 +187,14 @@ def test_mistakes_get_a_message(tmp_path, arguments, message):
     assert done.returncode and message in done.stderr.decode()
 
 
-def test_one_tenants_folder_is_not_taken_for_an_empty_one(folder):
-    done = sidecar("recall", "--dir", folder / "shop")
+def test_one_hours_folder_is_not_taken_for_an_empty_one(folder):
+    done = sidecar("recall", "--dir", next(folder.rglob("*.zst")).parent)
     assert done.returncode == 1 and b"give the folder above it" in done.stderr
 
 
 def test_it_does_not_say_that_nothing_is_held_where_it_could_not_read(folder):
-    (path,) = folder.glob("search/*")
-    path.rename(path.with_name(f"{path.name.split('_')[2][:-4]}.open")).write_bytes(b"rot" * 100)
-    done = sidecar("recall", "--dir", folder, "--tenant", "search")
+    next(folder.glob("*.journal")).write_bytes(b"rot" * 100)
+    done = sidecar("recall", "--dir", folder, "--tenant", "other")
     assert done.returncode == 1 and done.stderr.endswith(b"No record matches in what could be read.\n")
 
 
@@ -203,18 +223,16 @@ def test_a_reader_that_stops_early_is_no_error(tmp_path):
     assert (done.returncode, done.stderr, done.stdout.count(b"\n")) == (0, b"", 1)
 
 
-def test_a_slow_search_shows_its_progress_on_a_terminal(tmp_path):
-    retainer = retainer_in(tmp_path)
-    for _ in range(20):
-        store(retainer, [{"log": "x" * 100}] * 1000)
+def test_a_slow_search_shows_its_progress_on_a_terminal(tmp_path, monkeypatch):
+    store(retainer_in(tmp_path), [{"log": "x"}])
+    monkeypatch.setattr(progress, "_AFTER_SECONDS", 0)
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
-    with subprocess.Popen([*SIDECAR, "recall", "--dir", tmp_path], stdout=subprocess.PIPE, stderr=theirs) as process:
-        while process.stdout.read(100_000):
-            time.sleep(0.1)
-    assert "━".encode() in os.read(ours, 1 << 16)
+    with open(theirs, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        Recall(tmp_path, None, None, print).count(Query())
+        assert "━".encode() in os.read(ours, 1 << 16)
     os.close(ours)
-    os.close(theirs)
 
 
 def run(tmp_path, *arguments, folder="retained", **rule):
@@ -230,7 +248,7 @@ def test_run_retains_what_it_drops(tmp_path):
     lines, done = run(tmp_path)
     assert len(done.stdout.splitlines()) == 2
     assert [line["record"]["log"] for line in recall("-c", "config.yaml", cwd=tmp_path)] == lines[1:]
-    assert [path.suffix for path in tmp_path.glob("retained/*/*")] == [".zst"]
+    assert [path.suffix for path in tmp_path.glob("retained/**/*.*")] == [".zst"]
 
 
 def test_run_retains_nothing_in_a_dry_run_or_when_told_not_to(tmp_path):

@@ -96,7 +96,7 @@ def test_a_summarys_id_and_times_give_the_records_that_it_counted(start, protoco
 def test_what_a_later_rule_removes_is_nowhere_in_the_folder(start, protocol):
     relay = start(protocol, config(DEDUPLICATE, {"type": "remove", "fields": ["attributes.password"]}))
     assert relay.send([record | {"password": "hunter2"} for record in traffic()])
-    (segment,) = (relay.server.folder / "retained").glob("t/*")
+    (segment,) = (relay.server.folder / "retained").glob("*.journal")
     stored = zstd.decompress(segment.read_bytes())
     assert b"payment accepted" in stored and b"hunter2" not in stored
     assert recalled(relay.server) == traffic(3)
@@ -114,7 +114,7 @@ def test_a_removed_resource_attribute_is_not_retained_either(start):
     relay = start("otlp-grpc", config(DEDUPLICATE, {"type": "remove", "fields": ["resource.token"]}))
     with relay.client() as client:
         assert client.call(calls.otlp_export(wrapped(traffic()), {"token": "hunter2", "pod": "web-1"})) == "OK"
-    (segment,) = (relay.server.folder / "retained").glob("t/*")
+    (segment,) = (relay.server.folder / "retained").glob("*.journal")
     assert b"hunter2" not in zstd.decompress(segment.read_bytes())
     lines = recall("--dir", relay.server.folder / "retained", "--grep", "web-1")
     assert [line["record"]["resource"] for line in lines] == [{"pod": "web-1"}] * 297
@@ -294,9 +294,26 @@ def test_replicas_move_segments_to_the_bucket_and_one_query_reads_them_all(start
     relays = [start("forward", config(DEDUPLICATE, retain={"url": f"{s3.url}/kept"})) for _ in range(2)]
     for relay, records in zip(relays, (traffic(0, 100), traffic(100, 200)), strict=True):
         assert relay.send(records) and relay.server.stop() == 0
-        assert not list((relay.server.folder / "retained").glob("*/*"))
+        assert not list((relay.server.folder / "retained").rglob("*.*"))
     numbers = sorted(line["record"]["attributes"]["n"] for line in recall("--dir", f"{s3.url}/kept", "--tenant", "t"))
     assert numbers == [*range(1003, 1100), *range(1103, 1200)]
+
+
+def test_after_a_kill_the_bucket_has_what_is_older_than_upload_every(start, s3):
+    relay = start("forward", config(DEDUPLICATE, retain={"url": s3.url, "upload_every": "1s"}))
+    assert relay.send(traffic(0, 100))
+    eventually(lambda: list(s3.files.rglob("*.zst")))
+    relay.server.kill()
+    shutil.rmtree(relay.server.folder / "retained")
+    done = sidecar("recall", "--dir", s3.url, "--count")
+    assert done.stdout == b"97\n" and b"may not have reached the bucket yet" in done.stderr
+
+
+def test_a_stop_says_what_it_could_not_upload(start, s3):
+    s3.stop()
+    relay = start("forward", config(DEDUPLICATE, retain={"url": s3.url}))
+    assert relay.send(traffic()) and relay.server.stop() == 0
+    assert "unreachable" in relay.server.logged("some retained records are not in the bucket")[0]["cause"]
 
 
 def test_an_unreachable_bucket_loses_nothing_even_when_the_folder_fills(start, s3):
@@ -323,7 +340,7 @@ def test_metrics_give_the_bytes_held_and_the_oldest_record(start):
     relay = start("forward", config(DEDUPLICATE))
     assert relay.send(traffic())
     eventually(lambda: relay.server.metric("retained_oldest_timestamp_seconds"))
-    (segment,) = (relay.server.folder / "retained").glob("t/*")
+    (segment,) = (relay.server.folder / "retained").glob("*.journal")
     assert abs(relay.server.metric("retained_oldest_timestamp_seconds") - segment.stat().st_mtime) < 5
     assert segment.stat().st_size <= relay.server.metric("retained_bytes") <= segment.stat().st_size + 8192
 
@@ -334,7 +351,9 @@ def test_send_gives_the_next_hop_the_records_as_they_first_arrived(start, protoc
     assert relay.send(traffic())
     done = sidecar("recall", "-c", relay.server.path, "--send", cwd=relay.server.folder)
     assert (done.returncode, done.stderr) == (0, b"Sent 297 records.\n")
-    assert relay.received() == traffic()
+    assert relay.received() == traffic(0, 3) + [record | {"dedup": {"count": 0}} for record in traffic(3)]
+    done = sidecar("recall", "-c", relay.server.path, "--send", "--since", "2001-01-01", cwd=relay.server.folder)
+    assert (done.returncode, done.stderr) == (0, b"Sent 0 records. Another 297 had been sent before.\n")
     if protocol.startswith("otlp"):
         times = {log.time_unix_nano for _, body in relay.sink.calls for *_, log in calls.otlp_logs(body)}
         assert times == {1_700_000_000 * 10**9}
@@ -362,10 +381,19 @@ def test_send_goes_on_from_where_a_failure_stopped_it(start):
 
     relay.sink.release()
     done = sidecar("recall", "--tenant", "t", *arguments[1:-2], cwd=relay.server.folder)  # in another order
-    assert done.returncode == 0 and b"Going on" in done.stderr
+    assert done.returncode == 0 and b"had been sent before" in done.stderr
     copies = collections.Counter(record["n"] for record in relay.received())
     assert sorted(copies) == list(range(3000)) and {copies[n] for n in range(500)} == {1}
-    assert not list((relay.server.folder / "retained").glob(".send*"))
+
+
+def test_send_sends_equal_records_as_often_as_they_were_dropped(start):
+    relay = start("forward", config(DEDUPLICATE))
+    with ForwardClient(relay.server.port("forward")) as client:
+        for more in (3, 2):
+            assert client.send(wrapped([{"k": 1}] * more), seconds=1_700_000_000)
+            done = sidecar("recall", "-c", relay.server.path, "--send", cwd=relay.server.folder)
+            assert done.stderr.startswith(b"Sent 2 records.")
+    assert len(relay.received()) == 5
 
 
 def test_one_record_that_the_next_hop_refuses_does_not_keep_the_others_out(start):

@@ -28,7 +28,7 @@ def call(request, segment):
         "upload": lambda bucket: bucket.upload(segment, "a"),
         "objects": lambda bucket: list(bucket.objects()),
         "read": lambda bucket: bucket.read("a"),
-        "delete": lambda bucket: bucket.delete("a"),
+        "delete": lambda bucket: bucket.delete(["a"]),
     }[request.param]
 
 
@@ -73,8 +73,8 @@ def test_an_object_is_stored_listed_read_and_deleted(s3, segment, ending, folder
     [stored] = bucket.objects()
     assert (stored.key, stored.size) == (key, 300_000)
     assert abs(stored.modified_ns - time.time_ns()) < 300 * 10**9
-    bucket.delete(key)
-    bucket.delete(key)
+    bucket.delete([key])
+    bucket.delete([key])
     assert bucket.read(key) is None and keys(bucket) == []
     assert set(threading.enumerate()) <= threads
 

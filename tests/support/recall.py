@@ -1,6 +1,7 @@
 """Writing segments, and reading them back with the real command."""
 
 import json
+from types import SimpleNamespace
 
 from sidecar.chunk import Chunk, Origin, Record, pack
 from sidecar.state.retained.batches import pack_batch
@@ -20,27 +21,33 @@ def recall(*arguments, **options):
 
 
 def retainer_in(folder, url=None, max_size=1 << 30, max_age_seconds=86_400):
-    return Retainer(folder, url, max_size, max_age_seconds * SECOND)
+    limits = SimpleNamespace(max_size=max_size, max_age=max_age_seconds * SECOND, upload_every=30 * SECOND)
+    return Retainer(folder, url, limits)
 
 
-def store(retainer, records, tenant="shop", seconds=NOON, chunk_key=b"", ids=(), continues=b""):
-    """Commit records that are a second apart. Returns whether they were stored."""
+def batch_of(records, tenant="shop", seconds=NOON, chunk_key=b"", ids=(), continues=b""):
+    """The records are a second apart."""
     rows = (Record(pack(each), (seconds + at) * SECOND, b"", Origin(b"app"), at) for at, each in enumerate(records))
     names = {"tenant": tenant, "listener": "run", "chunk_key": chunk_key}
     names |= {"digests": b"".join(each.to_bytes(6) + bytes(10) for each in ids), "continues": continues}
-    batch = pack_batch(Chunk(list(rows)), **names, mask=b"\1" * len(records), now_ns=0, by_arrival=False)
+    return pack_batch(Chunk(list(rows)), **names, mask=b"\1" * len(records), now_ns=0, by_arrival=False)
+
+
+def store(retainer, records, tenant="shop", *more, **named):
+    """Returns whether they were stored."""
     results = []
-    retainer.add(tenant, batch, results.append)
+    retainer.add(tenant, batch_of(records, tenant, *more, **named), results.append)
     retainer.commit()
     return results == [True]
 
 
 def finish_all(retainer):
-    root = retainer.maintenance.root
-    retainer.maintenance.run_once({str(path) for path in root.glob("*/*.open")})
-    return sorted(root.glob("*/*.zst"))
+    """Returns the finished segments that are still in the folder."""
+    retainer.maintenance.run_once(is_stopping=True)
+    return sorted(retainer.root.rglob("*.zst"))
 
 
 def retained_bytes(folder):
     """Every block of every segment, decompressed."""
-    return b"".join(zstd.decompress(file.read_bytes()) for file in folder.glob("*/*") if file.stat().st_size)
+    files = [file for file in folder.rglob("*") if file.is_file() and file.stat().st_size]
+    return b"".join(zstd.decompress(file.read_bytes()) for file in files)

@@ -8,7 +8,7 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sidecar.chunk import Chunk, both
@@ -27,34 +27,41 @@ _Key = tuple[str, str, int]  # a tenant, a listener and an id
 class Found(NamedTuple):
     batch: Batch
     mask: bytes  # the records that meet the query
-    segment: str  # its id
-    end: int  # how many of the segment's records come before the next batch
+    serial: int  # of its first record, among all that the search has read
+    firsts: dict[int, tuple[int, int]]  # for each record that continues an event, the time and serial of its first line
 
 
 @dataclass(eq=False)
 class Candidate:
-    found: Found  # its mask has the records that are eligible at all
+    batch: Batch
+    mask: bytes  # the records that are eligible at all
     tests: list[bytearray]  # for each condition of the query, the records that meet it
     block_bytes: int  # the size of its block, if it is the first candidate from there
+    serial: int = 0
+    firsts: dict[int, tuple[int, int]] = field(default_factory=dict)
 
     @property
     def size_bytes(self) -> int:
-        return self.block_bytes + _BATCH_BYTES + _RECORD_BYTES * len(self.found.mask)
+        return self.block_bytes + _BATCH_BYTES + _RECORD_BYTES * len(self.mask)
 
     @functools.cached_property
     def distinct_ids(self) -> set[int]:
-        return set(column(self.found.batch.id))
+        return set(column(self.batch.id))
+
+    @functools.cached_property
+    def times(self) -> list[int]:
+        return list(column(self.batch.time))
 
     @functools.cached_property
     def _bodies(self) -> Chunk:
-        return bodies([self.found.batch])
+        return bodies([self.batch])
 
     def writer(self, index: int) -> bytes:
         texts = (self._bodies.text(index, path) for path in _TEXT_FIELDS)
         return for_condense().split(next(filter(None, texts), b""))[0]
 
     def result(self) -> Found:
-        return self.found._replace(mask=functools.reduce(both, map(bytes, self.tests), self.found.mask))
+        return Found(self.batch, functools.reduce(both, map(bytes, self.tests), self.mask), self.serial, self.firsts)
 
 
 _Line = tuple[Candidate, int]
@@ -65,20 +72,21 @@ def whole_events(candidates: Iterable[Candidate]) -> Iterator[Found]:
     events = _Events()
     for candidate in candidates:
         events.add(candidate)
-        yield from events.release(_WAITING_BYTES if candidate.tests else 0)
+        yield from events.release(_WAITING_BYTES)
     yield from events.release(0)
 
 
 class _Events:
     def __init__(self) -> None:
         self._waiting: deque[Candidate] = deque()
-        self._size_bytes = 0
+        self._size_bytes = self._records = 0
         self._followed: set[int] = set()  # the ids that have had an event of several lines; most never do
         self._latest: dict[_Key, deque[list[_Line]]] = {}  # the lines of each id's latest events, newest first
 
     def add(self, candidate: Candidate) -> None:
-        batch = candidate.found.batch
-        if candidate.tests and (batch.continues or self._followed):
+        batch = candidate.batch
+        candidate.serial, self._records = self._records, self._records + len(batch)
+        if batch.continues or self._followed:
             if new := set(itertools.compress(column(batch.id), batch.continues)) - self._followed:
                 self._followed |= new
                 for earlier in self._waiting:
@@ -96,7 +104,7 @@ class _Events:
             yield candidate.result()
 
     def _read(self, candidate: Candidate, wanted: set[int]) -> None:
-        batch = candidate.found.batch
+        batch = candidate.batch
         if wanted.isdisjoint(candidate.distinct_ids):
             return
         ids = column(batch.id)
@@ -112,7 +120,7 @@ class _Events:
             events.appendleft(lines)
 
     def _forget(self, candidate: Candidate) -> None:
-        batch = candidate.found.batch
+        batch = candidate.batch
         for each in candidate.distinct_ids & self._followed:
             key = batch.tenant, batch.listener, each
             events = ([line for line in lines if line[0] is not candidate] for lines in self._latest.pop(key, ()))
@@ -132,6 +140,7 @@ def _written_by(events: Iterable[list[_Line]], writer: bytes) -> list[_Line] | N
 def _append(lines: list[_Line], candidate: Candidate, index: int) -> None:
     """All the lines of an event agree on each condition."""
     previous, at = lines[-1]
+    candidate.firsts[index] = previous.firsts.get(at) or (previous.times[at], previous.serial + at)
     for number, test in enumerate(candidate.tests):
         if previous.tests[number][at]:
             test[index] = 1

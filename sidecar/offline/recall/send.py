@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import re
+import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from sidecar.chunk import Chunk, Codec, Packed
+from sidecar.chunk import Chunk, Codec, Packed, pack
 from sidecar.config.listeners import OutputOptions, RelayOptions
-from sidecar.config.options import Config
+from sidecar.config.options import Config, Retain
 from sidecar.delivery.failure import Failure, Fault
 from sidecar.delivery.fragments import pack_within, payload_room
 from sidecar.errors import PeerError, SidecarError
@@ -16,11 +20,16 @@ from sidecar.kernel.types import TAG
 from sidecar.net import outputs
 from sidecar.net.outputs.sender import Sender, send_once
 from sidecar.offline.recall.events import Found
+from sidecar.offline.recall.sent import Key, SentRecords
 from sidecar.wire.bridge import Bridge
 
 _ROUND_BYTES = 8 << 20  # after a failure, at most about this much is sent a second time
 _PAUSES = (0.2, 0.5, 1, 2, 4)
 _LONGEST_PAUSE = 60
+_WEIGHT = b"dedup", b"count"
+_TOO_OLD = re.compile("too far behind|too old|out of order")  # as Loki says it
+
+_Chunks = dict[tuple[str, str], list[Chunk]]  # by listener and tenant
 
 
 class _Route(NamedTuple):
@@ -31,43 +40,85 @@ class _Route(NamedTuple):
     slots: asyncio.Semaphore
 
 
-def _rounds(found: Iterable[Found]) -> Iterator[list[tuple[Found, Chunk]]]:
-    gathered, size_bytes = [], 0
-    for each in found:
-        gathered.append((each, chunk := each.batch.records(each.mask)))
-        size_bytes += chunk.size() + 100 * len(chunk) + len(each.batch.record)
-        if size_bytes >= _ROUND_BYTES:
-            yield gathered
-            gathered, size_bytes = [], 0
-    if gathered:
-        yield gathered
+@dataclass
+class Sent:
+    sent: int = 0
+    already: int = 0  # an earlier command had sent these
+    refused: int = 0  # where the next hop does not say which it refused, all that went with them
+    too_old: int = 0  # a part of `refused`
+    failure: str = ""  # why it stopped early
+
+    def refusal(self) -> str:
+        if not self.refused:
+            return ""
+        why = ", as too old; you can still read them without sending them" if self.too_old else ""
+        return f"the next hop refused {self.refused:,} records, or some of them{why}"
 
 
-class Backfill:
+def _relays(config: Config) -> dict[str, RelayOptions]:
+    relays = {name: each for name, each in config.listen.enabled().items() if isinstance(each, RelayOptions)}
+    if not relays:
+        raise SidecarError("--send needs a next hop, but no listener in the configuration has `to`")
+    return relays
+
+
+def sent_records(config: Config, root: Path | None = None) -> SentRecords:
+    """What has been sent is noted in `root`, or else in `retain.dir`."""
+    hops = [str(outputs.next_hop(each).address) for each in _relays(config).values()]
+    max_age_ns = (config.retain or Retain(dir=".")).max_age
+    return SentRecords(root or (config.retain.folder if config.retain else None), hops, max_age_ns)
+
+
+def send(found: Iterable[Found], config: Config, records: SentRecords) -> Sent:
+    """Each record gets a weight of 0, since a summary has counted it."""
+    backfill = _Backfill(config)
+    try:
+        asyncio.run(backfill.send(found, records))
+    except Failure as failure:
+        backfill.outcome.failure = f"the next hop keeps failing: {failure}"
+    except sqlite3.Error as error:
+        backfill.outcome.failure = f"cannot note what was sent in {records.path}: {error}"
+    except KeyboardInterrupt:
+        backfill.outcome.failure = "interrupted"
+    return backfill.outcome
+
+
+class _Backfill:
     def __init__(self, config: Config) -> None:
-        self._relays = {name: each for name, each in config.listen.enabled().items() if isinstance(each, RelayOptions)}
-        if not self._relays:
-            raise SidecarError("--send needs a next hop, but no listener in the configuration has `to`")
+        self._relays = _relays(config)
         self._routes: dict[str, _Route] = {}  # by the protocol that records arrived in
-        self.sent = self.refused = 0
+        self.outcome = Sent()
 
-    async def send(self, found: Iterable[Found], on_delivered: Callable[[list[Found]], None]) -> None:
+    async def send(self, found: Iterable[Found], records: SentRecords) -> None:
         """Raises Failure if a next hop keeps failing."""
         try:
-            for gathered in _rounds(found):
-                chunks: dict[tuple[str, str], list[Chunk]] = {}
-                for each, chunk in gathered:
-                    chunks.setdefault((each.batch.listener, each.batch.tenant), []).append(chunk)
+            for chunks, keys in self._rounds(found, records):
                 sending = [
                     self._send_part(self._route_for(listener), tenant, tag, part)
                     for (listener, tenant), parts in chunks.items()
                     for tag, part in Chunk.merge(parts).split(TAG)
                 ]
                 await asyncio.gather(*sending)
-                on_delivered([each for each, _ in gathered])
+                records.add(keys)
         finally:
             for route in self._routes.values():
                 await route.sender.close()
+
+    def _rounds(self, found: Iterable[Found], records: SentRecords) -> Iterator[tuple[_Chunks, list[Key]]]:
+        chunks: _Chunks = {}
+        keys, size_bytes = list[Key](), 0
+        for batch, mask, *_ in found:
+            chunk, unsent = records.unsent(batch.tenant, batch.records(mask))
+            self.outcome.already += mask.count(1) - len(unsent)
+            if unsent:
+                chunk, _ = chunk.write(_WEIGHT, [pack(0)] * len(chunk))
+                chunks.setdefault((batch.listener, batch.tenant), []).append(chunk)
+                keys += unsent
+                size_bytes += chunk.size() + 200 * len(chunk)
+            if size_bytes >= _ROUND_BYTES:
+                yield chunks, keys
+                chunks, keys, size_bytes = {}, [], 0
+        yield chunks, keys
 
     def _route_for(self, listener: str) -> _Route:
         """Records whose listener has no next hop, such as those of `sidecar run`, go to the first one that there is."""
@@ -94,9 +145,12 @@ class Backfill:
         else:
             failure = await self._try(route.sender, tenant, frame_tag, packed)
         if failure is None:
-            self.sent += len(chunk)
+            self.outcome.sent += len(chunk)
         elif failure.fault is Fault.PARTLY_REFUSED or len(chunk) == 1:
-            self.refused += len(chunk)
+            refused = failure.refused(chunk).count(1) if failure.refused else len(chunk)
+            self.outcome.sent += len(chunk) - refused
+            self.outcome.refused += refused
+            self.outcome.too_old += refused if _TOO_OLD.search(failure.cause) else 0
         else:
             for half in (chunk.slice(0, len(chunk) // 2), chunk.slice(len(chunk) // 2, len(chunk))):
                 await self._send_frame(route, tenant, tag, route.codec.pack(half))

@@ -1,97 +1,150 @@
-"""Lists and opens the segments in a folder and a bucket, while servers may be finishing and moving them."""
+"""Lists and opens what folders and a bucket hold, while servers finish, move and compact it."""
 
+import contextlib
 import io
+import itertools
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from sidecar.errors import SidecarError
 from sidecar.state.bucket import Bucket, BucketError, Unreachable
-from sidecar.state.retained.maintenance import cause_of, stored_segments
-from sidecar.state.retained.segments import Segment, segments_in, tenant_folders
+from sidecar.state.retained import gaps, manifests, parquet, segments
+from sidecar.state.retained.places import Folder, Place, cause_of
+from sidecar.state.retained.segments import DAMAGED, HOUR_NS, SLACK_NS, Segment, stamp
 
-Wanted = Callable[[Segment], bool]
+_OPENED_AHEAD = 16
 
 
-class Opened(NamedTuple):
-    file: IO[bytes]
-    is_finished: bool
-    place: str  # its path or its URL
+class Stored(NamedTuple):
+    place: Place
+    segment: Segment
+
+
+@dataclass
+class Listing:
+    segments: list[Stored] = field(default_factory=list)  # in the order in which they were written
+    files: list[tuple[Place, parquet.File]] = field(default_factory=list)
+    servers: gaps.Latest = field(default_factory=dict)  # empty without a bucket
+    held: tuple[str, str] | None = None  # the stamps of about the earliest and the latest record
+
+    def note_held(self, first: str, last: str) -> None:
+        if (first, last) != DAMAGED:
+            earliest, latest = self.held or (first, last)
+            self.held = min(earliest, first), max(latest, last)
+
+
+def places_for(root: Path | None, url: str | None) -> list[Place]:
+    if root and not url:
+        _check_folder(root)
+    return [*([Folder(root)] if root else []), *([Bucket(url)] if url else [])]
 
 
 def _check_folder(root: Path) -> None:
     try:
         if not root.is_dir():
             raise SidecarError(f"{root} is not a folder; run this where the server's retain.dir is")
-        if any(Segment.named("tenant", name, 0, 0) for name in os.listdir(root)):
-            raise SidecarError(f"{root} is one tenant's folder; give the folder above it, and use --tenant")
+        if any(name.endswith((".zst", ".open")) and name[:8].isdigit() for name in os.listdir(root)):
+            raise SidecarError(f"{root} is only a part of what is retained; give the folder above it")
     except OSError as error:
         raise SidecarError(f"cannot read {cause_of(error)}") from None
 
 
+def _written_order(stored: Stored) -> tuple[object, ...]:
+    segment = stored.segment
+    if segment.tenant_folder:
+        return 0, segment.tenant_folder, not segment.is_finished, segment.first, segment.id
+    return 1, not segment.is_finished, segment.closed, segment.written_ns, manifests.number_of(segment)
+
+
 class Sources:
-    """`on_problem` is told of anything that could make the answer incomplete."""
+    """Each place comes after the one that its segments come from. `on_problem` is told what may be missing."""
 
-    def __init__(self, root: Path | None, url: str | None, on_problem: Callable[[str], None]) -> None:
-        self._root, self._url, self._on_problem = root, url and url.rstrip("/"), on_problem
-        self._bucket = Bucket(url) if url else None
-        if root and not url:
-            _check_folder(root)
+    def __init__(self, places: Sequence[Place], on_problem: Callable[[str], None]) -> None:
+        self._places, self._on_problem = list(places), on_problem
+        self.has_bucket = any(isinstance(place, Bucket) for place in places)
 
-    def segments(self, folder: str | None, wanted: Wanted) -> list[Segment]:
-        """Those of one tenant's folder, or of all. Each place is listed after the one that segments come from."""
-        found: dict[str, Segment] = {}
+    def listing(
+        self, since_ns: int, until_ns: int, is_wanted: Callable[[str], bool], is_wanted_folder: Callable[[str], bool]
+    ) -> Listing:
+        listing, found = Listing(), dict[str, Stored]()
+        since, until = stamp(since_ns), stamp(until_ns)
+        for place in list(self._places):
+            with self.reading(place):
+                prefixes = place.folders()
+                for segment in segments.segments_near(place, since_ns, until_ns, is_wanted_folder):
+                    if segment.is_finished:
+                        listing.note_held(segment.first, segment.last)
+                    if self.has_bucket:
+                        gaps.note(listing.servers, segment)
+                    earlier = found.get(segment.id)
+                    if segment.may_hold(since, until) and not (earlier and earlier.segment.is_finished):
+                        found[segment.id] = Stored(place, segment)
+                for start_ns in map(segments.hour_ns, filter(segments.is_hour, prefixes)):
+                    if not segments.is_near(start_ns, since_ns, until_ns):
+                        listing.note_held(stamp(start_ns), stamp(start_ns + HOUR_NS))
+                if segments.MANIFESTS in prefixes:
+                    compacted = parquet.files(place, is_wanted, since_ns, until_ns + SLACK_NS)  # for its servers
+                    compacted.files = [file for file in compacted.files if file.first_ns <= until_ns]
+                    found = {key: each for key, each in found.items() if not compacted.replaces(each.segment)}
+                    self._note_compacted(listing, place, compacted)
+        listing.segments = sorted(found.values(), key=_written_order)
+        return listing
+
+    def _note_compacted(self, listing: Listing, place: Place, compacted: parquet.Compacted) -> None:
+        listing.files += ((place, file) for file in compacted.files)
+        if self.has_bucket:
+            listing.servers = gaps.combined([listing.servers, compacted.servers])
+        for each in manifests.listed(place):
+            listing.note_held(each.first, each.last)
+        for key in compacted.damaged:
+            self._on_problem(f"{place.url}/{key} is damaged")
+
+    def opened(self, wanted: Iterable[Stored]) -> Iterator[tuple[Stored, "Future[IO[bytes]]"]]:
+        """It opens some ahead, since a bucket takes long to answer. It skips a place that has stopped answering."""
+        left = (each for each in wanted if self.is_answering(each.place))
+        ahead: deque[tuple[Stored, Future[IO[bytes]]]] = deque()
+        with ThreadPoolExecutor(_OPENED_AHEAD) as pool:
+            try:
+                while True:
+                    more = itertools.islice(left, _OPENED_AHEAD - len(ahead))
+                    ahead += [(each, pool.submit(_open, each)) for each in more]
+                    if not ahead:
+                        return
+                    yield ahead.popleft()
+            finally:
+                for _, opening in ahead:
+                    if not opening.exception():
+                        opening.result().close()
+
+    def is_answering(self, place: Place) -> bool:
+        return place in self._places
+
+    @contextlib.contextmanager
+    def reading(self, place: Place) -> Iterator[None]:
+        """Reports a failure of the place, and goes on."""
         try:
-            folders = [folder] if folder else tenant_folders(self._root) if self._root else []
-        except FileNotFoundError:
-            folders = []
-        except OSError as error:
-            folders = []
-            self._on_problem(f"cannot list {cause_of(error)}")
-        for name in folders if self._root else ():
-            # A listing can miss a file that is renamed meanwhile, but that happens to a segment only once.
-            found |= self._in_folder(name, wanted) | self._in_folder(name, wanted)
-        return list((found | self._in_bucket(folder or "", wanted)).values())
-
-    def open(self, segment: Segment) -> Opened | None:
-        """Returns None if it has expired since it was listed. Raises OSError or BucketError."""
-        opened = self._open_in_folder(segment)
-        if not (opened or segment.is_finished):
-            listing = segment.folder, lambda each: each.id == segment.id
-            later = self._in_folder(*listing) or self._in_bucket(*listing)
-            return self.open(later[segment.id]) if later else None
-        return opened or self._open_in_bucket(segment)
-
-    def _open_in_bucket(self, segment: Segment) -> Opened | None:
-        try:
-            data = self._bucket.read(segment.key) if self._bucket else None
+            yield
         except Unreachable as error:  # each of thousands of segments would wait for the same timeout
-            self._on_problem(f"{error}; its segments from {segment.key} on are skipped")
-            self._bucket = None
-            return None
-        return None if data is None else Opened(io.BytesIO(data), True, f"{self._url}/{segment.key}")
-
-    def _open_in_folder(self, segment: Segment) -> Opened | None:
-        if not self._root:
-            return None
-        try:
-            return Opened((path := self._root / segment.key).open("rb"), segment.is_finished, str(path))
-        except FileNotFoundError:
-            return None
-
-    def _in_folder(self, folder: str, wanted: Wanted) -> dict[str, Segment]:
-        try:
-            return {each.id: each for each in segments_in(self._root, folder) if wanted(each)} if self._root else {}
-        except OSError as error:
-            self._on_problem(f"cannot list {cause_of(error)}")
-            return {}
-
-    def _in_bucket(self, folder: str, wanted: Wanted) -> dict[str, Segment]:
-        try:
-            listed = stored_segments(self._bucket, folder) if self._bucket else ()
-            return {each.id: each for each in listed if wanted(each)}
+            if self.is_answering(place):
+                self._places.remove(place)
+                self._on_problem(str(error))
         except BucketError as error:
             self._on_problem(str(error))
-            self._bucket = None
-            return {}
+        except OSError as error:
+            self._on_problem(f"cannot read {cause_of(error)}")
+
+
+def _open(stored: Stored) -> IO[bytes]:
+    place, segment = stored
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(place.open(segment.key, segment.size_bytes))
+        file.seek(max(file.seek(0, io.SEEK_END) - 1, 0))
+        file.read(1)  # a bucket now fetches the end, which has the index, and is all of a small segment
+        file.seek(0)
+        stack.pop_all()
+        return file

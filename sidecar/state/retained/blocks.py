@@ -1,25 +1,37 @@
-"""A segment is a series of blocks. Each is a header, in a frame that zstd tools skip, and a zstd frame of batches."""
+"""A segment is a series of blocks. Each is a header, in a frame that zstd tools skip, and a zstd frame of batches.
 
+A block has one tenant's records, and a finished segment ends with an index of its blocks.
+"""
+
+import io
 import struct
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
+
+import msgspec
+import xxhash
 
 from sidecar.errors import SidecarError
 from sidecar.state.retained.batches import PackedBatch
+from sidecar.state.retained.segments import Segment
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-FORMAT = 1
-_MAGIC = 0x184D2A50
+FORMAT = 2
+_MAGIC, _INDEX_MAGIC = 0x184D2A50, 0x184D2A51
 _FIELDS, _CHECKSUM = struct.Struct("<IIIIIQqq"), struct.Struct("<I")
 _HEADER_BYTES = _FIELDS.size + _CHECKSUM.size
+_PAIR = struct.Struct("<II")
+_LONGEST_TENANT = 1 << 20
 _ARRAY = struct.Struct(">BI")
 _BLOCK_BYTES = 1 << 20  # before compression
+_SMALL_BYTES = _BLOCK_BYTES // 8  # a smaller block waits in the journal uncompressed, until it is joined to others
+_RAW_FRAME = struct.Struct("<IBI")
 _OPTIONS: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
 
 
@@ -28,18 +40,19 @@ class Unreadable(SidecarError):
 
 
 class Block(NamedTuple):
-    """A finished segment ends with a block that has no data, and that describes the whole segment."""
-
     records: int
     first_ns: int
     last_ns: int
     plain_bytes: int = 0
     data: bytes = b""
+    tenant: str = ""  # format 1 does not say
 
     def packed(self) -> bytes:
-        sizes = len(self.data), self.plain_bytes
-        fields = _FIELDS.pack(_MAGIC, _HEADER_BYTES - 8, FORMAT, *sizes, self.records, self.first_ns, self.last_ns)
-        return b"".join([fields, _CHECKSUM.pack(zlib.crc32(fields)), self.data])
+        tenant = self.tenant.encode()
+        fields = _FIELDS.pack(
+            _MAGIC, _HEADER_BYTES - 8 + len(tenant), FORMAT, len(self.data), self.plain_bytes, *self[:3]
+        )
+        return b"".join([fields, _CHECKSUM.pack(zlib.crc32(fields + tenant)), tenant, self.data])
 
     def plain(self) -> bytes:
         """A msgpack array of batches."""
@@ -49,33 +62,47 @@ class Block(NamedTuple):
             raise Unreadable(f"has a damaged block of {self.records:,} records") from None
 
 
+class Entry(NamedTuple):
+    """A block, as the index describes it."""
+
+    tenant: str
+    offset: int
+    size_bytes: int
+    records: int
+    first_ns: int
+    last_ns: int
+
+
 def spanning(parts: Sequence[Block | PackedBatch]) -> Block:
     first_ns, last_ns = min(part.first_ns for part in parts), max(part.last_ns for part in parts)
     return Block(sum(part.records for part in parts), first_ns, last_ns)
 
 
-def _block(parts: Sequence[Block | PackedBatch], batches: int, items: Iterable[bytes]) -> Block:
-    plain = b"".join([_ARRAY.pack(0xDD, batches), *items])
-    return spanning(parts)._replace(plain_bytes=len(plain), data=zstd.compress(plain, options=_OPTIONS))
+def _raw_frame(plain: bytes) -> bytes:
+    """A zstd frame of one uncompressed block, with its size and a checksum, as RFC 8878 lays it out."""
+    head = _RAW_FRAME.pack(0xFD2FB528, 0b1010_0100, len(plain)) + (len(plain) << 3 | 1).to_bytes(3, "little")
+    return b"".join([head, plain, _CHECKSUM.pack(xxhash.xxh64_intdigest(plain) & 0xFFFFFFFF)])
 
 
-def blocks_of(batches: Sequence[PackedBatch]) -> Iterator[Block]:
+def blocks_of(tenant: str, batches: Sequence[PackedBatch]) -> Iterator[Block]:
     start = size_bytes = 0
     for stop, batch in enumerate(batches, 1):
         size_bytes += len(batch.data)
         if size_bytes >= _BLOCK_BYTES or stop == len(batches):
-            yield _block(batches[start:stop], stop - start, (each.data for each in batches[start:stop]))
+            plain = b"".join([_ARRAY.pack(0xDD, stop - start), *(each.data for each in batches[start:stop])])
+            data = _raw_frame(plain) if len(plain) < _SMALL_BYTES else zstd.compress(plain, options=_OPTIONS)
+            yield Block(*spanning(batches[start:stop])[:3], len(plain), data, tenant)
             start, size_bytes = stop, 0
 
 
 def merged(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Join small blocks, since each commit writes one, and a few records alone compress badly."""
+    """Join one tenant's small blocks, since each commit writes one, and a few records alone compress badly."""
     small: list[Block] = []
     size_bytes = 0
     for block in blocks:
-        is_small = block.plain_bytes < _BLOCK_BYTES // 8
+        is_small = block.plain_bytes < _SMALL_BYTES
         if small and (not is_small or size_bytes >= _BLOCK_BYTES):
-            yield _joined(small)
+            yield from _joined(small)
             small, size_bytes = [], 0
         if is_small:
             small.append(block)
@@ -83,25 +110,82 @@ def merged(blocks: Iterable[Block]) -> Iterator[Block]:
         else:
             yield block
     if small:
-        yield _joined(small)
+        yield from _joined(small)
 
 
-def _joined(blocks: list[Block]) -> Block:
-    plains = [block.plain() for block in blocks]
-    batches = sum(_ARRAY.unpack_from(plain)[1] for plain in plains)
-    return _block(blocks, batches, (plain[_ARRAY.size :] for plain in plains))
+def _joined(blocks: list[Block]) -> list[Block]:
+    try:
+        plains = [block.plain() for block in blocks]
+    except Unreadable:  # they stay as they are, and a query reports the damaged one
+        return blocks
+    count = sum(_ARRAY.unpack_from(plain)[1] for plain in plains)
+    plain = b"".join([_ARRAY.pack(0xDD, count), *(memoryview(each)[_ARRAY.size :] for each in plains)])
+    return [Block(*spanning(blocks)[:3], len(plain), zstd.compress(plain, options=_OPTIONS), blocks[0].tenant)]
+
+
+def write_segment(file: IO[bytes], blocks: Iterable[Block]) -> None:
+    entries = []
+    for block in blocks:
+        offset = file.tell()
+        entries.append(Entry(block.tenant, offset, file.write(block.packed()), *block[:3]))
+    index = msgspec.msgpack.encode(entries)
+    file.write(_PAIR.pack(_INDEX_MAGIC, len(index) + _PAIR.size) + index + _PAIR.pack(len(index), zlib.crc32(index)))
+
+
+def read_index(file: IO[bytes]) -> list[Entry]:
+    end = file.seek(0, io.SEEK_END) - _PAIR.size
+    if end > 0:
+        file.seek(end)
+        size_bytes, checksum = _PAIR.unpack(file.read(_PAIR.size))
+        if 0 < size_bytes <= end:
+            file.seek(end - size_bytes)
+            if zlib.crc32(index := file.read(size_bytes)) == checksum:
+                return msgspec.msgpack.decode(index, type=list[Entry])
+    raise Unreadable("has no index, so it is damaged or cut short")
+
+
+def read_segment(
+    file: IO[bytes], segment: Segment, wanted: Callable[[Entry], bool] = lambda entry: True
+) -> Iterator[Block]:
+    """Yields all that it can read before it raises Unreadable. Where there is no index, `wanted` is not asked."""
+    if segment.tenant_folder or not segment.is_finished:
+        yield from read_blocks(file, segment.is_finished)
+        return
+    try:
+        entries = read_index(file)
+    except Unreadable:
+        file.seek(0)
+        yield from read_blocks(file, is_finished=False)
+        raise
+    damage = None
+    for entry in filter(wanted, entries):
+        file.seek(entry.offset)
+        try:
+            yield next(read_blocks(io.BytesIO(file.read(entry.size_bytes)), is_finished=True))
+        except Unreadable:
+            damage = Unreadable(f"has a damaged block of {entry.records:,} records")
+    if damage:
+        raise damage
 
 
 def read_blocks(file: IO[bytes], is_finished: bool) -> Iterator[Block]:
-    """An open segment may end in the middle of a block, or in zeros. Nobody was told that such a block was stored."""
-    at = records = 0
+    """An open segment may end in the middle of a block, or in zeros. Nobody was told that such a block was stored.
+
+    In format 1, a finished segment ends with a block that has no data, and that counts all its records.
+    """
+    records = 0
     while len(header := file.read(_HEADER_BYTES)) == _HEADER_BYTES:
-        magic, _, version, size_bytes, plain_bytes, count, first_ns, last_ns = _FIELDS.unpack_from(header)
-        if magic != _MAGIC or zlib.crc32(header[: _FIELDS.size]) != _CHECKSUM.unpack_from(header, _FIELDS.size)[0]:
-            if is_finished or (header + file.read()).strip(b"\0"):
+        at = file.tell() - _HEADER_BYTES
+        magic, length, version, size_bytes, plain_bytes, count, first_ns, last_ns = _FIELDS.unpack_from(header)
+        tenant_bytes = min(max(length + 8 - _HEADER_BYTES, 0), _LONGEST_TENANT) if magic == _MAGIC else 0
+        if len(tenant := file.read(tenant_bytes)) < tenant_bytes and not is_finished:
+            return
+        checksum = zlib.crc32(header[: _FIELDS.size] + tenant)
+        if magic != _MAGIC or checksum != _CHECKSUM.unpack_from(header, _FIELDS.size)[0]:
+            if is_finished or ((header + tenant)[-1:] + file.read()).strip(b"\0"):
                 raise Unreadable(f"is damaged from byte {at:,} on")
             return
-        if version != FORMAT:
+        if version > FORMAT:
             raise Unreadable(f"has format {version}, which needs a newer release")
         if not size_bytes:
             if count != records:
@@ -111,7 +195,7 @@ def read_blocks(file: IO[bytes], is_finished: bool) -> Iterator[Block]:
             break
         if not is_finished and data.endswith(bytes(8)) and not file.read().strip(b"\0"):
             return
-        at, records = at + _HEADER_BYTES + size_bytes, records + count
-        yield Block(count, first_ns, last_ns, plain_bytes, data)
+        records += count
+        yield Block(count, first_ns, last_ns, plain_bytes, data, tenant.decode())
     if is_finished:
-        raise Unreadable(f"is cut short at byte {at:,}")
+        raise Unreadable(f"is cut short at byte {file.tell():,}")

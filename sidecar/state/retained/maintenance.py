@@ -1,44 +1,63 @@
-"""Finishes segments, moves them to the bucket, and deletes the oldest. It runs on a thread of its own.
+"""Finishes journals, moves segments to the bucket, and deletes the oldest. It has two threads, so that a slow expiry
+never holds up an upload.
 
-It learns everything from the folder each time, so it needs no recovery, and its memory does not grow with the folder.
+It learns what there is from the folder each time, so it needs no recovery.
 """
 
 import contextlib
-import math
+import itertools
+import random
+import re
+import secrets
+import socket
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Protocol
 
 from sidecar import log
-from sidecar.errors import SidecarError
 from sidecar.fair_share import fair_share
 from sidecar.state.bucket import Bucket, BucketError
 from sidecar.state.retained import segments
-from sidecar.state.retained.segments import Segment
+from sidecar.state.retained.blocks import Unreadable, read_index, read_segment, write_segment
+from sidecar.state.retained.expiry import expire
+from sidecar.state.retained.journal import Journal
+from sidecar.state.retained.places import Folder, cause_of
+from sidecar.state.retained.segments import HOUR_NS, Segment
 from sidecar.times import SECOND
 
 _PAGE_BYTES = 4096  # a file takes whole pages of the disk
+_LARGEST_JOURNAL_BYTES = 128 << 20
+_LOCAL_JOURNAL_NS = 300 * SECOND  # with no bucket, nothing waits for a segment
 _CPU_SHARE = 50  # it rests this many times as long as it took to list the folder
 _RETRY_SECONDS = 5
-_UNUSED_NS = 3600 * SECOND
+
+
+class Limits(Protocol):
+    """The options of `retain` that a reload may change. The times are in nanoseconds."""
+
+    @property
+    def max_size(self) -> int: ...
+
+    @property
+    def max_age(self) -> int: ...
+
+    @property
+    def upload_every(self) -> int: ...
 
 
 @dataclass(slots=True)
-class Place:
+class Health:
     """What is known about the folder or the bucket."""
 
     name: str
     size_bytes: int = 0
-    oldest: str = ""  # the stamp of when its oldest segment was opened
+    oldest_ns: int | None = None  # when its oldest segment was stored
     failure: str = ""  # why it is failing now
     last_failure: str = ""  # it stays when the place works again
     failures: int = 0
-
-    def add(self, segment: Segment, size_bytes: int) -> None:
-        self.size_bytes += size_bytes
-        self.oldest = min(self.oldest or segment.opened, segment.opened)
 
     def failed(self, message: str, cause: str) -> None:
         if not self.failure:
@@ -52,180 +71,224 @@ class Place:
         self.failure = ""
 
 
-def cause_of(error: OSError) -> str:
-    return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
-
-
-def stored_segments(bucket: Bucket, folder: str = "") -> Iterator[Segment]:
-    for key, size_bytes, written_ns in bucket.objects(folder and f"{folder}/"):
-        if segment := Segment.named(*key.partition("/")[::2], size_bytes, written_ns):
-            yield segment
-
-
 def _disk_bytes(segment: Segment) -> int:
     return -(-segment.size_bytes // _PAGE_BYTES) * _PAGE_BYTES
 
 
 class Maintenance:
-    def __init__(self, root: Path, url: str | None, max_size: int, max_age_ns: int) -> None:
-        self.root, self.max_size, self.max_age_ns = root, max_size, max_age_ns
-        self._bucket = Bucket(url) if url else None
-        self.folder, self.bucket = Place(str(root)), Place(url) if url else None
-        self.written_bytes = 0  # all that the writer has appended; only the writer changes it
+    def __init__(self, folder: Folder, bucket: Bucket | None, limits: Limits) -> None:
+        self._folder, self._bucket = folder, bucket
+        self.limits = limits
+        self.folder, self.bucket = Health(folder.url), Health(bucket.url) if bucket else None
+        host = re.sub(r"[^a-z0-9.-]", "-", socket.gethostname().lower())[:63] or "server"
+        server = f"{host}_{secrets.token_hex(4)}"
+        self._ids = (f"{server}-{number}" for number in itertools.count(1))
+        self._journal: Journal | None = None
+        self._appending = threading.Lock()
+        self._written_bytes = 0  # all that has been appended; only `append` changes it
         self._listed_bytes = 0  # how much of that the last listing included
-        self._bucket_due, self._bucket_listed = 0.0, -math.inf
-        self._last_call: Collection[str] | None = None
+        self._uploaded_bytes = Counter[int]()  # by hour
+        self._waiting = 0  # segments that the bucket does not have
+        self._bucket_due = 0.0
+        self._is_stopping = False
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     @property
     def used_bytes(self) -> int:
-        return self.folder.size_bytes + self.written_bytes - self._listed_bytes
+        return self.folder.size_bytes + self._written_bytes - self._listed_bytes
 
     @property
     def is_full(self) -> bool:
         """With a bucket, no segment is deleted to make room, since the bucket does not have it yet."""
-        return bool(self._bucket) and self.used_bytes >= self.max_size
+        return bool(self._bucket) and self.used_bytes >= self.limits.max_size
 
     def start(self) -> None:
         self._thread.start()
+        threading.Thread(target=self._keep_expiring, daemon=True).start()
 
-    def wrote(self, size_bytes: int) -> None:
-        self.written_bytes += size_bytes
-        if self.used_bytes > self.max_size // (2 if self._bucket else 1):
+    def append(self, data: bytes) -> None:
+        """Returns once the data is on the disk. If someone has deleted the folder, it is made again."""
+        with self._appending:
+            if self._journal and not self._journal.is_in_place:
+                self._journal.close()
+                self._journal = None
+            self._journal = journal = self._journal or Journal.create(self._folder, next(self._ids))
+            journal.append(data)
+            self._written_bytes += len(data)
+            if not journal.is_in_place:
+                raise OSError(f"something keeps deleting the files in {self._folder.url}")
+        if self._is_due(journal) or (not self._bucket and self.used_bytes > self.limits.max_size):
             self._wake.set()
 
-    def stop(self, open_paths: Collection[str], seconds: float | None) -> None:
-        """Finish these segments and upload all, for as long as there is time. A later run does what is left."""
-        self._last_call = open_paths
+    def stop(self, seconds: float | None) -> None:
+        """Finish the journal and upload all, for as long as there is time. A later run does what is left."""
+        self._is_stopping = True
         self._wake.set()
         self._thread.join(seconds)
+        if self.bucket and (self._thread.is_alive() or self._waiting):
+            log.error(
+                "some retained records are not in the bucket; the next start with this folder uploads them",
+                bytes=self.used_bytes,
+                dir=self._folder.url,
+                cause=self.bucket.failure or "there was no time",
+            )
 
     def _run(self) -> None:
         while True:
             self._wake.clear()
-            last_call, listing_seconds = self._last_call, 0.0
-            try:
-                listing_seconds = self.run_once(last_call or ())
-            except FileNotFoundError:  # the next commit makes the folder again
-                self.folder.size_bytes, self.folder.oldest, self._listed_bytes = 0, "", self.written_bytes
-            except OSError as error:
-                self._report(error)
-            except Exception as error:
-                log.bug("retained records could not be tidied", error)
-            if last_call is not None:
+            is_stopping, listing_seconds = self._is_stopping, 0.0
+            with self._reporting():
+                listing_seconds = self.run_once(is_stopping)
+            if is_stopping:
                 return
-            self._wake.wait(max(_CPU_SHARE * listing_seconds, 1))
+            rest = max(_CPU_SHARE * listing_seconds, 1)
+            self._wake.wait(min(rest, self.limits.upload_every / SECOND / 10) if self._bucket else rest)
 
-    def run_once(self, to_finish: Collection[str] = ()) -> float:
+    def run_once(self, is_stopping: bool = False) -> float:
         """Returns the CPU seconds that it spent on listing the folder."""
-        written_bytes, found, sizes, seconds = self.written_bytes, Place(""), dict[str, int](), 0.0
-        is_crowded = bool(self._bucket) and self.used_bytes > self.max_size // 2
-        self._bucket_due = 0 if to_finish else self._bucket_due
-        for folder in segments.tenant_folders(self.root):
-            try:
-                began = time.thread_time()
-                listed = list(segments.segments_in(self.root, folder))
-                seconds += time.thread_time() - began
-                before = found.size_bytes
-                for segment in self._tidied(folder, listed, to_finish, is_crowded):
-                    found.add(segment, _disk_bytes(segment))
-                sizes[folder] = found.size_bytes - before
-            except OSError as error:
-                self._report(error)
-        if not self._bucket and found.size_bytes > self.max_size:
-            found = self._shrunk(sizes)
-        self.folder.size_bytes, self.folder.oldest, self._listed_bytes = found.size_bytes, found.oldest, written_bytes
-        self._expire_in_bucket()
+        with self._reporting():  # such as a full disk, on which the deletions below must still happen
+            self._finish_journals(is_stopping)
+        written_bytes, began = self._written_bytes, time.thread_time()
+        found = sorted(self._listed(), key=lambda segment: (segment.written_ns, segment.is_last))
+        seconds = time.thread_time() - began
+        if is_stopping:
+            self._bucket_due = 0
+        left = [segment for segment in found if not self._is_gone(segment)]
+        if not self._bucket and sum(map(_disk_bytes, left)) > self.limits.max_size:
+            self._shrink(left)
+            left = list(self._listed())
+        self._waiting = len(left) - sum(segment.key.endswith(".journal") for segment in left)
+        self.folder.size_bytes, self._listed_bytes = sum(map(_disk_bytes, left)), written_bytes
+        self.folder.oldest_ns = min((segment.written_ns for segment in left), default=None)
         return seconds
 
-    def _tidied(
-        self, folder: str, listed: list[Segment], to_finish: Collection[str], finish_all: bool
-    ) -> Iterator[Segment]:
-        """Yields the segments that are left in one tenant's folder."""
-        now_ns = time.time_ns()
-        if not listed and now_ns - (self.root / folder).stat().st_mtime_ns > _UNUSED_NS:
-            with contextlib.suppress(OSError):
-                (self.root / folder).rmdir()
-        finish_all &= self._may_use_bucket()
-        due = [
-            self.root / segment.key
-            for segment in listed
-            if not segment.is_finished
-            and (finish_all or str(self.root / segment.key) in to_finish or self._is_due(segment, now_ns))
-        ]
-        for path in due:
-            try:
-                segments.finish(path)
-            except OSError as error:  # such as a full disk, on which the deletions below must still happen
-                self._report(error)
-        for segment in segments.segments_in(self.root, folder) if due else listed:
-            if now_ns - segment.written_ns > self.max_age_ns or (segment.is_finished and self._upload(segment)):
-                self._delete(segment)
-            else:
-                yield segment
+    def _listed(self) -> Iterator[Segment]:
+        yield from segments.journals(self._folder)
+        for prefix in self._folder.folders():
+            if segments.is_hour(prefix) or segments.is_tenant_folder(prefix):
+                yield from segments.segments_under(self._folder, prefix)
 
-    def _is_due(self, segment: Segment, now_ns: int) -> bool:
-        age_ns = now_ns - segments.stamp_ns(segment.opened) - SECOND  # a stamp is rounded down
-        return segments.is_due(segment.size_bytes, age_ns, self.max_size, self.max_age_ns)
+    def _is_due(self, journal: Journal) -> bool:
+        limits = self.limits
+        longest_ns = min(limits.upload_every if self._bucket else _LOCAL_JOURNAL_NS, limits.max_age // 4)
+        is_large = journal.size_bytes >= min(_LARGEST_JOURNAL_BYTES, limits.max_size // 16)
+        return is_large or time.monotonic() - journal.opened >= longest_ns / SECOND
 
-    def _shrunk(self, sizes: dict[str, int]) -> Place:
-        """The largest tenants lose their oldest segments. It frees a tenth more, so that it need not run often."""
-        share, left = fair_share(sizes.values(), self.max_size * 9 // 10), Place("")
-        for folder, size_bytes in sizes.items():
-            for segment in sorted(segments.segments_in(self.root, folder), key=lambda each: each.written_ns):
-                if size_bytes > share:
-                    size_bytes -= _disk_bytes(segment)
-                    self._delete(segment)
-                else:
-                    left.add(segment, _disk_bytes(segment))
-        return left
+    def _finish_journals(self, is_stopping: bool) -> None:
+        """With a bucket, the next journal is opened at once. Even an empty one shows that nothing is missing."""
+        if (journal := self._journal) and (is_stopping or self._is_due(journal)):
+            with contextlib.closing(journal):
+                with self._appending:
+                    closed_ns, self._journal = time.time_ns(), None
+                    if self._bucket and not is_stopping:
+                        self._journal = Journal.create(self._folder, next(self._ids))
+                keeps_empty = bool(self._bucket) and (is_stopping or not self._waiting)  # or they would pile up
+                journal.finish(closed_ns, is_stopping, keeps_empty)
+        for segment in segments.journals(self._folder):
+            if abandoned := Journal.adopt(self._folder, segment):
+                with contextlib.closing(abandoned):
+                    abandoned.finish(segment.written_ns, is_last=True, keeps_empty=bool(self._bucket))
+        for name, _, modified_ns in self._folder.files():
+            if name.startswith(".") and name.endswith(".tmp") and time.time_ns() - modified_ns > HOUR_NS:
+                self._folder.delete([name])  # a crash left it
 
-    def _delete(self, segment: Segment) -> None:
-        (self.root / segment.key).unlink(missing_ok=True)
-        (self.root / segment.folder / f"{segment.id}.tmp").unlink(missing_ok=True)  # left by a crash in `finish`
-
-    def _report(self, error: OSError) -> None:
-        if not self.folder.failure:  # or else the writer has said so
-            self.folder.failures += 1
-            log.warning("cannot finish or delete retained segments", cause=cause_of(error))
-
-    def _may_use_bucket(self) -> bool:
-        return time.monotonic() >= self._bucket_due
+    def _is_gone(self, segment: Segment) -> bool:
+        """Delete it if it has expired, or once the bucket has it."""
+        age_ns = time.time_ns() - segment.written_ns
+        if segment.key.endswith(".journal"):
+            return False
+        is_complete = segment.is_finished or age_ns > 60 * SECOND  # nobody finishes the open segments of format 1
+        if age_ns > self.limits.max_age or (is_complete and self._upload(segment)):
+            self._folder.delete([segment.key])
+            return True
+        return False
 
     def _upload(self, segment: Segment) -> bool:
-        if not (self._bucket and self.bucket and self._may_use_bucket()):
+        if not (self._bucket and self.bucket and time.monotonic() >= self._bucket_due):
             return False
         try:
-            self._bucket.upload(self.root / segment.key, segment.key)
+            self._bucket.upload(self._folder.root / segment.key, segment.key_at(now_ns := time.time_ns()))
         except FileNotFoundError:  # another process has moved it
             return True
         except BucketError as error:
-            self._bucket_failed(self.bucket, error)
+            self._bucket_due = time.monotonic() + _RETRY_SECONDS
+            self.bucket.failed("cannot use the bucket; retained segments wait in the folder", str(error))
             return False
-        self.bucket.add(segment, segment.size_bytes)
+        self._uploaded_bytes[now_ns // HOUR_NS] += segment.size_bytes
+        while (oldest := min(self._uploaded_bytes)) < (now_ns - self.limits.max_age) // HOUR_NS:
+            del self._uploaded_bytes[oldest]
+        self.bucket.size_bytes = self._uploaded_bytes.total()
         self.bucket.worked()
         return True
 
-    def _expire_in_bucket(self) -> None:
-        """A listing of a large bucket costs money, so there are only about two dozen in each `max_age`."""
-        is_due = time.monotonic() - self._bucket_listed >= self.max_age_ns / SECOND / 24
-        if not (self._bucket and self.bucket and self._may_use_bucket() and is_due):
-            return
-        found, oldest_ns = Place(""), time.time_ns() - self.max_age_ns
-        try:
-            for segment in stored_segments(self._bucket):
-                if segment.written_ns < oldest_ns:
-                    self._bucket.delete(segment.key)
-                else:
-                    found.add(segment, segment.size_bytes)
-        except BucketError as error:
-            self._bucket_failed(self.bucket, error)
-            return
-        self._bucket_listed = time.monotonic()
-        self.bucket.size_bytes, self.bucket.oldest = found.size_bytes, found.oldest
-        self.bucket.worked()
+    def _shrink(self, found: list[Segment]) -> None:
+        """The largest tenants lose their oldest blocks. It frees a tenth more, so that it need not run often."""
+        finished = [segment for segment in found if not segment.key.endswith(".journal")]
+        sizes = Counter[str]()
+        for segment in finished:
+            sizes.update(self._sizes_in(segment))
+        overhead_bytes = sum(map(_disk_bytes, found)) - sizes.total()
+        share = fair_share(
+            sizes.values(), max(self.limits.max_size * 9 // 10 - overhead_bytes, self.limits.max_size // 2)
+        )
+        for segment in finished:
+            own = self._sizes_in(segment)
+            if not (leaving := {tenant for tenant in own if sizes[tenant] > share}):
+                continue
+            sizes.subtract({tenant: own[tenant] for tenant in leaving})
+            if leaving == own.keys():
+                self._folder.delete([segment.key])
+            else:
+                self._rewrite(segment, leaving)
 
-    def _bucket_failed(self, bucket: Place, error: SidecarError) -> None:
-        self._bucket_due = time.monotonic() + _RETRY_SECONDS
-        bucket.failed("cannot use the bucket; retained segments wait in the folder", str(error))
+    def _sizes_in(self, segment: Segment) -> Counter[str]:
+        """Each tenant's share of what the file takes on the disk."""
+        sizes = Counter[str]()
+        if not segment.tenant_folder:
+            with contextlib.suppress(FileNotFoundError, Unreadable), self._folder.open(segment.key, 0) as file:
+                for entry in read_index(file):
+                    sizes[entry.tenant] += entry.size_bytes
+        total = sizes.total()
+        shares = {tenant: size_bytes * _disk_bytes(segment) // total for tenant, size_bytes in sizes.items()}
+        return Counter(shares or {segment.tenant_folder: _disk_bytes(segment)})
+
+    def _rewrite(self, segment: Segment, leaving: set[str]) -> None:
+        with (
+            contextlib.suppress(FileNotFoundError, Unreadable),
+            self._folder.open(segment.key, 0) as old,
+            self._folder.writing(segment.key, segment.written_ns) as new,
+        ):
+            write_segment(new, read_segment(old, segment, lambda entry: entry.tenant not in leaving))
+
+    def _keep_expiring(self) -> None:
+        """Servers come at random times, so that the first does the work. After a failure it also waits its turn."""
+        last, share = time.monotonic(), random.random()
+        while not self._is_stopping:
+            period = min(self.limits.max_age // 24, HOUR_NS) / SECOND
+            if time.monotonic() - last >= period * share:
+                self.expire_once()
+                last, share = time.monotonic(), random.uniform(0.5, 1)
+            time.sleep(1)
+
+    def expire_once(self) -> None:
+        with self._reporting():
+            expire(self._folder, time.time_ns(), self.limits.max_age)
+        if self._bucket and self.bucket:
+            try:
+                oldest = expire(self._bucket, time.time_ns(), self.limits.max_age)
+                self.bucket.oldest_ns = segments.hour_ns(oldest) if oldest else None
+            except BucketError as error:
+                self.bucket.failures += 1
+                log.warning("cannot delete old records from the bucket; trying again later", cause=error)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self.folder.failure:  # or else the writer has said so
+                self.folder.failures += 1
+                log.warning("cannot finish or delete retained segments", cause=cause_of(error))
+        except Exception as error:
+            log.bug("retained records could not be tidied", error)
