@@ -25,6 +25,7 @@ COMMANDS = (
     "resume",
     "drain",
     "recall",
+    "compact",
     "dead-letters",
     "archive",
 )
