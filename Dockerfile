@@ -1,4 +1,4 @@
-# The default target is the server. `--target archive` adds pyarrow and numpy, which only `sidecar archive` needs.
+# The default target is the server. `--target archive` adds pyarrow and numpy, for the commands that use Parquet.
 # Each stage copies only the files that it reads, so a change to the source rebuilds no dependency.
 ARG PYTHON_VERSION=3.11
 ARG RUST_VERSION=1.95

@@ -115,6 +115,15 @@ retain:
   url: ""
   # -- A Secret with the bucket's `AWS_` variables, such as AWS_ACCESS_KEY_ID. For a role, set `serviceAccountName`.
   existingSecret: ""
+  compact:
+    # -- With `url`, run `sidecar compact` from `archive.image`, which turns each finished hour into Parquet.
+    enabled: true
+    # -- When, in UTC. An hour counts as finished five minutes after its end.
+    schedule: "10 * * * *"
+    # -- For its pod.
+    resources:
+      requests: {cpu: 500m, memory: 1Gi}
+      limits: {memory: 1Gi}
 
 valkey:
   # -- The Valkey or Redis for rules with `shared: true`, such as `redis://valkey:6379`, if it needs no password.

@@ -55,11 +55,13 @@ def one(objects, *kinds):
     return found
 
 
-def pod_template(objects):
+def pod_template(objects, name=""):
+    """The compactor's if that is the name, since it runs beside the servers."""
+    objects = [item for item in objects if item["metadata"]["name"].endswith("-compact") == (name == "compact")]
     spec = one(objects, "StatefulSet", "Deployment", "DaemonSet", "Job", "CronJob")["spec"]
     return spec.get("jobTemplate", {"spec": spec})["spec"]["template"]
 
 
 def container(objects, name="dedup-sidecar"):
-    spec = pod_template(objects)["spec"]
+    spec = pod_template(objects, name)["spec"]
     return next(each for each in [*spec["containers"], *spec.get("initContainers", [])] if each["name"] == name)

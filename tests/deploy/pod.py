@@ -36,7 +36,7 @@ class Pod:
             self._secrets[item["metadata"]["name"]] = keys
         self.ports = defaultdict(free_port)
         self.objects = objects = self._moved(objects)
-        self.spec, self.container = pod_template(objects)["spec"], container(objects, name)
+        self.spec, self.container = pod_template(objects, name)["spec"], container(objects, name)
         self.process = None
         self._mounts = {mount["mountPath"]: mount["name"] for mount in self.container["volumeMounts"]}
         volumes = {volume["name"]: volume for volume in self.spec["volumes"]}

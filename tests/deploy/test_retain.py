@@ -105,6 +105,29 @@ def test_pods_are_replaced_only_for_what_cannot_be_reloaded_and_claims_never(cha
     assert before["volumeClaimTemplates"] == after["volumeClaimTemplates"]
 
 
+def test_a_bucket_gets_a_compactor_with_the_servers_access():
+    files = [{"name": "authority", "configMap": {"name": "ours"}}, {"name": "disk", "hostPath": {"path": "/data"}}]
+    values = scenario("retain") | {"serviceAccountName": "logs", "secretMounts": ["tls"], "extraVolumes": files}
+    values["extraVolumeMounts"] = [{"name": each["name"], "mountPath": f"/{each['name']}"} for each in files]
+    values["env"] = [{"name": "AWS_CA_BUNDLE", "value": "/authority/ca.pem"}]
+    objects = render(values)
+    job, pod = container(objects, "compact"), pod_template(objects, "compact")
+    assert job["image"] == container(objects)["image"] + "-archive"
+    assert job["command"] + job["args"] == ["sidecar", "compact", f"--dir={URL}"]
+    assert (job["env"], job["envFrom"]) == (values["env"], container(objects)["envFrom"])
+    assert [each["mountPath"] for each in job["volumeMounts"]] == ["/tmp", "/etc/sidecar-secrets/tls", "/authority"]
+    assert [each["name"] for each in pod["spec"]["volumes"]] == [each["name"] for each in job["volumeMounts"]]
+    assert pod["spec"]["serviceAccountName"] == "logs"
+    assert (
+        not one(objects, "StatefulSet")["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"url": URL, "compact": {"enabled": False}}, {"url": URL, "enabled": False}])
+def test_there_is_no_compactor_without_a_bucket_or_when_it_is_off(options):
+    assert "CronJob" not in [item["kind"] for item in render(ROOMY | retain(**options))]
+
+
 def test_the_buckets_secret_joins_the_users_own():
     own = {"configMapRef": {"name": "region"}}
     objects = render(scenario("retain") | {"envFrom": [own]})
