@@ -6,6 +6,7 @@ import threading
 import time
 from types import SimpleNamespace
 
+from tests.chaos.compactor import Compactor
 from tests.chaos.peers import FAILURES, PEERS, Process
 from tests.chaos.retained import Records
 from tests.chaos.traffic import Keys
@@ -55,6 +56,7 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True, retain=False)
     } | ({"retain": {"dir": "retained"}} if retain else {})
     state = {"state": {"dir": "state"}} if keep_state else {"state": False, "accept_loss": True}
     server = Server(folder, config | state)
+    compactor = Compactor(folder, seed) if retain else None
 
     def wait(condition):
         deadline = time.monotonic() + _STUCK_SECONDS
@@ -69,6 +71,9 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True, retain=False)
         server.start()
         senders = _Senders([peers.sender(server) for _ in range(_SENDERS)])
         stack.callback(senders.abandon)
+        if compactor:
+            compactor.start()
+            stack.callback(compactor.stop)
         for killed in range(kills):
             share = max((records / traffic.chunk_records - senders.acknowledged) / (kills - killed), 2)
             for failure in (None, rng.choice(FAILURES)):
@@ -91,13 +96,14 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True, retain=False)
         wait(lambda: _emptied(server, peers))
         assert server.stop() == 0
         _check_and_clear_log(server)
-    sent, figures = senders.begun * traffic.chunk_records, traffic.figures(senders.begun, folder)
+    sent, figures = senders.begun * traffic.chunk_records, compactor.figures() if compactor else {}
+    figures |= traffic.figures(senders.begun, folder)
     return SimpleNamespace(kills=kills, failures=peers.failures, records=sent, **figures, dead_letters=dead_letters)
 
 
 def faults(protocol, result):
     """The figures of a run that should be 0, and are not."""
-    names = ["lost", "altered", *["recalled_twice"] * (protocol in _WITH_CHUNK_IDS)]
+    names = ["lost", "altered", "compacted_twice", *["recalled_twice"] * (protocol in _WITH_CHUNK_IDS)]
     return {name: value for name, value in vars(result).items() if name in names and value}
 
 
