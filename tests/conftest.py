@@ -15,6 +15,9 @@ from tests.support.shippers import Pipeline
 # A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Tests start the command thousands of times, and each start would compile all of it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # No test may use a developer's own AWS account, or ask a cloud's metadata service for credentials.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
