@@ -6,7 +6,7 @@ class SidecarError(Exception):
 
 
 class ConfigError(SidecarError):
-    """The configuration is wrong. It stops start-up, or leaves the old configuration running."""
+    """The configuration is wrong. A server goes on with its last good one, if it has any."""
 
 
 class MachineError(SidecarError):

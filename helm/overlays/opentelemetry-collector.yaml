@@ -101,7 +101,7 @@ initContainers:
     ports:
       - {name: sidecar-admin, containerPort: 9464}
     startupProbe:
-      httpGet: {path: /readyz, port: sidecar-admin}
+      httpGet: {path: /healthz, port: sidecar-admin}
       periodSeconds: 1
       timeoutSeconds: 5
       failureThreshold: 120

@@ -105,7 +105,9 @@ class Admin:
             connection.request(method, path, headers={"Authorization": f"Bearer {token}".encode()} if token else {})
             response = connection.getresponse()
             if response.status != 200:
-                is_ours = response.status in (400, 403, 429) and response.headers.get_content_type() == "text/plain"
+                is_ours = (
+                    response.status in (400, 403, 429, 503) and response.headers.get_content_type() == "text/plain"
+                )
                 hint = f": {response.read(200).decode(errors='replace').strip()}" if is_ours else ""
                 if token and "SIDECAR_ADMIN_TOKEN" in hint:
                     hint += ", which now has another"

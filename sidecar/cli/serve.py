@@ -20,16 +20,11 @@ def command(config_path: Path | None) -> None:
 
     import uvloop
 
-    from sidecar.config.load import Loaded, load
-    from sidecar.config.options import Config
-    from sidecar.config.teams import Teams
-    from sidecar.server.server import Server
-
-    loaded = load(config_path) if config_path else Loaded(Config(), [], Teams())
+    from sidecar.server.startup import make_server
 
     async def serve() -> None:
-        server = Server(loaded, config_path)
-        gc.freeze()  # what exists now lives for ever; a collection that walked it would delay a chunk
-        await server.run()
+        if server := await make_server(config_path):
+            gc.freeze()  # what exists now lives for ever; a collection that walked it would delay a chunk
+            await server.run()
 
     uvloop.run(serve())

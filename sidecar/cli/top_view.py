@@ -120,7 +120,7 @@ class View:
             yield f"{self.fault}; trying again"
         if not report.config_ok:
             where = self._on(not each.config_ok for each in self._servers)
-            yield f"The configuration files are wrong{where}, and the old ones are running; see the log"
+            yield f"The configuration files are wrong{where}, so other rules are running; see the log"
         if report.draining:
             where = self._on(each.draining for each in self._servers)
             yield f"Draining{where}: rules hold nothing until `sidecar drain --resume`"

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,16 @@ class Loaded(NamedTuple):
     teams: Teams
 
 
+class Document(NamedTuple):
+    options: dict[str, Any]  # of all the files, as they were written
+    sources: dict[Place, Path]  # the file that each tenant and top-level option came from
+
+
+def read(path: Path) -> Document:
+    with _machine_faults(path):
+        return _merge(path)
+
+
 def load(
     path: Path,
     *,
@@ -34,15 +45,24 @@ def load(
     with_retain: bool = False,
     refuse_empty: bool = False,
     teams: Teams | None = None,
+    document: Document | None = None,
 ) -> Loaded:
     """`rules_only` leaves out listeners, state and tokens, so that rules can be tried where the secrets are not.
 
     It leaves out `retain` too, unless `with_retain` is set. A reload passes the `teams` that it was given before.
+    A `document` takes the place of the files' content.
     """
-    try:
-        (config, named_files), teams = _load(path, rules_only, with_retain, refuse_empty), teams or Teams()
+    with _machine_faults(path):
+        config, named_files = _load(path, document or _merge(path), rules_only, with_retain, refuse_empty)
+        teams = teams or Teams()
         can_share = rules_only or bool(config.state_options.shared)
         return Loaded(teams.merge(config, _team_files(path, config), can_share), named_files, teams)
+
+
+@contextlib.contextmanager
+def _machine_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
     except ConfigError as error:
         if fault := _machine_fault(error):
             raise MachineError(f"cannot read {fault.filename or path}: {fault.strerror}") from None
@@ -59,8 +79,10 @@ def _machine_fault(error: BaseException | None) -> OSError | None:
     return error if type(error) in (OSError, TimeoutError) and error.errno not in _WRONG_PATH else None
 
 
-def _load(path: Path, rules_only: bool, with_retain: bool, refuse_empty: bool = False) -> tuple[Config, list[Path]]:
-    merged, sources = _merge(path)
+def _load(
+    path: Path, document: Document, rules_only: bool, with_retain: bool, refuse_empty: bool = False
+) -> tuple[Config, list[Path]]:
+    merged, sources = document
     if refuse_empty and not sources:
         raise ConfigError(f"{path}: it is empty, so a server would apply no rules")
     if rules_only:
@@ -92,7 +114,10 @@ def _team_files(path: Path, config: Config) -> dict[Path, object]:
 
 def load_team(file: Path, platform: Path | None) -> Config:
     """One team's file, as the only tenant. With the platform's configuration, its cap and its exemptions apply."""
-    config, teams = _load(platform, rules_only=True, with_retain=False)[0] if platform else Config(), Teams()
+    config, teams = (
+        _load(platform, _merge(platform), rules_only=True, with_retain=False)[0] if platform else Config(),
+        Teams(),
+    )
     state = _merge(platform)[0].get("state") if platform else None  # unconverted, since its secrets may be absent
     can_share = not platform or (isinstance(state, dict) and bool(state.get("shared")))
     config = msgspec.structs.replace(config, state=_has_folder(state))
@@ -128,8 +153,7 @@ def fingerprint(path: Path, named_files: list[Path], team_folder: Path | None) -
     return digest.intdigest()
 
 
-def _merge(path: Path) -> tuple[dict[str, Any], dict[Place, Path]]:
-    """Returns the merged options, and the file that each tenant and top-level option came from."""
+def _merge(path: Path) -> Document:
     merged: dict[str, Any] = {"tenants": {}}
     sources: dict[Place, Path] = {}
     try:
@@ -158,7 +182,7 @@ def _merge(path: Path) -> tuple[dict[str, Any], dict[Place, Path]]:
         merged["tenants"] |= tenants
     if unknown := next((key for key in merged if key not in Config.__struct_fields__), None):
         sources[()] = sources[(unknown,)]  # an unknown option is reported as a fault of the top level
-    return merged, sources
+    return Document(merged, sources)
 
 
 def _check_names(config: Config) -> None:

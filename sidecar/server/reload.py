@@ -5,7 +5,8 @@ import contextlib
 from pathlib import Path
 
 from sidecar import log
-from sidecar.config.load import Loaded, fingerprint, load
+from sidecar.config.fallback import remember
+from sidecar.config.load import Loaded, fingerprint, load, read
 from sidecar.config.options import Config
 from sidecar.config.risks import risks
 from sidecar.config.state_folder import state_folder
@@ -41,7 +42,8 @@ class Reloader:
         runtime = self._parts.runtime
         was_unreadable, self._unreadable = self._unreadable, False
         try:
-            config, self._files, _ = await asyncio.to_thread(load, self._path, teams=self._teams)
+            document = await asyncio.to_thread(read, self._path)
+            config, self._files, _ = await asyncio.to_thread(load, self._path, teams=self._teams, document=document)
             self._team_folder = config.team_folder
             if changed := _needing_restart(runtime.config, config):
                 raise ConfigError(f"{self._path}: a change to {changed} needs a restart")
@@ -61,6 +63,8 @@ class Reloader:
                     log.bug("the configuration could not be read; the old one keeps running", error)
             self._parts.config_ok = False
             return
+        if runtime.store:
+            await asyncio.to_thread(remember, document, runtime.store.folder)
         self._parts.config_ok = True
         self._parts.note_bad_files(self._teams.problems)
         if config == runtime.config or not runtime.ready:

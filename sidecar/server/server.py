@@ -42,7 +42,7 @@ def _open_store(config: Config) -> Store | None:
     try:
         store = Store(folder, state.max_size)
     except StateError as error:
-        raise StateError(f"{error}; {WAY_OUT}") from None
+        raise type(error)(f"{error}; {WAY_OUT}") from None
     for earlier in earlier_folders(folder):
         if records := stored_records(earlier):
             log.warning(
@@ -56,13 +56,14 @@ def _open_store(config: Config) -> Store | None:
 class Server:
     """Make it inside a running event loop."""
 
-    def __init__(self, loaded: Loaded, path: Path | None = None) -> None:
+    def __init__(self, loaded: Loaded, path: Path | None = None, config_ok: bool = True) -> None:
         config, state, retain = loaded.config, loaded.config.state_options, loaded.config.retain
         retainer = Retainer(retain.folder, retain.url, retain) if retain else None
         shared = SharedKeys(*shared_options(config)) if state.shared else None
         store = _open_store(config)
         self.runtime = runtime = Runtime(config, store, shared, retainer)
         self._parts = parts = Components(runtime, loaded.teams)
+        parts.config_ok = config_ok
         parts.note_bad_files(loaded.teams.problems)
         if config.listen.admin:
             from sidecar.server.admin import AdminListener

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import os
 import re
 import sqlite3
 import time
@@ -15,11 +14,13 @@ import xxhash
 
 from sidecar import log
 from sidecar.errors import SidecarError
+from sidecar.files import sync
 
 FORMAT_VERSION = 1
 FILE_NAME = "state.db"
 LOCK_NAME = "lock"
 FILE_NAMES = (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", FILE_NAME)
+_OUR_FILES = (f"{FILE_NAME}*", LOCK_NAME, "pauses.json", "last-good-rules.json", "stale-keys")
 _OLDEST_SQLITE = (3, 37)  # an older one takes a STRICT table for damage
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
 _NEW_FILE_BYTES = 128 << 10  # enough for an empty file, its log and its index
@@ -49,6 +50,10 @@ COMMIT;
 
 class StateError(SidecarError):
     """The state folder cannot be opened, read or written."""
+
+
+class FolderInUse(StateError):
+    """Another server has the folder."""
 
 
 class Unavailable(StateError):
@@ -131,9 +136,19 @@ def lock(folder: Path) -> IO[bytes]:
     except OSError as error:
         file.close()
         if isinstance(error, BlockingIOError):
-            raise StateError(f"the state folder {folder} is in use by another process") from None
+            raise FolderInUse(f"the state folder {folder} is in use by another process") from None
         raise StateError(f"cannot lock the state folder {folder}: {error.strerror}") from None
+    _make_private(folder)
     return file
+
+
+def _make_private(folder: Path) -> None:
+    """Kubernetes' `fsGroup` opens every file to the group when it mounts a volume. Other files are not ours."""
+    for pattern in _OUR_FILES:
+        for file in folder.glob(pattern):
+            with contextlib.suppress(OSError):  # only its owner may
+                if (mode := file.stat().st_mode) & 0o077 and file.is_file():
+                    file.chmod(mode & 0o700)
 
 
 def connect(folder: Path) -> sqlite3.Connection:
@@ -233,14 +248,6 @@ def write_again(database: sqlite3.Connection, folder: Path, displaced: list[str]
     sync(folder)
     with contextlib.suppress(PermissionError):
         sync(folder.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _set_aside(folder: Path, names: Iterable[str], reason: str) -> Path:

@@ -1,6 +1,5 @@
 """Which tenants `sidecar pause` has switched suppression off for."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from sidecar import log
-from sidecar.state.database import sync
+from sidecar.files import replace_privately
 from sidecar.times import SECOND
 
 ALL = "*"  # no entry under `tenants` can have this name
@@ -63,12 +62,7 @@ class Pauses:
         if not self._path:
             return False
         try:
-            with (draft := self._path.with_suffix(".tmp")).open("wb") as file:
-                file.write(msgspec.json.encode(list(self.latest.values())))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(self._path)
-            sync(self._path.parent)
+            replace_privately(self._path, msgspec.json.encode(list(self.latest.values())))
         except OSError as error:
             log.error("cannot store the pauses, so a restart would forget the latest change", cause=error.strerror)
             return False

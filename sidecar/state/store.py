@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sidecar import log
+from sidecar.files import sync
 from sidecar.state import database
 from sidecar.state.database import Item, Kind, StateError, Unavailable
 
@@ -103,7 +104,7 @@ class Store:
 
     def _mark_keys_stale(self) -> None:
         (self.folder / _STALE_KEYS).touch(mode=0o600)
-        database.sync(self.folder)
+        sync(self.folder)
         self.keys_are_stale = True
 
     def discard_keys(self) -> None:

@@ -51,6 +51,7 @@ FAULTS = {
         'sidecar_refusals_total{reason="limit"}': ("3+0", "0+1"),
     },
     "SidecarConfigRejected": {"sidecar_config_ok{}": ("1+0", "0+0")},
+    "SidecarWaiting": {'sidecar_waiting{reason="configuration"}': ("1+0x2 stale _", "1+0")},
     "SidecarTeamFileBad": {'sidecar_tenant_file_bad{tenant="shop"}': ("1+0x5 stale _", "1+0")},
     "SidecarTenantPausedLong": {'sidecar_tenant_paused_seconds{tenant="shop"}': ("3600+60", "14000+60")},
     "SidecarSharedStoreDown": {"sidecar_shared_up{}": ("1+0", "0+0")},

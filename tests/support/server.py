@@ -55,12 +55,12 @@ class Server:
     def port(self, listener, option="address"):
         return int(self.address(listener, option).rpartition(":")[2])
 
-    def start(self):
-        starts = len(self.logged("serving"))
+    def start(self, until="serving"):
+        starts = len(self.logged(until))
         with (self.folder / "stderr").open("ab") as stderr, (self.folder / "stdout").open("ab") as stdout:
             command = [*SIDECAR, "serve", "-c", str(self.path)]
             self.process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=self.env, cwd=self.folder)
-        eventually(lambda: self.process.poll() is not None or len(self.logged("serving")) > starts, 60)
+        eventually(lambda: self.process.poll() is not None or len(self.logged(until)) > starts, 60)
         assert self.process.poll() is None, self.stderr
         return self
 

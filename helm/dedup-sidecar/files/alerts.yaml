@@ -88,7 +88,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has rejected its new configuration"
-          description: The old one keeps running, but a pod that restarts may not come back. The log has the cause.
+          description: It runs its last good rules or, with none, only the edits. The log has the cause.
+          runbook_url: docs/guides/on-call.md#a-rule-does-not-apply
+      - alert: SidecarWaiting
+        expr: sidecar_waiting{job="dedup-sidecar"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} takes no records"
+          description: Its configuration is wrong, or another server has its state folder. Senders buffer meanwhile.
           runbook_url: docs/guides/on-call.md#a-rule-does-not-apply
       - alert: SidecarTeamFileBad
         expr: max by (namespace, job, tenant) (sidecar_tenant_file_bad{job="dedup-sidecar"}) == 1

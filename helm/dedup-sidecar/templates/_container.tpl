@@ -53,7 +53,7 @@ Each renders items of a list, so the parent's own can follow.
     {{- end }}
     {{- end }}
   startupProbe:
-    httpGet: {path: /readyz, port: sidecar-admin}
+    httpGet: {path: /healthz, port: sidecar-admin}
     periodSeconds: 1
     timeoutSeconds: 5
     failureThreshold: 120

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Iterator
 from typing import IO
 
-from sidecar.state.database import sync
+from sidecar.files import sync
 from sidecar.state.retained.blocks import Block, Unreadable, merged, read_blocks, spanning, write_segment
 from sidecar.state.retained.places import Folder, make_folder, private
 from sidecar.state.retained.segments import DAMAGED, Segment, stamp

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Protocol
 
+from sidecar.files import sync
 from sidecar.state.bucket import StoredObject
-from sidecar.state.database import sync
 
 
 class Place(Protocol):
