@@ -13,6 +13,7 @@ from sidecar import __version__, kernel
 from sidecar.engine.stats import Traffic
 from sidecar.server.status import pauses, tenants
 from sidecar.server.status_schema import RuleReport, TenantState
+from sidecar.server.waiting import REASONS
 from sidecar.server.wiring import Components
 from sidecar.state.retained.writer import Retainer
 from sidecar.times import SECOND
@@ -175,6 +176,7 @@ class Metrics(Collector):
         )
         yield _single("in_flight_budget_bytes", "max_in_flight.", runtime.memory.limit_bytes)
         yield _single("draining", "Whether rules have been told to hold nothing.", not runtime.engine.services.holding)
+        yield _family("waiting", "Why the server takes no records yet.", ["reason"], [([r], 0) for r in REASONS])
         yield _single("config_ok", "Whether the running configuration is what the files say.", self._parts.config_ok)
         yield _family(
             "reloads_total", "Reloads.", ["result"], [([result], n) for result, n in self._parts.reloads.items()]

@@ -6,7 +6,7 @@ from sidecar.config.options import Config
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport.http_server import HttpServer
 
-_EXPLANATIONS = {
+REASONS = {
     "configuration": "the configuration is wrong, and relaying might leak what it should hide",
     "state_folder": "another server still has the state folder",
 }
@@ -28,7 +28,7 @@ class WaitingListener:
 
     @property
     def explanation(self) -> str:
-        return f"taking no records, so senders must buffer: {_EXPLANATIONS[self.reason]}"
+        return f"taking no records, so senders must buffer: {REASONS[self.reason]}"
 
     async def start(self) -> None:
         assert self._config.listen.admin
