@@ -128,13 +128,12 @@ class SharedKeys:
             theirs = {member: _pause(member) for member in await client.smembers(_PAUSES)}
             if new := [each for each in set(ours.values()) - set(theirs.values()) if each.set_ns > oldest_ns]:
                 await client.sadd(_PAUSES, *map(msgspec.json.encode, new))
-            if old := [m for m, each in theirs.items() if each.set_ns <= oldest_ns or each < ours.get(each.name, each)]:
-                await client.srem(_PAUSES, *old)
-        except self._library.ResponseError as error:  # keys can still be shared
-            log.warning("the shared store refuses to keep pauses", cause=type(error).__name__)
-            return None
+            old = [m for m, each in theirs.items() if each.set_ns <= oldest_ns or each < ours.get(each.name, each)]
+            await client.srem(_PAUSES, b"", *old)  # Always write, since a demoted primary still answers reads.
         except Exception as error:
-            if client is self._client:
+            if isinstance(error, self._library.ResponseError) and not isinstance(error, self._library.ReadOnlyError):
+                log.warning("the shared store refuses to keep pauses", cause=type(error).__name__)  # keys still work
+            elif client is self._client:
                 self._fault(error)
             return None
         return list(theirs.values())
@@ -176,7 +175,10 @@ class SharedKeys:
         except self._library.ResponseError:  # Redis before 6.2, or a proxy
             return bool((await client.info("cluster")).get("cluster_enabled"))
         facts = hello if isinstance(hello, dict) else dict(zip(hello[::2], hello[1::2], strict=True))
-        return facts.get(b"mode") == b"cluster"
+        is_cluster: bool = facts.get(b"mode") == b"cluster"
+        if facts.get(b"role") == b"replica" and not is_cluster:  # its name may not lead to the new primary yet
+            raise self._library.ReadOnlyError
+        return is_cluster
 
     async def _disconnect(self) -> None:
         client, self._client, self._sound = self._client, None, False
