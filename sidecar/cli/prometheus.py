@@ -17,11 +17,8 @@ _TIMEOUT_SECONDS = 150  # By default, Prometheus gives up on a query after two m
 
 
 class Series(msgspec.Struct):
-    """A range selector gives `values`, and any other query gives `value`. Each is a time in seconds and a number."""
-
     metric: dict[str, str]
-    value: tuple[float, float] = (0, 0)
-    values: list[tuple[float, float]] = []
+    value: tuple[float, float]  # a time in seconds, and a number
 
 
 class _Data(msgspec.Struct):

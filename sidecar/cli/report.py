@@ -56,7 +56,7 @@ def command(
     """
     from sidecar.cli.fleet_status import read_fleet, total
     from sidecar.cli.prometheus import Prometheus
-    from sidecar.cli.report_history import History
+    from sidecar.cli.report_history import history
     from sidecar.cli.report_view import Savings
 
     missing: list[str] = []
@@ -65,7 +65,7 @@ def command(
         since_ns, until_ns = _period(since or "30d", until or "now")
         prometheus = Prometheus(url, options["ca"], options["cert"], options["key"])
         matchers = (selector or "").strip().removeprefix("{").removesuffix("}")
-        names = History(prometheus, matchers, since_ns // _MILLISECOND, until_ns // _MILLISECOND).names()
+        names = history(prometheus, matchers, since_ns // _MILLISECOND, until_ns // _MILLISECOND)
         source, top = prometheus.url, 0
         for warning in sorted(prometheus.warnings):
             click.echo(printable(f"Warning: Prometheus: {warning}"), err=True)

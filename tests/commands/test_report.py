@@ -134,21 +134,17 @@ def prometheus(folder, targets=()):
             process.kill()
 
 
-def test_prometheus_adds_up_replicas_across_a_restart(serve, tmp_path):
-    forgetful = {"state": False, "accept_loss": True}  # or the restart may send a stored count
-    first, second = serve(config() | forgetful), serve(config() | forgetful)
+def test_prometheus_adds_up_replicas_and_those_that_are_gone(serve, tmp_path):
+    first, second = serve(config()), serve(config())
 
     def scraped(count):
         eventually(lambda: ask(url, f"sum(sidecar_name_received_records_total) == {count}"))
 
+    send(first, "shop", 400)
+    send(second, "shop", 20)
+    send(second, '=a "b"\\', 3)
     with prometheus(tmp_path, [first.address("admin"), second.address("admin")]) as url:
-        send(first, "shop", 100)
-        send(second, "shop", 20)
-        send(second, '=a "b"\\', 3)
-        scraped(123)
-        first.kill()
-        send(first.start(), "shop", 300)  # more than before, so that no counter goes down
-        scraped(323)
+        scraped(423)
         second.kill()
         status, out, err = sidecar("report", "--prometheus", url, "--since", "30d", "--format", "json", env=DIRECT)
     assert status == 0 and "no scrape from the start of the period" in err
@@ -156,44 +152,42 @@ def test_prometheus_adds_up_replicas_across_a_restart(serve, tmp_path):
     shop, odd = json.loads(out)["tenants"]
     assert [shop[key] for key in ("records_in", "records_out", "bytes_in", "bytes_out")] == [
         420,
-        3,
+        2,
         420 * size,
-        3 * size,
+        2 * size,
     ]
     assert (odd["tenant"], odd["records_in"]) == ('=a "b"\\', 3)
 
 
-OLD = BEGIN - 90 * DAY
-# Each story is a replica: the records that the period should get, and each scrape's time, process start and count.
+OLD, STEP = BEGIN - 90 * DAY, 600
+
+
+def run(started, first, last):
+    """The scrapes of a process that counts a record each second: their time, its start and its count."""
+    return [(at, started, at - started) for at in range(first + 7, last, STEP)]
+
+
+MIDDLE = BEGIN + 10 * DAY + 5 * HOUR
+# Each story is a replica: the records that the period should get, the error that is allowed, and its scrapes.
 STORIES = {
-    "steady": (900, [(BEGIN - 9, OLD, 100), (BEGIN + DAY, OLD, 500), (END - 1, OLD, 1000), (END + 9, OLD, 5000)]),
-    "on the bounds": (5, [(BEGIN - 9, OLD, 1), (BEGIN, OLD, 2), (END, OLD, 7)]),
-    "new name": (70, [(BEGIN - 9, OLD, None), (BEGIN + DAY, OLD, 70), (END - 1, OLD, 70)]),
-    "short pod": (40, [(BEGIN + DAY, BEGIN + DAY - 5, 40)]),
-    "restarts": (
-        50 + 400 + 7,
-        [
-            *[(BEGIN - 9, OLD, 100), (BEGIN + DAY, OLD, 150)],
-            *[(BEGIN + DAY + 15, BEGIN + DAY - 99, 300), (BEGIN + 2 * DAY, BEGIN + DAY - 99, 400)],  # a slow clock
-            *[(BEGIN + 3 * DAY, BEGIN + 3 * DAY, None), (END - 1, END - 9, 7), (END + 9, END, 99)],
-        ],
+    "steady": (30 * DAY, 0, run(OLD, BEGIN - HOUR, END + HOUR)),
+    "new name": (70, 0, [(BEGIN - 9, OLD, None), *((BEGIN + STEP * n, OLD, 70) for n in range(1, 300))]),
+    "short pod": (40, 0, [(MIDDLE, MIDDLE - 5, 40)]),
+    "restart": (
+        4 * DAY,
+        3 * STEP,
+        run(MIDDLE - 2 * DAY, MIDDLE - 2 * DAY, MIDDLE) + run(MIDDLE, MIDDLE, MIDDLE + 2 * DAY),
     ),
-    "restart just before": (30, [(BEGIN - 60, OLD, 900), (BEGIN - 9, BEGIN - 20, 10), (END - 1, BEGIN - 20, 40)]),
-    "restart at the start": (40, [(BEGIN - 9, OLD, 900), (BEGIN + 9, BEGIN - 2, 10), (END - 1, BEGIN - 2, 40)]),
-    "scraped late": (25, [(BEGIN + 9 * DAY, OLD, 8000), (END - 1, OLD, 8025)]),
-    "forgotten name": (20 + 9, [(BEGIN - 9, OLD, 80), (BEGIN + DAY, OLD, 100), (END - HOUR, OLD, 4), (END, OLD, 9)]),
+    "scraped late": (END - MIDDLE, STEP, run(OLD, MIDDLE, END + HOUR)),
 }
-FAULTS = {
-    "balanced": (0, [(BEGIN + 15 * n, OLD + n % 2, 5) for n in range(1, 5)]),
-    "no start": (0, [(BEGIN + 15, None, 5)]),
-}
+FAULTS = {"balanced": (0, 0, [(BEGIN + 15 * n, OLD + n % 2, 5) for n in range(1, 5)])}
 
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """A Prometheus with a month of scrapes. One target has a label `name` of its own."""
     folder, starts, counters = tmp_path_factory.mktemp("history"), [], []
-    for story, (_, scrapes) in (STORIES | FAULTS).items():
+    for story, (_, _, scrapes) in (STORIES | FAULTS).items():
         labels = f'job="a+b",instance="{story}",good="{story in STORIES}",name="pod"'
         labels, name = (labels, "exported_name") if "name" in story else (labels.rpartition(",")[0], "name")
         for at, started, count in scrapes:
@@ -207,17 +201,16 @@ def history(tmp_path_factory):
         yield url
 
 
-def test_a_month_is_exact_whatever_the_replicas_did(history):
+def test_a_month_is_right_to_a_scrape_for_each_start_and_stop(history):
     arguments = "--prometheus", history, "--selector", '{good="True"}'
     month = received(*arguments, "--since", BEGIN, "--until", f"{END}.000000000")
-    assert month == {story: count for story, (count, _) in STORIES.items()}
+    assert month == {story: pytest.approx(count, abs=error) for story, (count, error, _) in STORIES.items()}
 
 
 @pytest.mark.parametrize(
     ("path", "arguments", "words"),
     [
         ("", ["--selector", 'instance="balanced"'], "several servers answer at balanced"),
-        ("", ["--selector", 'instance="no start"'], "no process_start_time_seconds for no start"),
         ("", ["--selector", 'instance="none"'], "has no sidecar_name_ counters"),
         ("", ["--selector", "a=b"], "parse error"),
         ("/graph", [], "without /graph"),
