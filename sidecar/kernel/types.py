@@ -167,6 +167,7 @@ class Word:
     ID_KEY = 1 << 22  # the number after it names something, so it is never unusual
     TIME_KEY = 1 << 23  # as a key, its value is a time of day unless it is a small number or an outcome
     TRACE_KEY = 1 << 24  # its value is a trace id
+    OWN_LEVEL = 1 << 25  # as a field, it has the record's own severity, unlike `risk_level`
 
 
 class Action(IntEnum):

@@ -123,7 +123,8 @@ class Server:
         log.info("serving", version=__version__, kernel=kernel.NAME, **listening, state=folder)
         if kernel.NAME == "python":
             log.warning(
-                "using the Python kernel, which is many times slower; install Rust and reinstall for the native one"
+                "using the Python kernel, which condenses only a thousand or two lines a second; "
+                "install Rust and reinstall for the native one"
             )
         for risk, place in risks(runtime.config):
             log.warning(risk, **place)

@@ -41,7 +41,7 @@ FIELDS = [
     "severity_number",
     "",
 ]
-FIELDS += ["source", "k8s.pod.name"]
+FIELDS += ["source", "k8s.pod.name", "risk_level"]
 
 
 def sentence(random):
@@ -53,8 +53,11 @@ def bodies(random):
     sentences = [sentence(random) for _ in range(3)]
     fields = random.sample(FIELDS, random.randrange(3))
     while True:
-        if (draw := random.random()) < 0.05:
+        if (draw := random.random()) < 0.04:
             yield mapping(random)
+        elif draw < 0.05:
+            deep = {"a": [{"b": {"c": {random.choice(FIELDS): "".join(sentence(random))}}}]}
+            yield from (msgpack.packb({"log": text, "data": deep}) for text in ("failed", "", " ", ""))
         elif draw < 0.08:
             lines, pids = random.choice(list(ALL_TRACES.values())).split("\n")[:12], random.choice([0, 2, 40])
             for line in lines * random.choice([1, 4]):
@@ -76,10 +79,21 @@ def bodies(random):
             yield msgpack.packb({"log": text} | more)
 
 
+def source(random, body):
+    """A few are Fluent entries with metadata, or only start as one does."""
+    if random.random() < 0.9:
+        return body
+    otlp = random.choice([7, {"severity_number": random.choice([9, 17]), "trace_id": b"\xc7" * random.choice([3, 16])}])
+    return (b"\x92\x92\xd7\0" + bytes(8) + msgpack.packb({"otlp": otlp}) + body)[: random.choice([5, 15, None, None])]
+
+
 def records(random):
     times = itertools.accumulate(random.choice([0, 1, 10**6, 10**8, SECOND, -SECOND]) for _ in range(300))
     rows = enumerate(zip(bodies(random), times, strict=False))
-    return [Record(body, time, body, Origin(b"ab"[: random.random() < 0.1]), place) for place, (body, time) in rows]
+    return [
+        Record(body, time, source(random, body), Origin(b"ab"[: random.random() < 0.1]), place)
+        for place, (body, time) in rows
+    ]
 
 
 def spec(random):

@@ -3,7 +3,7 @@
 use super::trace_ids::{TraceId, trace_id_of};
 use super::words::{Class, HTTP, Measure, OUTCOME, Piece, hash, is_alphabetic};
 
-const HEAD_WORDS: usize = 24;
+pub const HEAD_WORDS: usize = 24;
 
 /// Where some text is in a line's.
 #[derive(Clone, Copy, Default)]
@@ -88,6 +88,8 @@ pub struct Line {
     pub message: Option<Span>,
     pub is_trouble: bool,
     pub is_severe: Option<bool>,
+    pub severity_rank: u8,
+    pub is_in_data: bool,
     pub has_failed: bool,
     pub has_frames: bool,
     pub trace_id: Option<TraceId>,
@@ -121,8 +123,9 @@ impl Line {
     }
 
     pub fn note_severity(&mut self, is_severe: bool, is_field: bool) {
-        if self.is_severe.is_none() || is_field {
-            self.is_severe = Some(is_severe);
+        let rank = 2 * u8::from(!self.is_in_data) + u8::from(is_field);
+        if self.is_severe.is_none() || rank + u8::from(is_field) > self.severity_rank {
+            (self.is_severe, self.severity_rank) = (Some(is_severe), rank);
         }
         self.is_trouble |= is_severe;
     }
@@ -154,11 +157,11 @@ impl Line {
     }
 
     #[inline]
-    pub fn mark_tail(&mut self, first: usize) {
-        if self.tokens.len() - first > HEAD_WORDS && !self.has_frames {
+    pub fn mark_tail(&mut self, first: usize, head_words: usize) {
+        if self.tokens.len() - first > head_words && !self.has_frames {
             let mut words = 0;
             for token in &mut self.tokens[first..] {
-                token.in_tail = words >= HEAD_WORDS;
+                token.in_tail |= words >= head_words;
                 words += usize::from(token.piece.class < Class::Number);
             }
         }

@@ -23,7 +23,7 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::hashes::mix;
-use self::line::Line;
+use self::line::{Line, Span};
 use self::patterns::{Learner, literal_hash};
 use self::profiles::Finding;
 use self::requests::Requests;
@@ -427,7 +427,11 @@ impl Judge<'_> {
             return (Action::Join, event.state, 0);
         }
         let (mut action, mut state, mut end) = recognizer.step(event.state, text);
-        if action >= Action::Pend && !self.takes_doubtful(action, arrival) {
+        let is_blank = text.iter().all(|byte| matches!(byte, b' ' | b'\t'));
+        if is_blank && action == Action::Join {
+            action = Action::Pend;
+        }
+        if action >= Action::Pend && !self.takes_doubtful(action, arrival, is_blank) {
             (action, state, end) = recognizer.step(BETWEEN_EVENTS, text);
         }
         if action == Action::Open && line.is_trouble {
@@ -439,9 +443,9 @@ impl Judge<'_> {
         (action, state, end)
     }
 
-    fn takes_doubtful(&mut self, action: Action, arrival: &Arrival) -> bool {
+    fn takes_doubtful(&mut self, action: Action, arrival: &Arrival, is_blank: bool) -> bool {
         let (line, source) = (arrival.line, &self.source);
-        if source.event.doubtful >= traces::MOST_DOUBTFUL {
+        if source.event.doubtful >= traces::MOST_DOUBTFUL || (is_blank && !traces::is_blank_of(&source.event, line)) {
             return false;
         } else if action == Action::Pend {
             return true;
@@ -460,6 +464,7 @@ impl Judge<'_> {
         source.event.end(windows, requests, now_ns, out);
         let minute = time_ns.div_euclid(MINUTE_NS);
         let is_slow = finding.duration.is_some_and(|each| source.durations.is_unusual(each, Measure::Duration, minute));
+        let is_longest = is_slow && finding.duration.is_some_and(|each| source.longest.admits(each, minute));
         let is_unusual = spec.outliers > 0 && (finding.is_unusual || (is_slow && !finding.is_duration_judged));
         let key = key_of(line, group, finding.pattern.wrapping_add(is_unusual.into()));
         let event = &mut source.event;
@@ -469,15 +474,17 @@ impl Judge<'_> {
         event.is_familiar = finding.is_familiar && !(finding.is_rare || is_unusual);
         (event.stratum, event.lines) = (0, 1);
         (event.is_severe, event.is_error) = (line.is_severe, line.is_error() || (line.has_frames && line.is_trouble));
+        event.is_blank = line.message.is_none_or(Span::is_empty);
         let is_error = event.is_error;
         if !arrival.may_drop {
             source.event.reason = Reason::Exempt;
             return;
         }
         let is_repeat = windows.observe(event, now_ns, out);
+        let most_outliers = spec.outliers.saturating_mul(if is_longest { 2 } else { is_unusual.into() });
         source.event.reason = if passes_as_error(spec, source, is_error, line.is_trouble, minute) {
             Reason::Error
-        } else if is_unusual && !is_error && source.allows(Reason::Outlier, spec.outliers, minute) {
+        } else if most_outliers > 0 && !is_error && source.allows(Reason::Outlier, most_outliers, minute) {
             Reason::Outlier
         } else if finding.is_rare {
             Reason::Rare

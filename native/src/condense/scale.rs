@@ -10,6 +10,8 @@ const FAR_FROM_MEDIAN: f64 = 16.0;
 const MOST_VALUES: u32 = 1 << 16;
 const PATIENT_MINUTES: u32 = 60;
 const YOUNG_MINUTES: u32 = 15;
+const MOST_LONGEST: usize = 10;
+const LONGEST_MINUTES: i64 = 10;
 
 /// A record that is a little late counts in the present minute.
 #[inline(always)]
@@ -24,6 +26,29 @@ pub fn bucket_of(value: f64) -> u32 {
 
 fn top_of(bucket: u32) -> f64 {
     if bucket == 0 { 0.0 } else { f64::from_bits(u64::from(bucket + 1) << 50) }
+}
+
+/// The longest durations of the present period.
+#[derive(Default)]
+pub struct Longest {
+    /// In order.
+    durations: [f64; MOST_LONGEST],
+    period: i64,
+}
+
+impl Longest {
+    pub fn admits(&mut self, duration: f64, minute: i64) -> bool {
+        let period = minute.div_euclid(LONGEST_MINUTES);
+        if !(self.period - 1..=self.period).contains(&period) {
+            *self = Self { period, ..Self::default() };
+        }
+        let admits = self.durations[0] < duration;
+        if admits {
+            self.durations[0] = duration;
+            self.durations.sort_unstable_by(f64::total_cmp);
+        }
+        admits
+    }
 }
 
 #[derive(Clone, Copy)]

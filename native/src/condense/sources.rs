@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::requests::Requests;
-use super::scale::{Scale, is_new_minute};
+use super::scale::{Longest, Scale, is_new_minute};
 use super::summaries::held_bytes;
 use super::traces::MOST_WRITERS;
 use super::windows::{Event, Output, REASONS, Reason, Windows};
@@ -41,6 +41,7 @@ pub struct Source {
     minute: i64,
     passed: [u32; REASONS],
     pub durations: Scale,
+    pub longest: Longest,
 }
 
 impl Source {

@@ -5,9 +5,10 @@ use std::io::Write;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::judge::{Place, judge_last};
-use super::line::{Line, Span, Token};
+use super::line::{HEAD_WORDS, Line, Span, Token};
 use super::scan::{self, PADDING};
 use super::words::*;
+use crate::formats::entries::entry_metadata;
 use crate::types::{Path, Record, Step};
 use crate::values::json_text::put_json;
 use crate::values::paths;
@@ -17,6 +18,7 @@ const MAX_RECORD_BYTES: usize = 256 << 10;
 const MAX_TOKENS: usize = 8192;
 const MAX_DEPTH: usize = 16;
 const DATA_DEPTH: usize = 4;
+const TAIL_DEPTH: usize = 5;
 const JSON_DEPTH: usize = 2;
 
 /// How a map is read.
@@ -59,6 +61,13 @@ pub struct Tokenizer {
 /// By default, Fluentd sends its lines as binary values.
 fn text_of(value: &[u8]) -> Option<&[u8]> {
     walk::text(value).or_else(|| walk::payload(value, Kind::Bin).filter(|raw| str::from_utf8(raw).is_ok()))
+}
+
+/// Fluent Bit keeps the severity and the trace id of an OTLP log beside the record.
+#[inline]
+fn otlp_metadata(source: &[u8]) -> Option<&[u8]> {
+    let metadata = source.starts_with(b"\x92\x92\xd7\x00").then(|| entry_metadata(source))?;
+    paths::member(metadata, b"otlp").filter(|otlp| walk::head(otlp, 0).is_ok_and(|head| head.kind == Kind::Map))
 }
 
 /// A nil, a boolean or a number, as text.
@@ -109,6 +118,12 @@ impl Tokenizer {
                 }
             }
         }
+        if let Some(otlp) = otlp_metadata(record.source) {
+            if let Some([0xc4, 16, id @ ..]) = paths::member(otlp, b"trace_id") {
+                self.line.note_trace_id(format!("{:032x}", u128::from_be_bytes(id.try_into().ok()?)).as_bytes(), true);
+            }
+            self.read_map(otlp, &[], Level { only_levels: true, ..Level::inner(0) })?;
+        }
         self.line.read_as_http();
         self.line.number_places();
         Some(())
@@ -130,14 +145,20 @@ impl Tokenizer {
             self.members.push(Member { prefix, name: name as u32, value: value as u32, end: at as u32 });
         }
         self.members[first..].sort_by(|a, b| a.prefix.cmp(&b.prefix).then_with(|| a.name(map).cmp(b.name(map))));
+        let (is_in_data, start) = (self.line.is_in_data, self.line.tokens.len());
         for index in first..first + head.length {
             let member = self.members[index];
             let piece = *self.vocabulary.classify(&map[member.name as usize..], member.name(map).len());
+            self.line.is_in_data = is_in_data || piece.flags & (MESSAGE | OWN_LEVEL) == 0;
             let first_token = self.line.tokens.len();
             self.read_member(member.name(map), piece, &map[member.value as usize..member.end as usize], level)?;
             self.line.hide_since(first_token, member.name(map));
         }
         self.members.truncate(first);
+        self.line.is_in_data = is_in_data;
+        if level.depth >= TAIL_DEPTH {
+            self.line.mark_tail(start, 0);
+        }
         Some(())
     }
 
@@ -191,7 +212,7 @@ impl Tokenizer {
         if flags & IGNORED == 0 || matches!(kind, Kind::Array | Kind::Map) {
             self.read_value(item, name, message.is_none(), depth + 1)?;
             if level.is_top {
-                self.line.mark_tail(first);
+                self.line.mark_tail(first, HEAD_WORDS);
             }
         }
         Some(())

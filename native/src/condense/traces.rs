@@ -22,6 +22,12 @@ pub fn is_at_once(earlier_ns: Option<i64>, written_ns: Option<i64>) -> bool {
     gap_ns(earlier_ns, written_ns).is_some_and(|gap_ns| gap_ns <= AT_ONCE_NS)
 }
 
+/// Whether a line with no text may be part of the event. Some loggers say everything in other fields.
+pub fn is_blank_of(event: &Event, line: &Line) -> bool {
+    let has_text = !event.is_blank || event.lines > 1;
+    has_text && (line.is_severe.is_none() || line.is_severe == event.is_severe) && !line.has_failed
+}
+
 pub fn may_guess(action: Action, event: &Event, line: &Line, written_ns: Option<i64>, burst: usize) -> bool {
     let is_coarse = written_ns.is_some_and(|time_ns| time_ns.unsigned_abs().is_multiple_of(SECOND));
     if action == Action::Near {

@@ -90,6 +90,7 @@ pub struct Event {
     pub written_ns: Option<i64>,
     pub doubtful: usize,
     pub is_severe: Option<bool>,
+    pub is_blank: bool,
     pub is_error: bool,
     pub is_unfinished: bool,
     pub is_split: bool,

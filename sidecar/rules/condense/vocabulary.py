@@ -46,6 +46,7 @@ _WORDS = {
     Word.LEVEL_KEY: _joined(conventions.LEVEL),
     Word.PRIORITY_KEY: _joined(conventions.SYSLOG_PRIORITY),
     Word.OTLP_LEVEL_KEY: _joined(conventions.OTLP_SEVERITY_NUMBER),
+    Word.OWN_LEVEL: _joined([*conventions.LEVEL, *conventions.SYSLOG_PRIORITY, *conventions.OTLP_SEVERITY_NUMBER]),
     Word.SEVERE: "fail " + " ".join(word for word, number in conventions.SEVERITIES.items() if number >= _ERROR),
     Word.MILD: " ".join(word for word, number in conventions.SEVERITIES.items() if number < _ERROR),
     Word.TEXT_KEY: """

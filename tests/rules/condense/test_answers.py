@@ -322,3 +322,45 @@ def test_what_an_older_release_learned_is_dropped():
     rule = fresh.replay.engine.pipelines()[0].stages[0].rule
     rule.restore(b"\1" + page[1:], 0)
     assert not list(rule.snapshot())
+
+
+@pytest.mark.parametrize(
+    ("record", "is_error"),
+    [
+        ({"level": "info", "msg": "scanned", "vuln": {"severity": "critical"}}, False),
+        ({"level": "info", "msg": "scanned", "vuln_severity": "critical"}, False),
+        ({"log": "INFO scanned", "vuln": {"severity": "critical"}}, False),
+        ({"log": '{"level":"info","msg":"scanned","vuln":{"severity":"critical"}}'}, False),
+        ({"log": {"level": "info"}, "message": "scanned", "vuln": {"severity": "critical"}}, False),
+        ({"level": "error", "msg": "scanned", "vuln": {"severity": "info"}}, True),
+        ({"log": "ERROR scanned", "vuln": {"level": "debug"}}, True),
+        ({"body": "scanned", "attributes": {"level": "error"}}, True),
+    ],
+    ids=str,
+)
+def test_a_records_own_severity_outranks_one_in_its_data(record, is_error):
+    assert len(Stream().send(0, *[record] * 5)) == (5 if is_error else 1)
+
+
+def test_the_longest_durations_pass_beyond_the_allowance():
+    draw = random.Random(0)
+    durations = [draw.uniform(1, 2) if number < 500 or number % 3 else draw.uniform(50, 900) for number in range(3000)]
+    records = [{"log": f"duration: {duration:.3f} ms  statement: END"} for duration in durations]
+    passed = [record for record in Stream().send(0, *records) if "dedup" not in record]
+    assert all(records[durations.index(duration)] in passed for duration in sorted(durations)[-10:])
+    assert len(passed) < 150
+
+
+def test_durations_that_only_grow_use_at_most_twice_the_allowance():
+    stream = steady(Stream(errors=10), lambda n, r: "took 2 ms", 1, rate=5000)
+    out = stream.send(1, *({"log": f"took {100 + number} ms"} for number in range(1000)))
+    assert len([record for record in out if "dedup" not in record]) == 20
+
+
+def test_only_outcomes_keep_records_apart_deep_in_their_data():
+    def record(name, value):
+        return {"msg": "applied", "op": {"doc": {"tags": [{"own": {name: value}}]}}}
+
+    stream = Stream()
+    assert len(stream.send(0, *(record(name, 1) for name in NAMES[:9]))) == 1
+    assert_leaves_at_once(stream, 1, record(NAMES[0], "failed"))

@@ -159,3 +159,17 @@ def test_an_unusual_number_in_a_later_line_passes_the_event():
     for number in range(300):
         stream.send(30 + number / 20, *entry(f"0.0{10 + number % 30}"))
     assert stream.send(50, *entry("58.25"))[-3:] == entry("58.25")
+
+
+@pytest.mark.parametrize(
+    ("first", "empty", "most"),
+    [
+        ({"msg": "cannot save", "level": "error"}, {"msg": "", "level": "info", "job": "tick"}, 2),
+        ({"msg": "", "error": "timeout"}, {"msg": "", "job": "tick"}, 2),
+        ({"msg": "ERROR cannot save"}, {"msg": ""}, 52),
+    ],
+)
+def test_empty_messages_do_not_continue_an_event_without_end(first, empty, most):
+    stream = Stream()
+    assert len(stream.send(0.5, first, *[empty] * 2000)) <= most
+    assert count(stream.finish()) == 2001

@@ -2,8 +2,11 @@
 
 import random
 
+import msgpack
 import pytest
 
+from sidecar import kernel
+from sidecar.chunk import OURS
 from sidecar.offline.replay import Replay
 from tests.rules.condense.stream import Stream, bare, count
 from tests.support.relays import PROTOCOLS
@@ -66,6 +69,21 @@ def test_one_request_may_write_its_id_in_many_forms():
         stream.send(0, *(lines := [form("INFO step" + PAD, other) for form in FORMS.values()]))
     stream.send(1, {"log": "ERROR refused", "trace_id": id})
     assert whole(stream, lines)
+
+
+def test_it_reads_the_id_and_the_severity_in_fluent_bits_metadata():
+    def entry(text, id, severity):
+        metadata = {"otlp": {"trace_id": bytes.fromhex(id), "severity_number": severity, "timestamp": 7}}
+        return msgpack.packb([[msgpack.ExtType(0, bytes(8)), metadata], {"log": text + PAD}])
+
+    replay, traces = Replay(config_of([{"type": "condense", "trace": NO_SAMPLE}])), ids(9)
+    entries = [entry(f"step {number}", id, 9) for number, id in enumerate(traces)] + [entry("step 99", traces[5], 17)]
+    out = decoded(replay.feed(kernel.read_entries(b"".join(entries), 0, None, b"", OURS)[0]))
+    assert [(record["log"].removesuffix(PAD), count([record])) for record in out] == [
+        ("step 0", 1),
+        ("step 5", 0),
+        ("step 99", 1),
+    ]
 
 
 def test_a_slow_request_is_whole():

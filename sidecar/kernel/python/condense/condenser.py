@@ -257,9 +257,11 @@ class Condenser:
         if event and event.is_unfinished:
             return Action.JOIN, event.state, 0, None
         action, state, end = self._recognizer.step(event.state if event else BETWEEN_EVENTS, text)
-        finding = None
+        finding, is_blank = None, not text.strip(b" \t")
+        if event and is_blank and action == Action.JOIN:
+            action = Action.PEND
         if event and action >= Action.PEND:
-            is_part = event.doubtful < traces.MOST_DOUBTFUL
+            is_part = event.doubtful < traces.MOST_DOUBTFUL and (not is_blank or traces.is_blank_of(event, line))
             if action >= Action.GUESS and (
                 is_part := is_part and traces.may_guess(action, event, line, written_ns, source.burst)
             ):
@@ -300,22 +302,25 @@ class Condenser:
         out: Output,
     ) -> Event:
         spec, minute = self._spec, time_ns // MINUTE_NS
-        is_unusual = finding.is_unusual
+        is_unusual, is_longest = finding.is_unusual, False
         if finding.duration is not None:
             is_slow = source.durations.is_unusual(finding.duration, DURATION, minute)
             is_unusual |= is_slow and not finding.is_duration_judged
+            is_longest = is_slow and source.longest.admits(finding.duration, minute)
         is_unusual &= spec.outliers > 0
         key = _key(line, group, finding.pattern + is_unusual)  # past the allowance, unusual lines are counted apart
         event = Event(key, key, line.source, line.is_trouble or line.is_error, time_ns, (time_ns, time_ns))
         event.is_familiar = finding.is_familiar and not (finding.is_rare or is_unusual)
         event.is_severe, event.is_error = line.is_severe, line.is_error or (line.has_frames and line.is_trouble)
+        event.is_blank = not line.message
         if not may_drop:
             event.reason = Reason.EXEMPT
             return event
         is_repeat = self._windows.observe(event, now_ns, out)
+        most_outliers = spec.outliers * (2 if is_longest else is_unusual)  # the longest pass beyond the allowance
         if self._passes_as_error(source, event.is_error, line.is_trouble, minute):
             event.reason = Reason.ERROR
-        elif is_unusual and not event.is_error and source.allows(Reason.OUTLIER, spec.outliers, minute):
+        elif most_outliers and not event.is_error and source.allows(Reason.OUTLIER, most_outliers, minute):
             event.reason = Reason.OUTLIER
         elif finding.is_rare:
             event.reason = Reason.RARE

@@ -44,7 +44,9 @@ class Line:
     source: int = 0  # a hash of where the record comes from
     message: bytes | None = None
     is_trouble: bool = False  # it has a word such as `timeout`, or a code that is not a success
-    is_severe: bool | None = None  # what the first severity that it names says
+    is_severe: bool | None = None  # what its severity says
+    severity_rank: int = 0
+    is_in_data: bool = False  # the field that is being read is neither the record's own level nor its message
     has_failed: bool = False  # it has a failing status
     has_frames: bool = False
     trace_id: TraceId | None = None
@@ -55,9 +57,10 @@ class Line:
         return bool(self.is_severe) or self.has_failed
 
     def note_severity(self, is_severe: bool, is_field: bool = False) -> None:
-        """A level that has a key outranks a word in the text."""
-        if self.is_severe is None or is_field:
-            self.is_severe = is_severe
+        """The record's own outranks one in its data, and then a level that has a key outranks a word in the text."""
+        rank = 2 * (not self.is_in_data) + is_field
+        if self.is_severe is None or rank + is_field > self.severity_rank:  # the first word, or the last field
+            self.is_severe, self.severity_rank = is_severe, rank
         self.is_trouble |= is_severe
 
     def note_trace_id(self, text: bytes, has_key: bool) -> None:
@@ -78,10 +81,10 @@ class Line:
             for token in self.tokens[first:]:
                 token.is_hidden = True
 
-    def mark_tail(self, first: int) -> None:
+    def mark_tail(self, first: int, head_words: int = HEAD_WORDS) -> None:
         words = 0
         for token in self.tokens[first:]:
-            token.in_tail = words >= HEAD_WORDS and not self.has_frames
+            token.in_tail |= words >= head_words and not self.has_frames
             words += token.kind < NUMBER
 
     def read_as_http(self) -> None:

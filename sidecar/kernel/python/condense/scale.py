@@ -1,5 +1,6 @@
 """The usual values of one quantity, such as a route's latency, and whether a new one is far from them."""
 
+import heapq
 import struct
 from collections import Counter
 
@@ -9,6 +10,7 @@ ENOUGH_VALUES, FEW_VALUES = 50, 8
 FAR, FAR_FROM_MEDIAN = 4, 16  # times the 98th percentile; and for a duration above that, times the median
 MOST_VALUES = 1 << 16  # then the counts are halved, so that old values fade
 PATIENT_MINUTES, YOUNG_MINUTES = 60, 15  # for this long, a run of unusual values does not become the usual
+MOST_LONGEST, LONGEST_MINUTES = 10, 10
 
 
 def is_new_minute(minute: int, present: int) -> bool:
@@ -23,6 +25,19 @@ def bucket_of(value: float) -> int:
 
 def _top_of(bucket: int) -> float:
     return float(struct.unpack(">d", (bucket + 1 << 50).to_bytes(8))[0]) if bucket else 0.0
+
+
+class Longest:
+    """The longest durations of the present period."""
+
+    def __init__(self) -> None:
+        self._durations = [0.0] * MOST_LONGEST  # a heap
+        self._period = 0
+
+    def admits(self, duration: float, minute: int) -> bool:
+        if not self._period - 1 <= (period := minute // LONGEST_MINUTES) <= self._period:
+            self._durations, self._period = [0.0] * MOST_LONGEST, period
+        return heapq.heappushpop(self._durations, duration) < duration
 
 
 class Scale:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sidecar.kernel.python.condense.scale import Scale, is_new_minute
+from sidecar.kernel.python.condense.scale import Longest, Scale, is_new_minute
 from sidecar.kernel.python.condense.summaries import held_bytes
 from sidecar.kernel.python.condense.windows import Event
 from sidecar.kernel.python.values import paths, walk
@@ -33,12 +33,13 @@ class Source:
     minute: int = 0
     passed: list[int] = field(default_factory=lambda: [0] * len(Reason))  # events in that minute
     durations: Scale = field(default_factory=Scale)  # for patterns that are too new to have their own
+    longest: Longest = field(default_factory=Longest)  # of those that are unusual for the source
 
     @property
     def size_bytes(self) -> int:
         """What CPython takes."""
         events = sum(held_bytes(each.held) + 400 * len(each.variables) + len(each.writer) + 600 for each in self.events)
-        return 800 + self.durations.size_bytes + events
+        return 1300 + self.durations.size_bytes + events
 
     def turn_to(self, writer: bytes) -> Event | None:
         """The event that this writer may continue, which becomes the latest. A line may name it only in part."""

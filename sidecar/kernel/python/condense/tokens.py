@@ -7,16 +7,20 @@ from operator import itemgetter
 
 import xxhash
 
+from sidecar.errors import PeerError
 from sidecar.kernel.python.condense.judge import add_token
 from sidecar.kernel.python.condense.line import Line, Token
 from sidecar.kernel.python.condense.words import LEVEL_KEYS, LITERAL, NUMBER, Vocabulary
+from sidecar.kernel.python.formats.entries import entry_metadata
 from sidecar.kernel.python.values import paths, walk
 from sidecar.kernel.python.values.json_text import from_json
 from sidecar.kernel.types import Path, Record, Word
 
 MAX_RECORD_BYTES, MAX_TOKENS, MAX_DEPTH = 256 << 10, 8192, 16
 _DATA_DEPTH = 4  # a `level` this deep is part of some data, and is not the record's
+_TAIL_DEPTH = 5  # in a map this deep, as in the tail of a long field, only the outcomes count
 _JSON_DEPTH = 2  # JSON in a message is read as if it were this deep
+_WITH_METADATA, _SIXTEEN_BYTES = b"\x92\x92\xd7\x00", b"\xc4\x10"  # how such an entry and such a value start
 
 _DELIMITERS = rb"\x00-\x20=,;:|()\[\]{}<>\"'`.\\"
 _PATH = rb"/(?:[^\x00-\x20,;|()\[\]{}<>\"'`\\]*[^%b])?" % _DELIMITERS  # with its query
@@ -51,6 +55,15 @@ def _text(value: bytes) -> bytes | None:
     if walk.kind_of(value) != walk.BIN:
         return walk.text(value)
     return raw if (raw := walk.payload(value)).decode(errors="replace").encode() == raw else None
+
+
+def _otlp_metadata(source: bytes) -> bytes | None:
+    """Fluent Bit keeps the severity and the trace id of an OTLP log beside the record."""
+    try:
+        otlp = paths.member(entry_metadata(source), b"otlp") if source.startswith(_WITH_METADATA) else None
+    except PeerError:  # a line of a file may start with any bytes
+        return None
+    return otlp if otlp and walk.kind_of(otlp) == walk.MAP else None
 
 
 def _names(path: Path) -> list[bytes]:
@@ -92,14 +105,20 @@ class Tokenizer:
                 for name in names:
                     line.hide_since(first, name)
                 line.message = line.message if index else _text(value)
+        if otlp := _otlp_metadata(record.source):
+            if (trace_id := paths.member(otlp, b"trace_id")) and trace_id.startswith(_SIXTEEN_BYTES):
+                line.note_trace_id(walk.payload(trace_id).hex().encode(), True)
+            self._read_map(line, otlp, 0, only_levels=True)
         line.read_as_http()
         return line
 
     def _read_map(self, line: Line, value: bytes, depth: int, only_levels: bool = False, is_top: bool = False) -> None:
+        is_in_data, start = line.is_in_data, len(line.tokens)
         for name, item in sorted(((walk.text(key) or key, item) for key, item in walk.pairs(value)), key=itemgetter(0)):
             flags, kind = self._vocabulary.classify(name).flags, walk.kind_of(item)
             if depth >= _DATA_DEPTH:
                 flags &= ~LEVEL_KEYS
+            line.is_in_data = is_in_data or not flags & (Word.MESSAGE | Word.OWN_LEVEL)
             first = len(line.tokens)
             if flags & Word.SUMMARY and kind == walk.MAP:
                 raise Unreadable
@@ -126,6 +145,9 @@ class Tokenizer:
                 if is_top:
                     line.mark_tail(first + 1)
             line.hide_since(first, name)
+        line.is_in_data = is_in_data
+        if depth >= _TAIL_DEPTH:
+            line.mark_tail(start, head_words=0)
 
     def _read_value(self, line: Line, value: bytes, name: bytes, has_key: bool, depth: int) -> None:
         kind = walk.kind_of(value)

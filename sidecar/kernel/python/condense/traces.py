@@ -17,6 +17,12 @@ def is_at_once(earlier_ns: int | None, written_ns: int | None) -> bool:
     return earlier_ns is not None and written_ns is not None and abs(written_ns - earlier_ns) <= _AT_ONCE_NS
 
 
+def is_blank_of(event: Event, line: Line) -> bool:
+    """Whether a line with no text may be part of the event. Some loggers say everything in other fields."""
+    has_text = not event.is_blank or event.lines > 1
+    return has_text and line.is_severe in (None, event.is_severe) and not line.has_failed
+
+
 def may_guess(action: int, event: Event, line: Line, written_ns: int | None, burst: int) -> bool:
     """Whether the time and the severity of a line, whose text could be anything, let it be part of the event."""
     is_coarse = written_ns is not None and written_ns % SECOND == 0

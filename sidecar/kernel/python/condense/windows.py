@@ -66,6 +66,7 @@ class Event:
     written_ns: int | None = None  # that line's own time
     doubtful: int = 0  # how many of its latest lines may not be part of it
     is_severe: bool | None = None  # as its first line says
+    is_blank: bool = False  # its first line has no text
     is_error: bool = False
     is_unfinished: bool = False  # its latest record is a part of a line, which the next one continues
     is_split: bool = False  # one of its records is

@@ -15,7 +15,7 @@ OUTCOME = Word.PROTECTED | Word.TROUBLE
 _KEYS = LEVEL_KEYS | Word.CODE_KEY | Word.STATUS_KEY | Word.EXIT_KEY | Word.TEXT_KEY | Word.ID_KEY | Word.TIME_KEY
 _KEYS |= Word.SIZE_KEY | Word.DURATION_KEY | Word.PERCENTAGE_KEY
 _ROLES = Word.TRACE_KEY | Word.IGNORED | Word.SOURCE | Word.OUTER_SOURCE | Word.MESSAGE | Word.SUMMARY
-_ROLES |= Word.SEVERE | Word.MILD
+_ROLES |= Word.SEVERE | Word.MILD | Word.OWN_LEVEL
 _LONGEST_IDEOGRAPHIC_NAME = 12  # bytes, which are four characters; a longer run is a phrase
 
 _SUBWORDS = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
