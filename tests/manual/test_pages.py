@@ -12,14 +12,10 @@ from tests.manual.pages import PAGES, ROOT, blocks
 from tests.support.programs import eventually, listening, require
 from tests.support.server import sidecar
 
-SHIPPERS = {
-    "docs/guides/fluent-bit.md": "fluent-bit",
-    "docs/guides/fluentd.md": "fluentd",
-    "docs/guides/otlp.md": "otelcol",
-    "docs/guides/vector.md": "vector",
-}
+SHIPPERS = "docs/guides/shippers.md"
+PROGRAMS = {"Fluent Bit": "fluent-bit", "Fluentd": "fluentd", "OpenTelemetry": "otelcol", "Vector": "vector"}
 API, ARCHIVE, KUBERNETES = "docs/reference/api.md", "docs/guides/archive.md", "docs/guides/kubernetes.md"
-WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/on-call.md", API, ARCHIVE, KUBERNETES, *SHIPPERS}
+WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/on-call.md", API, ARCHIVE, KUBERNETES, SHIPPERS}
 NOT_TYPED = ("make ", "python -m bench", "pip ", "sidecar top  ")  # the long runs, an install, and a live screen
 
 
@@ -52,10 +48,10 @@ def texts(written):
     return [(log["body"]["stringValue"], '"dedup"' in json.dumps(log)) for log in logs]
 
 
-@pytest.mark.parametrize(("page", "program"), SHIPPERS.items())
-def test_a_shippers_first_trial(shell, page, program):
+@pytest.mark.parametrize(("section", "program"), PROGRAMS.items())
+def test_a_shippers_first_trial(shell, section, program):
     require(program)
-    shell.type(commands(page))
+    shell.type("".join(blocks(SHIPPERS, "sh", section)))
 
     def arrived():
         lines = (line for out in shell.folder.rglob("out.jsonl") for line in out.read_text().split("\n")[:-1])
@@ -65,7 +61,9 @@ def test_a_shippers_first_trial(shell, page, program):
     shell.type("sidecar drain")  # in place of the minute's wait
     eventually(lambda: len(arrived()) > 2, 60)
     retry = "the database is busy, retry"
-    assert arrived() == [(f"{retry} 1", False), ("done", False), (f"{retry} 2", True)]
+    *passed, summary = arrived()
+    assert passed == [(f"{retry} 1", False), ("done", False)]
+    assert summary in [(f"{retry} {number}", True) for number in range(2, 10)]  # it is drawn from the repeats
 
 
 def test_the_client_example(shell):

@@ -153,7 +153,7 @@ def test_an_example_keeps_opposites_apart_and_traces_whole(rules):
 
 def test_examples_are_found_in_every_kind_of_place():
     places = {example.id for example in examples()}
-    assert places >= {"README.md", "docs/guides/kubernetes.md", "docs/guides/otlp.md", "examples/demo/rules.yaml"}
+    assert places >= {"README.md", "docs/guides/kubernetes.md", "docs/guides/shippers.md", "examples/demo/rules.yaml"}
     assert places >= {"helm/overlays/fluent-bit.yaml", "helm/overlays/vector.yaml", "helm/dedup-sidecar/values.yaml"}
 
 
