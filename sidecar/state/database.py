@@ -1,4 +1,4 @@
-"""The state folder's one SQLite file: its format (see `docs/reference/state.md`), and opening it safely."""
+"""The state folder's one SQLite file: its format (see `docs/contributing/formats.md`), and opening it safely."""
 
 import contextlib
 import fcntl

@@ -1,1 +1,1 @@
-"""The records that `retain` keeps. docs/reference/retained.md describes the format, which later releases must read."""
+"""The records that `retain` keeps. docs/contributing/formats.md has the format, which later releases must read."""

@@ -1,4 +1,4 @@
-"""Turns batches into the rows of a Parquet file, and back. docs/reference/compacted.md describes the columns.
+"""Turns batches into the rows of a Parquet file, and back. docs/contributing/formats.md describes the columns.
 
 Whatever takes much space is stored once. So the text and the trace id move out of the record, which keeps a null in
 their place, and the time moves out of the envelope.
