@@ -23,11 +23,14 @@ BUILD ?= docker build
 LIST = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 LOCK = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --custom-compile-command 'make lock' $(ARGS)
 
-.PHONY: demo test test-unit test-minimum lint bench chaos fuzz docs protos lock image wheels chart
+.PHONY: demo demo-web test test-unit test-minimum lint bench chaos fuzz docs protos lock image wheels chart
 
 demo: .venv/installed
 	@echo "Starting a server, and sending it the logs in examples/demo."
 	@$(BIN)/python examples/demo/demo.py
+
+demo-web: .venv/installed
+	@$(BIN)/python examples/demo/demo.py --web
 
 test: .venv/installed-dev
 	$(PYTEST) $(ARGS)
@@ -75,7 +78,7 @@ protos: .venv/installed-dev
 # Pins what the image installs. A pin moves only if pyproject.toml demands it, or with ARGS=--upgrade.
 lock: | $(BIN)/python
 	$(BIN)/pip install --quiet uv
-	$(LOCK) pyproject.toml --extra s3 --extra valkey -o requirements/server.txt
+	$(LOCK) pyproject.toml --extra s3 --extra valkey --extra web -o requirements/server.txt
 	$(call LIST,["project"]["optional-dependencies"]["archive"]) | $(LOCK) - -o requirements/archive.txt
 	$(call LIST,["build-system"]["requires"]) | $(LOCK) - -o requirements/build.txt
 
@@ -103,7 +106,7 @@ $(BIN)/python:
 # The demo runs on the Python kernel. With CARGO=false the optional Rust build fails at once, and pip goes on without it.
 .venv/installed: pyproject.toml | $(BIN)/python
 	@echo "Installing the sidecar and its Python dependencies into .venv. The demo needs no Rust build."
-	@CARGO=false $(BIN)/pip install --quiet --editable .
+	@CARGO=false $(BIN)/pip install --quiet --editable '.[web]'
 	@touch $@
 
 .venv/installed-dev: $(SOURCES) | $(BIN)/python

@@ -35,8 +35,11 @@ def _emit(level: str, /, message: str, **fields: object) -> None:
             fields["skipped"] = count - _BURST
         began, count = now, 0
     _recent[message] = began, count + 1
-    if count >= _BURST or silent:
-        return
+    if count < _BURST and not silent:
+        _write(level, message, **fields)
+
+
+def _write(level: str, /, message: str, **fields: object) -> None:
     fields = {key: _plain(value) for key, value in fields.items()}
     stamp = rfc3339(time.time_ns(), "milliseconds")
     if sys.stderr.isatty():
@@ -45,10 +48,11 @@ def _emit(level: str, /, message: str, **fields: object) -> None:
     else:
         line = json.dumps({"time": stamp, "level": level, "message": message, **fields})
     with contextlib.suppress(OSError):  # a closed log must not stop delivery
-        print(line, file=sys.stderr, flush=True)
+        print(line + "\n", end="", file=sys.stderr, flush=True)  # in one write, as threads log too
 
 
 info, warning, error = (partial(_emit, level) for level in ("info", "warning", "error"))
+audit = partial(_write, "info")  # never skipped
 
 
 def has_room(message: str) -> bool:

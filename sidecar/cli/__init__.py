@@ -26,6 +26,7 @@ COMMANDS = (
     "drain",
     "recall",
     "compact",
+    "web",
     "dead-letters",
     "archive",
 )

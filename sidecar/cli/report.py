@@ -54,10 +54,11 @@ def command(
     Each server at the address reports on the time since it started, with the patterns that repeat most. Prometheus
     reports on any period, summed over replicas and across restarts, and has no patterns.
     """
-    from sidecar.cli.fleet_status import read_fleet, total
+    from sidecar.cli.fleet_status import read_fleet
     from sidecar.cli.prometheus import Prometheus
     from sidecar.cli.report_history import history
-    from sidecar.cli.report_view import Savings
+    from sidecar.server.savings import Savings
+    from sidecar.server.status_sum import total
 
     missing: list[str] = []
     answered = 0

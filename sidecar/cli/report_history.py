@@ -8,9 +8,9 @@ import math
 from collections import defaultdict
 
 from sidecar.cli.prometheus import Prometheus
-from sidecar.cli.report_view import COUNTS
 from sidecar.engine.stats import Traffic
 from sidecar.errors import SidecarError
+from sidecar.server.savings import COUNTS
 from sidecar.server.status_schema import NameReport
 
 _METRICS = {f"sidecar_name_{field.metadata['name']}": field.name for field in dataclasses.fields(Traffic)}

@@ -9,10 +9,10 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from sidecar.cli.fleet_status import total
 from sidecar.engine import breakdown_text
 from sidecar.errors import SidecarError
 from sidecar.server.status_schema import NameReport, PauseReport, RuleReport, ServerReport, TenantReport
+from sidecar.server.status_sum import total
 from sidecar.text import human_size, printable
 from sidecar.times import rfc3339
 

@@ -242,5 +242,9 @@ class Listen(Options, frozen=True, kw_only=True):
             admin=AdminOptions(address=Address("127.0.0.1", 9464)),
         )
 
+    @property
+    def admin_token(self) -> str:
+        return (self.admin.token or "").strip() if self.admin else ""
+
     def enabled(self) -> dict[str, Endpoint]:
         return {name: options for name in self.__struct_fields__ if (options := getattr(self, name))}

@@ -86,10 +86,10 @@ def _load(
     if refuse_empty and not sources:
         raise ConfigError(f"{path}: it is empty, so a server would apply no rules")
     if rules_only:
-        left_out = ("listen", "state") if with_retain else ("listen", "state", "retain")
+        left_out = ("listen", "state", "web") if with_retain else ("listen", "state", "web", "retain")
         merged = {key: value for key, value in merged.items() if key not in left_out}
         for tenant in merged["tenants"].values():
-            for key in ("token", "token_file") if isinstance(tenant, dict) else ():
+            for key in ("token", "token_file", "read_token") if isinstance(tenant, dict) else ():
                 tenant.pop(key, None)
     files: list[File] = []
     try:
@@ -219,6 +219,11 @@ def _check_serving(config: Config) -> None:
                     "it holds records, and with no state folder a crash would lose them; "
                     'set "state.dir", or "accept_loss: true" at the top level',
                 )
+    for name, tenant in config.tenants.items():
+        read_token = (tenant.read_token or "").strip()
+        is_taken = read_token == config.listen.admin_token or tokens.get(read_token.encode(), name) != name
+        if tenant.read_token and (is_taken or not read_token):
+            raise OptionError(("tenants", name, "read_token"), "it is blank, the admin token or another tenant's token")
     if not config.listen.enabled():
         raise OptionError(("listen",), "it names no listener")
     taken = [(name, address) for name, options in config.listen.enabled().items() for address in options.addresses]

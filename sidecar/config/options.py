@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from sidecar.config.listeners import Listen
+from sidecar.config.web import Web
 from sidecar.kernel.types import Bounds
 from sidecar.options.conditions import Condition
 from sidecar.options.paths import FieldPath
@@ -138,6 +139,9 @@ class Tenant(Options, frozen=True, kw_only=True):
     token_file: Annotated[
         File | None, doc("A file with one token on each line. To rotate a token, list both for a while.")
     ] = None
+    read_token: Annotated[
+        Text | None, doc("The token that lets a reader see this tenant in `sidecar web`. Use `${VAR}`.")
+    ] = None
     exempt: Annotated[
         Condition | None, doc("No rule of this tenant drops, holds or merges a record that meets this.")
     ] = None
@@ -201,6 +205,7 @@ class Config(Options, frozen=True, kw_only=True):
         ),
     ] = False
     retain: Annotated[Retain | None, doc("Where to keep the records that rules drop. By default, nowhere.")] = None
+    web: Annotated[Web, doc("The options of `sidecar web`.")] = Web()
     limits: Annotated[Limits, doc("Limits on input.")] = Limits()
     max_size: Annotated[Size, doc("The most memory that the rules of all tenants may use together.")] = Size(64 << 20)
     max_in_flight: Annotated[

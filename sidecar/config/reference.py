@@ -33,6 +33,7 @@ _HEADINGS = {  # A rule needs no entry here, because its heading is its type.
     "OtlpOutputOptions": "OTLP next hop",
     "ServerTls": "TLS for a listener",
     "ClientTls": "TLS for a next hop",
+    "Proxy": "Proxy for the web pages",
     "OwnMask": "Custom mask",
     "Case": "Test case",
     "Step": "Test input",

@@ -139,7 +139,7 @@ def _combined(team: _Team | None, platform: Tenant, is_own_entry: bool, config: 
     if "rules" in own or not is_own_entry:
         own.setdefault("tests", ())
     if not is_own_entry:
-        own |= {"match": (), "token": None, "token_file": None}
+        own |= {"match": (), "token": None, "token_file": None, "read_token": None}
     return msgspec.structs.replace(platform, **own)
 
 

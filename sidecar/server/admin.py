@@ -12,9 +12,9 @@ from aiohttp import web
 from sidecar import log
 from sidecar.config.listeners import AdminOptions
 from sidecar.engine.sequence import Waiter
-from sidecar.net.transport.http_server import HttpServer
-from sidecar.options.values import Address
+from sidecar.net.transport.http_server import HttpServer, is_local
 from sidecar.server.metrics import Metrics
+from sidecar.server.retained_files import RetainedFiles
 from sidecar.server.status import pauses, status
 from sidecar.server.tap import MOST_RECORDS, MOST_SECONDS, MOST_TAPS, Tap
 from sidecar.server.wiring import Components
@@ -27,7 +27,7 @@ NAME = "admin"
 class AdminListener:
     def __init__(self, parts: Components) -> None:
         self._parts, self._runtime = parts, parts.runtime
-        self._metrics = Metrics(parts)
+        self._metrics, self._retained = Metrics(parts), RetainedFiles()
         self._http = HttpServer(parts.runtime, NAME, self._handle)
 
     @property
@@ -64,6 +64,10 @@ class AdminListener:
                 return web.Response(status=403, text="from loopback only, unless listen.admin.token is set\n")
             case "/pause" | "/tap", _ if not has_token and (refusal := self._why_a_token(request)):
                 return web.Response(status=403, text=f"{refusal}\n")
+            case "/retained", _ if not has_token:
+                return web.Response(status=403, text="this needs listen.admin.token, even from loopback\n")
+            case "/retained", "GET" if runtime.config.retain:
+                return await self._retained.answer(runtime.config.retain.folder, request.query)
             case "/pause", "POST" | "DELETE":
                 return await self._pause(request)
             case "/tap", "GET":
@@ -152,11 +156,4 @@ def _number(request: web.BaseRequest, name: str, most: int) -> float | None:
 
 def _from_this_machine(request: web.BaseRequest) -> bool:
     """A web page that a local browser shows is not local: it sends an Origin, or a Host that names another site."""
-    if not request.remote:  # a Unix socket
-        return True
-    try:
-        host = request.url.host or ""
-    except ValueError:
-        return False
-    hosts = (request.remote.removeprefix("::ffff:"), host)
-    return "Origin" not in request.headers and all(Address(host, 0).is_local for host in hosts)
+    return is_local(request) and not (request.remote and "Origin" in request.headers)

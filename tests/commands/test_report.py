@@ -14,7 +14,7 @@ from decimal import Decimal
 
 import pytest
 
-from sidecar.cli.report_view import Savings
+from sidecar.server.savings import Savings
 from sidecar.server.status_schema import NameReport, Repeat
 from tests.support.process import request, stub_for
 from tests.support.programs import eventually, free_port, require

@@ -9,6 +9,7 @@ import time
 import pytest
 
 NEEDED_IN_CI = {
+    "chromium",
     "rclone",
     "helm",
     "valkey-server",

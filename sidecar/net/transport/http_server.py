@@ -17,6 +17,17 @@ READ_BYTES = 1 << 15  # asking aiohttp for more at once would make it enlarge th
 _QUIET = logging.Logger("http", level=logging.CRITICAL + 1)  # its messages quote what the peer sent
 
 
+def is_local(request: web.BaseRequest) -> bool:
+    """Whether it comes from this machine, and its Host names this machine too."""
+    if not request.remote:  # a Unix socket
+        return True
+    try:
+        host = request.url.host or ""
+    except ValueError:
+        return False
+    return all(Address(each, 0).is_local for each in (request.remote.removeprefix("::ffff:"), host))
+
+
 class _Refusal(asyncio.Protocol):
     """OTLP tells a sender to retry when its connection closes with no answer."""
 

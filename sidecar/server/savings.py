@@ -46,15 +46,15 @@ class Savings:
         for name, counts in [*self._ranked(), ("(total)", self._total())]:
             row = self._figures(counts)
             records = (f"{row[key]:,}" for key in ("records_in", "records_out"))
-            sizes = (_decimal_size(row[key]) for key in ("bytes_in", "bytes_out", "bytes_saved"))
+            sizes = (decimal_size(row[key]) for key in ("bytes_in", "bytes_out", "bytes_saved"))
             money = (f"{row[key]:z,.2f}" for key in ("cost", "money_saved") if key in row)
             rows.append((name, *records, *sizes, f"{row['share_saved']:z.1%}", *money))
             if has_dry_run:
                 size_bytes, share, *amounts = self._forecast(counts).values()
-                rows[-1] += (_decimal_size(size_bytes), f"{share:z.1%}", *(f"{each:z,.2f}" for each in amounts))
+                rows[-1] += (decimal_size(size_bytes), f"{share:z.1%}", *(f"{each:z,.2f}" for each in amounts))
         lines = [printable(f"From {since} to {until}, according to {self.source}."), "", *table(rows, 1)]
         reports = ((name, each) for name, counts in self.names.items() for each in self._left(counts))
-        if left := list(breakdown_text.lines(breakdown_text.titled(reports), self.top, _decimal_size)):
+        if left := list(breakdown_text.lines(breakdown_text.titled(reports), self.top, decimal_size)):
             lines += ("", *left)
         return "\n".join([*lines, *self._patterns()]) + "\n"
 
@@ -73,6 +73,9 @@ class Savings:
         return text.getvalue()
 
     def as_json(self) -> str:
+        return json.dumps(self.as_dict(), indent=2, default=float) + "\n"
+
+    def as_dict(self) -> dict[str, Any]:
         tenants = [
             {
                 "tenant": name,
@@ -84,8 +87,7 @@ class Savings:
             for name, counts in self._ranked()
         ]
         total = self._figures(self._total()) | self._forecast(self._total())
-        report = {**self._period(), "price": self.price, "tenants": tenants, "total": total}
-        return json.dumps(report, indent=2, default=float) + "\n"
+        return {**self._period(), "price": self.price, "tenants": tenants, "total": total}
 
     def _left(self, counts: NameReport) -> list[BreakdownReport]:
         """Sources are named by records, so they are left out along with the patterns."""
@@ -141,7 +143,7 @@ def _cell(text: str) -> str:
     return _FORMULA.sub("'", printable(text))
 
 
-def _decimal_size(size_bytes: float) -> str:
+def decimal_size(size_bytes: float) -> str:
     """Uses powers of 1,000, as the price does."""
     for unit in ("B", "kB", "MB", "GB"):
         if abs(size_bytes) < 1000:

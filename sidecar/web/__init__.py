@@ -1,0 +1,1 @@
+"""`sidecar web`: pages and a JSON API in front of `recall` and `report`."""
