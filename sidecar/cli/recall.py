@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 @click.command("recall")
 @config_option()
 @click.option("--dir", "place", metavar="PATH|URL", help="The folder or the s3:// bucket to read, in place of -c.")
+@click.option("--url", metavar="URL", help="Search through sidecar web. Its token goes in SIDECAR_READ_TOKEN.")
 @click.option(
     "--tenant", "tenants", multiple=True, help="Only this name, or the names that this entry matches. May be repeated."
 )
@@ -42,22 +43,31 @@ if TYPE_CHECKING:
 @click.option("--trace", metavar="ID", help="Only the records of the request with this trace id or traceparent.")
 @click.option("--count", is_flag=True, help="Print only how many records there are.")
 @click.option("--send", is_flag=True, help="Send the records to their listener's next hop, past the rules.")
-def command(config_path: Path | None, place: str | None, count: bool, send: bool, **typed: Any) -> None:
+def command(
+    config_path: Path | None, place: str | None, url: str | None, count: bool, send: bool, **typed: Any
+) -> None:
     """Bring back the records that rules dropped, as JSON lines in order of time.
 
     It works whether or not the server is running. The exit code is 1 if anything could not be read or sent.
     """
+    from sidecar.cli.recall_url import RemoteRecall
     from sidecar.config.load import load
     from sidecar.offline.recall.run import Recall
 
     if count and send:
         raise click.UsageError("give --count or --send, not both")
+    if url is not None:
+        if place:
+            raise click.UsageError("give --dir or --url, not both")
+        remote = RemoteRecall(url, _say)
+        remote.run(_query(**typed), typed["where"], count, send)
+        sys.exit(1 if remote.problems else 0)
     if config_path is None and (send or not place):
         raise click.UsageError("--send needs -c, which names the next hop" if send else "give -c or --dir")
     query, config = _query(**typed), None
     if config_path and (send or query.tenants or not place):
         config = load(config_path, rules_only=not send, with_retain=True).config
-    recall = Recall(*_places(place, config), config, lambda text: click.echo(printable(text), err=True))
+    recall = Recall(*_places(place, config), config, _say)
     if send and config:
         log.silent = True
         recall.send(query, config, repr((sorted(typed.items()), place)))
@@ -66,6 +76,10 @@ def command(config_path: Path | None, place: str | None, count: bool, send: bool
     else:
         recall.write(query)
     sys.exit(1 if recall.problems else 0)
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
 
 
 def _places(place: str | None, config: "Config | None") -> tuple[Path | None, str | None]:

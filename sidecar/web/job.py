@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from sidecar import log
 from sidecar.config.options import Config, Retain
@@ -29,6 +32,12 @@ _NARROW = "Give a shorter time or more conditions."
 
 class _Stop(Exception):
     pass
+
+
+@functools.cache
+def _spare_folder() -> tempfile.TemporaryDirectory[str]:
+    """Where `retain.dir` cannot be written, what was sent is remembered for as long as the process runs."""
+    return tempfile.TemporaryDirectory()
 
 
 class Job:
@@ -93,7 +102,11 @@ class Job:
         self.results, self.records = results, results.records
 
     def _send(self) -> None:
-        with contextlib.closing(sent_records(self._config)) as records:
+        records = sent_records(self._config)
+        if not records.path:
+            records.close()
+            records = sent_records(self._config, Path(_spare_folder().name))
+        with contextlib.closing(records):
             self.sent = send(self._found(), self._config, records)
         if self.sent.failure:
             self._on_problem(self.sent.failure, "The log store keeps failing. Try again later.")

@@ -11,6 +11,8 @@ from tests.support.programs import eventually, free_port
 from tests.support.server import SIDECAR, Server
 
 ADMIN, SHOP, BANK = "admin-token-1", "shop-token-2", "bank-token-3"
+# No name resolves, so the browser can reach nothing but the test's own servers.
+BROWSER_FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 RULES = [{"type": "deduplicate", "fields": ["k"], "window": "1h"}]
 
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import free_port, require
 from tests.support.s3 import environment
-from tests.support.web import ADMIN, BANK, SHOP, asking, drop, guarded
+from tests.support.web import ADMIN, BANK, BROWSER_FLAGS, SHOP, asking, drop, guarded
 
 expect.set_options(timeout=30_000)
 
@@ -19,9 +19,7 @@ expect.set_options(timeout=30_000)
 def browser():
     program = require("chromium")
     with sync_playwright() as playwright:
-        # No name resolves, so the browser can reach nothing but the test's own servers.
-        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=program, args=[rules, "--no-proxy-server"])
+        yield playwright.chromium.launch(executable_path=program, args=BROWSER_FLAGS)
 
 
 @pytest.fixture
