@@ -14,7 +14,7 @@ from tests.support.server import sidecar
 
 SHIPPERS = "docs/guides/shippers.md"
 PROGRAMS = {"Fluent Bit": "fluent-bit", "Fluentd": "fluentd", "OpenTelemetry": "otelcol", "Vector": "vector"}
-API, ARCHIVE, KUBERNETES = "docs/reference/api.md", "docs/guides/archive.md", "docs/guides/kubernetes.md"
+API, ARCHIVE, KUBERNETES = "docs/reference/protocols.md", "docs/guides/archive.md", "docs/guides/kubernetes.md"
 WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/on-call.md", API, ARCHIVE, KUBERNETES, SHIPPERS}
 NOT_TYPED = ("make ", "python -m bench", "pip ", "sidecar top  ")  # the long runs, an install, and a live screen
 
