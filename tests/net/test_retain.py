@@ -2,7 +2,6 @@
 
 import collections
 import json
-import os
 import random
 import resource
 import shutil
@@ -125,7 +124,7 @@ def test_a_dry_run_and_a_tenant_that_opts_out_retain_nothing(start):
     relay = start("forward", config(DEDUPLICATE, **tenants))
     assert all(relay.send(traffic(), tenant) for tenant in ("trial", "out", "t"))
     assert [len(relay.received(tenant)) for tenant in ("trial", "out", "t")] == [300, 3, 3]
-    assert os.listdir(relay.server.folder / "retained") == ["t"]
+    assert {line["tenant"] for line in recall("--dir", relay.server.folder / "retained")} == {"t"}
     assert relay.server.metric("retained_records_total") == 297
 
 
