@@ -9,7 +9,7 @@ import click
 import uvloop
 
 import sidecar
-from bench import bridges, budgets, footprint, growth, loads, retain, stress, teams, tenants, throughput
+from bench import bridges, budgets, footprint, growth, loads, node, retain, stress, teams, tenants, throughput
 from bench.chart import chart
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
@@ -54,7 +54,7 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
     if chart_path:
         chart_path.write_text(chart(bars))
     print("\n| figure | measured | at most |\n|---|--:|--:|")
-    measures = footprint.ALL | budgets.ALL | growth.ALL | stress.ALL | tenants.ALL | retain.ALL | teams.ALL
+    measures = node.ALL | footprint.ALL | budgets.ALL | growth.ALL | stress.ALL | tenants.ALL | retain.ALL | teams.ALL
     for name, measure in measures.items():
         if re.search(only, name):
             async for figure in measure(scale):
