@@ -14,13 +14,13 @@ from tests.support.server import sidecar
 
 SHIPPERS = "docs/guides/shippers.md"
 PROGRAMS = {"Fluent Bit": "fluent-bit", "Fluentd": "fluentd", "OpenTelemetry": "otelcol", "Vector": "vector"}
-API, ARCHIVE, KUBERNETES = "docs/reference/protocols.md", "docs/guides/archive.md", "docs/guides/kubernetes.md"
-WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/on-call.md", API, ARCHIVE, KUBERNETES, SHIPPERS}
+API, FILES, KUBERNETES = "docs/reference/protocols.md", "docs/guides/files.md", "docs/guides/kubernetes.md"
+WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/on-call.md", API, FILES, KUBERNETES, SHIPPERS}
 NOT_TYPED = ("make ", "python -m bench", "pip ", "sidecar top  ")  # the long runs, an install, and a live screen
 
 
-def commands(page):
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines(keepends=True)]
+def commands(page, section=None):
+    lines = [line for block in blocks(page, "sh", section) for line in block.splitlines(keepends=True)]
     return "".join(line for line in lines if not line.startswith(NOT_TYPED))
 
 
@@ -78,12 +78,16 @@ def test_the_grpcurl_example(shell):
     assert [json.loads(shell.type(commands(API)))] == list(map(json.loads, blocks(API, "json")))
 
 
+def test_the_run_commands(shell):
+    assert shell.type(commands(FILES, "Filter a file"))
+
+
 def test_the_archive_commands(shell):
     write_replayed(shell.folder / "data" / CHANNEL)
     (shell.folder / "logs/web").mkdir(parents=True)
     shell.type("""echo '{"time": "2024-01-02T00:00:00Z", "id": 1}' | sed p | gzip > logs/web/a.jsonl.gz""")
     shell.type("touch -d 2024-01-02 logs/web/a.jsonl.gz")
-    output = shell.type(commands(ARCHIVE).replace(" /", " ./"))
+    output = shell.type(commands(FILES, "Deduplicate an archive").replace(" /", " ./"))
     assert "rewritten" in output
     assert shell.type("zcat logs/web/*.gz").count("\n") == 1
 
