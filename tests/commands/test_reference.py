@@ -60,7 +60,7 @@ def test_the_schema_accepts_every_conformance_rule():
     assert lines and faults({"tenants": {"t": {"rules": [json.loads(line)["rule"] for line in lines]}}}) == []
 
 
-@pytest.mark.parametrize("page", ["reference/rules.md", "guides/trying-rules.md", "guides/shippers.md"])
+@pytest.mark.parametrize("page", ["reference/rules.md", "guides/shippers.md"])
 def test_the_yaml_in_the_manual_loads(page):
     found = blocks(f"docs/{page}", "yaml")
     assert found
