@@ -34,7 +34,7 @@ def exclusive(place: Place, scratch: Path) -> Iterator[Callable[[], None]]:
     """Raises FolderSkipped if another run is at work. Call what it yields before each change."""
     if isinstance(place, Folder):
         with locked(place.root / ".compact"):
-            place.delete(name for name in place.files() if name.endswith((".parquet.tmp", ".json.tmp")))
+            place.delete(name for name, *_ in place.files() if name.endswith((".parquet.tmp", ".json.tmp")))
             yield lambda: None
         return
     lease = _Lease(place, scratch)
