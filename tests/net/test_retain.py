@@ -402,3 +402,17 @@ def test_one_record_that_the_next_hop_refuses_does_not_keep_the_others_out(start
     done = sidecar("recall", "-c", relay.server.path, "--send", cwd=relay.server.folder)
     assert done.returncode == 1 and b"refused 1 records" in done.stderr
     assert sorted(record["n"] for record in relay.received()) == [n for n in range(1000, 1040) if n != 1020]
+
+
+def test_a_refused_record_is_not_noted_as_sent(start):
+    relay = start("otlp-http", config(DEDUPLICATE))
+    with relay.client() as client:
+        for step in range(4):
+            export = calls.otlp_export(wrapped([{"k": 1, "n": step}]), seconds=1_700_000_000 + step)
+            assert client.call(export) == 200
+    arguments = "recall", "-c", relay.server.path, "--send"
+    relay.decide(lambda records: 400 if any(record["n"] == 2 for record in records) else "ack")
+    assert sidecar(*arguments, cwd=relay.server.folder).returncode == 1
+    relay.decide(lambda records: "ack")
+    assert sidecar(*arguments, cwd=relay.server.folder).stderr == b"Sent 1 records. Another 2 had been sent before.\n"
+    assert sorted(record["n"] for record in relay.received()) == [0, 1, 2, 3]

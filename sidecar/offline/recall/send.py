@@ -5,6 +5,7 @@ import contextlib
 import re
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ _WEIGHT = b"dedup", b"count"
 _TOO_OLD = re.compile("too far behind|too old|out of order")  # as Loki says it
 
 _Chunks = dict[tuple[str, str], list[Chunk]]  # by listener and tenant
+_Keys = dict[int | None, list[Key]]  # by their records' times
 
 
 class _Route(NamedTuple):
@@ -87,6 +89,7 @@ class _Backfill:
     def __init__(self, config: Config) -> None:
         self._relays = _relays(config)
         self._routes: dict[str, _Route] = {}  # by the protocol that records arrived in
+        self._refused = Counter[int | None]()  # the times of this round's records that are known to be refused
         self.outcome = Sent()
 
     async def send(self, found: Iterable[Found], records: SentRecords) -> None:
@@ -99,25 +102,29 @@ class _Backfill:
                     for tag, part in Chunk.merge(parts).split(TAG)
                 ]
                 await asyncio.gather(*sending)
-                records.add(keys)
+                # A refused record may be tried again, unless it shares its time with one that was taken.
+                records.add(key for time_ns, own in keys.items() if self._refused[time_ns] < len(own) for key in own)
+                self._refused.clear()
         finally:
             for route in self._routes.values():
                 await route.sender.close()
 
-    def _rounds(self, found: Iterable[Found], records: SentRecords) -> Iterator[tuple[_Chunks, list[Key]]]:
+    def _rounds(self, found: Iterable[Found], records: SentRecords) -> Iterator[tuple[_Chunks, _Keys]]:
         chunks: _Chunks = {}
-        keys, size_bytes = list[Key](), 0
+        keys: _Keys = {}
+        size_bytes = 0
         for batch, mask, *_ in found:
             chunk, unsent = records.unsent(batch.tenant, batch.records(mask))
             self.outcome.already += mask.count(1) - len(unsent)
             if unsent:
+                for record, key in zip(chunk.records(), unsent, strict=True):
+                    keys.setdefault(record.time_ns, []).append(key)
                 chunk, _ = chunk.write(_WEIGHT, [pack(0)] * len(chunk))
                 chunks.setdefault((batch.listener, batch.tenant), []).append(chunk)
-                keys += unsent
                 size_bytes += chunk.size() + 200 * len(chunk)
             if size_bytes >= _ROUND_BYTES:
                 yield chunks, keys
-                chunks, keys, size_bytes = {}, [], 0
+                chunks, keys, size_bytes = {}, {}, 0
         yield chunks, keys
 
     def _route_for(self, listener: str) -> _Route:
@@ -147,7 +154,10 @@ class _Backfill:
         if failure is None:
             self.outcome.sent += len(chunk)
         elif failure.fault is Fault.PARTLY_REFUSED or len(chunk) == 1:
-            refused = failure.refused(chunk).count(1) if failure.refused else len(chunk)
+            refused_part = chunk.take(failure.refused(chunk)) if failure.refused else chunk
+            if failure.refused or len(chunk) == 1:
+                self._refused.update(record.time_ns for record in refused_part.records())
+            refused = len(refused_part)
             self.outcome.sent += len(chunk) - refused
             self.outcome.refused += refused
             self.outcome.too_old += refused if _TOO_OLD.search(failure.cause) else 0

@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+import msgpack
 import xxhash
 
-from sidecar.chunk import Chunk, Record, pack, raw
+from sidecar.chunk import UNREADABLE, Chunk, Record, pack, raw
 from sidecar.offline.recall.query import Query
 from sidecar.state.retained.places import make_folder, private
 from sidecar.times import SECOND
@@ -25,6 +26,14 @@ _TABLES = """
 
 Key = tuple[bytes, int]
 """A record's digest, and how many equal records came before it. It stays the same when the record is compacted."""
+
+
+def _values(body: bytes | None) -> bytes | None:
+    """msgpack can write a value in several ways, and a compacted record comes back in the shortest."""
+    try:
+        return bytes(msgpack.packb(msgpack.unpackb(body, raw=True, strict_map_key=False, object_pairs_hook=list)))
+    except UNREADABLE:
+        return body
 
 
 class SentRecords:
@@ -55,7 +64,7 @@ class SentRecords:
         records, keys = list[Record](), list[Key]()
         for record in chunk.records():
             digest = xxhash.xxh3_128_digest(
-                pack([self._hops, raw(tenant), record.time_ns, *record.origin[:2], record.body])
+                pack([self._hops, raw(tenant), record.time_ns, *record.origin[:2], _values(record.body)])
             )
             self._database.execute(
                 "INSERT INTO found VALUES (?, 0) ON CONFLICT DO UPDATE SET copies = copies + 1", [digest]
