@@ -47,7 +47,7 @@ def answering(monkeypatch):
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_PUT = do_GET
+            do_PUT = do_POST = do_DELETE = do_GET
 
         servers.append(HTTPServer(("127.0.0.1", 0), Handler))
         threading.Thread(target=servers[-1].serve_forever, args=[0.01], daemon=True).start()
@@ -195,3 +195,26 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     with pytest.raises(ConfigError, match=r"dedup-sidecar\[s3\]"):
         Bucket("s3://logs")
+
+
+@pytest.mark.parametrize("body", [b"", b"<Error><Code>NoSuchKey</Code></Error>"])
+@pytest.mark.parametrize("names", [["a"], ["a", "b"]])
+def test_a_404_for_a_deletion_is_no_failure(answering, body, names):
+    received = answering(404, body)
+    Bucket("s3://logs").delete(names)
+    assert len(received) >= len(names)
+
+
+def test_a_denied_deletion_stops_at_the_first_key(answering):
+    received = answering(403, b"<Error><Code>AccessDenied</Code></Error>")
+    with pytest.raises(BucketError, match="access is denied"):
+        Bucket("s3://logs").delete(map(str, range(5000)))
+    assert len(received) == 2  # for a thousand keys, and then for one
+
+
+def test_aws_region_alone_names_the_region(answering, monkeypatch, segment):
+    received = answering(200)
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    monkeypatch.setenv("AWS_REGION", "eu-north-1")
+    Bucket("s3://logs").upload(segment, "a")
+    assert "/eu-north-1/s3/" in received[0]["Authorization"]

@@ -15,7 +15,7 @@ from sidecar.errors import SidecarError
 from sidecar.state.bucket import Bucket, BucketError, Unreachable
 from sidecar.state.retained import gaps, manifests, parquet, segments
 from sidecar.state.retained.places import Folder, Place, cause_of
-from sidecar.state.retained.segments import DAMAGED, HOUR_NS, SLACK_NS, Segment, stamp
+from sidecar.state.retained.segments import DAMAGED, HOUR_NS, Segment, stamp
 
 _OPENED_AHEAD = 16
 
@@ -73,10 +73,10 @@ class Sources:
     ) -> Listing:
         listing, found = Listing(), dict[str, Stored]()
         since, until = stamp(since_ns), stamp(until_ns)
+        from_ns = since_ns - gaps.LOOK_BACK_NS if self.has_bucket else since_ns
         for place in list(self._places):
             with self.reading(place):
-                prefixes = place.folders()
-                for segment in segments.segments_near(place, since_ns, until_ns, is_wanted_folder):
+                for segment in segments.segments_near(place, from_ns, until_ns, is_wanted_folder):
                     if segment.is_finished:
                         listing.note_held(segment.first, segment.last)
                     if self.has_bucket:
@@ -84,14 +84,13 @@ class Sources:
                     earlier = found.get(segment.id)
                     if segment.may_hold(since, until) and not (earlier and earlier.segment.is_finished):
                         found[segment.id] = Stored(place, segment)
-                for start_ns in map(segments.hour_ns, filter(segments.is_hour, prefixes)):
-                    if not segments.is_near(start_ns, since_ns, until_ns):
+                for start_ns in map(segments.hour_ns, segments.hours(place)):
+                    if not segments.is_near(start_ns, from_ns, until_ns):
                         listing.note_held(stamp(start_ns), stamp(start_ns + HOUR_NS))
-                if segments.MANIFESTS in prefixes:
-                    compacted = parquet.files(place, is_wanted, since_ns, until_ns + SLACK_NS)  # for its servers
-                    compacted.files = [file for file in compacted.files if file.first_ns <= until_ns]
-                    found = {key: each for key, each in found.items() if not compacted.replaces(each.segment)}
-                    self._note_compacted(listing, place, compacted)
+                compacted = parquet.files(place, is_wanted, from_ns, until_ns)
+                compacted.files = [file for file in compacted.files if since_ns <= file.last_ns]
+                found = {key: each for key, each in found.items() if not compacted.replaces(each.segment)}
+                self._note_compacted(listing, place, compacted)
         listing.segments = sorted(found.values(), key=_written_order)
         return listing
 

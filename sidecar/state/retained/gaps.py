@@ -1,13 +1,15 @@
 """Which servers may have records that never reached the bucket.
 
 A server that has retained anything uploads a segment in each `upload_every`, even an empty one, and marks its last.
+The times in each one's name start no later than the one before it ended, so a query that lists one lists the next.
 """
 
 from collections.abc import Iterable
 
-from sidecar.state.retained.segments import HOUR_NS, SLACK_NS, Segment, stamp, stamp_ns
+from sidecar.state.retained.segments import HOUR_NS, Segment, stamp, stamp_ns
 from sidecar.times import LATEST_NS, SECOND, rfc3339
 
+LOOK_BACK_NS = HOUR_NS  # a server that fell silent longer than this before a query's times is taken to be gone
 _MOST_NAMED = 10
 
 Latest = dict[str, tuple[str, bool]]
@@ -40,12 +42,12 @@ def _add(found: Latest, server: str, closed: str, has_stopped: bool) -> None:
 def described(found: Latest, since_ns: int, until_ns: int, now_ns: int, upload_ns: int) -> tuple[list[str], str]:
     """A sentence for each server whose uploads have broken off, and one about those whose next upload is yet to come.
 
-    `found` is from the hours that are near these times, so it says nothing of what was uploaded well outside them.
+    `found` must have all the uploads from `LOOK_BACK_NS` before these times to their end.
     """
     patience_ns = 2 * upload_ns + 30 * SECOND
     running = sorted((stamp_ns(closed), server) for server, (closed, stopped) in found.items() if not stopped)
-    behind = [(closed_ns, server) for closed_ns, server in running if since_ns - HOUR_NS <= closed_ns < until_ns]
-    silent = [each for each in behind if each[0] < min(now_ns - patience_ns, until_ns + SLACK_NS - 2 * upload_ns)]
+    behind = [(closed_ns, server) for closed_ns, server in running if since_ns - LOOK_BACK_NS <= closed_ns < until_ns]
+    silent = [each for each in behind if each[0] < now_ns - patience_ns]
     sentences = [
         f"records may be missing, because {server.rpartition('_')[0]} has uploaded nothing "
         f"since {rfc3339(closed_ns, 'seconds')} and did not say that it was stopping"

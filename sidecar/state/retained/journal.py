@@ -12,6 +12,7 @@ from sidecar.files import sync
 from sidecar.state.retained.blocks import Block, Unreadable, merged, read_blocks, spanning, write_segment
 from sidecar.state.retained.places import Folder, make_folder, private
 from sidecar.state.retained.segments import DAMAGED, Segment, stamp
+from sidecar.times import LATEST_NS
 
 
 class Journal:
@@ -67,20 +68,27 @@ class Journal:
             raise
         self.size_bytes += len(data)
 
-    def finish(self, closed_ns: int, is_last: bool, keeps_empty: bool) -> None:
-        """Make a segment of it, in which each tenant's blocks are together. A torn end is cut off."""
+    def finish(self, closed_ns: int, is_last: bool, keeps_empty: bool, since_ns: int = LATEST_NS) -> bool:
+        """Make a segment of it, in which each tenant's blocks are together. A torn end is cut off.
+
+        The times in its name start by `since_ns`. Returns False if it was empty, and is not kept.
+        """
         segment = Segment(id=self._id, closed=stamp(closed_ns), is_last=is_last)
+        is_kept = True
         try:
             offsets, span = self._survey()
         except Unreadable:  # it is kept as it is, and every query that could miss something reports it
             self._folder.upload(self._path, segment._replace(first=DAMAGED[0], last=DAMAGED[1]).key_at(closed_ns))
         else:
             span = span or Block(0, closed_ns, closed_ns)
-            key = segment._replace(first=stamp(span.first_ns), last=stamp(span.last_ns)).key_at(closed_ns)
-            if offsets or keeps_empty:
+            key = segment._replace(first=stamp(min(span.first_ns, since_ns)), last=stamp(span.last_ns)).key_at(
+                closed_ns
+            )
+            if is_kept := bool(offsets) or keeps_empty:
                 with self._folder.writing(key, closed_ns) as file:
                     write_segment(file, (block for own in offsets.values() for block in merged(self._blocks_at(own))))
         self._path.unlink(missing_ok=True)
+        return is_kept
 
     def close(self) -> None:
         self._file.close()

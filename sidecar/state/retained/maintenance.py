@@ -26,7 +26,7 @@ from sidecar.state.retained.expiry import expire
 from sidecar.state.retained.journal import Journal
 from sidecar.state.retained.places import Folder, cause_of
 from sidecar.state.retained.segments import HOUR_NS, Segment
-from sidecar.times import SECOND
+from sidecar.times import LATEST_NS, SECOND
 
 _PAGE_BYTES = 4096  # a file takes whole pages of the disk
 _LARGEST_JOURNAL_BYTES = 128 << 20
@@ -81,9 +81,10 @@ class Maintenance:
         self.limits = limits
         self.folder, self.bucket = Health(folder.url), Health(bucket.url) if bucket else None
         host = re.sub(r"[^a-z0-9.-]", "-", socket.gethostname().lower())[:63] or "server"
-        server = f"{host}_{secrets.token_hex(4)}"
+        self._server = server = f"{host}_{secrets.token_hex(4)}"
         self._ids = (f"{server}-{number}" for number in itertools.count(1))
         self._journal: Journal | None = None
+        self._closed_ns = LATEST_NS  # with a bucket, when it finished its latest segment
         self._appending = threading.Lock()
         self._written_bytes = 0  # all that has been appended; only `append` changes it
         self._listed_bytes = 0  # how much of that the last listing included
@@ -131,7 +132,7 @@ class Maintenance:
                 "some retained records are not in the bucket; the next start with this folder uploads them",
                 bytes=self.used_bytes,
                 dir=self._folder.url,
-                cause=self.bucket.failure or "there was no time",
+                cause=self.bucket.failure or ("there was no time" if self._thread.is_alive() else "the disk failed"),
             )
 
     def _run(self) -> None:
@@ -158,7 +159,9 @@ class Maintenance:
         if not self._bucket and sum(map(_disk_bytes, left)) > self.limits.max_size:
             self._shrink(left)
             left = list(self._listed())
-        self._waiting = len(left) - sum(segment.key.endswith(".journal") for segment in left)
+        journals = [segment for segment in left if segment.key.endswith(".journal")]
+        unfinished = [segment for segment in journals if is_stopping and segment.server == self._server]
+        self._waiting = len(left) - len(journals) + len(unfinished)
         self.folder.size_bytes, self._listed_bytes = sum(map(_disk_bytes, left)), written_bytes
         self.folder.oldest_ns = min((segment.written_ns for segment in left), default=None)
         return seconds
@@ -177,6 +180,9 @@ class Maintenance:
 
     def _finish_journals(self, is_stopping: bool) -> None:
         """With a bucket, the next journal is opened at once. Even an empty one shows that nothing is missing."""
+        with self._appending, contextlib.suppress(OSError):
+            if self._bucket and self._written_bytes and not self._journal:  # the disk has failed, and may work now
+                self._journal = Journal.create(self._folder, next(self._ids))
         if (journal := self._journal) and (is_stopping or self._is_due(journal)):
             with contextlib.closing(journal):
                 with self._appending:
@@ -184,11 +190,13 @@ class Maintenance:
                     if self._bucket and not is_stopping:
                         self._journal = Journal.create(self._folder, next(self._ids))
                 keeps_empty = bool(self._bucket) and (is_stopping or not self._waiting)  # or they would pile up
-                journal.finish(closed_ns, is_stopping, keeps_empty)
+                if journal.finish(closed_ns, is_stopping, keeps_empty, self._closed_ns) and self._bucket:
+                    self._closed_ns = closed_ns
         for segment in segments.journals(self._folder):
             if abandoned := Journal.adopt(self._folder, segment):
                 with contextlib.closing(abandoned):
-                    abandoned.finish(segment.written_ns, is_last=True, keeps_empty=bool(self._bucket))
+                    is_last = segment.server != self._server  # its own is left over from a failure of the disk
+                    abandoned.finish(segment.written_ns, is_last, keeps_empty=bool(self._bucket))
         for name, _, modified_ns in self._folder.files():
             if name.startswith(".") and name.endswith(".tmp") and time.time_ns() - modified_ns > HOUR_NS:
                 self._folder.delete([name])  # a crash left it
