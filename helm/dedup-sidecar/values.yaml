@@ -1,6 +1,16 @@
 # -- `gateway`: replicas behind a Service. `node`: a pod on each node. `sidecar`: only the configuration, for a parent
-# chart that includes the container. `none`: no server, for the archive job or the monitoring objects alone.
+# chart that includes the container. `none`: no server, for an overlay or for the archive job.
 mode: gateway
+
+# -- With `mode: none`, configure the sidecars of this file in helm/overlays: `fluent-bit`, `vector` or
+# `opentelemetry-collector`. Helm then checks the rules before each upgrade.
+overlay: ""
+
+# -- The switch for the whole fleet: no rule drops, holds or merges any tenant's records. A change needs no restart.
+paused: false
+
+# -- Node and overlay: delete the state and the retained records from every host, as the last step before you uninstall.
+eraseHosts: false
 
 # -- Replaces the name of every object, which is otherwise made from the release's.
 fullnameOverride: ""
@@ -71,9 +81,14 @@ config:
     chunk_size: 32MiB
 
 # -- Rendering fails if the memory limit cannot hold the budgets under `config`. The server uses one core at most.
+# By default a gateway's replica requests 250m and 320Mi, and any other server 75m and 128Mi. With an overlay, give the
+# same limit here as in your copy.
 resources:
-  requests: {cpu: 250m, memory: 320Mi}
-  limits: {memory: 320Mi}
+  requests: {}
+  limits: {memory: 360Mi}
+
+# -- Node: the DaemonSet's. By default, `{rollingUpdate: {maxUnavailable: 10%}}`.
+updateStrategy: {}
 
 shutdown:
   # -- How long `preStop` waits for the held records that it releases to be safe.
@@ -90,7 +105,7 @@ persistence:
   size: 2Gi
   # -- Gateway: by default, the cluster's default class.
   storageClass: ""
-  # -- Node: the state is in NAMESPACE/NAME under this folder of the host.
+  # -- Node: the state is in NAMESPACE/NAME under this folder of the host. An overlay's is under the overlay's name.
   hostPath: /var/lib/dedup-sidecar
   # -- Node: the kubelet makes that folder for root, so an init container, as root, hands it to the server's user.
   setOwner: true
@@ -111,8 +126,10 @@ retain:
   maxSize: 1GiB
   # -- A claim of yours for the folder, which every pod shares. Pods on several nodes need ReadWriteMany.
   existingClaim: ""
-  # -- A bucket that the records move on to, such as `s3://logs/retained`. It needs 40Mi more of the memory limit.
+  # -- A bucket that the records move on to, such as `s3://logs/retained`.
   url: ""
+  # -- How often each server puts its new records in the bucket.
+  uploadEvery: 30s
   # -- A Secret with the bucket's `AWS_` variables, such as AWS_ACCESS_KEY_ID. For a role, set `serviceAccountName`.
   existingSecret: ""
   compact:
@@ -181,7 +198,7 @@ networkPolicy:
   enabled: true
   # -- Who may send records, as any tenant unless tenants have tokens. By default, pods of this namespace.
   from: [{podSelector: {}}]
-  # -- Who may read metrics. By default, pods of any namespace.
+  # -- Who may read metrics, beside this release's own pods. By default, pods of any namespace.
   metricsFrom: [{namespaceSelector: {}}]
   # -- Egress rules. With none, egress is open. Remember DNS, next hops and Valkey.
   egress: []
@@ -250,6 +267,26 @@ dashboard:
   labels: {grafana_dashboard: "1"}
   # -- Such as the Grafana folder.
   annotations: {}
+
+web:
+  # -- Run `sidecar web`, the search and savings pages, behind the Service NAME-web on port 8080.
+  # Its options, such as `price`, go under `config.web`, and a tenant's `read_token` under `tenants`.
+  enabled: false
+  # -- For its pod.
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  ingress:
+    # -- Publish it, over TLS.
+    enabled: false
+    # -- Such as `logs.example.com`.
+    host: ""
+    # -- By default, the cluster's default class.
+    className: ""
+    # -- The Secret with the host's certificate. By default, the controller's own certificate.
+    tlsSecret: ""
+    # -- For the Ingress.
+    annotations: {}
 
 archive:
   # -- Run `sidecar archive` on a schedule.

@@ -1,12 +1,35 @@
-# Values for the official fluent-bit chart (0.58), as a DaemonSet. Your inputs and filters stay as they are.
+# Values for the official fluent-bit chart (0.58), as a DaemonSet. Your filters stay as they are.
+# The sidecar's rules are in the release dedup-sidecar, which you install first with `overlay: fluent-bit`.
 #
 #   inputs -> filters -> sidecar -> a forward input, as deduped.TAG -> your outputs
 #
-# While your outputs are down, the forward input buffers on the host's disk. It pauses only when chunks come quickly,
-# so a slow stream can fill that disk in a long outage. After a pause, the sidecar fills its state folder, and then your
-# inputs fill up. Give each of them a Mem_Buf_Limit, as the chart's `tail` input has.
+# The inputs buffer on the host's disk: the forward input while your outputs are down, and `tail` while the sidecar is.
+# They pause only when chunks come quickly, so a slow stream can fill that disk in a long outage.
 
 config:
+  # These are the chart's own inputs, with their positions and their buffers on the host. Without those, lines are lost
+  # whenever the pod is replaced, so give any input of yours the same. Read_from_Head covers a container that starts
+  # between two pods. It also makes the first pod on a node send that node's current log files from their start.
+  inputs: |
+    [INPUT]
+        Name tail
+        Path /var/log/containers/*.log
+        multiline.parser docker, cri
+        Tag kube.*
+        Skip_Long_Lines On
+        DB /var/lib/fluent-bit/tail.db
+        Read_from_Head On
+        storage.type filesystem
+        storage.pause_on_chunks_overlimit On
+
+    [INPUT]
+        Name systemd
+        Tag host.*
+        Systemd_Filter _SYSTEMD_UNIT=kubelet.service
+        Read_From_Tail On
+        DB /var/lib/fluent-bit/systemd.db
+        storage.type filesystem
+
   outputs: |
     # Fluent Bit adds this to the chart's own [SERVICE] section. A chunk is about 2 MB.
     [SERVICE]
@@ -48,24 +71,6 @@ config:
         Logstash_Prefix node
         Retry_Limit False
 
-  extraFiles:
-    # The chart reads this as a template, so write two opening braces as {{ "{{" }}.
-    sidecar.yaml: |
-      listen:
-        # With no Secret the token is blank, which lets nobody pause or tap.
-        admin: {address: "0.0.0.0:9464", token: "${SIDECAR_ADMIN_TOKEN:- }"}
-        forward:
-          address: 127.0.0.1:24225
-          to: {address: "127.0.0.1:24224", spool_after: 2s}
-      state: {dir: /var/lib/sidecar/state}
-      tenant_from: kubernetes.namespace_name
-      tenants:
-        default:
-          rules:
-            # A dry run drops nothing, and `sidecar top` shows what it would save. To go live, remove
-            # `dry_run: true` and run `helm upgrade` again.
-            - {type: condense, dry_run: true}
-
 # Helm replaces lists: add your own init containers, and your own volumes below, to these.
 initContainers:
   # The kubelet makes the host's folder for root. This hands it to the sidecar's user.
@@ -88,29 +93,28 @@ initContainers:
     restartPolicy: Always # a native sidecar: it starts before Fluent Bit and stops after it
     command: [sidecar, serve]
     env:
-      - {name: SIDECAR_CONFIG, value: /etc/sidecar/sidecar.yaml}
+      - {name: SIDECAR_CONFIG, value: /etc/sidecar}
       - {name: SIDECAR_ADMIN, value: "127.0.0.1:9464"}
-      - name: SIDECAR_ADMIN_TOKEN # for `sidecar pause` and `sidecar tap`; docs/guides/kubernetes.md makes the Secret
+      - name: SIDECAR_ADMIN_TOKEN
         valueFrom:
           secretKeyRef: {name: dedup-sidecar-admin-token, key: token, optional: true}
+    envFrom: # the bucket's credentials, and any variable that the rules use
+      - secretRef: {name: dedup-sidecar-env, optional: true}
     ports:
       - {name: sidecar-admin, containerPort: 9464}
-    startupProbe:
-      httpGet: {path: /healthz, port: sidecar-admin}
-      periodSeconds: 1
-      timeoutSeconds: 5
-      failureThreshold: 120
+    # There is no startup probe, so Fluent Bit starts and buffers even if the sidecar cannot.
     livenessProbe:
       httpGet: {path: /healthz, port: sidecar-admin}
+      initialDelaySeconds: 60
       timeoutSeconds: 5
       failureThreshold: 6
     lifecycle:
       preStop:
         exec:
           command: [sidecar, drain, --wait, 10s]
-    resources: # enough for the default budgets; nothing checks it if you raise them (docs/guides/sizing.md)
-      requests: {cpu: 100m, memory: 320Mi}
-      limits: {memory: 320Mi}
+    resources: # see docs/guides/sizing.md; keep the limit equal to that in the release dedup-sidecar
+      requests: {cpu: 75m, memory: 128Mi}
+      limits: {memory: 360Mi}
     securityContext:
       runAsNonRoot: true
       runAsUser: 65532
@@ -120,11 +124,21 @@ initContainers:
       capabilities: {drop: [ALL]}
       seccompProfile: {type: RuntimeDefault}
     volumeMounts:
-      - {name: config, mountPath: /etc/sidecar, readOnly: true}
+      - {name: sidecar-config, mountPath: /etc/sidecar, readOnly: true}
+      - {name: sidecar-teams, mountPath: /etc/sidecar-teams, readOnly: true}
       - {name: sidecar-tmp, mountPath: /tmp}
       - {name: sidecar-state, mountPath: /var/lib/sidecar}
 
 extraVolumes:
+  # Add the ConfigMaps of `existingConfigMap` to the first of these, and those of `teams.existingConfigMaps` to the second.
+  - name: sidecar-config
+    projected:
+      sources:
+        - configMap: {name: dedup-sidecar, optional: true}
+  - name: sidecar-teams
+    projected:
+      sources:
+        - configMap: {name: dedup-sidecar-team-files, optional: true}
   - name: sidecar-tmp
     emptyDir: {}
   - name: sidecar-state # outlives the pod; each release on a node needs a path of its own
@@ -141,5 +155,8 @@ lifecycle:
     sleep: {seconds: 10}
 terminationGracePeriodSeconds: 45
 
+updateStrategy:
+  rollingUpdate: {maxUnavailable: 10%}
+
 podLabels:
-  dedup-sidecar/monitor: dedup-sidecar # the release whose podMonitor scrapes these pods
+  dedup-sidecar/monitor: dedup-sidecar # the release whose Service and podMonitor find these pods

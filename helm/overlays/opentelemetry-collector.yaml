@@ -1,4 +1,5 @@
 # Values for the official opentelemetry-collector chart (0.170), as a DaemonSet. Metrics and traces stay as they are.
+# The sidecar's rules are in the release dedup-sidecar, which you install first with `overlay: opentelemetry-collector`.
 #
 #   the pipeline `logs` -> sidecar -> the pipeline `logs/deduped` -> your exporters
 #
@@ -46,31 +47,6 @@ config:
         receivers: [otlp/deduped]
         exporters: [otlp_grpc/backend]
 
-extraManifests:
-  - apiVersion: v1
-    kind: ConfigMap
-    metadata:
-      name: "{{ .Release.Name }}-dedup-sidecar"
-      namespace: '{{ include `opentelemetry-collector.namespace` . }}'
-    data:
-      # The chart reads this as a template, so write two opening braces as {{ "{{" }}.
-      sidecar.yaml: |
-        listen:
-          # With no Secret the token is blank, which lets nobody pause or tap.
-          admin: {address: "0.0.0.0:9464", token: "${SIDECAR_ADMIN_TOKEN:- }"}
-          otlp:
-            address: 127.0.0.1:4327
-            http_address: 127.0.0.1:4328
-            to: {address: "127.0.0.1:4319", protocol: grpc, spool_after: 2s}
-        state: {dir: /var/lib/sidecar/state}
-        tenant_from: resource["k8s.namespace.name"]
-        tenants:
-          default:
-            rules:
-              # A dry run drops nothing, and `sidecar top` shows what it would save. To go live, remove
-              # `dry_run: true` and run `helm upgrade` again.
-              - {type: condense, dry_run: true}
-
 # Helm replaces lists: add your own init containers, and your own volumes below, to these.
 initContainers:
   # The kubelet makes the host's folder for root. This hands it to the sidecar's user.
@@ -95,27 +71,26 @@ initContainers:
     env:
       - {name: SIDECAR_CONFIG, value: /etc/sidecar}
       - {name: SIDECAR_ADMIN, value: "127.0.0.1:9464"}
-      - name: SIDECAR_ADMIN_TOKEN # for `sidecar pause` and `sidecar tap`; docs/guides/kubernetes.md makes the Secret
+      - name: SIDECAR_ADMIN_TOKEN
         valueFrom:
           secretKeyRef: {name: dedup-sidecar-admin-token, key: token, optional: true}
+    envFrom: # the bucket's credentials, and any variable that the rules use
+      - secretRef: {name: dedup-sidecar-env, optional: true}
     ports:
       - {name: sidecar-admin, containerPort: 9464}
-    startupProbe:
-      httpGet: {path: /healthz, port: sidecar-admin}
-      periodSeconds: 1
-      timeoutSeconds: 5
-      failureThreshold: 120
+    # There is no startup probe, so the Collector starts and buffers even if the sidecar cannot.
     livenessProbe:
       httpGet: {path: /healthz, port: sidecar-admin}
+      initialDelaySeconds: 60
       timeoutSeconds: 5
       failureThreshold: 6
     lifecycle:
       preStop:
         exec:
           command: [sidecar, drain, --wait, 10s]
-    resources: # enough for the default budgets; nothing checks it if you raise them (docs/guides/sizing.md)
-      requests: {cpu: 100m, memory: 320Mi}
-      limits: {memory: 320Mi}
+    resources: # see docs/guides/sizing.md; keep the limit equal to that in the release dedup-sidecar
+      requests: {cpu: 75m, memory: 128Mi}
+      limits: {memory: 360Mi}
     securityContext:
       runAsNonRoot: true
       runAsUser: 65532
@@ -126,12 +101,20 @@ initContainers:
       seccompProfile: {type: RuntimeDefault}
     volumeMounts:
       - {name: sidecar-config, mountPath: /etc/sidecar, readOnly: true}
+      - {name: sidecar-teams, mountPath: /etc/sidecar-teams, readOnly: true}
       - {name: sidecar-tmp, mountPath: /tmp}
       - {name: sidecar-state, mountPath: /var/lib/sidecar}
 
 extraVolumes:
+  # Add the ConfigMaps of `existingConfigMap` to the first of these, and those of `teams.existingConfigMaps` to the second.
   - name: sidecar-config
-    configMap: {name: "{{ .Release.Name }}-dedup-sidecar"}
+    projected:
+      sources:
+        - configMap: {name: dedup-sidecar, optional: true}
+  - name: sidecar-teams
+    projected:
+      sources:
+        - configMap: {name: dedup-sidecar-team-files, optional: true}
   - name: sidecar-tmp
     emptyDir: {}
   - name: sidecar-state # outlives the pod; each release on a node needs a path of its own
@@ -143,5 +126,8 @@ lifecycleHooks:
     sleep: {seconds: 10}
 terminationGracePeriodSeconds: 75
 
+rollout:
+  rollingUpdate: {maxUnavailable: 10%}
+
 podLabels:
-  dedup-sidecar/monitor: dedup-sidecar # the release whose podMonitor scrapes these pods
+  dedup-sidecar/monitor: dedup-sidecar # the release whose Service and podMonitor find these pods

@@ -1,4 +1,5 @@
 # Values for the official vector chart (0.57), as an agent.
+# The sidecar's rules are in the release dedup-sidecar, which you install first with `overlay: vector`.
 #
 #   kubernetes_logs -> sidecar -> the source `deduped` -> your sinks
 
@@ -7,7 +8,7 @@ role: Agent
 image:
   tag: 0.57.0-distroless-libc # `routing` below needs Vector 0.57 or newer, and the chart's default is 0.56
 
-# This replaces the chart's whole default configuration.
+# This replaces the chart's whole default configuration. The chart keeps `data_dir`, with the positions, on the host.
 customConfig:
   data_dir: /vector-data-dir
   api: {enabled: true, address: "127.0.0.1:8686"} # whoever reaches it can read every record with `vector tap`
@@ -20,6 +21,7 @@ customConfig:
       inputs: [kubernetes_logs]
       routing: {endpoints: ["http://127.0.0.1:6001"]}
       batch: {max_bytes: 4000000} # by default there is no limit, and a batch past limits.chunk_size is dropped
+      buffer: {type: disk, max_size: 268435488} # the source's position moves on before the sidecar has the lines
     # Put your own sinks here. With acknowledgements, the sidecar keeps its output until they have delivered it.
     stdout:
       type: console
@@ -32,30 +34,6 @@ containerPorts:
   - {name: api, containerPort: 8686}
 service: {enabled: false}
 serviceHeadless: {enabled: false}
-
-extraObjects:
-  - apiVersion: v1
-    kind: ConfigMap
-    metadata:
-      name: vector-dedup-sidecar
-      namespace: "{{ .Release.Namespace }}"
-    data:
-      # The chart reads this as a template, so write two opening braces as {{ "{{" }}.
-      sidecar.yaml: |
-        listen:
-          # With no Secret the token is blank, which lets nobody pause or tap.
-          admin: {address: "0.0.0.0:9464", token: "${SIDECAR_ADMIN_TOKEN:- }"}
-          vector:
-            address: 127.0.0.1:6001
-            to: {address: "127.0.0.1:6000", spool_after: 2s}
-        state: {dir: /var/lib/sidecar/state}
-        tenant_from: kubernetes.pod_namespace
-        tenants:
-          default:
-            rules:
-              # A dry run drops nothing, and `sidecar top` shows what it would save. To go live, remove
-              # `dry_run: true` and run `helm upgrade` again.
-              - {type: condense, dry_run: true}
 
 # Helm replaces lists: add your own init containers, and your own volumes below, to these.
 initContainers:
@@ -81,27 +59,26 @@ initContainers:
     env:
       - {name: SIDECAR_CONFIG, value: /etc/sidecar}
       - {name: SIDECAR_ADMIN, value: "127.0.0.1:9464"}
-      - name: SIDECAR_ADMIN_TOKEN # for `sidecar pause` and `sidecar tap`; docs/guides/kubernetes.md makes the Secret
+      - name: SIDECAR_ADMIN_TOKEN
         valueFrom:
           secretKeyRef: {name: dedup-sidecar-admin-token, key: token, optional: true}
+    envFrom: # the bucket's credentials, and any variable that the rules use
+      - secretRef: {name: dedup-sidecar-env, optional: true}
     ports:
       - {name: sidecar-admin, containerPort: 9464}
-    startupProbe:
-      httpGet: {path: /healthz, port: sidecar-admin}
-      periodSeconds: 1
-      timeoutSeconds: 5
-      failureThreshold: 120
+    # There is no startup probe, so Vector starts and buffers even if the sidecar cannot.
     livenessProbe:
       httpGet: {path: /healthz, port: sidecar-admin}
+      initialDelaySeconds: 60
       timeoutSeconds: 5
       failureThreshold: 6
     lifecycle:
       preStop:
         exec:
           command: [sidecar, drain, --wait, 10s]
-    resources: # enough for the default budgets; nothing checks it if you raise them (docs/guides/sizing.md)
-      requests: {cpu: 100m, memory: 320Mi}
-      limits: {memory: 320Mi}
+    resources: # see docs/guides/sizing.md; keep the limit equal to that in the release dedup-sidecar
+      requests: {cpu: 75m, memory: 128Mi}
+      limits: {memory: 360Mi}
     securityContext:
       runAsNonRoot: true
       runAsUser: 65532
@@ -112,12 +89,20 @@ initContainers:
       seccompProfile: {type: RuntimeDefault}
     volumeMounts:
       - {name: sidecar-config, mountPath: /etc/sidecar, readOnly: true}
+      - {name: sidecar-teams, mountPath: /etc/sidecar-teams, readOnly: true}
       - {name: sidecar-tmp, mountPath: /tmp}
       - {name: sidecar-state, mountPath: /var/lib/sidecar}
 
 extraVolumes:
+  # Add the ConfigMaps of `existingConfigMap` to the first of these, and those of `teams.existingConfigMaps` to the second.
   - name: sidecar-config
-    configMap: {name: vector-dedup-sidecar}
+    projected:
+      sources:
+        - configMap: {name: dedup-sidecar, optional: true}
+  - name: sidecar-teams
+    projected:
+      sources:
+        - configMap: {name: dedup-sidecar-team-files, optional: true}
   - name: sidecar-tmp
     emptyDir: {}
   - name: sidecar-state # outlives the pod; each release on a node needs a path of its own
@@ -129,5 +114,8 @@ lifecycle:
     sleep: {seconds: 10}
 terminationGracePeriodSeconds: 95
 
+updateStrategy:
+  rollingUpdate: {maxUnavailable: 10%}
+
 podLabels:
-  dedup-sidecar/monitor: dedup-sidecar # the release whose podMonitor scrapes these pods
+  dedup-sidecar/monitor: dedup-sidecar # the release whose Service and podMonitor find these pods

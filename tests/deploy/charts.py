@@ -50,14 +50,36 @@ def installable(values, folder):
     return (application(folder), {"dedup-sidecar": values}) if values.get("mode") == "sidecar" else (CHART, values)
 
 
+def overlay_alone(name):
+    """An overlay's containers and volumes as a pod, which needs no official chart."""
+    overlay = yaml.safe_load((ROOT / f"helm/overlays/{name}.yaml").read_text())
+    spec = {"containers": [], "initContainers": overlay["initContainers"], "volumes": overlay["extraVolumes"]}
+    spec["terminationGracePeriodSeconds"] = overlay["terminationGracePeriodSeconds"]
+    template = {"metadata": {"labels": overlay["podLabels"]}, "spec": spec}
+    return [{"kind": "DaemonSet", "metadata": {"name": name}, "spec": {"template": template}}]
+
+
+def for_overlay(name, **values):
+    """The release that an overlay takes its configuration from."""
+    return render({"mode": "none", "overlay": name} | values, release="dedup-sidecar")
+
+
+def named(objects, kind, suffix):
+    return one([item for item in objects if item["metadata"]["name"].endswith(suffix)], kind)
+
+
 def one(objects, *kinds):
     (found,) = (item for item in objects if item["kind"] in kinds)
     return found
 
 
 def pod_template(objects, name=""):
-    """The compactor's if that is the name, since it runs beside the servers."""
-    objects = [item for item in objects if item["metadata"]["name"].endswith("-compact") == (name == "compact")]
+    """The servers' or the archive job's, unless `name` is that of a pod that runs beside the servers."""
+    beside = ("-compact", "-web", "-check", "-erase")
+    if f"-{name}" in beside:
+        objects = [item for item in objects if item["metadata"]["name"].endswith(f"-{name}")]
+    else:
+        objects = [item for item in objects if not item["metadata"]["name"].endswith(beside)]
     spec = one(objects, "StatefulSet", "Deployment", "DaemonSet", "Job", "CronJob")["spec"]
     return spec.get("jobTemplate", {"spec": spec})["spec"]["template"]
 

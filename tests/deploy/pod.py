@@ -16,7 +16,7 @@ from tests.deploy.charts import container, pod_template
 from tests.support.programs import eventually, free_port
 
 POD_ADDRESS = "127.0.0.2"  # like a pod's address, it does not reach a listener that is bound to 127.0.0.1
-_PORTS = re.compile(r"\b(2020|4317|4318|4319|4327|4328|6000|6001|8686|9464|24224|24225|50051)\b")
+_PORTS = re.compile(r"\b(2020|8080|4317|4318|4319|4327|4328|6000|6001|8686|9464|24224|24225|50051)\b")
 
 
 def _projected(source, maps):
@@ -28,13 +28,13 @@ def _projected(source, maps):
 
 
 class Pod:
-    def __init__(self, objects, folder, image, name="dedup-sidecar", secrets=None):
-        """`secrets` maps each Secret's name to its keys, for those that are not among the objects."""
+    def __init__(self, objects, folder, image, name="dedup-sidecar", secrets=None, ports=()):
+        """`secrets` has the keys of each Secret that is not among the objects. `ports` says where some ports move."""
         self.folder, self._image, self._secrets = folder, image, dict(secrets or {})
         for item in (item for item in objects if item["kind"] == "Secret"):
             keys = {key: base64.b64decode(value).decode() for key, value in item.get("data", {}).items()}
             self._secrets[item["metadata"]["name"]] = keys
-        self.ports = defaultdict(free_port)
+        self.ports = defaultdict(free_port, ports)
         self.objects = objects = self._moved(objects)
         self.spec, self.container = pod_template(objects, name)["spec"], container(objects, name)
         self.process = None
@@ -85,7 +85,8 @@ class Pod:
     def _options(self, spec, command, more_variables):
         variables = dict(more_variables)
         for source in spec.get("envFrom", []):
-            variables |= self._secrets[source["secretRef"]["name"]]
+            if source["secretRef"]["name"] in self._secrets or not source["secretRef"].get("optional"):
+                variables |= self._secrets[source["secretRef"]["name"]]
         for variable in spec.get("env", []):
             secret = variable.get("valueFrom", {}).get("secretKeyRef")
             if secret and secret.get("optional") and secret["name"] not in self._secrets:
@@ -111,9 +112,10 @@ class Pod:
             if "restartPolicy" not in first and os.getuid() == 0:
                 subprocess.run(**self._options(first, first["command"], {}), check=True)
         with (self.folder / "log").open("a") as log:
-            options = self._options(self.container, self.container["command"], {})
+            options = self._options(self.container, self.container["command"] + self.container.get("args", []), {})
             self.process = subprocess.Popen(**options, stdout=log, stderr=log)
-        eventually(lambda: self.process.poll() is not None or self.probe("startupProbe") == 200, 90)
+        probe = "startupProbe" if "startupProbe" in self.container else "livenessProbe"
+        eventually(lambda: self.process.poll() is not None or self.probe(probe) == 200, 90)
         assert self.process.poll() is None, self.log
         return self
 

@@ -16,6 +16,7 @@ from tests.deploy.charts import CHART, SCENARIOS, container, helm, installable, 
 NO_VOLUME = {"persistence": {"enabled": False}}
 HOLD = {"type": "aggregate", "count_field": "n"}
 SCRATCH = {"mode": "sidecar", "extraVolumes": [{"name": "scratch", "emptyDir": {}}]}
+OVERLAY = {"mode": "none", "overlay": "fluent-bit"}
 VALKEY = {"valkey": {"address": "redis://valkey:6379"}}
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 
@@ -46,11 +47,14 @@ def test_lint_is_strictly_clean(name):
     assert done.returncode == 0 and "fail:" not in (done.stdout + done.stderr).lower(), done.stdout
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_containers_are_locked_down(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "which"),
+    [(name, {"archive": "archive", "overlay": "web"}.get(name, "dedup-sidecar")) for name in SCENARIOS]
+    + [("overlay", "check")],
+)
+def test_containers_are_locked_down(name, which, tmp_path):
     chart, values = installable(scenario(name), tmp_path)
-    security = container(render(values, chart=chart), "archive" if name == "archive" else "dedup-sidecar")
-    security = security["securityContext"]
+    security = container(render(values, chart=chart), which)["securityContext"]
     assert security["runAsNonRoot"] and security["readOnlyRootFilesystem"] and not security["allowPrivilegeEscalation"]
     assert security["capabilities"] == {"drop": ["ALL"]}
 
@@ -58,7 +62,7 @@ def test_containers_are_locked_down(name, tmp_path):
 @pytest.mark.parametrize(
     ("values", "why"),
     [
-        ({"config": {"max_size": "128MiB"}}, "is 320Mi, but the budgets need 400Mi"),
+        ({"config": {"max_size": "128MiB"}}, "is 360Mi, but the budgets need 400Mi"),
         ({"config": {"max_in_flight": 2**30}}, "the budgets need 1312Mi"),
         ({"config": {"limits": {"chunk_size": "0.5 GiB"}}}, "the budgets need 2240Mi"),
         ({"resources": {"limits": {"memory": "320M"}}}, "is 305Mi, but the budgets need 320Mi"),
@@ -118,6 +122,21 @@ def test_containers_are_locked_down(name, tmp_path):
         (relay(address="http://collector:4318"), "/listen/forward/to/address"),
         (relay(address="aggregator"), "/listen/forward/to/address"),
         (relay(compresion="gzip"), "compresion"),
+        ({"tenants": {"shop": {"read_token": "plain"}}}, 'the read_token of tenant "shop" would be written'),
+        ({"config": {"web": {"tls": {"cert": "a"}}}}, "/config/web"),
+        ({"overlay": "vector"}, "set mode: none"),
+        (OVERLAY | {"overlay": "fluentbit"}, "/overlay"),
+        (OVERLAY | relay(), "remove listen.forward"),
+        (OVERLAY | NO_VOLUME, "an overlay keeps its state and its retained records on the host"),
+        (OVERLAY | {"config": {"max_size": "128MiB"}}, "the budgets need 400Mi"),
+        (OVERLAY | {"tenants": {"shop": {"token": "plain"}}}, "would be written into a ConfigMap"),
+        ({"updateStrategy": {"type": "OnDelete"}}, "updateStrategy is for mode node"),
+        ({"mode": "node", "updateStrategy": {"rollingUpdate": {"maxSurge": "10%"}}}, "use maxUnavailable"),
+        ({"eraseHosts": True}, "eraseHosts is for mode node and for an overlay"),
+        ({"paused": "no"}, "/paused"),
+        ({"mode": "none", "web": {"enabled": True}}, "web has no servers to ask"),
+        ({"adminToken": {"enabled": False}, "web": {"enabled": True}}, "web needs the admin token"),
+        ({"web": {"enabled": True, "ingress": {"enabled": True}}}, "web.ingress.host must name"),
         ({"replicas": 3}, "replicas"),
         ({"tenants": {"shop": {"rule": []}}}, "rule"),
     ],
@@ -152,6 +171,7 @@ def test_each_refusal_has_a_way_out(values):
         ({"tenants": {"shop": {"rules": [HOLD]}}}, False),
         ({"config": {"tenant_from": "team"}}, False),
         (team({"rules": [HOLD]}), False),
+        ({"paused": True}, False),
         ({"tenants": {"shop": {"paused": True}}, "config": {"max_counted_names": 500}}, False),
         (relay(address="elsewhere:24224", compression="zstd"), False),
         (relay(entries="plain"), True),
@@ -187,7 +207,8 @@ def test_by_default_only_this_namespace_can_send_and_the_admin_port_has_a_token(
     policy, listen = one(objects, "NetworkPolicy")["spec"], server_config(objects)["listen"]
     assert listen.pop("admin")["token"]
     assert policy["podSelector"]["matchLabels"] == pod_template(objects)["metadata"]["labels"]
-    expected = {9464: [{"namespaceSelector": {}}]}
+    release = {"app.kubernetes.io/name": "dedup-sidecar", "app.kubernetes.io/instance": "logs"}
+    expected = {9464: [{"namespaceSelector": {}}, {"podSelector": {"matchLabels": release}}]}
     for port in re.findall(r"0\.0\.0\.0:(\d+)", json.dumps(listen)):
         expected[int(port)] = [{"podSelector": {}}]
     assert {port["port"]: entry["from"] for entry in policy["ingress"] for port in entry["ports"]} == expected
@@ -219,7 +240,7 @@ def test_a_gateways_objects_find_one_another():
     objects = render(scenario("gateway"), release="a-release-name-that-is-nearly-as-long-as-helm-allows")
     workload, labels = one(objects, "StatefulSet"), pod_template(objects)["metadata"]["labels"]
     ports = {port["name"]: port["containerPort"] for port in container(objects)["ports"]}
-    records, metrics = sorted(objects_of(objects, "Service"), key=lambda service: service["metadata"]["name"])
+    records, metrics, _ = sorted(objects_of(objects, "Service"), key=lambda service: service["metadata"]["name"])
     policy, monitor = one(objects, "NetworkPolicy")["spec"], one(objects, "ServiceMonitor")["spec"]
 
     selectors = [one(objects, "PodDisruptionBudget")["spec"]["selector"], policy["podSelector"]]
@@ -245,7 +266,7 @@ def test_the_pod_monitor_finds_an_applications_sidecar(tmp_path):
 
 def test_the_schema_has_the_servers_options():
     values = SCHEMA["properties"]
-    made_by_the_chart = {"listen", "state", "accept_loss", "retain", "grace", "tenants", "tenants_dir"}
+    made_by_the_chart = {"listen", "state", "accept_loss", "retain", "grace", "tenants", "tenants_dir", "paused"}
     assert values["config"]["properties"].keys() == set(Config.__struct_fields__) - made_by_the_chart
     assert values["config"]["properties"]["limits"]["properties"].keys() == set(Limits.__struct_fields__)
     assert values["listen"]["properties"].keys() - {"ipFamily"} == set(Listen.__struct_fields__)

@@ -73,9 +73,9 @@ class Cluster:
         assert done.returncode == 0 and "PodSecurity" not in done.stderr, done.stderr
         return done.stdout
 
-    def try_pod(self, namespace, objects):
+    def try_pod(self, namespace, objects, name=""):
         """Enforcement is on pods alone, so make one as its controller would."""
-        template = pod_template(objects)
+        template = pod_template(objects, name)
         for claim in (claim for item in objects for claim in item.get("spec", {}).get("volumeClaimTemplates", [])):
             name = claim["metadata"]["name"]
             template["spec"]["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": name}})
@@ -127,17 +127,19 @@ def cluster(tmp_path_factory):
 def test_install_upgrade_and_uninstall(name, cluster, tmp_path):
     cluster.namespace(name, "privileged" if name == "node" else "restricted")
     chart, values = installable(scenario(name), tmp_path)
-    notes = cluster.helm(name, "install", "logs", chart, "--render-subchart-notes", values=values)
-    assert {"sidecar": "parent chart", "archive": "create job"}.get(name, f"logs-dedup-sidecar.{name}.svc") in notes
-    status, text = cluster.try_pod(name, render(values, chart=chart))
-    assert status == 201, text
+    notes = cluster.helm(name, "install", "logs", chart, "--render-subchart-notes", "--no-hooks", values=values)
+    words = {"sidecar": "parent chart", "archive": "create job", "overlay": "expects the release dedup-sidecar"}
+    assert words.get(name, f"logs-dedup-sidecar.{name}.svc") in notes
+    for which in ("web", "check") if name == "overlay" else ("",):
+        status, text = cluster.try_pod(name, render(values, chart=chart), which)
+        assert status == 201, text
 
     changed = values.get("dedup-sidecar", values)
     changed["tenants"] = {"new-team": {"rules": [{"type": "deduplicate"}]}}
     changed.setdefault("archive", {})["schedule"] = "1 2 3 4 5"
     if name != "sidecar":  # a Job's pod cannot change
         changed["image"] = {"tag": "next"}
-    cluster.helm(name, "upgrade", "logs", chart, values=values)
+    cluster.helm(name, "upgrade", "logs", chart, "--no-hooks", values=values)
     ours = "?labelSelector=app.kubernetes.io/name=dedup-sidecar"
     kind = "/apis/batch/v1/namespaces/{}/cronjobs" if name == "archive" else "/api/v1/namespaces/{}/configmaps"
     assert ("1 2 3 4 5" if name == "archive" else "new-team") in cluster.call(kind.format(name) + ours)[1]

@@ -1,26 +1,28 @@
 """The values in the manual render, and what they render is a valid configuration."""
 
-import pytest
 import trustme
 import yaml
 
 from tests.deploy.charts import application, container, one, render
 from tests.manual.pages import blocks
-from tests.support.server import sidecar
 
-PAGE = "docs/guides/kubernetes.md"
+PAGES = "docs/guides/kubernetes.md", "docs/reference/chart.md"
 
 
 def example(word):
-    (block,) = (block for block in blocks(PAGE, "yaml") if word in block)
+    (block,) = (block for page in PAGES for block in blocks(page, "yaml") if word in block)
     return block
 
 
-def test_the_first_install(pod, tmp_path):
-    tenants = example("shop-*")
-    (tmp_path / "tenants.yaml").write_text(tenants)
-    assert sidecar("check", "--rules-only", "-c", tmp_path / "tenants.yaml").returncode == 0
-    objects = render(yaml.safe_load(example("serviceMonitor")) | yaml.safe_load(tenants), release="dedup-sidecar")
+def test_the_first_install_is_a_dry_run(pod):
+    values = yaml.safe_load(example("overlay: fluent-bit"))
+    assert values["tenants"] == {"default": {"rules": [{"type": "condense", "dry_run": True}]}}
+    job = pod(render(values, release="dedup-sidecar"), name="check", secrets={"dedup-sidecar-env": {}})
+    assert "tenants: 1, rules: 1" in job.run().stdout
+
+
+def test_a_gateway(pod):
+    objects = render(yaml.safe_load(example("serviceMonitor")), release="dedup-sidecar")
     assert {("StatefulSet", "dedup-sidecar"), ("Service", "dedup-sidecar")} <= {
         (item["kind"], item["metadata"]["name"]) for item in objects
     }
@@ -44,17 +46,18 @@ def test_secrets(pod):
     assert checked.returncode == 0, checked.stderr
 
 
-@pytest.mark.parametrize("word", ["maxSize: 10GiB", "s3://"])
-def test_retaining(word):
-    objects = render(yaml.safe_load(example(word)))
+def test_retaining():
+    objects = render(yaml.safe_load(example("maxSize: 10GiB")))
     assert "/var/lib/sidecar/retained" in one(objects, "ConfigMap")["data"]["chart-server.yaml"]
 
 
-def test_the_named_templates_are_used_as_the_test_application_does(pod, tmp_path):
+def test_each_of_an_applications_pods_has_a_claim_whose_files_stay_private(pod, tmp_path):
     parent = application(tmp_path)
-    job = (parent / "templates/job.yaml").read_text()
-    assert [line for line in example(".Subcharts").splitlines() if "{{" in line and line not in job] == []
+    (parent / "templates/job.yaml").write_text(example(".Subcharts"))
     objects = render(yaml.safe_load(example("mode: sidecar")), chart=parent)
+    spec = one(objects, "StatefulSet")["spec"]
+    assert [claim["metadata"]["name"] for claim in spec["volumeClaimTemplates"]] == ["data"]
+    assert spec["template"]["spec"]["securityContext"]["fsGroupChangePolicy"] == "OnRootMismatch"
     assert "tenants: 1, rules: 1" in pod(objects).run("sidecar", "check").stdout
 
 

@@ -14,21 +14,32 @@ import urllib.request
 import pytest
 import yaml
 
-from tests.deploy.charts import ROOT, container, installable, official_chart, render, scenario
+from tests.deploy.charts import (
+    ROOT,
+    container,
+    for_overlay,
+    installable,
+    named,
+    official_chart,
+    one,
+    overlay_alone,
+    pod_template,
+    render,
+    scenario,
+)
 from tests.support.programs import eventually, free_port, require
 
 OVERLAYS = ROOT / "helm/overlays"
 COLLECTOR = "opentelemetry-collector"
+NAMES = ["fluent-bit", "vector", COLLECTOR]
 DRY_RUN = "{type: condense, dry_run: true}"
 EXACT = "{type: deduplicate, ignore: [time, timestamp], window: 60s, summary: true}"  # lets each numbered line through
 
 
 def official(name, rule="{type: condense}", tenant="default"):
-    """The chart with its overlay, in which `rule` has replaced the dry run, and is for `tenant`."""
-    overlay = (OVERLAYS / f"{name}.yaml").read_text()
-    assert overlay.count(DRY_RUN) == 1
-    values = yaml.safe_load(overlay.replace(DRY_RUN, rule).replace("  default:\n", f"  {tenant}:\n"))
-    return render(values, "--skip-tests", chart=official_chart(name), release=name)
+    """The chart with its overlay, and our release with `rule` for `tenant`."""
+    theirs = render({}, "-f", OVERLAYS / f"{name}.yaml", "--skip-tests", chart=official_chart(name), release=name)
+    return theirs + for_overlay(name, tenants={tenant: {"rules": [yaml.safe_load(rule)]}})
 
 
 class _Services(http.server.BaseHTTPRequestHandler):
@@ -65,63 +76,66 @@ def services():
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
+@pytest.mark.parametrize("name", NAMES)
 def test_an_overlays_container_is_the_named_templates(name, tmp_path):
     chart, values = installable(scenario("sidecar"), tmp_path)
     ours = container(render(values, chart=chart))
     theirs = yaml.safe_load((OVERLAYS / f"{name}.yaml").read_text())["initContainers"][-1]
-    for key in theirs.keys() - {"env", "volumeMounts", "resources"}:
+    for key in theirs.keys() - {"env", "envFrom", "volumeMounts", "livenessProbe"}:
         assert theirs[key] == ours[key], key
-    assert theirs["resources"]["limits"] == ours["resources"]["limits"]
+    assert "startupProbe" not in theirs  # the shipper would not start until it passed
 
 
-@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
-def test_an_overlay_can_be_paused_with_its_secret_and_starts_without_it(name, pod):
-    secret = re.search(
-        r"create secret generic (\S+) --from-file=token=", (ROOT / "docs/guides/kubernetes.md").read_text()
-    )
-    running = pod(official(name), secrets={secret[1]: {"token": "t0ken\n"}}).start()
-    assert "shop is paused" in running.run("sidecar", "pause", "shop").stdout
-    assert "HTTP 403" in pod(official(name)).start().run("sidecar", "pause", "shop").stderr
-
-
-def sidecar_alone(name):
-    """An overlay's containers and configuration as a pod, which needs no official chart."""
-    text = (OVERLAYS / f"{name}.yaml").read_text()
-    containers = yaml.safe_load(text)["initContainers"]
-    config = re.search(r"(?m)^( +)sidecar\.yaml: \|\n((?:\1 .*\n)+)", text)[2]
-    volumes = [{"name": each, "configMap": {"name": "rules"}} for each in ("config", "sidecar-config")]
-    volumes += [{"name": each, "emptyDir": {}} for each in ("sidecar-tmp", "sidecar-state")]
-    spec = {"containers": [], "initContainers": containers, "volumes": volumes}
-    return [
-        {"kind": "ConfigMap", "metadata": {"name": "rules"}, "data": {"sidecar.yaml": config}},
-        {"kind": "DaemonSet", "spec": {"template": {"spec": spec}}},
-    ]
-
-
-@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
-@pytest.mark.parametrize("secrets", [{}, {"dedup-sidecar-admin-token": {"token": "t0ken\n"}}])
-def test_an_overlays_hook_and_top_work_with_and_without_its_secret(name, secrets, pod):
-    running = pod(sidecar_alone(name), secrets=secrets).start()
-    assert running.probe("livenessProbe") == 200
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("has_secret", [True, False])
+def test_an_overlay_runs_without_the_tokens_secret_and_can_be_paused_with_it(name, has_secret, pod):
+    release = [item for item in for_overlay(name) if has_secret or item["kind"] != "Secret"]
+    running = pod(overlay_alone(name) + release).start()
     for done in running.run("sidecar", "top", "--once"), running.pre_stop():
         assert done.returncode == 0, done.stderr
+    paused = running.run("sidecar", "pause", "shop")
+    assert "shop is paused" in paused.stdout if has_secret else "HTTP 403" in paused.stderr
 
 
-@pytest.mark.parametrize("name", ["fluent-bit", "vector", COLLECTOR])
+@pytest.mark.parametrize("name", NAMES)
 def test_an_overlay_opens_only_the_admin_port_beyond_loopback(name):
-    assert re.findall(r"0\.0\.0\.0(:\d+)?", (OVERLAYS / f"{name}.yaml").read_text()) == [":9464"]
+    config = named(for_overlay(name), "ConfigMap", "dedup-sidecar")["data"]["chart-server.yaml"]
+    assert re.findall(r"0\.0\.0\.0(:\d+)?", (OVERLAYS / f"{name}.yaml").read_text() + config) == [":9464"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_overlay_replaces_a_tenth_of_the_nodes_at_once(name):
+    strategy = one(official(name), "DaemonSet")["spec"]["updateStrategy"]
+    assert strategy["rollingUpdate"] == {"maxUnavailable": "10%"}
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "folders"),
+    [
+        ("fluent-bit", "fluent-bit.conf", r"(?:DB|storage\.path) (/var/lib/[\w-]+)"),
+        ("vector", "vector.yaml", r"data_dir: (\S+)"),
+        (COLLECTOR, "relay", r"directory: (\S+)"),
+    ],
+)
+def test_a_shipper_keeps_its_positions_and_its_buffer_on_the_host(name, file, folders):
+    objects = official(name)
+    (config,) = (item["data"][file] for item in objects if file in item.get("data", {}))
+    (folder,) = set(re.findall(folders, config))
+    spec = pod_template(objects)["spec"]
+    (volume,) = (each["name"] for each in spec["containers"][0]["volumeMounts"] if each["mountPath"] == folder)
+    assert "hostPath" in next(each for each in spec["volumes"] if each["name"] == volume)
 
 
 def write_fluent_bit_config(running, services, tmp_path):
-    config, port = (running.folder / "config/fluent-bit.conf").read_text(), services.server_port
+    config, port = named(running.objects, "ConfigMap", "fluent-bit")["data"]["fluent-bit.conf"], services.server_port
     mounts = {each["name"]: each["mountPath"] for each in container(running.objects, "fluent-bit")["volumeMounts"]}
     for cluster, here in {  # what only a node has
         r"(?m)^ *Parsers_File .*\n": "",
         r"\[INPUT\]\s+Name systemd\n(.+\n)+": "",
         f"storage.path {mounts['fluent-bit-buffer']}": f"storage.path {tmp_path}/buffer\n    scheduler.cap 6",
+        f"DB {mounts['fluent-bit-buffer']}": f"DB {tmp_path}",
         "HTTP_Listen 0.0.0.0": "HTTP_Listen 127.0.0.1",
-        r"Path /var/log/containers/": f"Read_from_Head On\n    Path {tmp_path}/",
+        r"Path /var/log/containers/": f"Path {tmp_path}/",
         "Name kubernetes": f"Name kubernetes\n    Kube_URL http://127.0.0.1:{port}"
         f"\n    Kube_Token_File {tmp_path}/token\n    Kube_Tag_Prefix kube{str(tmp_path).replace('/', '.')}.",
         "Host elasticsearch-master": f"Host 127.0.0.1\n    Port {port}",
@@ -132,9 +146,10 @@ def write_fluent_bit_config(running, services, tmp_path):
     (tmp_path / "fluent-bit.conf").write_text(config)
 
 
-def write_container_log(folder, lines):
+def write_container_log(folder, lines, pod="web"):
     text = "".join(f"2024-01-01T00:00:0{number % 10}.0Z stdout F {line}\n" for number, line in enumerate(lines))
-    (folder / f"web_shop_app-{'a' * 64}.log").write_text(text)
+    with (folder / f"{pod}_shop_app-{'a' * 64}.log").open("a") as file:
+        file.write(text)
 
 
 def test_fluent_bit_runs_against_its_sidecar(pod, spawn, services, tmp_path):
@@ -179,12 +194,32 @@ def test_fluent_bit_loses_nothing_in_an_outage_though_it_is_killed(pod, spawn, s
     first.kill()
     first.wait()
 
-    # It reads the log again, but the sidecar drops the lines that it has passed before. Those come from the buffers.
     services.down = False
     spawn(program, "-c", "fluent-bit.conf")
     eventually(lambda: len(services.indexed) >= len(lines), 120)
     eventually(lambda: {each["log"] for each in services.indexed if "dedup" not in each} == lines, 60)
     assert "dead letter" not in running.log
+
+
+def test_fluent_bit_loses_and_repeats_nothing_when_its_pod_is_replaced(pod, spawn, services, tmp_path):
+    program, running = require("fluent-bit"), pod(official("fluent-bit", DRY_RUN)).start()
+    write_fluent_bit_config(running, services, tmp_path)
+    write_container_log(tmp_path, ["before"])
+    first = spawn(program, "-c", "fluent-bit.conf")
+    eventually(lambda: services.indexed)
+    assert running.terminate() == 0
+    write_container_log(tmp_path, ["read, and not sent"])
+    eventually(lambda: "failed to flush chunk" in (tmp_path / "output").read_text())
+    first.terminate()
+    first.wait()
+
+    write_container_log(tmp_path, ["between the pods"])
+    write_container_log(tmp_path, ["from a new container"], pod="new")
+    running.start()
+    spawn(program, "-c", "fluent-bit.conf")
+    eventually(lambda: len(services.indexed) >= 4, 60)
+    lines = sorted(each["log"] for each in services.indexed)
+    assert lines == ["before", "between the pods", "from a new container", "read, and not sent"]
 
 
 def spooled(running):

@@ -44,7 +44,7 @@ def volume_of(objects, folder):
 def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path, monkeypatch):
     monkeypatch.setenv("SIDECAR_ADMIN_TOKEN", "t0ken")
     tenants = {"tenants": {"private": {"retain": False}}}
-    chart, values = installable(ROOMY | values | tenants | retain(maxAge="30d", **options), tmp_path)
+    chart, values = installable(ROOMY | values | tenants | retain(maxAge="30d", uploadEvery="5s", **options), tmp_path)
     objects = render(values, chart=chart)
     (folder := tmp_path / "config").mkdir()
     for name, text in one(objects, "ConfigMap")["data"].items():
@@ -53,6 +53,7 @@ def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path, 
     assert expected in str(volume_of(objects, config.retain.dir))
     assert (config.retain.max_age.seconds, config.retain.max_size) == (30 * 86400, 2**30)
     assert config.retain.url == options.get("url") and not config.tenants["private"].retain
+    assert config.retain.upload_every.seconds == (5 if config.retain.url else 30)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,10 @@ def test_the_folder_is_on_the_right_volume(values, options, expected, tmp_path, 
         (STATELESS | {"mode": "node"} | retain(url=URL), "would wait for the bucket in an emptyDir"),
         (ROOMY | {"mode": "sidecar"} | retain(url=URL), "or persistence.volumeName, or persistence.acceptLoss"),
         ({"mode": "sidecar"} | retain(), "set retain.existingClaim or persistence.volumeName"),
-        ({"mode": "node"} | retain(url=URL), "is 320Mi, but the budgets need 360Mi"),
+        (
+            {"mode": "node", "resources": {"limits": {"memory": "320Mi"}}} | retain(url=URL),
+            "is 320Mi, but the budgets need 360Mi",
+        ),
         (ROOMY | retain(maxSize=20), "retain.maxSize must be at least 64KiB"),
         (ROOMY | retain(maxSize=None), "missing property 'maxSize'"),
         (ROOMY | retain(maxAge=0), "/retain/maxAge"),

@@ -1,9 +1,8 @@
 """A new install is led to `condense` in a dry run."""
 
-import pytest
 import yaml
 
-from tests.deploy.charts import CHART, ROOT, helm, official_chart, one, render
+from tests.deploy.charts import CHART, helm, one, render
 from tests.support.server import sidecar
 
 STARTER = {"default": {"rules": [{"type": "condense", "dry_run": True}]}}
@@ -22,7 +21,7 @@ def test_the_notes_lead_from_no_rule_to_a_dry_run_and_then_to_going_live():
     in_dry_run = notes({"tenants": STARTER | {"shop": {"rules": [{"type": "condense"}]}, "idle": {}}})
     assert 'would drop: "default".\nTo go live, remove `dry_run: true`' in in_dry_run
     assert "dry" not in notes({"tenants": BY_LOG})
-    assert "To go live" in notes({"mode": "none", "podMonitor": {"enabled": True}})
+    assert "To go live" in notes({"mode": "none", "overlay": "vector", "tenants": STARTER})
 
 
 def test_condense_and_exempt_reach_the_server_and_need_no_volume(tmp_path):
@@ -35,10 +34,3 @@ def test_condense_and_exempt_reach_the_server_and_need_no_volume(tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert b"tenants: 1, rules: 1" in sidecar("check", "-c", tmp_path, env={"SIDECAR_ADMIN_TOKEN": "t0ken"}).stdout
-
-
-@pytest.mark.parametrize("name", ["fluent-bit", "vector", "opentelemetry-collector"])
-def test_an_overlay_starts_in_a_dry_run(name):
-    objects = render({}, "-f", ROOT / f"helm/overlays/{name}.yaml", chart=official_chart(name), release=name)
-    (text,) = (item["data"]["sidecar.yaml"] for item in objects if "sidecar.yaml" in item.get("data", {}))
-    assert yaml.safe_load(text)["tenants"] == STARTER

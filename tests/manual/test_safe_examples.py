@@ -72,10 +72,8 @@ OPPOSITES = {
 
 
 def rule_lists(value):
-    """Every list of rules in a YAML document, even in a file that the document holds as text."""
-    if isinstance(value, str) and "\ntenants:" in value:
-        yield from rule_lists(yaml.safe_load(value))
-    elif isinstance(value, list) and value and all(isinstance(item, dict) and "type" in item for item in value):
+    """Every list of rules in a YAML document."""
+    if isinstance(value, list) and value and all(isinstance(item, dict) and "type" in item for item in value):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
@@ -90,7 +88,7 @@ def drops_repeats(rule):
 
 def examples():
     texts = [(page, block) for page in PAGES for block in blocks(page, "yaml") if ".Subcharts" not in block]
-    for pattern in ("examples/**/*.yaml", "helm/overlays/*.yaml", "helm/*/ci/*.yaml", "helm/*/values.yaml"):
+    for pattern in ("examples/**/*.yaml", "helm/*/ci/*.yaml", "helm/*/values.yaml"):
         texts += [(file.relative_to(ROOT).as_posix(), file.read_text()) for file in sorted(ROOT.glob(pattern))]
     for place, text in texts:
         uncommented = re.sub(
@@ -154,7 +152,7 @@ def test_an_example_keeps_opposites_apart_and_traces_whole(rules):
 def test_examples_are_found_in_every_kind_of_place():
     places = {example.id for example in examples()}
     assert places >= {"README.md", "docs/guides/kubernetes.md", "docs/guides/shippers.md", "examples/demo/rules.yaml"}
-    assert places >= {"helm/overlays/fluent-bit.yaml", "helm/overlays/vector.yaml", "helm/dedup-sidecar/values.yaml"}
+    assert places >= {"helm/dedup-sidecar/ci/overlay-values.yaml", "helm/dedup-sidecar/values.yaml"}
 
 
 @pytest.mark.parametrize(

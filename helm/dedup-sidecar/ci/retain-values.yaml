@@ -3,9 +3,6 @@ listen:
   forward: {enabled: true, to: {address: "aggregator:24224"}}
 retain: {enabled: true, url: "s3://logs/retained", existingSecret: bucket}
 persistence: {size: 3Gi}
-resources:
-  requests: {memory: 360Mi}
-  limits: {memory: 360Mi}
 tenants:
   default:
     rules: [{type: condense}]

@@ -1,11 +1,35 @@
 {{/* What the schema cannot say. Each check renders nothing, or fails with the way out. */}}
 {{- define "dedup-sidecar.check" -}}
-{{- include "dedup-sidecar.checkListeners" . -}}
+{{- include (empty .Values.overlay | ternary "dedup-sidecar.checkListeners" "dedup-sidecar.checkOverlay") . -}}
+{{- include "dedup-sidecar.checkUpdateStrategy" . -}}
 {{- include "dedup-sidecar.checkMemory" . -}}
 {{- include "dedup-sidecar.checkTeams" . -}}
 {{- include "dedup-sidecar.checkState" . -}}
 {{- include "dedup-sidecar.checkRetain" . -}}
 {{- include "dedup-sidecar.checkSecrets" . -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.checkOverlay" -}}
+{{- if ne .Values.mode "none" -}}
+  {{- fail "an overlay's servers run in the shipper's pods; set mode: none" -}}
+{{- end -}}
+{{- with include "dedup-sidecar.listeners" . | fromJsonArray -}}
+  {{- fail (printf "an overlay has a listener of its own; remove listen.%s" (first .)) -}}
+{{- end -}}
+{{- if or (not .Values.persistence.enabled) .Values.retain.existingClaim -}}
+  {{- fail "an overlay keeps its state and its retained records on the host; remove persistence.enabled and retain.existingClaim" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "dedup-sidecar.checkUpdateStrategy" -}}
+{{- with .Values.updateStrategy -}}
+  {{- if ne $.Values.mode "node" -}}
+    {{- fail "updateStrategy is for mode node; an overlay has its own" -}}
+  {{- end -}}
+  {{- if and $.Values.persistence.enabled (regexMatch "[1-9]" (dig "rollingUpdate" "maxSurge" 0 . | toString)) -}}
+    {{- fail "with maxSurge, a new pod would wait for ever for the old pod's state folder; use maxUnavailable" -}}
+  {{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{- define "dedup-sidecar.checkListeners" -}}
@@ -180,7 +204,7 @@ So this also asks the cluster, which answers nothing under `helm template`.
 {{- $size := include "dedup-sidecar.bytes" $persistence.size | int64 -}}
 {{- $needed := include "dedup-sidecar.bytes" $persistence.maxSize | mul 2 | add (include "dedup-sidecar.bytes" .Values.retain.maxSize) -}}
 {{- $why := printf "the two folders need %dMi: 2 x persistence.maxSize + retain.maxSize" (divf $needed 1048576 | ceil | int64) -}}
-{{- $guide := "see 'Add retain to a running gateway' in docs/guides/kubernetes.md" -}}
+{{- $guide := "see 'Add retain to a running gateway' in docs/reference/chart.md" -}}
 {{- if lt $size $needed -}}
   {{- fail (printf "persistence.size is %dMi, but %s. Raise it, lower a maxSize, or set retain.existingClaim. If the gateway is installed already, %s" (div $size 1048576) $why $guide) -}}
 {{- end -}}
@@ -216,6 +240,7 @@ So this also asks the cluster, which answers nothing under `helm template`.
 {{- $secrets := dict -}}
 {{- range $name, $tenant := .Values.tenants -}}
   {{- $_ := set $secrets (printf "the token of tenant %q" $name) $tenant.token -}}
+  {{- $_ := set $secrets (printf "the read_token of tenant %q" $name) $tenant.read_token -}}
 {{- end -}}
 {{- range $name, $options := (include "dedup-sidecar.config" . | fromYaml).listen -}}
   {{- $_ := set $secrets (printf "listen.%s.shared_key" $name) $options.shared_key -}}

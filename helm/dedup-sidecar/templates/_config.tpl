@@ -9,7 +9,11 @@ The server's configuration, apart from tenants. It is built as data and never pa
 
 {{- /* The kubelet probes the pod's address, so the admin listener is never on loopback alone. */ -}}
 {{- $listen := dict "admin" (dict "address" (printf "%s:%d" $everywhere (int $values.listen.admin.port))) -}}
-{{- if include "dedup-sidecar.adminSecret" . }}{{ $_ := set $listen.admin "token" "${SIDECAR_ADMIN_TOKEN}" }}{{ end -}}
+{{- $overlay := get (.Files.Get "files/overlays.yaml" | fromYaml) $values.overlay | default dict -}}
+{{- if include "dedup-sidecar.adminSecret" . -}}
+  {{- /* An overlay's pod may lack the Secret. Its token is then blank, which lets nobody pause or tap. */ -}}
+  {{- $_ := set $listen.admin "token" (empty $overlay | ternary "${SIDECAR_ADMIN_TOKEN}" "${SIDECAR_ADMIN_TOKEN:- }") -}}
+{{- end -}}
 {{- range $name := include "dedup-sidecar.listeners" . | fromJsonArray -}}
   {{- $given := get $values.listen $name -}}
   {{- $options := omit (deepCopy $given) "enabled" "port" "httpPort" -}}
@@ -39,6 +43,8 @@ The server's configuration, apart from tenants. It is built as data and never pa
 
 {{- $config := deepCopy $values.config -}}
 {{- $_ := set $config "listen" $listen -}}
+{{- $config = merge $config $overlay -}}
+{{- if $values.paused }}{{ $_ := set $config "paused" true }}{{ end -}}
 {{- $_ := set $config "state" false -}}
 {{- if or $hasVolume $state.shared }}{{ $_ := set $config "state" $state }}{{ end -}}
 {{- if and $values.persistence.acceptLoss (not $hasVolume) }}{{ $_ := set $config "accept_loss" true }}{{ end -}}
@@ -50,6 +56,7 @@ The server's configuration, apart from tenants. It is built as data and never pa
   {{- $retain := dict "dir" $folder "max_size" $values.retain.maxSize -}}
   {{- with $values.retain.maxAge }}{{ $_ := set $retain "max_age" . }}{{ end -}}
   {{- with $values.retain.url }}{{ $_ := set $retain "url" . }}{{ end -}}
+  {{- with and $values.retain.url $values.retain.uploadEvery }}{{ $_ := set $retain "upload_every" . }}{{ end -}}
   {{- $_ := set $config "retain" $retain -}}
 {{- end -}}
 {{- $_ := set $config "grace" (printf "%ds" (int $values.shutdown.graceSeconds)) -}}
@@ -59,6 +66,13 @@ The server's configuration, apart from tenants. It is built as data and never pa
   {{- $_ := set $config $option (printf "${SIDECAR_%s:-%s}" (upper $option) $bytes) -}}
 {{- end -}}
 {{- toYaml $config -}}
+{{- end -}}
+
+{{/* The `data` of the ConfigMap. */}}
+{{- define "dedup-sidecar.files" -}}
+{{- $server := printf "%s\n" (include "dedup-sidecar.config" .) -}}
+{{- $tenants := include "dedup-sidecar.document" (dict "tenants" .Values.tenants) -}}
+{{- dict "chart-server.yaml" $server "chart-tenants.yaml" $tenants | toYaml -}}
 {{- end -}}
 
 {{/* A map as the text of a file. Helm deletes `<no value>` from YAML, and leaves `<<` unquoted. Its JSON escapes both. */}}

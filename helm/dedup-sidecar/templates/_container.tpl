@@ -10,11 +10,6 @@ Each renders items of a list, so the parent's own can follow.
 {{- define "dedup-sidecar.container" -}}
 {{- $values := .Values -}}
 {{- $isSidecar := eq $values.mode "sidecar" -}}
-{{- $loopback := ternary "[::1]" "127.0.0.1" (eq $values.listen.ipFamily "IPv6") -}}
-{{- $envFrom := $values.envFrom | default list -}}
-{{- if and (include "dedup-sidecar.bucket" .) $values.retain.existingSecret -}}
-  {{- $envFrom = append $envFrom (dict "secretRef" (dict "name" $values.retain.existingSecret)) -}}
-{{- end -}}
 - name: dedup-sidecar
   image: {{ include "dedup-sidecar.image" . | quote }}
   imagePullPolicy: {{ $values.image.pullPolicy }}
@@ -22,29 +17,7 @@ Each renders items of a list, so the parent's own can follow.
   restartPolicy: Always
   {{- end }}
   command: [sidecar, serve]
-  env:
-    - {name: SIDECAR_CONFIG, value: /etc/sidecar}
-    - {name: SIDECAR_ADMIN, value: "{{ $loopback }}:{{ int $values.listen.admin.port }}"}
-    - {name: SIDECAR_MAX_SIZE, value: "{{ include "dedup-sidecar.bytes" $values.config.max_size }}"}
-    - {name: SIDECAR_MAX_IN_FLIGHT, value: "{{ include "dedup-sidecar.bytes" $values.config.max_in_flight }}"}
-    - {name: FIXED_OPTIONS_DIGEST, value: "{{ include "dedup-sidecar.fixedOptions" . }}"}
-    {{- with include "dedup-sidecar.adminSecret" . }}
-    {{- $key := and $values.adminToken.existingSecret $values.adminToken.secretKey | default "token" }}
-    - name: SIDECAR_ADMIN_TOKEN
-      valueFrom:
-        secretKeyRef: {name: {{ quote . }}, key: {{ quote $key }}}
-    {{- end }}
-    {{- with $values.valkey.existingSecret }}
-    - name: SIDECAR_VALKEY
-      valueFrom:
-        secretKeyRef: {name: {{ quote . }}, key: {{ quote $values.valkey.secretKey }}}
-    {{- end }}
-    {{- with $values.env }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
-  {{- with $envFrom }}
-  envFrom: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "dedup-sidecar.variables" . | nindent 2 }}
   ports:
     - {name: sidecar-admin, containerPort: {{ int $values.listen.admin.port }}}
     {{- if not $isSidecar }}
@@ -72,55 +45,27 @@ Each renders items of a list, so the parent's own can follow.
     preStop:
       exec:
         command: [sidecar, drain, --wait, {{ int $values.shutdown.drainSeconds }}s]
-  resources: {{- toYaml $values.resources | nindent 4 }}
+  resources: {{- include "dedup-sidecar.resources" . | nindent 4 }}
   securityContext: {{- toYaml $values.securityContext | nindent 4 }}
   terminationMessagePolicy: FallbackToLogsOnError
-  volumeMounts:
-    - {name: sidecar-config, mountPath: /etc/sidecar, readOnly: true}
-    - {name: sidecar-teams, mountPath: /etc/sidecar-teams, readOnly: true}
-    - {name: sidecar-tmp, mountPath: /tmp}
+  volumeMounts: {{- include "dedup-sidecar.fileMounts" . | nindent 4 }}
     {{- with include "dedup-sidecar.stateVolume" . }}
     - {name: {{ quote . }}, mountPath: /var/lib/sidecar}
     {{- end }}
     {{- if has (include "dedup-sidecar.retainVolume" .) (list "claim" "emptyDir") }}
     - {name: sidecar-retain, mountPath: /var/lib/sidecar-retain}
     {{- end }}
-    {{- range $index, $name := $values.secretMounts }}
-    - {name: sidecar-secret-{{ $index }}, mountPath: {{ print "/etc/sidecar-secrets/" $name | quote }}, readOnly: true}
+    {{- $files := include "dedup-sidecar.extraFiles" . | fromJson }}
+    {{- range $values.extraVolumeMounts }}
+    {{- if not (hasKey $files .name) }}
+    - {{ toJson . }}
     {{- end }}
-    {{- with $values.extraVolumeMounts }}
-    {{- toYaml . | nindent 4 }}
     {{- end }}
 {{- end -}}
 
 {{- define "dedup-sidecar.volumes" -}}
-- name: sidecar-config
-  projected:
-    sources:
-      - configMap: {name: {{ include "dedup-sidecar.fullname" . | quote }}}
-      {{- with .Values.existingConfigMap }}
-      - configMap: {name: {{ quote . }}}
-      {{- end }}
-{{- /* Every pod has this, so that the first team's file needs no restart. Of two files with one name, the later wins. */}}
-- name: sidecar-teams
-  projected:
-    sources:
-      {{- range .Values.teams.existingConfigMaps }}
-      {{- if kindIs "string" . }}
-      - configMap: {name: {{ quote . }}, optional: true}
-      {{- else }}
-      - configMap:
-          name: {{ quote .name }}
-          optional: true
-          items:
-            {{- range .tenants }}
-            - {key: "{{ . }}.yaml", path: "{{ . }}.yaml"}
-            {{- end }}
-      {{- end }}
-      {{- end }}
-      - configMap: {name: "{{ include "dedup-sidecar.fullname" . }}-team-files", optional: true}
-- name: sidecar-tmp
-  emptyDir: {}
+{{ include "dedup-sidecar.configVolumes" . }}
+{{ include "dedup-sidecar.otherFileVolumes" . }}
 {{- $retainVolume := include "dedup-sidecar.retainVolume" . }}
 {{- if eq $retainVolume "claim" }}
 - name: sidecar-retain
@@ -130,16 +75,25 @@ Each renders items of a list, so the parent's own can follow.
 - name: sidecar-retain
   emptyDir: {}
 {{- end }}
-{{- range $index, $name := .Values.secretMounts }}
-- name: sidecar-secret-{{ $index }}
-  secret: {secretName: {{ quote $name }}}
+{{- $files := include "dedup-sidecar.extraFiles" . | fromJson }}
+{{- range .Values.extraVolumes }}
+{{- if not (hasKey $files .name) }}
+- {{ toJson . }}
 {{- end }}
-{{- with .Values.extraVolumes }}
-{{ toYaml . }}
 {{- end }}
 {{- end -}}
 
-{{/* The label that the PodMonitor selects. */}}
+{{/* A gateway's replica serves many nodes. The other requests are from "One node's load" in docs/guides/sizing.md. */}}
+{{- define "dedup-sidecar.resources" -}}
+{{- $requests := ternary (dict "cpu" "250m" "memory" "320Mi") (dict "cpu" "75m" "memory" "128Mi") (eq .Values.mode "gateway") -}}
+{{- $limit := dig "limits" "memory" 0 .Values.resources -}}
+{{- if lt (include "dedup-sidecar.bytes" $limit | int64) (include "dedup-sidecar.bytes" $requests.memory | int64) -}}
+  {{- $_ := set $requests "memory" $limit -}}
+{{- end -}}
+{{- mergeOverwrite (dict "requests" $requests) (deepCopy .Values.resources) | toYaml -}}
+{{- end -}}
+
+{{/* The label that the PodMonitor and the Service of all servers select. */}}
 {{- define "dedup-sidecar.podLabels" -}}
 dedup-sidecar/monitor: {{ .Release.Name | quote }}
 {{- end -}}

@@ -61,6 +61,17 @@ metadata:
 {{- end -}}
 {{- end -}}
 
+{{/* Not empty if servers take their configuration from this release, whichever chart makes their pods. */}}
+{{- define "dedup-sidecar.hasServers" -}}
+{{- if or (ne .Values.mode "none") .Values.overlay }}true{{ end -}}
+{{- end -}}
+
+{{/* The folder of each host that has the state folder and the retained records. */}}
+{{- define "dedup-sidecar.hostFolder" -}}
+{{- $own := .Values.overlay | default (printf "%s/%s" .Release.Namespace (include "dedup-sidecar.fullname" .)) -}}
+{{- printf "%s/%s" .Values.persistence.hostPath $own | clean -}}
+{{- end -}}
+
 {{/* The kind of the server's workload; empty if the chart makes none. */}}
 {{- define "dedup-sidecar.kind" -}}
 {{- if eq .Values.mode "node" -}}
@@ -103,7 +114,7 @@ claim
 {{- if $listener.enabled }}{{ $names = append $names $name }}{{ end -}}
 {{- end -}}
 {{- $grpcIsUnset := not (kindIs "bool" .Values.listen.grpc.enabled) -}}
-{{- if and $grpcIsUnset (or (empty $names) (eq .Values.mode "sidecar")) -}}
+{{- if and $grpcIsUnset (not .Values.overlay) (or (empty $names) (eq .Values.mode "sidecar")) -}}
 {{- $names = append $names "grpc" -}}
 {{- end -}}
 {{- toJson $names -}}

@@ -1,5 +1,5 @@
 {{- $name := include "dedup-sidecar.adminSecret" . }}
-{{- if and (ne .Values.mode "none") $name (not .Values.adminToken.existingSecret) }}
+{{- if and (include "dedup-sidecar.hasServers" .) $name (not .Values.adminToken.existingSecret) }}
 {{- $installed := lookup "v1" "Secret" .Release.Namespace $name }}
 apiVersion: v1
 kind: Secret

@@ -1,15 +1,12 @@
 {{- $compact := .Values.retain.compact }}
 {{- $bucket := include "dedup-sidecar.bucket" . }}
-{{- if and $bucket $compact.enabled (ne .Values.mode "none") }}
+{{- if and $bucket $compact.enabled (include "dedup-sidecar.hasServers" .) (not .Values.eraseHosts) }}
 {{- $envFrom := .Values.envFrom | default list }}
 {{- with .Values.retain.existingSecret }}
 {{- $envFrom = append $envFrom (dict "secretRef" (dict "name" .)) }}
 {{- end }}
 {{- /* It gets the server's files, such as a bucket's certificate authority, and none of its disks. */}}
-{{- $files := dict }}
-{{- range .Values.extraVolumes }}
-{{- if or .configMap .secret .projected }}{{ $_ := set $files .name . }}{{ end }}
-{{- end }}
+{{- $files := include "dedup-sidecar.extraFiles" . | fromJson }}
 apiVersion: batch/v1
 kind: CronJob
 {{ include "dedup-sidecar.metadata" (dict "root" . "suffix" "-compact") }}
@@ -26,14 +23,7 @@ spec:
             app.kubernetes.io/component: compact
         spec:
           restartPolicy: Never
-          automountServiceAccountToken: false
-          enableServiceLinks: false
-          securityContext: {{- toYaml .Values.podSecurityContext | nindent 12 }}
-          {{- range $key, $value := pick .Values "serviceAccountName" "imagePullSecrets" "nodeSelector" "tolerations" }}
-          {{- with $value }}
-          {{- dict $key . | toYaml | nindent 10 }}
-          {{- end }}
-          {{- end }}
+          {{- include "dedup-sidecar.podOptions" . | nindent 10 }}
           containers:
             - name: compact
               image: {{ include "dedup-sidecar.archiveImage" . | quote }}
@@ -60,14 +50,5 @@ spec:
                 - {{ toJson . }}
                 {{- end }}
                 {{- end }}
-          volumes:
-            - name: sidecar-tmp
-              emptyDir: {}
-            {{- range $index, $name := .Values.secretMounts }}
-            - name: sidecar-secret-{{ $index }}
-              secret: {secretName: {{ quote $name }}}
-            {{- end }}
-            {{- range $files }}
-            - {{ toJson . }}
-            {{- end }}
+          volumes: {{- include "dedup-sidecar.otherFileVolumes" . | nindent 12 }}
 {{- end }}

@@ -1,9 +1,7 @@
-{{- if ne .Values.mode "none" }}
+{{- if include "dedup-sidecar.hasServers" . }}
 {{- include "dedup-sidecar.check" . }}
-{{- $server := printf "%s\n" (include "dedup-sidecar.config" .) }}
-{{- $tenants := include "dedup-sidecar.document" (dict "tenants" .Values.tenants) }}
 apiVersion: v1
 kind: ConfigMap
 {{ include "dedup-sidecar.metadata" (dict "root" .) }}
-data: {{- dict "chart-server.yaml" $server "chart-tenants.yaml" $tenants | toYaml | nindent 2 }}
+data: {{- include "dedup-sidecar.files" . | nindent 2 }}
 {{- end }}

@@ -17,6 +17,9 @@ spec:
         - {port: {{ int . }}, protocol: TCP}
         {{- end }}
     - from: {{- toYaml $policy.metricsFrom | nindent 8 }}
+        {{- /* The web page, and a command in one server's pod, ask every server. */}}
+        - podSelector:
+            matchLabels: {{- include "dedup-sidecar.releaseLabels" . | nindent 14 }}
       ports:
         - {port: {{ int .Values.listen.admin.port }}, protocol: TCP}
   {{- with $policy.egress }}

@@ -26,3 +26,17 @@ spec:
   ports:
     - {name: sidecar-admin, port: {{ int .Values.listen.admin.port }}, targetPort: sidecar-admin}
 {{- end }}
+{{- if include "dedup-sidecar.hasServers" . }}
+---
+{{- /* One DNS name with an address for each server, ready or not, so that a command can say which did not answer. */}}
+apiVersion: v1
+kind: Service
+{{ include "dedup-sidecar.metadata" (dict "root" . "suffix" "-servers") }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  {{- $areSidecars := or .Values.overlay (eq .Values.mode "sidecar") | empty | not }}
+  selector: {{- include (ternary "dedup-sidecar.podLabels" "dedup-sidecar.selectorLabels" $areSidecars) . | nindent 4 }}
+  ports:
+    - {name: sidecar-admin, port: {{ int .Values.listen.admin.port }}}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if and (ne .Values.mode "none") .Values.teams.files }}
+{{- if and (include "dedup-sidecar.hasServers" .) .Values.teams.files }}
 apiVersion: v1
 kind: ConfigMap
 {{ include "dedup-sidecar.metadata" (dict "root" . "suffix" "-team-files") }}

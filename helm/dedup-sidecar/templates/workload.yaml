@@ -1,5 +1,5 @@
 {{- $kind := include "dedup-sidecar.kind" . }}
-{{- if $kind }}
+{{- if and $kind (not .Values.eraseHosts) }}
 {{- $name := include "dedup-sidecar.fullname" . }}
 {{- $selector := include "dedup-sidecar.selectorLabels" . | fromYaml }}
 {{- $persistence := .Values.persistence }}
@@ -10,6 +10,9 @@ kind: {{ $kind }}
 spec:
   {{- if and (ne $kind "DaemonSet") (not .Values.autoscaling.enabled) }}
   replicas: {{ int .Values.replicaCount }}
+  {{- end }}
+  {{- if eq $kind "DaemonSet" }}
+  updateStrategy: {{- .Values.updateStrategy | default (dict "rollingUpdate" (dict "maxUnavailable" "10%")) | toYaml | nindent 4 }}
   {{- end }}
   {{- if eq $kind "StatefulSet" }}
   serviceName: {{ $name }}-metrics
@@ -76,7 +79,7 @@ spec:
         {{- if $onHost }}
         - name: state
           hostPath:
-            path: {{ printf "%s/%s/%s" $persistence.hostPath .Release.Namespace $name | clean | quote }}
+            path: {{ include "dedup-sidecar.hostFolder" . | quote }}
             type: DirectoryOrCreate
         {{- end }}
 {{- end }}

@@ -10,7 +10,11 @@ spec:
     spec:
       restartPolicy: Never
       terminationGracePeriodSeconds: {{ include "dedup-sidecar.graceSeconds" $sidecar }}
-      securityContext: {fsGroup: 65532, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+      securityContext:
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       initContainers: {{- include "dedup-sidecar.container" $sidecar | nindent 8 }}
       containers:
         - name: application
