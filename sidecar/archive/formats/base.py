@@ -1,7 +1,8 @@
 """The interface that every file format implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
@@ -80,6 +81,15 @@ class Format(ABC):
     @abstractmethod
     def identical(self, left: Rows, right: Rows) -> Mask:
         """Compares the two row by row, in every bit and not only by key."""
+
+    def light(self, rows: Rows) -> Rows:
+        """Returns the rows without what only writing needs, so that a whole window of them fits in memory."""
+        return rows
+
+    @contextmanager
+    def shelf(self, scratch: Path) -> Iterator[Callable[[Rows], Rows]]:
+        """Gives a function like `light`, whose rows can still be passed to `write` once, inside this block."""
+        yield self.light
 
     def searchable(self, rows: Rows) -> Rows:
         """Returns the rows in the order that `locate` needs for its `kept`."""

@@ -1,24 +1,30 @@
-"""Log files of JSON Lines, plain or compressed. A kept line is written back as it was read."""
+"""Log files of JSON Lines, plain or compressed. A kept line is written back as it was read.
+
+Rows are compared by digests, and a window's text waits in a scratch file, so memory does not grow with a line's length.
+"""
 
 import decimal
+import hashlib
 import json
+import os
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
-from sidecar.archive.errors import FolderError
+from sidecar.archive.errors import FolderError, errors_about
 from sidecar.archive.formats.base import Ints, Piece, Rows
 from sidecar.archive.formats.logs import LogFormat, record_rows
 from sidecar.archive.formats.time_columns import read_column
-from sidecar.archive.formats.value_bytes import joined, value_bytes
 from sidecar.archive.options import LogOptions
 from sidecar.compressed import Compression, compressing, compression_of, open_text
 from sidecar.text import without_bom
@@ -26,6 +32,7 @@ from sidecar.times import BadTime
 
 _BATCH_CHARS = 4 << 20
 _WRITE_LINES = 4096
+_DIGEST_BYTES = 16
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
@@ -89,18 +96,26 @@ class _Batch:
     keys: list[bytes | None] = field(default_factory=list)
 
 
-def _write(file: BinaryIO, compression: Compression, batches: Iterable[Rows]) -> None:
+def _write(
+    file: BinaryIO, compression: Compression, batches: Iterable[Rows], lines: Callable[[Rows], list[bytes]]
+) -> None:
     with compressing(file, compression) as out:
         out.write(b"")  # Without a write, zstd makes no frame, and its tools refuse the file.
         for rows in batches:
             for start in range(0, len(rows), _WRITE_LINES):
-                out.write(b"\n".join(rows["record"].slice(start, _WRITE_LINES).to_pylist()) + b"\n")
+                out.write(b"\n".join(lines(rows.slice(start, _WRITE_LINES))) + b"\n")
+
+
+def _key_digest(time_ns: int, key: bytes | None, text: bytes) -> bytes:
+    """It decides what is deleted, so the hash is one that a line's author cannot steer to another line's digest."""
+    return hashlib.blake2b(b"%d %d %b" % (time_ns, key is None, key or text), digest_size=_DIGEST_BYTES).digest()
 
 
 class JsonLines(LogFormat):
     def __init__(self, options: LogOptions, compression: Compression) -> None:
         super().__init__(options)
         self._compression = compression
+        self._shelf: IO[bytes]
 
     def group(self, path: Path) -> int:
         return 0
@@ -111,19 +126,41 @@ class JsonLines(LogFormat):
 
     def read(self, path: Path, row_groups: range | None = None) -> Iterator[Rows]:
         for batch in self._batches(path, self._key_of if self.options.fields else _whole_key):
-            times = self._times(batch)
-            keys, texts = pa.array(batch.keys, pa.large_binary()), pa.array(batch.texts, pa.large_binary())
-            full_keys = joined(value_bytes(pa.array(times)), value_bytes(keys.is_null()), pc.coalesce(keys, texts))
-            yield record_rows(times, full_keys, keys.is_null(), texts)
+            times, texts = self._times(batch), [text.encode() for text in batch.texts]
+            keys = pa.array(map(_key_digest, times.tolist(), batch.keys, texts), pa.binary(_DIGEST_BYTES))
+            keyless = pa.array([key is None for key in batch.keys])
+            digests = pa.array(map(xxhash.xxh3_128_digest, texts), pa.binary(_DIGEST_BYTES))
+            yield record_rows(times, keys, keyless, pa.array(texts, pa.large_binary())).append_column("digest", digests)
+
+    def light(self, rows: Rows) -> Rows:
+        return rows.drop_columns("record")
+
+    @contextmanager
+    def shelf(self, scratch: Path) -> Iterator[Callable[[Rows], Rows]]:
+        with tempfile.TemporaryFile(dir=scratch) as self._shelf:
+            yield self._shelve
+
+    def _shelve(self, rows: Rows) -> Rows:
+        lengths = pc.binary_length(rows["record"]).to_numpy()
+        starts = self._shelf.tell() + np.cumsum(lengths) - lengths
+        with errors_about("scratch file"):
+            self._shelf.write(b"".join(rows["record"].to_pylist()))
+            self._shelf.flush()
+        return self.light(rows).append_column("start", pa.array(starts)).append_column("length", pa.array(lengths))
+
+    def _shelved(self, rows: Rows) -> list[bytes]:
+        places = zip(rows["length"].to_pylist(), rows["start"].to_pylist(), strict=True)
+        return [os.pread(self._shelf.fileno(), length, start) for length, start in places]
 
     def write(self, file: BinaryIO, group: int, rows: Rows) -> None:
-        _write(file, self._compression, [rows])
+        _write(file, self._compression, [rows], self._shelved)
+        self._shelf.truncate(self._shelf.seek(0))  # There is one group, so that was the whole window.
 
     def write_like(self, file: BinaryIO, original: Path, batches: Iterable[Rows]) -> None:
-        _write(file, compression_of(original), batches)
+        _write(file, compression_of(original), batches, lambda rows: rows["record"].to_pylist())
 
     def content(self, rows: Rows) -> Any:
-        return rows["record"]
+        return rows["digest"]
 
     def _key_of(self, record: object, _text: str) -> bytes | None:
         values = [wanted.of(record) for wanted in self.options.fields]

@@ -15,7 +15,7 @@ FILE_NUMBER = "file"
 
 
 def record_rows(times: Ints, keys: Any, keyless: Any, records: Any) -> Rows:
-    """Each key holds the full time and key fields. If a record lacks a key field, its key holds the whole record."""
+    """Each key stands for the time and the key fields or, if a record lacks a key field, for the whole record."""
     return pa.table({"time": times, "key": keys, "keyless": keyless, "record": records})
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,14 +58,17 @@ class Buckets:
     def windows(self) -> list[int]:
         return sorted(self._parts)
 
-    def pop(self, window: int) -> dict[int, Rows]:
-        """Removes and returns a window's rows by group, ordered by rank and then by arrival."""
+    def pop(self, window: int, change: Callable[[Rows], Rows] = lambda rows: rows) -> dict[int, Rows]:
+        """Removes and returns a window's rows by group, ordered by rank and then by arrival.
+
+        Each part goes through `change` before the next is loaded.
+        """
         tables = defaultdict(list)
         for part in sorted(self._parts.pop(window), key=lambda part: (part.group, part.rank)):
             if part.rows is None:
-                tables[part.group].append(self._load(part))
+                tables[part.group].append(change(self._load(part)))
             else:
-                tables[part.group].append(part.rows)
+                tables[part.group].append(change(part.rows))
                 self._held_bytes -= _size_bytes(part.rows)
         return {group: pa.concat_tables(parts) for group, parts in tables.items()}
 

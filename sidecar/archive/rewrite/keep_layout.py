@@ -30,7 +30,7 @@ def plan(job: Job, scratch: Path) -> Plan:
     counts = job.counts_before()
     windows = set()
     keep = np.zeros(counts.rows_before, dtype=np.bool_)
-    for window, rows_by_group in rows_by_window(job, scratch, numbered=True):
+    for window, rows_by_group in rows_by_window(job, scratch, kind.light, numbered=True):
         merged, dropped = kind.merge(rows_by_group)
         counts += dropped
         if dropped.duplicates or dropped.identity_copies:
@@ -94,13 +94,13 @@ def verify(job: Job, chosen: Plan, staging: Path) -> None:
                 new = job.read(replace(original, path=path))
                 if not keep.all():
                     new = _compared(kind, new, _selected(job, original, keep))
-                for batch in new:
+                for batch in map(kind.light, new):
                     for window, rows in split(batch, job.window_ns):
                         if window in chosen.windows:
                             buckets.add(window, original.group, rows)
             if keep.all():
                 continue
-            for batch in _selected(job, original, ~keep):
+            for batch in map(kind.light, _selected(job, original, ~keep)):
                 for window, rows in split(batch, job.window_ns):
                     buckets.add(window, ~original.group, rows)
         for window in buckets.windows():

@@ -54,6 +54,9 @@ class Job:
                 self.on_read(original.path.name, len(rows))
                 yield rows
 
+    def read_light(self, original: Original) -> Iterator[Rows]:
+        return map(self.format.light, self.read(original))
+
     def counts_before(self) -> FolderCounts:
         return FolderCounts(
             files_before=len(self.originals),
@@ -76,7 +79,7 @@ def count_if_clean(job: Job) -> FolderCounts | None:
             return None
     counts = job.counts_before()
     for window in files.values():
-        rows = {group: pa.concat_tables(job.read(original)) for group, original in window.items()}
+        rows = {group: pa.concat_tables(job.read_light(original)) for group, original in window.items()}
         counts += job.format.merge(rows)[1]
         if counts.duplicates or counts.identity_copies:
             return None
@@ -89,33 +92,30 @@ def stage(job: Job, staging: Path, name_of: Callable[[int], str]) -> tuple[list[
     """Write a file for each window and group into `staging`, and read each back."""
     staged: list[Staged] = []
     counts = job.counts_before()
-    for window, rows_by_group in rows_by_window(job, staging):
-        kept, dropped = job.format.merge(rows_by_group)
-        counts += dropped
-        for group, rows in kept.items():
-            if not len(rows):
-                continue
-            file = Staged(staging / name_of(len(staged) + 1), window, group, len(rows))
-            job.on_read(f"new file {file.path.name}", 0)
-            with errors_about(f"new file {file.path.name}"):
-                _write(job.format, file, rows)
-                if not job.format.identical(read_staged(job.format, file), rows).all():
-                    raise FolderError("its rows read back differently")
-                counts += FolderCounts(files_after=1, rows_after=len(rows), bytes_after=file.path.stat().st_size)
-            staged.append(file)
+    with job.format.shelf(staging) as shelve:
+        for window, rows_by_group in rows_by_window(job, staging, shelve):
+            kept, dropped = job.format.merge(rows_by_group)
+            del rows_by_group  # to make room for reading back
+            counts += dropped
+            for group, rows in kept.items():
+                if len(rows):
+                    staged.append(Staged(staging / name_of(len(staged) + 1), window, group, len(rows)))
+                    counts += _write_and_read_back(job, staged[-1], rows)
     return staged, counts
 
 
 def read_staged(kind: Format, file: Staged) -> Rows:
     if kind.group(file.path) != file.group:
         raise FolderError("its schema or footer reads back differently")
-    batches = list(kind.read(file.path))
+    batches = list(map(kind.light, kind.read(file.path)))
     if (rows := sum(map(len, batches))) != file.rows:
         raise FolderError(f"{file.rows} rows were written, but {rows} read back")
     return pa.concat_tables(batches).combine_chunks()
 
 
-def rows_by_window(job: Job, scratch: Path, numbered: bool = False) -> Iterator[tuple[int, dict[int, Rows]]]:
+def rows_by_window(
+    job: Job, scratch: Path, lighten: Callable[[Rows], Rows], numbered: bool = False
+) -> Iterator[tuple[int, dict[int, Rows]]]:
     """Yields each window's rows, earliest first, as soon as no unread piece can add to that window.
 
     With `numbered`, the rows get a last column, `ROW_NUMBER`, that counts from 0 through all the originals.
@@ -127,7 +127,7 @@ def rows_by_window(job: Job, scratch: Path, numbered: bool = False) -> Iterator[
             for window in buckets.windows():
                 if window >= piece.first_ns // job.window_ns:
                     break
-                yield window, buckets.pop(window)
+                yield window, buckets.pop(window, lighten)
             start = starts[rank]
             for batch in job.read(original, piece.row_groups):
                 if numbered:
@@ -137,7 +137,16 @@ def rows_by_window(job: Job, scratch: Path, numbered: bool = False) -> Iterator[
                 for window, rows in split(batch, job.window_ns):
                     buckets.add(window, original.group, rows, rank)
         for window in buckets.windows():
-            yield window, buckets.pop(window)
+            yield window, buckets.pop(window, lighten)
+
+
+def _write_and_read_back(job: Job, staged: Staged, rows: Rows) -> FolderCounts:
+    job.on_read(f"new file {staged.path.name}", 0)
+    with errors_about(f"new file {staged.path.name}"):
+        _write(job.format, staged, rows)
+        if not job.format.identical(read_staged(job.format, staged), rows).all():
+            raise FolderError("its rows read back differently")
+        return FolderCounts(files_after=1, rows_after=len(rows), bytes_after=staged.path.stat().st_size)
 
 
 def _write(kind: Format, staged: Staged, rows: Rows) -> None:

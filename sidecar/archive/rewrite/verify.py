@@ -26,7 +26,7 @@ def verify(job: Job, staged: list[Staged], scratch: Path) -> None:
     check = _Check(job, staged)
     with buckets_in(scratch) as waiting:
         for original in job.originals:
-            for batch in job.read(original):
+            for batch in job.read_light(original):
                 for window, rows in split(batch, job.window_ns):
                     if len(rows) >= check.window_rows[window] * _WORTH_LOADING:
                         check.look_up(window, original.group, rows, original.path.name)
