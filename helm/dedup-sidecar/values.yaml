@@ -258,7 +258,7 @@ prometheusRule:
   labels: {}
   # -- The names of alerts to leave out.
   disabled: []
-  # -- Where your copy of this repository can be read. Each alert's `runbook_url` is this, then docs/guides/on-call.md.
+  # -- Where your copy of this repository can be read. Each alert's `runbook_url` is this, then docs/guides/operating.md.
   runbookBaseUrl: ""
 dashboard:
   # -- files/dashboard.json in a ConfigMap. One serves every release.

@@ -18,7 +18,7 @@ from tests.support.server import Server, local
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
 ALERTS = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
 TARGETS = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
-ON_CALL = "docs/guides/on-call.md"
+ON_CALL = "docs/guides/operating.md"
 FROM_PROMETHEUS = {"job", "instance", "namespace"}
 
 # For each alert: series whose values are (healthy, faulty), in promtool's notation of a start and a step.

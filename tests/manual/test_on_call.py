@@ -1,4 +1,4 @@
-"""Each section of the on-call page, typed against a server that is in the state that the section is about."""
+"""Each section of the guide to operating, typed against a server that is in the state that the section is about."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from tests.support.forward import ForwardClient
 from tests.support.programs import eventually
 from tests.support.server import local
 
-PAGE = "docs/guides/on-call.md"
+PAGE = "docs/guides/operating.md"
 CONDENSE = {"rules": [{"type": "condense", "window": "1h", "max_window": "1h"}]}
 ORDERS = [{"team": "shop", "log": f"refund issued for order {number}"} for number in range(1295, 1300)]
 

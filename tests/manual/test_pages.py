@@ -16,7 +16,7 @@ SHIPPERS = "docs/guides/shippers.md"
 PROGRAMS = {"Fluent Bit": "fluent-bit", "Fluentd": "fluentd", "OpenTelemetry": "otelcol", "Vector": "vector"}
 API, FILES = "docs/reference/protocols.md", "docs/guides/files.md"
 KUBERNETES = "docs/guides/kubernetes.md", "docs/reference/chart.md"
-WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/on-call.md", API, FILES, *KUBERNETES, SHIPPERS}
+WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/operating.md", API, FILES, *KUBERNETES, SHIPPERS}
 NOT_TYPED = ("make ", "docker ", "python -m bench", "pip ", "sidecar top  ")  # long runs, an install, a live screen
 
 
@@ -38,6 +38,12 @@ def start_server(shell):
 def test_commands_succeed(shell, page):
     start_server(shell)
     assert shell.type(commands(page))
+
+
+@pytest.mark.parametrize("section", ["See what is saved", "Reload"])
+def test_everyday_commands_succeed(shell, section):
+    start_server(shell)
+    assert shell.type(commands("docs/guides/operating.md", section))
 
 
 def texts(written):
