@@ -47,6 +47,7 @@ class TextWorkload:
 
     records: int
     loghub: str = ""  # a copy of loghub. Without one, the lines are generated
+    tenants: int = 1  # with more than one, the records of a chunk take turns to be from each namespace
 
     @cached_property
     def containers(self) -> dict[str, list[str]]:
@@ -66,5 +67,10 @@ class TextWorkload:
             time_ns = START_SECONDS * SECOND + number * CHUNK_RECORDS * SPAN_SECONDS * SECOND // self.records
             head = before + struct.pack(">BBII", 0xD7, 0, *divmod(time_ns, SECOND)) + after
             record = container_log(name, Line("", time_ns))
-            chunks.append(b"".join(head + msgpack.packb(record | {"log": line}) for line in lines))
+            records = [record]
+            if self.tenants > 1:
+                pods = (record["kubernetes"] | {"namespace_name": f"team{each}"} for each in range(self.tenants))
+                records = [record | {"kubernetes": pod} for pod in pods]
+            pairs = zip(itertools.cycle(records), lines)
+            chunks.append(b"".join(head + msgpack.packb(each | {"log": line}) for each, line in pairs))
         return chunks

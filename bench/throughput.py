@@ -257,6 +257,7 @@ def cases(workload: Workload) -> list[Case]:
     call, base = functools.partial, workload
     tenfold = Workload(base.records * 10, base.lines * 10)
     text = TextWorkload(base.records, os.environ.get("LOGHUB", ""))
+    mixed, by_namespace = replace(text, tenants=50), {"tenant_from": "kubernetes.namespace_name"}
     whole = {"type": "deduplicate", "ignore": ["time"], "window": "60s"}
     by_pod = ["kubernetes.pod_name"]
     counting = {"type": "aggregate", "fields": by_pod, "keep": by_pod, "count_field": "n", "window": "60s"}
@@ -309,6 +310,8 @@ def cases(workload: Workload) -> list[Case]:
         Case("Forward, ten times the keys", call(_relay, tenfold, "forward", roomy)),
         Case(f"Forward, condense, {_TEXT}", call(_condense, text)),
         Case(f"Forward, condense, retain, {_TEXT}", call(_condense, text, retain=RETAIN)),
+        Case(f"Forward, condense, 50 tenants, {_TEXT}", call(_condense, mixed, **by_namespace)),
+        Case(f"Forward, condense, 50 tenants, retain, {_TEXT}", call(_condense, mixed, retain=RETAIN, **by_namespace)),
         Case(f"drain3, {_TEXT}", call(_drain3, text), "drain3"),
         Case("Forward, Message mode", call(_relay, base, "messages", _ours("forward"))),
         Case("Vector protocol", call(_relay, base, "vector_requests", _ours("vector"))),
@@ -347,6 +350,7 @@ TARGETS = [
     ("Forward, five masks", "Forward", 1 / 3),
     ("Forward, summary", "Forward", 0.5),
     ("Forward, retain", "Forward", 0.4),
-    (f"Forward, condense, retain, {_TEXT}", f"Forward, condense, {_TEXT}", 0.4),
+    (f"Forward, condense, retain, {_TEXT}", f"Forward, condense, {_TEXT}", 0.75),
+    (f"Forward, condense, 50 tenants, retain, {_TEXT}", f"Forward, condense, 50 tenants, {_TEXT}", 0.6),
     ("Forward, ten times the keys", "Forward", 0.6),
 ]
