@@ -20,7 +20,7 @@ from tests.support.recall import recall
 from tests.support.s3 import S3
 from tests.support.server import sidecar
 
-PAGE = "docs/guides/compact.md"
+PAGE, FORMATS = "docs/guides/recall.md", "docs/contributing/formats.md"
 TENANTS = ["shop", "007", "a/b=c %41+", "équipe 日本", "NULL", "__HIVE_DEFAULT_PARTITION__", "..", "it's:*?[x]#\\"]
 COLUMNS = "tenant", "micros", "tag", "summary_id", "source", "severity", "trace_id", "text", "record"
 
@@ -98,7 +98,7 @@ def test_spark(bucket, monkeypatch, tmp_path):
     options |= dict.fromkeys(["spark.driver.host", "spark.driver.bindAddress"], "127.0.0.1")
     names = {"spark": sql.SparkSession.builder.master("local[1]").config(map=options).getOrCreate()}
     try:
-        exec(blocks(PAGE, "python")[0], names)
+        exec(blocks(FORMATS, "python", "Compacted records")[0], names)
         columns = [name.replace("micros", "unix_micros(time)") for name in COLUMNS]
         assert decoded(names["found"].selectExpr(*columns).collect()) == found
         assert in_order(decoded(names["logs"].selectExpr(*columns).collect())) == rows

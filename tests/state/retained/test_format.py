@@ -49,6 +49,6 @@ def test_they_can_still_be_sent_in_each_protocol(tmp_path):
 
 def test_the_manuals_program_reads_them():
     require("zstd")
-    (program,) = blocks("docs/contributing/formats.md", "python")
+    (program,) = blocks("docs/contributing/formats.md", "python", "Retained records")
     printed = subprocess.check_output([sys.executable, "-c", program, *sorted(STORED.glob("*/*"))], text=True)
     assert [line in row for line, row in zip(LINES, printed.splitlines(), strict=True)] == [True] * 12
