@@ -129,7 +129,7 @@ def test_get_lines_back(server, shell, sink):
     (commands,) = blocks(PAGE, "sh", "Get lines back")
     count, found, _ = map(shell.type, commands.splitlines())
     assert count.split()[0] == "4" and json.loads(found.splitlines()[0])["record"] == ORDERS[2]
-    assert sink.records == [ORDERS[0], ORDERS[2]]
+    assert sink.records == [ORDERS[0], ORDERS[2] | {"dedup": {"count": 0}}]
 
 
 def test_a_rule_does_not_apply(server, shell):
