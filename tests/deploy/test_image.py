@@ -21,7 +21,7 @@ COMPOSE = ROOT / "examples/compose"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EXTRAS = PROJECT["project"]["optional-dependencies"]
 LOCKED = {
-    "server": PROJECT["project"]["dependencies"] + EXTRAS["s3"] + EXTRAS["valkey"],
+    "server": PROJECT["project"]["dependencies"] + EXTRAS["s3"] + EXTRAS["valkey"] + EXTRAS["web"],
     "archive": EXTRAS["archive"],
     "build": PROJECT["build-system"]["requires"],
 }
