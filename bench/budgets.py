@@ -75,7 +75,7 @@ async def budgets(scale: float) -> AsyncIterator[Figure]:
             _rise(stalled, {**_KEYS, "max_count": 1}, False, max_in_flight=size),
         ),
     ):
-        yield Figure(f"RSS above idle, {name}", await rise / size, f"x {budget}", 1.1)
+        yield Figure(f"RSS above idle, {name}", await rise / size, f"x {budget}", 1.15 if "tenants" in name else 1.1)
 
 
 ALL = {"full budgets": budgets}

@@ -35,7 +35,7 @@ def addresses(url: str) -> list[str]:
         raise SidecarError(f"cannot reach a server at {parts.hostname}: {error.strerror}") from None
     ipv4 = {f"{address[0]}" for family, *_, address in found if family == socket.AF_INET}
     ipv6 = {f"[{address[0]}]" for family, *_, address in found if family == socket.AF_INET6}
-    hosts = sorted(max(ipv4, ipv6, key=len))
+    hosts = sorted(ipv4 if len(ipv4) >= len(ipv6) else ipv6)
     if len(hosts) <= 1:
         return [url]
     port = "" if parts.port is None else f":{parts.port}"

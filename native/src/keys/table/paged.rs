@@ -5,7 +5,8 @@ use std::ops::{Index, IndexMut};
 
 use crate::records::memory::allocated;
 
-const PAGE: usize = 256;
+/// A page often takes part of a freed chunk's memory, and a rest that is smaller than a page stays unused.
+const PAGE: usize = 128;
 
 /// The first page holds just the power of two that its items need. The others are taken whole.
 pub struct Paged<T> {
