@@ -65,7 +65,7 @@ def bucket(tmp_path_factory):
             url = f"{server.url}/retained"
             for ids in (range(20), ()):
                 batches = (batch_of(entries(rng, 20), each, ids=ids, listener="forward") for each in TENANTS)
-                upload(Bucket(url), *batches)
+                upload(Bucket(url), *batches, is_last=not ids)
             before = recall("--dir", url)
             done = sidecar("compact", "--dir", url)
             assert done.returncode == 0 and not list(server.files.rglob("*.zst")), done.stderr

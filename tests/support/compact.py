@@ -38,7 +38,7 @@ def batch_of(records, tenant="shop", at_ns=NOON_NS, chunk_key=b"", ids=(), liste
     )
 
 
-def upload(place, *batches, at_ns=NOON_NS, server="node-a_0000000a", number=None):
+def upload(place, *batches, at_ns=NOON_NS, server="node-a_0000000a", number=None, is_last=False):
     """Stores a segment as a server does at this time, and returns its key."""
     by_tenant = collections.defaultdict(list)
     for tenant, batch in batches:
@@ -46,7 +46,8 @@ def upload(place, *batches, at_ns=NOON_NS, server="node-a_0000000a", number=None
     blocks = [block for tenant, own in by_tenant.items() for block in merged(blocks_of(tenant, own))]
     times = spanning(blocks)[1:3] if blocks else (at_ns, at_ns)
     segment_id = f"{server}-{next(_NUMBERS) if number is None else number}"
-    key = Segment(id=segment_id, first=stamp(times[0]), last=stamp(times[1]), closed=stamp(at_ns)).key_at(at_ns)
+    first, last = map(stamp, times)
+    key = Segment(id=segment_id, first=first, last=last, closed=stamp(at_ns), is_last=is_last).key_at(at_ns)
     with tempfile.NamedTemporaryFile() as file:
         write_segment(file, blocks)
         file.flush()
