@@ -1,4 +1,4 @@
-"""`make bench`: every figure of docs/reference/performance.md, in one run, as Markdown."""
+"""`make bench`: the figures of speed and memory, in one run, as Markdown."""
 
 import compileall
 import re

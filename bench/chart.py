@@ -1,4 +1,4 @@
-"""The bar chart of docs/reference/performance.md."""
+"""A bar chart of the sidecar's speed beside other programs."""
 
 import math
 from xml.sax.saxutils import escape

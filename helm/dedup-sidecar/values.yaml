@@ -134,6 +134,7 @@ retain:
   existingSecret: ""
   compact:
     # -- With `url`, run `sidecar compact` from `archive.image`, which turns each finished hour into Parquet.
+    # The servers' image cannot read those hours, so search them with `web`, or from that image.
     enabled: true
     # -- When, in UTC. An hour counts as finished five minutes after its end.
     schedule: "10 * * * *"

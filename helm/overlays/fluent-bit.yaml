@@ -112,7 +112,7 @@ initContainers:
       preStop:
         exec:
           command: [sidecar, drain, --wait, 10s]
-    resources: # see docs/guides/sizing.md; keep the limit equal to that in the release dedup-sidecar
+    resources: # see docs/guides/kubernetes.md; keep the limit equal to that in the release dedup-sidecar
       requests: {cpu: 75m, memory: 128Mi}
       limits: {memory: 360Mi}
     securityContext:

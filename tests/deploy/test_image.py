@@ -86,7 +86,7 @@ def test_the_kernel_has_this_version():
 
 def test_the_chart_and_the_examples_name_this_version():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
-    files = [*ROOT.glob("helm/overlays/*"), COMPOSE / "compose.yaml", ROOT / "docs/reference/chart.md"]
+    files = [*ROOT.glob("helm/overlays/*"), COMPOSE / "compose.yaml", ROOT / "docs/guides/kubernetes.md"]
     tags = {tag for file in files for tag in re.findall(r"dedup-sidecar:(\d[\d.]*)", file.read_text())}
     assert {chart["version"], chart["appVersion"], *tags} == {__version__}
 

@@ -4,13 +4,13 @@ import trustme
 import yaml
 
 from tests.deploy.charts import application, container, one, render
-from tests.manual.pages import blocks
+from tests.manual.pages import ROOT, blocks
 
-PAGES = "docs/guides/kubernetes.md", "docs/reference/chart.md"
+PAGE = "docs/guides/kubernetes.md"
 
 
 def example(word):
-    (block,) = (block for page in PAGES for block in blocks(page, "yaml") if word in block)
+    (block,) = (block for block in blocks(PAGE, "yaml") if word in block)
     return block
 
 
@@ -53,7 +53,7 @@ def test_retaining():
 
 def test_each_of_an_applications_pods_has_a_claim_whose_files_stay_private(pod, tmp_path):
     parent = application(tmp_path)
-    (parent / "templates/job.yaml").write_text(example(".Subcharts"))
+    (parent / "templates/job.yaml").write_text((ROOT / "examples/statefulset.tpl").read_text())
     objects = render(yaml.safe_load(example("mode: sidecar")), chart=parent)
     spec = one(objects, "StatefulSet")["spec"]
     assert [claim["metadata"]["name"] for claim in spec["volumeClaimTemplates"]] == ["data"]

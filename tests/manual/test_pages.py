@@ -15,8 +15,8 @@ from tests.support.server import sidecar
 SHIPPERS = "docs/guides/shippers.md"
 PROGRAMS = {"Fluent Bit": "fluent-bit", "Fluentd": "fluentd", "OpenTelemetry": "otelcol", "Vector": "vector"}
 API, FILES = "docs/reference/protocols.md", "docs/guides/files.md"
-KUBERNETES = "docs/guides/kubernetes.md", "docs/reference/chart.md"
-WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/operating.md", API, FILES, *KUBERNETES, SHIPPERS}
+KUBERNETES = "docs/guides/kubernetes.md"
+WITH_OWN_TESTS = {"docs/getting-started.md", "docs/guides/operating.md", API, FILES, KUBERNETES, SHIPPERS}
 NOT_TYPED = ("make ", "docker ", "python -m bench", "pip ", "sidecar top  ")  # long runs, an install, a live screen
 
 
@@ -99,7 +99,7 @@ def test_the_archive_commands(shell):
     assert shell.type("zcat logs/web/*.gz").count("\n") == 1
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in KUBERNETES and blocks(page, "yaml")])
+@pytest.mark.parametrize("page", [page for page in PAGES if page != KUBERNETES and blocks(page, "yaml")])
 def test_configurations_are_valid(page, tmp_path):
     for block in blocks(page, "yaml"):
         config = yaml.safe_load(block)

@@ -87,7 +87,7 @@ def drops_repeats(rule):
 
 
 def examples():
-    texts = [(page, block) for page in PAGES for block in blocks(page, "yaml") if ".Subcharts" not in block]
+    texts = [(page, block) for page in PAGES for block in blocks(page, "yaml")]
     for pattern in ("examples/**/*.yaml", "helm/*/ci/*.yaml", "helm/*/values.yaml"):
         texts += [(file.relative_to(ROOT).as_posix(), file.read_text()) for file in sorted(ROOT.glob(pattern))]
     for place, text in texts:

@@ -51,7 +51,8 @@
 {{- end -}}
 {{- end -}}
 
-{{/* The MiB that the server may need. docs/guides/sizing.md explains each term. */}}
+{{/* The MiB that the server may need: the idle process, the rules with the allocator's overhead, the chunks in
+flight, and the copies of the largest chunk while it is decoded, stored and sent. */}}
 {{- define "dedup-sidecar.neededMiB" -}}
 {{- $state := include "dedup-sidecar.bytes" .Values.config.max_size -}}
 {{- $inFlight := include "dedup-sidecar.bytes" .Values.config.max_in_flight -}}
@@ -204,7 +205,7 @@ So this also asks the cluster, which answers nothing under `helm template`.
 {{- $size := include "dedup-sidecar.bytes" $persistence.size | int64 -}}
 {{- $needed := include "dedup-sidecar.bytes" $persistence.maxSize | mul 2 | add (include "dedup-sidecar.bytes" .Values.retain.maxSize) -}}
 {{- $why := printf "the two folders need %dMi: 2 x persistence.maxSize + retain.maxSize" (divf $needed 1048576 | ceil | int64) -}}
-{{- $guide := "see 'Add retain to a running gateway' in docs/reference/chart.md" -}}
+{{- $guide := "see 'Add retain to a running gateway' in docs/guides/kubernetes.md" -}}
 {{- if lt $size $needed -}}
   {{- fail (printf "persistence.size is %dMi, but %s. Raise it, lower a maxSize, or set retain.existingClaim. If the gateway is installed already, %s" (div $size 1048576) $why $guide) -}}
 {{- end -}}

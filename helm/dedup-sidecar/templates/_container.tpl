@@ -83,7 +83,7 @@ Each renders items of a list, so the parent's own can follow.
 {{- end }}
 {{- end -}}
 
-{{/* A gateway's replica serves many nodes. The other requests are from "One node's load" in docs/guides/sizing.md. */}}
+{{/* A gateway's replica serves many nodes. The other requests are from one node's load in tests/deploy/test_fleet.py. */}}
 {{- define "dedup-sidecar.resources" -}}
 {{- $requests := ternary (dict "cpu" "250m" "memory" "320Mi") (dict "cpu" "75m" "memory" "128Mi") (eq .Values.mode "gateway") -}}
 {{- $limit := dig "limits" "memory" 0 .Values.resources -}}
