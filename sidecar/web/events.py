@@ -11,7 +11,9 @@ from sidecar.kernel.types import Path
 from sidecar.options.paths import MAX_STEPS, FieldPath
 from sidecar.web.results import Results
 
-_EVENT_BYTES, _MOST_FIELDS, _LONGEST_SEARCHED = 64 << 10, 200, 200
+_READ_BYTES = 512 << 10  # of an event's JSON, in which each line of a trace repeats the shipper's fields
+_SHOWN_CHARACTERS = 32 << 10  # of its text, and of its fields
+_MOST_FIELDS, _LONGEST_SEARCHED = 200, 200
 _WARNING, _ERROR = conventions.SEVERITIES["warn"], conventions.SEVERITIES["error"]
 
 
@@ -32,19 +34,31 @@ class Event(NamedTuple):
 
 
 def event_at(results: Results, index: int) -> Event:
-    data, is_cut = results.event(index, _EVENT_BYTES)
+    data, is_cut = results.event(index, _READ_BYTES)
     *whole, rest = data.split(b"\n")
     if not whole:
-        return Event(results.times[index], "", "", "", [rest.decode(errors="replace")], [], is_cut)
+        return Event(results.times[index], "", "", "", [rest[:_SHOWN_CHARACTERS].decode(errors="replace")], [], True)
     entries = [json.loads(line) for line in whole]
-    first, lines = entries[0], [line for entry in entries for line in _text(entry).rstrip("\r\n").split("\n")]
-    fields = list(itertools.islice(_fields(first), _MOST_FIELDS + 1))
-    source = " / ".join(filter(None, [first["tenant"], _named(first, conventions.SOURCE_NAME)]))
+    first, text = entries[0], "\n".join(_text(entry).rstrip("\r\n") for entry in entries)
+    fields, has_all_fields = _fitting(_fields(first))
+    is_cut = is_cut or len(text) > _SHOWN_CHARACTERS or not has_all_fields
+    source = " / ".join(filter(None, [first["tenant"], _named(first, conventions.SOURCE_NAME)[:100]]))
     level = _named(first, conventions.LEVEL).lower()
     severity = conventions.SEVERITIES.get(level, 0)
     tone = "bad" if severity >= _ERROR else "warn" if severity >= _WARNING else ""
-    is_cut = is_cut or len(fields) > _MOST_FIELDS
-    return Event(results.times[index], source, level if severity else "", tone, lines, fields[:_MOST_FIELDS], is_cut)
+    lines = re.split("\r?\n", text[:_SHOWN_CHARACTERS])
+    return Event(results.times[index], source, level if severity else "", tone, lines, fields, is_cut)
+
+
+def _fitting(fields: Iterable[Field]) -> tuple[list[Field], bool]:
+    """Those that the page has room for, and whether that is all of them."""
+    shown, room = list[Field](), _SHOWN_CHARACTERS
+    for field in fields:
+        room -= len(field.name) + len(field.value)
+        if room < 0 or len(shown) == _MOST_FIELDS:
+            return shown, False
+        shown.append(field)
+    return shown, True
 
 
 def pieces(text: str, wanted: Iterable[str]) -> list[str]:

@@ -25,7 +25,7 @@ from sidecar.web.access import Reader
 from sidecar.web.results import Results
 from sidecar.web.servers import Servers, sentence
 
-_ABANDONED_SECONDS = 10  # a page or a command asks far more often than this
+_ABANDONED_SECONDS = 5  # a page or a command asks far more often than this
 _LINE_BYTES = 100  # what a record's time, tenant and id add to it
 _NARROW = "Give a shorter time or more conditions."
 
@@ -50,6 +50,7 @@ class Job:
         self._config, self._retain, self._servers = config, config.retain, servers
         self._began = self.asked = time.monotonic()
         self._places: list[Place] = []
+        self.link = ""  # the search as it was typed
         self.done = asyncio.Event()
         self.progress, self.records = 0.0, 0
         self.is_cancelled = self.is_cut_short = False

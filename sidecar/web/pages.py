@@ -57,7 +57,7 @@ def _see(place: str) -> web.Response:
 
 @routes.get("/")
 async def search(request: web.Request) -> web.Response:
-    """`search` names the results to page through. For another reader, or later, the same URL searches afresh."""
+    """`search` names the results to page through. A URL that is edited, shared or old searches afresh."""
     site, reader, form = request.app[SITE], request["reader"], Form(request.query.items())
     tenants = sorted(site.config.tenants if reader.tenants is None else reader.tenants)
     if not request.query:
@@ -66,7 +66,8 @@ async def search(request: web.Request) -> web.Response:
     with contextlib.suppress(Gone):
         job = _job(request)
     try:
-        job = job or site.search(reader, form, request.remote)
+        if job is None or job.link != form.link():
+            job = site.search(reader, form, request.remote)
     except SidecarError as error:
         wrong, why = (error.name, error.reason) if isinstance(error, QueryError) else (None, str(error))
         return await page(request, "search", status_of(error), form=form, tenants=tenants, wrong=wrong, error=why)

@@ -56,7 +56,8 @@ class Site:
         query = form.query()
         query = query._replace(tenants=self.access.tenants_to_search(reader, query.tenants))
         job = self._start(reader, query, sending=False)
-        log.audit("search", job=job.id, reader=reader.name, peer=peer, tenants=_tenants(job), query=form.link())
+        job.link = form.link()
+        log.audit("search", job=job.id, reader=reader.name, peer=peer, tenants=_tenants(job), query=job.link)
         return job
 
     def can_send(self, job: Job) -> bool:

@@ -54,6 +54,7 @@ def site(tmp_path_factory):
         with Client(server.address("grpc"), tenant="python") as client:
             list(client.process((NINE, {"log": line}) for line in TRACE * 2))
             list(client.flush())
+            list(client.process((NINE, {"log": f"cache warmed in {n % 7 + 10} ms", "app": "api"}) for n in range(40)))
         yield site.start()
     finally:
         site.kill()

@@ -60,7 +60,7 @@ def test_another_site_cannot_send(site, headers):
     job = site.finished("/api/searches", headers=session)["id"]
     for path in (f"/send?search={job}", f"/api/searches/{job}/send", "/sign-out"):
         assert site.call(path, method="POST", headers=session | headers).status == 403
-    assert site.logged("send") == []
+    assert site.sink.records == []
 
 
 def test_a_session_ends_and_cannot_be_extended(site, monkeypatch):

@@ -40,7 +40,8 @@ def test_recall_url_counts_and_sends(site):
     for said in ("Sent 10 records.", "Sent 0 records. Another 10 had been sent before."):
         done = sidecar("recall", "--url", site.url, "--grep", "order 101", "--send", env=AS_SHOP)
         assert (done.returncode, done.stderr.decode().strip()) == (0, said)
-    assert sorted(each["log"] for each in site.sink.records) == [f"order 101{n} paid" for n in range(10)]
+    orders = [each["log"] for each in site.sink.records if "order" in each["log"]]
+    assert sorted(orders) == [f"order 101{n} paid" for n in range(10)]
     assert [each["reader"] for each in site.logged("send")] == ["shop", "shop"]
 
 
@@ -65,6 +66,18 @@ def test_a_wrong_query_is_explained(site, query):
 @pytest.mark.parametrize("query", ["grep=%FF%00(", "grep=order&page=0", "grep=order&page=999999999", "search=x"])
 def test_an_odd_url_still_gives_a_page(site, query):
     assert site.call(f"/?{query}", SHOP).status == 200
+
+
+def test_an_edited_url_does_not_show_the_old_results(site):
+    job = site.finished("/api/searches?grep=1007", SHOP)["id"]
+    assert "<mark>1007" in site.call(f"/?grep=1007&search={job}", SHOP).text
+    assert "1007" not in site.call(f"/?grep=1008&search={job}", SHOP).text
+
+
+def test_with_no_folder_to_write_in_a_record_is_still_sent_only_once(site, web):
+    bare = web(site.config | {"retain": {"dir": f"{os.devnull}/retained"}}, *asking(site.server))
+    job = bare.finished("/api/searches", BANK)["id"]
+    assert [bare.finished(f"/api/searches/{job}/send", BANK)["sent"] for _ in range(2)] == [1, 0]
 
 
 def test_savings_are_those_of_report(site):
