@@ -24,7 +24,7 @@ class RetainedFiles:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "retained-files")  # so that no reader takes a thread that delivery needs
-        self._open = TTLCache[str, IO[bytes]](_MOST_OPEN, _OPEN_SECONDS)  # only that thread uses it
+        self._open: TTLCache[str, IO[bytes]] = TTLCache(_MOST_OPEN, _OPEN_SECONDS)  # only that thread uses it
 
     async def answer(self, root: Path, query: Mapping[str, str]) -> web.Response:
         loop, key = asyncio.get_running_loop(), query.get("key", "")

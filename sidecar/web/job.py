@@ -153,7 +153,7 @@ class Job:
             raise _Stop
 
     def _too_large(self) -> None:
-        self._cut_short(f"More than {self._config.web.max_size} matches (web.max_size), so this is a part. {_NARROW}")
+        self._cut_short(f"It was stopped after finding {self._config.web.max_size} (web.max_size). {_NARROW}")
 
     def _cut_short(self, why: str) -> None:
         self.is_cut_short = True

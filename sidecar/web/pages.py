@@ -41,7 +41,7 @@ _TEMPLATES.filters |= {
 }
 
 
-async def page(request: web.Request, name: str, status: int = 200, **values: object) -> web.Response:
+async def page(request: web.Request, name: str, status: int = 200, /, **values: object) -> web.Response:
     values |= {"reader": request.get("reader"), "path": request.path, "has_session": COOKIE in request.cookies}
     text = await asyncio.to_thread(_TEMPLATES.get_template(f"{name}.html").render, values)
     return web.Response(body=text.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8")
@@ -76,7 +76,9 @@ async def search(request: web.Request) -> web.Response:
     if is_done and len(job.results):
         shown = await asyncio.to_thread(_one_page, job, request.query.get("page", ""))
     can_send = site.can_send(job)
-    return await page(request, "search", form=form, tenants=tenants, job=job, done=is_done, can_send=can_send, **shown)
+    return await page(
+        request, "search", 200, form=form, tenants=tenants, job=job, done=is_done, can_send=can_send, **shown
+    )
 
 
 def _one_page(job: Job, asked: str) -> dict[str, object]:

@@ -5,7 +5,8 @@ import errno
 import http.client
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode, urlsplit
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 5
-_READ_AHEAD_BYTES = 64 << 10
+_READ_AHEAD_BYTES = 256 << 10
 
 
 class Servers:
@@ -80,6 +81,12 @@ class Server:
 
     def open(self, key: str, size: int) -> IO[bytes]:
         return io.BufferedReader(_File(self, key, size), _READ_AHEAD_BYTES)
+
+    def upload(self, path: Path, key: str) -> None:
+        raise io.UnsupportedOperation
+
+    def delete(self, keys: Iterable[str]) -> None:
+        raise io.UnsupportedOperation
 
     def read(self, key: str, start: int, size: int) -> bytes:
         return self._get(f"/retained?{urlencode({'key': key, 'start': start, 'size': min(size, MOST_BYTES)})}")

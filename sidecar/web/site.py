@@ -45,7 +45,7 @@ class Site:
     def __init__(self, config: Config, listen: Address, servers_url: str | None) -> None:
         self._listen, self._servers_url = listen, servers_url
         self._jobs: dict[str, Job] = {}  # the one that was used last is last
-        self._reports = TTLCache[None, asyncio.Task[tuple[list[ServerReport], list[str]]]](1, _STATUS_SECONDS)
+        self._reports: TTLCache[None, asyncio.Task[tuple[list[ServerReport], list[str]]]] = TTLCache(1, _STATUS_SECONDS)
         self.configure(config)
 
     def configure(self, config: Config) -> None:

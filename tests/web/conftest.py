@@ -7,7 +7,7 @@ import pytest
 from sidecar.client import Client
 from tests.support.forward import ForwardSink
 from tests.support.server import Server
-from tests.support.web import Web, asking, drop, guarded
+from tests.support.web import RULES, Web, asking, drop, guarded
 
 NINE = datetime(2026, 3, 2, 9, tzinfo=UTC)
 TRACE = ["Traceback (most recent call last):", '  File "pay.py", line 7, in charge', "KeyError: 'card'"]
@@ -39,6 +39,7 @@ def site(tmp_path_factory):
     folder, sink = tmp_path_factory.mktemp("site"), ForwardSink().start()
     config = guarded(web={"price": 2_000_000})
     config["listen"]["forward"] = {"to": {"address": sink.address}}
+    config["tenants"]["shop"]["rules"] = [RULES[0] | {"summary": True}]  # so that it has top patterns
     config["tenants"]["python"] = {"rules": [{"type": "condense", "errors": "count"}]}
     server = Server(folder / "server", config)
     site = Web(folder / "web", copy.deepcopy(config), *asking(server))
@@ -54,7 +55,6 @@ def site(tmp_path_factory):
         with Client(server.address("grpc"), tenant="python") as client:
             list(client.process((NINE, {"log": line}) for line in TRACE * 2))
             list(client.flush())
-            list(client.process((NINE, {"log": f"cache warmed in {n % 7 + 10} ms", "app": "api"}) for n in range(40)))
         yield site.start()
     finally:
         site.kill()

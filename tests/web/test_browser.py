@@ -147,9 +147,9 @@ def test_a_narrow_window_needs_no_sideways_scrolling(site, page):
 def test_savings_lead_to_a_teams_records(site, page):
     sign_in(page, f"{site.url}/savings", ADMIN)
     expect(page.get_by_role("heading", level=2)).to_have_count(4)
-    python = page.locator(".team", has_text="python")
-    expect(python.get_by_role("row", name="cache warmed")).to_be_visible()
-    expect(python.get_by_role("row", name="first lines").first).to_be_visible()
+    expect(page.get_by_role("row", name="121").first).to_contain_text('{"log":')
+    page.get_by_role("heading", name="python").click()
+    expect(page.get_by_role("row", name="first lines")).to_be_visible()
     picture(page, "savings")
     page.get_by_role("link", name="Search its dropped records").first.click()
     expect(page.get_by_label("Tenant")).to_have_value("shop")

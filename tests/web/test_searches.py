@@ -19,6 +19,11 @@ from tests.support.server import sidecar
 from tests.support.web import ADMIN, BANK, RULES, SHOP, asking, drop, guarded
 
 AS_SHOP = {"SIDECAR_READ_TOKEN": SHOP}
+THREE_ADDRESSES = """
+import socket
+real, names = socket.getaddrinfo, {"servers": ["127.0.0.1", "127.0.0.2", "127.0.0.3"]}
+socket.getaddrinfo = lambda host, *a, **k: [each for ip in names.get(host, [host]) for each in real(ip, *a, **k)]
+"""
 
 
 @pytest.mark.parametrize(
@@ -117,6 +122,24 @@ def test_one_reader_gets_only_half_of_the_searches_and_a_silent_server_is_named(
     eventually(lambda: site.call(path, SHOP).json["done"])
     assert address in site.call(path, SHOP).json["problems"][0]
     assert address in site.call("/savings", SHOP).text
+
+
+def test_every_server_behind_a_name_counts_and_one_that_is_down_is_named(serve, web, tmp_path):
+    """Only the DNS answer is made up."""
+    port = free_port()
+    for number in (2, 1):
+        config = guarded()
+        config["listen"]["admin"]["address"] = f"127.0.0.{number}:{port}"
+        drop(serve(config), "shop", [(datetime(2026, 3, number, tzinfo=UTC), {"log": f"at server {number}"})])
+    (tmp_path / "sitecustomize.py").write_text(THREE_ADDRESSES)
+    path = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])])
+    site = web(config, "--servers", f"http://servers:{port}", env={"PYTHONPATH": path})
+    found, savings = site.finished("/api/searches", SHOP), site.call("/api/savings", SHOP).json
+    lines = site.call(f"/api/searches/{found['id']}/records", SHOP).text.splitlines()
+    assert [json.loads(line)["record"]["log"] for line in lines] == ["at server 1", "at server 2"]
+    assert (savings["servers"], savings["total"]["records_in"]) == (2, 4)
+    down = f"The server at http://127.0.0.3:{port} did not answer: Connection refused."
+    assert found["problems"] == savings["problems"] == [down]
 
 
 def test_the_bucket_and_the_live_server_give_each_record_once(serve, web, s3):
