@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from sidecar import kernel
 from sidecar.chunk import Chunk, Origin, Record
+from sidecar.kernel.types import EDITED, REGROUPED
 from sidecar.state.envelopes import without_old_values
 
 Place = tuple[bytes, int]
@@ -24,13 +26,11 @@ _ROW_DECODER = msgspec.msgpack.Decoder(tuple[int, int | None, int, bytes, bytes 
 
 
 def dump_records(chunk: Chunk, listener: str, places: Sequence[Place | None] = ()) -> bytes:
-    records = (without_old_values(record, listener) for record in chunk.records())
-    origins: dict[Origin, int] = {}
-    rows = [
-        (origins.setdefault(origin, len(origins)), time_ns, flags, source, len(body) if source.endswith(body) else body)
-        for body, time_ns, source, origin, _, flags in records
-    ]
-    return msgspec.msgpack.encode((list(origins), rows, places) if any(places) else (list(origins), rows))
+    if 1 in chunk.flagged(EDITED | REGROUPED):
+        chunk = Chunk([without_old_values(record, listener) for record in chunk.records()])
+    origins, packed = kernel.pack_rows(chunk)
+    rows = msgspec.Raw(packed)
+    return msgspec.msgpack.encode((origins, rows, places) if any(places) else (origins, rows))
 
 
 def load_places(payload: bytes) -> list[Place | None]:

@@ -140,3 +140,19 @@ def test_kernels_pack_columns_alike(native, random):
         for kernel in (native, python)
     )
     assert ours == theirs
+
+
+def test_rows_have_each_origin_and_each_body_once(kernel):
+    one, other = Origin(b"one"), Origin(b"one", b"\x80")
+    records = [
+        Record(b"\x80", -5, b"\x92\x01\x80", one),
+        Record(b"\x81\x01\x02", None, b"x" * 70_000, other, flags=RELEASED),
+        Record(b"", 2**63 - 1, b"", Origin(b"one")),
+    ]
+    rows = [
+        [0, -5, 0, b"\x92\x01\x80", 1],
+        [1, None, RELEASED, b"x" * 70_000, b"\x81\x01\x02"],
+        [0, 2**63 - 1, 0, b"", 0],
+    ]
+    assert kernel.pack_rows(kernel.Chunk(records)) == ([one, other], msgpack.packb(rows))
+    assert kernel.pack_rows(kernel.Chunk([])) == ([], b"\x90")

@@ -263,3 +263,21 @@ def test_a_summary_lists_text_that_is_not_utf8(kernel):
     admit(kernel, ours, [Record(msgpack.packb({"log": line}, use_bin_type=False), 0, position=1) for line in lines])
     [(_, summary)] = counts(ours.drain(ROOM, ROOM))
     assert (summary["count"], summary["values"]) == (5, ["shop: 7\ufffd\ufffd 9\ufffd\ufffd …"])
+
+
+@pytest.mark.parametrize("name", ["_p", "attributes.logtag", "a.b", "k" * 40])
+def test_a_part_is_known_in_a_record_whose_keys_were_noted(kernel, name):
+    marks = ((tuple(name.encode().split(b".")), b"\xa1P", 0),)
+    bodies = [{"log": "head", name: "P"}, {"log": "tail"}, {"log": "next"}]
+    chunk = kernel.read_entries(b"".join(msgpack.packb([1, body]) for body in bodies), 0, None, b"", OURS)[0]
+    ours = condenser(kernel, CondenseSpec(part_marks=marks))
+    assert ours.admit(chunk, chunk, b"", b"\1" * 3, 0, ROOM)[4] == bytes([0, 1, 0])
+
+
+def test_long_fields_that_name_sources_keep_them_apart(kernel):
+    pods = [{"pod_name": "p" * 99 + name} for name in "aaba"] * 2
+    given = [
+        Record(msgpack.packb({"log": "ready", "kubernetes": pod}), 0, origin=Origin(tag), position=1)
+        for pod, tag in zip(pods, [b"x"] * 4 + [b"y"] * 4, strict=True)
+    ]
+    assert admit(kernel, condenser(kernel, CondenseSpec()), given)[1] == bytes([0, 1, 0, 1] * 2)

@@ -1,4 +1,4 @@
-//! Records as they are retained.
+//! Records as they are retained or stored.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -8,7 +8,7 @@ use pyo3::types::PyBytes;
 use super::chunk::PyChunk;
 use super::convert::{joined, origin_to_python};
 use super::run;
-use crate::formats::columns::Columns;
+use crate::formats::columns::{self, Columns};
 use crate::formats::envelopes::Envelope;
 
 type Packed<'py> = (Vec<Bound<'py, PyAny>>, i64, i64, Bound<'py, PyBytes>);
@@ -38,4 +38,11 @@ pub fn pack_columns<'py>(
     let origins = columns.origins.iter().map(|origin| origin_to_python(py, origin)).collect::<PyResult<_>>()?;
     let (packed, ()) = joined(py, |put| columns.write(put))?;
     Ok((origins, columns.earliest_ns, columns.latest_ns, packed))
+}
+
+/// Return the distinct origins, and a msgpack array with a row for each record.
+#[pyfunction]
+pub fn pack_rows<'py>(py: Python<'py>, chunk: &PyChunk) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<u8>)> {
+    let (origins, rows) = run(py, chunk.0.len(), || columns::pack_rows(&chunk.0));
+    Ok((origins.iter().map(|origin| origin_to_python(py, origin)).collect::<PyResult<_>>()?, rows))
 }

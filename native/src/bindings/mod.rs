@@ -28,7 +28,7 @@ mod _native {
     #[pymodule_export]
     use super::chunk::PyChunk;
     #[pymodule_export]
-    use super::columns::{envelope_of, pack_columns};
+    use super::columns::{envelope_of, pack_columns, pack_rows};
     #[pymodule_export]
     use super::condense::{PyCondenser, PyTokenizer};
     #[pymodule_export]

@@ -95,7 +95,7 @@ fn duration_in(piece: &[u8], key: u32) -> Option<f64> {
     let whole = |digits: &[u8]| {
         is_digits(digits, 9).then(|| digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')))
     };
-    if piece.iter().filter(|&&byte| byte == b'/').count() >= 3 {
+    if memchr::memchr_iter(b'/', piece).nth(2).is_some() {
         let timer = |part: &[u8]| part.strip_prefix(b"-").map_or_else(|| whole(part), |digits| Some(-whole(digits)?));
         let longest = piece.split(|&byte| byte == b'/').try_fold(i64::MIN, |most, part| Some(most.max(timer(part)?)));
         return longest.map(|longest| longest as f64);

@@ -126,6 +126,12 @@ impl Scale {
 
     #[inline]
     fn bucket(&mut self, number: u32) -> &mut Bucket {
+        // The upper buckets mostly have no gaps, so counting down from the last one finds it.
+        let below_last = self.buckets.last().map_or(0, |last| last.number.wrapping_sub(number) as usize);
+        let guess = self.buckets.len().wrapping_sub(below_last).wrapping_sub(1);
+        if self.buckets.get(guess).is_some_and(|bucket| bucket.number == number) {
+            return &mut self.buckets[guess];
+        }
         let at = self.buckets.binary_search_by_key(&number, |bucket| bucket.number).unwrap_or_else(|at| {
             self.buckets.insert(at, Bucket { number, count: 0, doubted: 0 });
             at

@@ -31,9 +31,9 @@ pub struct Source {
     pub sent_bytes: [usize; REASONS],
     pub touched_ns: i64,
     /// That of the latest writer. If it has ended, there are no others.
-    pub event: Event,
+    pub event: Box<Event>,
     /// Those of other writers, the latest last, with their size and how many are held.
-    parked: VecDeque<Event>,
+    parked: VecDeque<Box<Event>>,
     parked_bytes: usize,
     parked_held: usize,
     pub written_ns: Option<i64>,
@@ -47,7 +47,7 @@ pub struct Source {
 impl Source {
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        let events = self.event.size_bytes() + self.parked_bytes + self.parked.capacity() * size_of::<Event>();
+        let events = self.event.size_bytes() + self.parked_bytes + self.parked.capacity() * size_of::<Box<Event>>();
         allocated(size_of::<Self>()) + 160 + LONGEST_NAME + self.durations.size_bytes() + events
     }
 
@@ -57,7 +57,7 @@ impl Source {
     }
 
     pub fn events(&self) -> impl Iterator<Item = &Event> {
-        self.parked.iter().chain([&self.event])
+        self.parked.iter().chain([&self.event]).map(Box::as_ref)
     }
 
     pub fn forget_examples(&mut self) {
@@ -67,12 +67,12 @@ impl Source {
     /// Make `event` the one that this writer may continue, or else an ended one.
     #[inline]
     pub fn turn_to(&mut self, writer: &[u8], mut end: impl FnMut(&mut Event)) {
-        if self.event.lines == 0 || writer.is_empty() || self.event.writer.starts_with(writer) {
+        if self.event.lines == 0 || writer.is_empty() || self.event.is_by(writer) {
             return;
         }
-        let own = match self.parked.iter().rposition(|event| event.writer.starts_with(writer)) {
+        let own = match self.parked.iter().rposition(|event| event.is_by(writer)) {
             Some(index) => self.unpark(index),
-            None if self.parked.len() + 1 < MOST_WRITERS => Event::default(),
+            None if self.parked.len() + 1 < MOST_WRITERS => Box::default(),
             None => {
                 let mut oldest = self.unpark(0);
                 end(&mut oldest);
@@ -85,7 +85,7 @@ impl Source {
         self.parked.push_back(other);
     }
 
-    fn unpark(&mut self, index: usize) -> Event {
+    fn unpark(&mut self, index: usize) -> Box<Event> {
         let event = self.parked.remove(index).unwrap_or_default();
         self.parked_bytes -= event.size_bytes();
         self.parked_held -= usize::from(!event.held.is_empty());
@@ -113,9 +113,16 @@ impl Source {
 }
 
 impl Event {
+    /// Names mostly differ in a pid at their end, so it looks there first.
+    #[inline]
+    fn is_by(&self, writer: &[u8]) -> bool {
+        let last = writer.len().saturating_sub(2);
+        self.writer.get(last) == writer.get(last) && self.writer.starts_with(writer)
+    }
+
     #[inline]
     fn size_bytes(&self) -> usize {
-        held_bytes(&self.held) + self.examples.size_bytes() + self.writer.capacity()
+        allocated(size_of::<Self>()) + held_bytes(&self.held) + self.examples.size_bytes() + self.writer.capacity()
     }
 
     /// Unless the reason is `Summary`, the lines that were held leave.

@@ -1,6 +1,7 @@
 //! Splits a record into tokens.
 
 use std::io::Write;
+use std::ops::Range;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -50,12 +51,37 @@ impl Member {
     }
 }
 
+/// The latest long field that named a source, such as `kubernetes`. The next record's is mostly the same.
+#[derive(Default)]
+struct LastSource {
+    item: Vec<u8>,
+    seed: u64,
+    hash: u64,
+}
+
+impl LastSource {
+    const LENGTHS: Range<usize> = 64..8192;
+
+    #[inline]
+    fn hash(&mut self, item: &[u8], seed: u64) -> u64 {
+        if !Self::LENGTHS.contains(&item.len()) {
+            return xxh3_64_with_seed(item, seed);
+        }
+        if self.seed != seed || self.item != item {
+            item.clone_into(&mut self.item);
+            (self.seed, self.hash) = (seed, xxh3_64_with_seed(item, seed));
+        }
+        self.hash
+    }
+}
+
 pub struct Tokenizer {
     vocabulary: Vocabulary,
     /// The record that was read last.
     pub line: Line,
     members: Vec<Member>,
     json: Vec<u8>,
+    last_source: LastSource,
 }
 
 /// By default, Fluentd sends its lines as binary values.
@@ -92,7 +118,13 @@ fn spell<'a>(value: &[u8], buffer: &'a mut [u8; 330]) -> Option<&'a [u8]> {
 
 impl Tokenizer {
     pub fn new(vocabulary: Vocabulary) -> Self {
-        Self { vocabulary, line: Line::default(), members: Vec::new(), json: Vec::new() }
+        Self {
+            vocabulary,
+            line: Line::default(),
+            members: Vec::new(),
+            json: Vec::new(),
+            last_source: LastSource::default(),
+        }
     }
 
     /// Returns None if the record is binary, huge or deeply nested, or is a summary already.
@@ -173,7 +205,7 @@ impl Tokenizer {
         if flags & SUMMARY != 0 && kind == Kind::Map {
             return None;
         } else if flags & SOURCE != 0 || is_outer {
-            line.source = xxh3_64_with_seed(item, line.source);
+            line.source = self.last_source.hash(item, line.source);
             return Some(());
         }
         if flags & TRACE_KEY != 0

@@ -3,8 +3,8 @@
 use super::line::Line;
 use super::windows::Event;
 use crate::text::recognizer::Action;
-use crate::types::{CondenseSpec, Record};
-use crate::values::paths;
+use crate::types::{CondenseSpec, Path, Record, Step};
+use crate::values::{paths, walk};
 
 pub const MOST_WRITERS: usize = 16;
 pub const MOST_DOUBTFUL: usize = 50;
@@ -38,13 +38,31 @@ pub fn may_guess(action: Action, event: &Event, line: &Line, written_ns: Option<
     (line.is_severe.is_none() || line.is_severe == event.is_severe) && is_soon
 }
 
+/// A bit for the way that a name starts. A name too short to tell may be the start of any flat key.
+#[inline]
+fn initial(name: &[u8]) -> u64 {
+    if let [first, second, ..] = *name { 1 << (first.wrapping_mul(5).wrapping_add(second) % 64) } else { u64::MAX }
+}
+
+/// The bits of a record's fields, or all bits if it takes work to find them. They spare most reads of absent fields.
+#[inline]
+fn initials(record: &Record) -> u64 {
+    if record.key_offsets.is_empty() || !record.origin.context.is_empty() {
+        return u64::MAX;
+    }
+    let names = record.key_offsets.iter().map(|&offset| walk::short_text(record.body, offset.into()));
+    names.fold(0, |bits, name| bits | name.map_or(u64::MAX, initial))
+}
+
 /// `text` is a part of `message`.
 #[inline]
 pub fn is_unfinished(spec: &CondenseSpec, record: &Record, message: &[u8], text: &[u8]) -> bool {
     let prefix = &message[..text.as_ptr().addr() - message.as_ptr().addr()];
+    let initials = initials(record);
+    let may_have = |path: &Path| !matches!(&path[..], [Step::Key(key), ..] if initials & initial(key) == 0);
     (message.len() == PART_BYTES && !message.ends_with(b"\n"))
         || prefix.ends_with(b" P ")
-        || spec.part_marks.iter().any(|(path, value, longest)| {
+        || spec.part_marks.iter().filter(|(path, ..)| may_have(path)).any(|(path, value, longest)| {
             paths::read(record, path).is_some_and(|found| *found == **value) && !(1..message.len()).contains(longest)
         })
 }

@@ -221,6 +221,10 @@ impl Vocabulary {
     /// The value and the measure of `-3`, `0.25`, `30ms` or `1m30s`.
     #[inline]
     pub fn quantity(&self, piece: &[u8]) -> Option<(f64, Measure)> {
+        if is_digits(piece, MOST_DIGITS) && (piece[0] != b'0' || piece.len() == 1) {
+            let whole = piece.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+            return Some((whole as f64, Measure::Plain));
+        }
         let (sign, mut rest) = piece.strip_prefix(b"-").map_or((1.0, piece), |rest| (-1.0, rest));
         let (mut total, mut is_first) = (0.0, true);
         loop {

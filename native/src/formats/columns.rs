@@ -1,4 +1,4 @@
-//! Packs records column by column, as they are retained.
+//! Packs records column by column, as they are retained, or row by row, as held ones are stored.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::error::Result;
 use crate::formats::envelopes::Envelope;
 use crate::records::chunk::{Chunk, Row};
-use crate::types::{Digest, Origin, RELEASED, short_id};
+use crate::types::{Digest, Origin, RELEASED, Record, short_id};
 use crate::values::walk::{self, Kind, NIL};
 
 /// About what a Fluent record takes in all the columns but the last.
@@ -27,8 +27,8 @@ fn open_column(out: &mut Vec<u8>, name: &str, length: usize) {
     walk::put_header(out, Kind::Array, length);
 }
 
-/// Write each record's index among the distinct origins, and return those.
-fn put_origins<'a>(out: &mut Vec<u8>, chunk: &'a Chunk) -> Vec<&'a Origin> {
+/// Call `put` with each record and its index among the distinct origins, and return those.
+fn number_origins(chunk: &Chunk, mut put: impl FnMut(&Record, usize)) -> Vec<&Origin> {
     let (mut origins, mut by_value, mut by_address) = (Vec::new(), HashMap::default(), HashMap::default());
     for record in chunk.records() {
         let index = *by_address.entry(Arc::as_ptr(record.origin)).or_insert_with(|| {
@@ -37,9 +37,31 @@ fn put_origins<'a>(out: &mut Vec<u8>, chunk: &'a Chunk) -> Vec<&'a Origin> {
                 origins.len() - 1
             })
         });
-        walk::put_int(out, index as i128);
+        put(&record, index);
     }
     origins
+}
+
+/// Return the distinct origins, and a msgpack array with a row for each record.
+pub fn pack_rows(chunk: &Chunk) -> (Vec<&Origin>, Vec<u8>) {
+    let mut out = Vec::with_capacity(chunk.size(None) + chunk.len() * ROW_BYTES);
+    walk::put_header(&mut out, Kind::Array, chunk.len());
+    let origins = number_origins(chunk, |record, origin| {
+        walk::put_header(&mut out, Kind::Array, 5);
+        walk::put_int(&mut out, origin as i128);
+        match record.time_ns {
+            Some(time_ns) => walk::put_int(&mut out, time_ns.into()),
+            None => out.push(NIL),
+        }
+        walk::put_int(&mut out, record.flags.into());
+        walk::put_bin(&mut out, record.source);
+        if record.source.ends_with(record.body) {
+            walk::put_int(&mut out, record.body.len() as i128);
+        } else {
+            walk::put_bin(&mut out, record.body);
+        }
+    });
+    (origins, out)
 }
 
 impl<'a> Columns<'a> {
@@ -49,7 +71,7 @@ impl<'a> Columns<'a> {
         let mut head = Vec::with_capacity((count + 2) * ROW_BYTES);
         let out = &mut head;
         open_column(out, "origin", count);
-        let origins = put_origins(out, chunk);
+        let origins = number_origins(chunk, |_, index| walk::put_int(out, index as i128));
 
         open_column(out, "time", count);
         let times = chunk.rows().iter().map(|row| row.time_ns.unwrap_or(now_ns));

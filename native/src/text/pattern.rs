@@ -3,15 +3,19 @@
 //! It is rewritten for the regex crate with every literal written as a number, so that nothing that is plain text to
 //! RE2 (`{`, `\<`, or `[` and `&&` in a class) is an operator. The bindings first let RE2 refuse what it would refuse.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use regex_automata::meta::Regex;
+use regex_automata::util::prefilter::Prefilter;
 use regex_automata::util::syntax;
-use regex_automata::{Anchored, Input};
+use regex_automata::{Anchored, Input, MatchKind};
+use regex_syntax::hir::literal::{ExtractKind, Extractor};
 use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind};
 
 /// The limit on matches in one string. Each search takes linear time, so the total does too.
 const MAX_MATCHES: usize = 256;
+const KEYWORD_BYTES: usize = 3;
 
 pub struct Pattern {
     regex: Regex,
@@ -85,20 +89,56 @@ impl Pattern {
 }
 
 /// Patterns that match at the start of a text. They are the program's own, so the default limits suit them.
-pub struct Choice(Regex);
+pub struct Choice {
+    near: Subset,
+    /// Those that skip words to look for a keyword. They read far into any line, so they wait for one to be there.
+    far: Option<(Prefilter, Subset)>,
+}
+
+/// Some patterns of a choice, and their indexes in it.
+struct Subset(Regex, Vec<usize>);
+
+impl Subset {
+    fn new(trees: &[Hir], indexes: Vec<usize>) -> Option<Self> {
+        let trees: Vec<_> = indexes.iter().map(|&index| &trees[index]).collect();
+        let config = Regex::config().utf8_empty(false).auto_prefilter(false).onepass(false).dfa(false);
+        Some(Self(Regex::builder().configure(config).build_many_from_hir(&trees).ok()?, indexes))
+    }
+
+    #[inline]
+    fn first(&self, text: &[u8]) -> Option<(usize, usize)> {
+        let found = self.0.search_half(&Input::new(text).anchored(Anchored::Yes))?;
+        Some((self.1[found.pattern().as_usize()], found.offset()))
+    }
+}
+
+/// If a pattern starts by skipping words, the keywords with one of which each of its matches ends.
+fn keywords(tree: &Hir) -> Option<Vec<Vec<u8>>> {
+    let HirKind::Concat(parts) = tree.kind() else { return None };
+    let HirKind::Repetition(skipped) = parts[0].kind() else { return None };
+    let skips_words = matches!(skipped.sub.kind(), HirKind::Concat(_)) && skipped.max.is_some_and(|most| most > 1);
+    let mut ends = skips_words.then(|| Extractor::new().kind(ExtractKind::Suffix).extract(tree))?;
+    ends.keep_last_bytes(KEYWORD_BYTES);
+    let ends = ends.literals()?.iter().map(|end| end.as_bytes().to_vec());
+    ends.map(|end| (end.len() == KEYWORD_BYTES).then_some(end)).collect()
+}
 
 impl Choice {
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Self> {
         let trees: Vec<_> = patterns.into_iter().map(|pattern| parse(pattern.as_ref())).collect::<Option<_>>()?;
-        let config = Regex::config().utf8_empty(false).auto_prefilter(false).onepass(false).dfa(false);
-        Regex::builder().configure(config).build_many_from_hir(&trees).ok().map(Self)
+        let (far, near): (Vec<_>, _) = (0..trees.len()).partition(|&index| keywords(&trees[index]).is_some());
+        let all_keywords = Vec::from_iter(trees.iter().filter_map(keywords).flatten().collect::<BTreeSet<_>>());
+        Some(match Prefilter::new(MatchKind::LeftmostFirst, &all_keywords).filter(Prefilter::is_fast) {
+            Some(filter) => Self { near: Subset::new(&trees, near)?, far: Some((filter, Subset::new(&trees, far)?)) },
+            None => Self { near: Subset::new(&trees, (0..trees.len()).collect())?, far: None },
+        })
     }
 
     /// The index of the first pattern that matches, and where its match ends.
     #[inline]
     pub fn first(&self, text: &[u8]) -> Option<(usize, usize)> {
-        let found = self.0.search_half(&Input::new(text).anchored(Anchored::Yes))?;
-        Some((found.pattern().as_usize(), found.offset()))
+        let far = self.far.as_ref().filter(|(filter, _)| filter.find(text, (0..text.len()).into()).is_some());
+        self.near.first(text).into_iter().chain(far.and_then(|(_, far)| far.first(text))).min()
     }
 }
 

@@ -7,7 +7,7 @@ from sidecar.kernel.python.bridge.otlp import flatten_otlp, write_otlp
 from sidecar.kernel.python.bridge.vector import flatten_vector, write_vector
 from sidecar.kernel.python.condense.condenser import Condenser
 from sidecar.kernel.python.condense.tokens import Tokenizer
-from sidecar.kernel.python.formats.columns import pack_columns
+from sidecar.kernel.python.formats.columns import pack_columns, pack_rows
 from sidecar.kernel.python.formats.entries import has_metadata, pack_entries, read_entries, read_messages
 from sidecar.kernel.python.formats.envelopes import envelope_of
 from sidecar.kernel.python.formats.lines import read_lines

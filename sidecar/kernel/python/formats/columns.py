@@ -1,4 +1,4 @@
-"""Packs records column by column, as they are retained. Like values lie together, so they compress well."""
+"""Packs records column by column, so that retained ones compress well, or row by row, as held ones are stored."""
 
 import itertools
 
@@ -37,3 +37,16 @@ def pack_columns(
     packed += walk.pack_text(b"record"), walk.header(walk.ARRAY, len(records))
     packed += (record.body or b"\xc0" for record in records)
     return list(origins), min(times, default=now_ns), max(times, default=now_ns), b"".join(packed)
+
+
+def pack_rows(chunk: Chunk) -> tuple[list[Origin], bytes]:
+    """Return the distinct origins, and a msgpack array with a row for each record.
+
+    A row has the origin's index, the time, the flags, the source, and the body, or its length if it ends the source.
+    """
+    origins: dict[Origin, int] = {}
+    rows = [
+        (origins.setdefault(origin, len(origins)), time_ns, flags, source, len(body) if source.endswith(body) else body)
+        for body, time_ns, source, origin, _, flags in chunk.records()
+    ]
+    return list(origins), msgpack.packb(rows)
