@@ -64,6 +64,20 @@ def test_an_overlay_reloads_the_teams_and_the_pause_of_our_release_and_retains(n
     assert copies("c") == 2
 
 
+def test_a_typo_that_passes_the_hook_by_leaves_the_next_pod_on_the_last_good_rules(node, sink):
+    running = node(overlay(tenants={"shop": DROP})).start()
+    send(running, [line("a")])
+    assert running.terminate() == 0
+    running.update(overlay(tenants={"shop": {"rules": [{"type": "deduplicate", "windwo": "1h"}]}}))
+    send(running.start(), [line("b")] * 2)
+    assert sink.records == [line("a"), line("b")] and "windwo" in running.log
+
+
+def test_with_our_release_gone_a_sidecar_takes_no_record_that_it_might_have_had_to_edit(node):
+    done = node(overlay_alone("fluent-bit")).run()
+    assert done.returncode != 0 and "the folder has no" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("values", "why"),
     [

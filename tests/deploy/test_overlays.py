@@ -27,6 +27,7 @@ from tests.deploy.charts import (
     render,
     scenario,
 )
+from tests.deploy.test_pods import send
 from tests.support.programs import eventually, free_port, require
 
 OVERLAYS = ROOT / "helm/overlays"
@@ -222,9 +223,25 @@ def test_fluent_bit_loses_and_repeats_nothing_when_its_pod_is_replaced(pod, spaw
     assert lines == ["before", "between the pods", "from a new container", "read, and not sent"]
 
 
-def spooled(running):
+def test_the_first_step_of_removal_delivers_the_spool_and_sends_new_lines_straight(pod, spawn, services, tmp_path):
+    program, running = require("fluent-bit"), pod(official("fluent-bit")).start()
+    write_fluent_bit_config(running, services, tmp_path)
+    send(running, [{"log": "left by the last pod"}], tag="kube.web")
+    assert is_above_zero(running, "queue_depth")
+
+    config = (tmp_path / "fluent-bit.conf").read_text()
+    config, count = re.subn(rf"\[OUTPUT\]\n( .*\n)* +Port {running.ports[24225]}\n( .*\n)*", "", config)
+    assert count == 1
+    (tmp_path / "fluent-bit.conf").write_text(config.replace("Match deduped.kube.*", "Match *kube.*"))
+    write_container_log(tmp_path, ["new"] * 5)
+    spawn(program, "-c", "fluent-bit.conf")
+    eventually(lambda: len(services.indexed) >= 6 and not is_above_zero(running, "queue_depth"), 60)
+    assert sorted(each["log"] for each in services.indexed) == ["left by the last pod", *["new"] * 5]
+
+
+def is_above_zero(running, metric):
     with urllib.request.urlopen(f"http://127.0.0.1:{running.ports[9464]}/metrics") as response:
-        return re.search(r"(?m)^sidecar_spooled\S* [1-9]", response.read().decode())
+        return re.search(rf"(?m)^sidecar_{metric}\S* [1-9]", response.read().decode())
 
 
 def start_vector(running, spawn, tmp_path, lines, change=None):
@@ -267,7 +284,7 @@ def test_vector_loses_nothing_while_its_sink_is_blocked(pod, spawn, tmp_path):
         config["sinks"]["stdout"] |= {"type": "file", "path": str(pipe)}
 
     start_vector(running, spawn, tmp_path, lines, change)
-    eventually(lambda: spooled(running), 120)
+    eventually(lambda: is_above_zero(running, "spooled_total"), 120)
     with pipe.open() as output:
         while lines:
             lines.discard(json.loads(output.readline())["message"])
@@ -331,7 +348,7 @@ def test_the_collector_loses_nothing_in_an_outage_though_it_is_killed(pod, pipel
     running = pod(official(COLLECTOR, "{type: deduplicate, fields: [body], window: 1h}")).start()
     lines = [f"order {number}" for number in range(2000)]
     first = start_collector(running, pipeline, spawn, tmp_path, lines)
-    eventually(lambda: spooled(running), 60)
+    eventually(lambda: is_above_zero(running, "spooled_total"), 60)
     first.kill()
     first.wait()
     pipeline.shipper("otelcol/receiver.yaml", 4317)

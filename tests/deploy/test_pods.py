@@ -34,9 +34,9 @@ def rendered(name, sink, folder, **changes):
     return render(values, chart=chart)
 
 
-def send(running, records):
+def send(running, records, **options):
     with ForwardClient(running.ports[24225]) as client:
-        assert client.send(records, seconds=int(time.time()))
+        assert client.send(records, seconds=int(time.time()), **options)
 
 
 @pytest.mark.parametrize("name", ["gateway", "stateless", "node", "sidecar"])
