@@ -10,12 +10,8 @@ import uvloop
 
 import sidecar
 from bench import bridges, budgets, footprint, growth, loads, node, retain, stress, teams, tenants, throughput
-from bench.chart import chart
 from bench.workload import CHUNK_RECORDS, Workload
 from sidecar import kernel
-
-# Finds the other programs in the names of cases, for the chart. It leaves out Fluent Bit's more costly settings.
-_PEER = re.compile(r"(Fluent Bit)(?!.*acknowledged)(?:.*(, Lua))?|(^Vector, .*|Collector.*|Tenzir.*|drain3|msgpack.*)")
 
 
 async def _rounds(workload: Workload, only: str, repeat: int) -> dict[str, list[float]]:
@@ -38,21 +34,16 @@ def _spread(values: list[float], digits: int) -> str:
     return f"{statistics.median(values):.{digits}f} | {min(values):.{digits}f} to {max(values):.{digits}f}"
 
 
-async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -> None:
+async def _main(scale: float, only: str, repeat: int) -> None:
     records = max(int(1000 * scale), 1) * CHUNK_RECORDS
     rates = await _rounds(workload := Workload(records, records // 10), only, repeat)
     targets = loads.targets(workload) + throughput.TARGETS + bridges.TARGETS + bridges.slower_path(rates)
     compared = [target for target in targets if target[0] in rates and target[1] in rates]
     print("\n| case | against | ratio | range | target |\n|---|---|--:|--:|--:|")
-    bars = []
     for ours, theirs, target in compared:
         ratios = [a / b for a, b in zip(rates[ours], rates[theirs], strict=True)]
         missed = ", MISSED" * (statistics.median(ratios) < target)
         print(f"| {ours} | {theirs} | {_spread(ratios, 2)} | {target:.2g}{missed} |", flush=True)
-        if peer := _PEER.search(theirs):
-            bars.append((ours.removeprefix("load: "), "".join(filter(None, peer.groups())), statistics.median(ratios)))
-    if chart_path:
-        chart_path.write_text(chart(bars))
     print("\n| figure | measured | at most |\n|---|--:|--:|")
     measures = node.ALL | footprint.ALL | budgets.ALL | growth.ALL | stress.ALL | tenants.ALL | retain.ALL | teams.ALL
     for name, measure in measures.items():
@@ -66,13 +57,12 @@ async def _main(scale: float, only: str, repeat: int, chart_path: Path | None) -
 @click.option("--only", default="", metavar="REGEX", help="Only the cases whose names match.")
 @click.option("--repeat", default=3, show_default=True, type=click.IntRange(1), help="Rounds of all the cases.")
 @click.option("--scale", default=1.0, show_default=True, type=click.FloatRange(0.01, 2), help="Millions of records.")
-@click.option("--chart", "chart_path", type=click.Path(path_type=Path), help="Write the chart to this SVG file.")
-def main(only: str, repeat: int, scale: float, chart_path: Path | None) -> None:
+def main(only: str, repeat: int, scale: float) -> None:
     """Measure the sidecar beside drain3, and each of fluent-bit, vector, otelcol-contrib and tenzir on PATH."""
     if kernel.NAME != "native":
         raise click.ClickException("the benchmark needs the native kernel; install Rust, then reinstall")
     compileall.compile_dir(Path(sidecar.__file__).parent, quiet=1)  # as installing does
-    uvloop.run(_main(scale, only, repeat, chart_path))
+    uvloop.run(_main(scale, only, repeat))
 
 
 main()

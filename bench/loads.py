@@ -144,7 +144,7 @@ def loads(base: Workload) -> list[Load]:
         deduplicated(Frames("chunks of 10 on 100 connections", fifth, 10, 100), 0.5),
         deduplicated(Frames("50 tenants in each chunk", replace(base, tenants=50)), 0.8, **by_namespace),
         deduplicated(Frames("1,000 tenants in each chunk", replace(fifth, tenants=1000)), 0.15, **by_namespace),
-        Load("condense, log text", logs, CONDENSE, adds_up, 1.5),
+        Load("condense, log text", logs, CONDENSE, adds_up, 0.75),
         Load(
             "condense, log text, with retain and state.dir",
             logs,

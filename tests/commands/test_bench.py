@@ -12,13 +12,12 @@ from sidecar import kernel
 
 
 @pytest.mark.skipif(kernel.NAME != "native", reason="the benchmark needs the native kernel")
-def test_every_case_gives_the_right_records(tmp_path):
-    command = [sys.executable, "-m", "bench", "--scale", "0.02", "--repeat", "1", "--chart", tmp_path / "chart.svg"]
+def test_every_case_gives_the_right_records():
+    command = [sys.executable, "-m", "bench", "--scale", "0.02", "--repeat", "1"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "| Process | msgpack and cachetools |" in done.stdout
     assert done.stdout.count("| every record, ") >= 9 + 2 * 6  # each pair's rate, and each bridge beside a plain path
-    assert "msgpack and cachetools" in (tmp_path / "chart.svg").read_text()
 
 
 @pytest.mark.skipif(kernel.NAME != "native", reason="the benchmark needs the native kernel")
