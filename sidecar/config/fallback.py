@@ -42,7 +42,8 @@ def remember(document: Document, folder: Path) -> None:
     """Stores the rules of a configuration that has loaded. It blocks."""
     options = document.options
     kept = {name: options[name] for name in _RULE_OPTIONS if name in options}
-    kept["tenants"] = {name: _without(each or {}, *_TOKENS, "tests") for name, each in options["tenants"].items()}
+    left_out = (*_TOKENS, "read_token", "tests")
+    kept["tenants"] = {name: _without(each or {}, *left_out) for name, each in options["tenants"].items()}
     last_good = _LastGood(kept, sorted(_tokens(options)), [name for name in _VITAL_OPTIONS if options.get(name)])
     content = json.dumps(msgspec.structs.asdict(last_good)).encode()
     file = folder / FILE_NAME
@@ -121,9 +122,40 @@ def _with_last_good_rules(options: dict[str, Any]) -> dict[str, Any]:
     tokens = _tokens(options)
     if sorted(tokens) != last_good.with_tokens or not all(map(options.get, last_good.vital_options)):
         raise ConfigError("the last good rules had other options around them")
+    if _has_new_edits(options, last_good.rules | {"tenants": tenants}):
+        raise ConfigError("the last good rules would relay what a newer edit hides")
     others = {name: value for name, value in options.items() if name in Config.__struct_fields__}
     tenants = {name: tenant | tokens.get(name, {}) for name, tenant in tenants.items()}
     return _without(others, *_RULE_OPTIONS) | last_good.rules | {"tenants": tenants}
+
+
+def _has_new_edits(options: dict[str, Any], last_good: dict[str, Any]) -> bool:
+    """Rules are compared by their values, so a slip in a type or in an option's name does not make an edit new."""
+    tenants = options.get("tenants")
+    for name, tenant in tenants.items() if isinstance(tenants, dict) else ():
+        old = last_good["tenants"].get(name, {})
+        for rule in filter(_may_edit, _rules_in(tenant)):
+            is_edit = _nearest_type(rule) in _EDITORS
+            known = [_values(each) for each in _rules_of(old) if _may_edit(each) or not is_edit]
+            if _values(rule) not in known:
+                return True
+            if (tenant.get("match"), options.get("tenant_from")) != (old.get("match"), last_good.get("tenant_from")):
+                return True
+    return False
+
+
+def _rules_in(tenant: object) -> list[Any]:
+    """Its rules, and what a slip has put under another of its options."""
+    if not isinstance(tenant, dict):
+        return []
+    astray = [value for value in _without(tenant, "rules", "tests", "match").values() if _names_an_edit(value)]
+    return [*_rules_of(tenant), *(rule for value in astray for rule in _rules_of({"rules": value}))]
+
+
+def _values(given: object) -> set[str]:
+    if isinstance(given, dict):
+        given = list(_without(given, "type").values())
+    return set[str]().union(*map(_values, given)) if isinstance(given, list) else {str(given)}
 
 
 def _with_only_edits(options: dict[str, Any]) -> dict[str, Any]:
@@ -132,9 +164,14 @@ def _with_only_edits(options: dict[str, Any]) -> dict[str, Any]:
     for name, tenant in options["tenants"].items():
         if isinstance(tenant, dict):
             edits = list(filter(_may_edit, _rules_of(tenant)))
-            tenant = _without(tenant, "exempt", "max_size", "tests") | {"rules": edits}
+            tenant = _without_harmless(tenant, "exempt", "max_size", "tests") | {"rules": edits}
         tenants[name] = tenant
-    return _without(options, "exempt") | {"tenants": tenants}
+    return _without_harmless(options, "exempt") | {"tenants": tenants}
+
+
+def _without_harmless(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """A slip in the indentation can put the rules inside the option before them."""
+    return _without(options, *(name for name in names if not _names_an_edit(options.get(name))))
 
 
 def _rules_of(tenant: dict[str, Any]) -> list[Any]:
@@ -144,11 +181,17 @@ def _rules_of(tenant: dict[str, Any]) -> list[Any]:
 
 def _may_edit(rule: object) -> bool:
     """A mistyped type counts as the nearest one. A slip in the indentation can put an edit inside another rule."""
+    return _nearest_type(rule) in (None, *_EDITORS) or _names_an_edit(rule)
+
+
+def _nearest_type(rule: object) -> str | None:
     kind = str(rule.get("type", "")).lower()[:100] if isinstance(rule, dict) else ""
-    if not (nearest := difflib.get_close_matches(kind, rules.NAMES, n=1, cutoff=0.75)):
-        return True
-    text = json.dumps(rule).lower()
-    return any(name in nearest or f'"{name}"' in text for name in _EDITORS)
+    return next(iter(difflib.get_close_matches(kind, rules.NAMES, n=1, cutoff=0.75)), None)
+
+
+def _names_an_edit(given: object) -> bool:
+    text = json.dumps(given).lower()
+    return any(f'"{name}"' in text for name in _EDITORS)
 
 
 def _tokens(options: dict[str, Any]) -> dict[str, dict[str, Any]]:

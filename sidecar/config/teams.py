@@ -1,5 +1,6 @@
 """The files in `tenants_dir`. Each belongs to one team, and a fault in it affects only that team's tenant."""
 
+import contextlib
 import json
 import os
 import re
@@ -54,7 +55,10 @@ def version_of(file: Path) -> object:
 
 
 def _parse(file: Path, content: bytes) -> _Team:
-    document = parse_document(file, content, "rules", MAX_FILE_BYTES)
+    return _converted(file, parse_document(file, content, "rules", MAX_FILE_BYTES))
+
+
+def _converted(file: Path, document: dict[str, Any]) -> _Team:
     for name in (name for name in document if name not in _ALLOWED):
         if name in Config.__struct_fields__ or name in Tenant.__struct_fields__:
             raise ConfigError(f'{file}: a team\'s file cannot set "{name}"; it may have {", ".join(_ALLOWED)}')
@@ -71,6 +75,19 @@ def _parse(file: Path, content: bytes) -> _Team:
         return _Team(convert(merged, Config, pattern_bytes=32 << 20).tenants[file.stem], frozenset(document))
     except OptionError as error:
         raise ConfigError(f"{file}: {describe_place(error.place, merged)}: {error}") from None
+
+
+def _only_edits(file: Path, content: bytes | None) -> _Team | None:
+    """What a bad file still gives: each edit that is right by itself, so that a slip elsewhere reveals nothing."""
+    with contextlib.suppress(ConfigError):
+        given = parse_document(file, content or b"", "rules", MAX_FILE_BYTES).get("rules")
+        edits = []
+        for rule in given[:MAX_RULES] if isinstance(given, list) else [given]:
+            with contextlib.suppress(ConfigError):
+                if isinstance(rule, dict) and _converted(file, {"rules": [rule]}).options.edits:
+                    edits.append(rule | {"name": None})  # its name may be the fault
+        return _converted(file, {"rules": edits})
+    return None
 
 
 def _read(file: Path, version: object, earlier: _File | None) -> _File:
@@ -126,7 +143,7 @@ def _platform_edits(platform: Tenant) -> list[AnyRule]:
 
 
 def _combined(team: _Team | None, platform: Tenant, is_own_entry: bool, config: Config) -> Tenant:
-    """A team can add to the platform's edits, `exempt` and `paused`, not cancel them. A bad file has no rules."""
+    """A team can add to the platform's edits, `exempt` and `paused`, not cancel them. None has no rules."""
     own: dict[str, Any] = {name: getattr(team.options, name) for name in team.given} if team else {"rules": ()}
     if "rules" in own:
         own["rules"] = (*_platform_edits(platform), *own["rules"])
@@ -139,7 +156,9 @@ def _combined(team: _Team | None, platform: Tenant, is_own_entry: bool, config: 
     if "rules" in own or not is_own_entry:
         own.setdefault("tests", ())
     if not is_own_entry:
-        own |= {"match": (), "token": None, "token_file": None, "read_token": None}
+        own |= {"match": (), "token": None, "token_file": None}
+        if platform is config.tenants.get(DEFAULT_TENANT):  # any other entry's readers keep the names that it matches
+            own["read_token"] = None
     return msgspec.structs.replace(platform, **own)
 
 
@@ -173,7 +192,10 @@ class Teams:
             if isinstance(team, str):
                 problems[name] = team
                 # If a team's first file is wrong, a running server goes on as it did with no file.
-                last_good[name] = None if self._last_good is None else self._last_good.get(name, _NO_FILE)
+                if self._last_good is None:
+                    last_good[name] = _only_edits(file, self._files[file].content)
+                else:
+                    last_good[name] = self._last_good.get(name, _NO_FILE)
             else:
                 last_good[name] = team
             tenants[name] = _combined(last_good[name], platform, label == name, config)

@@ -90,6 +90,13 @@ def test_a_bad_file_leaves_its_tenant_its_last_good_rules_or_none(platform, text
     assert loaded(platform, teams, shop=text).config.tenants["shop"] == good and list(teams.problems) == ["shop"]
 
 
+@pytest.mark.parametrize("slip", [", {type: condnse}]", ", {type: copy}]", "]\npausd: true", "]\nmax_size: 1GiB"])
+def test_a_start_with_a_bad_file_still_hides_what_its_edits_hide(platform, slip):
+    config, _, teams = loaded(platform, shop="rules: [{type: condense}, {type: remove, fields: [card]}" + slip)
+    assert kinds(config.tenants["shop"]) == ["remove"] and "shop" in teams.problems
+    assert load(platform, teams=teams).config == config
+
+
 def test_a_wrong_first_file_changes_nothing_on_a_running_server(platform):
     before = loaded(platform, early="rules: [")
     for _ in range(2):
