@@ -1,5 +1,6 @@
 """Writing small files so that a crash leaves either the old content or the new."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -10,6 +11,13 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def make_private(file: Path) -> None:
+    """Kubernetes' `fsGroup` opens every file to the group when it mounts a volume."""
+    with contextlib.suppress(OSError):  # only its owner may
+        if (mode := file.stat().st_mode) & 0o077 and file.is_file():
+            file.chmod(mode & 0o700)
 
 
 def replace_privately(path: Path, content: bytes) -> None:

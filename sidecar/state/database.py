@@ -14,7 +14,7 @@ import xxhash
 
 from sidecar import log
 from sidecar.errors import SidecarError
-from sidecar.files import sync
+from sidecar.files import make_private, sync
 
 FORMAT_VERSION = 1
 FILE_NAME = "state.db"
@@ -138,17 +138,10 @@ def lock(folder: Path) -> IO[bytes]:
         if isinstance(error, BlockingIOError):
             raise FolderInUse(f"the state folder {folder} is in use by another process") from None
         raise StateError(f"cannot lock the state folder {folder}: {error.strerror}") from None
-    _make_private(folder)
-    return file
-
-
-def _make_private(folder: Path) -> None:
-    """Kubernetes' `fsGroup` opens every file to the group when it mounts a volume. Other files are not ours."""
     for pattern in _OUR_FILES:
-        for file in folder.glob(pattern):
-            with contextlib.suppress(OSError):  # only its owner may
-                if (mode := file.stat().st_mode) & 0o077 and file.is_file():
-                    file.chmod(mode & 0o700)
+        for path in folder.glob(pattern):
+            make_private(path)
+    return file
 
 
 def connect(folder: Path) -> sqlite3.Connection:

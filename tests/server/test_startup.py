@@ -2,6 +2,7 @@
 
 import copy
 import stat
+from datetime import UTC, datetime
 
 import pytest
 import yaml
@@ -11,6 +12,7 @@ from sidecar.config.load import read
 from tests.support.forward import ForwardClient
 from tests.support.programs import eventually, listening
 from tests.support.server import Server, sidecar
+from tests.support.web import RULES, drop
 
 REMOVE, DEDUPLICATE = {"type": "remove", "fields": ["password"]}, {"type": "deduplicate", "fields": ["k"]}
 
@@ -87,6 +89,7 @@ state: {dir: FOLDER}
 tenants:
   shop:
     token: s3cret
+    read_token: s3cret-too
   default:
     rules:
       - {type: condense}
@@ -107,7 +110,16 @@ BOTH, EDITS = ["condense", "remove"], ["remove"]
         ("fields", "feilds", BOTH, None),
         ("rules", "rule", BOTH, None),
         ("retain:", "rules: []\nretain:", BOTH, None),
-        ("token", "tokn", None, None),
+        ("rules:", "exempt:\n     rules:", BOTH, None),
+        (
+            "condense}",
+            "condnse}\n      - {type: remove, fields: [card]}",
+            ["remove-1", "remove-2"],
+            ["remove-1", "remove-2"],
+        ),
+        ("fields: [password]", "feilds: [password, card]", None, None),
+        ("rules:", "rule:\n      - {type: remove, fields: [card]}", None, None),
+        (" token", " tokn", None, None),
         ("retain", "retian", None, None),
         ("retain", "  retain", None, None),
         ("kept}", "kept", None, None),
@@ -128,6 +140,16 @@ def test_what_runs_after_each_kind_of_slip(tmp_path, form, old, new, with_last_g
     path.write_text(good)
     fallback.remember(read(path), tmp_path)
     assert running() == with_last_good and "s3cret" not in (tmp_path / fallback.FILE_NAME).read_text()
+
+
+def test_retained_files_are_made_private_again(serve):
+    server = serve({"retain": {"dir": "retained"}, "tenants": {"shop": {"rules": RULES}}})
+    drop(server, "shop", [(datetime.now(UTC), {"log": "x"})])
+    server.stop()
+    (file,) = (server.folder / "retained").rglob("*.zst")
+    file.chmod(0o660)
+    server.start()
+    eventually(lambda: stat.S_IMODE(file.stat().st_mode) == 0o600)
 
 
 def test_rules_that_are_not_even_yaml_leave_the_other_options_readable(tmp_path):

@@ -19,6 +19,7 @@ from typing import Protocol
 
 from sidecar import log
 from sidecar.fair_share import fair_share
+from sidecar.files import make_private
 from sidecar.state.bucket import Bucket, BucketError
 from sidecar.state.retained import segments
 from sidecar.state.retained.blocks import Unreadable, read_index, read_segment, write_segment
@@ -136,6 +137,9 @@ class Maintenance:
             )
 
     def _run(self) -> None:
+        with self._reporting():
+            for segment in self._listed():
+                make_private(self._folder.root / segment.key)
         while True:
             self._wake.clear()
             is_stopping, listing_seconds = self._is_stopping, 0.0
