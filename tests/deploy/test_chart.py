@@ -41,6 +41,12 @@ def objects_of(objects, kind):
     return [item for item in objects if item["kind"] == kind]
 
 
+def test_web_can_read_a_bucket_that_something_else_compacts():
+    retain = {"enabled": True, "url": "s3://logs", "compact": {"enabled": False}}
+    web = container(render(OVERLAY | {"retain": retain, "web": {"enabled": True}}), "web")
+    assert web["image"].endswith("-archive") and {"name": "sidecar-tmp", "mountPath": "/tmp"} in web["volumeMounts"]
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_lint_is_strictly_clean(name):
     done = helm("lint", "--strict", CHART, values=scenario(name))

@@ -5,8 +5,8 @@
 {{- $name := include "dedup-sidecar.fullname" . }}
 {{- $labels := include "dedup-sidecar.releaseLabels" . | fromYaml | merge (dict "app.kubernetes.io/component" "web") }}
 {{- $everywhere := ternary "[::]" "0.0.0.0" (eq .Values.listen.ipFamily "IPv6") }}
-{{- /* Only the archive image has pyarrow, which reads the compacted hours. */}}
-{{- $readsParquet := and (include "dedup-sidecar.bucket" .) .Values.retain.compact.enabled }}
+{{- /* Only the archive image has pyarrow, which reads the compacted hours. A bucket may have them from anyone. */}}
+{{- $readsParquet := include "dedup-sidecar.bucket" . }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "dedup-sidecar.metadata" (dict "root" . "suffix" "-web") }}
