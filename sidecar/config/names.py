@@ -17,6 +17,10 @@ def _ends(pattern: str) -> tuple[str, str]:
     return parts[0], parts[-1]
 
 
+def fits(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
 def is_overflow(name: str) -> bool:
     return name.startswith(OVERFLOW)
 
@@ -54,7 +58,7 @@ class TenantResolver:
     def _matching(self, name: str) -> Iterator[str]:
         ends = {(name[:start], name[len(name) - end :]) for start, end in self._lengths}
         for *_, pattern, label in sorted(each for key in ends for each in self._patterns.get(key, ())):
-            if fnmatch.fnmatchcase(name, pattern.replace("[", "[[]")):
+            if fits(name, pattern):
                 yield label
 
 

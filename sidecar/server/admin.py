@@ -14,6 +14,7 @@ from sidecar.config.listeners import AdminOptions
 from sidecar.engine.sequence import Waiter
 from sidecar.net.transport.http_server import HttpServer, is_local
 from sidecar.server.metrics import Metrics
+from sidecar.server.next_hop_proxy import NextHopProxy
 from sidecar.server.retained_files import RetainedFiles
 from sidecar.server.status import pauses, status
 from sidecar.server.tap import MOST_RECORDS, MOST_SECONDS, MOST_TAPS, Tap
@@ -27,7 +28,7 @@ NAME = "admin"
 class AdminListener:
     def __init__(self, parts: Components) -> None:
         self._parts, self._runtime = parts, parts.runtime
-        self._metrics, self._retained = Metrics(parts), RetainedFiles()
+        self._metrics, self._retained, self._proxy = Metrics(parts), RetainedFiles(), NextHopProxy()
         self._http = HttpServer(parts.runtime, NAME, self._handle)
 
     @property
@@ -68,6 +69,8 @@ class AdminListener:
                 return web.Response(status=403, text="this needs listen.admin.token, even from loopback\n")
             case "/retained", "GET" if runtime.config.retain:
                 return await self._retained.answer(runtime.config.retain.folder, request.query)
+            case "/retained", "POST" if runtime.config.retain:
+                return await self._proxy.answer(runtime.config, request)
             case "/pause", "POST" | "DELETE":
                 return await self._pause(request)
             case "/tap", "GET":

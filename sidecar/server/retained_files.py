@@ -20,11 +20,14 @@ _MOST_OPEN, _OPEN_SECONDS = 32, 30
 
 
 class RetainedFiles:
-    """A file stays open for a while after a read, so that its reader can go on when it is renamed or uploaded."""
+    """A file stays open for a while after a read, so that its reader can go on when it is renamed or uploaded.
+
+    A file that loses a tenant's records keeps its key, so readers also give the `length` that they listed.
+    """
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "retained-files")  # so that no reader takes a thread that delivery needs
-        self._open: TTLCache[str, IO[bytes]] = TTLCache(_MOST_OPEN, _OPEN_SECONDS)  # only that thread uses it
+        self._open: TTLCache[object, IO[bytes]] = TTLCache(_MOST_OPEN, _OPEN_SECONDS)  # only that thread uses it
 
     async def answer(self, root: Path, query: Mapping[str, str]) -> web.Response:
         loop, key = asyncio.get_running_loop(), query.get("key", "")
@@ -51,5 +54,6 @@ class RetainedFiles:
         start, size = query.get("start", ""), query.get("size", "")
         if not re.fullmatch("[0-9]{1,15} [0-9]{1,9}", f"{start} {size}") or int(size) > MOST_BYTES:
             raise ValueError
-        file = self._open[key] = self._open.get(key) or folder.open(key, 0)
+        version = key, query.get("length")
+        file = self._open[version] = self._open.get(version) or folder.open(key, 0)
         return os.pread(file.fileno(), int(size), int(start))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from sidecar.config.names import TenantResolver
-from sidecar.config.options import Config
+from sidecar.config.names import TenantResolver, fits
+from sidecar.config.options import DEFAULT_TENANT, Config
 from sidecar.engine.stats import NameCounts
 from sidecar.errors import ConfigError, Forbidden, Unauthenticated
 from sidecar.net.transport.http_server import is_local
@@ -51,6 +51,9 @@ class Access:
     def __init__(self, config: Config, listen: Address) -> None:
         """Raises ConfigError if everyone who could reach `listen` would see every tenant, and should not."""
         self._resolver, self._proxy = TenantResolver(config), config.web.proxy
+        self._patterns = {
+            name: ("*",) if name == DEFAULT_TENANT else each.match for name, each in config.tenants.items()
+        }
         owners: dict[str, list[str]] = {}
         for name, tenant in config.tenants.items():
             if tenant.read_token:
@@ -89,10 +92,17 @@ class Access:
         return name != NameCounts.OTHER and (name in reader.tenants or label in reader.tenants)
 
     def tenants_to_search(self, reader: Reader, asked: tuple[str, ...]) -> tuple[str, ...]:
-        """The result is empty, which means all, only for a reader who may see all."""
-        if reader.tenants == () or not all(self.may_see(reader, name) for name in asked):
+        """The result is empty, which means all, only for a reader who may see all. A search must check `may_see`.
+
+        A name that fits the reader's patterns is never refused, since that would show that another entry has it.
+        """
+        if reader.tenants is None:
+            return asked
+        patterns = [pattern for entry in reader.tenants for pattern in self._patterns.get(entry, ())]
+        others = [name for name in asked if name not in reader.tenants and not any(fits(name, p) for p in patterns)]
+        if others or not reader.tenants:
             raise Forbidden("You may not read that tenant's records.")
-        return asked or reader.tenants or ()
+        return asked or reader.tenants
 
     def _in_session(self, cookie: str) -> Reader | None:
         expires, _, shown = cookie.partition(".")

@@ -7,7 +7,7 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sidecar import log
@@ -23,7 +23,7 @@ from sidecar.state.retained.places import Place
 from sidecar.state.retained.segments import stamp_ns
 from sidecar.web.access import Reader
 from sidecar.web.results import Results
-from sidecar.web.servers import Servers, sentence
+from sidecar.web.servers import ProxySender, Server, Servers, sentence
 
 _ABANDONED_SECONDS = 5  # a page or a command asks far more often than this
 _LINE_BYTES = 100  # what a record's time, tenant and id add to it
@@ -43,11 +43,20 @@ def _spare_folder() -> tempfile.TemporaryDirectory[str]:
 class Job:
     """Its thread alone writes what it finds. Read that once `done` is set."""
 
-    def __init__(self, reader: Reader, query: Query, config: Config, servers: Servers | None, sending: bool) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        may_see: Callable[[str], bool],
+        query: Query,
+        config: Config,
+        servers: Servers | None,
+        sending: bool,
+    ) -> None:
         if not config.retain:
             raise SidecarError("The configuration has no `retain`, so no dropped records are kept.")
         self.id, self.reader, self.query, self.sending = secrets.token_urlsafe(9), reader, query, sending
         self._config, self._retain, self._servers = config, config.retain, servers
+        self._may_see = may_see
         self._began = self.asked = time.monotonic()
         self._places: list[Place] = []
         self.link = ""  # the search as it was typed
@@ -108,16 +117,23 @@ class Job:
             records.close()
             records = sent_records(self._config, Path(_spare_folder().name))
         with contextlib.closing(records):
-            self.sent = send(self._found(), self._config, records)
+            self.sent = send(self._found(), self._config, records, self._proxy if self._servers else None)
         if self.sent.failure:
             self._on_problem(self.sent.failure, "The log store keeps failing. Try again later.")
         if refusal := self.sent.refusal():
             self._tell(sentence(refusal))
 
+    def _proxy(self, listener: str, protocol: str) -> ProxySender:
+        return ProxySender((each for each in self._places if isinstance(each, Server)), listener, protocol)
+
     def _found(self) -> Iterator[Found]:
         """A search that has to stop still gives what it has found."""
         self._places = self._find_places(self._retain)
-        search = Search(Sources(self._places, self._on_problem), self.query, self._on_problem, self._config)
+        sources = Sources(self._places, self._on_problem, lambda: self._go_on(self.progress))
+        try:
+            search = Search(sources, self.query, self._on_problem, self._config, self._may_see)
+        except _Stop:
+            return
         size_bytes = 0
         with contextlib.suppress(_Stop):
             for found in search.found(lambda done_bytes: self._go_on(done_bytes / max(search.total_bytes, 1))):

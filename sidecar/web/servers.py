@@ -1,21 +1,28 @@
-"""Reads the live servers' counters, and the retained records that they have not uploaded."""
+"""Reads the live servers' counters and the retained records that they have not uploaded, and sends through them."""
 
+import asyncio
 import contextlib
 import errno
 import http.client
 import io
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
+from sidecar.chunk import raw
 from sidecar.config.options import Config
+from sidecar.delivery.batches import Part
+from sidecar.delivery.failure import Failure, Fault
 from sidecar.errors import SidecarError
 from sidecar.net import fleet
+from sidecar.net.outputs.sender import CallLink
 from sidecar.options.values import Address
+from sidecar.server.next_hop_proxy import MOST_SECONDS, Answer, Frame
 from sidecar.server.retained_files import MOST_BYTES
 from sidecar.server.status_schema import ServerReport
 from sidecar.state.bucket import StoredObject, Unreachable
@@ -88,19 +95,27 @@ class Server:
     def delete(self, keys: Iterable[str]) -> None:
         raise io.UnsupportedOperation
 
-    def read(self, key: str, start: int, size: int) -> bytes:
-        return self._get(f"/retained?{urlencode({'key': key, 'start': start, 'size': min(size, MOST_BYTES)})}")
+    def read(self, key: str, length: int, start: int, size: int) -> bytes:
+        query = {"key": key, "length": length, "start": start, "size": min(size, MOST_BYTES)}
+        return self._call(f"/retained?{urlencode(query)}")
 
-    def _decoded(self, path: str, form: type[T]) -> T:
+    def send(self, frame: Frame) -> Answer:
+        form: Any = Answer
+        answer: Answer = self._decoded("/retained", form, msgspec.msgpack.encode(frame))
+        return answer
+
+    def _decoded(self, path: str, form: type[T], posted: bytes | None = None) -> T:
         try:
-            return msgspec.json.decode(self._get(path), type=form)
+            return msgspec.json.decode(self._call(path, posted), type=form)
         except msgspec.DecodeError:
             raise Unreachable(f"{self.url} is not the admin listener of this release") from None
 
-    def _get(self, path: str) -> bytes:
+    def _call(self, path: str, posted: bytes | None = None) -> bytes:
         try:
             with contextlib.closing(fleet.connect(self._named_url, self.url, _TIMEOUT_SECONDS)) as connection:
-                connection.request("GET", path, headers=self._headers)
+                if posted:
+                    connection.sock.settimeout(MOST_SECONDS + _TIMEOUT_SECONDS)
+                connection.request("POST" if posted else "GET", path, posted, self._headers)
                 response = connection.getresponse()
                 body = response.read()
         except (OSError, http.client.HTTPException) as error:
@@ -112,6 +127,32 @@ class Server:
             hint = "; it and sidecar web need the same listen.admin.token" if response.status == 403 else ""
             raise Unreachable(f"the server at {self.url} answered HTTP {response.status}{hint}")
         return body
+
+
+class ProxySender:
+    """Sends to a listener's next hop through one of the servers. After a failure, it tries the next server."""
+
+    def __init__(self, servers: Iterable[Server], listener: str, protocol: str) -> None:
+        self._servers, self._listener, self._protocol = deque(servers), listener, protocol
+
+    async def connect(self) -> CallLink:
+        if not self._servers:
+            raise Failure(Fault.UNREACHABLE, "only a server can reach it, and none answered")
+        return CallLink(self._call)
+
+    async def close(self) -> None:
+        """Each call has a connection of its own."""
+
+    async def _call(self, tag: bytes, parts: list[Part]) -> None:
+        for tenant, packed in parts:
+            frame = Frame(self._listener, self._protocol, raw(tenant), tag, packed)
+            try:
+                answer = await asyncio.to_thread(self._servers[0].send, frame)
+            except (Unreachable, OSError) as error:
+                answer = Fault.UNREACHABLE, str(error), 0
+            if answer:
+                self._servers.rotate(-1)
+                raise Failure(*answer)
 
 
 class _File(io.RawIOBase):
@@ -131,7 +172,7 @@ class _File(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         view = memoryview(buffer)
-        data = self._server.read(self._key, self._position, len(view))
+        data = self._server.read(self._key, self._size, self._position, len(view))
         view[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
@@ -115,7 +116,7 @@ class Site:
         if len(running) >= most or 2 * running.count(reader) >= most:
             raise Busy("Too many searches are running (web.max_searches). Try again in a moment.")
         servers = Servers(self._servers_url, self.config.listen.admin_token) if self._servers_url else None
-        job = Job(reader, query, self.config, servers, sending)
+        job = Job(reader, partial(self.access.may_see, reader), query, self.config, servers, sending)
         self._jobs[job.id] = job
         job.start()
         return job

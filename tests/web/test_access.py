@@ -128,12 +128,16 @@ def test_an_unsafe_setup_does_not_start(tmp_path, config, listen, said):
     assert done.returncode == 1 and said in done.stderr.decode()
 
 
-def test_a_teams_file_does_not_inherit_the_default_entrys_read_token(web, tmp_path):
+def test_a_teams_file_keeps_its_entrys_readers_but_not_those_of_default(site, web, tmp_path):
     (tmp_path / "teams").mkdir()
-    (tmp_path / "teams/bank.yaml").write_text("rules: []")
-    site = web(guarded(tenants={"default": {"read_token": SHOP}}, tenants_dir=str(tmp_path / "teams")))
-    statuses = [site.call(f"/api/searches?tenant={name}", SHOP, "POST").status for name in ("any", "bank", "(other)")]
-    assert statuses == [200, 403, 403]
+    for name in ("shop-eu", "python"):
+        (tmp_path / f"teams/{name}.yaml").write_text("rules: []")
+    tenants = {"default": {"read_token": BANK}, "shop": site.config["tenants"]["shop"]}
+    other = web(site.config | {"tenants": tenants, "tenants_dir": str(tmp_path / "teams")}, *asking(site.server))
+    assert tenants_of(other.records(token=SHOP)) == {"shop", "shop-eu"}
+    assert tenants_of(other.records(token=BANK)) == {"bank"}
+    for name in ("nobody", "python", "shop", "shop-eu", "(other)"):  # a refusal would show that a name is taken
+        assert other.records(f"tenant={name}", BANK) == []
 
 
 def test_a_server_gives_its_files_only_to_the_admin_token(site, serve):

@@ -1,9 +1,11 @@
 """The API and `recall --url`: what they find, and what they say when they cannot find it all."""
 
+import copy
 import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import urllib.request
@@ -11,10 +13,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+import trustme
 
 from sidecar.web.servers import Server
 from tests.support.programs import eventually, free_port
 from tests.support.recall import recall
+from tests.support.relays import DEDUPLICATE, PROTOCOLS, Relay
 from tests.support.server import sidecar
 from tests.support.web import ADMIN, BANK, RULES, SHOP, asking, drop, guarded
 
@@ -85,6 +89,29 @@ def test_with_no_folder_to_write_in_a_record_is_still_sent_only_once(site, web):
     assert [bare.finished(f"/api/searches/{job}/send", BANK)["sent"] for _ in range(2)] == [1, 0]
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_next_hop_on_loopback_is_the_servers_and_not_that_of_the_pages(tmp_path, web, protocol):
+    config = {"retain": {"dir": "retained"}, "tenants": {"default": {"rules": [DEDUPLICATE]}}}
+    relay = Relay(tmp_path, protocol, config)
+    relay.server.config["listen"]["admin"]["token"] = ADMIN
+    relay.server.write_config()
+    relay.start()
+    try:
+        assert relay.send([{"k": 1, "n": n} for n in range(5)])
+        elsewhere = copy.deepcopy(relay.server.config)
+        for listener in elsewhere["listen"].values():
+            if "to" in listener:
+                listener["to"]["address"] = f"127.0.0.1:{free_port()}"
+        site = web(elsewhere, *asking(relay.server))
+        sent = site.finished(f"/api/searches/{site.finished('/api/searches', ADMIN)['id']}/send", ADMIN)
+        assert (sent["sent"], sent["problems"]) == (4, [])
+        assert sorted(record["n"] for record in relay.received()) == [0, 1, 2, 3, 4]
+        as_admin = {"Authorization": f"Bearer {ADMIN}"}
+        assert [relay.server.admin("/retained", "POST", headers=each)[0] for each in ({}, as_admin)] == [403, 400]
+    finally:
+        relay.stop()
+
+
 def test_savings_are_those_of_report(site):
     flags = ["--address", site.server.address("admin"), "--format", "json", "--price", "2000000", "--top", "5"]
     report = json.loads(sidecar("report", *flags, env={"SIDECAR_ADMIN_TOKEN": ADMIN}).stdout)
@@ -110,6 +137,26 @@ def test_a_search_stops_at_its_size_and_cannot_be_sent(site, web):
 def test_a_search_stops_at_its_time(site, web):
     status = web(site.config | {"web": {"timeout": "1us"}}, *asking(site.server)).finished("/api/searches", SHOP)
     assert "web.timeout" in status["problems"][0]
+
+
+def test_a_search_stops_while_it_lists_even_if_there_is_nothing_to_read(web, tmp_path):
+    (tmp_path / "2026-03-02T09").mkdir()
+    site = web(guarded(retain={"dir": str(tmp_path)}, web={"timeout": "1us"}))
+    assert "web.timeout" in site.finished("/api/searches", SHOP)["problems"][0]
+
+
+def test_the_pages_and_recall_work_over_tls(site, web, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "pem")
+    secure = web(site.config | {"web": {"tls": {"cert": str(pem), "key": str(pem)}}}, *asking(site.server))
+    url, context = secure.url.replace("http", "https"), ssl.create_default_context(cafile=ca)
+    assert recall("--url", url, "--count", env=AS_SHOP | {"SSL_CERT_FILE": str(ca)}) == [121]
+    assert b"certificate verify failed" in sidecar("recall", "--url", url, env=AS_SHOP).stderr
+    context.set_alpn_protocols(["h2", "http/1.1"])  # as a browser does
+    plain = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])))
+    with context.wrap_socket(plain, server_hostname="127.0.0.1") as connection:
+        assert connection.selected_alpn_protocol() != "h2"
 
 
 def test_one_reader_gets_only_half_of_the_searches_and_a_silent_server_is_named(web):
@@ -152,6 +199,21 @@ def test_the_bucket_and_the_live_server_give_each_record_once(serve, web, s3):
     assert [line["record"]["log"] for line in lines] == ["uploaded", "live"]
 
 
+def test_a_compacted_bucket_gives_each_reader_the_same_records(serve, web, s3):
+    server = serve(guarded(retain={"dir": "retained", "url": s3.url}), s3.env)
+    for tenant in ("shop", "shop-eu", "bank"):
+        drop(server, tenant, [(datetime.now(UTC), {"log": f"order {n} of {tenant}"}) for n in range(3)])
+    server.stop()
+    site = web(server.config, *asking(server.start()), env=s3.env)
+    before = site.records("grep=order", SHOP)
+    assert sidecar("compact", "--all", "--dir", s3.url, env=s3.env).returncode == 0
+    assert list(s3.files.rglob("*.parquet")) and not list(s3.files.rglob("*.zst"))
+    assert len(before) == 6 and site.records("grep=order", SHOP) == before
+    job = site.finished("/api/searches", BANK)["id"]
+    page = site.call(f"/?search={job}", BANK).text
+    assert "order 2 of bank" in page and "shop" not in page and "Records are held from" in page
+
+
 def test_a_damaged_files_name_is_shown_only_to_the_admin(serve, web):
     server = serve(guarded())
     drop(server, "bank", [(datetime.now(UTC), {"log": "x"})])
@@ -172,6 +234,8 @@ def test_a_live_servers_file_can_be_read_to_its_end_after_it_has_moved(serve):
         start = file.read(10)
         path.unlink()
         assert start + file.read(len(content)) == content
+    path.write_bytes(b"rewritten")
+    assert Server(url, url, ADMIN).open("large", 9).read(9) == b"rewritten"
     with pytest.raises(FileNotFoundError):
         Server(url, url, ADMIN).open("other", 1).read(1)
 

@@ -30,10 +30,15 @@ _MOVES = 4  # a journal is finished, uploaded, compacted and deleted
 
 class Search:
     def __init__(
-        self, sources: Sources, query: Query, on_problem: Callable[[str], None], config: Config | None = None
+        self,
+        sources: Sources,
+        query: Query,
+        on_problem: Callable[[str], None],
+        config: Config | None = None,
+        may_see: Callable[[str], bool] = lambda name: True,
     ) -> None:
         """With `config`, a tenant in the query also stands for every name that its entry matches."""
-        config = config or Config()
+        config, self._may_see = config or Config(), may_see
         self._resolver, self._matcher = TenantResolver(config), Matcher(query)
         self._sources, self._query, self._on_problem = sources, query, on_problem
         self._returned: LRUCache[bytes, bytearray] = LRUCache(_RETURNED_BYTES, lambda seen: _CHUNK_BYTES + len(seen))
@@ -66,7 +71,7 @@ class Search:
 
     def _is_wanted(self, name: str) -> bool:
         tenants = self._query.tenants
-        return not tenants or name in tenants or self._resolver.look_up(name)[0] in tenants
+        return self._may_see(name) and (not tenants or name in tenants or self._resolver.look_up(name)[0] in tenants)
 
     def _is_wanted_folder(self, folder: str) -> bool:
         """In format 1, a folder that is named by a hash has to be read to learn whose it is."""

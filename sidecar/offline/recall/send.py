@@ -6,7 +6,7 @@ import re
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,9 @@ _TOO_OLD = re.compile("too far behind|too old|out of order")  # as Loki says it
 
 _Chunks = dict[tuple[str, str], list[Chunk]]  # by listener and tenant
 _Keys = dict[int | None, list[Key]]  # by their records' times
+
+Proxy = Callable[[str, str], Sender]
+"""Gives a way to a next hop on the servers' loopback. It takes the listener's name, and the records' protocol."""
 
 
 class _Route(NamedTuple):
@@ -71,9 +74,9 @@ def sent_records(config: Config, root: Path | None = None) -> SentRecords:
     return SentRecords(root or (config.retain.folder if config.retain else None), hops, max_age_ns)
 
 
-def send(found: Iterable[Found], config: Config, records: SentRecords) -> Sent:
+def send(found: Iterable[Found], config: Config, records: SentRecords, proxy: Proxy | None = None) -> Sent:
     """Each record gets a weight of 0, since a summary has counted it."""
-    backfill = _Backfill(config)
+    backfill = _Backfill(config, proxy)
     try:
         asyncio.run(backfill.send(found, records))
     except Failure as failure:
@@ -86,8 +89,8 @@ def send(found: Iterable[Found], config: Config, records: SentRecords) -> Sent:
 
 
 class _Backfill:
-    def __init__(self, config: Config) -> None:
-        self._relays = _relays(config)
+    def __init__(self, config: Config, proxy: Proxy | None) -> None:
+        self._relays, self._proxy = _relays(config), proxy
         self._routes: dict[str, _Route] = {}  # by the protocol that records arrived in
         self._refused = Counter[int | None]()  # the times of this round's records that are known to be refused
         self.outcome = Sent()
@@ -131,8 +134,12 @@ class _Backfill:
         """Records whose listener has no next hop, such as those of `sidecar run`, go to the first one that there is."""
         name = listener if listener in ("vector", "otlp") else "forward"
         if name not in self._routes:
-            to = outputs.next_hop(relay := self._relays.get(name) or next(iter(self._relays.values())))
-            sender, slots = outputs.connect(name, to, lambda: relay), asyncio.Semaphore(to.max_connections)
+            owner = name if name in self._relays else next(iter(self._relays))
+            to = outputs.next_hop(relay := self._relays[owner])
+            if self._proxy and relay.to != "stdout" and to.address.is_local:
+                sender, slots = self._proxy(owner, name), asyncio.Semaphore(1)
+            else:
+                sender, slots = outputs.connect(name, to, lambda: relay), asyncio.Semaphore(to.max_connections)
             self._routes[name] = _Route(to, outputs.codec(name, to), outputs.bridge(name, to), sender, slots)
         return self._routes[name]
 

@@ -64,8 +64,11 @@ def _written_order(stored: Stored) -> tuple[object, ...]:
 class Sources:
     """Each place comes after the one that its segments come from. `on_problem` is told what may be missing."""
 
-    def __init__(self, places: Sequence[Place], on_problem: Callable[[str], None]) -> None:
-        self._places, self._on_problem = list(places), on_problem
+    def __init__(
+        self, places: Sequence[Place], on_problem: Callable[[str], None], on_step: Callable[[], None] = lambda: None
+    ) -> None:
+        """`on_step` is called often during a listing, and may raise to end it."""
+        self._places, self._on_problem, self._on_step = list(places), on_problem, on_step
         self.has_bucket = any(isinstance(place, Bucket) for place in places)
 
     def listing(
@@ -75,8 +78,10 @@ class Sources:
         since, until = stamp(since_ns), stamp(until_ns)
         from_ns = since_ns - gaps.LOOK_BACK_NS if self.has_bucket else since_ns
         for place in list(self._places):
+            self._on_step()
             with self.reading(place):
-                for segment in segments.segments_near(place, from_ns, until_ns, is_wanted_folder):
+                for segment in segments.segments_near(place, from_ns, until_ns, is_wanted_folder, self._on_step):
+                    self._on_step()
                     if segment.is_finished:
                         listing.note_held(segment.first, segment.last)
                     if self.has_bucket:
@@ -87,6 +92,7 @@ class Sources:
                 for start_ns in map(segments.hour_ns, segments.hours(place)):
                     if not segments.is_near(start_ns, from_ns, until_ns):
                         listing.note_held(stamp(start_ns), stamp(start_ns + HOUR_NS))
+                self._on_step()
                 compacted = parquet.files(place, is_wanted, from_ns, until_ns)
                 compacted.files = [file for file in compacted.files if since_ns <= file.last_ns]
                 found = {key: each for key, each in found.items() if not compacted.replaces(each.segment)}

@@ -121,11 +121,16 @@ def is_near(start_ns: int, since_ns: int, until_ns: int) -> bool:
 
 
 def segments_near(
-    place: Place, since_ns: int, until_ns: int, is_wanted_folder: Callable[[str], bool] = lambda name: True
+    place: Place,
+    since_ns: int,
+    until_ns: int,
+    is_wanted_folder: Callable[[str], bool] = lambda name: True,
+    on_step: Callable[[], None] = lambda: None,
 ) -> Iterator[Segment]:
     """All that may have records from these times, and some others. Of any other hour it lists only the late ones."""
     yield from journals(place)
     for prefix in place.folders():
+        on_step()
         if is_hour(prefix):
             yield from segments_under(
                 place, prefix if is_near(hour_ns(prefix), since_ns, until_ns) else f"{prefix}late/"
