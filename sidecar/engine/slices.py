@@ -1,6 +1,6 @@
 """Cutting a chunk into slices that each take a short time, so that tenants can take turns."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 from sidecar.chunk import Chunk
@@ -8,7 +8,8 @@ from sidecar.chunk import Chunk
 MAX_RECORDS, MAX_BYTES = 1024, 512 << 10
 FIRST_SCALE = 0.25  # of those limits, until a tenant's rules have been timed
 _LEAST_SCALE = 1 / MAX_RECORDS
-_TARGET_SECONDS = 0.01
+_TARGET_SECONDS, _LONGEST_SECONDS = 0.01, 0.05
+_TENANT_SECONDS = 0.001  # each further tenant has a cost that a smaller slice would only pay more often
 
 
 class Scaled(Protocol):
@@ -36,11 +37,12 @@ def slices(chunk: Chunk, scale: float = 1) -> Iterable[Chunk]:
         start += len(piece)
 
 
-def rescale(owners: Iterable[Scaled], piece: Chunk, seconds: float) -> None:
+def rescale(owners: Collection[Scaled], piece: Chunk, seconds: float) -> None:
     """Size the next slices of these owners by the time that this one took."""
     scale = max(len(piece) / MAX_RECORDS, piece.size() / MAX_BYTES)
-    fitting = min(max(scale * _TARGET_SECONDS / max(seconds, 1e-9), _LEAST_SCALE), 1)
-    is_slow = seconds > _TARGET_SECONDS
+    target = min(_TARGET_SECONDS + _TENANT_SECONDS * (len(owners) - 1), _LONGEST_SECONDS)
+    fitting = min(max(scale * target / max(seconds, 1e-9), _LEAST_SCALE), 1)
+    is_slow = seconds > target
     for owner in owners:
         if is_slow or fitting > owner.slice_scale:  # a tiny slice is all overhead, and looks slow
             owner.slice_scale = fitting

@@ -43,6 +43,7 @@ class Slice:
     context: RuleContext
     routed_ns: int
     began: float = 0
+    began_cpu: float = 0  # by the wall clock, a busy machine would make slices small, and so cost even more CPU
 
     @property
     def owner(self) -> str:
@@ -52,10 +53,10 @@ class Slice:
 
     def __enter__(self) -> None:
         self.runtime.active_ns = self.context.now_ns
-        self.began = time.perf_counter()
+        self.began, self.began_cpu = time.perf_counter(), time.thread_time()
 
     def __exit__(self, *_: object) -> None:
-        rescale(self.parts, self.records, time.perf_counter() - self.began)
+        rescale(self.parts, self.records, time.thread_time() - self.began_cpu)
 
 
 class Runtime:
