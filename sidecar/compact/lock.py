@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sidecar.archive.commit.lock import locked
+from sidecar.archive.commit.paths import LOCK
 from sidecar.archive.errors import FolderError, FolderSkipped
 from sidecar.state.bucket import BucketError
 from sidecar.state.retained.places import Folder, Place
@@ -90,7 +91,7 @@ class _Lease:
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder. It also deletes those of killed runs, which have records in them."""
     root = Path(tempfile.gettempdir())
-    for left in filter(Path.is_dir, root.glob(f"{_SCRATCH}*")):
+    for left in {root / path.name.removesuffix(LOCK) for path in root.glob(f"{_SCRATCH}*")}:
         with contextlib.suppress(FolderSkipped, FolderError), locked(left):
             shutil.rmtree(left, ignore_errors=True)
     with locked(folder := root / f"{_SCRATCH}{secrets.token_hex(8)}"):

@@ -30,7 +30,8 @@ class Compactor:
         self._run(changes=1)
         self._run(changes=None)
         assert not self._errors, self._errors.decode()
-        assert not list(self._root.rglob("*.zst")) and not list(self._scratch.iterdir()), "compact has left files"
+        left = [*self._root.rglob("*.zst"), *self._scratch.iterdir()]
+        assert not left, f"compact has left {left}"
         manifests = [json.loads(path.read_bytes()) for path in self._root.glob("_compacted/*.json")]
         files = {path.relative_to(self._root).as_posix() for path in self._root.rglob("*.parquet")}
         assert files == {key for each in manifests if each["state"] == "written" for key in each["files"]}

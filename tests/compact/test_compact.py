@@ -234,6 +234,7 @@ def test_a_run_that_has_lost_its_lease_changes_nothing(s3, monkeypatch):
 def test_it_deletes_the_temporary_files_of_a_killed_run(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     (tmp_path / "sidecar-compact-killed").mkdir()
+    (tmp_path / f"sidecar-compact-killed-at-its-end{lock.LOCK}").touch()
     with lock.scratch_folder() as first, lock.scratch_folder() as second:
         assert set(filter(os.path.isdir, tmp_path.iterdir())) == {first, second}
     assert not list(tmp_path.iterdir())
