@@ -322,7 +322,7 @@ def test_an_unreachable_bucket_loses_nothing_even_when_the_folder_fills(start, s
     for at in range(0, 3000, 100):
         assert relay.send(records[at : at + 100])
     eventually(lambda: server.metric("retain_failing", place="bucket"))
-    assert server.metric("retain_failing", place="dir") and len(relay.received()) > 1000
+    assert server.metric("retain_failures_total", place="dir") and len(relay.received()) > 1000
     done = sidecar("recall", "-c", server.path, "--count", cwd=server.folder)
     assert done.returncode == 1 and int(done.stdout) > 0 and b"s3://logs" in done.stderr
 
