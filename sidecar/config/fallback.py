@@ -19,16 +19,15 @@ from sidecar.config.documents import MAX_FILE_BYTES, config_files, parse_documen
 from sidecar.config.load import Document, Loaded, load, read
 from sidecar.config.options import Config
 from sidecar.config.state_folder import state_folder
+from sidecar.config.teams import EDITORS
 from sidecar.errors import ConfigError
 from sidecar.files import replace_privately
-from sidecar.rules.edits import Editor
 
 FILE_NAME = "last-good-rules.json"
 
 _RULE_OPTIONS = ("tenants", "tenants_dir", "tenant_from", "exempt")
 _VITAL_OPTIONS = ("listen", "retain")  # a slip in the indentation can hide one of them among the rules
 _TOKENS = ("token", "token_file")
-_EDITORS = [kind.__struct_config__.tag for kind in Editor.__subclasses__()]
 _TOP_LEVEL_OPTION = re.compile(rb"(?m)^(?=\w+:)")
 
 
@@ -135,7 +134,7 @@ def _has_new_edits(options: dict[str, Any], last_good: dict[str, Any]) -> bool:
     for name, tenant in tenants.items() if isinstance(tenants, dict) else ():
         old = last_good["tenants"].get(name, {})
         for rule in filter(_may_edit, _rules_in(tenant)):
-            is_edit = _nearest_type(rule) in _EDITORS
+            is_edit = _nearest_type(rule) in EDITORS
             known = [_values(each) for each in _rules_of(old) if _may_edit(each) or not is_edit]
             if _values(rule) not in known:
                 return True
@@ -181,7 +180,7 @@ def _rules_of(tenant: dict[str, Any]) -> list[Any]:
 
 def _may_edit(rule: object) -> bool:
     """A mistyped type counts as the nearest one. A slip in the indentation can put an edit inside another rule."""
-    return _nearest_type(rule) in (None, *_EDITORS) or _names_an_edit(rule)
+    return _nearest_type(rule) in (None, *EDITORS) or _names_an_edit(rule)
 
 
 def _nearest_type(rule: object) -> str | None:
@@ -191,7 +190,7 @@ def _nearest_type(rule: object) -> str | None:
 
 def _names_an_edit(given: object) -> bool:
     text = json.dumps(given).lower()
-    return any(f'"{name}"' in text for name in _EDITORS)
+    return any(f'"{name}"' in text for name in EDITORS)
 
 
 def _tokens(options: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -23,7 +23,9 @@ from sidecar.text import printable
 
 MAX_FILE_BYTES = 256 << 10
 MAX_RULES = 100  # each rule adds metrics, and time to every reload
+_PATTERN_BYTES = 32 << 20  # for all the compiled patterns of a file
 _ALLOWED = ("rules", "exempt", "retain", "paused", "max_size", "tests")
+EDITORS = [kind.__struct_config__.tag for kind in Editor.__subclasses__()]
 _PLATFORM = "platform:"
 
 
@@ -58,7 +60,7 @@ def _parse(file: Path, content: bytes) -> _Team:
     return _converted(file, parse_document(file, content, "rules", MAX_FILE_BYTES))
 
 
-def _converted(file: Path, document: dict[str, Any]) -> _Team:
+def _converted(file: Path, document: dict[str, Any], pattern_bytes: int = _PATTERN_BYTES) -> _Team:
     for name in (name for name in document if name not in _ALLOWED):
         if name in Config.__struct_fields__ or name in Tenant.__struct_fields__:
             raise ConfigError(f'{file}: a team\'s file cannot set "{name}"; it may have {", ".join(_ALLOWED)}')
@@ -72,7 +74,7 @@ def _converted(file: Path, document: dict[str, Any]) -> _Team:
         raise ConfigError(f"{file}: a team's file cannot use ${{VAR}}; write $${{ for the text ${{")
     merged: dict[str, Any] = {"tenants": {file.stem: document}}
     try:
-        return _Team(convert(merged, Config, pattern_bytes=32 << 20).tenants[file.stem], frozenset(document))
+        return _Team(convert(merged, Config, pattern_bytes=pattern_bytes).tenants[file.stem], frozenset(document))
     except OptionError as error:
         raise ConfigError(f"{file}: {describe_place(error.place, merged)}: {error}") from None
 
@@ -81,11 +83,12 @@ def _only_edits(file: Path, content: bytes | None) -> _Team | None:
     """What a bad file still gives: each edit that is right by itself, so that a slip elsewhere reveals nothing."""
     with contextlib.suppress(ConfigError):
         given = parse_document(file, content or b"", "rules", MAX_FILE_BYTES).get("rules")
-        edits = []
-        for rule in given[:MAX_RULES] if isinstance(given, list) else [given]:
+        rules = given[:MAX_RULES] if isinstance(given, list) else [given]
+        candidates, edits = [rule for rule in rules if isinstance(rule, dict) and rule.get("type") in EDITORS], []
+        for rule in candidates:
             with contextlib.suppress(ConfigError):
-                if isinstance(rule, dict) and _converted(file, {"rules": [rule]}).options.edits:
-                    edits.append(rule | {"name": None})  # its name may be the fault
+                _converted(file, {"rules": [rule]}, _PATTERN_BYTES // len(candidates))
+                edits.append(rule | {"name": None})  # its name may be the fault
         return _converted(file, {"rules": edits})
     return None
 

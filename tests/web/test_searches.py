@@ -15,6 +15,9 @@ from pathlib import Path
 import pytest
 import trustme
 
+from sidecar.chunk import Packed
+from sidecar.delivery.failure import Fault
+from sidecar.server.next_hop_proxy import Frame
 from sidecar.web.servers import Server
 from tests.support.programs import eventually, free_port
 from tests.support.recall import recall
@@ -110,6 +113,15 @@ def test_a_next_hop_on_loopback_is_the_servers_and_not_that_of_the_pages(tmp_pat
         assert [relay.server.admin("/retained", "POST", headers=each)[0] for each in ({}, as_admin)] == [403, 400]
     finally:
         relay.stop()
+
+
+def test_a_server_tells_the_pages_why_its_next_hop_took_nothing(serve):
+    config = guarded()
+    config["listen"]["forward"] = {"to": {"address": f"127.0.0.1:{free_port()}"}}
+    url = f"http://{serve(config).address('admin')}"
+    for listener, said in [("forward", "refused"), ("grpc", "no such listener")]:
+        fault, cause, _ = Server(url, url, ADMIN).send(Frame(listener, "forward", b"shop", b"tag", Packed(b"", 0)))
+        assert fault is Fault.UNREACHABLE and said in cause.lower()
 
 
 def test_savings_are_those_of_report(site):
