@@ -243,7 +243,7 @@ def test_a_flood_stays_within_the_budget_and_a_quiet_tenant_keeps_its_keys(serve
     server = serve({"max_size": "8MiB", "tenants": {"default": {"rules": rules}}}, {"SIDECAR_KERNEL": kernel})
     process, stub = psutil.Process(server.process.pid), stub_for(server)
     quiet = request([{"k": number} for number in range(1000)], tenant="quiet")
-    assert process.memory_info().rss <= 70 << 20
+    assert process.memory_info().rss <= 80 << 20  # what the memory limit in the manual and the chart allows for it
     assert stub.Process(quiet).counts.kept == 1000
     idle = process.memory_info().rss
     for first in range(0, {"python": 120_000, "native": 600_000}[kernel], 1000):  # several times what fits
