@@ -280,8 +280,9 @@ def test_a_summary_of_deduplicate_is_still_a_json_line(tmp_path):
 @pytest.mark.parametrize("kernel", ["", "python"])
 def test_a_condensed_trace_has_its_blank_lines_inside_it(kernel):
     out = sidecar("run", stdin=(PANIC * 300).encode(), env={"SIDECAR_KERNEL": kernel}).stdout.decode()
-    assert re.sub(r" *\[(blank line )?repeated \d+ times.*", "", out) == PANIC * out.count("panic")
-    assert "[blank line repeated" in out and 100 < out.count("panic") < 220  # the run may span two minutes
+    whole, summaries = re.subn(r"panic: boom +\[repeated \d+ times.*\n\[4 more lines left out\].*\n", "", out)
+    assert summaries and whole == PANIC * whole.count("panic")
+    assert 100 <= whole.count("panic") < 220  # the run may span two minutes
 
 
 def test_beside_join_other_rules_still_pass_blank_lines_in_their_place(tmp_path):
