@@ -175,7 +175,7 @@ def test_failures_to_retain_between_scrapes_raise_an_alert_but_a_single_one_does
     assert "SUCCESS" in promtool("test", "rules", tmp_path / "cases.json")
 
 
-def test_the_dashboard_counts_a_shared_bucket_once_and_compares_only_folders_with_the_budget(tmp_path):
+def test_the_dashboard_adds_up_a_bucket_over_servers_and_compares_only_folders_with_the_budget(tmp_path):
     series = [
         {"series": f'sidecar_retained_{name}job="j", instance="{instance}"}}', "values": f"{value}x5"}
         for instance, folder, oldest in [("a", 2, 60), ("b", 5, 200)]
@@ -186,7 +186,7 @@ def test_the_dashboard_counts_a_shared_bucket_once_and_compares_only_folders_wit
             ("oldest_timestamp_seconds{", oldest),
         ]
     ]
-    expected = {"{{namespace}} {{job}} bucket": 700, "folder": 0.5, "furthest": 240, "least": 100}
+    expected = {"{{namespace}} {{job}} bucket": 1400, "folder": 0.5, "furthest": 240, "least": 100}
     queries = {target["legendFormat"]: f"sum({target['expr'].replace('$job', 'j')})" for target in TARGETS}
     checks = [
         {"expr": queries[legend], "eval_time": "5m", "exp_samples": [{"labels": "{}", "value": value}]}
