@@ -35,6 +35,8 @@ config:
     [SERVICE]
         storage.path /var/lib/fluent-bit
         storage.max_chunks_up 8
+        # Retries would otherwise come up to half an hour apart after an outage.
+        scheduler.cap 30
 
     [OUTPUT]
         Name forward
