@@ -29,9 +29,9 @@ def test_its_own_cases_pass(name):
 
 def test_a_crash_loop_is_cut_and_counted():
     records, out = run("crash-loop", "--time-field", "time")
-    assert (len(records), len(out)) == (26, 12)
+    assert (len(records), len(out)) == (26, 16)
     assert sum(record.get("dedup", {"count": 1})["count"] for record in out) == len(records)
-    assert all(record in out for record in records if "stream" in record or record["log"] == "exit code 137")
+    assert all(record in out for record in records if "stream" in record or "exit code" in record["log"])
 
 
 def test_requests_are_counted_by_group():

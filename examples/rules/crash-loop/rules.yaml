@@ -1,5 +1,5 @@
 # A pod in a crash loop repeats itself with new ids and addresses. The first line of each pattern passes, and a summary
-# says how many were dropped. Audit records all pass.
+# says how many were dropped. Failing exit codes and audit records all pass.
 #
 #   sidecar run -c rules.yaml --time-field time input.jsonl
 #   sidecar test -c rules.yaml
