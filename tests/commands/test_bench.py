@@ -11,6 +11,7 @@ from bench.workload import Workload
 from sidecar import kernel
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.skipif(kernel.NAME != "native", reason="the benchmark needs the native kernel")
 def test_every_case_gives_the_right_records():
     command = [sys.executable, "-m", "bench", "--scale", "0.02", "--repeat", "1"]
