@@ -50,6 +50,7 @@ def demo_after_installing(requirement, tmp_path, env):
     return output
 
 
+@pytest.mark.timeout(900)
 def test_a_wheel_built_from_the_sdist_has_the_native_kernel(repository, tmp_path):
     require("cargo")
     run(sys.executable, "-m", "build", cwd=repository)
