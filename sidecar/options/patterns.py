@@ -1,6 +1,7 @@
 """Compiles the patterns and masks of one configuration, or of one team's file, within a budget of memory."""
 
 import contextlib
+import re
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -58,6 +59,11 @@ def compile_once(source: Source, size_bytes: int, build: Callable[[Source], Comp
         budget.compiled[source] = build(source)
     result: Compiled = budget.compiled[source]
     return result
+
+
+def escaped(text: str) -> str:
+    """A pattern that matches this text."""
+    return re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", text)
 
 
 def compile_pattern(pattern: str) -> kernel.Pattern:

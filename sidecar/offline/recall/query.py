@@ -13,6 +13,7 @@ from sidecar.errors import SidecarError
 from sidecar.options.conditions import Condition
 from sidecar.options.moments import parse_moment
 from sidecar.options.paths import FieldPath
+from sidecar.options.patterns import escaped
 from sidecar.text import printable
 from sidecar.times import LATEST_NS
 
@@ -113,10 +114,6 @@ def _as(text: str) -> tuple[object, ...]:
         if not isinstance(value, int) or -(2**63) <= value < 2**64:
             return text, value
     return (text,)
-
-
-def escaped(text: str) -> str:
-    return re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", text)
 
 
 def grep_pattern(text: str) -> str:

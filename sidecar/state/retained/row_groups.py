@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sidecar import kernel
+from sidecar.options.patterns import escaped
 from sidecar.state.retained import hex_ids
 from sidecar.state.retained.batches import Batch
 from sidecar.state.retained.blocks import Unreadable
@@ -143,7 +144,7 @@ class Filter:
         self._trace = None
         if trace_id:  # some tracers pad a 64-bit id with zeros
             digits = self._hex_id.hex() if self._hex_id else trace_id.removeprefix("0" * 16)
-            self._trace = _Text("(?i)" + re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", digits))
+            self._trace = _Text("(?i)" + escaped(digits))
 
     def rows(self, group: Group) -> Any:
         found = np.ones(group.rows, np.bool_)
