@@ -104,7 +104,7 @@ class Sources:
         listing.files += ((place, file) for file in compacted.files)
         if self.has_bucket:
             listing.servers = gaps.combined([listing.servers, compacted.servers])
-        for each in manifests.listed(place):
+        for each in compacted.listed:
             listing.note_held(each.first, each.last)
         for key in compacted.damaged:
             self._on_problem(f"{place.url}/{key} is damaged")

@@ -9,7 +9,7 @@ from sidecar.errors import SidecarError
 from sidecar.state.retained import gaps, manifests
 from sidecar.state.retained.batches import Batch
 from sidecar.state.retained.blocks import Unreadable
-from sidecar.state.retained.manifests import File, Manifest
+from sidecar.state.retained.manifests import File, Listed, Manifest
 from sidecar.state.retained.places import Place
 from sidecar.state.retained.segments import Segment, stamp
 from sidecar.times import LATEST_NS
@@ -26,6 +26,7 @@ class Compacted:
     files: list[File] = field(default_factory=list)  # in the order of their earliest records
     servers: gaps.Latest = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)  # the keys of the manifests that cannot be read
+    listed: list[Listed] = field(default_factory=list)  # every manifest, also those of other times
     manifests: list[Manifest] = field(default_factory=list)
 
     def replaces(self, segment: Segment) -> bool:
@@ -42,8 +43,8 @@ def files(place: Place, is_wanted_tenant: Callable[[str], bool], since_ns: int, 
        and read the files that are new, with the ids of the segments that you have read as `skip_segments`. Leave out
        the other segments that the new result `replaces`.
     """
-    since, until, found = stamp(since_ns), stamp(until_ns), Compacted()
-    wanted = [each.stored for each in manifests.listed(place) if each.first <= until and since <= each.last]
+    since, until, found = stamp(since_ns), stamp(until_ns), Compacted(listed=list(manifests.listed(place)))
+    wanted = [each.stored for each in found.listed if each.first <= until and since <= each.last]
     with ThreadPoolExecutor(_READERS) as pool:
         readings = {stored.key: pool.submit(manifests.read, place, stored) for stored in wanted}
     for key, reading in readings.items():
