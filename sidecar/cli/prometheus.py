@@ -18,7 +18,8 @@ _TIMEOUT_SECONDS = 150  # By default, Prometheus gives up on a query after two m
 
 class Series(msgspec.Struct):
     metric: dict[str, str]
-    value: tuple[float, float]  # a time in seconds, and a number
+    value: tuple[float, float] = (0, 0)  # a time in seconds, and a number
+    values: list[tuple[float, float]] = []  # those of a range
 
 
 class _Data(msgspec.Struct):

@@ -1,81 +1,105 @@
 """Adds up each tenant's counters in Prometheus, over replicas and across restarts.
 
-Prometheus does the sums, for one day in each query, so that no query times out on a large fleet.
+A counter only grows while its process lives, so it is enough to read it at the end of each day and at the process's
+last scrape. `increase` would read every sample, and would miss a restart after which the counter is soon as high as
+before. A server drops a name's counters only after an idle day, so one reading in each day finds their final values.
 """
 
 import dataclasses
+import itertools
+import json
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
-from sidecar.cli.prometheus import Prometheus
+from sidecar.cli.prometheus import Prometheus, Series
 from sidecar.engine.stats import Traffic
 from sidecar.errors import SidecarError
 from sidecar.server.savings import COUNTS
 from sidecar.server.status_schema import NameReport
 
 _METRICS = {f"sidecar_name_{field.metadata['name']}": field.name for field in dataclasses.fields(Traffic)}
-_ANY_COUNTER, _STARTED = next(iter(_METRICS)), "process_start_time_seconds"
-_DAY_MS = 86_400_000
-_LOOKBACK_MS = 3_600_000  # a series with no sample in this long before a day is new
+_ANY_GAUGE, _STARTED = "sidecar_build_info", "process_start_time_seconds"
+_HOUR_MS, _DAY_MS = 3_600_000, 86_400_000
+
+_Growth = Iterator[tuple[tuple[str, str], float]]  # by name and metric
 
 
 def history(prometheus: Prometheus, selector: str, since_ms: int, until_ms: int) -> dict[str, NameReport]:
     """`selector` is label matchers in PromQL, without their braces."""
-    totals: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(COUNTS, 0.0))
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     for from_ms in range(since_ms, until_ms, _DAY_MS):
-        day = _Day(selector, from_ms, to_ms := min(from_ms + _DAY_MS, until_ms))
-        for metric, count in _METRICS.items():
-            found = prometheus.query(day.growth(metric), to_ms)
-            if metric == _ANY_COUNTER and not found:
-                break
-            for series in found:
-                if math.isfinite(series.value[1]):
-                    # Prometheus renames our label if the target has a label `name` too.
-                    name = series.metric.get("exported_name") or series.metric.get("name", "")
-                    totals[name][count] += series.value[1]
-        else:
-            for series in prometheus.query(day.shared_addresses(), to_ms):
-                address = series.metric.get("instance", "one address")
-                raise SidecarError(f"several servers answer at {address}; have Prometheus scrape each replica")
+        earliest_ms = max(from_ms - _DAY_MS, since_ms - _HOUR_MS)
+        day = _Day(prometheus, selector, earliest_ms, from_ms, min(from_ms + _DAY_MS, until_ms))
+        for (name, metric), growth in day.growth():
+            totals[name][_METRICS[metric]] += round(growth) if math.isfinite(growth) else 0
     if not totals:
-        raise SidecarError(f"{prometheus.url} has no sidecar_name_ counters for that period")
-    if not prometheus.query(f"count(last_over_time({_ANY_COUNTER}{{{selector}}}[{_LOOKBACK_MS}ms]))", since_ms):
+        raise SidecarError(f"{prometheus.url} has no sidecar_name_ counters for that period, or no {_STARTED}")
+    if not prometheus.query(f"count(last_over_time({_ANY_GAUGE}{{{selector}}}[{_HOUR_MS}ms]))", since_ms):
         prometheus.warnings.add("it has no scrape from the start of the period, so the report covers less")
-    return {
-        name: NameReport(**{count: round(value) for count, value in counts.items()}, top=[], left=[])
-        for name, counts in totals.items()
-    }
+    return {name: NameReport(**{key: each[key] for key in COUNTS}, top=[], left=[]) for name, each in totals.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class _Day:
-    """Writes queries, which must be evaluated at `to_ms`."""
-
+    prometheus: Prometheus
     selector: str
+    earliest_ms: int  # how far back to look for a process's last scrape before the day
     from_ms: int
     to_ms: int
 
-    def growth(self, metric: str) -> str:
-        """`increase` misses what a new series had counted by its first scrape, so that is added.
+    def growth(self) -> _Growth:
+        """Prometheus adds up the servers that ran all day. The others are read one by one."""
+        length, started = f"{self.to_ms - self.from_ms}ms", f"{_STARTED}{{{self.selector}}}"
+        ours = f"and on (job, instance) last_over_time({_ANY_GAUGE}{{{self.selector}}}[{length}])"
+        # Behind a load balancer, the start time goes up and down.
+        for series in self._query(f"resets({started}[{length}]) > 1 {ours}"):
+            address = series.metric.get("instance", "one address")
+            raise SidecarError(f"several servers answer at {address}; have Prometheus scrape each replica")
+        steady = f"({started} == {started} offset {length})"
+        for metric in _METRICS:
+            now = f"{metric}{{{self.selector}}}"
+            grown = f"({now} - {now} offset {length} >= 0 or {now}) and ignoring (name, exported_name) {steady}"
+            for series in self._query(f"sum by (name, exported_name) ({grown})"):
+                yield (_name_of(series), metric), series.value[1]
+        for series in self._query(f"(last_over_time({started}[{length}]) unless {steady}) {ours}"):
+            yield from self._growth_at(_matchers(series))
 
-        It is not added for a process that was old when Prometheus first saw it, since it may have counted for months.
-        """
-        is_young = f"min_over_time({self._during(_STARTED)}) >= {(self.from_ms - _LOOKBACK_MS) // 1000}"
-        first = (
-            f"(min_over_time({self._during(metric)}) unless {self._before(metric)}) "
-            f"and on (job, instance) ({self._before(_STARTED)} or {is_young})"
-        )
-        later = f"increase({self._during(metric)})"
-        # The label keeps the two parts apart, or `or` would drop one of them.
-        return f'sum by (name, exported_name) ({later} or label_replace({first}, "sidecar_part", "first", "", ""))'
+    def _growth_at(self, target: str) -> _Growth:
+        found = self._query(f"{_STARTED}{{{target}}}[{self.to_ms - self.earliest_ms}ms]")
+        for started, scrapes in itertools.groupby(found[0].values if found else [], key=lambda scrape: scrape[1]):
+            times_ms = [round(seconds * 1000) for seconds, _ in scrapes]
+            if times_ms[-1] <= self.from_ms:
+                continue
+            earlier_ms = [time_ms for time_ms in times_ms if time_ms <= self.from_ms]
+            before = {}
+            if earlier_ms:
+                before = self._counters(target, earlier_ms[-1])
+            elif started * 1000 < self.earliest_ms:  # it may have counted for months before Prometheus first saw it
+                before = self._counters(target, times_ms[0])
+            for key, value in self._counters(target, times_ms[-1]).items():
+                growth = value - before.get(key, 0)
+                yield key, growth if growth >= 0 else value  # the name was dropped, and has come back
 
-    def shared_addresses(self) -> str:
-        """Behind a load balancer, the start time goes up and down, and each fall would look like a restart."""
-        ours = f"last_over_time({self._during(_ANY_COUNTER)})"
-        return f"resets({self._during(_STARTED)}) > 1 and on (job, instance) {ours}"
+    def _counters(self, target: str, scrape_ms: int) -> dict[tuple[str, str], float]:
+        found = self.prometheus.query(f'{{__name__=~"{"|".join(_METRICS)}", {target}}}[1ms]', scrape_ms)
+        return {(_name_of(series), series.metric["__name__"]): series.values[-1][1] for series in found}
 
-    def _during(self, metric: str) -> str:
-        return f"{metric}{{{self.selector}}}[{self.to_ms - self.from_ms}ms]"
+    def _query(self, expression: str) -> list[Series]:
+        return self.prometheus.query(expression, self.to_ms)
 
-    def _before(self, metric: str) -> str:
-        return f"last_over_time({metric}{{{self.selector}}}[{_LOOKBACK_MS}ms] offset {self.to_ms - self.from_ms}ms)"
+
+def _name_of(series: Series) -> str:
+    """Prometheus renames our label if the target has a label `name` too."""
+    return series.metric.get("exported_name") or series.metric.get("name", "")
+
+
+def _matchers(series: Series) -> str:
+    """Only Prometheus 3 allows a label's name that needs quotes, and only it reads them."""
+    matchers = []
+    for label, value in series.metric.items():
+        if label != "__name__":
+            name = label if re.fullmatch(r"[A-Za-z0-9_]+", label) else json.dumps(label)
+            matchers.append(f"{name}={json.dumps(value, ensure_ascii=False)}")
+    return ", ".join(matchers)

@@ -168,30 +168,33 @@ def run(started, first, last):
 
 
 MIDDLE = BEGIN + 10 * DAY + 5 * HOUR
-# Each story is a replica: the records that the period should get, the error that is allowed, and its scrapes.
+RESTARTED = run(MIDDLE - 2 * DAY, MIDDLE - 2 * DAY, MIDDLE), run(MIDDLE, MIDDLE, MIDDLE + 2 * DAY)
+STEADY = run(OLD, BEGIN - HOUR, END + HOUR)
+# Each story is a replica: the records that the period should get, and its scrapes.
 STORIES = {
-    "steady": (30 * DAY, 0, run(OLD, BEGIN - HOUR, END + HOUR)),
-    "new name": (70, 0, [(BEGIN - 9, OLD, None), *((BEGIN + STEP * n, OLD, 70) for n in range(1, 300))]),
-    "short pod": (40, 0, [(MIDDLE, MIDDLE - 5, 40)]),
-    "restart": (
-        4 * DAY,
-        3 * STEP,
-        run(MIDDLE - 2 * DAY, MIDDLE - 2 * DAY, MIDDLE) + run(MIDDLE, MIDDLE, MIDDLE + 2 * DAY),
-    ),
-    "scraped late": (END - MIDDLE, STEP, run(OLD, MIDDLE, END + HOUR)),
+    "steady": (30 * DAY, STEADY),
+    "scraped at each day's end": (30 * DAY, [(at, OLD, at - OLD) for at in range(BEGIN - 7, END, 4 * HOUR)]),
+    "outage": (30 * DAY, [each for each in STEADY if abs(each[0] - BEGIN - DAY) > 3 * HOUR]),
+    "new name": (70, [(BEGIN - 9, OLD, None), *((BEGIN + STEP * n, OLD, 70) for n in range(1, 300))]),
+    "dropped name": (75, [(BEGIN + DAY * n, OLD, count) for n, count in enumerate([0, 70, 70, 5, None])]),
+    "short pod": (40, [(MIDDLE, MIDDLE - 5, 40)]),
+    "restart": (sum(each[-1][2] for each in RESTARTED), [*RESTARTED[0], *RESTARTED[1]]),
+    "crash loop": (150, [(MIDDLE + 60 * n, MIDDLE + 60 * n - 5, 50) for n in range(3)]),
+    "scraped late": (END - MIDDLE - STEP, run(OLD, MIDDLE, END + HOUR)),
 }
-FAULTS = {"balanced": (0, 0, [(BEGIN + 15 * n, OLD + n % 2, 5) for n in range(1, 5)])}
+FAULTS = {"balanced": (0, [(BEGIN + 15 * n, OLD + n % 2, 5) for n in range(1, 5)])}
 
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """A Prometheus with a month of scrapes. One target has a label `name` of its own."""
     folder, starts, counters = tmp_path_factory.mktemp("history"), [], []
-    for story, (_, _, scrapes) in (STORIES | FAULTS).items():
+    for story, (_, scrapes) in (STORIES | FAULTS).items():
         labels = f'job="a+b",instance="{story}",good="{story in STORIES}",name="pod"'
         labels, name = (labels, "exported_name") if "name" in story else (labels.rpartition(",")[0], "name")
         for at, started, count in scrapes:
-            starts += [f"process_start_time_seconds{{{labels}}} {started} {at}\n"] * (started is not None)
+            starts.append(f"process_start_time_seconds{{{labels}}} {started} {at}\n")
+            starts.append(f"sidecar_build_info{{{labels}}} 1 {at}\n")
             for metric in ("received_records", "received_bytes") if count is not None else ():
                 counters.append(f'sidecar_name_{metric}_total{{{labels},{name}="{story}"}} {count} {at}\n')
     (folder / "scrapes").write_text("".join([*starts, *counters, "# EOF\n"]))
@@ -201,10 +204,10 @@ def history(tmp_path_factory):
         yield url
 
 
-def test_a_month_is_right_to_a_scrape_for_each_start_and_stop(history):
+def test_a_month_has_all_that_was_scraped(history):
     arguments = "--prometheus", history, "--selector", '{good="True"}'
     month = received(*arguments, "--since", BEGIN, "--until", f"{END}.000000000")
-    assert month == {story: pytest.approx(count, abs=error) for story, (count, error, _) in STORIES.items()}
+    assert month == {story: count for story, (count, _) in STORIES.items()}
 
 
 @pytest.mark.parametrize(
