@@ -38,7 +38,7 @@ def command(
     from sidecar.offline.explain.records import read_records
     from sidecar.offline.explain.run import Explainer
 
-    config = load_rules(config_path, team)
+    config = load_rules(config_path, team, tenant)
     explainer = Explainer(config, clock_for(time_field, time_format))
     name = tenant and os.fsencode(tenant).decode(errors="backslashreplace")
     arguments = list(map(os.fsencode, records))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from sidecar.errors import ConfigError
 from sidecar.options.paths import FieldPath
 from sidecar.options.values import Duration
 
@@ -37,7 +38,7 @@ team_option = click.option(
 )
 
 
-def load_rules(config_path: Path | None, team: Path | None, with_retain: bool = False) -> "Config":
+def load_rules(config_path: Path | None, team: Path | None, tenant: str | None, with_retain: bool = False) -> "Config":
     """The rules that -c and --team name. It warns of each file in `tenants_dir` that it cannot use."""
     from sidecar.config.load import load, load_team
 
@@ -46,8 +47,10 @@ def load_rules(config_path: Path | None, team: Path | None, with_retain: bool = 
     if not config_path:
         raise click.UsageError("give -c or --team")
     config, _, teams = load(config_path, rules_only=True, with_retain=with_retain)
-    for problem in teams.problems.values():
-        click.echo(f"warning: a team's file is wrong, so none of its rules apply here: {problem}", err=True)
+    for name, problem in teams.problems.items():
+        if name in teams.held_back and tenant in (None, name):
+            raise ConfigError(f"{problem}; until that is mended, there is no telling which fields to hide")
+        click.echo(f"warning: a team's file is wrong, so at most its edits apply here: {problem}", err=True)
     return config
 
 

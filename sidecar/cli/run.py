@@ -82,7 +82,7 @@ def command(
     # SIDECAR_CONFIG is set where a server runs, and a trial there must not write among that server's records.
     is_typed = click.get_current_context().get_parameter_source("config_path") is ParameterSource.COMMANDLINE
     options = {name: value for name, value in rule.items() if value}
-    config = _config(config_path, team, kind, options, with_retain=is_typed and not no_retain)
+    config = _config(config_path, team, tenant, kind, options, with_retain=is_typed and not no_retain)
     clock, sources = clock_for(time_field, time_format), find_sources(files or ["-"])
     tenant = tenant and _text(tenant)
     entries = [TenantResolver(config).look_up(tenant)[1]] if tenant else config.tenants.values()
@@ -107,7 +107,9 @@ def _text(argument: str) -> str:
     return os.fsencode(argument).decode(errors="backslashreplace")
 
 
-def _config(path: Path | None, team: Path | None, kind: str, rule: dict[str, Any], with_retain: bool) -> "Config":
+def _config(
+    path: Path | None, team: Path | None, tenant: str | None, kind: str, rule: dict[str, Any], with_retain: bool
+) -> "Config":
     from sidecar.config.convert import OptionError, convert
     from sidecar.config.options import DEFAULT_TENANT, Config
 
@@ -115,7 +117,7 @@ def _config(path: Path | None, team: Path | None, kind: str, rule: dict[str, Any
         flag = "--team" if team else "-c"
         raise click.UsageError(f"--{next(iter(rule))} makes a rule of its own, so it does not go with {flag}")
     if path or team:
-        return load_rules(path, team, with_retain)
+        return load_rules(path, team, tenant, with_retain)
     for name in rule.keys() & _LISTS:
         rule[name] = [item for value in rule[name] for item in listed(value)]
     try:

@@ -5,7 +5,6 @@ Listeners, tokens and all other options always come from the present files, so t
 
 import codecs
 import contextlib
-import difflib
 import json
 import re
 from pathlib import Path
@@ -13,13 +12,14 @@ from typing import Any
 
 import msgspec
 
-from sidecar import log, rules
+from sidecar import log
+from sidecar.config import slips
 from sidecar.config.convert import OptionError, convert
 from sidecar.config.documents import MAX_FILE_BYTES, config_files, parse_document, read_bytes
 from sidecar.config.load import Document, Loaded, load, read
 from sidecar.config.options import Config
 from sidecar.config.state_folder import state_folder
-from sidecar.config.teams import EDITORS
+from sidecar.config.teams import LAST_GOOD_FILE, Teams
 from sidecar.errors import ConfigError
 from sidecar.files import replace_privately
 
@@ -37,37 +37,45 @@ class _LastGood(msgspec.Struct):
     vital_options: list[str]
 
 
-def remember(document: Document, folder: Path) -> None:
-    """Stores the rules of a configuration that has loaded. It blocks."""
+def remember(document: Document, teams: Teams, folder: Path) -> None:
+    """Stores the rules of a configuration that has loaded, and each team's last good ones. It blocks."""
     options = document.options
     kept = {name: options[name] for name in _RULE_OPTIONS if name in options}
     left_out = (*_TOKENS, "read_token", "tests")
     kept["tenants"] = {name: _without(each or {}, *left_out) for name, each in options["tenants"].items()}
     last_good = _LastGood(kept, sorted(_tokens(options)), [name for name in _VITAL_OPTIONS if options.get(name)])
-    content = json.dumps(msgspec.structs.asdict(last_good)).encode()
-    file = folder / FILE_NAME
+    has_secret = any(map(_has_written_secret, kept["tenants"].values()))
+    of_teams = {name: _without(each, "tests") for name, each in teams.last_good() if not _has_written_secret(each)}
     try:
-        if _has_written_secret(options):
-            file.unlink(missing_ok=True)
-        elif not (file.exists() and file.read_bytes() == content):
-            replace_privately(file, content)
+        _store(folder / FILE_NAME, {} if has_secret else msgspec.structs.asdict(last_good))
+        _store(folder / LAST_GOOD_FILE, of_teams)
     except OSError as error:
         log.warning("cannot store the rules, so a start with bad ones cannot go back to these", cause=error.strerror)
 
 
-def _has_written_secret(options: dict[str, Any]) -> bool:
+def _store(file: Path, value: dict[str, Any]) -> None:
+    content = json.dumps(value).encode()
+    if not value:
+        file.unlink(missing_ok=True)
+    elif not (file.exists() and file.read_bytes() == content):
+        replace_privately(file, content)
+
+
+def _has_written_secret(tenant: dict[str, Any]) -> bool:
     """Whether a rule's `key` is spelled out, and not a variable or a prefix length."""
-    keys = (str(rule.get("key") or "") for tenant in options["tenants"].values() for rule in _rules_of(tenant or {}))
+    keys = (str(rule.get("key") or "") for rule in slips.rules_of(tenant))
     return not all(re.fullmatch(r"\$\{[\w:]+\}|\d{0,2}", key) for key in keys)
 
 
 def fall_back(path: Path) -> tuple[Loaded, str] | None:
     """Returns what to run and a description of it, or None if nothing is safe to run."""
-    options, is_whole = _readable_options(path)
+    options, unreadable = _readable_options(path)
     with contextlib.suppress(ConfigError):
-        return load(path, document=Document(_with_last_good_rules(options), {})), "its last good rules"
+        return load(
+            path, document=Document(_with_last_good_rules(options, unreadable or []), {})
+        ), "its last good rules"
     with contextlib.suppress(ConfigError):
-        if is_whole:
+        if unreadable is None:
             config, files, teams = load(path, document=Document(_with_only_edits(options), {}))
             # Teams' files have brought in more rules, which the platform's `exempt` no longer holds back.
             tenants = {name: msgspec.structs.replace(each, rules=each.edits) for name, each in config.tenants.items()}
@@ -85,18 +93,20 @@ def admin_only(path: Path) -> Config | None:
     return None
 
 
-def _readable_options(path: Path) -> tuple[dict[str, Any], bool]:
-    """Also returns whether that is all of them. If not, each top-level option was read by itself.
+def _readable_options(path: Path) -> tuple[dict[str, Any], list[bytes] | None]:
+    """Also returns the text that cannot be read, or None if the files could be read whole.
 
-    One that cannot be read gets a value that no option takes, since its default may not be safe.
+    If not, each top-level option is read by itself. One that cannot be gets a value that no option takes, since its
+    default may not be safe.
     """
     with contextlib.suppress(ConfigError):
-        return read(path).options, True
+        return read(path).options, None
     options: dict[str, Any] = {}
+    unreadable = []
     try:
         contents = {file: read_bytes(file, MAX_FILE_BYTES) for file in config_files(path)}
     except (OSError, ConfigError):
-        return {}, False
+        return {}, []
     for file, content in contents.items():
         try:
             options |= parse_document(file, content)
@@ -106,10 +116,11 @@ def _readable_options(path: Path) -> tuple[dict[str, Any], bool]:
                     options |= parse_document(file, block)
                 except ConfigError:
                     options[block.partition(b":")[0].decode(errors="replace")] = [[]]
-    return options, False
+                    unreadable.append(block)
+    return options, unreadable
 
 
-def _with_last_good_rules(options: dict[str, Any]) -> dict[str, Any]:
+def _with_last_good_rules(options: dict[str, Any], unreadable: list[bytes]) -> dict[str, Any]:
     try:
         folder = state_folder(convert({name: options[name] for name in ("listen", "state") if name in options}, Config))
         if folder is None:
@@ -121,7 +132,7 @@ def _with_last_good_rules(options: dict[str, Any]) -> dict[str, Any]:
     tokens = _tokens(options)
     if sorted(tokens) != last_good.with_tokens or not all(map(options.get, last_good.vital_options)):
         raise ConfigError("the last good rules had other options around them")
-    if _has_new_edits(options, last_good.rules | {"tenants": tenants}):
+    if _has_new_edits(options, last_good.rules | {"tenants": tenants}) or _has_new_words(unreadable, tenants):
         raise ConfigError("the last good rules would relay what a newer edit hides")
     others = {name: value for name, value in options.items() if name in Config.__struct_fields__}
     tenants = {name: tenant | tokens.get(name, {}) for name, tenant in tenants.items()}
@@ -133,9 +144,9 @@ def _has_new_edits(options: dict[str, Any], last_good: dict[str, Any]) -> bool:
     tenants = options.get("tenants")
     for name, tenant in tenants.items() if isinstance(tenants, dict) else ():
         old = last_good["tenants"].get(name, {})
-        for rule in filter(_may_edit, _rules_in(tenant)):
-            is_edit = _nearest_type(rule) in EDITORS
-            known = [_values(each) for each in _rules_of(old) if _may_edit(each) or not is_edit]
+        for rule in filter(slips.may_edit, slips.rules_in(tenant)):
+            is_edit = slips.nearest_type(rule) in slips.EDITORS
+            known = [_values(each) for each in slips.rules_of(old) if slips.may_edit(each) or not is_edit]
             if _values(rule) not in known:
                 return True
             if (tenant.get("match"), options.get("tenant_from")) != (old.get("match"), last_good.get("tenant_from")):
@@ -143,12 +154,12 @@ def _has_new_edits(options: dict[str, Any], last_good: dict[str, Any]) -> bool:
     return False
 
 
-def _rules_in(tenant: object) -> list[Any]:
-    """Its rules, and what a slip has put under another of its options."""
-    if not isinstance(tenant, dict):
-        return []
-    astray = [value for value in _without(tenant, "rules", "tests", "match").values() if _names_an_edit(value)]
-    return [*_rules_of(tenant), *(rule for value in astray for rule in _rules_of({"rules": value}))]
+def _has_new_words(unreadable: list[bytes], last_good: dict[str, dict[str, Any]]) -> bool:
+    """Whether text that is not YAML has more edits than the last good tenants, or one with a word that theirs lack."""
+    old = [rule for tenant in last_good.values() for rule in slips.rules_of(tenant) if slips.looks_like_an_edit(rule)]
+    known = slips.words(json.dumps([old, *last_good, "tenants", "rules"], ensure_ascii=False))
+    new = [slips.uncommented(text) for content in unreadable for text in slips.edits_in_text(content)]
+    return len(new) > len(old) or not known.issuperset(slips.words(" ".join(new)))
 
 
 def _values(given: object) -> set[str]:
@@ -162,7 +173,7 @@ def _with_only_edits(options: dict[str, Any]) -> dict[str, Any]:
     tenants = {}
     for name, tenant in options["tenants"].items():
         if isinstance(tenant, dict):
-            edits = list(filter(_may_edit, _rules_of(tenant)))
+            edits = list(filter(slips.may_edit, slips.rules_of(tenant)))
             tenant = _without_harmless(tenant, "exempt", "max_size", "tests") | {"rules": edits}
         tenants[name] = tenant
     return _without_harmless(options, "exempt") | {"tenants": tenants}
@@ -170,27 +181,7 @@ def _with_only_edits(options: dict[str, Any]) -> dict[str, Any]:
 
 def _without_harmless(options: dict[str, Any], *names: str) -> dict[str, Any]:
     """A slip in the indentation can put the rules inside the option before them."""
-    return _without(options, *(name for name in names if not _names_an_edit(options.get(name))))
-
-
-def _rules_of(tenant: dict[str, Any]) -> list[Any]:
-    given = tenant.get("rules")
-    return given if isinstance(given, list) else [] if given is None else [given]
-
-
-def _may_edit(rule: object) -> bool:
-    """A mistyped type counts as the nearest one. A slip in the indentation can put an edit inside another rule."""
-    return _nearest_type(rule) in (None, *EDITORS) or _names_an_edit(rule)
-
-
-def _nearest_type(rule: object) -> str | None:
-    kind = str(rule.get("type", "")).lower()[:100] if isinstance(rule, dict) else ""
-    return next(iter(difflib.get_close_matches(kind, rules.NAMES, n=1, cutoff=0.75)), None)
-
-
-def _names_an_edit(given: object) -> bool:
-    text = json.dumps(given).lower()
-    return any(f'"{name}"' in text for name in EDITORS)
+    return _without(options, *(name for name in names if not slips.names_an_edit(options.get(name))))
 
 
 def _tokens(options: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -14,6 +14,7 @@ from sidecar.config.convert import OptionError, Place, convert, describe_place
 from sidecar.config.documents import config_files, read_document
 from sidecar.config.listeners import ForwardListenerOptions, ListenerOptions, RelayOptions, VectorListenerOptions
 from sidecar.config.options import Config
+from sidecar.config.state_folder import state_folder
 from sidecar.config.teams import Teams, version_of, versions
 from sidecar.errors import ConfigError, MachineError
 from sidecar.options.values import File, is_host
@@ -54,7 +55,7 @@ def load(
     """
     with _machine_faults(path):
         config, named_files = _load(path, document or _merge(path), rules_only, with_retain, refuse_empty)
-        teams = teams or Teams()
+        teams = teams or Teams(state_folder(config) if config.tenants_dir and not rules_only else None)
         can_share = rules_only or bool(config.state_options.shared)
         return Loaded(teams.merge(config, _team_files(path, config), can_share), named_files, teams)
 

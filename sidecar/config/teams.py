@@ -5,11 +5,14 @@ import json
 import os
 import re
 import stat
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from sidecar.config import slips
 from sidecar.config.convert import OptionError, convert, describe_place, unknown
 from sidecar.config.documents import SUFFIXES, config_files, is_config_file, parse_document, read_bytes
 from sidecar.config.names import UNMATCHED, TenantResolver
@@ -21,20 +24,20 @@ from sidecar.rules import AnyRule
 from sidecar.rules.edits import Editor
 from sidecar.text import printable
 
+LAST_GOOD_FILE = "last-good-teams.json"  # in the state folder
 MAX_FILE_BYTES = 256 << 10
 MAX_RULES = 100  # each rule adds metrics, and time to every reload
 _PATTERN_BYTES = 32 << 20  # for all the compiled patterns of a file
 _ALLOWED = ("rules", "exempt", "retain", "paused", "max_size", "tests")
-EDITORS = [kind.__struct_config__.tag for kind in Editor.__subclasses__()]
 _PLATFORM = "platform:"
 
 
 class _Team(NamedTuple):
     options: Tenant
-    given: frozenset[str]  # the names of the options that its file has
+    given: dict[str, Any]  # the options that its file has, as they were written
 
 
-_NO_FILE = _Team(Tenant(), frozenset())
+_NO_FILE = _Team(Tenant(), {})
 
 
 class _File(NamedTuple):
@@ -74,23 +77,35 @@ def _converted(file: Path, document: dict[str, Any], pattern_bytes: int = _PATTE
         raise ConfigError(f"{file}: a team's file cannot use ${{VAR}}; write $${{ for the text ${{")
     merged: dict[str, Any] = {"tenants": {file.stem: document}}
     try:
-        return _Team(convert(merged, Config, pattern_bytes=pattern_bytes).tenants[file.stem], frozenset(document))
+        return _Team(convert(merged, Config, pattern_bytes=pattern_bytes).tenants[file.stem], document)
     except OptionError as error:
         raise ConfigError(f"{file}: {describe_place(error.place, merged)}: {error}") from None
 
 
-def _only_edits(file: Path, content: bytes | None) -> _Team | None:
-    """What a bad file still gives: each edit that is right by itself, so that a slip elsewhere reveals nothing."""
-    with contextlib.suppress(ConfigError):
-        given = parse_document(file, content or b"", "rules", MAX_FILE_BYTES).get("rules")
-        rules = given[:MAX_RULES] if isinstance(given, list) else [given]
-        candidates, edits = [rule for rule in rules if isinstance(rule, dict) and rule.get("type") in EDITORS], []
-        for rule in candidates:
-            with contextlib.suppress(ConfigError):
-                _converted(file, {"rules": [rule]}, _PATTERN_BYTES // len(candidates))
-                edits.append(rule | {"name": None})  # its name may be the fault
-        return _converted(file, {"rules": edits})
+def _only_edits(file: Path, contents: list[bytes | None]) -> _Team | None:
+    """The edits in a tenant's bad files, or None if there is no telling what they are."""
+    if None in contents:
+        return None
+    try:
+        edits = [rule for content in contents for rule in _possible_edits(file, content or b"")]
+        if all(isinstance(rule, dict) and rule.get("type") in slips.EDITORS for rule in edits):
+            return _converted(file, {"rules": [rule | {"name": None} for rule in edits]})  # a name may be the fault
+    except ConfigError:
+        pass
     return None
+
+
+def _possible_edits(file: Path, content: bytes) -> Iterator[Any]:
+    """If the file is not YAML, each rule that names an edit is parsed by itself. Raises ConfigError if one fails."""
+    try:
+        documents = [parse_document(file, content, "rules", MAX_FILE_BYTES)]
+    except ConfigError:
+        texts = list(slips.edits_in_text(content))
+        if len(texts) > MAX_RULES or not all(text.lstrip().startswith("- ") for text in texts):
+            raise
+        documents = [parse_document(file, f"rules:\n{text}".encode(), "rules", 1 << 14) for text in texts]
+    for document in documents:
+        yield from filter(slips.looks_like_an_edit, slips.rules_in(document))
 
 
 def _read(file: Path, version: object, earlier: _File | None) -> _File:
@@ -168,10 +183,13 @@ def _combined(team: _Team | None, platform: Tenant, is_own_entry: bool, config: 
 class Teams:
     """It remembers each file, so that a reload reads only what has changed, and each tenant's last good options."""
 
-    def __init__(self) -> None:
+    def __init__(self, state_folder: Path | None = None) -> None:
+        self._state_folder = state_folder
         self._files: dict[Path, _File] = {}
-        self._last_good: dict[str, _Team | None] | None = None  # by tenant; None before the first load
-        # These two are replaced whole, so another thread may read them.
+        self._good: dict[str, _Team] = {}  # by tenant, the last good file
+        self._running: dict[str, _Team | None] | None = None  # by tenant; None before the first load
+        # These three are replaced whole, so another thread may read them.
+        self.held_back: frozenset[str] = frozenset()  # the tenants whose edits are unknown
         self.problems: dict[str, str] = {}  # by tenant
         self.matched: dict[str, str] = {}  # for a tenant with a file, the other entry whose `match` has its name
 
@@ -182,7 +200,8 @@ class Teams:
         for file in files:
             by_name.setdefault(file.stem, []).append(file)
         resolver, tenants, problems, matched = TenantResolver(config), dict(config.tenants), {}, {}
-        last_good: dict[str, _Team | None] = {}
+        good: dict[str, _Team] = {}
+        running: dict[str, _Team | None] = {}
         for name, (file, *others) in by_name.items():
             if refusal := _refusal(name, config, resolver):
                 problems[name] = f"{file}: {refusal}"
@@ -194,16 +213,41 @@ class Teams:
                 team = f"{file}: {fault}"
             if isinstance(team, str):
                 problems[name] = team
-                # If a team's first file is wrong, a running server goes on as it did with no file.
-                if self._last_good is None:
-                    last_good[name] = _only_edits(file, self._files[file].content)
-                else:
-                    last_good[name] = self._last_good.get(name, _NO_FILE)
+                team = self._good.get(name) or self._stored(file, platform, config, can_share) or team
+            if isinstance(team, _Team):
+                running[name] = good[name] = team
             else:
-                last_good[name] = team
-            tenants[name] = _combined(last_good[name], platform, label == name, config)
+                running[name] = self._stand_in(name, [file, *others])
+            tenants[name] = _combined(running[name], platform, label == name, config)
             if label not in (name, DEFAULT_TENANT, UNMATCHED):
                 matched[name] = label
         self.problems = {printable(name): printable(cause) for name, cause in problems.items()}
-        self._last_good, self.matched = last_good, matched
+        self._good, self._running, self.matched = good, running, matched
+        self.held_back = frozenset(name for name, team in running.items() if team is None)
         return msgspec.structs.replace(config, tenants=tenants)
+
+    def last_good(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each tenant's name, and its last good file's options as they were written."""
+        return [(name, team.given) for name, team in self._good.items()]
+
+    def _stand_in(self, name: str, files: list[Path]) -> _Team | None:
+        """For a tenant that has had no good file. A running server goes on as it did, unless the file has edits."""
+        edits = _only_edits(files[0], [self._files[file].content for file in files])
+        earlier = None if self._running is None else self._running.get(name, _NO_FILE)
+        return edits if earlier is None or (edits and edits.options.rules) else earlier
+
+    def _stored(self, file: Path, platform: Tenant, config: Config, can_share: bool) -> _Team | None:
+        """At a start, the last good file that the server had before, if the platform still allows it."""
+        if self._running is None and (document := self._stored_documents.get(file.stem)):
+            with contextlib.suppress(ConfigError):
+                if not _fault(team := _converted(file, document), platform, config, can_share):
+                    return team
+        return None
+
+    @cached_property
+    def _stored_documents(self) -> dict[str, dict[str, Any]]:
+        with contextlib.suppress(OSError, ValueError, RecursionError):
+            if self._state_folder:
+                stored = json.loads((self._state_folder / LAST_GOOD_FILE).read_bytes())
+                return msgspec.convert(stored, dict[str, dict[str, Any]])
+        return {}

@@ -70,6 +70,7 @@ class Runtime:
         self.backpressure = Backpressure(self.memory)
         self.scheduler = Scheduler()
         self.ready = False
+        self.held_back: frozenset[str] = frozenset()  # tenants whose records must wait, since their edits are unknown
         self.refusals: Counter[tuple[str, str]] = Counter()  # by listener and reason
         self.passed_through: dict[tuple[str, str], int] = {}  # OTLP requests, by signal and result
         self.chunk_seconds = Histogram(
@@ -95,13 +96,18 @@ class Runtime:
 
     def whole_slice(self, listener: str, chunk: Chunk, tenant: str | None) -> Slice | None:
         """All of a chunk, if it is small and need not wait for a turn."""
-        if (self.shared and self.shared.up) or not self.scheduler.has_time():
+        if self.held_back or (self.shared and self.shared.up) or not self.scheduler.has_time():
             return None
         piece = self._slice(listener, 0, chunk, tenant)
         return piece if fits(chunk, min(map(_SCALE, piece.parts))) else None
 
+    def holds_back(self, chunk: Chunk, tenant: str | None) -> bool:
+        return bool(self.held_back) and any(name in self.held_back for name, _ in self.engine.route(chunk, tenant))
+
     async def slices(self, listener: str, chunk: Chunk, tenant: str | None) -> AsyncIterator[Slice]:
         """Cut a chunk into slices, and yield each when it is its tenant's turn. An empty chunk makes one slice."""
+        if self.holds_back(chunk, tenant):
+            raise Busy("its tenant's file is wrong, and relaying might leak what that should hide")
         start = 0
         scale = 1.0 if tenant else max(self._last_scale, FIRST_SCALE)  # a guess, until its tenants are known
         began = 0.0

@@ -64,11 +64,16 @@ class Reloader:
             self._parts.config_ok = False
             return
         if runtime.store:
-            await asyncio.to_thread(remember, document, runtime.store.folder)
+            await asyncio.to_thread(remember, document, self._teams, runtime.store.folder)
         self._parts.config_ok = True
-        self._parts.note_bad_files(self._teams.problems)
-        if config == runtime.config or not runtime.ready:
+        if not runtime.ready:
             return
+        if config != runtime.config:
+            await self._apply(config)
+        self._parts.note_bad_files(self._teams)  # only now may a tenant that was held back go on
+
+    async def _apply(self, config: Config) -> None:
+        runtime = self._parts.runtime
         await runtime.scheduler.run(runtime.engine.reload_steps(config, runtime.now_ns))
         self._parts.reload(config)
         self._parts.reloads["success"] += 1

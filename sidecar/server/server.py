@@ -64,7 +64,7 @@ class Server:
         self.runtime = runtime = Runtime(config, store, shared, retainer)
         self._parts = parts = Components(runtime, loaded.teams)
         parts.config_ok = config_ok
-        parts.note_bad_files(loaded.teams.problems)
+        parts.note_bad_files(loaded.teams)
         if config.listen.admin:
             from sidecar.server.admin import AdminListener
 

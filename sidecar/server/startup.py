@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sidecar import log
 from sidecar.config import fallback
-from sidecar.config.load import Loaded, load, read
+from sidecar.config.load import Loaded, fingerprint, load, read
 from sidecar.config.options import Config
 from sidecar.config.teams import Teams
 from sidecar.errors import ConfigError, SidecarError
@@ -39,17 +39,20 @@ def _can_be_read_again(path: Path) -> bool:
 def _attempt(path: Path | None) -> Server:
     if path is None:
         return Server(Loaded(Config(), [], Teams()))
+    version = fingerprint(path, [], None) if _can_be_read_again(path) else None
     try:
         loaded = load(path, document=(document := read(path)))
     except ConfigError as error:
-        if not (_can_be_read_again(path) and (found := fallback.fall_back(path))):
+        if version is None or not (found := fallback.fall_back(path)):
             raise
+        if fingerprint(path, [], None) != version:  # it may have been mended just now
+            return _attempt(path)
         server = Server(found[0], path, config_ok=False)
         log.error(f"the configuration is wrong; starting with {found[1]}", cause=error)
         return server
     server = Server(loaded, path)
     if server.runtime.store:
-        fallback.remember(document, server.runtime.store.folder)
+        fallback.remember(document, loaded.teams, server.runtime.store.folder)
     return server
 
 
@@ -70,10 +73,13 @@ async def _wait(path: Path, config: Config, cause: SidecarError) -> Server | Non
         if str(cause) != said:
             said, listener.reason = str(cause), "state_folder" if isinstance(cause, FolderInUse) else "configuration"
             log.error(listener.explanation, cause=cause)
+        version = fingerprint(path, [], None)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _POLL_SECONDS)
         try:
-            server = None if stopping.is_set() else _attempt(path)
+            # A file that is half written may lack its edits, so it must have stood for a poll.
+            if not stopping.is_set() and fingerprint(path, [], None) == version:
+                server = _attempt(path)
         except (ConfigError, FolderInUse) as error:
             cause = error
     await listener.close()

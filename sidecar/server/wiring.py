@@ -60,12 +60,13 @@ class Components:
             self.send_queues[pipeline.listener].queues.get(pipeline) if pipeline.listener in self.send_queues else None
         )
 
-    def note_bad_files(self, problems: dict[str, str]) -> None:
-        for name, cause in problems.items() - self.bad_files.items():
-            log.error(
-                "a team's file is wrong; its tenant keeps its last good rules, or has none", tenant=name, cause=cause
-            )
-        self.bad_files = problems
+    def note_bad_files(self, teams: Teams) -> None:
+        for name, cause in teams.problems.items() - self.bad_files.items():
+            fate = "its tenant keeps its last good rules, or else gets only the edits"
+            if name in teams.held_back:
+                fate = "there is no telling what it hides, so its tenant's senders must buffer"
+            log.error(f"a team's file is wrong; {fate}", tenant=name, cause=cause)
+        self.bad_files, self.runtime.held_back = teams.problems, teams.held_back
 
     def reload(self, config: Config) -> None:
         runtime = self.runtime

@@ -10,7 +10,8 @@ import pytest
 
 from sidecar.config import teams as teams_module
 from sidecar.config.convert import convert
-from sidecar.config.load import load
+from sidecar.config.fallback import remember
+from sidecar.config.load import load, read
 from sidecar.config.names import TenantResolver, common_name, overlaps
 from sidecar.config.options import Config
 from tests.support.server import sidecar
@@ -90,11 +91,63 @@ def test_a_bad_file_leaves_its_tenant_its_last_good_rules_or_none(platform, text
     assert loaded(platform, teams, shop=text).config.tenants["shop"] == good and list(teams.problems) == ["shop"]
 
 
-@pytest.mark.parametrize("slip", [", {type: condnse}]", ", {type: copy}]", "]\npausd: true", "]\nmax_size: 1GiB"])
-def test_a_start_with_a_bad_file_still_hides_what_its_edits_hide(platform, slip):
-    config, _, teams = loaded(platform, shop="rules: [{type: condense}, {type: remove, fields: [card]}" + slip)
-    assert kinds(config.tenants["shop"]) == ["remove"] and "shop" in teams.problems
-    assert load(platform, teams=teams).config == config
+HIDING = """\
+rules:
+  # remove the noise
+  - {type: condense}
+  - type: remove
+
+    fields:
+      - card
+retain: false
+"""
+
+
+@pytest.mark.parametrize("form", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-16")])
+@pytest.mark.parametrize(
+    ("old", "new", "is_known"),
+    [
+        ("condense", "condnse", True),
+        ("condense", "oops", True),
+        ("condense}", "condense", True),
+        ("retain", "retian", True),
+        ("false", "[", True),
+        ("retain: false", "max_size: 1GiB", True),
+        ("rules", "rule", True),
+        ("rules:", "", True),
+        ("type: remove", "type: remov", False),
+        ("type: remove", "type:remove", False),
+        ("fields", "feilds", False),
+        ("- card", "- [card", False),
+        ("condense}", "copy}", False),
+    ],
+)
+def test_a_start_with_a_bad_file_still_hides_what_its_edits_hide(platform, form, old, new, is_known):
+    platform.write_text(json.dumps(json.loads(platform.read_text()) | {"state": {"dir": str(platform.parent)}}))
+    (file := platform.parent / "teams/shop.yaml").write_bytes(bad := form(HIDING.replace(old, new)))
+    config, _, teams = load(platform)
+    assert list(teams.problems) == ["shop"] and load(platform, teams=teams).config == config
+    assert [rule.overwrites for rule in config.tenants["shop"].rules] == [((b"card",),)] * is_known
+    assert teams.held_back == (set() if is_known else {"shop"})
+
+    good = loaded(platform, teams, shop=HIDING).config
+    file.write_bytes(bad)
+    for _ in range(2):  # each start stores what the next one needs
+        remember(read(platform), teams, platform.parent)
+        config, _, teams = load(platform)
+        assert config == good and list(teams.problems) == ["shop"] and not teams.held_back
+
+
+def test_a_teams_secret_is_not_stored(platform):
+    teams = loaded(platform, shop="rules: [{type: fingerprint, key: s3cret}]", search=CONDENSE).teams
+    remember(read(platform), teams, platform.parent)
+    assert list(json.loads((platform.parent / teams_module.LAST_GOOD_FILE).read_text())) == ["search"]
+
+
+def test_a_running_server_applies_the_edits_of_a_wrong_first_file(platform):
+    teams = loaded(platform).teams
+    for text in (HIDING + "oops: [", "rules: [{type: remove"):
+        assert kinds(loaded(platform, teams, shop=text).config.tenants["shop"]) == ["remove"] and not teams.held_back
 
 
 def test_a_wrong_first_file_changes_nothing_on_a_running_server(platform):
@@ -176,6 +229,9 @@ def test_trying_rules_warns_of_a_bad_file_and_takes_one_teams_file(platform, com
     assert kept == 4 and "a team's file is wrong" in said and 'shop.yaml: tenant "shop", rule 1' in said
     assert (tried("--team", search), tried("--team", search, "-c", platform)) == ((2, ""), (3, ""))
     assert "name it with --team" in tried("-c", search)[1]
+    loaded(platform, shop="rules: [{type: remove, feilds: [a]}]")
+    kept, said = tried("-c", platform)
+    assert kept == 0 and "no telling which fields to hide" in said
 
 
 def test_check_names_every_bad_file_and_a_missing_folder(platform):

@@ -9,6 +9,7 @@ import yaml
 
 from sidecar.config import fallback
 from sidecar.config.load import read
+from sidecar.config.teams import Teams
 from tests.support.forward import ForwardClient
 from tests.support.programs import eventually, listening
 from tests.support.server import Server, sidecar
@@ -138,7 +139,7 @@ def test_what_runs_after_each_kind_of_slip(tmp_path, form, old, new, with_last_g
 
     assert running() == with_none
     path.write_text(good)
-    fallback.remember(read(path), tmp_path)
+    fallback.remember(read(path), Teams(), tmp_path)
     assert running() == with_last_good and "s3cret" not in (tmp_path / fallback.FILE_NAME).read_text()
 
 
@@ -155,9 +156,14 @@ def test_retained_files_are_made_private_again(serve):
 def test_rules_that_are_not_even_yaml_leave_the_other_options_readable(tmp_path):
     path = tmp_path / "c.yaml"
     path.write_text(good := yaml.safe_dump({"state": {"dir": str(tmp_path)}, "tenants": {"a": {"rules": [REMOVE]}}}))
-    fallback.remember(read(path), tmp_path)
+    fallback.remember(read(path), Teams(), tmp_path)
     path.write_text(good.replace("- password", "- [password"))
     assert fallback.fall_back(path)[0].config.tenants["a"].rule_names == ["remove"]
+    for newer in ("- [password, card", "- [password\n      type: remove\n    - fields: [password]"):
+        path.write_text(good.replace("- password", newer))
+        assert fallback.fall_back(path) is None
+    path.write_text(good.replace("- password", "- [password  # and the card?"))
+    assert fallback.fall_back(path)
     (tmp_path / fallback.FILE_NAME).write_text("[")
     assert fallback.fall_back(path) is None
 
@@ -166,5 +172,5 @@ def test_rules_that_are_not_even_yaml_leave_the_other_options_readable(tmp_path)
 def test_rules_that_spell_out_a_secret_are_not_stored(tmp_path, key, is_stored):
     path = tmp_path / "c.yaml"
     path.write_text(yaml.safe_dump({"tenants": {"a": {"rules": [{"type": "fingerprint", "key": key}]}}}))
-    fallback.remember(read(path), tmp_path)
+    fallback.remember(read(path), Teams(), tmp_path)
     assert (tmp_path / fallback.FILE_NAME).exists() == is_stored

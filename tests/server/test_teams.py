@@ -31,6 +31,23 @@ def test_one_teams_typo_blocks_no_start_and_no_reload_and_costs_no_other_team_it
     assert [event["tenant"] for event in server.logged("a team's file is wrong")] == ["bank", "shop"]
 
 
+def test_a_tenant_whose_edits_are_unknown_waits_and_a_restart_keeps_its_last_good_file(start, tmp_path):
+    (teams := tmp_path / "teams").mkdir()
+    (file := teams / "bank.yaml").write_text(bad := "rules: [{type: remove, fields: [attributes.card]}")
+    relay = start("forward", {"tenants_dir": str(teams)})
+    server, record = relay.server, {"k": 1, "card": "4111"}
+    assert not relay.send([record], "bank") and relay.send([record], "shop")
+    assert server.logged("senders must buffer")[0]["tenant"] == "bank"
+    file.write_text(bad + "]")
+    eventually(lambda: server.logged("reloaded"))
+    assert relay.send([record], "bank")
+    server.kill()
+    file.write_text(bad)
+    server.start()
+    assert relay.send([record], "bank") and server.metric("tenant_file_bad", tenant="bank") == 1
+    assert [each.get("card") for each in relay.received("bank")] == [None, None]
+
+
 def test_each_name_has_counters_up_to_the_cap_and_a_configured_one_always_has(start):
     tenants = {"default": {"rules": [DEDUPLICATE | {"summary": True}]}, "late": {}}
     relay = start("forward", {"max_counted_names": 2, "tenants": tenants})

@@ -104,7 +104,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The file of the team {{ $labels.tenant }} is wrong"
-          description: The team keeps its last good rules, but a server that restarts passes all of its records. sidecar top has the cause.
+          description: The team keeps its last good rules. A new server applies only its edits, or makes its senders buffer. sidecar top has the cause.
           runbook_url: docs/guides/operating.md#a-rule-does-not-apply
       - alert: SidecarTenantPausedLong
         expr: max by (namespace, job, tenant) (sidecar_tenant_paused_seconds{job="dedup-sidecar"}) > 4 * 3600

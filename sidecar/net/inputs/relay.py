@@ -50,6 +50,8 @@ class Relay:
         A sender that asks for no acknowledgement has no `on_safe`. It would not retry, so it is never refused, and its
         output is spooled. `senders` is the number of the listener's open connections or calls.
         """
+        while on_safe is None and self._runtime.holds_back(chunk, tenant):
+            await asyncio.sleep(1)
         touched: set[Pipeline] = set()
         async for piece in self._runtime.slices(self._name, chunk, tenant):
             while not await self._has_room(piece, senders, may_refuse=on_safe is not None):
