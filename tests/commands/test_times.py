@@ -222,6 +222,12 @@ def test_a_wrong_layout_is_named(arguments, words):
     assert done.returncode == 2 and words in done.stderr
 
 
+@pytest.mark.parametrize(("days_ago", "layout"), [(0, "%H:%M:%S"), (3, "%b %d %H:%M:%S"), (360, "I%m%d %H:%M:%S")])
+def test_a_time_with_no_year_is_the_latest_that_has_come(days_ago, layout):
+    written = datetime.now(UTC).replace(microsecond=0) - timedelta(days=days_ago, hours=1)
+    assert read(written.strftime(f"{layout} up"))[0] == [written.timestamp()]
+
+
 def test_no_text_breaks_the_clock():
     seeded = random.Random(1)
     pieces = [*"/-.: T[", "00", "29", "02", "31", "1900", "2199", "9999", "Feb", "PM", "23:59:60", " Europe/None", "é"]

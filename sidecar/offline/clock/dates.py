@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
 from functools import lru_cache
@@ -10,7 +11,7 @@ from sidecar.offline.clock.forms import MONTHS, SHARED_ZONES, ZONE_MINUTES, Form
 from sidecar.times import SECOND, fitting, text_ns
 
 _DAY_SECONDS, _EPOCH_DAY = 86_400, date(1970, 1, 1).toordinal()
-_FIRST_DAY = date(2000, 1, 1).toordinal() - _EPOCH_DAY  # where times with no year start; a leap year has every date
+_ZONE_SECONDS = 14 * 3600  # a local time can be this far ahead of UTC
 _ABSURD_DAYS = 3650  # an order that spreads neighbouring records this much further than another is wrong
 _OFFSET = re.compile(rb"([+-])(\d\d?):?(\d\d)?$")
 _DIRECTIVES = {"d": "%d", "m": "%m", "y": "%y"}
@@ -28,14 +29,19 @@ def _day(year: int, month: int, day: int) -> int | None:
 
 @lru_cache(maxsize=1024)
 def _day_near(year: bytes | None, month: bytes, day: bytes, near: int | None) -> int | None:
-    """A date with no year gets the one that is nearest to the day `near`, so that January follows December."""
+    """A date with no year gets the one that is nearest to the day `near`, so that January follows December.
+
+    With no such day, it gets the latest year in which it has come.
+    """
     month_number = int(month) if month.isdigit() else MONTHS.index(month[:3].lower()) + 1
     if year:
         century = 0 if len(year) > 2 else 1900 if int(year) > 68 else 2000
         return _day(century + int(year), month_number, int(day))
-    this_year = date.fromordinal(_EPOCH_DAY + (_FIRST_DAY if near is None else near)).year
+    today = (int(time.time()) + _ZONE_SECONDS) // _DAY_SECONDS
+    this_year = date.fromordinal(_EPOCH_DAY + (today if near is None else near)).year
     if near is None:
-        return _day(this_year, month_number, int(day))
+        days = (_day(this_year - years, month_number, int(day)) for years in range(9))  # enough to find a leap year
+        return next((each for each in days if each is not None and each <= today), None)
     days = (_day(this_year + step, month_number, int(day)) for step in (0, 1, -1))
     return min((each for each in days if each is not None), key=lambda each: abs(each - near), default=None)
 
@@ -106,8 +112,10 @@ class Dates:
             day = _day_near(part("year"), part("month") or b"1", day_of_month, near)
         elif day_of_year := part("yearday"):
             day = None if (day := _day_near(part("year"), b"1", b"1", near)) is None else day + int(day_of_year) - 1
+        elif previous_ns is None:
+            day = (int(time.time()) - seconds) // _DAY_SECONDS
         else:  # a time of day follows the one before it by less than half a day
-            day = _FIRST_DAY if previous_ns is None else round((previous_ns // SECOND - seconds) / _DAY_SECONDS)
+            day = round((previous_ns // SECOND - seconds) / _DAY_SECONDS)
         if day is None:
             return None
         seconds += day * _DAY_SECONDS
