@@ -128,7 +128,6 @@ def test_conditions(rule, wanted):
 @pytest.mark.parametrize(
     ("text", "partial", "whole"),
     [
-        ("log", {"_p": "P"}, {"_p": "F"}),
         ("message", {"logtag": "P"}, {"logtag": "F"}),
         ("message", {"_partial": True}, {}),
         ("log", {"partial_message": "true", "partial_id": "7f", "partial_last": "false"}, {}),
@@ -146,10 +145,10 @@ def test_partial_lines(text, partial, whole):
     ]
 
 
-def test_a_line_that_fluent_bit_has_joined_is_not_partial():
-    part, last = {"log": "x" * 16384, "_p": "P"}, {"log": "y", "_p": "F"}
-    whole = {"log": "x" * 16384 + "y", "_p": "P"}
-    assert fed([CRI], [whole, last, part, last])[0] == [whole, last, whole | {"_p": "F"}]
+@pytest.mark.parametrize("part_bytes", [10, 8192, 16384])
+def test_a_line_that_fluent_bit_has_joined_is_not_partial(part_bytes):
+    lines = [{"log": "x" * part_bytes + "y", "_p": "P"}, {"log": "z", "_p": "F"}]
+    assert fed([CRI], lines)[0] == lines
 
 
 @pytest.mark.parametrize(

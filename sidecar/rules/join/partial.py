@@ -2,21 +2,18 @@
 
 import itertools
 
-from sidecar.chunk import Chunk, Record, both, either, pack, pack_text, write_flat
+from sidecar.chunk import Chunk, Record, either, pack, write_flat
 from sidecar.kernel import conventions
 
-_MARKS = [(conventions.path_of(mark.field), mark) for mark in conventions.PART_MARKS]
+# Fluent Bit's `_p` comes from the parser that joins parts, which leaves `P` on the whole line, however long it is.
+_MARKS = [(conventions.path_of(mark.field), mark) for mark in conventions.PART_MARKS if mark.field != "_p"]
 
 
 def partial_lines(chunk: Chunk) -> bytes:
     """The mask of the lines that another part follows."""
     partial = bytes(len(chunk))
     for path, mark in _MARKS:
-        if 1 in (marked := chunk.among(path, [pack(mark.value)])):
-            if mark.longest:
-                most_bytes = len(pack_text(bytes(mark.longest)))
-                marked = both(marked, bytes(len(value or b"") <= most_bytes for value in chunk.read((b"log",))))
-            partial = either(partial, marked)
+        partial = either(partial, chunk.among(path, [pack(mark.value)]))
     return partial
 
 
