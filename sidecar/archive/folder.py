@@ -98,7 +98,8 @@ def _deduplicate(folder: Folder, options: Options, on_progress: OnProgress) -> O
         replaced = [source / name for name in layout.files]
         swap.require_one_owner(replaced)
     # A Parquet file that could be read is finished, since its footer is written last.
-    require_no_writer(replaced, options.recent_from if isinstance(layout.format, JsonLines) else None)
+    may_be_live = isinstance(layout.format, JsonLines) and not options.assume_closed
+    require_no_writer(replaced, options.recent_from if may_be_live else None)
     with _staging(folder.path, options.dry_run) as staging:
         untouched = list(layout.markers)
         if options.keep_layout:

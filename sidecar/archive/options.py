@@ -64,6 +64,7 @@ class Options:
     dry_run: bool = False
     shard: Shard = Shard()
     keep_layout: bool = False
+    assume_closed: bool = False
     recent_from: date = field(default_factory=lambda: datetime.now(UTC).date() - timedelta(days=1))
 
     @property

@@ -1,6 +1,5 @@
 """`sidecar archive`: remove duplicates from stored files."""
 
-import importlib.util
 import os
 import re
 import signal
@@ -14,6 +13,7 @@ from sidecar.archive.find import find_folders
 from sidecar.archive.options import LogOptions, Options, Shard, parse_fields
 from sidecar.archive.outcome import Outcome, Status
 from sidecar.errors import SidecarError
+from sidecar.extras import NEEDS_PYARROW, has_pyarrow
 from sidecar.text import printable
 from sidecar.times import LATEST_NS, SECOND, UNIT_NS, TimeReader
 
@@ -56,6 +56,11 @@ def _parse_shard(_ctx: click.Context, _option: click.Parameter, text: str) -> Sh
 )
 @click.option("--time-format", metavar="PATTERN", help="Logs: a strptime pattern, for times that are not ISO 8601.")
 @click.option(
+    "--assume-closed",
+    is_flag=True,
+    help="Logs: where the system cannot tell, as on NFS, take files to be closed.",
+)
+@click.option(
     "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Folders to work on at once, 1 by default."
 )
 @click.option(
@@ -70,6 +75,7 @@ def command(
     root: Path,
     dry_run: bool,
     keep_layout: bool,
+    assume_closed: bool,
     rotate_secs: int,
     glob: str | None,
     jobs: int,
@@ -92,9 +98,10 @@ def command(
     logs = None if glob is None else _log_options(root, glob, **flags)
     if logs is None and any(flags.values()):
         raise click.UsageError("--fields and the --time options are for logs, and need --glob")
-    if not all(map(importlib.util.find_spec, ("pyarrow", "numpy"))):
-        raise SidecarError("this command needs the archive extra: pip install 'dedup-sidecar[archive]'")
-    raise click.exceptions.Exit(_run(Options(root, logs, rotate_secs, dry_run, shard, keep_layout), jobs, as_json))
+    if not has_pyarrow():
+        raise SidecarError(f"this command {NEEDS_PYARROW}")
+    options = Options(root, logs, rotate_secs, dry_run, shard, keep_layout, assume_closed)
+    raise click.exceptions.Exit(_run(options, jobs, as_json))
 
 
 def _log_options(

@@ -10,6 +10,7 @@ import click
 
 from sidecar.cli.options import config_option
 from sidecar.errors import SidecarError
+from sidecar.extras import NEEDS_PYARROW, has_pyarrow
 from sidecar.text import printable
 
 if TYPE_CHECKING:
@@ -26,10 +27,9 @@ def command(config_path: Path | None, where: str | None, with_unfinished: bool) 
     Run it once an hour. It is safe beside running servers, and after a kill it goes on from where it was. The exit
     code is 1 if anything could not be compacted.
     """
-    from sidecar.state.retained.parquet import require_pyarrow
-
     place = _place(where or _configured(config_path))
-    require_pyarrow("this command")
+    if not has_pyarrow():
+        raise SidecarError(f"this command {NEEDS_PYARROW}")
     from sidecar.compact.run import compact
 
     problems = []

@@ -7,7 +7,7 @@ from sidecar.archive.errors import FolderError, FolderSkipped, errors_about
 from sidecar.compact.hours import Hour, Outcome
 from sidecar.compact.lock import LeaseLost, exclusive, scratch_folder
 from sidecar.state.retained.places import Place
-from sidecar.state.retained.segments import HOUR_NS, hour_ns, hours
+from sidecar.state.retained.segments import HOUR_NS, hour_ns, is_hour
 from sidecar.times import SECOND
 
 _SETTLING_NS = 300 * SECOND  # for uploads that began within the hour; a later one only makes a second set of files
@@ -16,7 +16,7 @@ _SETTLING_NS = 300 * SECOND  # for uploads that began within the hour; a later o
 def compact(place: Place, with_unfinished: bool, say: Callable[[str], None], complain: Callable[[str], None]) -> None:
     latest_ns = time.time_ns() - HOUR_NS - _SETTLING_NS
     with errors_about(place.url):
-        prefixes = [each for each in hours(place) if with_unfinished or hour_ns(each) <= latest_ns]
+        prefixes = [each for each in filter(is_hour, place.folders()) if with_unfinished or hour_ns(each) <= latest_ns]
     if not prefixes:
         say(f"{place.url} has no segments{'' if with_unfinished else ' from a finished hour'}.")
         return

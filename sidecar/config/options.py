@@ -20,6 +20,7 @@ from sidecar.rules.stateful import Stateful
 from sidecar.text import decode
 
 DEFAULT_TENANT = "default"
+DEFAULT_MAX_AGE, DEFAULT_UPLOAD_EVERY = Duration.parse("7d"), Duration.parse("30s")  # of `retain`
 
 
 class Limits(Options, frozen=True, kw_only=True):
@@ -83,7 +84,7 @@ class Retain(Options, frozen=True, kw_only=True):
     """The sidecar keeps every record that a rule drops or folds, so that `sidecar recall` can bring it back."""
 
     dir: Annotated[Text, doc("The folder that stores the records.")]
-    max_age: Annotated[Duration, doc("How long to keep a record after it was stored.")] = Duration.parse("7d")
+    max_age: Annotated[Duration, doc("How long to keep a record after it was stored.")] = DEFAULT_MAX_AGE
     max_size: Annotated[
         Size, doc("The most data to keep in `dir`. Past it, the largest tenants lose their oldest records.")
     ] = Size(20 << 30)
@@ -95,7 +96,7 @@ class Retain(Options, frozen=True, kw_only=True):
         ),
     ] = None
     upload_every: Annotated[Duration, doc("How often each server puts its new records in the bucket.")] = (
-        Duration.parse("30s")
+        DEFAULT_UPLOAD_EVERY
     )
 
     def __post_init__(self) -> None:

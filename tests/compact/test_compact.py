@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import random
-import sys
 import tempfile
 import time
 
@@ -13,7 +12,6 @@ import pytest
 
 from sidecar.chunk import Record, pack
 from sidecar.compact import lock, partitions, sorter
-from sidecar.errors import SidecarError
 from sidecar.state.bucket import Bucket, BucketError
 from sidecar.state.retained import expiry, parquet
 from sidecar.state.retained.blocks import Unreadable
@@ -256,12 +254,3 @@ def test_the_current_hour_waits_unless_all_is_given(tmp_path):
 def test_a_wrong_place_gets_a_clear_error(arguments, message):
     done = sidecar("compact", *arguments)
     assert done.returncode and message in done.stderr.decode()
-
-
-def test_without_pyarrow_the_extra_is_named_only_when_a_file_is_read(place, monkeypatch):
-    upload(place, lines("a"))
-    run_compact(place)
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert len(parquet.files(place, bool, 0, LATEST_NS).files) == 1
-    with pytest.raises(SidecarError, match=r"dedup-sidecar\[archive\]"):
-        logs(place)

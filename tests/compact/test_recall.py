@@ -1,16 +1,21 @@
 """`recall` gives the same answers before and after compaction."""
 
 import json
+import random
+import sys
 
 import pytest
 
 from sidecar.chunk import pack
+from sidecar.config.options import Retain
 from sidecar.offline.recall.order import in_order
 from sidecar.offline.recall.query import parse_query
 from sidecar.offline.recall.search import Search
 from sidecar.offline.recall.sources import Sources
+from sidecar.state.retained.maintenance import Maintenance
 from sidecar.state.retained.places import Folder
-from tests.support.compact import batch_of, run_compact, upload
+from sidecar.state.retained.segments import HOUR_NS
+from tests.support.compact import NOON_NS, batch_of, run_compact, upload
 from tests.support.relays import DEDUPLICATE, PROTOCOLS, Relay
 from tests.support.server import sidecar
 
@@ -39,6 +44,33 @@ FOUND_BY = {
     "trace_id=abc": [2],
     "message": [5],
 }
+
+
+def test_without_pyarrow_it_returns_the_rest_and_says_what_is_left_out(tmp_path, monkeypatch):
+    upload(place := Folder(tmp_path), batch_of(RECORDS))
+    run_compact(place)
+    upload(place, batch_of([{"log": "later"}]))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    search = Search(Sources([place], (problems := []).append), parse_query(), problems.append)
+    assert sum(found.mask.count(1) for found in search.found(lambda _: None)) == 1
+    assert len(problems) == 1 and "compacted hours" in problems[0] and "[archive]" in problems[0]
+
+
+def test_max_size_counts_parquet_and_the_largest_tenant_loses_its_oldest_file(tmp_path):
+    place, noise = Folder(tmp_path), random.Random(1)
+    for hour in range(4):
+        at_ns = NOON_NS + hour * HOUR_NS
+        flood = batch_of([{"log": noise.randbytes(50_000).hex()}], "flood", at_ns)
+        upload(place, flood, batch_of([{"log": "quiet"}], "shop", at_ns), at_ns=at_ns)
+    run_compact(place)
+    before = [each.key for each in place.objects() if each.key.endswith(".parquet")]
+    max_size = sum(each.size for each in place.objects()) * 3 // 4
+    (server := Maintenance(place, None, Retain(dir=".", max_size=max_size))).run_once()
+    after = [each for each in place.objects() if each.key.endswith(".parquet")]
+    assert [each.key for each in after] == before[2:]
+    assert sum(each.size for each in after) <= server.used_bytes <= max_size
+    search = Search(Sources([place], pytest.fail), parse_query(), pytest.fail)
+    assert sum(found.mask.count(1) for found in search.found(lambda _: None)) == 6
 
 
 def test_where_finds_the_same_records(tmp_path):

@@ -63,7 +63,7 @@ def run_compact(place):
 
 
 def stored_batches(place, since_ns=-LATEST_NS, until_ns=LATEST_NS, **query):
-    segments = list(segments_near(place, since_ns, until_ns))
+    segments = list(segments_near(place, place.folders(), since_ns, until_ns))
     compacted = parquet.files(place, lambda name: True, since_ns, until_ns)
     for file in compacted.files:
         yield from parquet.batches(place, file, since_ns, until_ns, **query)

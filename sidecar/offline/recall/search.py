@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from sidecar.chunk import raw
 from sidecar.config.names import TenantResolver
-from sidecar.config.options import DEFAULT_TENANT, Config, Retain
+from sidecar.config.options import DEFAULT_TENANT, DEFAULT_UPLOAD_EVERY, Config
 from sidecar.errors import PeerError
 from sidecar.offline.recall.events import Candidate, Found, whole_events
 from sidecar.offline.recall.matching import Matcher
@@ -51,7 +51,7 @@ class Search:
         self.total_bytes += sum(segment.size_bytes for _, segment in listing.segments)
         self._done_bytes = 0
         self.has_tenant = bool(listing.files)  # whether the query's tenants have any records in its times
-        upload_ns = (config.retain or Retain(dir=".")).upload_every
+        upload_ns = config.retain.upload_every if config.retain else DEFAULT_UPLOAD_EVERY
         self.gaps, self.recent = gaps.described(
             listing.servers, query.since_ns, query.until_ns, time.time_ns(), upload_ns
         )

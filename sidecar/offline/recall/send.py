@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sidecar.chunk import Chunk, Codec, Packed, pack
 from sidecar.config.listeners import OutputOptions, RelayOptions
-from sidecar.config.options import Config, Retain
+from sidecar.config.options import DEFAULT_MAX_AGE, Config
 from sidecar.delivery.failure import Failure, Fault
 from sidecar.delivery.fragments import pack_within, payload_room
 from sidecar.errors import PeerError, SidecarError
@@ -70,7 +70,7 @@ def _relays(config: Config) -> dict[str, RelayOptions]:
 def sent_records(config: Config, root: Path | None = None) -> SentRecords:
     """What has been sent is noted in `root`, or else in `retain.dir`."""
     hops = [str(outputs.next_hop(each).address) for each in _relays(config).values()]
-    max_age_ns = (config.retain or Retain(dir=".")).max_age
+    max_age_ns = config.retain.max_age if config.retain else DEFAULT_MAX_AGE
     return SentRecords(root or (config.retain.folder if config.retain else None), hops, max_age_ns)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from sidecar.errors import SidecarError
+from sidecar.extras import NEEDS_PYARROW, has_pyarrow
 from sidecar.state.bucket import Bucket, BucketError, Unreachable
 from sidecar.state.retained import gaps, manifests, parquet, segments
 from sidecar.state.retained.places import Folder, Place, cause_of
@@ -80,7 +81,10 @@ class Sources:
         for place in list(self._places):
             self._on_step()
             with self.reading(place):
-                for segment in segments.segments_near(place, from_ns, until_ns, is_wanted_folder, self._on_step):
+                # A journal that is finished meanwhile moves into a folder, so the folders are listed after it.
+                journals, prefixes = list(segments.journals(place)), place.folders()
+                near = segments.segments_near(place, prefixes, from_ns, until_ns, is_wanted_folder, self._on_step)
+                for segment in itertools.chain(journals, near):
                     self._on_step()
                     if segment.is_finished:
                         listing.note_held(segment.first, segment.last)
@@ -89,7 +93,7 @@ class Sources:
                     earlier = found.get(segment.id)
                     if segment.may_hold(since, until) and not (earlier and earlier.segment.is_finished):
                         found[segment.id] = Stored(place, segment)
-                for start_ns in map(segments.hour_ns, segments.hours(place)):
+                for start_ns in map(segments.hour_ns, filter(segments.is_hour, prefixes)):
                     if not segments.is_near(start_ns, from_ns, until_ns):
                         listing.note_held(stamp(start_ns), stamp(start_ns + HOUR_NS))
                 self._on_step()
@@ -101,7 +105,13 @@ class Sources:
         return listing
 
     def _note_compacted(self, listing: Listing, place: Place, compacted: parquet.Compacted) -> None:
-        listing.files += ((place, file) for file in compacted.files)
+        if compacted.files and not has_pyarrow():
+            self._on_problem(
+                f"the compacted hours in {place.url} are left out. Search through sidecar web, since reading them here "
+                + NEEDS_PYARROW
+            )
+        else:
+            listing.files += ((place, file) for file in compacted.files)
         if self.has_bucket:
             listing.servers = gaps.combined([listing.servers, compacted.servers])
         for each in compacted.listed:

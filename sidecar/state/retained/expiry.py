@@ -1,18 +1,14 @@
 """Deletes what is older than `max_age` from a folder or a bucket. It lists only the hours that are that old."""
 
+import contextlib
 import itertools
 
-import msgspec
-
-from sidecar.state.retained import segments
+from sidecar.state.retained import manifests, segments
+from sidecar.state.retained.blocks import Unreadable
 from sidecar.state.retained.places import Place
 from sidecar.state.retained.segments import HOUR_NS, MANIFESTS
 
 _PAGE = 1000
-
-
-class _Manifest(msgspec.Struct):
-    files: list[str]
 
 
 def expire(place: Place, now_ns: int, max_age_ns: int) -> str:
@@ -43,16 +39,11 @@ def _delete_older(place: Place, prefix: str, oldest_ns: int) -> None:
 
 def _expire_compacted(place: Place, latest_hour_ns: int) -> list[str]:
     """A manifest lists the Parquet files that were made from one hour."""
-    for key, size_bytes, _ in place.objects(MANIFESTS):
-        if not segments.is_hour(hour := f"{key.removeprefix(MANIFESTS)[:13]}/"):
-            continue
-        if segments.hour_ns(hour) > latest_hour_ns:
-            return [hour]
-        try:
-            with place.open(key, size_bytes) as file:
-                files = msgspec.json.decode(file.read(), type=_Manifest).files
-        except (FileNotFoundError, msgspec.DecodeError):
-            continue
-        place.delete(name for name in files if name.startswith("tenant=") and "/../" not in name)
-        place.delete([key])
+    for each in manifests.listed(place):
+        if segments.hour_ns(each.hour) > latest_hour_ns:
+            return [each.hour]
+        with contextlib.suppress(Unreadable):
+            if manifest := manifests.read(place, each.stored):
+                place.delete(manifest.files)
+                place.delete([each.stored.key])
     return []

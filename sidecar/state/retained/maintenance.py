@@ -21,7 +21,7 @@ from sidecar import log
 from sidecar.fair_share import fair_share
 from sidecar.files import make_private
 from sidecar.state.bucket import Bucket, BucketError
-from sidecar.state.retained import segments
+from sidecar.state.retained import manifests, segments
 from sidecar.state.retained.blocks import Unreadable, read_index, read_segment, write_segment
 from sidecar.state.retained.expiry import expire
 from sidecar.state.retained.journal import Journal
@@ -156,16 +156,18 @@ class Maintenance:
             self._finish_journals(is_stopping)
         written_bytes, began = self._written_bytes, time.thread_time()
         found = sorted(self._listed(), key=lambda segment: (segment.written_ns, segment.is_last))
+        compacted = [] if self._bucket else list(self._compacted())
         seconds = time.thread_time() - began
         if is_stopping:
             self._bucket_due = 0
         left = [segment for segment in found if not self._is_gone(segment)]
-        if not self._bucket and sum(map(_disk_bytes, left)) > self.limits.max_size:
-            self._shrink(left)
-            left = list(self._listed())
+        if not self._bucket and sum(map(_disk_bytes, [*compacted, *left])) > self.limits.max_size:
+            self._shrink([*compacted, *left])
+            compacted, left = list(self._compacted()), list(self._listed())
         journals = [segment for segment in left if segment.key.endswith(".journal")]
         unfinished = [segment for segment in journals if is_stopping and segment.server == self._server]
         self._waiting = len(left) - len(journals) + len(unfinished)
+        left += compacted
         self.folder.size_bytes, self._listed_bytes = sum(map(_disk_bytes, left)), written_bytes
         self.folder.oldest_ns = min((segment.written_ns for segment in left), default=None)
         return seconds
@@ -175,6 +177,15 @@ class Maintenance:
         for prefix in self._folder.folders():
             if segments.is_hour(prefix) or segments.is_tenant_folder(prefix):
                 yield from segments.segments_under(self._folder, prefix)
+
+    def _compacted(self) -> Iterator[Segment]:
+        """The Parquet files, oldest first. Like a segment of format 1, each has one tenant's records."""
+        for each in manifests.listed(self._folder):
+            with contextlib.suppress(Unreadable):
+                manifest, stored_ns = manifests.read(self._folder, each.stored), segments.hour_ns(each.hour)
+                for file in manifest.contents if manifest and manifest.state == "written" else ():
+                    if (self._folder.root / file.key).exists():
+                        yield Segment(file.key, file.size_bytes, stored_ns, tenant_folder=file.tenant)
 
     def _is_due(self, journal: Journal) -> bool:
         limits = self.limits

@@ -1,11 +1,9 @@
 """Finds and reads the Parquet files that `sidecar compact` made. Only `batches` needs pyarrow."""
 
-import importlib.util
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from sidecar.errors import SidecarError
 from sidecar.state.retained import gaps, manifests
 from sidecar.state.retained.batches import Batch
 from sidecar.state.retained.blocks import Unreadable
@@ -14,7 +12,7 @@ from sidecar.state.retained.places import Place
 from sidecar.state.retained.segments import Segment, stamp
 from sidecar.times import LATEST_NS
 
-__all__ = ["Compacted", "File", "batches", "files", "require_pyarrow"]
+__all__ = ["Compacted", "File", "batches", "files"]
 
 _READERS = 16
 
@@ -77,13 +75,7 @@ def batches(
     its lines together. A batch mixes chunks, so only its `places` tell a retry's copy. This raises Unreadable for a
     damaged file, after all that it can read, and FileNotFoundError for one that has expired.
     """
-    require_pyarrow(f"{place.url} has compacted records, and reading them")
     from sidecar.state.retained.row_groups import Filter, read
 
     with place.open(file.key, file.size_bytes) as opened:
         yield from read(opened, file.tenant, Filter(since_ns, until_ns, ids, patterns, trace_id), skip_segments)
-
-
-def require_pyarrow(subject: str) -> None:
-    if not all(map(importlib.util.find_spec, ("pyarrow", "numpy"))):
-        raise SidecarError(f"{subject} needs the archive extra: pip install 'dedup-sidecar[archive]'")

@@ -103,10 +103,6 @@ def is_tenant_folder(prefix: str) -> bool:
     return prefix != MANIFESTS and bool(re.fullmatch(_TENANT, prefix))
 
 
-def hours(place: Place) -> list[str]:
-    return list(filter(is_hour, place.folders()))
-
-
 def segments_under(place: Place, prefix: str) -> Iterator[Segment]:
     return filter(None, map(Segment.of, place.objects(prefix)))
 
@@ -122,14 +118,14 @@ def is_near(start_ns: int, since_ns: int, until_ns: int) -> bool:
 
 def segments_near(
     place: Place,
+    prefixes: list[str],
     since_ns: int,
     until_ns: int,
     is_wanted_folder: Callable[[str], bool] = lambda name: True,
     on_step: Callable[[], None] = lambda: None,
 ) -> Iterator[Segment]:
-    """All that may have records from these times, and some others. Of any other hour it lists only the late ones."""
-    yield from journals(place)
-    for prefix in place.folders():
+    """Those in these top folders that may have records from these times, and the late ones of any other hour."""
+    for prefix in prefixes:
         on_step()
         if is_hour(prefix):
             yield from segments_under(

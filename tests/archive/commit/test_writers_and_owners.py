@@ -1,7 +1,6 @@
 """A rewrite loses nothing that is still being written, and gives no file another owner."""
 
 import os
-import sys
 
 import pytest
 
@@ -20,8 +19,8 @@ def log(tmp_path):
 
 
 @pytest.fixture
-def leases(tmp_path):
-    if sys.platform != "linux" or tmp_path.stat().st_dev not in writers._local_devices():
+def leases(log):
+    if writers._is_open_for_writing(log, writers._local_mounts()) is None:
         pytest.skip("this file system cannot tell whether a file is open")
 
 
@@ -52,12 +51,15 @@ def test_a_log_that_is_opened_during_the_rewrite_keeps_what_is_written_later(tmp
     assert read_lines(log)[2:] == ["later"]
 
 
-@pytest.mark.parametrize(("function", "result"), [("_local_devices", set()), ("_is_open_for_writing", None)])
-def test_where_nothing_can_tell_a_log_must_have_been_left_alone(tmp_path, log, monkeypatch, function, result):
-    monkeypatch.setattr(writers, function, lambda *_: result)
+@pytest.mark.parametrize("name", ["app.log", "app.log.gz"])
+def test_where_nothing_can_tell_a_log_must_be_old_and_compressed(tmp_path, monkeypatch, name):
+    write_lines(log := tmp_path / "app" / name, [RECORD] * 2)
+    monkeypatch.setattr(writers, "_LOCAL_FILE_SYSTEMS", {"rootfs", "proc"})
     assert "may still be open" in refusal(tmp_path, *LOGS, expect="recent")
     os.utime(log, (0, 0))
-    run_one(tmp_path, *LOGS)
+    flags = ["--assume-closed"] * (name == "app.log")
+    assert not flags or "--assume-closed" in refusal(tmp_path, *LOGS, expect="skipped")
+    assert run_one(tmp_path, *LOGS, *flags)["duplicates"] == 1
 
 
 @needs_root
