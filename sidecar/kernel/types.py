@@ -1,5 +1,6 @@
 """The plain values that cross the kernel's interface. Both kernels take and return these classes."""
 
+import struct
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple
@@ -26,10 +27,18 @@ UNORDERED, BELOW, EQUAL, ABOVE = range(4)
 
 # What `Chunk.kinds` says about a value: its index here.
 KINDS = ("absent", "null", "a boolean", "a number", "a string", "binary", "a special value", "a list", "a map")
+ONLY_LAST = 1  # in a layout for `gather`, it takes the bit of "absent"
 
 DIGEST_BYTES = 16
 NO_DIGEST = bytes(DIGEST_BYTES)  # the record lacks a key field
 ID_BYTES = 6  # a summary's id is this much of the start of a digest
+
+COUNT = struct.Struct("<16sQqqI")
+"""An entry in the index of a rule's open counts: a key, its count, its first and last time, and a number of records.
+
+A chunk goes with the index, and has that many records for each entry in turn. They are what the rule would release for
+the key. If there are none, the key's earlier records stand, with the new count and times. A count of 0 ends the key.
+"""
 
 NUMBER_MARK, PATTERN_MARK = 0xF8, 0xF9  # masks replace text with these, which never occur in UTF-8
 MAX_MATCHES = 256  # for one pattern in one string, so that the total search time stays linear

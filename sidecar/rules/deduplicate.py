@@ -249,7 +249,7 @@ class _Deduplicator(Filter, Holder):
 
     def open_counts(self) -> Iterator[Chunk]:
         parts = min(self.size_bytes // (4 * PART_BYTES) + 1, 256)
-        return (self._table.open_counts(part, parts) for part in range(parts))
+        return (self._table.open_counts(part, parts)[0] for part in range(parts))
 
     def top(self, count: int) -> list[tuple[int, Record]]:
         return self._table.top(count)

@@ -9,7 +9,7 @@ import msgpack
 
 from sidecar import kernel
 from sidecar.chunk import Chunk, Record, array_header, instant_ns, map_header, pack, pack_text, raw, unpack
-from sidecar.kernel.types import KINDS, Path
+from sidecar.kernel.types import KINDS, ONLY_LAST, Path
 
 Strategy = Literal[
     "discard",
@@ -273,7 +273,8 @@ def _layout(tree: _Tree, wanted: list[_Field], room: int) -> dict[str, Any]:
         elif node.strategy == "discard":
             layout[key] = 0
         else:
-            layout[key] = _NULL + sum(1 << kind for kind, sample in _SAMPLES.items() if node.takes(sample))
+            kinds = _NULL + sum(1 << kind for kind, sample in _SAMPLES.items() if node.takes(sample))
+            layout[key] = kinds + (ONLY_LAST if node.strategy in ("retain", "timestamp") else 0)
             wanted.append(node)
     return layout
 

@@ -4,8 +4,8 @@ What is stored keeps only the envelope of the original bytes, since a rule may h
 """
 
 from sidecar import kernel
-from sidecar.chunk import Origin, Record
-from sidecar.kernel.types import EDITED, REGROUPED, Envelope
+from sidecar.chunk import Origin
+from sidecar.kernel.types import Envelope
 
 # For the protobufs, these are the paths that hold the fields that rules see.
 _VECTOR_VALUE = [(1, 1, 2, number) for number in range(1, 10) if number != 7] + [(1, 1, 2, 7, 1)]
@@ -29,14 +29,3 @@ def bare_origin(origin: Origin, listener: str) -> Origin:
         return origin
     group = kernel.envelope_of(origin.group, _RESOURCE_FIELDS)
     return origin._replace(group=group, subgroup=kernel.envelope_of(origin.subgroup, _SCOPE_FIELDS))
-
-
-def without_old_values(record: Record, listener: str) -> Record:
-    """Its listener's codec packs the result as it would the record."""
-    if record.flags & EDITED:
-        envelope = envelope_for(listener)
-        source = kernel.envelope_of(record.source, envelope)
-        record = record._replace(source=source + record.body if envelope == "entry" else source)
-    if record.flags & REGROUPED:
-        record = record._replace(origin=bare_origin(record.origin, listener))
-    return record

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from sidecar import kernel
-from sidecar.chunk import Chunk, Origin, Record
-from sidecar.kernel.types import EDITED, REGROUPED
-from sidecar.state.envelopes import without_old_values
+from sidecar.chunk import Chunk, Origin, Record, rewritten
+from sidecar.kernel.types import REGROUPED
+from sidecar.state.envelopes import bare_origin, envelope_for
 
 Place = tuple[bytes, int]
 """The key of the chunk that a record came in, and its index there."""
@@ -26,9 +26,9 @@ _ROW_DECODER = msgspec.msgpack.Decoder(tuple[int, int | None, int, bytes, bytes 
 
 
 def dump_records(chunk: Chunk, listener: str, places: Sequence[Place | None] = ()) -> bytes:
-    if 1 in chunk.flagged(EDITED | REGROUPED):
-        chunk = Chunk([without_old_values(record, listener) for record in chunk.records()])
-    origins, packed = kernel.pack_rows(chunk)
+    """An edited record is stored without its old values. Its listener's codec packs it the same."""
+    chunk = rewritten(chunk, REGROUPED, lambda record: record._replace(origin=bare_origin(record.origin, listener)))
+    origins, packed = kernel.pack_rows(chunk, envelope_for(listener))
     rows = msgspec.Raw(packed)
     return msgspec.msgpack.encode((origins, rows, places) if any(places) else (origins, rows))
 

@@ -149,6 +149,7 @@ def exercise(kernel, chunk, random):
     yield (
         chunk.slice(random.randint(-9, 9), random.randint(-9, 9)),
         chunk.flagged(EDITED),
+        chunk.positions(mask),
         len(chunk) and chunk.record(-1),
     )
     yield chunk.read(path), chunk.present(path), chunk.split(path), chunk.timed(path), chunk.remove(path)

@@ -5,7 +5,7 @@ import pytest
 
 from sidecar.errors import PeerError
 from sidecar.kernel import python
-from sidecar.kernel.types import RELEASED, Origin, Record
+from sidecar.kernel.types import EDITED, RELEASED, Origin, Record
 from sidecar.peers import otlp_pb2
 from tests.kernel import generate
 from tests.kernel.generate import BOUNDS, SECOND, chunk_of, outcome, randomly
@@ -148,11 +148,13 @@ def test_rows_have_each_origin_and_each_body_once(kernel):
         Record(b"\x80", -5, b"\x92\x01\x80", one),
         Record(b"\x81\x01\x02", None, b"x" * 70_000, other, flags=RELEASED),
         Record(b"", 2**63 - 1, b"", Origin(b"one")),
+        Record(b"\x80", 1, b"\x92\x01\x81\xa1k\xa6secret", one, flags=EDITED),
     ]
     rows = [
         [0, -5, 0, b"\x92\x01\x80", 1],
         [1, None, RELEASED, b"x" * 70_000, b"\x81\x01\x02"],
         [0, 2**63 - 1, 0, b"", 0],
+        [0, 1, EDITED, b"\x92\x01\x80", 1],
     ]
-    assert kernel.pack_rows(kernel.Chunk(records)) == ([one, other], msgpack.packb(rows))
-    assert kernel.pack_rows(kernel.Chunk([])) == ([], b"\x90")
+    assert kernel.pack_rows(kernel.Chunk(records), "entry") == ([one, other], msgpack.packb(rows))
+    assert kernel.pack_rows(kernel.Chunk([]), "none") == ([], b"\x90")

@@ -146,7 +146,8 @@ def test_kernels_agree(native, random):
         ours = condenser(kernel, options)
         for step, start in enumerate(range(0, len(given), 50)):
             yield admit(kernel, ours, given[start : start + 50], step * SECOND)
-            yield ours.expire(step * SECOND + 1, 5, ROOM), ours.next_due(), ours.top(3), ours.open_counts(step % 2, 2)
+            yield ours.expire(step * SECOND + 1, 5, ROOM), ours.next_due(), ours.top(3)
+            yield ours.changed_counts(step % 7 == 6), ours.open_counts(step % 2, 2) if step % 3 == 2 else None
             yield len(ours), ours.held, ours.errors, ours.evictions, ours.take_tallies()
         yield ours.drain(ROOM, ROOM), ours.dump()
         (restarted := condenser(kernel, options)).load(ours.dump())

@@ -45,7 +45,7 @@ def test_a_summary_spans_the_earliest_and_the_latest_copy_that_it_counts(kernel,
     table, times = kernel.Table(TableSpec(limit=2, summary=True)), random.choices(range(60), k=random.randint(3, 8))
     admit(kernel, table, *((1, time) for time in times))
     first, last = (f"1970-01-01T00:00:{pick(times[2:]):02}.000Z" for pick in (min, max))
-    for out in (table.open_counts(0, 1), table.drain(9)):
+    for out in (table.open_counts(0, 1)[0], table.drain(9)):
         assert bodies_of(out) == [{"t": times[2], "dedup": {"count": len(times) - 2, "first": first, "last": last}}]
         assert out.times() == [times[2] * SECOND]
 
@@ -110,9 +110,9 @@ def test_a_summary_has_an_id_only_while_ids_are_wanted(kernel):
     table, key = kernel.Table(TableSpec(summary=True)), 0x00AB0C0D0E0F_FF << 72
     admit(kernel, table, (key, 0), (key, 1))
     counts = {"count": 1, "first": "1970-01-01T00:00:01.000Z", "last": "1970-01-01T00:00:01.000Z"}
-    assert (table.with_ids, bodies_of(table.open_counts(0, 1))[0]["dedup"]) == (False, counts)
+    assert (table.with_ids, bodies_of(table.open_counts(0, 1)[0])[0]["dedup"]) == (False, counts)
     table.with_ids = True
-    for out in (table.open_counts(0, 1), table.drain(9)):
+    for out in (table.open_counts(0, 1)[0], table.drain(9)):
         assert list(bodies_of(out)[0]["dedup"].items()) == [*counts.items(), ("id", "00ab0c0d0e0f")]
 
 
@@ -212,7 +212,10 @@ def live(kernel, spec, random, keys):
         table.with_ids = random.random() < 0.5
         yield table.unknown(kernel.Chunk(records), digests, now_ns)
         yield table.admit(kernel.Chunk(records), digests, now_ns, ROOMY, random.choice([None, remote_keys]))
-        yield table.open_counts(0, 1)
+        yield table.open_counts(0, 1) if random.random() < 0.3 else None
+        yield table.changed_counts(random.random() < 0.2)
+        table.load_count(digest(random.randrange(2 * keys)), 1, now_ns)
+        yield table.changed_counts(False)
         match random.randrange(12):
             case 0:
                 yield table.shrink(0), table.size_bytes
@@ -227,7 +230,7 @@ def live(kernel, spec, random, keys):
             case _:
                 yield table.expire(now_ns + SECOND, random.choice([1, keys]), random.choice([100, 10**9]))
         yield len(table), table.held, table.evictions, table.errors, table.next_due(), table.oldest(), table.top(3)
-    yield table.drain(10**9), table.dump(keys), table.size_bytes
+    yield table.drain(10**9), table.dump(2 * keys), table.size_bytes
 
 
 @randomly(200)

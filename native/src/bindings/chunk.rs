@@ -105,6 +105,11 @@ impl PyChunk {
         self.0.flagged(flags)
     }
 
+    fn positions(&self, mask: PyBackedBytes) -> PyResult<(i64, Vec<u8>)> {
+        one_each(&self.0, mask.len())?;
+        Ok(self.0.positions(&mask))
+    }
+
     fn flag(&self, mask: PyBackedBytes, flags: u8) -> PyResult<Self> {
         one_each(&self.0, mask.len())?;
         Ok(Self(self.0.flag(&mask, flags)))

@@ -42,7 +42,11 @@ pub fn pack_columns<'py>(
 
 /// Return the distinct origins, and a msgpack array with a row for each record.
 #[pyfunction]
-pub fn pack_rows<'py>(py: Python<'py>, chunk: &PyChunk) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<u8>)> {
-    let (origins, rows) = run(py, chunk.0.len(), || columns::pack_rows(&chunk.0));
+pub fn pack_rows<'py>(
+    py: Python<'py>,
+    chunk: &PyChunk,
+    envelope: Envelope,
+) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<u8>)> {
+    let (origins, rows) = run(py, chunk.0.len(), || columns::pack_rows(&chunk.0, &envelope))?;
     Ok((origins.iter().map(|origin| origin_to_python(py, origin)).collect::<PyResult<_>>()?, rows))
 }

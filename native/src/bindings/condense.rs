@@ -130,8 +130,14 @@ impl PyCondenser {
         released(lock(py, &self.0).drain(most, max_bytes))
     }
 
-    fn open_counts(&self, py: Python, part: u64, parts: u64) -> PyChunk {
-        released(lock(py, &self.0).open_counts(part, parts))
+    fn open_counts(&self, py: Python, part: u64, parts: u64) -> (PyChunk, Vec<u8>) {
+        let (out, index) = lock(py, &self.0).open_counts(part, parts);
+        (released(out), index)
+    }
+
+    fn changed_counts(&self, py: Python, is_whole: bool) -> (PyChunk, Vec<u8>) {
+        let (out, index) = lock(py, &self.0).changed_counts(is_whole);
+        (released(out), index)
     }
 
     fn top<'py>(&self, py: Python<'py>, count: Size) -> PyResult<Vec<(u64, Bound<'py, PyAny>)>> {

@@ -133,8 +133,18 @@ impl PyTable {
         PyChunk(self.sweep(py, most.limit(), |table| table.drain(most.limit(), max_bytes)))
     }
 
-    fn open_counts(&self, py: Python, part: usize, parts: usize) -> PyChunk {
-        PyChunk(self.sweep(py, usize::MAX, |table| table.open_counts(part, parts)))
+    fn open_counts(&self, py: Python, part: usize, parts: usize) -> (PyChunk, Vec<u8>) {
+        let (chunk, index) = self.sweep(py, usize::MAX, |table| table.open_counts(part, parts));
+        (PyChunk(chunk), index)
+    }
+
+    fn changed_counts(&self, py: Python, is_whole: bool) -> (PyChunk, Vec<u8>) {
+        let (chunk, index) = self.lock(py).changed_counts(is_whole);
+        (PyChunk(chunk), index)
+    }
+
+    fn load_count(&self, py: Python, digest: Digest, count: u64, now_ns: i64) {
+        self.lock(py).load_count(digest, count, now_ns);
     }
 
     fn oldest(&self, py: Python) -> Option<i64> {

@@ -1,5 +1,6 @@
 //! The loops of `condense`. This file is the twin of `condenser.py`: it decides whether each record passes.
 
+mod counts;
 mod hashes;
 mod judge;
 mod line;
@@ -33,6 +34,7 @@ use self::tokens::Tokenizer;
 use self::windows::{MINUTE_NS, Output, Reason, Windows};
 use self::words::Measure;
 use crate::records::chunk::{Builder, Chunk};
+use crate::records::counts::Changed;
 use crate::records::held::Held;
 use crate::records::memory::{shrink_if_sparse, table_bytes};
 use crate::text::recognizer::{ABOUT_TROUBLE, Action, BETWEEN_EVENTS, Recognizer};
@@ -108,6 +110,7 @@ pub struct Condenser {
     windows: Windows,
     pub requests: Requests,
     sources: HashMap<u64, Box<Source>>,
+    changed_sources: Changed<u64>,
     others: Source,
     holding: Holding,
     hidden: Vec<Vec<u8>>,
@@ -127,6 +130,7 @@ impl Condenser {
             requests: Requests::new(&spec),
             spec,
             sources: HashMap::default(),
+            changed_sources: Changed::default(),
             others: Source::default(),
             holding: Holding::default(),
             hidden: Vec::new(),
@@ -203,6 +207,7 @@ impl Condenser {
             Box::new(source)
         });
         holding.subtract(source);
+        self.changed_sources.note(line.source);
         source.touched_ns = now_ns;
         source.name.get_or_insert_with(|| name_of(record, &spec.source_names, hidden));
         let message = line.message().unwrap_or_default();
@@ -292,20 +297,6 @@ impl Condenser {
         self.finish(out)
     }
 
-    pub fn open_counts(&self, part: u64, parts: u64) -> Output {
-        fn sorted<V>(table: &HashMap<u64, V>, part: u64, parts: u64) -> impl Iterator<Item = &V> {
-            let mut entries: Vec<_> = table.iter().filter(|(key, _)| *key % parts.max(1) == part).collect();
-            entries.sort_unstable_by_key(|(key, _)| **key);
-            entries.into_iter().map(|(_, value)| value)
-        }
-        let mut out = Output::default();
-        for source in sorted(&self.sources, part, parts).filter(|_| self.spec.summary) {
-            source.events().for_each(|event| out.release(&event.held, 0, Reason::Summary, None));
-        }
-        sorted(&self.windows.by_key, part, parts).for_each(|window| self.windows.write(window, &mut out));
-        out
-    }
-
     pub fn top(&self, count: usize) -> Vec<(u64, &Held)> {
         let windows = self.windows.by_key.iter();
         let mut held: Vec<_> =
@@ -343,9 +334,10 @@ impl Condenser {
         let mut busy: Vec<_> = self.sources.iter_mut().filter(|(_, source)| source.event.lines > 0).collect();
         busy.sort_unstable_by_key(|(key, source)| (source.touched_ns, **key));
         self.sweep_ns = None;
-        for (_, source) in busy {
+        for (&key, source) in busy {
             self.holding.subtract(source);
             source.end_events(idle_since_ns, |event| {
+                self.changed_sources.note(key);
                 event.end(&mut self.windows, &mut self.requests, event.touched_ns, out)
             });
             self.holding.add(source);

@@ -150,8 +150,9 @@ struct Stratum {
 #[derive(Default)]
 pub struct Repeats {
     pub count: u64,
-    first_ns: i64,
-    last_ns: i64,
+    pub stored: u64,
+    pub first_ns: i64,
+    pub last_ns: i64,
     pub events_bytes: usize,
     largest_bytes: usize,
     pub is_summarized: bool,

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::hashes::{GOLDEN, mix};
 use super::summaries::{Examples, Repeats, SUMMARY_BYTES};
 use crate::records::chunk::Builder;
+use crate::records::counts::Changed;
 use crate::records::held::Held;
 use crate::records::memory::{shrink_if_sparse, table_bytes};
 use crate::types::{BLANK, CondenseSpec, EDITED, Origin, Path, RELEASED, Record, Step};
@@ -98,6 +99,7 @@ pub struct Event {
 
 #[derive(Default)]
 pub struct Window {
+    key: u64,
     id: u64,
     source: u64,
     is_trouble: bool,
@@ -116,7 +118,7 @@ pub struct Window {
     quickest_ns: [u64; 3],
     minute: i64,
     minute_count: u64,
-    repeats: Repeats,
+    pub repeats: Repeats,
 }
 
 impl Window {
@@ -185,6 +187,7 @@ struct Books {
     serial: u64,
     repeats_bytes: usize,
     counting: usize,
+    changed: Changed<u64>,
     most_values: usize,
     text_fields: Vec<Path>,
 }
@@ -195,6 +198,7 @@ impl Books {
             window.write(self, out);
             window.has_passed = true;
             self.counting -= 1;
+            self.changed.note(window.key);
             self.repeats_bytes -= std::mem::take(&mut window.repeats).size_bytes;
             window.draw = window.draw.wrapping_add(GOLDEN);
         }
@@ -256,6 +260,7 @@ impl Windows {
             }
         }
         let mut window = Box::new(Window {
+            key,
             id,
             source,
             is_trouble,
@@ -289,6 +294,7 @@ impl Windows {
         }
         window.minute_count += 1;
         books.counting += usize::from(repeats.count == 0);
+        books.changed.note(event.key);
         books.repeats_bytes -= repeats.size_bytes;
         repeats.add(&mut event.held, event.span_ns, event.stratum, window.draw);
         repeats.add_values(&event.examples, self.spec.values);
@@ -301,8 +307,20 @@ impl Windows {
         }
     }
 
-    pub fn write(&self, window: &Window, out: &mut Output) {
-        window.write(&self.books, out);
+    pub fn take_changed(&mut self) -> Vec<u64> {
+        self.books.changed.take()
+    }
+
+    /// Returns a window's count and its span. It also puts out its summary, unless the last one will still do.
+    pub fn store(&mut self, key: u64, is_whole: bool, out: &mut Output) -> (u64, [i64; 2]) {
+        let Some(window) = self.by_key.get_mut(&key).filter(|window| window.repeats.count > 0) else {
+            return (0, [0; 2]);
+        };
+        if is_whole || window.repeats.count >= 2 * window.repeats.stored {
+            window.write(&self.books, out);
+            window.repeats.stored = if window.repeats.is_summarized { window.repeats.count } else { 0 };
+        }
+        (window.repeats.count, [window.repeats.first_ns, window.repeats.last_ns])
     }
 
     pub fn note_passed(&mut self, event: &Event) {

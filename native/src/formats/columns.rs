@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::error::Result;
 use crate::formats::envelopes::Envelope;
 use crate::records::chunk::{Chunk, Row};
-use crate::types::{Digest, Origin, RELEASED, Record, short_id};
+use crate::types::{Digest, EDITED, Origin, RELEASED, Record, short_id};
 use crate::values::walk::{self, Kind, NIL};
 
 /// About what a Fluent record takes in all the columns but the last.
@@ -43,10 +43,12 @@ fn number_origins(chunk: &Chunk, mut put: impl FnMut(&Record, usize)) -> Vec<&Or
 }
 
 /// Return the distinct origins, and a msgpack array with a row for each record.
-pub fn pack_rows(chunk: &Chunk) -> (Vec<&Origin>, Vec<u8>) {
+pub fn pack_rows<'a>(chunk: &'a Chunk, envelope: &Envelope) -> Result<(Vec<&'a Origin>, Vec<u8>)> {
     let mut out = Vec::with_capacity(chunk.size(None) + chunk.len() * ROW_BYTES);
+    let (mut indexes, mut scratch, mut entry) = (Vec::with_capacity(chunk.len()), Vec::new(), Vec::new());
+    let origins = number_origins(chunk, |_, index| indexes.push(index));
     walk::put_header(&mut out, Kind::Array, chunk.len());
-    let origins = number_origins(chunk, |record, origin| {
+    for (record, origin) in chunk.records().zip(indexes) {
         walk::put_header(&mut out, Kind::Array, 5);
         walk::put_int(&mut out, origin as i128);
         match record.time_ns {
@@ -54,14 +56,23 @@ pub fn pack_rows(chunk: &Chunk) -> (Vec<&Origin>, Vec<u8>) {
             None => out.push(NIL),
         }
         walk::put_int(&mut out, record.flags.into());
-        walk::put_bin(&mut out, record.source);
-        if record.source.ends_with(record.body) {
+        let mut source = record.source;
+        if record.flags & EDITED != 0 {
+            source = envelope.of(source, &mut scratch)?;
+            if matches!(envelope, Envelope::Entry) {
+                source.clone_into(&mut entry);
+                entry.extend_from_slice(record.body);
+                source = &entry;
+            }
+        }
+        walk::put_bin(&mut out, source);
+        if source.ends_with(record.body) {
             walk::put_int(&mut out, record.body.len() as i128);
         } else {
             walk::put_bin(&mut out, record.body);
         }
-    });
-    (origins, out)
+    }
+    Ok((origins, out))
 }
 
 impl<'a> Columns<'a> {

@@ -204,7 +204,7 @@ impl Fingerprinter {
     /// Also return the number of records that have none of the fields, and the number of errors.
     pub fn write(&self, chunk: &Chunk, view: &Chunk) -> (Chunk, usize, usize) {
         let mut text = Text { out: Vec::new(), masking: Scratch::default() };
-        let (mut out, mut editor, mut digest) = (Builder::from_parent(chunk), Editor::default(), Vec::new());
+        let (mut out, mut editor, mut digest) = (Builder::editing(chunk), Editor::default(), Vec::new());
         let (mut missing, mut errors) = (0, 0);
         for (row, seen) in chunk.rows().iter().zip(view.records()) {
             let record = chunk.record(row);

@@ -19,6 +19,9 @@ use crate::values::paths::{self, Editor, Locator};
 use crate::values::times::field_time;
 use crate::values::walk::{self, Number};
 
+/// About how much an edit adds to a record.
+const EDIT_BYTES: usize = 96;
+
 /// A byte range in a store. Offsets past the end of the store's input refer to its arena.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Span {
@@ -105,6 +108,13 @@ impl Builder {
 
     pub fn from_parent(parent: &Chunk) -> Self {
         Self { inherited: parent.stores.clone(), rows: Vec::with_capacity(parent.len()), ..Self::default() }
+    }
+
+    /// As `from_parent`, with room for an edited copy of each record, which also has its source.
+    pub fn editing(parent: &Chunk) -> Self {
+        let mut builder = Self::from_parent(parent);
+        builder.reserve(parent.rows.iter().map(|row| row.source.len() + row.body.len() + EDIT_BYTES).sum());
+        builder
     }
 
     pub fn count(&self) -> usize {
@@ -345,6 +355,15 @@ impl Chunk {
 
     pub fn flagged(&self, flags: u8) -> Vec<u8> {
         self.rows.iter().map(|row| u8::from(row.flags & flags != 0)).collect()
+    }
+
+    /// The positions of the records in the mask that no rule has released: the least, and a bit for each from there.
+    pub fn positions(&self, mask: &[u8]) -> (i64, Vec<u8>) {
+        let own = || self.chosen(mask).filter(|row| row.flags & RELEASED == 0).map(|row| row.position);
+        let (Some(least), Some(most)) = (own().min(), own().max()) else { return (0, Vec::new()) };
+        let mut bits = vec![0; most.abs_diff(least) as usize / 8 + 1];
+        own().map(|position| position.abs_diff(least) as usize).for_each(|at| bits[at / 8] |= 1 << (at % 8));
+        (least, bits)
     }
 
     /// Add these flags to the records in the mask.

@@ -4,6 +4,7 @@ use crate::values::times::{SECOND, ext_time};
 use crate::values::walk::{self, Head, Kind, Number};
 
 const MAX_DEPTH: usize = 32;
+const ONLY_LAST: i128 = 1;
 
 enum Shape<'a> {
     Map(Vec<Member<'a>>),
@@ -17,7 +18,7 @@ struct Member<'a> {
     shape: Shape<'a>,
     /// Whether there is a wanted field at or under it.
     is_wanted: bool,
-    /// Its latest value, and the number of the record that had it.
+    /// Its latest key and value, and the number of the record that had them.
     latest: Option<(usize, &'a [u8])>,
 }
 
@@ -91,17 +92,23 @@ impl<'a> Visit<'a> {
     fn map(&mut self, members: &mut [Member<'a>], head: Head) -> Option<usize> {
         let (body, mut at, mut next) = (self.body, head.start, 0);
         for _ in 0..head.length {
+            // Records usually list their fields in one order, and most fields repeat.
+            if let Some(Member { is_wanted: false, latest: Some((number, pair)), .. }) = members.get_mut(next)
+                && *number != self.number
+                && body.get(at..)?.starts_with(pair)
+            {
+                (*number, at, next) = (self.number, at + pair.len(), next + 1);
+                continue;
+            }
             let key = walk::head(body, at).ok().filter(|key| key.kind == Kind::Str)?;
             let (key, start) = (&body[key.start..key.next()], key.next());
-            // Records usually list their fields in one order, so the search starts after the last one found.
             let place = (next..members.len()).chain(0..next).find(|&place| members[place].key == key)?;
             let member = &mut members[place];
-            at = match member.latest {
-                Some((number, _)) if number == self.number => return None,
-                Some((_, value)) if !member.is_wanted && body[start..].starts_with(value) => start + value.len(),
-                _ => self.value(&mut member.shape, start)?,
-            };
-            (member.latest, next) = (Some((self.number, &body[start..at])), place + 1);
+            if member.latest.is_some_and(|(number, _)| number == self.number) {
+                return None;
+            }
+            let end = self.value(&mut member.shape, start)?;
+            (member.latest, at, next) = (Some((self.number, &body[at..end])), end, place + 1);
         }
         Some(at)
     }
@@ -111,8 +118,12 @@ impl<'a> Visit<'a> {
 fn put_columns(out: &mut Vec<u8>, shape: &Shape, count: usize) -> usize {
     match shape {
         Shape::Map(members) => members.iter().map(|member| put_columns(out, &member.shape, count)).sum(),
-        Shape::Wanted(_, values) => {
-            let values = &values[..values.partition_point(|value| value.0 < count)];
+        Shape::Wanted(kinds, values) => {
+            let mut values = &values[..values.partition_point(|value| value.0 < count)];
+            if kinds & ONLY_LAST != 0 {
+                let last = values.iter().rposition(|value| value.1 != [walk::NIL]);
+                values = last.map_or(&[], |last| &values[last..=last]);
+            }
             out.reserve(values.iter().map(|value| value.1.len()).sum::<usize>() + 5);
             walk::put_header(out, Kind::Array, values.len());
             values.iter().for_each(|value| out.extend_from_slice(value.1));

@@ -203,7 +203,7 @@ class _Condenser(Filter):
 
     def open_counts(self) -> Iterator[Chunk]:
         parts = self.size_bytes // (4 * PART_BYTES) + 1
-        return (self._condenser.open_counts(part, parts) for part in range(parts))
+        return (self._condenser.open_counts(part, parts)[0] for part in range(parts))
 
     def hide(self, edits: Edits) -> None:
         """The last name in a path is enough to find its field, however a record nests it or spells it flat."""

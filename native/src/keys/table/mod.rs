@@ -1,5 +1,6 @@
 //! The table of keys that a `deduplicate` rule has seen.
 
+mod counts;
 mod entries;
 mod list;
 mod paged;
@@ -13,6 +14,7 @@ use self::entries::{BLOCK, Entries, second_of};
 use self::list::{Linked, Links, List, NONE, UNLINKED};
 use self::paged::Paged;
 use crate::records::chunk::{Builder, Chunk, Row};
+use crate::records::counts::Changed;
 use crate::records::held::Held;
 use crate::types::{DIGEST_BYTES, Digest, NO_DIGEST, Origin, RELEASED, Record, Step, TableSpec, short_id};
 use crate::values::paths::Editor;
@@ -104,6 +106,8 @@ pub struct Table {
     by_age: List,
     /// The entries that hold a summary, longest waiting first.
     by_wait: List,
+    /// Each with whether its record is new to the state folder.
+    changed: Changed<(u128, bool)>,
     position: u64,
     held_bytes: usize,
     /// Records held now.
@@ -248,20 +252,6 @@ impl Table {
         out.chunk.finish()
     }
 
-    /// One of several parts of what `drain` would release now. With `interval`, it leaves out each first copy.
-    pub fn open_counts(&self, part: usize, parts: usize) -> Chunk {
-        let mut out = Output::default();
-        let newer = |&slot: &u32| Some(self.holdings[slot].age.newer).filter(|&newer| newer != NONE);
-        for slot in std::iter::successors(self.by_age.oldest(), newer) {
-            let entry = &self.entries.slots[slot];
-            let is_wanted = usize::from(entry.digest[0]) % parts.max(1) == part && entry.copies > 1;
-            if let Some(held) = self.holdings[slot].held.as_ref().filter(|_| is_wanted) {
-                self.write_with_counts(held, slot, entry.copies - u64::from(!self.spec.summary), &mut out);
-            }
-        }
-        out.chunk.finish()
-    }
-
     /// When the oldest entry arrived, in a table that holds records.
     pub fn oldest(&self) -> Option<i64> {
         self.by_age.oldest().map(|slot| self.holdings[slot].created)
@@ -316,6 +306,7 @@ impl Table {
                     let [limit, used_bytes] = [limit, used_bytes].map(u64::from_le_bytes);
                     self.allowances[slot] = Allowance { limit, used_bytes };
                 }
+                self.note_carried(slot);
             }
         }
     }
@@ -498,6 +489,9 @@ impl Table {
         let over = self.over_limit(slot, copies);
         if self.spec.interval_ns == 0 && (over == 0 || over.checked_rem(every) == Some(0)) {
             let dropped = if over == 0 { dropped } else { every - 1 };
+            if dropped > 0 && self.carries_counts() {
+                self.note_changed(slot, false);
+            }
             match self.spec.count_path.as_deref() {
                 None => out.chunk.keep(row),
                 path => {
@@ -507,6 +501,10 @@ impl Table {
                 }
             }
             return if copies == 1 { OPENED } else { KEPT };
+        }
+        if self.holds() || self.carries_counts() {
+            let is_new = if self.spec.summary { self.holdings[slot].held.is_none() } else { copies == 2 };
+            self.note_changed(slot, is_new);
         }
         if self.holds() && self.holdings[slot].held.is_none() {
             let held = self.holdings[slot].held.insert(Held::new(&chunk.record(row), time_ns));
@@ -608,6 +606,7 @@ impl Table {
     }
 
     fn remove_entry(&mut self, slot: u32, out: &mut Output) {
+        self.note_carried(slot);
         if self.holds() {
             self.release(slot, out);
             self.by_age.unlink(&mut self.holdings, slot);
@@ -629,6 +628,7 @@ impl Table {
     /// Release an entry's record, if it holds one, with the counts written into it.
     fn release(&mut self, slot: u32, out: &mut Output) {
         let Some(held) = self.holdings[slot].held.take() else { return };
+        self.note_changed(slot, false);
         if self.spec.summary {
             self.by_wait.unlink(&mut self.waits, slot);
         }
@@ -637,23 +637,31 @@ impl Table {
         self.errors += self.write_with_counts(&held, slot, self.entries.slots[slot].copies, out);
     }
 
+    /// The first and the last time to report with a held record.
+    fn span_of(&self, held: &Held, slot: u32) -> [i64; 2] {
+        let ([first_ns, latest_ns], last_ns) = (held.span_ns(), self.last_times[slot]);
+        match (self.spec.summary, self.spec.every) {
+            (false, _) => [first_ns, last_ns],
+            (true, 0) => [first_ns, last_ns.max(latest_ns)],
+            (true, _) => [first_ns, latest_ns],
+        }
+    }
+
+    /// How many of the first `copies` of an entry its summary counts.
+    fn summarized(&self, slot: u32, copies: u64) -> u64 {
+        self.dropped(slot, copies) - self.dropped(slot, self.waits[slot].reported)
+    }
+
     /// Returns how many of the counts and times could not be written.
     fn write_with_counts(&self, held: &Held, slot: u32, copies: u64, out: &mut Output) -> u64 {
         let (spec, mut errors) = (&self.spec, 0);
-        let ([first_ns, latest_ns], last_ns) = (held.span_ns(), self.last_times[slot]);
-        let last_ns = match (spec.summary, spec.every) {
-            (false, _) => last_ns,
-            (true, 0) => last_ns.max(latest_ns),
-            (true, _) => latest_ns,
-        };
-        let [first, last] = [first_ns, last_ns].map(|time_ns| rfc3339(time_ns, spec.summary));
+        let [first, last] = self.span_of(held, slot).map(|time_ns| rfc3339(time_ns, spec.summary));
         let (editors, origin) = out.editors.get_or_insert_default();
         let mut record = held.record(origin, out.position);
         out.released_bytes += record.body.len() + record.source.len();
         if spec.summary {
             let id = self.with_ids.then(|| short_id(&self.entries.slots[slot].digest));
-            let count = self.dropped(slot, copies) - self.dropped(slot, self.waits[slot].reported);
-            let summary = summary(count.into(), &first, &last, id);
+            let summary = summary(self.summarized(slot, copies).into(), &first, &last, id);
             record = set_field(&mut editors[0], record, Some(&[Step::Key(b"dedup".into())]), &summary, &mut errors);
         } else {
             let paths = [&spec.count_path, &spec.first_path, &spec.last_path];

@@ -20,6 +20,7 @@ from sidecar.kernel.types import (
     ABOUT_TROUBLE,
     ALL_ERRORS,
     BETWEEN_EVENTS,
+    COUNT,
     DIGEST_BYTES,
     DROPPED,
     DURATION,
@@ -34,6 +35,7 @@ from sidecar.kernel.types import (
 
 LONGEST_TRACE = 1000  # lines; a longer one always passes
 _FORGOTTEN_NS = 10 * MINUTE_NS  # a source that is silent for this long
+_SOURCE, _WINDOW = 1, 2  # the kinds of key in an index of counts
 
 
 class Condenser:
@@ -42,6 +44,7 @@ class Condenser:
         self._learner, self._windows = Learner(spec.slots), Windows(spec)
         self._requests = Requests(spec)
         self._sources: dict[int, Source] = {}
+        self._changed_sources: set[int] | None = None  # it notes none until it is first asked for them
         self._others = Source()  # the tally of those that are unknown or forgotten
         self._hidden: Sequence[bytes] = ()
         self._sources_bytes = 0
@@ -141,15 +144,31 @@ class Condenser:
             self._windows.close(window, out)
         return self._finish(out)
 
-    def open_counts(self, part: int, parts: int) -> Chunk:
-        """One of several parts of what `drain` would release now. Nothing changes."""
-        out = Output()
-        for key in sorted(key for key in self._sources if key % parts == part):
-            for event in self._sources[key].events if self._spec.summary else ():
+    def open_counts(self, part: int, parts: int) -> tuple[Chunk, bytes]:
+        """One of several parts of what `drain` would release now, with an index of `COUNT` entries."""
+        holding = (key for key, source in self._sources.items() if any(event.held for event in source.events))
+        counting = (key for key, window in self._windows.by_key.items() if window.repeats.count)
+        sources, windows = ({key for key in keys if key % parts == part} for keys in (holding, counting))
+        return self._counts_of(sources, windows, is_whole=True)
+
+    def changed_counts(self, is_whole: bool) -> tuple[Chunk, bytes]:
+        """As `open_counts`, for what has changed since the last call. With `is_whole`, each count has its records."""
+        sources, self._changed_sources = self._changed_sources, set()
+        windows, self._windows.changed = self._windows.changed, set()
+        return self._counts_of(sources or set(), windows or set(), is_whole)
+
+    def _counts_of(self, sources: set[int], windows: set[int], is_whole: bool) -> tuple[Chunk, bytes]:
+        out, index = Output(), []
+        for key in sorted(sources) if self._spec.summary else ():
+            before = len(out.records)
+            for event in self._sources[key].events if key in self._sources else ():
                 out.release(event.held, key, Reason.SUMMARY)
-        for key in sorted(key for key in self._windows.by_key if key % parts == part):
-            self._windows.write(self._windows.by_key[key], out)
-        return Chunk(out.records)
+            records = len(out.records) - before
+            index.append(COUNT.pack((_SOURCE << 64 | key).to_bytes(DIGEST_BYTES), records, 0, 0, records))
+        for key in sorted(windows):
+            before, count = len(out.records), self._windows.store(key, is_whole, out)
+            index.append(COUNT.pack((_WINDOW << 64 | key).to_bytes(DIGEST_BYTES), *count, len(out.records) - before))
+        return Chunk(out.records), b"".join(index)
 
     def top(self, count: int) -> list[tuple[int, Record]]:
         """The count in the present window, and a sample, of the most repeated patterns."""
@@ -396,7 +415,12 @@ class Condenser:
         if source.name is None:
             source.name = name_of(record, self._spec.source_names, self._hidden)
         source.touched_ns = now_ns
+        self._note_changed(key)
         return source
+
+    def _note_changed(self, key: int) -> None:
+        if self._changed_sources is not None:
+            self._changed_sources.add(key)
 
     def _put_source(self, source: Source, sign: int = 1) -> None:
         self._sources_bytes += sign * source.size_bytes
@@ -411,6 +435,7 @@ class Condenser:
             while source.events and (idle_since_ns is None or source.events[0].touched_ns <= idle_since_ns):
                 event = source.events.pop(0)
                 self._end_event(event, event.touched_ns, out)
+                self._note_changed(key)
             self._put_source(source)
             if source.events:
                 self._sweep_ns = now_ns + self._spec.idle_ns // 4 + 1

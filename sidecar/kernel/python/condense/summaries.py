@@ -88,6 +88,7 @@ class Repeats:
     """
 
     count: int = 0
+    stored: int = 0  # the count of the last summary that was made for the state folder
     first_ns: int = 0
     last_ns: int = 0
     events_bytes: int = 0

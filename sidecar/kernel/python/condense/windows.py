@@ -106,6 +106,7 @@ class Windows:
         self._serials = itertools.count()
         self._repeats_bytes = 0
         self.counting = 0  # windows that have a count to report
+        self.changed: set[int] | None = None  # the keys of the counts that have changed, if anyone asks
 
     @property
     def size_bytes(self) -> int:
@@ -143,6 +144,7 @@ class Windows:
             window.minute, window.minute_count = minute, 0
         window.minute_count += 1
         self.counting += not repeats.count
+        self._note_changed(window)
         self._repeats_bytes -= repeats.size_bytes
         repeats.add(event.held, event.span_ns, event.stratum, window.draw)
         repeats.add_values(event.variables, self._spec.values)
@@ -221,7 +223,20 @@ class Windows:
             self.by_key.clear()
             self._dues.clear()
 
-    def write(self, window: Window, out: Output) -> None:
+    def store(self, key: int, is_whole: bool, out: Output) -> tuple[int, int, int]:
+        """Returns a window's count and its span. It also puts out its summary, unless the last one will still do."""
+        if not ((window := self.by_key.get(key)) and (repeats := window.repeats).count):
+            return 0, 0, 0
+        if is_whole or repeats.count >= 2 * repeats.stored:
+            self._write(window, out)
+            repeats.stored = repeats.count if repeats.originals is None else 0
+        return repeats.count, repeats.first_ns, repeats.last_ns
+
+    def _note_changed(self, window: Window) -> None:
+        if self.changed is not None:
+            self.changed.add(window.key)
+
+    def _write(self, window: Window, out: Output) -> None:
         """Put out the repeats so far: as they came if that is smaller, and otherwise as a summary."""
         repeats, most_values = window.repeats, self._spec.values
         sample = repeats.sample(window.draw)
@@ -252,9 +267,10 @@ class Windows:
 
     def _flush(self, window: Window, out: Output) -> None:
         if window.repeats.count:
-            self.write(window, out)
+            self._write(window, out)
             window.has_passed = True
             self.counting -= 1
+            self._note_changed(window)
             self._repeats_bytes -= window.repeats.size_bytes
             window.repeats, window.draw = Repeats(), window.draw + GOLDEN & MASK
 

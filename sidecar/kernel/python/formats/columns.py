@@ -7,7 +7,7 @@ import msgpack
 from sidecar.kernel.python.formats.envelopes import envelope_of
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
-from sidecar.kernel.types import DIGEST_BYTES, ID_BYTES, RELEASED, Envelope, Origin
+from sidecar.kernel.types import DIGEST_BYTES, EDITED, ID_BYTES, RELEASED, Envelope, Origin
 
 
 def pack_columns(
@@ -39,14 +39,16 @@ def pack_columns(
     return list(origins), min(times, default=now_ns), max(times, default=now_ns), b"".join(packed)
 
 
-def pack_rows(chunk: Chunk) -> tuple[list[Origin], bytes]:
+def pack_rows(chunk: Chunk, envelope: Envelope) -> tuple[list[Origin], bytes]:
     """Return the distinct origins, and a msgpack array with a row for each record.
 
     A row has the origin's index, the time, the flags, the source, and the body, or its length if it ends the source.
+    An edited record's source has none of its old fields, since a rule may have removed a secret.
     """
-    origins: dict[Origin, int] = {}
-    rows = [
-        (origins.setdefault(origin, len(origins)), time_ns, flags, source, len(body) if source.endswith(body) else body)
-        for body, time_ns, source, origin, _, flags in chunk.records()
-    ]
+    origins, rows = dict[Origin, int](), []
+    for body, time_ns, source, origin, _, flags in chunk.records():
+        if flags & EDITED:
+            source = envelope_of(source, envelope) + (body if envelope == "entry" else b"")
+        index = origins.setdefault(origin, len(origins))
+        rows.append((index, time_ns, flags, source, len(body) if source.endswith(body) else body))
     return list(origins), msgpack.packb(rows)

@@ -12,6 +12,7 @@ import msgpack
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values.paths import edit
 from sidecar.kernel.types import (
+    COUNT,
     DIGEST_BYTES,
     DROPPED,
     EDITED,
@@ -70,6 +71,8 @@ class Table:
     def __init__(self, spec: TableSpec) -> None:
         self._spec = spec
         self._holds = spec.summary or spec.interval_ns > 0
+        self._carries_counts = spec.count_path is not None and not self._holds  # on a key's next record that passes
+        self._changed: dict[bytes, bool] | None = None  # keys, each with whether its record is new to the state folder
         self._live: OrderedDict[bytes, _Entry] = OrderedDict()  # the least recently seen is first
         self._unreported: OrderedDict[bytes, _Entry] = OrderedDict()  # expired; the key's next record gets the count
         self._by_age: OrderedDict[bytes, _Entry] = OrderedDict()  # used only if the table holds records
@@ -118,6 +121,7 @@ class Table:
             if not entry or (self._is_expired(entry, time_ns) if has_timer else abs(time_ns - entry.opened) > window):
                 if entry := entry or self._unreported.get(digest):
                     dropped = self._dropped_lately(entry)
+                    self._note_carried(entry)
                     self._remove(entry, out, record.position)
                 entry, fits = self._insert(_Entry(digest, 0, time_ns, now_ns)), False
                 if remote_keys and digest in remote_keys and abs(time_ns - remote_keys[digest]) <= spec.window_ns:
@@ -133,9 +137,13 @@ class Table:
             over = entry.copies - (self._spend(entry, record) if limit_bytes else limit)
             if (over <= 0 or (every and not over % every)) and not spec.interval_ns:
                 out.append(self._set_field(record, spec.count_path, dropped if over <= 0 else every - 1))
+                if over > 0 and self._carries_counts:
+                    self._note_changed(entry)
                 verdicts.append(OPENED if entry.copies == 1 else KEPT)
             else:
                 verdicts.append(HELD if entry.copies == 1 else DROPPED)
+                if self._holds or self._carries_counts:
+                    self._note_changed(entry, is_new=not entry.held if spec.summary else entry.copies == 2)
                 if entry.held:
                     first, last = entry.span
                     entry.span = (min(first, time_ns), max(last, time_ns)) if spec.summary else (first, time_ns)
@@ -201,16 +209,52 @@ class Table:
                 self._remove(entry, out)
         return Chunk(out)
 
-    def open_counts(self, part: int, parts: int) -> Chunk:
-        """One of several parts of what `drain` would release now. No entry changes.
+    def open_counts(self, part: int, parts: int) -> tuple[Chunk, bytes]:
+        """One of several parts of the counts that it has not reported, with an index of `COUNT` entries.
 
         With `interval`, the first copy is stored already, so it is left out of the counts.
         """
-        stored, errors = int(not self._spec.summary), self.errors
-        entries = (entry for entry in self._by_age.values() if entry.digest[0] % parts == part and entry.copies > 1)
-        records = [self._with_counts(entry.held, entry, entry.copies - stored, 0) for entry in entries if entry.held]
+        entries = (each for each in (*self._live.values(), *self._unreported.values()) if self._open_count(each))
+        return self._counts_of({entry.digest: True for entry in entries if entry.digest[0] % parts == part})
+
+    def changed_counts(self, is_whole: bool) -> tuple[Chunk, bytes]:
+        """As `open_counts`, for what has changed since the last call. With `is_whole`, each count has its record."""
+        changed, self._changed = self._changed or {}, {}
+        return self._counts_of({digest: is_whole or is_new for digest, is_new in changed.items()})
+
+    def load_count(self, digest: bytes, count: int, now_ns: int) -> None:
+        """The key's next record passes, and carries this count."""
+        if self._carries_counts and digest not in self._live and digest not in self._unreported:
+            entry = _Entry(digest, self._spec.limit + count, now_ns, now_ns, now_ns, self._position, now_ns)
+            self._insert(entry)
+            self._unreported[digest] = self._live.pop(digest)
+            self._note_changed(entry)
+
+    def _note_changed(self, entry: _Entry, is_new: bool = False) -> None:
+        if self._changed is not None:
+            self._changed[entry.digest] = is_new or self._changed.get(entry.digest, False)
+
+    def _note_carried(self, entry: _Entry) -> None:
+        if self._carries_counts and self._dropped_lately(entry):
+            self._note_changed(entry)
+
+    def _open_count(self, entry: _Entry) -> int:
+        if entry.held:
+            return self._summarized(entry, entry.copies) if self._spec.summary else entry.copies - 1
+        return self._dropped_lately(entry) if self._carries_counts else 0
+
+    def _counts_of(self, keys: dict[bytes, bool]) -> tuple[Chunk, bytes]:
+        records, index, errors = list[Record](), [], self.errors
+        for digest, is_whole in sorted(keys.items()):
+            entry = self._live.get(digest) or self._unreported.get(digest)
+            count, span, before = self._open_count(entry) if entry else 0, (0, 0), len(records)
+            if entry and entry.held and count:
+                span = entry.span
+                if is_whole:
+                    records.append(self._with_counts(entry.held, entry, entry.copies - (not self._spec.summary), 0))
+            index.append(COUNT.pack(digest, count, *span, len(records) - before))
         self.errors = errors
-        return Chunk(records)
+        return Chunk(records), b"".join(index)
 
     def oldest(self) -> int | None:
         """Return when the oldest entry arrived. Only a table that holds records tracks this."""
@@ -230,6 +274,7 @@ class Table:
             gap = self._position - entry.last_position if self._spec.distance else 0
             allowance = self._allowances.get(entry.digest, ())
             saved += self._saved.pack(entry.digest, entry.opened, last_time, gap, entry.copies, *allowance)
+            self._note_carried(entry)
             self._remove(entry, [])
         return bytes(saved)
 
@@ -238,9 +283,10 @@ class Table:
             raise ValueError("the saved keys are cut short")
         for digest, opened, last_time, gap, copies, *allowance in self._saved.iter_unpack(saved):
             if not (digest in self._live or digest in self._unreported or self._spec.interval_ns):
-                self._insert(_Entry(digest, copies, opened, now_ns, last_time, self._position - gap, now_ns))
+                entry = self._insert(_Entry(digest, copies, opened, now_ns, last_time, self._position - gap, now_ns))
                 if allowance:
                     self._allowances[digest] = tuple(allowance)
+                self._note_carried(entry)
 
     def _spend(self, entry: _Entry, record: Record) -> int:
         """Count a record's bytes, and return its key's limit. If they do not fit, the records so far are the limit."""
@@ -259,6 +305,10 @@ class Table:
         """Return how many of the entry's first `copies` were dropped."""
         over = self._over_limit(entry, copies)
         return over - over // self._spec.every if self._spec.every else over
+
+    def _summarized(self, entry: _Entry, copies: int) -> int:
+        """Return how many of the entry's first `copies` its summary counts."""
+        return self._dropped(entry, copies) - self._dropped(entry, entry.reported)
 
     def _dropped_lately(self, entry: _Entry) -> int:
         """Return how many copies the entry has dropped since one passed."""
@@ -301,7 +351,7 @@ class Table:
         return entry
 
     def _expire_entry(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
-        is_unreported = self._spec.count_path is not None and not self._holds and self._dropped_lately(entry)
+        is_unreported = self._carries_counts and self._dropped_lately(entry)
         allowance = self._allowances.get(entry.digest)
         self._remove(entry, out, position)
         if is_unreported:
@@ -314,7 +364,8 @@ class Table:
 
     def _evict(self, out: list[Record], position: int = 0) -> None:
         self.evictions += 1
-        self._remove(self._next_to_evict(), out, position)
+        self._note_carried(entry := self._next_to_evict())
+        self._remove(entry, out, position)
 
     def _remove(self, entry: _Entry, out: list[Record], position: int = 0) -> None:
         self._release(entry, out, position)
@@ -336,6 +387,7 @@ class Table:
         if record := entry.held:
             out.append(self._with_counts(record, entry, entry.copies, position))
             entry.held = None
+            self._note_changed(entry)
             self._by_wait.pop(entry.digest, None)
             self.held -= 1
             self._held_bytes -= _held_bytes(record)
@@ -346,8 +398,7 @@ class Table:
         unit = "milliseconds" if spec.summary else "seconds"
         first, last = (rfc3339(time_ns, unit) for time_ns in entry.span)
         if spec.summary:
-            count = self._dropped(entry, copies) - self._dropped(entry, entry.reported)
-            summary = {"count": count, "first": first, "last": last}
+            summary = {"count": self._summarized(entry, copies), "first": first, "last": last}
             if self.with_ids:
                 summary["id"] = entry.digest[:ID_BYTES].hex()
             record = self._set_field(record, (b"dedup",), summary)

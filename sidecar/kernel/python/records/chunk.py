@@ -105,6 +105,15 @@ class Chunk:
         """The mask of records with any of these flags."""
         return bytes([record.flags & flags != 0 for record in self._records])
 
+    def positions(self, mask: bytes) -> tuple[int, bytes]:
+        """The positions in the mask, but not of released records: the least, and a bit for each from there."""
+        own = [record.position for record in self.take(mask).records() if not record.flags & RELEASED]
+        least = min(own, default=0)
+        bits = bytearray((max(own) - least) // 8 + 1 if own else 0)
+        for position in own:
+            bits[(position - least) // 8] |= 1 << (position - least) % 8
+        return least, bytes(bits)
+
     def flag(self, mask: bytes, flags: int) -> "Chunk":
         """Add these flags to the records in the mask."""
         pairs = zip(self._records, mask, strict=True)

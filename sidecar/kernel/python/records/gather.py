@@ -10,6 +10,7 @@ from sidecar.errors import PeerError
 from sidecar.kernel.python.records.chunk import KIND_INDEXES, Chunk
 from sidecar.kernel.python.values import walk
 from sidecar.kernel.python.values.times import ext_time
+from sidecar.kernel.types import ONLY_LAST
 from sidecar.times import SECOND
 
 _MAX_DEPTH = 32
@@ -21,14 +22,14 @@ class _MisfitError(Exception):
     pass
 
 
-def _wanted(shape: Any, place: _Place, room: int) -> Iterator[_Place]:
+def _wanted(shape: Any, place: _Place, room: int) -> Iterator[tuple[_Place, int]]:
     if isinstance(shape, dict) and (room or not shape):
         for key, inner in shape.items():
             yield from _wanted(inner, (*place, key), room - 1)
     elif type(shape) is not int:
         raise ValueError("not a layout")
     elif shape:
-        yield place
+        yield place, shape
 
 
 def _is_ordinary(value: bytes, room: int) -> bool:
@@ -68,12 +69,14 @@ def gather(chunk: Chunk, indexes: Sequence[int], layout: bytes, max_bytes: int) 
     The layout is a msgpack map, at most 32 levels deep, with all the fields that a record may have. Each has the
     layout of a nested map, which a record may also set to null; or 0, if it is not wanted; or a number with a bit for
     each of the `KINDS` that it may have. The values come as a msgpack array with an array for each wanted field.
+    If the number also has `ONLY_LAST`, that array has only the last value that is not null.
 
     A record does not fit if it repeats a field, if it would take the values past `max_bytes`, or if a value in it has
     a key that is no string, an ext that is no time, or more than 32 levels.
     """
     bodies, shape = [chunk.record(index).body for index in indexes], msgpack.unpackb(layout, raw=True)
-    columns: dict[_Place, list[bytes]] = {place: [] for place in _wanted(shape, (), _MAX_DEPTH)}
+    wanted = dict(_wanted(shape, (), _MAX_DEPTH))
+    columns: dict[_Place, list[bytes]] = {place: [] for place in wanted}
     count, known = 0, _Known()
     max_bytes = max(max_bytes, 0)
     with contextlib.suppress(_MisfitError, PeerError):
@@ -86,5 +89,8 @@ def gather(chunk: Chunk, indexes: Sequence[int], layout: bytes, max_bytes: int) 
             for place, value in values:
                 columns[place].append(value)
             count += 1
+    for place, kinds in wanted.items():
+        if kinds & ONLY_LAST:
+            columns[place] = [value for value in columns[place] if value != b"\xc0"][-1:]
     arrays = (walk.header(walk.ARRAY, len(column)) + b"".join(column) for column in columns.values())
     return count, walk.header(walk.ARRAY, len(columns)) + b"".join(arrays)
