@@ -4,7 +4,7 @@
 #   inputs -> filters -> sidecar -> a forward input, as deduped.TAG -> your outputs
 #
 # The inputs buffer on the host's disk: the forward input while your outputs are down, and `tail` while the sidecar is.
-# They pause only when chunks come quickly, so a slow stream can fill that disk in a long outage.
+# A long outage can fill that disk. To drop the oldest lines instead, give an output `storage.total_limit_size`.
 
 config:
   # These are the chart's own inputs, with their positions and their buffers on the host. Without those, lines are lost
@@ -20,7 +20,6 @@ config:
         DB /var/lib/fluent-bit/tail.db
         Read_from_Head On
         storage.type filesystem
-        storage.pause_on_chunks_overlimit On
 
     [INPUT]
         Name systemd
@@ -31,10 +30,11 @@ config:
         storage.type filesystem
 
   outputs: |
-    # Fluent Bit adds this to the chart's own [SERVICE] section. A chunk is about 2 MB.
+    # Fluent Bit adds this to the chart's own [SERVICE] section.
     [SERVICE]
         storage.path /var/lib/fluent-bit
-        storage.max_chunks_up 8
+        # Each container has a chunk on the way to the sidecar, and one on the way back. Too few stall a full node.
+        storage.max_chunks_up 512
         # Retries would otherwise come up to half an hour apart after an outage.
         scheduler.cap 30
 
@@ -47,15 +47,13 @@ config:
         Retry_Limit no_limits
         net.io_timeout 60s
 
-    # It acknowledges what it has buffered, so the buffer is on disk. Mem_Buf_Limit does not apply to such an input:
-    # this one pauses when storage.max_chunks_up chunks are in memory at once.
+    # It acknowledges what it has buffered, so the buffer is on disk.
     [INPUT]
         Name forward
         Listen 127.0.0.1
         Port 24224
         Tag_Prefix deduped.
         storage.type filesystem
-        storage.pause_on_chunks_overlimit On
 
     # Put your own outputs here. One that matches * would get the repeats as well.
     [OUTPUT]

@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import threading
+import time
 import urllib.request
 
 import pytest
@@ -46,6 +47,8 @@ def official(name, rule="{type: condense}", tenant="default"):
 class _Services(http.server.BaseHTTPRequestHandler):
     """Answers as the Kubernetes API to a GET, and as Elasticsearch to a POST."""
 
+    protocol_version = "HTTP/1.1"
+
     def do_GET(self):
         self._answer({"metadata": {"name": "web", "namespace": "shop", "uid": "1"}, "spec": {}})
 
@@ -71,6 +74,7 @@ class _Services(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def services():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Services) as server:
+        server.socket.listen(1024)  # Fluent Bit connects once for each chunk
         server.indexed, server.down = [], False
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -188,10 +192,10 @@ def test_fluent_bit_loses_nothing_in_an_outage_though_it_is_killed(pod, spawn, s
     services.down = True
     first = spawn(program, "-c", "fluent-bit.conf")
 
-    def has_buffered_all():  # Fluent Bit does not pause if its chunks come slowly, as they do on a busy machine
+    def has_buffered_all():
         return sum(file.stat().st_size for file in tmp_path.glob("buffer/*/*")) > 2000 * len(lines)
 
-    eventually(lambda: "the next hop failed" in running.log or has_buffered_all(), 180)
+    eventually(has_buffered_all, 180)
     first.kill()
     first.wait()
 
@@ -200,6 +204,27 @@ def test_fluent_bit_loses_nothing_in_an_outage_though_it_is_killed(pod, spawn, s
     eventually(lambda: len(services.indexed) >= len(lines), 120)
     eventually(lambda: {each["log"] for each in services.indexed if "dedup" not in each} == lines, 60)
     assert "dead letter" not in running.log
+
+
+def test_fluent_bit_keeps_up_with_a_full_node_of_containers(pod, spawn, services, tmp_path):
+    """Each container's lines make a chunk of their own, on the way to the sidecar and again on the way back."""
+    program, running = require("fluent-bit"), pod(official("fluent-bit", DRY_RUN)).start()
+    write_fluent_bit_config(running, services, tmp_path)
+    lines = []
+
+    def write_to_each():
+        for number in range(110):
+            lines.append(f"line {len(lines)}")
+            write_container_log(tmp_path, lines[-1:], pod=f"web-{number}")
+
+    write_to_each()
+    spawn(program, "-c", "fluent-bit.conf")
+    eventually(lambda: services.indexed)
+    for _ in range(10):
+        write_to_each()
+        time.sleep(0.3)
+    eventually(lambda: {each["log"] for each in services.indexed} == set(lines))
+    assert not re.search("paused|cannot mmap", (tmp_path / "output").read_text())
 
 
 def test_fluent_bit_loses_and_repeats_nothing_when_its_pod_is_replaced(pod, spawn, services, tmp_path):
