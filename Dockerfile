@@ -36,23 +36,27 @@ RUN /opt/build/bin/pip wheel --no-deps --no-build-isolation --wheel-dir /wheel .
 COPY --from=kernel /native/target/release/libsidecar_kernel.so /
 RUN cd /layer/opt/sidecar/lib/python*/site-packages/sidecar/kernel && cp /libsidecar_kernel.so _native.abi3.so
 
-FROM docker.io/library/python:${PYTHON_VERSION}-slim-bookworm AS server
+FROM docker.io/library/python:${PYTHON_VERSION}-slim-bookworm AS base
 LABEL org.opencontainers.image.title=dedup-sidecar org.opencontainers.image.licenses=Apache-2.0
+# The base image has no bytecode for the standard library, and the user cannot store any, so each start would compile it.
+RUN python -m compileall -q -x '/(site-packages|tests?)/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 # The default state folder goes here. As a volume it is writable on a read-only root, and takes this folder's owner.
 RUN install -d -o 65532 -g 65532 /var/lib/sidecar
 VOLUME /var/lib/sidecar
 COPY --from=dependencies /opt/sidecar /opt/sidecar
-COPY --from=package /layer/opt/sidecar /opt/sidecar
 ENV PATH=/opt/sidecar/bin:$PATH SIDECAR_KERNEL=native XDG_STATE_HOME=/var/lib/sidecar
 USER 65532:65532
-# This fails if the Rust kernel does not load, since SIDECAR_KERNEL demands it.
-RUN sidecar --version
 EXPOSE 4327 4328 6001 9464 24225 50051
 ENTRYPOINT ["sidecar"]
-CMD ["serve"]
 
-FROM server AS archive
+# In both images our package is on top, so a node that has an older build unpacks only that.
+FROM base AS archive
 COPY --from=archive-dependencies /layer/opt/sidecar /opt/sidecar
+COPY --from=package /layer/opt/sidecar /opt/sidecar
 CMD ["archive", "--help"]
 
-FROM server
+FROM base AS server
+COPY --from=package /layer/opt/sidecar /opt/sidecar
+# This fails if the Rust kernel does not load, since SIDECAR_KERNEL demands it.
+RUN sidecar --version
+CMD ["serve"]

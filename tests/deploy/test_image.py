@@ -29,9 +29,9 @@ DIGEST = "sha256:" + "a" * 64
 
 
 def test_the_builds_last_step_fails_without_the_rust_kernel(image_environment, tmp_path):
-    stage = (ROOT / "Dockerfile").read_text().partition(" AS server\n")[2].partition("\nFROM ")[0]
-    variables = dict(pair.split("=") for pair in re.search(r"(?m)^ENV (.*)", stage)[1].split() if "$" not in pair)
-    step = shlex.split(re.findall(r"(?m)^RUN (.*)", stage)[-1])
+    stages = (ROOT / "Dockerfile").read_text().partition(" AS base\n")[2]
+    variables = dict(pair.split("=") for pair in re.search(r"(?m)^ENV (.*)", stages)[1].split() if "$" not in pair)
+    step = shlex.split(re.findall(r"(?m)^RUN (.*)", stages)[-1])
     for source in (ROOT / "sidecar").rglob("*.py"):
         (target := tmp_path / source.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
         target.symlink_to(source)
@@ -43,6 +43,14 @@ def test_the_builds_last_step_fails_without_the_rust_kernel(image_environment, t
     assert "python kernel" in run(bare).stdout
     failed = run(bare | variables)
     assert failed.returncode == 1 and "SIDECAR_KERNEL" in failed.stderr
+
+
+def test_the_build_compiles_the_standard_library(tmp_path):
+    (step,) = re.findall(r"(?m)^RUN (python -m compileall .*)", (ROOT / "Dockerfile").read_text())
+    variables = {"PATH": str(Path(sys.executable).parent), "PYTHONPYCACHEPREFIX": str(tmp_path)}
+    only_json = step.replace('"stdlib"))', '"stdlib") + "/json")')  # the whole takes many seconds
+    subprocess.run(only_json, shell=True, env=variables, check=True)
+    assert list(tmp_path.rglob("json/tool.*.pyc"))
 
 
 def test_the_users_state_directory_is_a_volume_that_the_user_owns():
