@@ -88,13 +88,13 @@ def command(
     entries = [TenantResolver(config).look_up(tenant)[1]] if tenant else config.tenants.values()
     hidden = HiddenFields(each for entry in entries for each in entry.rules)
     decoder = Decoder(file_format, os.fsencode(tag), config.limits.bounds, hidden)
-    run = Run(config, decoder, tenant, clock)
+    run = Run(config, decoder, tenant, clock, is_default)
     try:
         run.filter(sources)
     except BrokenPipeError:  # `head` has all that it wants
         return
     if not quiet:
-        click.echo("\n".join(run.report(is_default)), err=True)
+        click.echo("\n".join(run.report()), err=True)
     for warning in run.warnings():
         click.echo(f"Warning: {printable(warning)}", err=True)
     if run.signal:

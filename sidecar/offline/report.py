@@ -67,9 +67,10 @@ def short_report(engine: Engine, decoder: Decoder, clock: TimeField | None, writ
     ]
     yield from table(rows, 1)
     yield from map(printable, _input_notes(engine, decoder, clock))
-    if clock is None and received > emitted and not decoder.has_times:
-        flag = "--time-field log" if decoder.format == "text" else "--time-field FIELD"
-        yield f"note: a file counts as one window, so a server may save less. Add {flag} to use the lines' times."
+    if clock:
+        yield printable(f'note: the times are those in "{clock.path}"')
+    elif received > emitted and not decoder.has_times:
+        yield "note: no time was found, so a file counts as one window and a server may save less. See --time-field."
     if unreadable := sum(stats.errors for stats in engine.rule_stats.values()):
         yield f"note: {unreadable:,} {unit} passed unchanged, as they are binary, huge, deeply nested or summaries"
 
@@ -110,9 +111,9 @@ def _input_notes(engine: Engine, decoder: Decoder, clock: TimeField | None) -> I
     if decoder.unparsed:
         yield f"warning: {decoder.about_unparsed()}"
     if clock and clock.untimed and not clock.is_lacking:
-        yield f"warning: {clock.untimed:,} records have no time at --time-field, and came before the first that has"
+        yield f"warning: {clock.untimed:,} records have no time, and came before the first that has"
     if clock and clock.followed and not clock.is_lacking:
-        yield f"note: {clock.followed:,} records have no time at --time-field, and got that of the record before"
+        yield f"note: {clock.followed:,} records have no time, and got that of the record before"
     if clock and clock.kept_own:
         yield f"warning: {clock.kept_own:,} records have no time at --time-field, and kept the one that they came with"
     for (label, _), traffic in engine.traffic.items():

@@ -14,16 +14,24 @@ from sidecar.offline.progress import Bar
 from sidecar.offline.replay import Replay
 from sidecar.offline.report import report, short_report, top_patterns, what_is_left
 from sidecar.offline.source import Source, Stopped
+from sidecar.offline.suggest.fields import time_field
 from sidecar.offline.summaries import TopPatterns
 from sidecar.state.retained.writer import Retainer
 from sidecar.text import printable
 from sidecar.times import SECOND
 
+_SEARCHED_RECORDS = 50
+
 
 class Run:
     """The arrival clock advances only while waiting for input, so a file gives the same result on any machine."""
 
-    def __init__(self, config: Config, decoder: Decoder, tenant: str | None, clock: TimeField | None) -> None:
+    def __init__(
+        self, config: Config, decoder: Decoder, tenant: str | None, clock: TimeField | None, is_default: bool
+    ) -> None:
+        """`is_default` says that the user chose no rule, so that tenants and rules would mean nothing to them."""
+        self._is_default = is_default
+        self._seeks_clock = is_default and clock is None
         self._decoder = decoder
         self._tenant = tenant
         self._clock = clock
@@ -49,6 +57,8 @@ class Run:
                 for index, source in enumerate(sources):
                     before = sum(filter(None, sizes[:index]))
                     for named, chunk in self._decoder.chunks(source.name, self._blocks(source)):
+                        if self._seeks_clock and chunk:
+                            self._seek_clock(source, chunk)
                         tenant = self._tenant or named or self._only_tenant
                         self._write(self._replay.feed(self._clock.timed(chunk) if self._clock else chunk, tenant))
                         bar.update(before + source.read_bytes)
@@ -68,19 +78,25 @@ class Run:
         if self._retainer and (bucket := self._retainer.maintenance.bucket) and bucket.failure:
             yield f"the retained records stay in retain.dir until a later run can upload them: {bucket.failure}"
 
-    def report(self, is_default: bool) -> Iterator[str]:
-        """`is_default` says that the user chose no rule, so that tenants and rules would mean nothing to them."""
+    def report(self) -> Iterator[str]:
         engine = self._replay.engine
-        if is_default:
+        if self._is_default:
             yield from short_report(engine, self._decoder, self._clock, self._written_bytes)
         else:
             yield from report(engine, self._decoder, self._clock)
         if self._retainer and self._retainer.records:
             place = printable((self._retainer.maintenance.bucket or self._retainer.maintenance.folder).name)
             yield f"{self._retainer.records:,} retained in {place}; add --no-retain if you are only trying the rules"
-        yield from what_is_left(engine, is_default)
+        yield from what_is_left(engine, self._is_default)
         if self._top:
             yield from top_patterns(self._top)
+
+    def _seek_clock(self, source: Source, first: Chunk) -> None:
+        """Lines that trickle through a pipe are being written now, so their arrival is their time."""
+        self._seeks_clock = False
+        is_stored = source.size_bytes is not None or len(first) >= _SEARCHED_RECORDS
+        if is_stored and not self._decoder.has_times and (path := time_field(first.slice(0, _SEARCHED_RECORDS))):
+            self._clock = TimeField(path)
 
     def _blocks(self, source: Source) -> Iterator[bytes]:
         """A signal stops the run here, so that the decoder can still yield the parts of lines that it holds."""

@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from tests.support.process import request, stub_for
+from tests.support.programs import eventually
 from tests.support.server import sidecar
 
 
@@ -65,3 +66,11 @@ def test_the_log_names_a_field_that_never_works_once(serve):
 def test_a_tilde_is_the_home_folder(serve, tmp_path):
     serve({"state": {"dir": "~/kept"}}, env={"HOME": str(tmp_path)})
     assert list((tmp_path / "kept").iterdir())
+
+
+def test_a_server_on_the_python_kernel_says_so_once(serve):
+    server = serve({}, env={"SIDECAR_KERNEL": "python"})
+    server.config["max_tenants"] = 7
+    server.write_config()
+    eventually(lambda: server.logged("reloaded"))
+    assert len(server.logged("using the Python kernel")) == 1

@@ -228,6 +228,12 @@ def test_a_time_with_no_year_is_the_latest_that_has_come(days_ago, layout):
     assert read(written.strftime(f"{layout} up"))[0] == [written.timestamp()]
 
 
+@pytest.mark.parametrize("line", ['{"at": "2026-03-02T%02d:00:00Z", "log": "up"}', "2026-03-02 %02d:00:00 up"])
+def test_with_no_options_run_finds_the_times_of_a_file(tmp_path, line):
+    (file := tmp_path / "app.log").write_text("".join(line % hour + "\n" for hour in range(12)))
+    assert sidecar("run", file).stdout == file.read_bytes()  # as from a server, since each is alone in its window
+
+
 def test_no_text_breaks_the_clock():
     seeded = random.Random(1)
     pieces = [*"/-.: T[", "00", "29", "02", "31", "1900", "2199", "9999", "Feb", "PM", "23:59:60", " Europe/None", "é"]
