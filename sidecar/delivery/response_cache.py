@@ -1,5 +1,6 @@
 """The output of `Process`. It builds each response, and keeps it until the caller confirms it or can retry no more."""
 
+import itertools
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -8,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import xxhash
+from cachetools import LRUCache
 
 from sidecar import kernel, log
 from sidecar.chunk import Chunk, Record, inverted, json_line, sources
@@ -36,6 +38,7 @@ PAGE_BYTES = 4_000_000  # a gRPC client refuses a message past 4 MiB, unless it 
 MESSAGE_BYTES = 1 << 30  # a protobuf message cannot pass 2 GiB
 _RESPONSE_BYTES = 900  # CPython's own overhead
 _ID_BYTES = 4 << 20  # after a response is evicted, its request id is still remembered, within this much memory
+_UNANSWERED = 1000  # different requests with no id that may be retried
 _SPOOLED_BYTES = 4 << 20  # a tick spools released records until this much waits for a commit
 _ONE_RECORD = Chunk([Record(b"\x80")])  # lets a table of keys serve as a bounded set of ids
 
@@ -48,19 +51,21 @@ class Call(NamedTuple):
     key: bytes  # equal for a retry, and only for a retry
     repeatable: bool = True  # the caller chose the id, so it can ask again
     as_json: bool = False  # its response has lines of JSON in place of entries
+    digest: bytes = b""  # of a request with records and no id; a retry has the same, but so may a new request
 
     @classmethod
     def of(
         cls, tenant: str, tag: bytes, chunk_id: str, will_confirm: bool, chunk: bytes | None, as_json: bool = False
     ) -> "Call":
         """`chunk` is None for a flush."""
-        if not chunk_id:
-            chunk_id = secrets.token_hex(16) if will_confirm else ""
-            return cls(tenant, tag, chunk_id, will_confirm, secrets.token_bytes(16), False, as_json)
         content = None if chunk is None else xxhash.xxh3_128_digest(chunk)
         request = repr((tenant, tag, chunk_id, content)).encode()
         key = xxhash.xxh3_128_digest(request + b"json" if as_json else request)
-        return cls(tenant, tag, chunk_id, will_confirm, key, True, as_json)
+        if chunk_id:
+            return cls(tenant, tag, chunk_id, will_confirm, key, True, as_json)
+        chunk_id = secrets.token_hex(16) if will_confirm else ""
+        digest = key + bytes([will_confirm]) if chunk else b""
+        return cls(tenant, tag, chunk_id, will_confirm, secrets.token_bytes(16), False, as_json, digest)
 
     @classmethod
     def push(cls, tenant: str, will_confirm: bool, as_json: bool = False) -> "Call":
@@ -123,10 +128,24 @@ class ResponseCache(Output):
         self._tenant_bytes: dict[str, int] = {}
         self._unnamed: set[str] = set()  # tenants that got records from calls that named no tenant
         self._evicted_ids = kernel.Table(TableSpec())
+        self._unanswered: LRUCache[bytes, list[Call]] = LRUCache(_UNANSWERED)  # by digest
         self._current: Response | None = None  # the one whose records are going through the rules
         self.replays = self.unconfirmed = 0
 
     # Building a response.
+
+    def note_unanswered(self, call: Call) -> None:
+        """The caller went away. If it gave no id, the next equal request takes this call's place."""
+        if call.digest:
+            self._unanswered.setdefault(call.digest, []).append(call)
+
+    def resumed(self, call: Call) -> Call:
+        """The unanswered call whose place it takes, or else the call itself."""
+        if not (calls := self._unanswered.get(call.digest)):
+            return call
+        if len(calls) == 1:
+            del self._unanswered[call.digest]
+        return calls.pop(0)
 
     def cached(self, call: Call) -> Response | None:
         """The response that was already given, if this call is a retry."""
@@ -157,7 +176,7 @@ class ResponseCache(Output):
         response.counts.received += sum(map(len, parts.values()))
         response.pipelines = list(dict.fromkeys([*response.pipelines, *parts]))
         context.counts, context.is_retry = response.counts, response.retry
-        context.chunk_key = response.call.key if response.call.repeatable else b""
+        context.chunk_key = response.call.key
         self._current = response
         try:
             self._engine.process(parts, context)
@@ -251,7 +270,11 @@ class ResponseCache(Output):
     def flush(self, call: Call, page_bytes: int, now_ns: int) -> Response:
         if response := self.cached(call):
             return response
-        for pipeline in (pipelines := self.flushed_by(call)):
+        pipelines = self.flushed_by(call)
+        for unanswered in itertools.chain.from_iterable(self._unanswered.values()):  # they may have released records
+            if (response := self._responses.get(unanswered.key)) and not set(response.pipelines).isdisjoint(pipelines):
+                self._evict(response, now_ns)
+        for pipeline in pipelines:
             pipeline.drain(now_ns)
         return self.collect(call, [pipeline.tenant for pipeline in pipelines], page_bytes, now_ns)
 
@@ -273,8 +296,13 @@ class ResponseCache(Output):
                 self._evict(response, now_ns)
 
     def unsent(self, response: Response, now_ns: int) -> None:
-        """The caller went away. If it chose an id, it may ask again."""
-        if not response.call.repeatable:
+        """The caller went away. If it chose an id or sent records, it may ask again."""
+        if response.call.digest:  # it may instead send them in other chunks, and they must pass then
+            pipelines = list(response.unconfirmed)
+            for pipeline in pipelines:
+                pipeline.forget(None, now_ns)
+            self._engine.budgets.enforce(pipelines, now_ns)
+        elif not response.call.repeatable:
             self._evict(response, now_ns)
 
     def confirm(self, tenant: str, chunk_ids: Iterable[str], now_ns: int) -> None:

@@ -90,6 +90,11 @@ class Runtime:
     def config(self) -> Config:
         return self.engine.config
 
+    @property
+    def tracks_retries(self) -> bool:
+        """Only counts and retained records would show that a chunk went through the rules twice."""
+        return self.config.counts or self.retainer is not None
+
     def now_ns(self) -> int:
         """The time of day, except that it never steps back."""
         return time.monotonic_ns() + self._offset_ns

@@ -98,10 +98,12 @@ class Trace(_message.Message):
     def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ...) -> None: ...
 
 class Metadata(_message.Message):
-    __slots__ = ("value",)
+    __slots__ = ("value", "source_event_id")
     VALUE_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_EVENT_ID_FIELD_NUMBER: _ClassVar[int]
     value: Value
-    def __init__(self, value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    source_event_id: bytes
+    def __init__(self, value: _Optional[_Union[Value, _Mapping]] = ..., source_event_id: _Optional[bytes] = ...) -> None: ...
 
 class Field(_message.Message):
     __slots__ = ("key", "value")

@@ -5,12 +5,15 @@ import itertools
 import re
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from sidecar import kernel
 from sidecar.chunk import OURS, Chunk, Origin, Packed, Record, jsonable, raw, rewritten, unpack
 from sidecar.kernel.types import EDITED, REGROUPED
 from sidecar.peers import otlp_pb2 as pb
 
 _ID_DIGITS = {"trace_id": 32, "span_id": 16}
+_MILLISECOND = 1_000_000
 
 
 def _fill(target: pb.Value, value: Any) -> None:
@@ -86,6 +89,15 @@ def _field(number: int, *parts: bytes) -> list[bytes]:
         head.append(length & 127 | 128)
         length >>= 7
     return [bytes([*head, length]), *parts]
+
+
+def is_unique(record: Record) -> bool:
+    """Whether it has a time finer than a millisecond. Separate events can well share a coarser one."""
+    try:
+        log = pb.Log.FromString(pb.ScopeLogs.FromString(record.source).log_records[0])
+    except DecodeError:
+        return False
+    return bool(log.time_unix_nano % _MILLISECOND or log.observed_time_unix_nano % _MILLISECOND)
 
 
 class OtlpCodec:

@@ -4,6 +4,8 @@ import math
 import struct
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from sidecar import kernel
 from sidecar.chunk import OURS, Chunk, Packed, Record, jsonable, raw, rewritten, sources, unpack
 from sidecar.kernel.types import EDITED, RELEASED
@@ -78,6 +80,15 @@ def _rebuild(record: Record) -> Record:
         if record.flags & RELEASED and "timestamp" not in members:
             log.fields.extend(stamp for stamp in stamps if stamp.value.HasField("instant"))
     return record._replace(source=pb.Batch(events=[event.SerializeToString()]).SerializeToString())
+
+
+def is_unique(record: Record) -> bool:
+    """Whether it has the UUID that Vector gives each event at its source."""
+    try:
+        event = pb.Event.FromString(pb.Batch.FromString(record.source).events[0])
+    except DecodeError:
+        return False
+    return bool(event.log.metadata_full.source_event_id)
 
 
 class VectorCodec:

@@ -23,7 +23,7 @@ def main():
             result = run(protocol, Path(folder), options.kills, records, options.seed, retain=options.retain)
         figures = ", ".join(f"{value:,} {name.replace('_', ' ')}" for name, value in vars(result).items())
         print(f"{protocol}: {figures}, {time.monotonic() - began:.0f} s", flush=True)
-        failed |= bool(faults(protocol, result))
+        failed |= bool(faults(result))
     return failed
 
 

@@ -7,7 +7,7 @@ import grpc
 
 from sidecar.v1 import processor_pb2 as pb
 from sidecar.v1.processor_pb2_grpc import ProcessorStub
-from tests.support.calls import CallClient, CallSink, decode, encode
+from tests.support.calls import CallClient, CallSink, decode, encode_as_shipped
 from tests.support.forward import ForwardClient, ForwardSink, frame, packb, unpack_all
 from tests.support.process import request
 
@@ -82,7 +82,7 @@ class Calls(_Relayed):
     def __init__(self, protocol, traffic):
         super().__init__(traffic, partial(decode, protocol))
         self._protocol, self.listener = protocol, protocol.partition("-")[0]
-        self._sink, self._stamp = CallSink(protocol), traffic.encoder(partial(encode, protocol))
+        self._sink, self._stamp = CallSink(protocol), traffic.encoder(partial(encode_as_shipped, protocol))
         self._sink.policy = self._policy
         self.options = {"to": self._sink.start().to}
 

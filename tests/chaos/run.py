@@ -14,7 +14,6 @@ from tests.support.server import Server, sidecar
 
 _SENDERS = 3
 _STUCK_SECONDS = 120
-_WITH_CHUNK_IDS = ("forward", "process")
 
 
 class _Senders:
@@ -101,9 +100,9 @@ def run(protocol, folder, kills, records, seed=0, keep_state=True, retain=False)
     return SimpleNamespace(kills=kills, failures=peers.failures, records=sent, **figures, dead_letters=dead_letters)
 
 
-def faults(protocol, result):
+def faults(result):
     """The figures of a run that should be 0, and are not."""
-    names = ["lost", "altered", "compacted_twice", *["recalled_twice"] * (protocol in _WITH_CHUNK_IDS)]
+    names = ["lost", "altered", "compacted_twice", "recalled_twice"]
     return {name: value for name, value in vars(result).items() if name in names and value}
 
 

@@ -25,7 +25,7 @@ def test_it_finds_the_keys_that_a_server_with_no_state_folder_loses(tmp_path):
 @pytest.mark.parametrize("protocol", PEERS)
 def test_every_record_is_sent_on_or_can_be_recalled(protocol, tmp_path):
     result = run(protocol, tmp_path, kills=2, records=1500, retain=True)
-    assert result.only_recalled > 1000 and not faults(protocol, result)
+    assert result.only_recalled > 1000 and not faults(result)
 
 
 def test_a_next_hop_that_is_stopping_holds_no_call():

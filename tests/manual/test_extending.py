@@ -51,10 +51,10 @@ class Listener:
         self._server = await asyncio.start_server(self._serve, self._address.host, self._address.port)
 
     async def _serve(self, stream, reply):
-        async def read(reader):
-            return codec(None).unpack(await stream.read(), b"")
+        def decode(message, bounds):
+            return codec(None).unpack(message, b"")
 
-        await self._relay.receive_call(read, None)
+        await self._relay.receive_call(lambda reservation: stream.read(), decode, None)
         reply.write(b"ok")
 
     async def stop_accepting(self):

@@ -155,6 +155,19 @@ def encode(protocol, records):
     return vector_batch(records) if protocol == "vector" else otlp_export(records)
 
 
+def encode_as_shipped(protocol, records):
+    """With what real shippers add to each event: an id in Vector, and a fine observed time in OTLP."""
+    if protocol == "vector":
+        events = vector_events(vector_batch(records))
+        for event in events:
+            event.log.metadata_full.source_event_id = b"0123456789abcdef"
+        return vector_pb2.Batch(events=[event.SerializeToString() for event in events]).SerializeToString()
+    export = ExportLogsServiceRequest.FromString(otlp_export(records))
+    for log in export.resource_logs[0].scope_logs[0].log_records:
+        log.observed_time_unix_nano = log.time_unix_nano + 123_456
+    return export.SerializeToString()
+
+
 def decode(protocol, body):
     return vector_records(body) if protocol == "vector" else otlp_records(body)
 

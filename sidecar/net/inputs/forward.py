@@ -280,7 +280,7 @@ class _Connection(asyncio.BufferedProtocol):
                     peer=self._peer,
                 )
             return ack, None
-        if (self._runtime.config.counts or self._runtime.retainer) and frame.chunk:
+        if self._runtime.tracks_retries and frame.chunk:
             ack.progress = self._listener.recent.progress(frame.ack, self._tenant, frame.chunk, self._state)
         self._acks.append(ack)
         return ack, partial(self._on_safe, ack)
@@ -288,7 +288,7 @@ class _Connection(asyncio.BufferedProtocol):
     def _on_safe(self, ack: _Ack) -> None:
         ack.safe, ack.waiter = True, None
         if ack.progress:
-            ack.progress.acknowledged = True
+            ack.progress.mark_acknowledged()
         self._write_acks()
 
     def _write_acks(self) -> None:

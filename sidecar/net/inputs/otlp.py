@@ -13,16 +13,18 @@ from sidecar import kernel
 from sidecar.chunk import Chunk
 from sidecar.delivery.backpressure import ReadDeadline, Reservation
 from sidecar.errors import Busy, Forbidden, LimitError, PeerError, Unauthenticated
+from sidecar.kernel.types import Bounds
 from sidecar.net.inputs.passthrough import Passthrough, Read
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.outputs.otlp import SERVICE
 from sidecar.net.outputs.signals import SERVICES
 from sidecar.net.runtime import Runtime
 from sidecar.net.transport import sockets
-from sidecar.net.transport.grpc_server import Context, GrpcServer, header
+from sidecar.net.transport.grpc_server import Context, GrpcServer, header, is_overdue
 from sidecar.net.transport.http_server import READ_BYTES, HttpServer
-from sidecar.net.transport.threads import in_thread, in_thread_if_large, inflated
+from sidecar.net.transport.threads import in_thread, inflated
 from sidecar.wire.compression import METHODS, too_large
+from sidecar.wire.otlp import is_unique
 from sidecar.wire.otlp_answers import DETAILS_KEY, JSON, PROTOBUF, PROTOBUF_TYPES, Answer, GrpcAnswer, HttpAnswer
 from sidecar.wire.otlp_json import json_to_protobuf
 
@@ -55,7 +57,9 @@ class Listener(GrpcServer):
         await asyncio.gather(super().close(), self._http.close())
         await self._passthrough.close()
 
-    async def _export(self, signal: str, header: Callable[[str], str], content_type: str, read: Read) -> Answer:
+    async def _export(
+        self, signal: str, header: Callable[[str], str], content_type: str, read: Read, has_left: Callable[[], bool]
+    ) -> Answer:
         """The tenant also becomes the records' tag, which is how it reaches the header that we send to the next hop."""
         named = header(self.options.tenant_header.lower())
         if not (named.isascii() and named.isprintable()):
@@ -64,18 +68,22 @@ class Listener(GrpcServer):
         if signal != "logs":
             return await self._passthrough.export(signal, tenant, content_type, read)
 
-        async def read_logs(reservation: Reservation) -> Chunk:
+        async def read_logs(reservation: Reservation) -> bytes:
             body = await read(reservation)
             if content_type == JSON:
                 async with self._converting:  # it is slow, and takes memory that no budget covers
                     body = await in_thread(json_to_protobuf, body)
-            return await in_thread_if_large(kernel.read_otlp, body, tenant.encode(), self._runtime.config.limits.bounds)
+            return body
 
-        await self._relay.receive_call(read_logs, tenant)
+        def decode(body: bytes, bounds: Bounds) -> Chunk:
+            return kernel.read_otlp(body, tenant.encode(), bounds)
+
+        await self._relay.receive_call(read_logs, decode, tenant, is_unique, has_left)
         return HttpAnswer.of(JSON, 200) if content_type == JSON else GrpcAnswer("OK")
 
     async def _call(self, signal: str, context: Context) -> bytes:
-        exported = await self._export(signal, partial(header, context), PROTOBUF, partial(self.read, context))
+        read, has_left = partial(self.read, context), partial(is_overdue, context)
+        exported = await self._export(signal, partial(header, context), PROTOBUF, read, has_left)
         answer = exported.for_grpc()
         if answer.code != "OK":
             trailers = ((DETAILS_KEY, answer.body),) if answer.body else ()
@@ -95,8 +103,11 @@ class Listener(GrpcServer):
             body, max_bytes = await self._body(request, reservation, peer), self._runtime.config.limits.chunk_size
             return body if encoding == "identity" else await inflated(body, encoding, max_bytes, reservation)
 
+        has_left = partial(sockets.peer_has_closed, request.transport)
         try:
-            answer = await self._export(signal, lambda name: request.headers.get(name, ""), content_type, read)
+            answer = await self._export(
+                signal, lambda name: request.headers.get(name, ""), content_type, read, has_left
+            )
         except PeerError as error:
             self._runtime.refused(NAME, peer, error)
             status = _STATUSES.get(type(error), 400)

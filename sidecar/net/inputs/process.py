@@ -161,7 +161,8 @@ class Listener(GrpcServer):
         self._cache.confirm(tenant, delivered, runtime.active_ns)
         if delivered and not (data or chunk_id):
             return None, form
-        await self._wait_for_same_id(call := Call.of(tenant, tag, chunk_id, will_confirm, data, as_json))
+        call = self._cache.resumed(Call.of(tenant, tag, chunk_id, will_confirm, data, as_json))
+        await self._wait_for_same_id(call)
         if response := self._cache.cached(call):
             return response, form
         # A caller that times out must find the work done when it retries, so the work outlives the call.
@@ -171,6 +172,7 @@ class Listener(GrpcServer):
         try:
             return await asyncio.shield(task), form
         except asyncio.CancelledError:
+            self._cache.note_unanswered(call)
             lasting = Reservation(runtime.backpressure, LISTENER)
             lasting.hold(reservation.held_bytes if lines else len(data) + table_bytes)
             task.add_done_callback(partial(self._finish_without_caller, lasting))
@@ -182,8 +184,12 @@ class Listener(GrpcServer):
             self._cache.unsent(task.result(), self._runtime.now_ns())
 
     async def _wait_for_same_id(self, call: Call) -> None:
-        while earlier := self._running.get(_name_of(call)):
-            await asyncio.wait([earlier])
+        try:
+            while earlier := self._running.get(_name_of(call)):
+                await asyncio.wait([earlier])
+        except asyncio.CancelledError:
+            self._cache.note_unanswered(call)
+            raise
 
     async def _check_backlogs(self, chunk: Chunk, tenant: str) -> None:
         """Refuse a chunk if one of its tenants keeps sending records without confirming what the rules release.
@@ -230,6 +236,7 @@ class Listener(GrpcServer):
         except BaseException:
             waiter.cancel()
             if response:
+                self._cache.note_unanswered(response.call)
                 self._cache.unsent(response, self._runtime.now_ns())
             raise
         if response:

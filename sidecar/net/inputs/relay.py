@@ -4,14 +4,16 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
-from sidecar.chunk import SECOND, Chunk
+from sidecar.chunk import SECOND, Chunk, Record
 from sidecar.delivery.backpressure import RECORD_BYTES, Reservation
-from sidecar.delivery.recent_chunks import Progress
+from sidecar.delivery.recent_chunks import Progress, RecentRequests
 from sidecar.delivery.send_queue import SendQueue
 from sidecar.engine.pipeline import Pipeline
 from sidecar.engine.sequence import Waiter
 from sidecar.errors import Busy
+from sidecar.kernel.types import Bounds
 from sidecar.net.runtime import Runtime, Slice
+from sidecar.net.transport.threads import in_thread_if_large
 from sidecar.rules.base import RuleContext
 
 _STALLED_NS = 2 * SECOND
@@ -22,6 +24,7 @@ class Relay:
         self._runtime, self._send_queue = runtime, send_queue
         self._name = name
         self.calls = 0  # the listener's open calls
+        self._recent = RecentRequests()
 
     def admit_at_once(self, chunk: Chunk, tenant: str | None, senders: int) -> Slice | None:
         """The whole chunk, if it need not wait for anything. Give it to `receive_at_once`."""
@@ -59,18 +62,42 @@ class Relay:
             touched.update(self._process(piece, tenant, progress, is_sole_copy=on_safe is None))
         return Waiter([each.sequence.safe for each in touched], on_safe) if on_safe else None
 
-    async def receive_call(self, read: Callable[[Reservation], Awaitable[Chunk]], tenant: str | None) -> None:
-        """For a protocol of calls. It returns when the call may be answered, and frees the input before that wait."""
-        safe, waiter = asyncio.Event(), None
+    async def receive_call(
+        self,
+        read: Callable[[Reservation], Awaitable[bytes]],
+        decode: Callable[[bytes, Bounds], Chunk],
+        tenant: str | None,
+        is_unique: Callable[[Record], bool] = lambda record: False,
+        has_left: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """For a protocol of calls. It returns when the call may be answered, and frees the input before that wait.
+
+        `is_unique` says whether a record has something, such as an id, that no other event can share.
+        `has_left` says whether the sender has given up, which a busy event loop may not have noticed yet.
+        """
+        runtime, safe = self._runtime, asyncio.Event()
+        waiter = progress = None
         self.calls += 1
         try:
-            with Reservation(self._runtime.backpressure, self._name) as reservation:
-                chunk = await read(reservation)
+            with Reservation(runtime.backpressure, self._name) as reservation:
+                message = await read(reservation)
+                chunk = await in_thread_if_large(decode, message, runtime.config.limits.bounds)
+                if runtime.tracks_retries and chunk:
+                    digest = self._recent.digest(tenant, message)
+                    needs_key = runtime.retainer is not None
+                    progress = self._recent.begin(digest, needs_key and _has_unique_end(chunk, is_unique))
+                del message
                 # The chunk has the message, and a msgpack view of it.
                 reservation.hold(2 * reservation.held_bytes + RECORD_BYTES * len(chunk))
-                waiter = await self.receive(chunk, tenant, safe.set, self.calls)
+                waiter = await self.receive(chunk, tenant, safe.set, self.calls, progress)
                 del chunk
             await safe.wait()
+            if progress and has_left():
+                raise Busy("the sender gave up before its answer")
+        except BaseException:
+            if progress:
+                self._recent.note_unanswered(digest, progress)
+            raise
         finally:
             self.calls -= 1
             if waiter:
@@ -89,10 +116,12 @@ class Relay:
             return piece.parts
 
     def _process_once(self, piece: Slice, tenant: str | None, progress: Progress) -> Iterable[Pipeline]:
-        """Records that an earlier try of the chunk has put through the rules are not counted again."""
+        """Records that an earlier try of the chunk has put through the rules are not counted again.
+
+        They may now belong to other pipelines, after a reload, so the sender also waits for those of earlier tries.
+        """
         engine, now_ns = self._runtime.engine, piece.context.now_ns
-        if progress.config is not engine.config:  # its records might now go to other tenants
-            progress.config, progress.processed = engine.config, 0
+        progress.pipelines = progress.pipelines.union(piece.parts)
         records, repeated = piece.records, progress.processed - piece.start
         if repeated >= 0:
             progress.processed = max(progress.processed, piece.start + len(records))
@@ -104,8 +133,7 @@ class Relay:
         engine.process(old, RuleContext(now_ns, is_repeated=True))
         if new := records.slice(repeated, len(records)):
             engine.process(engine.by_pipeline(self._name, new, tenant, now_ns), piece.context)
-        overflows = engine.resolver.overflows.keys() & engine.tenants.keys()  # its first output may wait there
-        return [*piece.parts, *old, *(engine.pipeline(self._name, name, now_ns) for name in overflows)]
+        return progress.pipelines.union(old)
 
     async def _has_room(self, piece: Slice, senders: int, may_refuse: bool) -> bool:
         """Wait until the tenants' queues have room. Returns False if it had to wait.
@@ -137,3 +165,8 @@ class Relay:
         """Whether senders are waiting for room whose records could be delivered."""
         waiting = self._runtime.backpressure.waiting
         return any(count and (self._send_queue.hop.reachable or name != self._name) for name, count in waiting.items())
+
+
+def _has_unique_end(chunk: Chunk, is_unique: Callable[[Record], bool]) -> bool:
+    """One such record is enough. A fine clock shows a round time now and then, so it tries two."""
+    return is_unique(chunk.record(0)) or is_unique(chunk.record(len(chunk) - 1))

@@ -1,13 +1,13 @@
 """The listener for Vector's `vector` sink."""
 
+from functools import partial
+
 from sidecar import kernel
-from sidecar.chunk import Chunk
-from sidecar.delivery.backpressure import Reservation
 from sidecar.net.inputs.relay import Relay
 from sidecar.net.outputs.vector import SERVICE
 from sidecar.net.runtime import Runtime
-from sidecar.net.transport.grpc_server import Context, GrpcServer
-from sidecar.net.transport.threads import in_thread_if_large
+from sidecar.net.transport.grpc_server import Context, GrpcServer, is_overdue
+from sidecar.wire.vector import is_unique
 
 
 class Listener(GrpcServer):
@@ -18,11 +18,8 @@ class Listener(GrpcServer):
         self.add_method(SERVICE, "HealthCheck", self._health_check)
 
     async def _push(self, context: Context) -> bytes:
-        async def read(reservation: Reservation) -> Chunk:
-            message = await self.read(context, reservation)
-            return await in_thread_if_large(kernel.read_vector, message, self._runtime.config.limits.bounds)
-
-        await self._relay.receive_call(read, self.tenant(context))
+        read, has_left = partial(self.read, context), partial(is_overdue, context)
+        await self._relay.receive_call(read, kernel.read_vector, self.tenant(context), is_unique, has_left)
         return b""
 
     async def _health_check(self, _context: Context) -> bytes:

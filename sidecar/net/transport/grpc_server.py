@@ -184,6 +184,10 @@ class GrpcServer(grpc.aio.ServerInterceptor):
         return await inflated(message, method, max_bytes + extra_bytes, reservation) if method else message
 
 
+def is_overdue(context: Context) -> bool:
+    return context.time_remaining() == 0
+
+
 def header(context: Context, name: str) -> str:
     value = next((value for key, value in context.invocation_metadata() or () if key == name), "")
     return value if isinstance(value, str) else ""

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import re
+import select
 import socket
 import ssl
 from collections.abc import Callable
@@ -85,6 +86,15 @@ def system_authorities(extra_file: str | None) -> bytes:
         with contextlib.suppress(OSError):
             found.update(re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", file.read_bytes()))
     return b"".join(certificate + b"\n" for certificate in sorted(found))
+
+
+def peer_has_closed(transport: asyncio.BaseTransport | None) -> bool:
+    """It asks the operating system, which knows before the event loop has read up to the end."""
+    if transport is None or transport.is_closing():
+        return True
+    poll = select.poll()
+    poll.register(transport.get_extra_info("socket").fileno(), getattr(select, "POLLRDHUP", select.POLLHUP))
+    return bool(poll.poll(0))
 
 
 def peer_name(transport: asyncio.BaseTransport | None) -> str:
