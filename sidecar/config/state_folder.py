@@ -6,6 +6,7 @@ from pathlib import Path
 import platformdirs
 import xxhash
 
+from sidecar.config.listeners import RelayOptions
 from sidecar.config.options import Config
 from sidecar.errors import ConfigError
 from sidecar.options.values import Address
@@ -28,10 +29,21 @@ def state_folder(config: Config) -> Path | None:
     return base / "+".join(sorted(map(_name_of, _addresses(config))))
 
 
-def earlier_folders(folder: Path) -> list[Path]:
-    """The other default folders that share an address with this one. The server may have used them before a change."""
-    names = set(folder.name.split("+"))
-    return [each for each in folder.parent.glob("*") if each != folder and names.intersection(each.name.split("+"))]
+def owner_of(config: Config, path: Path | None) -> bytes:
+    """What stays the same when a server moves to other addresses: its configuration file and its next hops.
+
+    The file alone is not enough, since servers may share it and differ in their variables.
+    """
+    if not (path and (path.is_file() or path.is_dir())):  # a pipe's name says nothing about whose it is
+        return b""
+    relays = [options for options in config.listen.enabled().values() if isinstance(options, RelayOptions)]
+    next_hops = {relay.to if isinstance(relay.to, str) else str(relay.to.address) for relay in relays}
+    return xxhash.xxh3_128_hexdigest(ascii((os.path.abspath(path), sorted(next_hops))).encode()).encode()
+
+
+def share_an_address(folder: Path, other: Path) -> bool:
+    """For two default folders."""
+    return not set(folder.name.split("+")).isdisjoint(other.name.split("+"))
 
 
 def _addresses(config: Config) -> list[Address]:

@@ -11,6 +11,7 @@ from sidecar.config.options import Config
 from sidecar.config.risks import risks
 from sidecar.config.state_folder import state_folder
 from sidecar.errors import ConfigError, MachineError
+from sidecar.server.default_folder import note_owner
 from sidecar.server.wiring import Components
 
 _POLL_SECONDS = 1.0  # content is compared, so Kubernetes' swapped links and editors' renames need no special case
@@ -65,6 +66,7 @@ class Reloader:
             return
         if runtime.store:
             await asyncio.to_thread(remember, document, self._teams, runtime.store.folder)
+            await asyncio.to_thread(note_owner, runtime.store.folder, config, self._path)
         self._parts.config_ok = True
         if not runtime.ready:
             return

@@ -12,13 +12,14 @@ from sidecar import __version__, kernel, log
 from sidecar.config.load import Loaded
 from sidecar.config.options import Config
 from sidecar.config.risks import risks
-from sidecar.config.state_folder import WAY_OUT, earlier_folders, state_folder
+from sidecar.config.state_folder import state_folder
 from sidecar.engine.engine import Steps
 from sidecar.engine.recovery import Recovery
 from sidecar.net.runtime import Runtime
+from sidecar.server.default_folder import open_default_folder
 from sidecar.server.reload import Reloader, shared_options
 from sidecar.server.wiring import Components
-from sidecar.state.database import Kind, StateError, stored_records
+from sidecar.state.database import Kind
 from sidecar.state.retained.writer import Retainer
 from sidecar.state.shared import SharedKeys
 from sidecar.state.store import Store
@@ -33,24 +34,11 @@ _HANGING_SECONDS = 5  # a write of retained records that takes this long has fai
 _FAULT = 70  # the exit code
 
 
-def _open_store(config: Config) -> Store | None:
+def _open_store(config: Config, path: Path | None) -> Store | None:
     state, folder = config.state_options, state_folder(config)
     if folder is None:
         return None
-    if state.dir is not None:
-        return Store(folder, state.max_size)
-    try:
-        store = Store(folder, state.max_size)
-    except StateError as error:
-        raise type(error)(f"{error}; {WAY_OUT}") from None
-    for earlier in earlier_folders(folder):
-        if records := stored_records(earlier):
-            log.warning(
-                "records are left in the state folder of other listeners; to deliver them, name it in state.dir",
-                records=records,
-                dir=earlier,
-            )
-    return store
+    return open_default_folder(folder, config, path) if state.dir is None else Store(folder, state.max_size)
 
 
 class Server:
@@ -60,7 +48,7 @@ class Server:
         config, state, retain = loaded.config, loaded.config.state_options, loaded.config.retain
         retainer = Retainer(retain.folder, retain.url, retain) if retain else None
         shared = SharedKeys(*shared_options(config)) if state.shared else None
-        store = _open_store(config)
+        store = _open_store(config, path)
         self.runtime = runtime = Runtime(config, store, shared, retainer)
         self._parts = parts = Components(runtime, loaded.teams)
         parts.config_ok = config_ok

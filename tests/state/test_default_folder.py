@@ -1,6 +1,7 @@
 """A server has a state folder unless it says otherwise."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from sidecar.config.load import load, load_team
 from sidecar.config.state_folder import state_folder
 from sidecar.errors import ConfigError
+from sidecar.state.database import stored_records
 from tests.support.programs import eventually, free_port
 from tests.support.server import Server, local, sidecar
 from tests.support.state import COLLECT, keyed, relay, send
@@ -58,15 +60,73 @@ def test_a_reload_may_spell_the_folder_out_but_not_drop_it(serve, sink):
     eventually(lambda: "a change to state.dir needs a restart" in server.stderr)
 
 
-def test_a_new_listener_moves_the_folder_and_the_server_says_what_is_left(serve, sink):
-    server = serve(plain_relay(sink, COLLECT))
-    assert send(server, keyed("a", "b"))
+def add_a_listener_and_rename_the_file(server):
+    server.config["listen"]["grpc"] = {"address": local(free_port())}
+    server.path = server.path.with_name("renamed.yaml")
+
+
+def move_the_listener(server):
+    server.config["listen"]["forward"]["address"] = local(free_port())
+
+
+@pytest.mark.parametrize("change", [add_a_listener_and_rename_the_file, move_the_listener])
+def test_held_and_queued_records_follow_a_server_to_new_addresses(serve, sink, change):
+    sink.stop()
+    server = serve(plain_relay(sink, COLLECT | {"max_count": 3}, to={"spool_after": "10ms"}))
+    assert send(server, keyed("a", "b", "c", "d", "e"))
     server.kill()
     earlier = folder_of(server)
-    server.config["listen"]["grpc"] = {"address": local(free_port())}
+    change(server)
     server.write_config()
-    (left,) = server.start().logged("records are left")
-    assert (left["records"], left["dir"]) == (2, str(earlier)) and folder_of(server) != earlier
+    sink.start()
+    assert send(server.start(), keyed("f"))
+    eventually(lambda: {"ks": ["a", "b", "c"]} in sink.records and {"ks": ["d", "e", "f"]} in sink.records)
+    assert list(earlier.parent.iterdir()) == [folder_of(server)] != [earlier]
+
+
+def test_it_follows_a_server_whose_next_hop_a_reload_has_changed(serve, sink):
+    server = serve(plain_relay(sink, COLLECT))
+    assert send(server, keyed("a", "b"))
+    server.config["listen"]["forward"]["to"]["address"] = local(free_port())
+    server.reload()
+    server.kill()
+    move_the_listener(server)
+    server.write_config()
+    assert server.start().metric("rule_held_records") == 2
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_another_server_that_reads_the_same_file_keeps_its_folder(serve, sink, is_running):
+    """One that has stopped is told apart by its next hop."""
+    server = serve(plain_relay(sink, COLLECT))
+    assert send(server, keyed("a", "b"))
+    first, earlier = server.process, folder_of(server)
+    if not is_running:
+        server.kill()
+        server.config["listen"]["forward"]["to"]["address"] = local(free_port())
+    move_the_listener(server)
+    server.config["listen"]["admin"]["address"] = local(free_port())
+    first.send_signal(signal.SIGSTOP)  # or it would reload the file
+    server.write_config()
+    try:
+        assert not server.start().metric("rule_held_records")
+    finally:
+        first.kill()
+        first.wait()
+    assert folder_of(server) != earlier and stored_records(earlier) == 2
+
+
+def test_of_two_earlier_folders_the_fuller_is_taken_and_the_other_is_named(serve, sink):
+    first = serve(plain_relay(sink, COLLECT))
+    second = serve(plain_relay(sink, COLLECT), {"XDG_STATE_HOME": first.env["XDG_STATE_HOME"]})
+    assert send(first, keyed("a", "b")) and send(second, keyed("c"))
+    first.kill()
+    second.kill()
+    other = folder_of(second)
+    first.config["listen"]["grpc"] = {"address": second.address("forward")}
+    first.write_config()
+    (left,) = first.start().logged("records are left")
+    assert (left["records"], left["dir"]) == (1, str(other)) and first.metric("rule_held_records") == 2
 
 
 def test_a_server_that_cannot_make_it_refuses_to_start(tmp_path):
