@@ -11,6 +11,7 @@ class NextHop:
     def __init__(self, max_bytes: int, bridge: Bridge | None = None) -> None:
         self.max_bytes = max_bytes  # `to.max_size`
         self.bridge = bridge  # if it speaks another protocol
+        self.late_ns: int | None = None  # it may refuse records of this age, without saying which
         self.batch_bytes = max_bytes  # the largest batch that is expected to work
         self.reachable = True  # the last attempt to connect succeeded
         self.acknowledged = 0

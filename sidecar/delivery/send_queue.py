@@ -59,18 +59,34 @@ class SendQueue(Output):
             if self.hop.bridge and 1 in (others := part.flagged(OPAQUE)):  # they become one dead letter
                 self._enqueue(pipeline, tag, self._codec.pack(part.take(others))._replace(whole=True), number)
                 part = part.take(inverted(others))
+            room = payload_room(self.hop.max_bytes, tag)
+            if self.hop.late_ns and 1 in (late := _older(part, self.clock() - self.hop.late_ns)):
+                for packed in pack_within(self._codec, part.take(late), room):
+                    self._enqueue(pipeline, tag, packed, number, is_late=True)
+                part = part.take(inverted(late))
             if part:
-                for packed in pack_within(self._codec, part, payload_room(self.hop.max_bytes, tag)):
+                for packed in pack_within(self._codec, part, room):
                     self._enqueue(pipeline, tag, packed, number)
 
-    def _enqueue(self, pipeline: Pipeline, tag: bytes, packed: Packed, number: int, item: Item | None = None) -> None:
+    def _enqueue(
+        self,
+        pipeline: Pipeline,
+        tag: bytes,
+        packed: Packed,
+        number: int,
+        item: Item | None = None,
+        is_late: bool = False,
+    ) -> None:
+        """Late records leave only with their tenant's other late ones, so a refusal of them costs no other record."""
         now_ns = self.clock()
         if (queue := self.queues.get(pipeline)) is None:
             queue = self.queues[pipeline] = TenantQueue(pipeline, now_ns)
         all_spooled = queue.size_bytes == queue.fragments * FRAGMENT_BYTES
         fragment = Fragment(queue, tag, packed, now_ns, number, is_safe=item is not None)
         fragment.order = (next(self._orders),)
-        if pipeline in self._apart:
+        if is_late:
+            fragment.group = pipeline
+        elif pipeline in self._apart:
             fragment.group = queue
         if item:
             fragment.stored, fragment.size = StoredCopy(item), item.size
@@ -230,7 +246,8 @@ class SendQueue(Output):
         for item in items:
             if item.listener == self._listener:
                 pipeline = self._engine.pipeline(item.listener, item.tenant, self.clock())
-                self._enqueue(pipeline, item.label, Packed(b"", item.records, item.whole), 0, item)
+                packed, may_be_late = Packed(b"", item.records, item.whole), self.hop.late_ns is not None
+                self._enqueue(pipeline, item.label, packed, 0, item, may_be_late)
 
     def save(self, store: Store, now_ns: int) -> bool:
         if self.spool:
@@ -240,3 +257,8 @@ class SendQueue(Output):
     def unsafe_records(self, now_ns: int) -> int:
         waiting = [fragment for queue in self.queues.values() for fragment in queue.waiting]
         return sum(fragment.packed.records for fragment in [*waiting, *self.deferred] if not fragment.is_safe)
+
+
+def _older(chunk: Chunk, oldest_ns: int) -> bytes:
+    """The mask of records from before that time."""
+    return bytes([time_ns is not None and time_ns < oldest_ns for time_ns in chunk.times()])

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from sidecar.chunk import Chunk
 from sidecar.times import SECOND, text_ns
 
+PATH = "/otlp/v1/logs"
+LATE_NS = 45 * 60 * SECOND  # it refuses a record an hour behind its stream, which may be ten minutes ahead of the clock
 _STORED_THE_REST = re.compile(
     rb"total ignored: \d+ out of|entry too far behind|entry out of order|has timestamp too (old|new)"
     rb"|[Mm]ax entry size '\d+' bytes exceeded|label names; limit \d|has label (name|value) too long"

@@ -113,6 +113,21 @@ def test_one_bad_record_is_the_only_dead_letter_and_the_only_key_forgotten(route
     assert [lines for _, lines in route.requests] == [[bad[1]["log"]]]
 
 
+def test_records_too_far_behind_take_no_others_into_their_dead_letter(route):
+    """They are in several streams, and more than Loki lists."""
+    entries, late = route.entries(400), route.entries(500, 2 * 3600)[400:]
+    route.deliver(entries[:4])
+    route.deliver(entries[4:200] + late + entries[200:])
+    assert route.stored() == lines_of(entries)
+    assert route.dead_records == len(late)
+    assert sorted(line for status, lines in route.requests if status == 400 for line in lines) == lines_of(late)
+
+
+def test_late_records_of_a_new_stream_go_ahead_of_its_recent_ones(route):
+    route.deliver(route.entries(100, 2 * 3600) + route.entries(200)[100:])
+    assert [(status, lines[0]) for status, lines in route.requests] == [(204, "line 0"), (204, "line 100")]
+
+
 def test_the_explanation_is_plain_text_in_the_log_and_the_dead_letter(route):
     route.deliver(route.entries(1, MONTH_SECONDS))
     [event] = route.server.logged("became a dead letter")

@@ -5,7 +5,7 @@ import json
 import subprocess
 import time
 import urllib.parse
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
 import yaml
@@ -112,13 +112,14 @@ class Loki:
 
 
 class MockLoki:
-    """It has Loki's default limits on a record's age and size, and on the rate of all records."""
+    """It has Loki's default limits on a record's age, lateness and size, and on the rate of all records."""
 
     RATE_BYTES, BURST_BYTES, LINE_BYTES, AGE_SECONDS = 4 * MIB, 6 * MIB, 256 << 10, 7 * 86400
     LABELS = ("k8s.namespace.name", "k8s.pod.name", "k8s.container.name")
 
     def __init__(self):
         self._stored = []
+        self._newest = {}  # the time of each stream's latest record
         self._tokens, self._filled_at = self.BURST_BYTES, time.monotonic()
 
     def push(self, body):
@@ -130,17 +131,30 @@ class MockLoki:
             if complaint := self._complaint(labels["k8s.pod.name"], log.time_unix_nano / 1e9, line):
                 complaints[complaint] += 1
             else:
-                taken.append((labels["k8s.namespace.name"], line))
+                taken.append((tuple(labels.values()), log.time_unix_nano / 1e9, line))
                 size_bytes += len(line) + sum(len(name) + len(str(value)) for name, value in attributes.items())
         if not self._allows(size_bytes):
             return _refusal(429, "ingestion rate limit exceeded for user fake")
-        self._stored += taken
+        if behind := self._store(taken):
+            return _refusal(400, behind)
         if complaints.total() > 1:
             return _refusal(400, "; ".join(f"{count} errors like: {text}" for text, count in complaints.items()))
         return _refusal(400, *complaints) if complaints else (204, {}, b"")
 
     def lines(self, namespace):
         return [line for each, line in self._stored if each == namespace]
+
+    def _store(self, taken):
+        """Returns what it says of records that are an hour behind their stream. That covers only the last stream."""
+        behind, stream = defaultdict(list), None
+        for stream, seconds, line in taken:
+            self._newest[stream] = max(self._newest.get(stream, 0), seconds)
+            if seconds < (oldest := self._newest[stream] - 3600):
+                behind[stream].append(f"entry too far behind, oldest acceptable timestamp is: {_date(oldest)}',\n")
+            else:
+                self._stored.append((stream[0], line))
+        total = f"total ignored: {len(behind[stream])} out of {sum(each == stream for each, *_ in taken)}"
+        return "".join([*behind[stream][:10], total]) if behind[stream] else None
 
     def _complaint(self, pod, seconds, line):
         stream, oldest = f'{{k8s_pod_name="{pod}"}}', time.time() - self.AGE_SECONDS

@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from functools import partial
 
 from sidecar import log
-from sidecar.config.listeners import OutputOptions
+from sidecar.config.listeners import OtlpOutputOptions, OutputOptions
 from sidecar.delivery.batches import Batch
 from sidecar.delivery.failure import Failure
 from sidecar.delivery.fragments import TenantQueue
@@ -20,6 +20,7 @@ from sidecar.delivery.memory import MemoryBudget
 from sidecar.delivery.retries import Retries
 from sidecar.delivery.send_queue import SendQueue
 from sidecar.net.outputs.sender import Link, Sender, as_failure
+from sidecar.wire import loki
 
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_ASKED_DELAY = 0.05, 2.0, 300.0
 
@@ -289,6 +290,8 @@ class Dispatcher:
         self._to, self._sender = to, self._make_sender(to)
         self._hop.max_bytes = self._hop.batch_bytes = to.max_size
         self._send_queue.spool_after_ns = to.spool_after
+        is_loki = isinstance(to, OtlpOutputOptions) and to.protocol == "http" and to.path.endswith(loki.PATH)
+        self._hop.late_ns = loki.LATE_NS if is_loki else None
 
     def _disconnect(self) -> None:
         while self._connections:
