@@ -27,6 +27,7 @@ class Packed(NamedTuple):
     payload: bytes
     records: int
     whole: bool = False
+    has_metadata: bool = False  # Fluent Bit's, which must become fields for a next hop that does not read it
 
 
 class Codec(Protocol):

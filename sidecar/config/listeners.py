@@ -100,9 +100,8 @@ class ForwardOutputOptions(OutputOptions, frozen=True, kw_only=True, tag="forwar
     entries: Annotated[
         Literal["auto", "keep", "plain"],
         doc(
-            "`plain` sends `[time, record]`, which every receiver reads, and leaves out Fluent Bit's metadata and "
-            "groups. `keep` sends each entry as it arrived. `auto` acts like `plain`, except that it keeps any "
-            "metadata and groups."
+            "`auto` keeps Fluent Bit's metadata and groups for a next hop that reads them, and makes fields of them "
+            "for any other. `plain` leaves them out. `keep` sends each entry as it arrived."
         ),
     ] = "auto"
     compression: Annotated[Literal["none", "gzip", "zstd"], doc("How to compress frames.")] = "none"

@@ -15,7 +15,8 @@ Part = tuple[str, Packed]
 def joined(parts: list[Part]) -> Packed:
     if len(parts) == 1:
         return parts[0][1]
-    return Packed(b"".join([packed.payload for _, packed in parts]), sum([packed.records for _, packed in parts]))
+    payloads, records, _, has_metadata = zip(*[packed for _, packed in parts], strict=True)
+    return Packed(b"".join(payloads), sum(records), has_metadata=any(has_metadata))
 
 
 class Batch:
@@ -62,7 +63,7 @@ class Batch:
         hop = send_queue.hop
         if fragment.is_delivered or not (payload := send_queue.payload(fragment)):
             return True
-        packed = Packed(payload, fragment.packed.records, fragment.packed.whole)
+        packed = Packed(payload, fragment.packed.records, fragment.packed.whole, fragment.packed.has_metadata)
         room = payload_room(hop.max_bytes, self.tag) - self.size_bytes
         problem = ""
         try:

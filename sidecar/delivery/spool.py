@@ -55,7 +55,7 @@ class Spool:
             packed = self._codec.pack(self._codec.unpack(payload, fragment.tag))
         except PeerError:  # a rule made it deeper than any reader takes
             return payload
-        fragment.packed = fragment.packed._replace(records=packed.records)
+        fragment.packed = packed._replace(payload=b"")
         return packed.payload
 
     def share(self, fragment: Fragment, part: Fragment) -> None:

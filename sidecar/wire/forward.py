@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from sidecar import kernel, log
+from sidecar import kernel
 from sidecar.chunk import EMPTY, OURS, Chunk, Origin, Packed, Record, array_header, pack, pack_text
 from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.types import OPAQUE, Bounds, Shape
 from sidecar.wire.compression import deflate, inflate, too_large
 from sidecar.wire.shapes import array_at, check_tag, is_map
 
+READS_METADATA, LACKS_METADATA = b"reads metadata", b"lacks metadata"  # the answers to `write_probe`
+_TWO_IDS = b"\x82\xa5chunk" + pack_text(READS_METADATA) + b"\xa5chunk" + pack_text(LACKS_METADATA)
 _NO_OPTIONS = b"\x80"
 _MAX_ACK_BYTES = 1024
 _STR_HEADS = {0xD9: 2, 0xDA: 3, 0xDB: 5} | dict.fromkeys(range(0xA0, 0xC0), 1)
@@ -158,7 +160,7 @@ def _is_logs(options: bytes) -> bool:
 
 
 def _ack(options: bytes) -> bytes | None:
-    value = kernel.member(options, b"chunk")
+    value = pack_text(READS_METADATA) if options == _TWO_IDS else kernel.member(options, b"chunk")
     if value in (None, b"\xc0"):
         return None
     if (chunk_id := string(value)) is None or len(chunk_id) > _MAX_ACK_BYTES:
@@ -181,23 +183,31 @@ def _unpacked(payload: bytes, options: bytes, bounds: Bounds) -> bytes:
 class ForwardCodec:
     def __init__(self, entries: Literal["auto", "keep", "plain"] = "keep") -> None:
         self._shape: Shape = "entries" if entries == "keep" else entries
-        self._may_warn = entries == "auto"
 
     def pack(self, chunk: Chunk) -> Packed:
         if len(chunk) == 1 and chunk.flagged(OPAQUE) == b"\1":
             return Packed(chunk.record(0).source, 1, whole=True)
-        if self._may_warn and kernel.has_metadata(chunk):
-            self._may_warn = False
-            log.warning(
-                "records have Fluent Bit's metadata or groups, which go on to the next hop, and only Fluent Bit is "
-                "sure to read them: Fluentd may acknowledge such records and discard them. Set "
-                "listen.forward.to.entries to plain to leave metadata and groups out, or to keep if the next hop "
-                "is Fluent Bit"
-            )
-        return Packed(*kernel.pack_entries(chunk, self._shape))
+        payload, values = kernel.pack_entries(chunk, self._shape)
+        return Packed(payload, values, has_metadata=self._shape == "auto" and kernel.has_metadata(chunk))
 
     def unpack(self, payload: bytes, tag: bytes) -> Chunk:
         return kernel.read_entries(payload, 0, None, tag, OURS)[0]
+
+
+def write_probe(tag: bytes) -> list[bytes]:
+    """Two frames with no records, whose acknowledgements show whether the next hop reads Fluent Bit's metadata.
+
+    Forward has no way to ask, and Fluentd acknowledges such entries and discards them. So the first frame has two ids.
+    Fluent Bit answers with the first, a receiver that decodes the options into a map with the second, and Vector not
+    at all. Every receiver answers the second frame, which thus ends the wait.
+    """
+    return [b"\x93", pack_text(tag), b"\x90", _TWO_IDS, *write_frame(tag, Packed(b"", 0), LACKS_METADATA)]
+
+
+def with_metadata_as_fields(packed: Packed, max_bytes: int) -> Packed:
+    """Raises PeerError if the result would be too large."""
+    flat = kernel.flatten_entries(kernel.read_entries(packed.payload, 0, None, b"", OURS)[0], max_bytes)
+    return Packed(kernel.write_entries(flat, 0, max_bytes), len(flat))
 
 
 def write_frame(tag: bytes, packed: Packed, chunk_id: bytes, compression: str = "none") -> list[bytes]:

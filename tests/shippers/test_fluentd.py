@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.forward import ForwardClient, event_time, frame, packb
+from tests.support.forward import ForwardClient, frame
 from tests.support.programs import eventually, require
 
 
@@ -73,16 +73,3 @@ def test_a_chunk_past_the_limit_is_refused_with_both_options_and_arrives_once_ou
     server.write_config()
     server.start()
     pipeline.wait_for(lines(0, 2000))
-
-
-def test_it_takes_fluent_bits_entries_once_they_are_plain(pipeline):
-    pipeline.shipper("fluentd/receiver.conf", 24224)
-    server = pipeline.sidecar(
-        "fluentd/sidecar.yaml", lambda config: config["listen"]["forward"]["to"].update(entries="plain")
-    )
-    entries = [[[event_time(1_700_000_000), {"otlp": {"severity": 9}}], {"log": line}] for line in lines(0, 100)]
-    with ForwardClient(server.port("forward")) as client:
-        client.write(packb(["app", entries * 2, {"chunk": "id"}]))
-        assert client.read() == {"ack": "id"}
-    pipeline.wait_for(lines(0, 100))
-    assert pipeline.lines() == lines(0, 100)

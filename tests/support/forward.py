@@ -108,6 +108,8 @@ class ForwardSink:
         self.policy = lambda tag, entries: "ack"
         self.frames = []  # acknowledged: tag, entries, options, and the frame's bytes
         self.seen = 0  # frames, whatever became of them
+        self.is_fluent_bit = True  # of two chunk ids it answers with the first, where Fluentd takes the last
+        self.empty_frames = 0  # they are acknowledged at once, and noted nowhere else
         self._held, self._sockets, self._lock = [], [], threading.RLock()
 
     @property
@@ -164,6 +166,12 @@ class ForwardSink:
                     start += size
                     if options.get("compressed") in ("gzip", "zstd") and not options.get("fluent_signal"):
                         entries = unpack_all((gzip if options["compressed"] == "gzip" else zstd).decompress(entries))
+                    if not entries:
+                        self.empty_frames += 1
+                        *_, pairs = msgpack.unpackb(whole, object_pairs_hook=list, unicode_errors="surrogateescape")
+                        ids = [value for name, value in pairs if name == "chunk"]
+                        connection.sendall(packb({"ack": ids[0 if self.is_fluent_bit else -1]}))
+                        continue
                     with self._lock:
                         self.seen += 1
                         match self.policy(tag, entries):

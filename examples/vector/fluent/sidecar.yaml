@@ -3,9 +3,7 @@ listen:
   admin: {address: "127.0.0.1:9464"}
   forward:
     address: 127.0.0.1:24225
-    to:
-      address: 127.0.0.1:24224
-      entries: plain                # Vector never acknowledges a record that has Fluent Bit's metadata
+    to: {address: "127.0.0.1:24224"}
 
 tenants:
   default:

@@ -8,7 +8,7 @@ import pytest
 from fluent.sender import EventTime, FluentSender
 
 from tests.support import captures
-from tests.support.forward import event_time, frame, packb, unpack_all, zstd
+from tests.support.forward import ForwardClient, event_time, frame, packb, unpack_all, zstd
 from tests.support.programs import eventually
 from tests.support.relays import DEDUPLICATE, Relay, wrapped
 
@@ -82,21 +82,57 @@ def test_plain_entries_and_zstd_go_to_the_next_hop(start):
     assert options["compressed"] == "zstd"
 
 
-@pytest.mark.parametrize(("entries", "warnings"), [(None, 1), ("keep", 0), ("plain", 0)])
-def test_by_default_empty_metadata_is_left_out_and_other_metadata_causes_one_warning(start, entries, warnings):
-    relay = start("forward", {"tenants": {}}, to={"entries": entries} if entries else {})
+@pytest.mark.parametrize(
+    ("entries", "is_fluent_bit", "empty", "filled"),
+    [
+        ("auto", True, [5, {"k": 1}], [[5, {"m": 1}], {"k": 1}]),
+        ("auto", False, [5, {"k": 1}], [event_time(5), {"k": 1, "metadata": {"m": 1}}]),
+        ("keep", False, [[5, {}], {"k": 1}], [[5, {"m": 1}], {"k": 1}]),
+        ("plain", True, [5, {"k": 1}], [5, {"k": 1}]),
+    ],
+)
+def test_metadata_leaves_in_a_form_that_the_next_hop_reads(start, entries, is_fluent_bit, empty, filled):
+    relay = start("forward", {"tenants": {}}, to={} if entries == "auto" else {"entries": entries})
+    relay.sink.is_fluent_bit = is_fluent_bit
 
     def relayed(head):
         with relay.client() as client:
             client.write(packb(["t", [[head, {"k": 1}]], {"chunk": "id"}]))
             assert client.read() == {"ack": "id"}
-        return relay.sink.frames[-1][1][0][0]
+        return relay.sink.entries[-1]
 
-    assert relayed([5, {}]) == ([5, {}] if entries == "keep" else 5)
-    assert not relay.server.logged("to.entries")
-    for _ in range(2):
-        assert relayed([5, {"m": 1}]) == (5 if entries == "plain" else [5, {"m": 1}])
-    assert len(relay.server.logged("listen.forward.to.entries")) == warnings
+    assert relayed([5, {}]) == empty and not relay.sink.empty_frames
+    assert relayed([5, {"m": 1}]) == relayed([5, {"m": 1}]) == filled
+    assert relay.sink.empty_frames == (2 if entries == "auto" else 0)
+
+
+def test_a_second_sidecar_gets_metadata_as_it_is(start, serve):
+    far = start("forward", {"tenants": {}})
+    near = serve({"listen": {"forward": {"to": {"address": far.address}}}})
+    with ForwardClient(near.port("forward")) as client:
+        client.write(packb(["t", [[[5, {"m": 1}], {"k": 1}]], {"chunk": "id"}]))
+        assert client.read() == {"ack": "id"}
+    assert far.sink.entries == [[[5, {"m": 1}], {"k": 1}]]
+
+
+def test_spooled_groups_that_outgrow_a_frame_as_fields_all_arrive(start):
+    relay = start("forward", {"tenants": {}}, to={"max_size": "4KiB", "spool_after": "10ms"})
+    relay.sink.stop()
+    relay.sink.is_fluent_bit = False
+    resource = {"host": "x" * 1000}
+    group = [[event_time(2**32 - 1), {"schema": "otlp"}], {"resource": {"attributes": resource}}]
+    entries = [group, *([event_time(5), {"n": n}] for n in range(20)), [[event_time(2**32 - 2), {}], {}]]
+    with relay.client() as client:
+        client.write(packb(["t", entries, {"chunk": "id"}]))
+        assert client.read() == {"ack": "id"}
+    relay.server.kill()
+    relay.sink.start()
+    relay.server.start()
+    eventually(lambda: len(relay.sink.records) >= 20)
+    assert sorted(relay.sink.records, key=lambda each: each["n"]) == [
+        {"n": n, "resources": resource} for n in range(20)
+    ]
+    assert max(len(whole) for *_, whole in relay.sink.frames) <= 4096
 
 
 @pytest.mark.parametrize("mode", ["forward", "packed", "message"])
