@@ -99,6 +99,8 @@ def array_header(length: int) -> bytes:
 
 
 def map_header(length: int) -> bytes:
+    if length < 16:
+        return bytes([0x80 | length])
     return bytes(msgpack.Packer(buf_size=16).pack_map_header(length))
 
 

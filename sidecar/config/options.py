@@ -49,8 +49,8 @@ class State(Options, frozen=True, kw_only=True):
     dir: Annotated[
         Any,
         doc(
-            "The folder that stores held records, spooled output, dead letters and remembered keys, or `false` for "
-            "none. By default, a folder named after the listeners' addresses, in the user's state directory.",
+            "The folder that stores held records, counts, spooled output, dead letters and remembered keys, or `false` "
+            "for none. By default, a folder named after the listeners' addresses, in the user's state directory.",
             extra_json_schema={"type": ["string", "integer", "boolean", "null"]},
         ),
     ] = None

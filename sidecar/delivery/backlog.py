@@ -109,7 +109,7 @@ class Backlog:
     def spool(self) -> bool:
         """Put the oldest piece that is only in memory in the state folder. False if there is none, or no room.
 
-        Until then, no checkpoint or held copy that came after it can be deleted.
+        Until then, no stored count or held copy that came after it can be deleted.
         """
         if not (self._store and self._unspooled):
             return False

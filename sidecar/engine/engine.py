@@ -151,12 +151,14 @@ class Engine:
                 yield from (pipeline.tenant for _ in pipeline.copies.compact(pipeline.when_safe))
 
     def checkpoint_steps(self) -> Steps:
-        """Store the open counts of summaries, so that a crash loses only the latest."""
+        """Have the latest counts committed, and replace the streams of counts that have grown."""
         for pipeline in list(self.services.unsaved):
-            if pipeline.copies and pipeline.checkpoints:
-                yield from (pipeline.tenant for _ in pipeline.checkpoints.save(pipeline.stages, pipeline.when_safe))
-                if pipeline.checkpoints.are_current(pipeline.stages) and not pipeline.copies.is_wasteful():
-                    del self.services.unsaved[pipeline]
+            if pipeline.copies and pipeline.counts:
+                yield from (pipeline.tenant for _ in pipeline.counts.checkpoint())
+                if pipeline.counts.is_settled and not pipeline.copies.is_wasteful():
+                    self.services.unsaved.pop(pipeline, None)
+        if self.services.store:
+            self.services.store.seal_all()
 
     def drain(self, now_ns: int) -> None:
         """Release all that is held. A live server runs `drain_steps` first, so that little is left for this."""
@@ -251,6 +253,7 @@ class Engine:
             if stage.filter:
                 stage.breakdown = self.names.breakdown(tenant.name, tenant.label, stage.name, stage.options)
             stage.watches = self.watches.of_rule(tenant.label, stage.name, stage.options)
+        pipeline.follow_counts()
 
     def _forget_changed_breakdowns(self, old: Config) -> None:
         """New rules may hide what a breakdown shows, or mend what it found."""
@@ -292,5 +295,8 @@ class Engine:
                 self._by_value.clear()
                 for pipeline in tenant.pipelines.values():
                     self.services.timers.cancel(pipeline)
+                    self.services.unsaved.pop(pipeline, None)
+                    if pipeline.counts:
+                        pipeline.counts.delete()
                 self.names.retire(tenant.name, now_ns)
         self.names.forget_retired(now_ns, self.config.max_counted_names)

@@ -1,14 +1,15 @@
 """A pipeline runs one tenant's rules on the records of one listener, and writes the result to an `Output`."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
 
 from sidecar import log
-from sidecar.chunk import Chunk, inverted
-from sidecar.engine.checkpoints import Checkpoints
+from sidecar.chunk import Chunk, both, inverted
+from sidecar.engine.counts import StoredCounts
 from sidecar.engine.field_watch import FieldWatch
 from sidecar.engine.forecast import Forecast
 from sidecar.engine.held import HeldCopies
@@ -21,7 +22,7 @@ from sidecar.engine.stats import Traffic
 from sidecar.engine.timers import NEVER, Timers
 from sidecar.kernel.types import EXEMPT, HELD, OPAQUE, RETAINED
 from sidecar.options.conditions import Condition
-from sidecar.rules.base import RuleContext
+from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.stateful import PART_BYTES, Rule
 from sidecar.state.records import Place
 from sidecar.state.retained.writer import Retainer
@@ -79,13 +80,14 @@ class PipelineServices:
     holding: bool = True  # after a drain this is False, and rules release what they take at once
     timers: Timers["Pipeline"] = field(default_factory=Timers)
     unsaved: dict["Pipeline", None] = field(default_factory=dict)  # their stored copies may be out of date
+    counted: dict[bytes, int] = field(default_factory=dict)  # by chunk key, a bit for each record taken before a crash
 
 
 class Pipeline:
     """No record is lost because things happen in this order:
 
     1. In one step, the records that a rule holds go to the state folder, and the others go to the output.
-       Those that it drops or folds are also retained, if the tenant wants that.
+       Those that it drops or folds are also retained, if the tenant wants that, and then their counts are stored.
     2. The sender is acknowledged when everything from that step and from earlier ones is safe.
     3. A stored copy is deleted when the rule has released its records, and that output is safe in turn.
     4. Other replicas learn a key when its record has left every later rule and has been delivered.
@@ -109,12 +111,11 @@ class Pipeline:
         self.exempt_watch: FieldWatch | None = None
         self.slice_scale = FIRST_SCALE
         self.copies = HeldCopies(services.store, listener, tenant) if services.store else None
-        self.checkpoints = Checkpoints(services.store, listener, tenant) if services.store else None
+        self.counts: StoredCounts | None = None  # once it has had a rule that holds records or counts
         self.unpublished = UnpublishedKeys(services.publish) if services.publish else None
         self.only_in_memory = False  # in this step a rule took records, and the state folder got no copy of them
         self._retention: Retention | None = None
         self._due_ns = NEVER  # when a rule's timer next fires
-        self._stores = False  # it has had a rule that holds records or counts
         self._folder_was_full = False
 
     @property
@@ -154,7 +155,9 @@ class Pipeline:
 
     def process(self, chunk: Chunk, context: RuleContext) -> None:
         """Run a sender's records through the rules, and write the result to the output."""
-        records, size_bytes = len(chunk), chunk.size()
+        if (counted := self._services.counted.get(context.chunk_key)) and not context.is_retry:
+            chunk = _without_counted(chunk, counted, context)
+        given, records, size_bytes = chunk, len(chunk), chunk.size()
         for traffic in self._traffic:
             traffic.received += records
             traffic.received_bytes += size_bytes
@@ -169,7 +172,7 @@ class Pipeline:
             chunk = self._apply(chunk, stages, context)
         if chunk:
             self._write(self.output.write, chunk)
-        self.end_step(context.now_ns)
+        self.end_step(context.now_ns, given, context)
 
     def resume(self, chunk: Chunk, stages: list[Stage], now_ns: int) -> None:
         """Run records that a rule had held through these rules. The caller must then `end_step`."""
@@ -183,10 +186,14 @@ class Pipeline:
         if self._retention:
             self._retention.places.forget(numbers)
 
-    def end_step(self, now_ns: int) -> None:
-        """Do what must wait until the output has all the records of a step."""
+    def end_step(self, now_ns: int, chunk: Chunk | None = None, context: RuleContext | None = None) -> None:
+        """Do what must wait until the output has all the records of a step, which may be a sender's `chunk`."""
         if self._folder_was_full or not self._services.holding:
             self._release(_DRAIN, self.stages, now_ns)
+        if self.counts and not self.counts.end_step(chunk, context):
+            self.only_in_memory = True
+            self._release(_DRAIN, self.stages, now_ns)
+            self.counts.start_again()
         self.only_in_memory = self._folder_was_full = False
         size_bytes = 0
         for stage in self.stages:
@@ -197,11 +204,10 @@ class Pipeline:
             if (due_ns := rule.next_due()) is not None and due_ns < self._due_ns:
                 self._due_ns = due_ns
                 self._services.timers.set(self, due_ns)
-        if self._stores and self.copies and self.checkpoints:
+        if self.counts and self.copies:
             self._services.unsaved[self] = None
             self.copies.delete_released(self.when_safe)
-            self.checkpoints.delete_released(self.when_safe)
-        if size_bytes != self.size_bytes or self._stores or self.unpublished:
+        if size_bytes != self.size_bytes or self.counts or self.unpublished:
             self.size_bytes, self.is_measured = size_bytes, False
 
     def when_safe(self, callback: Callable[[], None]) -> None:
@@ -271,8 +277,14 @@ class Pipeline:
         self._forecast = Forecast(stages) if any(stage.options.dry_run for stage in stages) else None
         self.set_counters(self._counters)
         self.stages = stages
-        self._stores |= any(stage.counts for stage in stages)
+        if (store := self._services.store) and not self.counts and any(stage.counts for stage in stages):
+            self.counts = StoredCounts(store, self.listener, self.tenant, self.sequence)
         self.end_step(now_ns)
+
+    def follow_counts(self) -> None:
+        """Call it whenever the stages, or what they know of one another, have changed."""
+        if self.counts:
+            self.counts.follow(self.stages)
 
     def _apply(self, chunk: Chunk, stages: list[Stage], context: RuleContext) -> Chunk:
         is_plain = context.is_plain and not self.exempt
@@ -287,7 +299,9 @@ class Pipeline:
             if retention:
                 retention.add(stage, fed, outcome, context)
             if HELD in outcome.verdicts:
-                self._on_held(stage, fed, outcome.verdicts.translate(HELD_MASK), context)
+                self._on_held(stage, fed, outcome, context)
+            if stage.keeps_counts and self.counts:
+                self.counts.note_outcome(stage, fed, outcome, context)
             if outcome.new_keys and self.unpublished:
                 self.unpublished.add(outcome.new_keys, self._from(stage), self.sequence.delivered.then, context.now_ns)
         return chunk
@@ -297,6 +311,8 @@ class Pipeline:
         for traffic in self._traffic:
             traffic.emitted += records
             traffic.emitted_bytes += size_bytes
+        if self.counts:
+            self.counts.note_output(chunk)
         try:
             write(self, chunk)
         except Exception as error:
@@ -327,11 +343,20 @@ class Pipeline:
     def _from(self, stage: Stage) -> list[Stage]:
         return self.stages[self.stages.index(stage) :]
 
-    def _on_held(self, stage: Stage, fed: Chunk, mask: bytes, context: RuleContext) -> None:
-        places = []
+    def _on_held(self, stage: Stage, fed: Chunk, outcome: Outcome, context: RuleContext) -> None:
+        mask, places = outcome.verdicts.translate(HELD_MASK), []
         if self._retention and not stage.is_retained and any(later.is_retained for later in self._from(stage)):
             places = self._retention.note_joining(stage, fed.take(mask), context)
-        if self._stores and self.copies:
+        if not self.copies:
+            return
+        if stage.holds_counts:  # what it releases in this step may be on its way before its counts prove not to fit
+            self.only_in_memory |= not (self._services.holding and self.copies.store.has_room(2 * fed.size()))
+            return
+        if outcome.finished and context.counts is None:  # a relay's sender waits for the output that has them
+            unfinished = inverted(outcome.finished)
+            places = list(itertools.compress(places, itertools.compress(unfinished, mask)))
+            mask = both(mask, unfinished)
+        if 1 in mask:
             self._store_held(self.copies, stage, fed.take(mask), places, context.now_ns)
 
     def _store_held(
@@ -365,5 +390,17 @@ class Pipeline:
             with contextlib.suppress(Exception):
                 rescued.extend(stage.rule.drain())
             rescued.extend(self.copies.read_back(stage) if self.copies else ())
+            rescued.extend(self.counts.read_back(stage) if self.counts and stage.holds_counts else ())
             stage.restart()
+            self.follow_counts()
             yield Chunk([record._replace(position=0) for chunk in rescued for record in chunk.records()])
+
+
+def _without_counted(chunk: Chunk, counted: int, context: RuleContext) -> Chunk:
+    """A retry, less the records that were counted or delivered before a crash."""
+    bits = counted.to_bytes(counted.bit_length() // 8 + 1, "little")
+    positions = (divmod(record.position, 8) for record in chunk.records())
+    rest = chunk.take(bytes(not (at < len(bits) and bits[at] >> bit & 1) for at, bit in positions))
+    if context.counts:
+        context.counts.suppressed += len(chunk) - len(rest)
+    return rest

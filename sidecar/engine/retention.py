@@ -5,14 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 from sidecar import log
-from sidecar.chunk import Chunk, both, inverted, selector
+from sidecar.chunk import Chunk, both, inverted, pack, selector
 from sidecar.engine.places import Places
 from sidecar.engine.stage import Stage
 from sidecar.errors import PeerError
 from sidecar.kernel.types import DIGEST_BYTES, DROPPED, HELD, RELEASED, RETAINED
 from sidecar.rules.base import Outcome, RuleContext
 from sidecar.state.records import Place
-from sidecar.state.retained.batches import PackedBatch, pack_batch, read_batch
+from sidecar.state.retained.batches import PackedBatch, column, pack_batch, read_batch
 from sidecar.state.retained.writer import Retainer
 
 _TAKEN = selector(DROPPED, HELD)
@@ -69,9 +69,9 @@ class Retention:
                     log.warning("some records are in a form that cannot be retained, and passed", owner=stage.owner)
                 else:
                     log.bug("some records could not be retained, and passed", error, owner=stage.owner)
-                self._wait()(chunk)
+                self._wait()(_weightless(chunk, []) if stage.counts else chunk)
                 return
-            self.retainer.add(self._tenant, batch, partial(_settle, self._wait(), batch))
+            self.retainer.add(self._tenant, batch, partial(_settle, self._wait(), batch, stage.counts))
 
     def _with_rest_of_events(self, mask: bytes, outcome: Outcome) -> bytes:
         """An event may prove to be new after its first lines were dropped. It passes, and its copy must be whole."""
@@ -93,5 +93,15 @@ class Retention:
         return list(itertools.compress(places, itertools.compress(mask, released)))
 
 
-def _settle(settle: Settle, batch: PackedBatch, is_stored: bool) -> None:
-    settle(None if is_stored else read_batch(batch.data).records())
+def _weightless(chunk: Chunk, ids: list[int]) -> Chunk:
+    """The rule has counted these records, so the copies that are sent must add nothing to a weighted sum."""
+    chunk, _ = chunk.write((b"dedup", b"count"), [pack(0)] * len(chunk))
+    return chunk.write((b"dedup", b"id"), [pack(f"{each:012x}") for each in ids])[0] if ids else chunk
+
+
+def _settle(settle: Settle, packed: PackedBatch, is_counted: bool, is_stored: bool) -> None:
+    if is_stored:
+        settle(None)
+        return
+    batch = read_batch(packed.data)
+    settle(_weightless(batch.records(), column(batch.id)) if is_counted else batch.records())

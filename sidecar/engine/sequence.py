@@ -28,7 +28,10 @@ class Watermark:
 
     def then(self, callback: Callable[[], None]) -> None:
         """Call back once all that is pending now is complete."""
-        Waiter([self], callback)
+        if self.pending:
+            Waiter([self], callback)
+        else:
+            callback()
 
 
 class Waiter:
@@ -62,25 +65,37 @@ class Waiter:
 class Sequence:
     """One pipeline's writes, which are numbered as they are made."""
 
-    __slots__ = ("committed", "delivered", "safe", "written")
+    __slots__ = ("committed", "copied", "delivered", "safe", "written")
 
     def __init__(self) -> None:
         self.written = 0
         self.safe = Watermark()  # delivered, or in the state folder; a relay's senders wait for this
         self.delivered = Watermark()  # acknowledged by the destination
-        self.committed = Watermark()  # the copies of held and retained records are on disk; `Process` waits for this
+        self.copied = Watermark()  # the copies of held and retained records are on disk; counts wait for this
+        self.committed = Watermark()  # and the counts are stored too; `Process` waits for this
 
     def expect_commit(self) -> Callable[[], None]:
         """Acknowledge nothing more until the result is called."""
+        counted, number = self.expect_counts(), self.written
+        self.copied.add(number)
+
+        def committed() -> None:
+            self.copied.complete(number)
+            counted()
+
+        return committed
+
+    def expect_counts(self) -> Callable[[], None]:
+        """As `expect_commit`, but later counts do not wait for it, and so can share its commit."""
         self.written = number = self.written + 1
         self.safe.add(number)
         self.committed.add(number)
 
-        def committed() -> None:
+        def counted() -> None:
             self.safe.complete(number)
             self.committed.complete(number)
 
-        return committed
+        return counted
 
 
 class Write:

@@ -42,6 +42,8 @@ class Stage:
         self.name, self.stats = name, stats
         self.stateful = options if isinstance(options, Stateful) else None
         self.counts = bool(self.stateful and self.stateful.counts)
+        self.keeps_counts = bool(self.stateful and self.stateful.keeps_counts and not options.dry_run)
+        self.holds_counts = bool(self.stateful and self.stateful.holds_counts and not options.dry_run)
         self.rule = _Editing(options) if isinstance(options, Editor) else cast(Stateful, options).start(owner)
         # Each callback runs once the rule has released all that it held by that time. The oldest is first.
         self.after_release: deque[tuple[int, Callable[[int], None]]] = deque()

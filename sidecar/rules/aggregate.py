@@ -4,7 +4,7 @@ import heapq
 import itertools
 import secrets
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
@@ -24,15 +24,25 @@ from sidecar.chunk import (
     unpack,
     write_flat,
 )
-from sidecar.kernel.types import DIGEST_BYTES, EDITED, HELD, KEPT, NO_DIGEST, RELEASED, KeySpec, Path
+from sidecar.kernel.types import COUNT, DIGEST_BYTES, EDITED, HELD, KEPT, NO_DIGEST, RELEASED, KeySpec, Path
 from sidecar.options.conditions import Condition
 from sidecar.options.fields import FieldUse, key_uses
 from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
 from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.edits import Edits
-from sidecar.rules.merge import LISTING, MOST_GROWTH, Merged, Strategy
-from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Holder, Missing, Rule, Stateful, WindowClock
+from sidecar.rules.merge import GROWING, LISTING, MOST_GROWTH, Merged, Strategy
+from sidecar.rules.stateful import (
+    PART_BYTES,
+    PART_RECORDS,
+    CountFields,
+    Holder,
+    Missing,
+    OpenCounts,
+    Rule,
+    Stateful,
+    WindowClock,
+)
 
 _GROUP_BYTES, _TIMEOUT_BYTES = 800, 150  # CPython's own overhead
 _KEPT, _EMPTY_MAP = selector(KEPT), pack({})
@@ -107,6 +117,19 @@ class Aggregate(Stateful, frozen=True, kw_only=True, tag="aggregate"):
     def holds(self) -> bool:
         return True
 
+    @property
+    def keeps_counts(self) -> bool:
+        return self.holds_counts
+
+    @cached_property
+    def holds_counts(self) -> bool:
+        """A batch that grows with each record would be stored again and again."""
+        return not self.target and GROWING.isdisjoint([self.merge_default, *self.strategies.values()])
+
+    @property
+    def count_fields(self) -> CountFields:
+        return CountFields(self.count_field.steps if self.count_field else None, None, None)
+
     @cached_property
     def stands_for_others(self) -> Condition | None:
         return Condition(field=self.count_field, gt=1) if self.count_field else None
@@ -170,6 +193,7 @@ class _Batch:
     item_bytes: int = 0
     memory_bytes: int = 0
     paused_until: int = 0  # it tries no run before it has this many items
+    is_stored: bool = False  # `changed_counts` has given its record
 
 
 class _Input(NamedTuple):
@@ -229,6 +253,7 @@ class _Aggregator(Holder):
         self._size_bytes = self._held = self._evictions = 0
         self._errors = 0  # in the chunk at hand
         self._edits = Edits()  # for the items
+        self._changed: set[bytes] | None = None  # it notes no keys until it is first asked for them
 
     @property
     def size_bytes(self) -> int:
@@ -292,6 +317,8 @@ class _Aggregator(Holder):
             else:
                 verdicts[index] = KEPT
             todo[following[index]] = 1
+        if self._changed is not None:
+            self._changed.update(latest)
         if self._timeout_ns:
             for key in sorted((key for key in latest if key in self._by_last_item), key=latest.__getitem__):
                 self._by_last_item.move_to_end(key)
@@ -405,6 +432,8 @@ class _Aggregator(Holder):
     def _close(self, key: bytes, position: int = 0) -> None:
         batch = self._by_age.pop(key)
         self._by_last_item.pop(key, None)
+        if self._changed is not None:
+            self._changed.add(key)
         if not self._by_age:  # an emptied dict keeps its slots until it is cleared
             self._by_age.clear()
             self._by_last_item.clear()
@@ -417,9 +446,12 @@ class _Aggregator(Holder):
         self._close(next(iter(self._by_age)), position)
 
     def _emit(self) -> Chunk:
-        """The closed batches as records. Each has the time and envelope of the record that it kept."""
-        options = self._options
         done, self._done = self._done, []
+        return self._as_records(done)
+
+    def _as_records(self, done: list[tuple[_Batch, int]]) -> Chunk:
+        """Each has the time and envelope of the record that its batch kept."""
+        options = self._options
         if not done:
             return EMPTY
         flags = RELEASED if options.merge == "last" else RELEASED | EDITED
@@ -484,6 +516,27 @@ class _Aggregator(Holder):
 
     def _part_is_full(self, level: int) -> bool:
         return len(self._done) >= PART_RECORDS or self._size_bytes <= level
+
+    def open_counts(self) -> Iterator[OpenCounts]:
+        keys = list(self._by_age)
+        size = min(PART_RECORDS, len(keys) * PART_BYTES // max(self._size_bytes, 1)) or 1
+        return (self._counts_of(keys[start : start + size], is_whole=True) for start in range(0, len(keys), size))
+
+    def changed_counts(self, is_whole: bool) -> OpenCounts:
+        keys, self._changed = self._changed or (), set()
+        return self._counts_of(keys, is_whole or self._options.merge is not None)
+
+    def _counts_of(self, keys: Iterable[bytes], is_whole: bool) -> OpenCounts:
+        batches, index = [], []
+        for key in keys:
+            if batch := self._by_age.get(key):
+                if has_record := is_whole or not batch.is_stored:
+                    batch.is_stored = True
+                    batches.append((batch, 0))
+                index.append(COUNT.pack(key, batch.count, 0, 0, has_record))
+            else:
+                index.append(COUNT.pack(key, 0, 0, 0, 0))
+        return self._as_records(batches), b"".join(index)
 
     def held_since(self) -> int | None:
         return next((batch.born for batch in self._by_age.values()), None)

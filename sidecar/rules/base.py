@@ -60,6 +60,8 @@ class Outcome(msgspec.Struct):
     errors: int = 0
     removed_bytes: int = 0  # of the fields that it took out of records that it kept
     new_keys: NewKeys | None = None
+    carrying: Chunk | None = None  # the kept records that carry a count of dropped ones
+    finished: bytes = b""  # the mask of HELD records that have left again, along with all of their group
     incomplete: int = 0  # failed requests that may lack lines, for want of room
     reasons: bytes = b""  # a `Reason` for each record fed, if the rule gives any
     continues: bytes = b""  # if the rule follows events, 1 for each record fed that continues one of its source

@@ -18,7 +18,18 @@ from sidecar.options.paths import FieldPath, TargetPath
 from sidecar.options.values import Count, Duration, Positive, Size, doc
 from sidecar.rules.base import NewKeys, Outcome, RuleContext
 from sidecar.rules.normalize import Normalize, masks_for
-from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Filter, Holder, Missing, Rule, Stateful, WindowClock
+from sidecar.rules.stateful import (
+    PART_BYTES,
+    PART_RECORDS,
+    CountFields,
+    Filter,
+    Holder,
+    Missing,
+    OpenCounts,
+    Rule,
+    Stateful,
+    WindowClock,
+)
 
 _LATENESS_NS = 30 * SECOND  # how long past its window a key stays, for records that shippers have buffered
 _EXPIRED_AT_ONCE = 2000  # keys that hold no record
@@ -113,6 +124,18 @@ class Deduplicate(Stateful, frozen=True, kw_only=True, tag="deduplicate"):
     def counts(self) -> bool:
         return bool(self.summary or self.count_field or self.interval)
 
+    @property
+    def carries_counts(self) -> bool:
+        """Whether a key's count waits for its next record that passes."""
+        return bool(self.count_field and not self.interval)
+
+    @property
+    def count_fields(self) -> CountFields:
+        if self.summary:
+            return CountFields()
+        spec = self.table_spec
+        return CountFields(spec.count_path, spec.first_path, spec.last_path, "seconds")
+
     @cached_property
     def stands_for_others(self) -> Condition | None:
         return Condition(field=self.count_field, gt=1 if self.interval else 0) if self.count_field else None
@@ -174,7 +197,7 @@ class _Deduplicator(Filter, Holder):
     def __init__(self, options: Deduplicate, owner: str) -> None:
         self.options = options
         self._prefix = f"{owner}:{options.identity}"  # of its keys in the shared store
-        self._seed = xxhash.xxh3_64_intdigest(self._prefix.encode()) if options.shared else secrets.randbits(64)
+        self.seed = xxhash.xxh3_64_intdigest(self._prefix.encode()) if options.shared else secrets.randbits(64)
         self._table = kernel.Table(options.table_spec)
         self._errors = 0
 
@@ -199,7 +222,7 @@ class _Deduplicator(Filter, Holder):
 
     def apply(self, chunk: Chunk, context: RuleContext) -> Outcome:
         options, table = self.options, self._table
-        digests, missing = options.keyer.digest(chunk, self._seed)
+        digests, missing = options.keyer.digest(chunk, self.seed)
         max_bytes = min(options.max_size or context.max_bytes, context.max_bytes)
         kept, verdicts = table.admit(
             chunk, digests, context.now_ns, max_bytes, context.remote_keys if options.shared else None
@@ -208,7 +231,9 @@ class _Deduplicator(Filter, Holder):
         if options.missing == "error":
             errors += missing
         new_keys = self._new_keys(chunk, digests, verdicts, context.now_ns) if options.shared else None
-        return Outcome(kept, verdicts, digests, missing, errors, new_keys=new_keys)
+        condition = options.stands_for_others if options.carries_counts else None
+        carrying = kept.take(condition.test(kept)) if condition else None
+        return Outcome(kept, verdicts, digests, missing, errors, new_keys=new_keys, carrying=carrying)
 
     def _new_keys(self, chunk: Chunk, digests: bytes, verdicts: bytes, now_ns: int) -> NewKeys | None:
         by_record = self.options.clock == "record"
@@ -225,7 +250,7 @@ class _Deduplicator(Filter, Holder):
         """The records may have our `count_field`, and maps made to hold it, which were no part of their keys."""
         path = self.options.count_field.steps if self.options.count_field else ()
         views = [chunk, *(chunk.remove(path[:depth]) for depth in range(len(path), 0, -1))]
-        return self._table.forget(b"".join(self.options.keyer.digest(view, self._seed)[0] for view in views))
+        return self._table.forget(b"".join(self.options.keyer.digest(view, self.seed)[0] for view in views))
 
     def next_due(self) -> int | None:
         return self._table.next_due()
@@ -247,9 +272,22 @@ class _Deduplicator(Filter, Holder):
     def held_since(self) -> int | None:
         return self._table.oldest() if self.options.interval else None
 
-    def open_counts(self) -> Iterator[Chunk]:
+    @property
+    def has_counts(self) -> bool:
+        return bool(self.keys if self.options.carries_counts else self.held)
+
+    def open_counts(self) -> Iterator[OpenCounts]:
         parts = min(self.size_bytes // (4 * PART_BYTES) + 1, 256)
-        return (self._table.open_counts(part, parts)[0] for part in range(parts))
+        return (self._table.open_counts(part, parts) for part in range(parts))
+
+    def changed_counts(self, is_whole: bool) -> OpenCounts:
+        return self._table.changed_counts(is_whole)
+
+    def restore_count(self, seed: int, key: bytes, count: int, now_ns: int) -> None:
+        if not self.keys:
+            self.seed = seed
+        if self.seed == seed:
+            self._table.load_count(key, count, now_ns)
 
     def top(self, count: int) -> list[tuple[int, Record]]:
         return self._table.top(count)
@@ -257,12 +295,12 @@ class _Deduplicator(Filter, Holder):
     def shared_keys(self, chunk: Chunk, now_ns: int) -> tuple[str, list[bytes]] | None:
         if not self.options.shared:
             return None
-        return self._prefix, self._table.unknown(chunk, self.options.keyer.digest(chunk, self._seed)[0], now_ns)
+        return self._prefix, self._table.unknown(chunk, self.options.keyer.digest(chunk, self.seed)[0], now_ns)
 
     def snapshot(self) -> Iterator[bytes]:
         while page := self._table.dump(_SAVED_AT_ONCE):
-            yield self._seed.to_bytes(8) + page
+            yield self.seed.to_bytes(8) + page
 
     def restore(self, page: bytes, now_ns: int) -> None:
-        self._seed = int.from_bytes(page[:8])
+        self.seed = int.from_bytes(page[:8])
         self._table.load(page[8:], now_ns)

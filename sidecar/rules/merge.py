@@ -27,6 +27,7 @@ Strategy = Literal[
 ]
 LISTING = ("array", "flat_unique", "concat")  # the strategies that can put values into an array
 _JOINERS = {"concat": b" ", "concat_newline": b"\n", "concat_raw": b""}
+GROWING = frozenset([*LISTING, *_JOINERS])  # the strategies whose value grows with each record
 _FIELD_BYTES, _UNIQUE_BYTES = 240, 120  # CPython's own overhead
 MOST_GROWTH = 256  # bytes of memory for each byte of a record, which may be all new fields of two bytes each
 _MAX_LAYOUT_BYTES, _MAX_LAYOUT_DEPTH = 4096, 16  # the records of a larger or deeper tree are merged one by one
@@ -280,9 +281,15 @@ def _layout(tree: _Tree, wanted: list[_Field], room: int) -> dict[str, Any]:
 
 
 def _packed(tree: _Tree) -> bytes:
-    members = {}
+    parts: list[bytes | bytearray] = []
     for key, node in tree.items():
-        members[key] = _packed(node) if isinstance(node, dict) else node.packed()
-        if isinstance(node, _Field) and node.strategy == "timestamp" and node.other and f"{key}_end" not in tree:
-            members[f"{key}_end"] = pack(node.other)
-    return map_header(len(members)) + b"".join(pack(key) + value for key, value in members.items())
+        parts.append(pack_text(key.encode()) if type(key) is str and key.isascii() and len(key) < 32 else pack(key))
+        if isinstance(node, dict):
+            parts.append(_packed(node))
+        elif node.strategy in ("discard", "retain"):
+            parts.append(node.data)
+        else:
+            parts.append(node.packed())
+            if node.strategy == "timestamp" and node.other and f"{key}_end" not in tree:
+                parts += pack(f"{key}_end"), pack(node.other)
+    return map_header(len(parts) // 2) + b"".join(parts)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from sidecar import kernel
 from sidecar.chunk import EMPTY, Chunk, Record
-from sidecar.kernel.types import BLANK, EXEMPT, Tally
+from sidecar.kernel.types import BLANK, EXEMPT, Path, Tally
 from sidecar.options.conditions import Condition
 from sidecar.options.values import doc
 from sidecar.rules.base import Outcome, RuleContext, RuleOptions
@@ -28,11 +28,25 @@ Missing = Annotated[
 ]
 
 
+OpenCounts = tuple[Chunk, bytes]
+"""Records, and their index of `COUNT` entries."""
+
+
+class CountFields(NamedTuple):
+    """Where a rule writes a count and its times, and how exactly."""
+
+    count_path: Path | None = (b"dedup", b"count")
+    first_path: Path | None = (b"dedup", b"first")
+    last_path: Path | None = (b"dedup", b"last")
+    timespec: str = "milliseconds"
+
+
 class Rule:
     """One tenant's running rule: its memory, and what it releases when time or room runs out."""
 
     exempt_flags = EXEMPT | BLANK  # a record with one of these must pass
     sees_unselected = False  # it is also given the records that it does not apply to, and must pass them
+    seed = 0  # for `restore_count`
 
     @property
     def size_bytes(self) -> int:
@@ -74,6 +88,22 @@ class Rule:
         """
         return ()
 
+    @property
+    def has_counts(self) -> bool:
+        """Whether `open_counts` may have any."""
+        return self.held > 0
+
+    def open_counts(self) -> Iterable[OpenCounts]:
+        """The counts that it has not reported, in parts. The rule may be given more records between two parts."""
+        return ()
+
+    def changed_counts(self, is_whole: bool) -> OpenCounts:
+        """Those that have changed since the last call. With `is_whole`, none relies on records that it gave before."""
+        return EMPTY, b""
+
+    def restore_count(self, seed: int, key: bytes, count: int, now_ns: int) -> None:
+        """After a crash, take back an open count that has no records."""
+
     def hide(self, edits: Edits) -> None:
         """These edits come after it. It must keep what they hide out of any place that their paths do not reach."""
 
@@ -88,10 +118,6 @@ class Filter(Rule):
     def forget(self, chunk: Chunk) -> Chunk:
         """Forget the keys of these records, which it passed. It may forget others too."""
         return self.shrink(0)
-
-    def open_counts(self) -> Iterable[Chunk]:
-        """The summaries that `drain` would release now, in parts, for a checkpoint. It must change no state."""
-        return ()
 
     def take_tallies(self) -> list[Tally]:
         """What each source has sent since the last call, and what was left of it, if the rule gives reasons."""
@@ -117,7 +143,7 @@ class Filter(Rule):
 
 
 class Holder(Rule):
-    """It judges records HELD, and the state folder keeps a copy of them until they have left."""
+    """It judges records HELD, and the state folder keeps a copy of them, or their counts, until they have left."""
 
     def held_since(self) -> int | None:
         """Every record judged HELD before this arrival time has left. None if they all have."""
@@ -149,6 +175,20 @@ class Stateful(RuleOptions, frozen=True, kw_only=True):
     def counts(self) -> bool:
         """Whether its output says how many records it took, or what they were, so that it must not take one twice."""
         return self.holds
+
+    @property
+    def keeps_counts(self) -> bool:
+        """Whether it has open counts for the state folder."""
+        return self.counts
+
+    @property
+    def holds_counts(self) -> bool:
+        """Whether those stand for the records that it holds, which then need no copies."""
+        return False
+
+    @property
+    def count_fields(self) -> CountFields:
+        return CountFields()
 
     @property
     def stands_for_others(self) -> Condition | None:

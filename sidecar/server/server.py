@@ -19,6 +19,7 @@ from sidecar.net.runtime import Runtime
 from sidecar.server.default_folder import open_default_folder
 from sidecar.server.reload import Reloader, shared_options
 from sidecar.server.wiring import Components
+from sidecar.server.worker import Worker
 from sidecar.state.database import Kind
 from sidecar.state.retained.writer import Retainer
 from sidecar.state.shared import SharedKeys
@@ -63,6 +64,7 @@ class Server:
         self.stopping = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._committing = asyncio.Lock()
+        self._resend_is_due = False  # a commit was in the way
         self._fault: BaseException | None = None
 
     async def run(self) -> None:
@@ -121,8 +123,7 @@ class Server:
         self._spawn(self._parts.pausing.run())
         if runtime.store:
             self._spawn(self._keep_committing(runtime.store))
-            self._spawn(self._keep_compacting())
-            self._spawn(self._keep_checkpointing())
+            self._spawn(self._keep_compacting(runtime.store))
         if runtime.shared:
             self._spawn(runtime.shared.run())
         if self.reloader:
@@ -149,8 +150,11 @@ class Server:
                 dispatcher.tick()
             if self._parts.response_cache:
                 self._parts.response_cache.tick(runtime.now_ns())
-            if not self._committing.locked():
+            self._resend_is_due = self._committing.locked()
+            if not self._resend_is_due:
                 self._resend_dead_letters()
+            if runtime.store and runtime.store.dirty:
+                runtime.store.on_change()
             runtime.backpressure.wake()
             await asyncio.sleep(_TICK_SECONDS)
 
@@ -172,59 +176,55 @@ class Server:
             await asyncio.sleep(_TICK_SECONDS)
             steps = recovery.restore_steps(runtime.now_ns) if runtime.ready else iter(())
 
-    async def _keep_compacting(self) -> None:
+    async def _keep_compacting(self, store: Store) -> None:
+        runtime = self.runtime
         while True:
-            await self.runtime.scheduler.run(self.runtime.engine.compact_steps())
+            await runtime.scheduler.run(runtime.engine.compact_steps())
+            await runtime.scheduler.run(runtime.engine.checkpoint_steps())
+            store.on_change()  # even an empty commit notices a folder that has been deleted
             await asyncio.sleep(1)
-
-    async def _keep_checkpointing(self) -> None:
-        """It runs every second, or as seldom as every four if there is so much to store that it would hog the CPU."""
-        while True:
-            began_ns = self.runtime.now_ns()
-            await self.runtime.scheduler.run(self.runtime.engine.checkpoint_steps())
-            seconds = (self.runtime.now_ns() - began_ns) / SECOND
-            await asyncio.sleep(max(min(10 * seconds, 4 - 2 * seconds), 1))
 
     async def _keep_committing(self, store: Store) -> None:
         """Changes that are made during one commit go into the next one together."""
         work = asyncio.Event()
         store.on_change = work.set
-        while True:
-            if not store.dirty and not store.failing:
-                work.clear()
-                with contextlib.suppress(TimeoutError):  # an empty commit notices a folder that has been deleted
-                    async with asyncio.timeout(1):
-                        await work.wait()
-            async with self._committing:
-                store.begin()
-                store.finish(failure := await asyncio.to_thread(store.write))
-                self._resend_dead_letters()
-            self.runtime.backpressure.wake()
-            if failure:
-                log.error("cannot write to the state folder; senders are pushed back", cause=failure)
-                await asyncio.sleep(0.5)
+        with contextlib.closing(Worker(store.write)) as writer:
+            while True:
+                async with self._committing:
+                    work.clear()
+                    store.begin()
+                    store.finish(failure := await writer.run())
+                    if self._resend_is_due:
+                        self._resend_is_due = False
+                        self._resend_dead_letters()
+                self.runtime.backpressure.wake()
+                if failure:
+                    log.error("cannot write to the state folder; senders are pushed back", cause=failure)
+                    await asyncio.sleep(0.5)
+                else:
+                    await work.wait()
 
     async def _keep_retaining(self, retainer: Retainer) -> None:
         """Records that are dropped during one commit go into the next one together."""
         loop, work = asyncio.get_running_loop(), asyncio.Event()
         retainer.on_change = work.set
-        while True:
-            retainer.begin()
-            writing = loop.run_in_executor(None, retainer.write)
-            hanging = loop.call_later(
-                _HANGING_SECONDS, retainer.finish, f"the disk has not answered for {_HANGING_SECONDS} seconds"
-            )
-            try:
-                failure = await writing
-            finally:
-                hanging.cancel()
-            retainer.finish(failure)
-            self.runtime.backpressure.wake()
-            if retainer.failing:
-                await asyncio.sleep(1)
-            elif not retainer.dirty:
-                work.clear()
-                await work.wait()
+        with contextlib.closing(Worker(retainer.write)) as writer:
+            while True:
+                retainer.begin()
+                hanging = loop.call_later(
+                    _HANGING_SECONDS, retainer.finish, f"the disk has not answered for {_HANGING_SECONDS} seconds"
+                )
+                try:
+                    failure = await writer.run()
+                finally:
+                    hanging.cancel()
+                retainer.finish(failure)
+                self.runtime.backpressure.wake()
+                if retainer.failing:
+                    await asyncio.sleep(1)
+                elif not retainer.dirty:
+                    work.clear()
+                    await work.wait()
 
     def _resend_dead_letters(self) -> None:
         """Notice what `sidecar dead-letters` has done. It must not run during a commit."""

@@ -20,7 +20,8 @@ FORMAT_VERSION = 1
 FILE_NAME = "state.db"
 LOCK_NAME = "lock"
 FILE_NAMES = (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", FILE_NAME)
-_OUR_FILES = (f"{FILE_NAME}*", LOCK_NAME, "pauses.json", "last-good-rules.json", "stale-keys")
+LOG_NAMES = "counts-*.log"
+_OUR_FILES = (f"{FILE_NAME}*", LOCK_NAME, LOG_NAMES, "pauses.json", "last-good-rules.json", "stale-keys")
 _OLDEST_SQLITE = (3, 37)  # an older one takes a STRICT table for damage
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
 _NEW_FILE_BYTES = 128 << 10  # enough for an empty file, its log and its index
@@ -69,6 +70,7 @@ class Kind(StrEnum):
     QUEUED = "queued"  # output for a next hop, in its protocol; `label` is the tag
     DEAD = "dead"  # output that the next hop refused
     RESEND = "resend"  # a dead letter that was asked for again
+    COUNTS = "counts"  # a part of a stream of changes to open counts; `label` is the stream
     KEYS = "keys"  # a page of a rule's table; `label` is the rule
     IDS = "ids"  # a page of the chunk ids that `Process` has answered
 
@@ -89,6 +91,7 @@ class Item(NamedTuple):
 
 
 _COLUMNS = ", ".join(Item._fields)
+_INSERT = f"REPLACE INTO items ({_COLUMNS}, checksum, payload) VALUES ({', '.join('?' * (len(Item._fields) + 2))})"
 
 
 def select(database: sqlite3.Connection, *kinds: Kind) -> list[Item]:
@@ -102,9 +105,10 @@ def select(database: sqlite3.Connection, *kinds: Kind) -> list[Item]:
 
 def insert(database: sqlite3.Connection, item: Item, payload: bytes) -> None:
     """It replaces a row with the same id, since a commit that reported a failure may have been written all the same."""
-    statement = f"REPLACE INTO items ({_COLUMNS}, checksum, payload) VALUES ({', '.join('?' * (len(item) + 2))})"
-    row = (v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in item)  # no surrogates
-    database.execute(statement, (*row, xxhash.xxh3_64_digest(payload), payload))
+    if not (item.tenant + item.note).isascii():  # SQLite takes no surrogates
+        tenant, note = (text.encode(errors="backslashreplace").decode() for text in (item.tenant, item.note))
+        item = item._replace(tenant=tenant, note=note)
+    database.execute(_INSERT, (*item, xxhash.xxh3_64_digest(payload), payload))
 
 
 def update(database: sqlite3.Connection, item: Item, payload: bytes) -> None:
@@ -169,10 +173,11 @@ def connect(folder: Path) -> sqlite3.Connection:
 
 
 def stored_records(folder: Path) -> int:
-    """How many records another server's folder holds. One that cannot be read counts as empty."""
+    """At least how many records another server's folder holds. One that cannot be read counts as empty."""
     try:
         with contextlib.closing(connect(folder)) as database:
-            return sum(item.records for item in select(database, Kind.HELD, Kind.QUEUED, Kind.DEAD, Kind.RESEND))
+            records = sum(item.records for item in select(database, Kind.HELD, Kind.QUEUED, Kind.DEAD, Kind.RESEND))
+            return records + bool(select(database, Kind.COUNTS) or any(folder.glob(LOG_NAMES)))
     except (sqlite3.Error, StateError):
         return 0
 

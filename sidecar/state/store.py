@@ -12,8 +12,10 @@ from sidecar import log
 from sidecar.files import sync
 from sidecar.state import database
 from sidecar.state.database import Item, Kind, StateError, Unavailable
+from sidecar.state.streams import Log, Stream
 
 _ROW_BYTES = 256
+_TAILS_BYTES = 1 << 20  # the most that waits in the tails of streams
 _STALE_KEYS = "stale-keys"  # an empty file, which even a full disk takes: the stored keys and ids must not be loaded
 
 
@@ -27,10 +29,11 @@ class Batch:
     puts: dict[int, tuple[Item, bytes]] = field(default_factory=dict)
     deletes: list[int] = field(default_factory=list)
     shortened: dict[int, tuple[Item, bytes]] = field(default_factory=dict)
+    logs: list[Path] = field(default_factory=list)  # files that it makes needless
     then: list[Callable[[], None]] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.puts or self.deletes or self.shortened or self.then)
+        return bool(self.puts or self.deletes or self.shortened or self.logs or self.then)
 
 
 class Store:
@@ -50,6 +53,8 @@ class Store:
                     (_ROW_BYTES, Kind.DEAD, Kind.RESEND),
                 ).fetchone()[0]
                 self.keys_are_stale = (folder / _STALE_KEYS).exists()
+                self._log = Log(folder)
+                left = {item: tail for item, tail in self._log.read_left().items() if not self._has(item.id)}
             except (sqlite3.Error, OSError) as error:
                 raise StateError(f"cannot use the state folder {folder}: {error}") from None
             on_failure.pop_all()
@@ -60,7 +65,16 @@ class Store:
         self._keys_discarded = False
         self.pending_bytes = 0  # not yet committed, and so still in memory
         self.failing = False
-        self.on_change: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] = lambda: None  # it is not told of deletions that can wait a moment
+        self._tails: set[Stream] = set()
+        self._tails_bytes = 0
+        for item, tail in left.items():
+            self._last_id = max(self._last_id, item.id)
+            self.used_bytes += self._add(item, bytes(tail)).size + _ROW_BYTES
+        self._next.logs += self._log.end_file()
+
+    def _has(self, item_id: int) -> bool:
+        return bool(self._reader.execute("SELECT 1 FROM items WHERE id = ?", (item_id,)).fetchone())
 
     def _open(self) -> sqlite3.Connection:
         """Connect the writer, and return a reader. Nothing changes if it fails."""
@@ -78,7 +92,7 @@ class Store:
 
         def is_in_place(name: str, opened: os.stat_result) -> bool:
             try:
-                return os.path.samestat((self.folder / name).stat(), opened)
+                return os.path.samestat(os.stat(f"{self.folder}/{name}"), opened)
             except (FileNotFoundError, NotADirectoryError):
                 return False
 
@@ -140,7 +154,16 @@ class Store:
         return len(self._dead)
 
     def items(self, *kinds: Kind) -> list[Item]:
+        """Those that are committed."""
         return database.select(self._reader, *kinds)
+
+    def streams(self) -> list[list[Item]]:
+        """At a start, the items of each stream, whether or not those from the log could be committed."""
+        logged = (item for item, _ in self._next.puts.values() if item.kind == Kind.COUNTS)
+        streams: dict[bytes, list[Item]] = {}
+        for _, item in sorted({item.id: item for item in (*self.items(Kind.COUNTS), *logged)}.items()):
+            streams.setdefault(item.label, []).append(item)
+        return list(streams.values())
 
     def read(self, item: Item) -> bytes:
         """Raises StateError if the item is damaged."""
@@ -169,14 +192,72 @@ class Store:
 
     def put(self, item: Item, payload: bytes) -> Item:
         self._last_id += 1
-        item = item._replace(id=self._last_id, size=len(payload), stored_at=int(time.time()))
-        self._next.puts[item.id] = item, payload
+        item = self._add(item._replace(id=self._last_id), payload)
         self.used_bytes += item.size + _ROW_BYTES
-        self.pending_bytes += item.size
         if item.kind == Kind.DEAD:
             self._dead[item.id] = item.size + _ROW_BYTES
+        return item
+
+    def _add(self, item: Item, payload: bytes) -> Item:
+        item = item._replace(size=len(payload), stored_at=int(time.time()))
+        self._next.puts[item.id] = item, payload
+        self.pending_bytes += item.size
         self.on_change()
         return item
+
+    def reserve(self, size_bytes: int) -> bool:
+        """Take the room for one `append`, if there is any."""
+        if has_room := self.has_room(size_bytes):
+            self.used_bytes += size_bytes + _ROW_BYTES
+        return has_room
+
+    def append(self, stream: Stream, data: bytes, must_sync: bool = False) -> bool:
+        """True if the data would now survive a kill. Otherwise it will once it is committed, as `then` tells."""
+        if stream.tail:
+            self.used_bytes -= _ROW_BYTES
+        else:
+            self._last_id += 1
+            stream.begin_tail(self._last_id)
+            stream.size_bytes += _ROW_BYTES
+            self._tails.add(stream)
+        stream.tail += data
+        stream.size_bytes += len(data)
+        self._tails_bytes += len(data)
+        if must_sync or stream.unlogged:  # the log may have no gap
+            self.seal(stream)
+        elif self._log.append(stream.head, data):
+            if self._tails_bytes > _TAILS_BYTES:
+                self.seal_all()
+            return True
+        else:
+            self.seal_all()
+        stream.unlogged += 1
+        self.then(stream.note_committed)
+        return False
+
+    def seal(self, stream: Stream) -> None:
+        """Make an item of its tail, for the next commit."""
+        if stream.tail:
+            item = Item(Kind.COUNTS, stream.listener, stream.tenant, stream.label, id=stream.tail_id)
+            stream.items.append(self._add(item, bytes(stream.tail)))
+            self._tails.remove(stream)
+            self._tails_bytes -= len(stream.tail)
+            stream.tail = bytearray()
+
+    def seal_all(self) -> None:
+        """Until the commit after this, the tails do not survive a failure of the machine."""
+        for stream in list(self._tails):
+            self.seal(stream)
+        self._next.logs += self._log.end_file()
+
+    def trim(self, stream: Stream, last_id: int | None = None) -> None:
+        """Delete its items up to this one, or else all of it."""
+        self.seal_all()  # what replaces them must be committed no later, and no log may bring them back
+        count = sum(last_id is None or item.id <= last_id for item in stream.items)
+        for item in stream.items[:count]:
+            stream.size_bytes -= item.size + _ROW_BYTES
+            self.delete(item)
+        del stream.items[:count]
 
     def shorten(self, item: Item, records: int, payload: bytes) -> Item:
         """Replace an item's records with some of them. Until a commit succeeds, a read gives them all."""
@@ -192,7 +273,8 @@ class Store:
             self.pending_bytes -= withdrawn[0].size
         if self.failing or not withdrawn:  # a commit that reported a failure may have been written all the same
             self._next.deletes.append(item.id)
-            self.on_change()
+            if item.kind not in (Kind.HELD, Kind.COUNTS):  # the next chunk is likely to need a commit anyway
+                self.on_change()
 
     def then(self, callback: Callable[[], None]) -> None:
         """Call back once all that has been put is committed."""
@@ -222,6 +304,8 @@ class Store:
                     database.update(self._writer, item, payload)
             if displaced := self._displaced():  # after the commit, so that no acknowledgement rests on a lost file
                 return f"{self.folder / displaced[-1]} was deleted or replaced while the server was using it"
+            for file in batch.logs:
+                file.unlink(missing_ok=True)
             if self.keys_are_stale and self._keys_discarded:
                 (self.folder / _STALE_KEYS).unlink(missing_ok=True)
                 self.keys_are_stale = False
@@ -241,6 +325,7 @@ class Store:
             later, self._next = self._next, batch
             batch.puts |= later.puts
             batch.shortened |= later.shortened
+            batch.logs += later.logs
             batch.then += later.then
             for item_id in later.deletes:
                 if withdrawn := batch.puts.pop(item_id, None):
@@ -283,7 +368,8 @@ class Store:
         return [item for item in items if item.kind == Kind.RESEND]
 
     def close(self) -> None:
-        """What was not committed is dropped, as in a crash."""
+        """What was neither committed nor logged is dropped, as in a crash."""
+        self._log.end_file()
         if self._new_reader:
             self._new_reader.close()
         self._reader.close()

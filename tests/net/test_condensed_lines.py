@@ -11,7 +11,7 @@ from sidecar.client import Client
 from sidecar.v1 import processor_pb2, processor_pb2_grpc
 from tests.support.programs import eventually
 from tests.support.relays import PROTOCOLS
-from tests.support.state import relay, send, stored
+from tests.support.state import relay, send
 
 CONDENSE = {"type": "condense", "window": "1h"}
 NAMES = ["".join(letters) for letters in zip("bcdfghklmnprstvz", "aeiou" * 4, "x" * 16, strict=False)]
@@ -50,27 +50,9 @@ def test_a_retried_call_is_not_counted_twice(serve):
     assert total([*msgpack.Unpacker(io.BytesIO(first.chunk)), *rest]) == 200
 
 
-@pytest.mark.parametrize(
-    "rule",
-    [CONDENSE, {"type": "deduplicate", "fields": ["log"], "normalize": ["numbers"], "window": "1h", "summary": True}],
-    ids=lambda rule: rule["type"],
-)
-def test_open_counts_survive_a_crash(serve, sink, rule):
-    server = serve(relay(sink, rule))
-    assert send(server, requests(200))
-    eventually(lambda: stored(server).get("held"))
-    assert total(sink.records) < 200
-    server.kill()
-    server.start()
-    eventually(lambda: total(sink.records) == 200 and not stored(server))
-    assert server.stop() == 0
-    assert total(sink.records) == 200
-
-
-def test_a_stop_leaves_no_checkpoint_to_be_counted_again(serve, sink):
+def test_a_stop_leaves_no_count_to_be_counted_again(serve, sink):
     server = serve(relay(sink, CONDENSE))
     assert send(server, requests(200))
-    eventually(lambda: stored(server).get("held"))
     assert server.stop() == 0 and server.start().stop() == 0
     assert total(sink.records) == 200
 

@@ -253,6 +253,15 @@ def test_while_the_disk_fails_records_pass_and_then_retaining_resumes(start, pro
     assert recalled(server) == records[3:10] + records[600:] and len(relay.received()) == 593
 
 
+def test_a_counted_record_that_could_not_be_retained_weighs_nothing(start):
+    relay = start("forward", config({"type": "deduplicate", "fields": ["log"], "window": "1h", "summary": True}))
+    assert relay.send([{"log": "again"}] * 3)
+    unmount(relay.server)
+    assert relay.send([{"log": "again"}] * 5) and relay.server.stop() == 0
+    marks = [record["dedup"] for record in relay.received() if "dedup" in record]
+    assert [mark["count"] for mark in marks] == [0] * 5 + [7] and len({mark["id"] for mark in marks}) == 1
+
+
 def test_process_returns_the_records_that_could_not_be_retained(serve):
     server = serve(config(DEDUPLICATE))
     stub, records = stub_for(server), wrapped(traffic())

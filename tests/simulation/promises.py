@@ -6,6 +6,8 @@ import sqlite3
 
 import msgpack
 
+from sidecar.state.streams import Log
+
 _KEY = re.compile(rb"<\d+>")
 _MARKS = {"dedup", "count", "fingerprint"}  # the fields that the simulation's rules add
 
@@ -33,10 +35,11 @@ def entries_in(data):
 
 
 def stored_keys(folder):
-    """What is committed: another connection sees nothing else."""
+    """What is committed or logged: another process sees nothing else."""
     with contextlib.closing(sqlite3.connect(folder / "state.db")) as database:
         rows = database.execute("SELECT listener, tenant, payload FROM items WHERE kind NOT IN ('keys', 'ids')")
-        return {key for row in rows for key in keys_in(*row)}
+        logged = [(item.listener, item.tenant, bytes(data)) for item, data in Log(folder).read_left().items()]
+        return {key for row in (*rows, *logged) for key in keys_in(*row)}
 
 
 class Witness:

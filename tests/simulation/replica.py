@@ -54,6 +54,7 @@ class Replica:
         self.response_cache.tick(now_ns)
         list(self.recovery.restore_steps(self._clock))
         list(self.engine.compact_steps())
+        list(self.engine.checkpoint_steps())
         if not self._commit:
             self.send_queue.resend(self.store.resends())
 

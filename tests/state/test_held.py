@@ -5,7 +5,15 @@ import pytest
 from tests.support.programs import eventually
 from tests.support.state import COLLECT, keyed, relay, send, stored
 
-COUNT = {"type": "aggregate", "fields": ["k"], "keep": ["k"], "count_field": "n", "timeout": "1h"}
+COUNT = {
+    "type": "aggregate",
+    "fields": ["k"],
+    "keep": ["k"],
+    "target": "all",
+    "value": "k",
+    "count_field": "n",
+    "timeout": "1h",
+}
 
 
 @pytest.mark.parametrize("changed", [COLLECT | {"value": None, "window": "2h"}, None], ids=["changed", "gone"])
@@ -29,7 +37,7 @@ def test_one_open_group_keeps_only_its_own_records_stored(serve, sink):
     eventually(lambda: stored(server)["held"] < 200)
     server.kill()
     assert server.start().stop() == 0
-    assert {"k": "busy", "n": 20} in sink.records
+    assert {"k": "busy", "all": ["busy"] * 20, "n": 20} in sink.records
 
 
 FAILING = """
@@ -45,10 +53,11 @@ _Aggregator._emit = emit
 """
 
 
-def test_a_rule_that_fails_on_a_timer_costs_no_record_and_the_server_goes_on(serve, sink, tmp_path, monkeypatch):
+@pytest.mark.parametrize("rule", [COLLECT, {"type": "aggregate", "merge": "last"}], ids=["copies", "counts"])
+def test_a_rule_that_fails_on_a_timer_costs_no_record_and_the_server_goes_on(serve, sink, tmp_path, monkeypatch, rule):
     (tmp_path / "sitecustomize.py").write_text(FAILING)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    server = serve(relay(sink, COLLECT | {"window": "200ms"}))
+    server = serve(relay(sink, rule | {"window": "200ms"}))
     for count, key in enumerate("ab", 1):
         assert send(server, keyed(key))
         eventually(lambda count=count: len(sink.records) == count)

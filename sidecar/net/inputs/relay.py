@@ -84,8 +84,7 @@ class Relay:
                 chunk = await in_thread_if_large(decode, message, runtime.config.limits.bounds)
                 if runtime.tracks_retries and chunk:
                     digest = self._recent.digest(tenant, message)
-                    needs_key = runtime.retainer is not None
-                    progress = self._recent.begin(digest, needs_key and _has_unique_end(chunk, is_unique))
+                    progress = self._recent.begin(digest, _has_unique_end(chunk, is_unique))
                 del message
                 # The chunk has the message, and a msgpack view of it.
                 reservation.hold(2 * reservation.held_bytes + RECORD_BYTES * len(chunk))

@@ -18,7 +18,7 @@ from sidecar.rules import events
 from sidecar.rules.base import Outcome, RuleContext
 from sidecar.rules.condense.vocabulary import TOKENIZER
 from sidecar.rules.edits import Edits
-from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Filter, Rule, Stateful, WindowClock
+from sidecar.rules.stateful import PART_BYTES, PART_RECORDS, Filter, OpenCounts, Rule, Stateful, WindowClock
 
 _ALLOWANCE = 100
 _IDLE_NS = 5 * SECOND  # how long the next line of a trace may take, since a shipper may send it in its next chunk
@@ -201,9 +201,12 @@ class _Condenser(Filter):
             yield self._condenser.drain(PART_RECORDS, PART_BYTES)
             left -= max(before - self.keys, 1)
 
-    def open_counts(self) -> Iterator[Chunk]:
+    def open_counts(self) -> Iterator[OpenCounts]:
         parts = self.size_bytes // (4 * PART_BYTES) + 1
-        return (self._condenser.open_counts(part, parts)[0] for part in range(parts))
+        return (self._condenser.open_counts(part, parts) for part in range(parts))
+
+    def changed_counts(self, is_whole: bool) -> OpenCounts:
+        return self._condenser.changed_counts(is_whole)
 
     def hide(self, edits: Edits) -> None:
         """The last name in a path is enough to find its field, however a record nests it or spells it flat."""

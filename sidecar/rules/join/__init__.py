@@ -92,6 +92,10 @@ class Join(Stateful, frozen=True, kw_only=True, tag="join"):
     def holds(self) -> bool:
         return True
 
+    @property
+    def keeps_counts(self) -> bool:
+        return False
+
     @cached_property
     def text_paths(self) -> tuple[Path, ...]:
         return (self.field.steps,) if self.field else _TEXT_FIELDS
@@ -205,6 +209,9 @@ class _Joiner(Holder):
         self._by_last_line: OrderedDict[bytes, _Event] = OrderedDict()
         self._done: list[tuple[_Event, int]] = []  # closed, each with the index of the record that it leaves before
         self._size_bytes = self._held = self._evictions = 0
+        # For the chunk at hand: the indexes of the lines of each event that it opened, and the mask of those that left.
+        self._opened: dict[bytes, list[int]] = {}
+        self._finished = bytearray()
 
     @property
     def size_bytes(self) -> int:
@@ -232,7 +239,8 @@ class _Joiner(Holder):
         groups = kernel.Groups(chunk, digests)
         following = groups.following()
         alone, waiting = self._alone(chunk, lines, groups, context.max_bytes)
-        verdicts = bytearray(waiting.translate(_AS_HELD))
+        verdicts, self._finished = bytearray(waiting.translate(_AS_HELD)), bytearray(waiting)
+        self._opened.clear()
         # Only a record that may open an event, or whose source has an open one, can change anything.
         todo = bytearray(either(both(lines.opens, inverted(alone)), groups.firsts()) + b"\0")
         index, now_ns, max_bytes = -1, context.now_ns, context.max_bytes
@@ -250,7 +258,10 @@ class _Joiner(Holder):
         released = [self._closed()] if self._done else []
         if 1 in waiting:
             released.append((chunk.take(waiting), list(itertools.compress(following, waiting))))
-        return Outcome(chunk.take_with(bytes(verdicts).translate(_KEPT), released), bytes(verdicts), digests, missing)
+        self._opened.clear()
+        out = chunk.take_with(bytes(verdicts).translate(_KEPT), released)
+        finished, self._finished = bytes(self._finished), bytearray()
+        return Outcome(out, bytes(verdicts), digests, missing, finished=finished)
 
     def _alone(self, chunk: Chunk, lines: _Lines, groups: kernel.Groups, max_bytes: int) -> tuple[bytes, bytes]:
         """The mask of lines that need no `_Event`, and the mask of those among them that are held.
@@ -279,6 +290,8 @@ class _Joiner(Holder):
         if event:
             if action != Action.OPEN and len(event.text) + len(event.separator) + len(text) <= self._max_size:
                 event.state = state
+                if key in self._opened:
+                    self._opened[key].append(index)
                 self._append(event, text, chunk.record(index) if is_pending else None)
                 if is_last:
                     event.has_ended = True
@@ -305,6 +318,7 @@ class _Joiner(Holder):
             pending=[],
             memory_bytes=_EVENT_BYTES + first.memory_bytes + len(writer),
         )
+        self._opened[key] = [index]
         source = self._sources.setdefault(digest, _Source(key, {}))
         source.latest, source.events[key] = key, event
         self._size_bytes += event.memory_bytes + len(text)
@@ -349,6 +363,8 @@ class _Joiner(Holder):
         """Returns the number of records that will leave."""
         event = self._by_age.pop(key)
         del self._by_last_line[key]
+        for line in self._opened.pop(key, ()):
+            self._finished[line] = 1
         others = self._sources[key[:DIGEST_BYTES]].events
         del others[key]
         if not others:
