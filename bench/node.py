@@ -1,6 +1,7 @@
 """What a user pays: the sidecar's CPU on a node, as a share of what Fluent Bit takes to collect the same logs."""
 
 import asyncio
+import contextlib
 import hashlib
 import itertools
 import json
@@ -20,11 +21,15 @@ from bench import programs, traffic
 from bench.footprint import Figure
 from bench.text import TextWorkload
 from bench.throughput import check, local
+from sidecar.state.retained import segments
+from sidecar.state.retained.journal import Journal
+from sidecar.state.retained.places import Folder
 from sidecar.times import iso_time
 from tests.support.programs import free_port
 
 _CONTAINERS, _TENANTS, _LINES_A_SECOND, _TICKS_A_SECOND = 100, 20, 2000, 20
 _WARM_SECONDS = 15
+_LOGHUB = os.environ.get("LOGHUB", "")
 
 
 def _container(folder: Path, number: int) -> Path:
@@ -67,7 +72,7 @@ class _Writers:
     """The container of rank n writes 1/n as many lines as the busiest."""
 
     def __init__(self, paths: list[Path]) -> None:
-        samples = itertools.cycle(TextWorkload(0, os.environ.get("LOGHUB", "")).containers.values())
+        samples = itertools.cycle(TextWorkload(0, _LOGHUB).containers.values())
         self._files = [(path, itertools.cycle(lines)) for path, lines in zip(paths, samples, strict=False)]
         self._weights = list(itertools.accumulate(1 / rank for rank in range(1, len(paths) + 1)))
         self._draw = random.Random(1)
@@ -86,14 +91,30 @@ class _Writers:
             await asyncio.sleep(began + tick / _TICKS_A_SECOND - time.monotonic())
 
 
+def _journal_bytes(retained: Folder) -> int:
+    return sum(journal.size_bytes for journal in segments.journals(retained))
+
+
+def _deferred_seconds(retained: Folder, earlier_bytes: int) -> float:
+    """A server compresses its journal only every few minutes. This is that work for what it has grown by."""
+    size_bytes, began = _journal_bytes(retained), time.process_time()
+    for segment in list(segments.journals(retained)):
+        if journal := Journal.adopt(retained, segment):
+            with contextlib.closing(journal):
+                journal.finish(time.time_ns(), is_last=True, keeps_empty=False)
+    return (time.process_time() - began) * (size_bytes - earlier_bytes) / max(size_bytes, 1)
+
+
 async def share(scale: float) -> AsyncIterator[Figure]:
     if not shutil.which("fluent-bit"):
         return
     port, to, health, admin = (free_port() for _ in range(4))
     listen: dict[str, Any] = {"forward": {**local(port), "to": local(to)}, "admin": local(admin)}
-    options = {"tenant_from": "kubernetes.namespace_name", "retain": {"dir": "retained"}, "state": {"dir": "state"}}
     seconds = max(60 * scale, 2)
     with tempfile.TemporaryDirectory() as name:
+        retained = Folder(Path(name, "retained"))
+        options: dict[str, Any] = {"retain": {"dir": str(retained.root)}, "state": {"dir": "state"}}
+        options["tenant_from"] = "kubernetes.namespace_name"
         writers = _Writers([_container(Path(name), number) for number in range(_CONTAINERS)])
         async with (
             traffic.forward_sink(to, keep=False),
@@ -102,6 +123,7 @@ async def share(scale: float) -> AsyncIterator[Figure]:
         ):
             await writers.write(min(_WARM_SECONDS, seconds))
             before = list(map(programs.cpu_seconds, (ours, theirs)))
+            earlier_bytes = _journal_bytes(retained)
             await writers.write(seconds)
             our_seconds, their_seconds = (
                 programs.cpu_seconds(ours) - before[0],
@@ -109,10 +131,12 @@ async def share(scale: float) -> AsyncIterator[Figure]:
             )
             peak_mib = programs.peak_mib(ours.pid)
             await _check_arrived(admin, writers.lines)
-    yield Figure("node: the sidecar's CPU", our_seconds / seconds * 100, "% of a core")
-    yield Figure("node: Fluent Bit's CPU", their_seconds / seconds * 100, "% of a core")
-    yield Figure("node: the sidecar's CPU, as a share of Fluent Bit's", our_seconds / their_seconds, "x", 0.25)
-    yield Figure("node: the sidecar's peak RSS", peak_mib, "MiB")
+        our_seconds += _deferred_seconds(retained, earlier_bytes)
+    label = "node" if _LOGHUB else "node, generated text"
+    yield Figure(f"{label}: the sidecar's CPU", our_seconds / seconds * 100, "% of a core")
+    yield Figure(f"{label}: Fluent Bit's CPU", their_seconds / seconds * 100, "% of a core")
+    yield Figure(f"{label}: the sidecar's CPU, as a share of Fluent Bit's", our_seconds / their_seconds, "x", 0.25)
+    yield Figure(f"{label}: the sidecar's peak RSS", peak_mib, "MiB")
 
 
 async def _check_arrived(admin: int, lines: int) -> None:
