@@ -1,8 +1,9 @@
 """Converts plain values to typed options. An error gives the place, the problem and the closest valid spelling."""
 
 import difflib
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -21,6 +22,7 @@ MAX_PATTERN_BYTES = 1 << 30
 _SWITCH = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 _WORDS = {"`array`": "a list", "`object`": "a map", "`str`": "text", "`int`": "a whole number", "`float`": "a number"}
 _WORDS |= {"`bool`": "true or false", "`null`": "nothing"}
+_type_info: Callable[[Any], types.Type] = functools.cache(types.type_info)  # it takes longer than converting does
 
 
 class OptionError(ValueError):
@@ -56,7 +58,7 @@ def unknown(what: str, given: object, choices: Iterable[str]) -> str:
 def convert(value: object, kind: type[T], files: list[File] | None = None, pattern_bytes: int = MAX_PATTERN_BYTES) -> T:
     """Raises OptionError. The files that options name are added to `files`."""
     with pattern_budget(pattern_bytes):
-        result: T = _build(value, types.type_info(kind), (), [] if files is None else files)
+        result: T = _build(value, _type_info(kind), (), [] if files is None else files)
     return result
 
 
