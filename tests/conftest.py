@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from tests.support import forks
 from tests.support.forward import ForwardSink
 from tests.support.relays import Relay
 from tests.support.s3 import S3
@@ -35,6 +36,19 @@ def _own_state_home(tmp_path_factory):
     """Servers of different tests may listen on the same address, and must not find each other's state."""
     with mock.patch.dict(os.environ, XDG_STATE_HOME=str(tmp_path_factory.mktemp("state-home"))):
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _forks():
+    forks.enable()
+    yield
+    forks.stop()
+
+
+@pytest.fixture(autouse=True)
+def _fresh(request, monkeypatch):
+    if request.node.get_closest_marker("fresh"):
+        monkeypatch.setattr(forks, "usual", None)
 
 
 @pytest.fixture

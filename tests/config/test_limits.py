@@ -105,6 +105,7 @@ def test_so_is_the_platforms(capped, tmp_path, name):
 
 
 @pytest.mark.slow
+@pytest.mark.fresh
 def test_a_server_under_the_cap_refuses_such_files_and_serves_the_other_teams(serve, sink, tmp_path):
     (teams := tmp_path / "teams").mkdir()
     server = serve(relay(sink, DEDUPLICATE, tenants_dir=str(teams)))

@@ -40,6 +40,7 @@ def stall(relay):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.fresh
 def test_60_senders_and_a_stalled_next_hop_stay_within_the_budget_and_delivery_resumes(
     start, background, protocol, record_property
 ):

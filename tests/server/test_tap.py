@@ -4,6 +4,7 @@ import json
 import socket
 
 import psutil
+import pytest
 
 from tests.support.programs import eventually
 from tests.support.server import sidecar
@@ -38,6 +39,7 @@ def test_with_no_tenant_it_prints_all_until_its_time_is_up(start, background):
     )
 
 
+@pytest.mark.fresh
 def test_a_reader_that_reads_nothing_holds_up_no_sender_and_takes_little_memory(start):
     relay = start("forward")
     records = [{"k": 1, "pad": "x" * 10_000}] * 100

@@ -1,24 +1,43 @@
 """A real `sidecar` process."""
 
+import contextlib
 import http.client
 import json
 import os
 import signal
 import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import forks
+from tests.support.forks import SIDECAR as SIDECAR
 from tests.support.programs import eventually, free_port
 
-SIDECAR = [sys.executable, "-m", "sidecar"]
+
+def _pipe():
+    reading, writing = os.pipe()
+    return open(reading, "rb"), open(writing, "wb")
+
+
+def _feed(pipe, data):
+    with contextlib.suppress(BrokenPipeError), pipe:
+        pipe.write(data)
 
 
 def sidecar(*arguments, stdin=b"", env=None, cwd=None):
-    """Run a command to its end. It must not end in a traceback."""
-    command = [*SIDECAR, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, env={**os.environ, **(env or {})}, cwd=cwd)
+    """Run a command to its end, with pipes for its streams. It must not end in a traceback."""
+    (its_in, to_it), (out, its_out), (errors, its_errors) = _pipe(), _pipe(), _pipe()
+    with its_in, its_out, its_errors:
+        process = forks.start(arguments, {**os.environ, **(env or {})}, cwd, its_in, its_out, its_errors)
+    with out, errors, ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(_feed, to_it, stdin or b"")
+            stderr, stdout = pool.submit(errors.read), out.read()
+            done = subprocess.CompletedProcess(arguments, process.wait(), stdout, stderr.result())
+        finally:
+            process.kill()
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     return done
 
@@ -57,12 +76,15 @@ class Server:
 
     def start(self, until="serving"):
         starts = len(self.logged(until))
-        with (self.folder / "stderr").open("ab") as stderr, (self.folder / "stdout").open("ab") as stdout:
-            command = [*SIDECAR, "serve", "-c", str(self.path)]
-            self.process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=self.env, cwd=self.folder)
+        self._spawn("serve", "-c", self.path)
         eventually(lambda: self.process.poll() is not None or len(self.logged(until)) > starts, 60)
         assert self.process.poll() is None, self.stderr
         return self
+
+    def _spawn(self, *arguments):
+        out, errors = (self.folder / "stdout").open("ab"), (self.folder / "stderr").open("ab")
+        with open(os.devnull, "rb") as nothing, out, errors:
+            self.process = forks.start(arguments, self.env, self.folder, nothing, out, errors)
 
     def reload(self):
         """Apply `self.config`."""

@@ -2,13 +2,12 @@
 
 import http.client
 import json
-import subprocess
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from sidecar.client import Client
 from tests.support.programs import eventually, free_port
-from tests.support.server import SIDECAR, Server
+from tests.support.server import Server
 
 ADMIN, SHOP, BANK = "admin-token-1", "shop-token-2", "bank-token-3"
 # No name resolves, so the browser can reach nothing but the test's own servers.
@@ -49,9 +48,8 @@ class Web(Server):
         self.url = f"http://127.0.0.1:{self._port}"
 
     def start(self):
-        command = [*SIDECAR, "web", "-c", self.path, "--listen", f"127.0.0.1:{self._port}", *self._arguments]
-        with (self.folder / "stderr").open("wb") as stderr:
-            self.process = subprocess.Popen(command, stderr=stderr, env=self.env, cwd=self.folder)
+        (self.folder / "stderr").write_text("")
+        self._spawn("web", "-c", self.path, "--listen", f"127.0.0.1:{self._port}", *self._arguments)
         eventually(lambda: self.process.poll() is not None or self.logged("serving"), 60)
         assert self.process.poll() is None, self.stderr
         return self

@@ -236,6 +236,7 @@ def test_grpcurl_works_through_reflection(server):
 
 
 @pytest.mark.parametrize("kernel", ["python", "native"])
+@pytest.mark.fresh
 def test_a_flood_stays_within_the_budget_and_a_quiet_tenant_keeps_its_keys(serve, kernel):
     if kernel == "native":
         pytest.importorskip("sidecar.kernel._native")

@@ -77,6 +77,7 @@ def test_few_calls_are_read_at_once_after_a_large_message(start):
 
 
 @pytest.mark.parametrize("listener", ["otlp-grpc", "process"])
+@pytest.mark.fresh
 async def test_the_memory_that_a_burst_of_large_messages_takes(start, tmp_path, listener):
     """16 new senders each send 27 MiB at the same moment, on the default limits."""
     records = [{"attributes": {"k": 1, "pad": "x" * 10_000}}] * 2800
@@ -155,6 +156,7 @@ def test_a_compression_that_grpc_refuses_is_named_in_the_log(start, method):
     assert relay.sink.calls == []
 
 
+@pytest.mark.fresh
 async def test_the_memory_that_grpc_keeps_for_each_sender(start):
     """380 senders try requests of 0.9 MB five times each, while the next hop is down."""
     relay = start("otlp-grpc", {"tenants": {"default": {"rules": []}}})
