@@ -82,6 +82,8 @@ class Line:
                 token.is_hidden = True
 
     def mark_tail(self, first: int, head_words: int = HEAD_WORDS) -> None:
+        if len(self.tokens) - first <= head_words:
+            return
         words = 0
         for token in self.tokens[first:]:
             token.in_tail |= words >= head_words and not self.has_frames

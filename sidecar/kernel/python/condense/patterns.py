@@ -1,7 +1,7 @@
 """Learns which words and names vary, and gives each line the hash of its pattern."""
 
+import functools
 import struct
-from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from xxhash import xxh3_64_intdigest
@@ -19,6 +19,8 @@ MOST_VARIABLES = 32
 _ANY = 1  # in place of the hash of the spelling of a number or a wildcard
 _SLOT_BYTES = 400  # what CPython takes
 V = TypeVar("V")
+_Places = list[tuple[Token, int, int]]
+_cached_term = functools.lru_cache(maxsize=2048)(term)
 
 
 class Generations(Generic[V]):
@@ -49,36 +51,41 @@ class Generations(Generic[V]):
         return forgotten
 
 
-def _places(line: Line) -> Iterator[tuple[Token, int, int]]:
+def _places(line: Line) -> _Places:
     """Each token, its place in the pattern, and how many numbers come straight before it. Those share one place."""
-    count = run = 0
-    after_number = False
+    places, count, run, after_number = [], 0, 0, False
     for token in line.tokens:
         is_number = token.kind >= NUMBER
         run = run + 1 if is_number and after_number else 0
-        count += not (run or token.in_tail)
-        yield token, count, run
+        if not (run or token.in_tail):
+            count += 1
+        places.append((token, count, run))
         after_number = is_number
+    return places
 
 
 def literal_hash(line: Line) -> int:
     """The hash of a line with only its numbers masked."""
-    pattern, outcomes = 0, set[int]()
-    for token, place, run in _places(line):
+    return _hash_of(_places(line))
+
+
+def _hash_of(places: _Places) -> int:
+    pattern, outcomes = 0, set()
+    for token, place, run in places:
         if token.in_tail:
             if token.is_outcome:
                 key = xxh3_64_intdigest(token.label) if token.has_key else 0
                 outcomes.add(term(0, key + xxh3_64_intdigest(token.spelling)))
         elif not run:
             spelling = _ANY if token.kind >= NUMBER else xxh3_64_intdigest(token.spelling)
-            pattern += term(place << 8 | token.before, spelling)
+            pattern += _cached_term(place << 8 | token.before, spelling)
     return (pattern + sum(outcomes)) & MASK
 
 
-def _variables(line: Line, wildcards: set[int]) -> list[Variable]:
+def _variables(places: _Places, wildcards: set[int]) -> list[Variable]:
     """In the tail of a field, only a quantity with a key is watched, and it is known by that key."""
     found = []
-    for index, (token, place, run) in enumerate(_places(line)):
+    for index, (token, place, run) in enumerate(places):
         if token.in_tail:
             if token.quantity is not None and token.has_key:
                 found.append(Variable(xxh3_64_intdigest(token.label) >> 32 | 1 << 31, token))
@@ -101,29 +108,28 @@ class Learner:
 
     def read(self, line: Line, minute: int, words_may_vary: bool = True) -> Finding:
         """Learn from a line, and say what its pattern is and what is odd about it."""
-        pattern, wildcards = literal_hash(line), set[int]()
+        places = _places(line)
+        pattern, wildcards = _hash_of(places), set[int]()
         known = self._profiles.peek(pattern)
-        words = sum(token.kind < NUMBER and bool(token.text) for token in line.tokens)
-        if words_may_vary and words >= LEAST_WORDS and not (known and known.lines >= ESTABLISHED_LINES):
-            pattern = self._generalize(line, pattern, wildcards)
-        finding = Finding(pattern, _variables(line, wildcards))
+        may_learn = words_may_vary and not (known and known.lines >= ESTABLISHED_LINES)
+        if may_learn and sum(token.kind < NUMBER and bool(token.text) for token in line.tokens) >= LEAST_WORDS:
+            pattern = self._generalize(places, pattern, wildcards)
+        finding = Finding(pattern, _variables(places, wildcards))
         profile = self._take_profile(pattern, minute)
         finding.is_familiar = profile.lines > ESTABLISHED_LINES
         profile.count_values(finding)
         profile.measure(finding, minute)
-        self._profile_bytes += profile.size_bytes
+        self._profile_bytes += profile.resize()
         if words_may_vary and add_frequent_values(finding, profile.lines_a_minute):
             profile = self._take_profile(finding.pattern, minute)  # a route has its own usual latency
             profile.measure(finding, minute)
-            self._profile_bytes += profile.size_bytes
+            self._profile_bytes += profile.resize()
         self._rotate_if_full()
         return finding
 
     def _take_profile(self, pattern: int, minute: int) -> Profile:
-        """The caller adds its size again when it has changed it."""
-        if profile := self._profiles.peek(pattern):
-            self._profile_bytes -= profile.size_bytes
-        profile = self._profiles.get(pattern, profile or Profile())
+        """The caller resizes it when it has changed it."""
+        profile = self._profiles.get(pattern, self._profiles.peek(pattern) or Profile())
         profile.count_line(minute)
         return profile
 
@@ -138,14 +144,14 @@ class Learner:
         self._slots.rotate()
         self._rotate_profiles()
 
-    def _generalize(self, line: Line, pattern: int, wildcards: set[int]) -> int:
+    def _generalize(self, places: _Places, pattern: int, wildcards: set[int]) -> int:
         """A name's slot is the line with all its names left out. A word's slot has that word left out too."""
         learnable = []
         skeleton = pattern
-        for index, (token, count, _) in enumerate(_places(line)):
+        for index, (token, count, _) in enumerate(places):
             if LITERAL < token.kind < NUMBER and not token.in_tail:
                 place, value = count << 8 | token.before, xxh3_64_intdigest(token.spelling)
-                swap = term(place, _ANY) - term(place, value)
+                swap = _cached_term(place, _ANY) - _cached_term(place, value)
                 learnable.append((index, token, place, value >> 32, swap))
                 skeleton += swap if token.kind == NAME else 0
         for index, token, place, value, swap in learnable:
@@ -188,4 +194,4 @@ class Learner:
                 self._slots.old[key] = own[: LOOSE_LITERAL_VALUES + 1]
             elif self._profiles.peek(key) is None:
                 self._profiles.old[key] = profile = Profile.load(iter(own))
-                self._profile_bytes += profile.size_bytes
+                self._profile_bytes += profile.resize()

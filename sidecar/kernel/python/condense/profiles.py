@@ -106,20 +106,21 @@ class _Position:
 
 
 class Profile:
-    __slots__ = ("_last_minute_lines", "_minute", "_minute_lines", "lines", "positions")
+    __slots__ = ("_last_minute_lines", "_minute", "_minute_lines", "lines", "positions", "size_bytes")
 
     def __init__(self) -> None:
         self.lines = 0
         self.positions: dict[int, _Position] = {}
         self._minute = self._minute_lines = self._last_minute_lines = 0
+        self.size_bytes = 0  # what CPython takes, as of the last `resize`
 
-    @property
-    def size_bytes(self) -> int:
-        """What CPython takes."""
-        positions = self.positions.values()
-        return 400 + sum(
-            400 + 200 * len(each.values) + (each.scale.size_bytes if each.scale else 0) for each in positions
-        )
+    def resize(self) -> int:
+        """Returns how much it has grown."""
+        before, total = self.size_bytes, 400
+        for each in self.positions.values():
+            total += 400 + 200 * len(each.values) + (each.scale.size_bytes if each.scale else 0)
+        self.size_bytes = total
+        return total - before
 
     @property
     def lines_a_minute(self) -> int:
@@ -133,9 +134,10 @@ class Profile:
         self.lines = min(self.lines + 1, 2**32 - 1)
 
     def _position(self, variable: Variable) -> _Position | None:
-        if variable.position not in self.positions and len(self.positions) < MOST_POSITIONS:
-            self.positions[variable.position] = _Position()
-        return self.positions.get(variable.position)
+        position = self.positions.get(variable.position)
+        if position is None and len(self.positions) < MOST_POSITIONS:
+            position = self.positions[variable.position] = _Position()
+        return position
 
     def count_values(self, finding: Finding) -> None:
         for variable in finding.variables:

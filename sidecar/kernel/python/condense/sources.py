@@ -38,8 +38,10 @@ class Source:
     @property
     def size_bytes(self) -> int:
         """What CPython takes."""
-        events = sum(held_bytes(each.held) + 400 * len(each.variables) + len(each.writer) + 600 for each in self.events)
-        return 1300 + self.durations.size_bytes + events
+        total = 1300 + self.durations.size_bytes
+        for event in self.events:
+            total += held_bytes(event.held) + 400 * len(event.variables) + len(event.writer) + 600
+        return total
 
     def turn_to(self, writer: bytes) -> Event | None:
         """The event that this writer may continue, which becomes the latest. A line may name it only in part."""

@@ -19,7 +19,10 @@ _MORE = "…".encode()
 
 
 def held_bytes(records: list[Record]) -> int:
-    return sum(_RECORD_BYTES + record.memory_bytes for record in records)
+    total = 0
+    for record in records:
+        total += _RECORD_BYTES + record.memory_bytes
+    return total
 
 
 def stratum_of(duration: float | None) -> int:
@@ -96,12 +99,12 @@ class Repeats:
     originals: list[Record] | None = field(default_factory=list)  # every event, until a summary would be smaller
     strata: dict[int, _Stratum] = field(default_factory=dict)
     values: dict[int, _Values] = field(default_factory=dict)  # by position
+    samples_bytes: int = 0
+    values_bytes: int = 0
 
     @property
     def size_bytes(self) -> int:
-        samples = sum(held_bytes(stratum.sample) for stratum in self.strata.values())
-        values = sum(_VALUE_BYTES * (3 + len(each.counts)) for each in self.values.values())
-        return held_bytes(self.originals or []) + samples + values
+        return held_bytes(self.originals or []) + self.samples_bytes + self.values_bytes
 
     def add(self, event: list[Record], span_ns: tuple[int, int], stratum: int, seed: int) -> None:
         self.first_ns = min(self.first_ns, span_ns[0]) if self.count else span_ns[0]
@@ -116,9 +119,11 @@ class Repeats:
             self.originals += event
         if stratum not in self.strata and len(self.strata) >= MOST_STRATA:
             stratum = min(sorted(self.strata), key=lambda other: abs(other - stratum))
-        own = self.strata.setdefault(stratum, _Stratum(0, event))
+        if (own := self.strata.get(stratum)) is None:
+            own = self.strata[stratum] = _Stratum(0, [])
         own.count += 1
         if (mix(seed + self.count) >> 32) % own.count == 0:
+            self.samples_bytes += held_bytes(event) - held_bytes(own.sample)
             own.sample = event
 
     def add_values(self, variables: list[Variable], most: int) -> None:
@@ -127,6 +132,7 @@ class Repeats:
                 self.values[variable.position] = _Values(variable.token.label[:LONGEST_LABEL])
             if values := self.values.get(variable.position):
                 values.add(variable, most)
+        self.values_bytes = _VALUE_BYTES * sum([3 + len(each.counts) for each in self.values.values()])
 
     def sample(self, draw: int) -> list[Record]:
         """`draw` is spread evenly over 64 bits."""

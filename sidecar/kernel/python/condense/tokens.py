@@ -25,10 +25,10 @@ _WITH_METADATA, _SIXTEEN_BYTES = b"\x92\x92\xd7\x00", b"\xc4\x10"  # how such an
 _DELIMITERS = rb"\x00-\x20=,;:|()\[\]{}<>\"'`.\\"
 _PATH = rb"/(?:[^\x00-\x20,;|()\[\]{}<>\"'`\\]*[^%b])?" % _DELIMITERS  # with its query
 _ADDRESS = rb"(?:[0-9a-fA-F]{1,4}::?(?=[0-9a-fA-F]))*"  # the start of a MAC or IPv6 address
-_REST = rb'(?:[^%b]|\\(?![ntr"])|(?<=[0-9]):(?=[0-9])|(?<!\.)\.(?=[^%b]))+' % (_DELIMITERS, _DELIMITERS)
+_REST = rb'(?:[^%b]+|\\(?![ntr"])|(?<=[0-9]):(?=[0-9])|(?<!\.)\.(?=[^%b]))+' % (_DELIMITERS, _DELIMITERS)
 _USER_AGENT = re.compile(rb"(?!HTTP/)[A-Za-z][A-Za-z-]*/v?[0-9]+\.[0-9]")
 _MORE_PRODUCTS = re.compile(rb'(?: \([^()"]{0,200}\)| [A-Z][A-Za-z-]*/[0-9][0-9A-Za-z.]*)*')
-_SCANNER = re.compile(rb'(%b|%b%b)|\x1b\[[0-9;]*m|\\[ntr"]|.' % (_PATH, _ADDRESS, _REST), re.DOTALL)
+_SCANNER = re.compile(rb' *(?:(%b|%b%b)|(\x1b\[[0-9;]*m|\\[ntr"]|.))' % (_PATH, _ADDRESS, _REST), re.DOTALL)
 _FRAME = re.compile(rb"\t|\\t|  +(?:at|File) ")
 _LINKS = b"=:\"'("
 _FULL_WIDTH = re.compile(rb"\xef\xbc[\x81-\xa0]|\xe3\x80[\x80-\x91]")
@@ -171,7 +171,7 @@ class Tokenizer:
         end, later_line = 0, MAX_TOKENS  # where the tokens of this line begin, unless it is the text's first
         piece_end = 0
         while found := _SCANNER.match(text, end):
-            piece, end = found[0], found.end()
+            piece, end = found[1] or found[2], found.end()
             if found[1]:
                 if len(line.tokens) > MAX_TOKENS:
                     raise Unreadable
@@ -184,7 +184,7 @@ class Tokenizer:
                 else:
                     kind, flags, spelling = self._vocabulary.classify(piece)
                     token = Token(piece, spelling, kind, flags, before, name)
-                    gap, rest = text[piece_end : found.start()], text[end : end + 24]
+                    gap, rest = text[piece_end : found.start(1)], text[end : end + 24]
                     add_token(self._vocabulary, line, token, gap, rest, linked, len(line.tokens) - first)
                 before, linked = ord(" "), True
                 piece_end = end

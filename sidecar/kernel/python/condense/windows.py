@@ -158,7 +158,7 @@ class Windows:
     def forget_values(self) -> None:
         for window in self.by_key.values():
             self._repeats_bytes -= window.repeats.size_bytes
-            window.repeats.values = {}
+            window.repeats.values, window.repeats.values_bytes = {}, 0
             self._repeats_bytes += window.repeats.size_bytes
 
     def _report_surge(self, window: Window, time_ns: int, out: Output) -> None:

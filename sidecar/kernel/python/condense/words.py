@@ -33,8 +33,11 @@ class Piece(NamedTuple):
     spelling: bytes  # what counts of it in a pattern
 
 
+_A_NUMBER, _A_TIME = Piece(NUMBER, 0, b""), Piece(TIME, 0, b"")
+
+
 def is_alphabetic(piece: bytes) -> bool:
-    return bool(_LETTERS.fullmatch(piece))
+    return piece.isalpha() or bool(_LETTERS.fullmatch(piece))
 
 
 def _without_ids(path: bytes) -> bytes:
@@ -56,14 +59,19 @@ class Vocabulary:
         units: Sequence[tuple[bytes, int, float]],
     ) -> None:
         self._words, self._stems = dict(words), stems
+        self._any_stem = tuple(stem for stem, _ in stems)
         self.units = {name: (measure, factor) for name, measure, factor in units}
         self._cached = functools.lru_cache(maxsize=2048)(self._classify)
 
     def classify(self, piece: bytes) -> Piece:
+        if piece.isdigit():  # it would only push words out of the cache
+            return _A_TIME if len(piece) >= 10 else _A_NUMBER
         return self._cached(piece) if len(piece) <= 64 else self._classify(piece)
 
     def quantity(self, piece: bytes) -> tuple[float, int] | None:
         """The value and the measure of `-3`, `0.25`, `30ms` or `1m30s`. None for any other piece."""
+        if piece.isdigit() and len(piece) <= _MOST_DIGITS and not piece.startswith(b"0"):
+            return float(piece), PLAIN
         at = int(piece.startswith(b"-"))
         total, measure = 0.0, None
         while at < len(piece):
@@ -88,7 +96,7 @@ class Vocabulary:
         for word in subwords:
             if len(word) >= 4 or not has_digit:
                 flags |= self._words.get(word, 0) & OUTCOME
-                for stem, stem_flags in self._stems:
+                for stem, stem_flags in self._stems if word.startswith(self._any_stem) else ():
                     flags |= stem_flags if word.startswith(stem) else 0
         if piece.startswith(b"/") and not flags & Word.TROUBLE:
             return Piece(NAME, 0, _without_ids(piece))
@@ -125,7 +133,7 @@ def _with_digits(piece: bytes, flags: int, has_letters: bool) -> Piece:
         part, whole = int(ratio[1]), int(ratio[2])
         return Piece(LITERAL, 0, b"0/n" if not part else b"n/n" if part == whole else b"m/n")
     if _is_time(piece):
-        return Piece(TIME, 0, b"")
+        return _A_TIME
     if has_letters and b"/" in piece:
         return Piece(NAME, 0, _without_ids(piece))
-    return Piece(NUMBER, 0, b"")
+    return _A_NUMBER

@@ -16,7 +16,8 @@ from sidecar.kernel.types import EDITED, REGROUPED, Path, Record
 
 
 def _child(value: bytes | None, step: bytes | int | None) -> bytes | None:
-    if value and isinstance(step, bytes) and kind_of(value) == MAP:
+    # Most of the keys that we try are absent, and a search for their bytes is much faster than a walk.
+    if value and isinstance(step, bytes) and step in value and kind_of(value) == MAP:
         return next((item for key, item in reversed(pairs(value)) if text(key) == step), None)
     if value and isinstance(step, int) and kind_of(value) == ARRAY:
         return next((item for index, item in enumerate(items(value)) if index == step), None)
@@ -37,16 +38,17 @@ def _read_nested(record: Record, path: Path) -> bytes | None:
     if not record.body or not path:
         return record.body or None
     value = _child(record.body, path[0]) or _child(record.origin.context, path[0])
-    return functools.reduce(_child, path[1:], value)
+    return functools.reduce(_child, path[1:], value) if value else None
 
 
 def find(values: Sequence[bytes], path: Path) -> tuple[Path, bytes] | None:
     """Return the path as the record spells it, and the value there. A key in one of `values` hides it in later ones."""
     step = path[0]
     for taken in range(1, len(path) + 1):
-        # Most of the keys that we try are absent, and a search for their bytes is much faster than a walk.
-        holders = (value for value in values if not isinstance(step, bytes) or step in value)
-        if child := next(filter(None, (_child(value, step) for value in holders)), None):
+        child = None
+        for value in values:
+            child = child or _child(value, step)
+        if child:
             if taken == len(path):
                 return (step,), child
             if below := find([child], path[taken:]):

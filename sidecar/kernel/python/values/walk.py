@@ -128,7 +128,10 @@ def payload(value: bytes) -> bytes:
 
 
 def text(value: bytes | None) -> bytes | None:
-    return payload(value) if value and kind_of(value) == STR else None
+    if not value:
+        return None
+    kind, width, _ = _HEADS[value[0]]
+    return value[1 + width :] if kind == STR else None
 
 
 def number(value: bytes) -> int | float:
