@@ -10,7 +10,7 @@ from sidecar.chunk import SECOND, Chunk, Record, pack
 from sidecar.rules import aggregate, merge
 from sidecar.rules.base import RuleContext
 from tests.kernel import generate
-from tests.support.rules import chunk_of, config_of
+from tests.support.rules import chunk_of, config_of, volume
 
 STRATEGIES = typing.get_args(merge.Strategy)
 LIMITS = {
@@ -83,14 +83,14 @@ def check(rng, options, kinds):
     ids=str,
 )
 def test_batches_do_not_depend_on_how_the_stream_is_cut(options):
-    for seed in range(25):
+    for seed in range(volume(25, 5)):
         rng = random.Random(f"{options} {seed}")
         check(rng, options, rng.choices(list(VALUES), k=2))
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_merged_records_do_not_depend_on_how_the_stream_is_cut(strategy):
-    for seed, kind in enumerate([*VALUES] * 2):
+    for seed, kind in enumerate([*VALUES] * volume(2, 1)):
         rng = random.Random(f"{strategy} {seed}")
         options = {"merge": {"a": strategy}, "wrong_type": rng.choice(["skip", "pass"])}
         options |= {"merge_default": rng.choice(STRATEGIES)} if rng.random() < 0.3 else {}

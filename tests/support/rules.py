@@ -2,11 +2,17 @@
 
 import json
 
+from sidecar import kernel
 from sidecar.chunk import SECOND, Chunk, Origin, Record, pack, unpack
 from sidecar.config.convert import convert
 from sidecar.config.options import Config
 from sidecar.offline.replay import Replay
 from tests.support import server
+
+
+def volume(usual, on_python):
+    """How many records or seeds a test takes. The Python kernel is far slower, and tests/kernel holds it equal."""
+    return on_python if kernel.NAME == "python" else usual
 
 
 def config_of(rules, **options):

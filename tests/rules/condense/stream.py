@@ -5,8 +5,9 @@ import random
 from sidecar.offline.replay import Replay
 from sidecar.times import SECOND
 from tests.rules.condense.formats import START
-from tests.support.rules import chunk_of, config_of, decoded, exactly
+from tests.support.rules import chunk_of, config_of, decoded, exactly, volume
 
+STEADY_RECORDS = volume(500, 100)
 _draw = random.Random(0)
 NAMES = ["".join(_draw.choice("bdklmrtvz") + _draw.choice("aiou") for _ in range(4)) for _ in range(200)]
 
@@ -31,8 +32,8 @@ class Stream:
         return self._keep(self.replay.feed(chunk_of(records, START + seconds)))
 
     def steady(self, record_of):
-        """Sends 500 records, 20 a second. `record_of` takes a record's number and its time."""
-        for number in range(500):
+        """Sends `STEADY_RECORDS`, 20 a second. `record_of` takes a record's number and its time."""
+        for number in range(STEADY_RECORDS):
             self.send(number / 20, record_of(number, number / 20))
         return self
 

@@ -10,7 +10,7 @@ import pytest
 from sidecar.times import SECOND, text_ns
 from tests.rules.condense.formats import START
 from tests.rules.condense.stream import NAMES, Stream, assert_leaves_at_once, count
-from tests.support.rules import chunk_of, decoded
+from tests.support.rules import chunk_of, decoded, volume
 
 COMMANDS, WORDS = [f"{name}_job" for name in NAMES[:20]], NAMES[20:40]
 CYRILLIC = [name.translate(str.maketrans("bdklmrtvzaiou", "бдклмртвзаиоу")).title() for name in NAMES]
@@ -73,9 +73,10 @@ ODD_LINES = {
 @pytest.mark.parametrize("name", ODD_LINES)
 def test_the_odd_line_passes_at_once(name):
     line_of, odd = ODD_LINES[name]
-    stream = steady(Stream(), line_of, 600)
+    seconds = 600 if name in ("user", "zero") else volume(600, 120)
+    stream = steady(Stream(), line_of, seconds)
     assert len(stream.out) < (300 if name in ("command", "German") else 100)
-    assert_leaves_at_once(stream, 600, as_record(odd))
+    assert_leaves_at_once(stream, seconds, as_record(odd))
 
 
 ONE_PATTERN = {
@@ -123,7 +124,7 @@ def percentile(weighted, share):
     return next(value for value, weight in weighted if (seen := seen + weight) >= share * total)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(volume(4, 1)))
 @pytest.mark.parametrize("shape", ["text", "fields"])
 def test_weighted_answers_stay_right_through_an_incident(seed, shape):
     draw, stream, facts, passed_502 = random.Random(seed), Stream(), [], 0
@@ -226,7 +227,7 @@ def test_a_summary_keeps_its_own_time_and_leaves_when_its_minute_ends():
     ids=str,
 )
 def test_an_error_is_a_severity_or_a_failing_status(record, is_error):
-    passed = [each for each in Stream().send(0, *[as_record(record)] * 300) if "dedup" not in each]
+    passed = [each for each in Stream().send(0, *[as_record(record)] * volume(300, 110)) if "dedup" not in each]
     assert len(passed) == 100 if is_error else len(passed) < 10
 
 
@@ -250,10 +251,11 @@ def slow_after(count):
 
 
 def test_a_lasting_incident_stays_unusual_for_an_hour_and_is_counted_apart():
-    stream = steady(Stream(), slow_after(3000), 600 + 50 * 60)
+    rate = volume(5, 1)
+    stream = steady(Stream(), slow_after(600 * rate), 600 + 50 * 60, rate=rate)
     assert_leaves_at_once(stream, 3661, {"log": slow_after(0)(0, random)})
     slow = [record for record in stream.finish() if int(record["log"].split()[2]) > 100]
-    assert count(slow) == 50 * 60 * 5 + 1
+    assert count(slow) == 50 * 60 * rate + 1
 
 
 def test_a_lasting_change_becomes_the_usual_in_the_end():

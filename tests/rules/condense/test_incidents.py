@@ -9,7 +9,8 @@ from string import Template
 import pytest
 
 from tests.rules.condense.formats import FORMATS, TRACES, changing, python_trace
-from tests.rules.condense.stream import NAMES, Stream, among, assert_leaves_at_once, bare, count
+from tests.rules.condense.stream import NAMES, STEADY_RECORDS, Stream, among, assert_leaves_at_once, bare, count
+from tests.support.rules import volume
 
 SHAPES = [(name, shape) for name, form in FORMATS.items() for shape in form.shapes]
 INCIDENTS = [(name, shape, incident) for name, shape in SHAPES for incident in FORMATS[name].incidents]
@@ -18,7 +19,7 @@ INCIDENTS = [(name, shape, incident) for name, shape in SHAPES for incident in F
 @pytest.mark.parametrize(("name", "shape"), SHAPES)
 def test_steady_lines_are_condensed(name, shape):
     out = Stream(errors="count").steady(lambda *at: FORMATS[name].record(shape, *at)).finish()
-    assert count(out) == 500
+    assert count(out) == STEADY_RECORDS
     assert len(out) <= 25
 
 
@@ -66,7 +67,7 @@ def test_a_surge_shows_although_the_last_window_had_a_larger_burst():
     assert count(each for n in range(100) for each in stream.send(100 + n / 200, record)) >= 50
 
 
-@pytest.mark.parametrize("per_second", [1, 7, 200])
+@pytest.mark.parametrize("per_second", [1, 7, volume(200, 20)])
 def test_a_steady_pattern_with_whole_second_times_sends_no_early_summary(per_second):
     stream = Stream()
     sent = [stream.send(second, *[{"log": "tick"}] * per_second) for second in range(400)]
@@ -179,7 +180,7 @@ ONE_PATTERN = {
 @pytest.mark.parametrize("name", ONE_PATTERN)
 def test_lines_that_differ_only_in_their_values_become_one_pattern(name):
     out = Stream().steady(ONE_PATTERN[name]).finish()
-    assert count(out) == 500
+    assert count(out) == STEADY_RECORDS
     assert len(out) <= 10
 
 
@@ -274,7 +275,7 @@ def test_a_line_seen_twice_leaves_as_two_unchanged_records():
 def test_lines_that_never_repeat_leave_unchanged_and_in_order():
     draw, stream = random.Random(0), Stream()
     words = ("".join(draw.choices(string.ascii_lowercase, k=7)) for _ in itertools.count())
-    records = logs(" ".join(itertools.islice(words, 6)) for _ in range(10_000))
+    records = logs(" ".join(itertools.islice(words, 6)) for _ in range(volume(10_000, 2000)))
     for start in range(0, len(records), 1000):
         stream.send(start / 1000, *records[start : start + 1000])
     assert stream.out == records == stream.finish()
