@@ -1,9 +1,10 @@
 """Awkward inputs for the kernels, drawn from a generator that hypothesis seeds.
 
 Drawing every byte from hypothesis would be twenty times slower, and find less in the same time.
-`KERNEL_EXAMPLES=20000 pytest tests/kernel` searches further.
+`KERNEL_EFFORT=100 pytest tests/kernel` tries a hundred times as many.
 """
 
+import math
 import os
 import struct
 from collections.abc import Callable
@@ -43,7 +44,7 @@ GROUP_START, GROUP_END = b"\xd7\0\xff\xff\xff\xff\0\0\0\0", b"\xd7\0\xff\xff\xff
 
 def randomly(examples: int = 150) -> Callable[[Any], Any]:
     """Run a test with many seeds for its argument `random`, the same ones each time."""
-    count = int(os.environ.get("KERNEL_EXAMPLES", examples))
+    count = math.ceil(examples * float(os.environ.get("KERNEL_EFFORT", 1)))
     quick = settings(max_examples=count, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
     return lambda test: quick(given(random=st.randoms(use_true_random=True))(test))
 
