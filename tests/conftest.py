@@ -1,6 +1,8 @@
+import gc
 import itertools
 import os
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -25,16 +27,21 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the tests and their cases live for ever, and each collection would walk them
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _shared_state_home(tmp_path_factory):
     """No server may make its default state folder in a developer's home, even one that a wider fixture starts."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state-home"))
+    return tmp_path_factory.mktemp("state-homes")
 
 
 @pytest.fixture(autouse=True)
-def _own_state_home(tmp_path_factory):
+def _own_state_home(_shared_state_home):
     """Servers of different tests may listen on the same address, and must not find each other's state."""
-    with mock.patch.dict(os.environ, XDG_STATE_HOME=str(tmp_path_factory.mktemp("state-home"))):
+    with mock.patch.dict(os.environ, XDG_STATE_HOME=tempfile.mkdtemp(dir=_shared_state_home)):
         yield
 
 

@@ -15,6 +15,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sidecar.kernel import NAME
+
 SIDECAR = [sys.executable, "-m", "sidecar"]
 _READ_EARLY = ("PYTHON", "LANG", "LC_", "MALLOC_", "GRPC_")
 
@@ -34,11 +36,11 @@ def enable():
 
 def start(arguments, env, cwd, stdin, stdout, stderr):
     """The streams are open files. Returns a `Popen`, or a `Fork`."""
-    arguments, kernel = list(map(str, arguments)), env.get("SIDECAR_KERNEL", "")
+    arguments, kernel = list(map(str, arguments)), env.get("SIDECAR_KERNEL") or NAME
     is_first = "--help" not in arguments and tuple(arguments[:1]) not in _used
     if is_first:
         _used.add(tuple(arguments[:1]))
-    if is_first or _read_early(env) != usual or kernel not in ("", "python", "native"):
+    if is_first or _read_early(env) != usual or kernel not in ("python", NAME):
         return subprocess.Popen([*SIDECAR, *arguments], env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
     if kernel not in _parents:  # two take turns, so that a restarted server has another seed for `hash`
         _parents[kernel] = itertools.cycle(_start_parent(env) for _ in range(2))
