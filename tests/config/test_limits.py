@@ -1,13 +1,11 @@
 """A small file must not take a server's memory. Each command here runs under a cap on memory, on both kernels."""
 
+import functools
 import importlib.util
 import itertools
 import json
-import os
 import random
 import resource
-import subprocess
-import sys
 
 import pytest
 
@@ -17,6 +15,7 @@ from sidecar.config.documents import expand
 from sidecar.rules.copy import MAX_GROWTH
 from tests.support.programs import eventually
 from tests.support.rules import config_of, fed
+from tests.support.server import sidecar
 from tests.support.state import DEDUPLICATE, keyed, relay, send
 
 CAP_BYTES = 400 << 20
@@ -28,16 +27,7 @@ def capped(request):
     if request.param == "native" and not importlib.util.find_spec("sidecar.kernel._native"):
         pytest.skip("the native kernel is not built")
 
-    def run(*arguments, stdin=b""):
-        return subprocess.run(
-            [sys.executable, "-m", "sidecar", *map(str, arguments)],
-            input=stdin,
-            capture_output=True,
-            env={**os.environ, "SIDECAR_KERNEL": request.param},
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES)),
-        )
-
-    return run
+    return functools.partial(sidecar, env={"SIDECAR_KERNEL": request.param}, max_data=CAP_BYTES)
 
 
 def copy(source, target):

@@ -13,6 +13,7 @@ from tests.support.programs import require
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm/dedup-sidecar"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 SCENARIOS = sorted(path.name.removesuffix("-values.yaml") for path in (CHART / "ci").iterdir())
 
 
@@ -35,7 +36,7 @@ def helm(*arguments, values=None):
 def render(values, *arguments, chart=CHART, release="logs"):
     done = helm("template", release, chart, "--namespace", "logging", *arguments, values=values)
     assert done.returncode == 0, done.stderr
-    return [item for item in yaml.safe_load_all(done.stdout) if item]
+    return [item for item in yaml.load_all(done.stdout, _LOADER) if item]
 
 
 def application(folder):

@@ -11,7 +11,7 @@ from sidecar.offline.replay import Replay
 from sidecar.rules.base import RuleContext
 from sidecar.rules.join import Preset
 from sidecar.rules.stateful import PART_BYTES, PART_RECORDS
-from tests.support.rules import chunk_of, config_of, decoded, fed, play, sidecar
+from tests.support.rules import chunk_of, config_of, decoded, fed, play, sidecar, volume
 from tests.support.traces import ALL_TRACES, EVENTS, EVERY_LANGUAGE, LINES, MADE_UP, TRACES
 
 CRI = {"type": "join", "preset": "cri"}
@@ -209,7 +209,7 @@ def test_the_timeout_runs_from_the_latest_line_that_joined():
     assert play([EVERY_LANGUAGE], steps)[0] == logs([HEAD, "pending", FRAME])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(volume(3, 1)))
 def test_mixed_sources_give_the_same_events_however_they_are_split_and_chunked(seed):
     rng, queues = random.Random(seed), {}
     for name in "abc":

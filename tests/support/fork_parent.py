@@ -6,6 +6,7 @@ import gc
 import importlib
 import json
 import os
+import resource
 import runpy
 import socket
 import sys
@@ -93,12 +94,14 @@ for module in MODULES:
 convert({}, Config)  # these two fill caches
 for_condense()
 gc.freeze()  # a collection would copy every page
-sys.argv[1:], environment, folder, streams = fork_for_each_request()
+sys.argv[1:], environment, folder, max_data, streams = fork_for_each_request()
 take_streams(streams)
 os.chdir(folder)
 os.environ.clear()
 os.environ.update(environment)
 time.tzset()
+if max_data:
+    resource.setrlimit(resource.RLIMIT_DATA, (max_data, max_data))
 try:
     runpy.run_module("sidecar", run_name="__main__", alter_sys=True)
 except SystemExit as end:

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -34,17 +35,21 @@ def enable():
     usual = _read_early(os.environ)
 
 
-def start(arguments, env, cwd, stdin, stdout, stderr):
-    """The streams are open files. Returns a `Popen`, or a `Fork`."""
+def start(arguments, env, cwd, stdin, stdout, stderr, max_data=None):
+    """The streams are open files, and `max_data` is a cap on memory in bytes. Returns a `Popen`, or a `Fork`."""
     arguments, kernel = list(map(str, arguments)), env.get("SIDECAR_KERNEL") or NAME
     is_first = "--help" not in arguments and tuple(arguments[:1]) not in _used
     if is_first:
         _used.add(tuple(arguments[:1]))
     if is_first or _read_early(env) != usual or kernel not in ("python", NAME):
-        return subprocess.Popen([*SIDECAR, *arguments], env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+        cap = max_data and (lambda: resource.setrlimit(resource.RLIMIT_DATA, (max_data, max_data)))
+        streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
+        return subprocess.Popen([*SIDECAR, *arguments], env=env, cwd=cwd, preexec_fn=cap, **streams)
     if kernel not in _parents:  # two take turns, so that a restarted server has another seed for `hash`
         _parents[kernel] = itertools.cycle(_start_parent(env) for _ in range(2))
-    return Fork(next(_parents[kernel]), [arguments, env, os.path.abspath(cwd or ".")], [stdin, stdout, stderr])
+    return Fork(
+        next(_parents[kernel]), [arguments, env, os.path.abspath(cwd or "."), max_data], [stdin, stdout, stderr]
+    )
 
 
 def _start_parent(env):

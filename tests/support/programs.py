@@ -55,10 +55,11 @@ def free_port():
 
 def eventually(condition, seconds=30):
     """Wait until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s"
+        time.sleep(min(0.02 + waited / 20, 0.2))  # asking takes CPU, so a long wait asks less often
     return value
 
 

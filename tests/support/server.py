@@ -15,6 +15,8 @@ from tests.support import forks
 from tests.support.forks import SIDECAR as SIDECAR
 from tests.support.programs import eventually, free_port
 
+_parsed = set()  # lines of metrics that are known to be valid. Parsing is slow, and tests poll.
+
 
 def _pipe():
     reading, writing = os.pipe()
@@ -26,11 +28,11 @@ def _feed(pipe, data):
         pipe.write(data)
 
 
-def sidecar(*arguments, stdin=b"", env=None, cwd=None):
+def sidecar(*arguments, stdin=b"", env=None, cwd=None, max_data=None):
     """Run a command to its end, with pipes for its streams. It must not end in a traceback."""
     (its_in, to_it), (out, its_out), (errors, its_errors) = _pipe(), _pipe(), _pipe()
     with its_in, its_out, its_errors:
-        process = forks.start(arguments, {**os.environ, **(env or {})}, cwd, its_in, its_out, its_errors)
+        process = forks.start(arguments, {**os.environ, **(env or {})}, cwd, its_in, its_out, its_errors, max_data)
     with out, errors, ThreadPoolExecutor() as pool:
         try:
             pool.submit(_feed, to_it, stdin or b"")
@@ -123,5 +125,8 @@ class Server:
 
     def metric(self, name, /, **labels):
         """The sum of the samples of `sidecar_<name>` that have these labels."""
-        samples = [s for family in text_string_to_metric_families(self.admin("/metrics")[1]) for s in family.samples]
+        lines = self.admin("/metrics")[1].splitlines(keepends=True)
+        wanted = [line for line in lines if line.startswith(f"sidecar_{name}") or line not in _parsed]
+        samples = [s for family in text_string_to_metric_families("".join(wanted)) for s in family.samples]
+        _parsed.update(wanted)
         return sum(s.value for s in samples if s.name == f"sidecar_{name}" and labels.items() <= s.labels.items())
