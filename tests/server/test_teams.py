@@ -4,8 +4,9 @@ import json
 
 from sidecar.engine.stats import NameCounts
 from sidecar.times import SECOND
+from tests.support.forward import frame
 from tests.support.programs import eventually
-from tests.support.relays import DEDUPLICATE
+from tests.support.relays import DEDUPLICATE, wrapped
 
 RULES = json.dumps({"rules": [DEDUPLICATE]})
 
@@ -38,14 +39,17 @@ def test_a_tenant_whose_edits_are_unknown_waits_and_a_restart_keeps_its_last_goo
     server, record = relay.server, {"k": 1, "card": "4111"}
     assert not relay.send([record], "bank") and relay.send([record], "shop")
     assert server.logged("senders must buffer")[0]["tenant"] == "bank"
-    file.write_text(bad + "]")
-    eventually(lambda: server.logged("reloaded"))
+    with relay.client() as never_retries:
+        never_retries.write(frame(wrapped([record], "bank"), chunk=None))
+        assert relay.send([record], "shop") and not relay.received("bank")
+        file.write_text(bad + "]")
+        eventually(lambda: relay.received("bank"))
     assert relay.send([record], "bank")
     server.kill()
     file.write_text(bad)
     server.start()
     assert relay.send([record], "bank") and server.metric("tenant_file_bad", tenant="bank") == 1
-    assert [each.get("card") for each in relay.received("bank")] == [None, None]
+    assert {each.get("card") for each in relay.received("bank")} == {None}
 
 
 def test_each_name_has_counters_up_to_the_cap_and_a_configured_one_always_has(start):
