@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import msgpack
@@ -141,8 +141,12 @@ class _Field:
             return pack_text(bytes(self.data))
         return (array_header(self.count) if self.strategy in LISTING else b"") + self.data
 
+    def packed_end(self) -> bytes:
+        return pack(self.other)
+
 
 _Tree = dict[Any, "_Field | _Tree"]
+_Part = bytes | Callable[[], bytes]  # of a packed record: what never changes, or what gives a field's present value
 
 _UNDECIDED = _Field("discard")  # a field that has only been null, so that it is not yet known if the default suits it
 _UNDECIDED.add(None)
@@ -155,12 +159,13 @@ def _dotted(path: Path) -> bytes:
 class Merged:
     """Merges records field by field. By default, a field keeps its first value."""
 
-    __slots__ = ("_default", "_layout", "_strategies", "_tree", "data_bytes", "memory_bytes")
+    __slots__ = ("_default", "_layout", "_parts", "_strategies", "_tree", "data_bytes", "memory_bytes")
 
     def __init__(self, strategies: Mapping[Path, str], default: str | None = None) -> None:
         self._strategies, self._default = strategies, default
         self._tree: _Tree = {}
         self._layout: tuple[bytes, list[_Field]] | None = None  # for `kernel.gather`, with the fields that it wants
+        self._parts: list[_Part] | None = None  # only a small record with a layout keeps them
         self.data_bytes = 0  # of names and values, as they would leave
         self.memory_bytes = 0
 
@@ -231,7 +236,7 @@ class Merged:
                     self.memory_bytes += _FIELD_BYTES + sys.getsizeof(key)
                 tree[key] = node
                 if self._layout and self._layout[0]:  # one that was too large stays so
-                    self._layout = None
+                    self._layout = self._parts = None
         return whole
 
     def _flat_strategy(self, path: Path, root: dict[Any, Any]) -> str | None:
@@ -257,7 +262,12 @@ class Merged:
         return _UNDECIDED if value is None else _Field("discard")
 
     def packed(self) -> bytes:
-        return _packed(self._tree)
+        """The state folder asks for this after each chunk."""
+        if (parts := self._parts) is None:
+            parts = _parts(self._tree)
+            if self._layout and self._layout[0] and self.data_bytes <= _MAX_LAYOUT_BYTES and _has_ends(self._tree):
+                parts = self._parts = _compacted(parts)
+        return b"".join([part if isinstance(part, bytes) else part() for part in parts])
 
 
 def _layout(tree: _Tree, wanted: list[_Field], room: int) -> dict[str, Any]:
@@ -280,16 +290,34 @@ def _layout(tree: _Tree, wanted: list[_Field], room: int) -> dict[str, Any]:
     return layout
 
 
-def _packed(tree: _Tree) -> bytes:
-    parts: list[bytes | bytearray] = []
+def _parts(tree: _Tree) -> list[_Part]:
+    members: list[_Part] = []
+    count = len(tree)
     for key, node in tree.items():
-        parts.append(pack_text(key.encode()) if type(key) is str and key.isascii() and len(key) < 32 else pack(key))
+        members.append(pack_text(key.encode()) if type(key) is str and key.isascii() and len(key) < 32 else pack(key))
         if isinstance(node, dict):
-            parts.append(_packed(node))
-        elif node.strategy in ("discard", "retain"):
-            parts.append(node.data)
+            members += _parts(node)
+            continue
+        members.append(bytes(node.data) if node.strategy == "discard" else node.packed)
+        if node.strategy == "timestamp" and node.other and f"{key}_end" not in tree:
+            members += pack(f"{key}_end"), node.packed_end
+            count += 1
+    return [map_header(count), *members]
+
+
+def _has_ends(tree: _Tree) -> bool:
+    """Whether each timestamp has had a second value, which adds a field."""
+    return all(
+        _has_ends(node) if isinstance(node, dict) else node.strategy != "timestamp" or node.other
+        for node in tree.values()
+    )
+
+
+def _compacted(parts: list[_Part]) -> list[_Part]:
+    compacted: list[_Part] = []
+    for part in parts:
+        if isinstance(part, bytes) and compacted and isinstance(compacted[-1], bytes):
+            compacted[-1] += part
         else:
-            parts.append(node.packed())
-            if node.strategy == "timestamp" and node.other and f"{key}_end" not in tree:
-                parts += pack(f"{key}_end"), pack(node.other)
-    return map_header(len(parts) // 2) + b"".join(parts)
+            compacted.append(part)
+    return compacted
