@@ -1,6 +1,7 @@
 """Hands the records that a pipeline's rules drop or fold to the `Retainer`."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -28,7 +29,8 @@ class Retention:
     def __init__(self, retainer: Retainer, listener: str, tenant: str, wait: Callable[[], Settle]) -> None:
         self.retainer, self._listener, self._tenant, self._wait = retainer, listener, tenant, wait
         self.places = Places()
-        self._recent_digests = self._recent_mask = b""  # of the latest records, and whether each was retained
+        self._recent: deque[tuple[bytes, bytes]] = deque()  # the latest digests, and the mask of those retained
+        self._recent_records = 0
 
     def note_joining(self, stage: Stage, held: Chunk, context: RuleContext) -> list[Place | None]:
         """For a rule that holds records and loses none, since a later rule may drop what it makes of them."""
@@ -75,16 +77,28 @@ class Retention:
 
     def _with_rest_of_events(self, mask: bytes, outcome: Outcome) -> bytes:
         """An event may prove to be new after its first lines were dropped. It passes, and its copy must be whole."""
-        digests, taken = self._recent_digests + outcome.digests, bytearray(self._recent_mask + mask)
-        start, index = len(self._recent_mask), -1
-        passing = both(outcome.continues, inverted(mask))
-        while (index := passing.find(1, index + 1)) >= 0:
-            at = (start + index) * DIGEST_BYTES
-            if (previous := digests.rfind(digests[at : at + DIGEST_BYTES], 0, at)) >= 0:
-                taken[start + index] = taken[previous // DIGEST_BYTES]
-        self._recent_digests = digests[-_RECENT_RECORDS * DIGEST_BYTES :]
-        self._recent_mask = bytes(taken[-_RECENT_RECORDS:])
-        return bytes(taken[start:])
+        if 1 in outcome.continues and 1 in (passing := both(outcome.continues, inverted(mask))):
+            digests = b"".join([*(each for each, _ in self._recent), outcome.digests])
+            taken = bytearray().join([*(each for _, each in self._recent), mask])
+            start, index = self._recent_records, -1
+            while (index := passing.find(1, index + 1)) >= 0:
+                at = (start + index) * DIGEST_BYTES
+                if (previous := digests.rfind(digests[at : at + DIGEST_BYTES], 0, at)) >= 0:
+                    taken[start + index] = taken[previous // DIGEST_BYTES]
+            mask = bytes(taken[start:])
+        self._remember(outcome.digests, mask)
+        return mask
+
+    def _remember(self, digests: bytes, mask: bytes) -> None:
+        """Small steps are joined, since each item has an overhead."""
+        recent = self._recent
+        self._recent_records += len(mask)
+        if recent and len(recent[-1][1]) < _RECENT_RECORDS // 16:
+            earlier_digests, earlier_mask = recent.pop()
+            digests, mask = earlier_digests + digests, earlier_mask + mask
+        recent.append((digests, mask))
+        while self._recent_records - len(recent[0][1]) >= _RECENT_RECORDS:
+            self._recent_records -= len(recent.popleft()[1])
 
     def _places_of(self, fed: Chunk, mask: bytes) -> list[Place | None]:
         """For the released records in the mask. Those that pass take theirs too, or equal lines would get them."""

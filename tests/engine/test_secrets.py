@@ -163,19 +163,22 @@ def test_a_fingerprint_of_a_batch_is_not_written_into_its_items():
     assert batch["items"] == [{"n": 1}] and "fingerprint" in batch
 
 
+HASH_USER = {"type": "fingerprint", "fields": ["user"], "target": "user", "method": "md5"}
+HASHED_USER = "0cc175b9c0f1b6a831c399e269772661"
+COLLECT_TAGS = {"value": "$TAG", "target": "tags"}
+
+
 @pytest.mark.parametrize(
-    ("edit", "wanted"),
+    ("options", "edit", "wanted"),
     [
-        ({"type": "remove", "fields": ["pw"]}, [{"user": "a", "n": 2}]),
-        ({"type": "remove", "fields": ["user"]}, [{"pw": "x"}, {"pw": "y"}]),
-        (
-            {"type": "fingerprint", "fields": ["user"], "target": "user", "method": "md5"},
-            [{"user": "0cc175b9c0f1b6a831c399e269772661", "pw": pw} for pw in "xy"],
-        ),
+        (COLLECT_TAGS, {"type": "remove", "fields": ["pw"]}, [{"user": "a", "n": 2, "tags": ["app", "app"]}]),
+        (COLLECT_TAGS, {"type": "remove", "fields": ["user"]}, [{"pw": "x"}, {"pw": "y"}]),
+        (COLLECT_TAGS, HASH_USER, [{"user": HASHED_USER, "pw": pw} for pw in "xy"]),
+        ({}, HASH_USER, [{"user": HASHED_USER, "n": 2}]),
     ],
 )
-def test_after_a_crash_each_held_record_has_its_edits_once(tmp_path, edit, wanted):
-    count = {"type": "aggregate", "fields": ["user"], "keep": ["user"], "count_field": "n"}
+def test_after_a_crash_each_held_record_has_its_edits_once(tmp_path, options, edit, wanted):
+    count = {"type": "aggregate", "fields": ["user"], "keep": ["user"], "count_field": "n"} | options
     for is_restart in (False, True):
         store = Store(tmp_path, 1 << 30)
         engine = Engine(config_of([count, edit]), PipelineServices(store))

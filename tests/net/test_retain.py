@@ -16,6 +16,7 @@ from tests.support.programs import eventually
 from tests.support.recall import recall
 from tests.support.relays import DEDUPLICATE, PROTOCOLS, unwrapped, wrapped
 from tests.support.server import sidecar
+from tests.support.state import query
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -151,6 +152,10 @@ def test_after_join_a_chunk_that_is_tried_again_is_recalled_once(start, state):
     with relay.client() as client:
         assert client.send(records, chunk="first", seconds=1_700_000_000)
     relay.server.kill()
+    if state["state"]:  # as if the crash had come before the server had noted the chunk
+        query(relay.server, "DELETE FROM items WHERE kind = 'counts'")
+        for file in (relay.server.folder / "state").glob("counts-*.log"):
+            file.unlink()
     relay.server.start()
     with relay.client() as client:
         assert client.send(records, chunk="first", seconds=1_700_000_000)
@@ -254,10 +259,10 @@ def test_while_the_disk_fails_records_pass_and_then_retaining_resumes(start, pro
 
 
 def test_a_counted_record_that_could_not_be_retained_weighs_nothing(start):
-    relay = start("forward", config({"type": "deduplicate", "fields": ["log"], "window": "1h", "summary": True}))
-    assert relay.send([{"log": "again"}] * 3)
+    relay = start("forward", config(RULES["deduplicate"]))
+    assert relay.send([{"k": 1}] * 3)
     unmount(relay.server)
-    assert relay.send([{"log": "again"}] * 5) and relay.server.stop() == 0
+    assert relay.send([{"k": 1}] * 5) and relay.server.stop() == 0
     marks = [record["dedup"] for record in relay.received() if "dedup" in record]
     assert [mark["count"] for mark in marks] == [0] * 5 + [7] and len({mark["id"] for mark in marks}) == 1
 

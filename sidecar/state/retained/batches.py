@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from sidecar import kernel
-from sidecar.chunk import OURS, Chunk, Origin, Record, map_header, pack
+from sidecar.chunk import OURS, Chunk, Origin, Record, map_header
 from sidecar.kernel.types import EDITED, REGROUPED, RELEASED
 from sidecar.state.envelopes import bare_origin, envelope_for
 from sidecar.state.records import Place
@@ -62,6 +62,7 @@ class Batch(msgspec.Struct):
         )
 
 
+_encode = msgspec.msgpack.Encoder().encode
 column = msgspec.msgpack.decode
 read_batch = msgspec.msgpack.Decoder(Batch).decode
 read_batches = msgspec.msgpack.Decoder(list[Batch]).decode
@@ -109,5 +110,5 @@ def pack_batch(
         head["continues"] = bytes(itertools.compress(continues, mask))
     if any(joined):
         head["joined"] = joined
-    data = b"".join([map_header(len(head) + _COLUMNS), pack(head)[1:], columns])
+    data = b"".join([map_header(len(head) + _COLUMNS), _encode(head)[1:], columns])
     return PackedBatch(data, len(chunk), first_ns, last_ns)

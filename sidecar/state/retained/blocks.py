@@ -74,8 +74,10 @@ class Entry(NamedTuple):
 
 
 def spanning(parts: Sequence[Block | PackedBatch]) -> Block:
-    first_ns, last_ns = min(part.first_ns for part in parts), max(part.last_ns for part in parts)
-    return Block(sum(part.records for part in parts), first_ns, last_ns)
+    records, first_ns, last_ns = 0, parts[0].first_ns, parts[0].last_ns
+    for part in parts:
+        records, first_ns, last_ns = records + part.records, min(first_ns, part.first_ns), max(last_ns, part.last_ns)
+    return Block(records, first_ns, last_ns)
 
 
 def _raw_frame(plain: bytes) -> bytes:

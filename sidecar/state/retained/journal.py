@@ -20,6 +20,7 @@ class Journal:
         self._folder, self._file = folder, file
         self._id = segment_id
         self._path = folder.root / f"{segment_id}.journal"
+        self._status = os.fstat(file.fileno())
         self.size_bytes = 0
         self.opened = time.monotonic()
 
@@ -52,7 +53,7 @@ class Journal:
     @property
     def is_in_place(self) -> bool:
         try:
-            return os.path.samestat(os.fstat(self._file.fileno()), self._path.stat())
+            return os.path.samestat(self._status, self._path.stat())
         except FileNotFoundError:
             return False
 
