@@ -23,7 +23,7 @@ BUILD ?= docker build
 LIST = $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
 LOCK = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --custom-compile-command 'make lock' $(ARGS)
 
-.PHONY: demo demo-web test test-unit test-minimum lint bench chaos fuzz docs protos lock image wheels chart
+.PHONY: demo demo-web test test-unit test-minimum lint bench chaos e2e fuzz docs protos lock image wheels chart
 
 demo: .venv/installed
 	@echo "Starting a server, and sending it the logs in examples/demo."
@@ -63,6 +63,9 @@ bench: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+e2e: .venv/installed-dev
+	$(BIN)/python -m tests.e2e $(ARGS)
 
 fuzz: .venv/installed-dev
 	$(BIN)/pip install --quiet atheris
