@@ -32,6 +32,7 @@ _STUCK_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output 
 _LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
 _RESTORING_NS = SECOND  # at a start, how long stored records go back to their rules before any new ones come
 _HANGING_SECONDS = 5  # a write of retained records that takes this long has failed
+_LULL_SECONDS, _MOST_LULLS = 0.003, 12
 _FAULT = 70  # the exit code
 
 
@@ -40,6 +41,15 @@ def _open_store(config: Config, path: Path | None) -> Store | None:
     if folder is None:
         return None
     return open_default_folder(folder, config, path) if state.dir is None else Store(folder, state.max_size)
+
+
+async def _end_of_burst(work: asyncio.Event) -> None:
+    """A shipper flushes many chunks at once, and one sync can serve them all. A lone chunk does not come here."""
+    for _ in range(_MOST_LULLS):
+        work.clear()
+        await asyncio.sleep(_LULL_SECONDS)
+        if not work.is_set():
+            return
 
 
 class Server:
@@ -222,7 +232,9 @@ class Server:
                 self.runtime.backpressure.wake()
                 if retainer.failing:
                     await asyncio.sleep(1)
-                elif not retainer.dirty:
+                elif retainer.dirty:
+                    await _end_of_burst(work)
+                else:
                     work.clear()
                     await work.wait()
 
