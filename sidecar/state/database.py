@@ -177,7 +177,7 @@ def stored_records(folder: Path) -> int:
     try:
         with contextlib.closing(connect(folder)) as database:
             records = sum(item.records for item in select(database, Kind.HELD, Kind.QUEUED, Kind.DEAD, Kind.RESEND))
-            return records + bool(select(database, Kind.COUNTS) or any(folder.glob(LOG_NAMES)))
+            return records or int(bool(select(database, Kind.COUNTS) or any(folder.glob(LOG_NAMES))))
     except (sqlite3.Error, StateError):
         return 0
 

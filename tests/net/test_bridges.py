@@ -65,7 +65,7 @@ def test_held_and_spooled_records_arrive_after_a_crash(bridge, source, target):
     relay.server.kill()
     relay.sink.start()
     assert relay.server.start().stop() == 0
-    assert sorted(keys(relay)) == ["held", "spooled"]
+    assert sorted(keys(relay)) == ["held", "held", "spooled"]  # the first copy, and the count of the rest
 
 
 @each_pair
