@@ -11,6 +11,12 @@ import pytest
 from tests.support.programs import require
 
 ROOT = Path(__file__).parent.parent.parent
+# Optimizing takes minutes, and every other test runs on the optimized kernel. The dependencies are compiled only once.
+QUICK_BUILD = {
+    "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
+    "CARGO_PROFILE_RELEASE_LTO": "off",
+    "CARGO_TARGET_DIR": str(ROOT / "native/target/install-test"),
+}
 pytestmark = pytest.mark.timeout(1200)  # one of them compiles the kernel
 
 
@@ -40,8 +46,8 @@ def repository(tmp_path):
 
 def demo_after_installing(requirement, tmp_path, env):
     env = {name: value for name, value in env.items() if name not in ("SIDECAR_KERNEL", "PYTHONPATH")}
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", requirement, env=env)
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    run(sys.executable, "-m", "pip", "--python", tmp_path / "venv", "install", "--no-compile", requirement, env=env)
     shutil.copytree(ROOT / "examples/demo", tmp_path / "demo")
     output = run(tmp_path / "venv/bin/python", "demo.py", cwd=tmp_path / "demo", env=env)
     assert "shop, after: 17 records" in output
@@ -53,7 +59,7 @@ def demo_after_installing(requirement, tmp_path, env):
 @pytest.mark.timeout(900)
 def test_a_wheel_built_from_the_sdist_has_the_native_kernel(repository, tmp_path):
     require("cargo")
-    run(sys.executable, "-m", "build", cwd=repository)
+    run(sys.executable, "-m", "build", cwd=repository, env=os.environ | QUICK_BUILD)
     (wheel,) = (repository / "dist").glob("*.whl")
     assert "(native kernel)" in demo_after_installing(wheel, tmp_path, os.environ)
 
