@@ -4,11 +4,11 @@ import collections
 import json
 import os
 import random
-import subprocess
+import tempfile
 import threading
 import time
 
-from tests.support.server import SIDECAR
+from tests.support import forks
 
 
 class Compactor:
@@ -51,16 +51,18 @@ class Compactor:
 
     def _run(self, changes):
         """It is killed once it is seen to have stored or deleted something this many times."""
-        command = [*SIDECAR, "compact", "--all", "--dir", self._root]
         env, seen = os.environ | {"TMPDIR": str(self._scratch)}, self._state()
-        with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        with open(os.devnull, "r+b") as nothing, tempfile.TemporaryFile() as errors:
+            process = forks.start(["compact", "--all", "--dir", self._root], env, None, nothing, nothing, errors)
             while changes and process.poll() is None:
                 time.sleep(0.002)
                 if (now := self._state()) != seen:
                     seen, changes = now, changes - 1
             if changes == 0:
                 process.kill()
-            self._errors += process.communicate()[1]
+            process.wait()
+            errors.seek(0)
+            self._errors += errors.read()
         self._kills += process.returncode < 0
 
     def _state(self):
