@@ -1,5 +1,6 @@
 """Log formats that people run, with made-up values, and what an incident looks like in each."""
 
+import functools
 import json
 import random
 import uuid
@@ -10,6 +11,7 @@ from typing import NamedTuple
 START = datetime(2026, 3, 2, 9, tzinfo=UTC).timestamp()
 
 
+@functools.cache
 def changing(number, seconds):
     """The values that change from line to line. `seconds` counts from the start of the test."""
     draw, at = random.Random(number), datetime.fromtimestamp(START + seconds, UTC)
