@@ -1,5 +1,5 @@
 //! The compiled kernel. Each module matches the file of the same name in `sidecar/kernel/python`, which defines
-//! what it must do. Only `bindings` knows about Python.
+//! what it must do. A few have no twin, because they only make it faster. Only `bindings` knows about Python.
 //!
 //! A folder uses only those after it here: `bindings`, `condense`, `keys`, `bridge`, `formats`, `records`, `text`,
 //! `values`.

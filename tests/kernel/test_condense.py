@@ -282,3 +282,21 @@ def test_long_fields_that_name_sources_keep_them_apart(kernel):
         for pod, tag in zip(pods, [b"x"] * 4 + [b"y"] * 4, strict=True)
     ]
     assert admit(kernel, condenser(kernel, CondenseSpec()), given)[1] == bytes([0, 1, 0, 1] * 2)
+
+
+@pytest.mark.parametrize("count", [8191, 8192])
+@pytest.mark.parametrize("form", ["words", "keys"])
+def test_a_record_with_too_many_tokens_is_unreadable(kernel, form, count):
+    body = {"log": "a " * count} if form == "words" else {f"k{n}": [] for n in range(count + 1)}
+    ours = condenser(kernel, CondenseSpec())
+    admit(kernel, ours, [Record(msgpack.packb(body), 0, position=1)])
+    assert ours.errors == (count == 8192)
+
+
+def test_kernels_agree_in_every_state_of_the_recognizer(native):
+    states = range(len(events.condense_table()[0]))
+    ours, theirs = (
+        [recognizer(kernel).step(state, line.encode()) for state in states for line in LINES]
+        for kernel in (native, python)
+    )
+    assert ours == theirs

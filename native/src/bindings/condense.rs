@@ -9,7 +9,7 @@ use super::chunk::PyChunk;
 use super::convert::{Size, one_each, samples_to_python};
 use super::keys::PyRecognizer;
 use super::run;
-use crate::condense::tokens::Tokenizer;
+use crate::condense::shapes::Tokenizer;
 use crate::condense::windows::{Output, Reason};
 use crate::condense::words::Vocabulary;
 use crate::condense::{Condenser, Input};
@@ -26,7 +26,6 @@ fn released(out: Output) -> PyChunk {
     PyChunk(out.chunk.finish())
 }
 
-/// Splits records into tokens. It learns nothing, so all tenants can share one.
 #[pyclass(name = "Tokenizer", module = "sidecar.kernel._native", frozen)]
 pub struct PyTokenizer(Mutex<Tokenizer>);
 

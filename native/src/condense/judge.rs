@@ -1,6 +1,8 @@
 //! Judges a token by what stands around it: whether it may vary, what it measures, and whether it shows an error.
+//!
+//! Before you make it ask anything new about a piece with a digit, read `shapes.rs`.
 
-use super::line::{Line, Span, Token};
+use super::line::{DependsOn, Span, Token, Tokens};
 use super::scan::{self, is_digits};
 use super::words::*;
 
@@ -10,7 +12,8 @@ const REASON_PHRASES: [&str; 5] =
     [" Internal Server", " Not Implemented", " Bad Gateway", " Service Unavail", " Gateway Time"];
 const GRPC_FAILURES: [&str; 11] =
     ["2", "4", "12", "13", "14", "15", "unknown", "unimplemented", "internal", "dataloss", "data_loss"];
-const LONGEST_NAME: usize = 8;
+pub const LONGEST_NAME: usize = 8;
+pub const SHORTEST_TRACE_ID: usize = 32;
 
 /// Where a token stands.
 pub struct Place<'a> {
@@ -42,7 +45,13 @@ impl Previous {
     }
 }
 
-fn is_status(number: i32) -> bool {
+/// A level and a date, such as `E0302`.
+#[inline(always)]
+pub fn is_klog_header(piece: &[u8]) -> bool {
+    matches!(piece, [b'I' | b'W' | b'E' | b'F', date @ ..] if date.len() == 4 && is_digits(date, 4))
+}
+
+pub fn is_status(number: i32) -> bool {
     matches!(number, 101 | 200..207 | 301..309 | 400..432 | 444 | 451 | 460 | 494..512 | 520..528)
 }
 
@@ -52,10 +61,10 @@ fn is_capitalized(word: &[u8]) -> bool {
 
 /// Judge the line's last token. If it is a unit, it becomes part of the one before it.
 #[inline(always)]
-pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
+pub fn judge_last(vocabulary: &Vocabulary, line: &mut Tokens, place: &Place) {
     let [.., earlier, token] = &mut line.tokens[..] else { return };
     let previous = if place.is_linked { Previous::of(earlier) } else { Previous::NOTHING };
-    let (key, flags) = (previous.key, token.piece.flags);
+    let (key, flags, text) = (previous.key, token.piece.flags, token.text);
     line.is_trouble |= flags & TROUBLE != 0;
     if flags & (UNIT | TROUBLE) != 0 && previous.class == Class::Number {
         return after_number(vocabulary, line, place);
@@ -70,6 +79,9 @@ pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
         _ if previous.is_key && key & IGNORED != 0 => token.make_time(),
         Class::Number if key & DATE != 0 || is_fraction() => token.make_time(),
         Class::Time if !is_duration() => {
+            if key & (DURATION_KEY | TIME_KEY) == DURATION_KEY {
+                token.depends_on = DependsOn::Words;
+            }
             if let Some(duration) = duration_in(place.piece, key) {
                 (token.piece.class, token.quantity, token.measure) = (Class::Number, Some(duration), Measure::Duration);
             }
@@ -77,8 +89,8 @@ pub fn judge_last(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
         Class::Number | Class::Time => judge_number(vocabulary, line, key, place),
         _ => judge_word(line, previous, place),
     }
-    if key & TRACE_KEY != 0 || place.piece.len() >= 32 {
-        line.note_trace_id(place.piece, key & TRACE_KEY != 0);
+    if key & TRACE_KEY != 0 || place.piece.len() >= SHORTEST_TRACE_ID {
+        line.trace_ids.push((text, key & TRACE_KEY != 0));
     }
     if previous.is_key
         && key & TIME_KEY != 0
@@ -112,7 +124,7 @@ fn duration_in(piece: &[u8], key: u32) -> Option<f64> {
 
 /// A number takes the unit after it. And the 0 of `0 errors` is literal.
 #[inline(never)]
-fn after_number(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
+fn after_number(vocabulary: &Vocabulary, line: &mut Tokens, place: &Place) {
     let [.., number, token] = &mut line.tokens[..] else { return };
     let text = number.text.of(place.texts);
     if token.piece.flags & UNIT != 0 && token.before == b' ' && place.rest[0] != b'=' {
@@ -140,7 +152,7 @@ fn after_number(vocabulary: &Vocabulary, line: &mut Line, place: &Place) {
 }
 
 #[inline(always)]
-fn judge_word(line: &mut Line, previous: Previous, place: &Place) {
+fn judge_word(line: &mut Tokens, previous: Previous, place: &Place) {
     if let Some(token) = line.tokens.last_mut()
         && token.piece.flags & (HTTP | CODE_KEY) == HTTP
         && let Some(status) = place.piece.last_chunk::<3>().and_then(|digits| scan::integer(digits))
@@ -197,7 +209,7 @@ fn is_joined_severity(piece: &[u8]) -> bool {
 }
 
 #[inline(never)]
-fn note_severity(line: &mut Line, previous: Previous, place: &Place) {
+fn note_severity(line: &mut Tokens, previous: Previous, place: &Place) {
     let &Place { piece, rest, index, .. } = place;
     if index < HEADER_TOKENS && is_joined_severity(piece) {
         line.note_severity(true, false);
@@ -238,12 +250,16 @@ fn note_severity(line: &mut Line, previous: Previous, place: &Place) {
 
 /// Levels, statuses and codes stay literal.
 #[inline(never)]
-fn judge_number(vocabulary: &Vocabulary, line: &mut Line, key: u32, place: &Place) {
+fn judge_number(vocabulary: &Vocabulary, line: &mut Tokens, key: u32, place: &Place) {
     let Some(token) = line.tokens.last_mut() else { return };
     let &Place { piece, rest, .. } = place;
     token.piece.class = Class::Number;
     let number = scan::integer(piece);
-    let is_code = key & (CODE_KEY | LEVEL_KEYS) != 0 && (number.is_some() || scan::is_code(piece));
+    let may_be_code = key & (CODE_KEY | LEVEL_KEYS) != 0;
+    if may_be_code || matches!(number, Some(500..=504)) || is_klog_header(piece) {
+        token.depends_on = DependsOn::Words;
+    }
+    let is_code = may_be_code && (number.is_some() || scan::is_code(piece));
     if is_code && !(token.before == b' ' && scan::is_counted(rest)) {
         token.make_code(hash(piece));
         token.status = -i16::from(key & STATUS_KEY != 0);
@@ -256,9 +272,7 @@ fn judge_number(vocabulary: &Vocabulary, line: &mut Line, key: u32, place: &Plac
             judge_code(line, STATUS_KEY, place, number);
         }
         (b"0", ..) if key & TROUBLE != 0 => token.make_code(hash(piece)),
-        ([level @ (b'I' | b'W' | b'E' | b'F'), date @ ..], [b' ', b'0'..=b'9', ..], _)
-            if date.len() == 4 && is_digits(date, 4) =>
-        {
+        ([level, ..], [b' ', b'0'..=b'9', ..], _) if is_klog_header(piece) => {
             token.make_code(hash(&piece[..1]));
             line.note_severity(matches!(level, b'E' | b'F'), false);
         }
@@ -271,7 +285,7 @@ fn judge_number(vocabulary: &Vocabulary, line: &mut Line, key: u32, place: &Plac
             if let Some((quantity, measure)) = vocabulary.quantity(piece) {
                 token.quantity = Some(quantity);
                 token.measure = if measure == Measure::Plain { measure_of(key) } else { measure };
-                let is_long = piece.len() > 6 && is_digits(piece, usize::MAX);
+                let is_long = piece.len() > scan::LONGEST_INTEGER && is_digits(piece, usize::MAX);
                 token.is_id = token.measure == Measure::Plain && (token.is_id || is_long);
             } else if piece.len() > LONGEST_NAME && !piece.iter().any(|byte| matches!(byte, b'.' | b':')) {
                 token.is_id = true;
@@ -292,7 +306,7 @@ fn measure_of(key: u32) -> Measure {
     }
 }
 
-fn judge_code(line: &mut Line, key: u32, place: &Place, number: Option<i32>) {
+fn judge_code(line: &mut Tokens, key: u32, place: &Place, number: Option<i32>) {
     let Some((token, earlier)) = line.tokens.split_last() else { return };
     match number {
         None => {
@@ -309,7 +323,7 @@ fn judge_code(line: &mut Line, key: u32, place: &Place, number: Option<i32>) {
     }
 }
 
-fn judge_level(line: &mut Line, key: u32, place: &Place, number: i32) {
+fn judge_level(line: &mut Tokens, key: u32, place: &Place, number: i32) {
     let Some(&Token { label, before, has_key, .. }) = line.tokens.last() else { return };
     let is_severe = if key & PRIORITY_KEY != 0 {
         number & 7 <= 3 && label.of(place.texts) != b"priority"

@@ -2,16 +2,19 @@
 
 mod counts;
 mod hashes;
+mod holes;
 mod judge;
 mod line;
+mod outline;
 mod patterns;
 mod profiles;
 mod requests;
 mod scale;
 mod scan;
+pub mod shapes;
 mod sources;
 mod summaries;
-pub mod tokens;
+mod tokens;
 mod trace_ids;
 mod traces;
 pub mod windows;
@@ -24,13 +27,13 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::hashes::mix;
-use self::line::{Line, Span};
-use self::patterns::{Learner, literal_hash};
+use self::line::Line;
+use self::patterns::Learner;
 use self::profiles::Finding;
 use self::requests::Requests;
+use self::shapes::Tokenizer;
 use self::sources::{Source, name_of};
 use self::summaries::stratum_of;
-use self::tokens::Tokenizer;
 use self::windows::{MINUTE_NS, Output, Reason, Windows};
 use self::words::Measure;
 use crate::records::chunk::{Builder, Chunk};
@@ -56,7 +59,7 @@ pub struct Input<'a> {
 
 /// One record that is being judged.
 struct Arrival<'a> {
-    line: &'a Line,
+    line: &'a Line<'a>,
     group: u64,
     may_drop: bool,
     time_ns: i64,
@@ -162,7 +165,6 @@ impl Condenser {
     /// Returns what goes on, and for each record the digest of its pattern, its reason, and whether it continues an event.
     pub fn admit(&mut self, tokenizer: &mut Tokenizer, input: &Input) -> (Output, Vec<Digest>, Vec<u8>, Vec<u8>) {
         let mut out = Output { chunk: Builder::from_parent(input.chunk), ..Output::default() };
-        tokenizer.line.hidden.clone_from(&self.hidden);
         self.requests.expire(input.now_ns);
         let mut digests = Vec::with_capacity(input.chunk.len());
         let mut reasons = Vec::with_capacity(input.chunk.len());
@@ -170,11 +172,10 @@ impl Condenser {
         for (index, (row, seen)) in input.chunk.rows().iter().zip(input.view.rows()).enumerate() {
             let (may_drop, now_ns) = (input.selected[index] != 0, input.now_ns);
             out.position = row.position;
-            let source = if tokenizer.read(&input.view.record(seen), &self.spec.fields).is_some() {
+            let source = if let Some(line) = tokenizer.read(&input.view.record(seen), &self.spec.fields, &self.hidden) {
                 let time_ns = row.time_ns.filter(|_| self.spec.record_clock).unwrap_or(now_ns);
                 let group = group_of(input.groups, index);
-                let arrival =
-                    Arrival { line: &tokenizer.line, group, may_drop, time_ns, written_ns: row.time_ns, now_ns };
+                let arrival = Arrival { line: &line, group, may_drop, time_ns, written_ns: row.time_ns, now_ns };
                 let source = self.admit_one(&input.chunk.record(row), &arrival, &mut out);
                 digests.push((u128::from(source.event.id) << 64 | u128::from(source.event.id)).to_be_bytes());
                 source
@@ -210,7 +211,7 @@ impl Condenser {
         self.changed_sources.note(line.source);
         source.touched_ns = now_ns;
         source.name.get_or_insert_with(|| name_of(record, &spec.source_names, hidden));
-        let message = line.message().unwrap_or_default();
+        let message = line.message.unwrap_or_default();
         let text = recognizer.split(message, writer);
         source.turn_to(writer, |event| event.end(windows, requests, now_ns, out));
         let mut judge = Judge { spec, learner, windows, requests, finding, is_read: false, source, out };
@@ -246,10 +247,10 @@ impl Condenser {
     pub fn forget(&mut self, tokenizer: &mut Tokenizer, view: &Chunk, groups: &[Digest]) -> Output {
         let mut out = Output::default();
         for (index, record) in view.records().enumerate() {
-            if tokenizer.read(&record, &self.spec.fields).is_some() {
+            if let Some(line) = tokenizer.read(&record, &self.spec.fields, &self.hidden) {
                 let minute = record.time_ns.unwrap_or(0).div_euclid(MINUTE_NS);
-                self.learner.read(&tokenizer.line, minute, true, &mut self.finding);
-                self.windows.close(key_of(&tokenizer.line, group_of(groups, index), self.finding.pattern), &mut out);
+                self.learner.read(&line, minute, true, &mut self.finding);
+                self.windows.close(key_of(&line, group_of(groups, index), self.finding.pattern), &mut out);
             }
         }
         self.finish(out)
@@ -466,7 +467,7 @@ impl Judge<'_> {
         event.is_familiar = finding.is_familiar && !(finding.is_rare || is_unusual);
         (event.stratum, event.lines) = (0, 1);
         (event.is_severe, event.is_error) = (line.is_severe, line.is_error() || (line.has_frames && line.is_trouble));
-        event.is_blank = line.message.is_none_or(Span::is_empty);
+        event.is_blank = line.message.is_none_or(<[u8]>::is_empty);
         let is_error = event.is_error;
         if !arrival.may_drop {
             source.event.reason = Reason::Exempt;
@@ -517,7 +518,7 @@ impl Judge<'_> {
         let &Arrival { line, time_ns, .. } = arrival;
         let part = match action {
             Action::Frame => xxh3_64(matched),
-            Action::Dump | Action::Pend => literal_hash(line),
+            Action::Dump | Action::Pend => line.literal,
             _ => {
                 self.read(arrival, false);
                 self.finding.pattern

@@ -1,9 +1,10 @@
 //! Learns which words and names vary, and gives each line the hash of its pattern.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use foldhash::HashMap;
 
-use super::hashes::term;
-use super::line::{Line, Token};
+use super::line::{ANY, Learned, Line, Token};
 use super::profiles::{Finding, Profile, Variable};
 use super::words::{Class, hash};
 use crate::records::memory::table_bytes;
@@ -14,7 +15,6 @@ const LEAST_WORDS: usize = 3;
 const ESTABLISHED_LINES: u32 = 10;
 const LONGEST_RUN: u32 = 8;
 const MOST_VARIABLES: usize = 32;
-const ANY: u64 = 1;
 
 /// The first distinct values at one position of one skeleton.
 #[derive(Clone, Copy, Default)]
@@ -70,49 +70,38 @@ impl<V> Generations<V> {
     }
 }
 
-#[inline(always)]
-fn place_of(token: &Token) -> u64 {
-    u64::from(token.place) << 8 | u64::from(token.before)
-}
-
 /// What making the token a wildcard adds to its pattern's hash.
 #[inline(always)]
 fn swap(token: &Token) -> u64 {
-    term(place_of(token), ANY).wrapping_sub(term(place_of(token), token.piece.spelling))
+    token.term(ANY).wrapping_sub(token.term(token.piece.spelling))
 }
 
 fn is_learnable(token: &Token) -> bool {
     matches!(token.piece.class, Class::Word | Class::Name) && !token.in_tail
 }
 
-/// The hash of a line with only its numbers masked.
-pub fn literal_hash(line: &Line) -> u64 {
-    let (mut pattern, mut outcomes) = (0_u64, Vec::new());
-    for token in &line.tokens {
-        if token.in_tail {
-            if token.is_outcome() {
-                let key = if token.has_key { hash(line.text(token.label)) } else { 0 };
-                outcomes.push(term(0, key.wrapping_add(token.piece.spelling)));
-            }
-        } else if token.run == 0 {
-            let spelling = if token.piece.class >= Class::Number { ANY } else { token.piece.spelling };
-            pattern = pattern.wrapping_add(term(place_of(token), spelling));
-        }
-    }
-    outcomes.sort_unstable();
-    outcomes.dedup();
-    outcomes.into_iter().fold(pattern, u64::wrapping_add)
+/// No two are the same, in any learner.
+fn new_version() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 pub struct Learner {
     slots: Generations<Slot>,
     profiles: Generations<Profile>,
     profile_bytes: usize,
+    /// It changes when a slot starts to vary or may be forgotten. Until then, a line that comes again teaches nothing.
+    version: u64,
 }
 
 impl Learner {
     pub fn new(most_slots: usize) -> Self {
-        Self { slots: Generations::new(most_slots), profiles: Generations::new(most_slots / 4), profile_bytes: 0 }
+        Self {
+            slots: Generations::new(most_slots),
+            profiles: Generations::new(most_slots / 4),
+            profile_bytes: 0,
+            version: new_version(),
+        }
     }
 
     #[inline]
@@ -122,12 +111,15 @@ impl Learner {
 
     /// Learn from a line, and say in `finding` what its pattern is and what is odd about it.
     pub fn read(&mut self, line: &Line, minute: i64, words_may_vary: bool, finding: &mut Finding) {
-        let literal = literal_hash(line);
         let may_learn = words_may_vary
             && line.words >= LEAST_WORDS
-            && self.profiles.peek(literal).is_none_or(|known| known.lines < ESTABLISHED_LINES);
-        finding.clear(literal);
-        self.find_variables(line, may_learn, finding);
+            && self.profiles.peek(line.literal).is_none_or(|known| known.lines < ESTABLISHED_LINES);
+        let learned = &mut *line.learned.borrow_mut();
+        if (learned.version, learned.may_learn) != (self.version, may_learn) {
+            self.find_variables(line, may_learn, learned);
+        }
+        finding.clear(learned.pattern);
+        finding.variables.extend_from_slice(&learned.variables);
         let mut lines_a_minute = 0;
         self.with_profile(finding.pattern, minute, |profile| {
             finding.is_familiar = profile.lines > ESTABLISHED_LINES;
@@ -160,42 +152,49 @@ impl Learner {
     }
 
     pub fn forget_older_half(&mut self) {
-        self.slots.rotate();
+        self.rotate_slots();
         self.rotate_profiles();
     }
 
     /// A name's slot is the line with all its names left out. A word's slot has that word left out too.
-    fn find_variables(&mut self, line: &Line, may_learn: bool, finding: &mut Finding) {
+    fn find_variables(&mut self, line: &Line, may_learn: bool, learned: &mut Learned) {
+        learned.pattern = line.literal;
+        learned.variables.clear();
         let names = line.tokens.iter().filter(|token| may_learn && token.piece.class == Class::Name && !token.in_tail);
-        let skeleton = names.map(swap).fold(finding.pattern, u64::wrapping_add);
+        let skeleton = names.map(swap).fold(line.literal, u64::wrapping_add);
         for (index, token) in line.tokens.iter().enumerate() {
             let is_wildcard = may_learn && is_learnable(token) && self.varies(token, skeleton);
             if is_wildcard {
-                finding.pattern = finding.pattern.wrapping_add(swap(token));
+                learned.pattern = learned.pattern.wrapping_add(swap(token));
             }
+            let (place, run) = (u32::from(token.place) * LONGEST_RUN, u32::from(token.run));
             let position = match token.piece.class {
                 _ if token.in_tail && token.quantity.is_some() && token.has_key => {
                     (hash(line.text(token.label)) >> 32) as u32 | 1 << 31
                 }
                 _ if token.in_tail => continue,
-                class if is_wildcard || (class == Class::Name && token.piece.is_respelled) => token.place * LONGEST_RUN,
-                Class::Number if token.run < LONGEST_RUN => token.place * LONGEST_RUN + token.run,
+                class if is_wildcard || (class == Class::Name && token.piece.is_respelled) => place,
+                Class::Number if run < LONGEST_RUN => place + run,
                 _ => continue,
             };
-            if finding.variables.len() < MOST_VARIABLES {
-                finding.variables.push(Variable { position, token: index, is_wildcard, ..Variable::default() });
+            if learned.variables.len() < MOST_VARIABLES {
+                learned.variables.push(Variable { position, token: index, is_wildcard, ..Variable::default() });
             }
         }
+        (learned.version, learned.may_learn) = (self.version, may_learn);
     }
 
     #[inline]
     fn varies(&mut self, token: &Token, skeleton: u64) -> bool {
         let skeleton = if token.piece.class == Class::Word { skeleton.wrapping_add(swap(token)) } else { skeleton };
-        let slot = self.slots.get(term(place_of(token), skeleton), Slot::default);
+        let slot = self.slots.get(token.term(skeleton), Slot::default);
         let most = if token.is_loose { LOOSE_LITERAL_VALUES } else { LITERAL_VALUES };
         let value = (token.piece.spelling >> 32) as u32;
         if slot.get().len() <= most && !slot.get().contains(&value) {
             slot.push(value);
+            if matches!(slot.get().len() - 1, LITERAL_VALUES | LOOSE_LITERAL_VALUES) {
+                self.version = new_version();
+            }
         }
         slot.get().len() > most
     }
@@ -203,11 +202,16 @@ impl Learner {
     #[inline]
     fn rotate_if_full(&mut self) {
         if self.slots.young.len() >= self.slots.half {
-            self.slots.rotate();
+            self.rotate_slots();
         }
         if self.profiles.young.len() >= self.profiles.half {
             self.rotate_profiles();
         }
+    }
+
+    fn rotate_slots(&mut self) {
+        self.slots.rotate();
+        self.version = new_version();
     }
 
     fn rotate_profiles(&mut self) {
@@ -229,6 +233,7 @@ impl Learner {
     pub fn load(&mut self, saved: &[u8]) {
         let words: Vec<u32> = saved.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)).collect();
         let mut rest = &words[..];
+        self.version = new_version();
         while let [low, high, is_profile, length, after @ ..] = rest {
             let own;
             let key = u64::from(*high) << 32 | u64::from(*low);

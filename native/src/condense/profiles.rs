@@ -208,9 +208,12 @@ impl Profile {
         self.lines = self.lines.saturating_add(1);
     }
 
-    #[inline]
-    fn position(&mut self, number: u32) -> Option<&mut Position> {
-        let at = match self.positions.binary_search_by_key(&number, |position| position.number) {
+    /// A line's variables mostly come in order, so it first looks at `next`, and leaves that after the one found.
+    #[inline(always)]
+    fn position(&mut self, number: u32, next: &mut usize) -> Option<&mut Position> {
+        let ahead = self.positions.iter().skip(*next).take(4).position(|position| position.number == number);
+        let search = || self.positions.binary_search_by_key(&number, |position| position.number);
+        let at = match ahead.map_or_else(search, |ahead| Ok(*next + ahead)) {
             Ok(at) => at,
             Err(_) if self.positions.len() >= MOST_POSITIONS => return None,
             Err(at) => {
@@ -218,18 +221,19 @@ impl Profile {
                 at
             }
         };
+        *next = at + 1;
         Some(&mut self.positions[at])
     }
 
     pub fn count_values(&mut self, line: &Line, finding: &mut Finding) {
-        let lines = self.lines as usize - 1;
+        let (lines, mut next) = (self.lines as usize - 1, 0);
         for variable in &mut finding.variables {
             let token = &line.tokens[variable.token];
             let is_amount = token.quantity.is_some();
             if is_amount && (matches!(token.measure, Measure::Size | Measure::Duration) || token.in_tail) {
                 continue;
             }
-            let Some(position) = self.position(variable.position) else { continue };
+            let Some(position) = self.position(variable.position, &mut next) else { continue };
             if !(position.is_open && is_amount) {
                 let spelling = if variable.is_wildcard { token.piece.spelling } else { hash(line.text(token.text)) };
                 variable.value = (spelling >> 32) as u32;
@@ -245,11 +249,11 @@ impl Profile {
 
     /// If a second profile has had enough lines, its verdict replaces that of the first.
     pub fn measure(&mut self, line: &Line, finding: &mut Finding, minute: i64) {
-        let mut is_unusual = false;
+        let (mut is_unusual, mut next) = (false, 0);
         for variable in &finding.variables {
             let token = &line.tokens[variable.token];
             let Some(quantity) = token.quantity.filter(|_| !token.is_id) else { continue };
-            let Some(position) = self.position(variable.position) else { continue };
+            let Some(position) = self.position(variable.position, &mut next) else { continue };
             let scale = position.scale.get_or_insert_default();
             if token.measure == Measure::Duration {
                 finding.duration.get_or_insert(quantity);

@@ -3,6 +3,8 @@
 /// How many zeros follow a text. They act as its end does, and let a short piece be read in one step.
 pub const PADDING: usize = 16;
 
+pub const LONGEST_INTEGER: usize = 6;
+
 const DELIMITER: u8 = 1;
 const DIGIT: u8 = 2;
 
@@ -109,9 +111,38 @@ pub fn piece_end(text: &[u8], start: usize) -> (usize, Counts) {
     (at, Counts(seen))
 }
 
+/// Where the delimiter at `at` ends. An escape such as `\n` is one, and so is a colour.
+#[inline(always)]
+pub fn delimiter_end(text: &[u8], at: usize) -> usize {
+    match text[at] {
+        0x1b => colour_end(text, at).unwrap_or(at + 1),
+        byte => at + 1 + usize::from(byte == b'\\'),
+    }
+}
+
+/// It reads eight bytes at a time, which the padding allows.
+#[inline(always)]
+pub fn next_digit(text: &[u8], mut at: usize) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    while at < text.len() - PADDING {
+        let values = u64::from_le_bytes(*text[at..].first_chunk()?) ^ (ONES * u64::from(b'0'));
+        let below_ten = values.wrapping_sub(ONES * 10) & !values & (ONES << 7);
+        if below_ten != 0 {
+            return Some(at + below_ten.trailing_zeros() as usize / 8);
+        }
+        at += 8;
+    }
+    None
+}
+
+#[inline(always)]
+pub fn is_address(piece: &[u8]) -> bool {
+    piece.starts_with(b"0x") || piece.starts_with(b"+0x")
+}
+
 /// Where the ANSI colour at `at` ends, if there is one.
 #[cold]
-pub fn colour_end(text: &[u8], at: usize) -> Option<usize> {
+fn colour_end(text: &[u8], at: usize) -> Option<usize> {
     let end = run(text, at + 2, |byte| matches!(byte, b'0'..=b'9' | b';'));
     (text[at..].starts_with(b"\x1b[") && text.get(end) == Some(&b'm')).then_some(end + 1)
 }
@@ -172,7 +203,7 @@ pub fn user_agent_end(text: &[u8], mut at: usize) -> usize {
 pub fn integer(piece: &[u8]) -> Option<i32> {
     let (sign, digits) = piece.strip_prefix(b"-").map_or((1, piece), |digits| (-1, digits));
     let add = |sum, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + i32::from(byte - b'0'));
-    (1..=6).contains(&digits.len()).then(|| Some(sign * digits.iter().try_fold(0, add)?))?
+    (1..=LONGEST_INTEGER).contains(&digits.len()).then(|| Some(sign * digits.iter().try_fold(0, add)?))?
 }
 
 /// After a number, a plural shows that it is no code.

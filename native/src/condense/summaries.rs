@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::hashes::mix;
-use super::line::{Line, Span};
+use super::line::{Line, Span, append};
 use super::profiles::Variable;
 use super::scale::bucket_of;
 use super::scan::is_digits;
@@ -61,15 +61,15 @@ impl Examples {
     pub fn take_from(&mut self, line: &Line, variables: &[Variable]) {
         for variable in variables {
             let token = &line.tokens[variable.token];
-            let (label, text) = (line.text(token.label), line.text(token.text));
+            let text = line.text(token.text);
             if token.is_id || token.is_hidden || (variable.is_open && token.quantity.is_none()) {
                 continue;
             }
             if text.len() <= LONGEST_VALUE {
                 let example = Example {
                     position: variable.position,
-                    label: self.keep(&label[..label.len().min(LONGEST_LABEL)]),
-                    text: self.keep(text),
+                    label: append(&mut self.texts, line.ahead(token.label), token.label.len().min(LONGEST_LABEL)),
+                    text: append(&mut self.texts, line.ahead(token.text), text.len()),
                     quantity: token.quantity,
                     is_whole_number: token.measure == Measure::Plain && is_digits(text, LONGEST_VALUE),
                     may_be_id: token.piece.class == Class::Number || token.piece.is_respelled,
@@ -77,11 +77,6 @@ impl Examples {
                 self.examples.push(example);
             }
         }
-    }
-
-    fn keep(&mut self, text: &[u8]) -> Span {
-        self.texts.extend_from_slice(text);
-        Span::new(self.texts.len() - text.len(), self.texts.len())
     }
 }
 

@@ -9,12 +9,13 @@ pub struct TraceId {
 }
 
 fn is_hex(text: &[u8]) -> bool {
-    text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    // With no early exit, this compiles to vector instructions.
+    text.iter().fold(true, |all, byte| all & matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// The value of the last 16 of some hex digits.
 fn last_bits(digits: &[u8]) -> u64 {
-    digits.iter().fold(0, |bits, &digit| bits << 4 | u64::from(char::from(digit).to_digit(16).unwrap_or(0)))
+    digits[digits.len() - 16..].iter().fold(0, |bits, &digit| bits << 4 | u64::from(digit % 16 + 9 * (digit >> 6)))
 }
 
 /// The trace id in a `traceparent`, or in a trace id joined to a span id.

@@ -38,7 +38,8 @@ const MEASURE_KEYS: u32 = SIZE_KEY | DURATION_KEY | PERCENTAGE_KEY;
 const KEYS: u32 = LEVEL_KEYS | MEASURE_KEYS | CODE_KEY | STATUS_KEY | EXIT_KEY | TEXT_KEY | ID_KEY | TIME_KEY;
 const ROLES: u32 = TRACE_KEY | IGNORED | SOURCE | OUTER_SOURCE | MESSAGE | SUMMARY | SEVERE | MILD | OWN_LEVEL;
 const LONGEST_IDEOGRAPHIC_NAME: usize = 12;
-const MOST_DIGITS: usize = 15;
+pub const MOST_DIGITS: usize = 15;
+pub const SHORTEST_EPOCH: usize = 10;
 const CACHED: usize = 8192;
 /// From this length on, a `prefix` is not the whole text.
 const LONG: usize = 16;
@@ -110,7 +111,7 @@ fn is_time_with(piece: &[u8], colons: usize, separators: usize, has_others: bool
     if colons >= 2 {
         return piece[0].is_ascii_digit() && matches!(piece[piece.len() - 1], b'0'..=b'9' | b'Z');
     }
-    !has_others && (separators >= 2 || (piece.len() >= 10 && piece[0].is_ascii_digit()))
+    !has_others && (separators >= 2 || (piece.len() >= SHORTEST_EPOCH && piece[0].is_ascii_digit()))
 }
 
 /// It is too long to inline in the loop over a text's pieces.
@@ -192,13 +193,18 @@ impl Vocabulary {
     /// Whether a piece with digits may be more than an id, as `eth3_down` is.
     #[inline(never)]
     fn has_protected_word(&mut self, text: &[u8], length: usize) -> bool {
-        let mut letters = 0;
-        for (at, byte) in text[..=length].iter().enumerate() {
-            let is_letter = byte.is_ascii_alphabetic();
-            if letters >= 4 && !is_letter && self.classify(&text[at - letters..], letters).flags & OUTCOME != 0 {
+        let mut start = 0;
+        // It looks at the fourth byte first, so it passes over most of an id.
+        while start + 4 <= length {
+            if let Some(other) = text[start..start + 4].iter().rposition(|byte| !byte.is_ascii_alphabetic()) {
+                start += other + 1;
+                continue;
+            }
+            let letters = 4 + text[start + 4..length].iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+            if self.classify(&text[start..], letters).flags & OUTCOME != 0 {
                 return true;
             }
-            letters = (letters + 1) * usize::from(is_letter);
+            start += letters + 1;
         }
         false
     }
@@ -236,7 +242,11 @@ impl Vocabulary {
             }
             let (number, after) = rest.split_at(whole + fraction + usize::from(fraction > 0));
             let (unit, after) = after.split_at(after.iter().take_while(|byte| !byte.is_ascii_digit()).count());
-            let (measure, factor) = if unit.is_empty() { (Measure::Plain, 1.0) } else { self.unit(unit)? };
+            let (measure, factor) = match unit {
+                [] => (Measure::Plain, 1.0),
+                [b'.' | b'-'] => return None,
+                _ => self.unit(unit)?,
+            };
             if measure != Measure::Duration && !(is_first && after.is_empty()) {
                 return None;
             }

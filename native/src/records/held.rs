@@ -29,9 +29,8 @@ impl Header {
     const BYTES: usize = Self::SPAN_AT + 2 * 8 + 1;
 
     fn write(&self, out: &mut Vec<u8>) {
-        for length in self.lengths.into_iter().chain([self.body_length]) {
-            out.extend_from_slice(&(length as u32).to_ne_bytes());
-        }
+        out.extend_from_slice(self.lengths.map(|length| (length as u32).to_ne_bytes()).as_flattened());
+        out.extend_from_slice(&(self.body_length as u32).to_ne_bytes());
         out.extend_from_slice(&self.time_ns.to_ne_bytes());
         out.extend_from_slice(self.span_ns.map(i64::to_ne_bytes).as_flattened());
         out.push(self.flags);
@@ -60,7 +59,7 @@ impl Held {
         let time_ns = record.time_ns.unwrap_or(held_ns);
         Header { lengths, body_length: record.body.len(), time_ns, span_ns: [held_ns; 2], flags: record.flags }
             .write(&mut block);
-        parts.iter().for_each(|part| block.extend_from_slice(part));
+        parts.iter().filter(|part| !part.is_empty()).for_each(|part| block.extend_from_slice(part));
         Self { block: block.into() }
     }
 

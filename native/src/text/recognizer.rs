@@ -1,5 +1,7 @@
 //! Steps through a table of the formats of multi-line events. `recognizer.py` describes the methods.
 
+use std::sync::OnceLock;
+
 use super::pattern::Choice;
 
 const MOST_PREFIXES: usize = 3;
@@ -23,8 +25,18 @@ const ACTIONS: [Action; 8] =
     [Action::Close, Action::Open, Action::Join, Action::Frame, Action::Dump, Action::Pend, Action::Guess, Action::Near];
 
 struct State {
-    choice: Choice,
+    patterns: Vec<String>,
+    /// It is built on first use, because that takes milliseconds and most logs reach few states.
+    choice: OnceLock<Choice>,
     steps: Vec<(Action, usize)>,
+}
+
+impl State {
+    #[inline]
+    fn first(&self, text: &[u8]) -> Option<((Action, usize), usize)> {
+        let choice = self.choice.get_or_init(|| Choice::new(&self.patterns).expect("the table's patterns are valid"));
+        choice.first(text).map(|(at, end)| (self.steps[at], end))
+    }
 }
 
 pub struct Recognizer {
@@ -35,12 +47,12 @@ pub struct Recognizer {
 }
 
 impl Recognizer {
-    /// Returns None if the table is invalid.
+    /// Returns None if an action or a prefix is invalid.
     pub fn new(states: &[Vec<(String, usize, usize)>], prefixes: &[[String; 3]]) -> Option<Self> {
         let step = |&(_, action, next): &(String, usize, usize)| Some((*ACTIONS.get(action)?, next));
         let state = |steps: &Vec<(String, usize, usize)>| {
-            let choice = Choice::new(steps.iter().map(|(pattern, ..)| pattern))?;
-            Some(State { choice, steps: steps.iter().map(step).collect::<Option<_>>()? })
+            let patterns = steps.iter().map(|(pattern, ..)| pattern.clone()).collect();
+            Some(State { patterns, choice: OnceLock::new(), steps: steps.iter().map(step).collect::<Option<_>>()? })
         };
         let parts = |[before, name, _]: &[String; 3]| Some([Choice::new([before])?, Choice::new([name])?]);
         Some(Self {
@@ -68,8 +80,7 @@ impl Recognizer {
     }
 
     pub fn step(&self, state: usize, text: &[u8]) -> (Action, usize, usize) {
-        let found = self.states.get(state).and_then(|own| own.choice.first(text).map(|(at, end)| (own.steps[at], end)));
-        match found {
+        match self.states.get(state).and_then(|own| own.first(text)) {
             Some(((action, next), end)) if action != Action::Close => (action, next, end),
             _ if state == BETWEEN_EVENTS => (Action::Open, BETWEEN_EVENTS, 0),
             _ => self.step(BETWEEN_EVENTS, text),

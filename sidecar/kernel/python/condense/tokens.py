@@ -109,6 +109,8 @@ class Tokenizer:
             if (trace_id := paths.member(otlp, b"trace_id")) and trace_id.startswith(_SIXTEEN_BYTES):
                 line.note_trace_id(walk.payload(trace_id).hex().encode(), True)
             self._read_map(line, otlp, 0, only_levels=True)
+        if len(line.tokens) > MAX_TOKENS:
+            raise Unreadable
         line.read_as_http()
         return line
 
@@ -151,7 +153,7 @@ class Tokenizer:
 
     def _read_value(self, line: Line, value: bytes, name: bytes, has_key: bool, depth: int) -> None:
         kind = walk.kind_of(value)
-        if (kind == walk.BIN and _text(value) is None) or depth > MAX_DEPTH or len(line.tokens) > MAX_TOKENS:
+        if (kind == walk.BIN and _text(value) is None) or depth > MAX_DEPTH:
             raise Unreadable
         if kind == walk.MAP:
             self._read_map(line, value, depth)
