@@ -5,7 +5,6 @@ order. An edit reaches every one of those that a record has, and every repeat of
 """
 
 import contextlib
-import functools
 import io
 from collections.abc import Sequence
 
@@ -38,7 +37,9 @@ def _read_nested(record: Record, path: Path) -> bytes | None:
     if not record.body or not path:
         return record.body or None
     value = _child(record.body, path[0]) or _child(record.origin.context, path[0])
-    return functools.reduce(_child, path[1:], value) if value else None
+    for step in path[1:]:
+        value = _child(value, step)
+    return value
 
 
 def find(values: Sequence[bytes], path: Path) -> tuple[Path, bytes] | None:
