@@ -21,6 +21,7 @@ from tests.support.programs import eventually
 from tests.support.server import Server
 
 MERGE = {"type": "aggregate", "fields": ["pod"], "merge": {}, "window": "1h"}
+COLLECT = {"type": "aggregate", "value": "n", "target": "all", "window": "1h", "max_count": 10**7, "max_size": "64MB"}
 FINGERPRINT = {"type": "fingerprint"}
 HOLD = {"type": "deduplicate", "fields": ["n"], "interval": "24h"}
 Make = Callable[[int], dict[str, Any]]
@@ -120,7 +121,7 @@ def _cases(port: int, scale: float) -> Iterator[Figure]:
         with serving(rule, state={"dir": "state"}) as server:
             yield from figures(name, server, partial(_flood, server, frames))
 
-    with serving({"type": "aggregate", "count_field": "n", "window": "1h"}, state={"dir": "state"}) as server:
+    with serving(COLLECT, state={"dir": "state"}) as server:
         count = int(500_000 * scale)
         _flood(server, [_frame(_short, count)])
         _flood(server, [_frame(_short, count, count)])
