@@ -1,24 +1,42 @@
 """The benchmark runs, on a little data. It checks the records that come out; its figures are not looked at."""
 
-import subprocess
+import os
+import runpy
 import sys
-from pathlib import Path
 
+import psutil
 import pytest
 
 from bench import loghub, samples, throughput
 from bench.workload import Workload
 from sidecar import kernel
+from tests.support import forks
+from tests.support.forks import SIDECAR
 
 
-@pytest.mark.timeout(900)
+class Forked(psutil.Process):
+    """In place of `psutil.Popen`, for the benchmark's many servers."""
+
+    def __init__(self, command, env, cwd, stdout, stderr):
+        with open(os.devnull, "rb") as nothing:
+            fork = forks.start(command[len(SIDECAR) :], env, cwd, nothing, stdout, stderr)
+        super().__init__(fork.pid)
+        self.poll, self.wait = fork.poll, fork.wait
+
+
+@pytest.mark.timeout(900, method="thread")  # the event loop would swallow a signal
 @pytest.mark.skipif(kernel.NAME != "native", reason="the benchmark needs the native kernel")
-def test_every_case_gives_the_right_records():
-    command = [sys.executable, "-m", "bench", "--scale", "0.02", "--repeat", "1"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "| Process | msgpack and cachetools |" in done.stdout
-    assert done.stdout.count("| every record, ") >= 9 + 2 * 6  # each pair's rate, and each bridge beside a plain path
+def test_every_case_gives_the_right_records(monkeypatch, capsys):
+    def start(command, real=psutil.Popen, **options):
+        return (Forked if command[: len(SIDECAR)] == SIDECAR else real)(command, **options)
+
+    monkeypatch.setattr(psutil, "Popen", start)
+    monkeypatch.setattr(sys, "argv", ["bench", "--scale", "0.01", "--repeat", "1"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_module("bench", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "| Process | msgpack and cachetools |" in printed
+    assert printed.count("| every record, ") >= 9 + 2 * 6  # each pair's rate, and each bridge beside a plain path
 
 
 @pytest.mark.skipif(kernel.NAME != "native", reason="the benchmark needs the native kernel")
