@@ -156,9 +156,15 @@ pub fn entry_metadata(source: &[u8]) -> &[u8] {
     metadata().unwrap_or_default()
 }
 
+/// What comes before the record in `[time, record]`, if the time is in the usual form.
+#[inline(always)]
+fn plain_head(source: &[u8]) -> Option<&[u8]> {
+    source.get(..11).filter(|head| head.starts_with(b"\x92\xd7\0"))
+}
+
 #[inline]
 fn entry_has_metadata(source: &[u8]) -> bool {
-    walk::head(entry_metadata(source), 0).is_ok_and(|map| map.length > 0)
+    plain_head(source).is_none() && walk::head(entry_metadata(source), 0).is_ok_and(|map| map.length > 0)
 }
 
 /// Whether any record has metadata or a group, which `[time, record]` has no place for.
@@ -168,6 +174,10 @@ pub fn has_metadata(chunk: &Chunk) -> bool {
 
 #[inline]
 fn put_entry(record: &Record, shape: Shape, put: &mut impl FnMut(&[u8])) {
+    if let (Shape::Auto | Shape::Plain, Some(head)) = (shape, plain_head(record.source)) {
+        put(head);
+        return put(record.body);
+    }
     let shape = if shape == Shape::Auto && !entry_has_metadata(record.source) { Shape::Plain } else { shape };
     let (source, released) = (record.source, record.flags & RELEASED != 0);
     let first = walk::head(source, 0).ok().filter(|head| head.kind != Kind::Map).map(|head| head.start);

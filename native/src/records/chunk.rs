@@ -350,7 +350,9 @@ impl Chunk {
 
     /// Each run of records with equal origins.
     pub fn runs(&self) -> impl Iterator<Item = &[Row]> {
-        self.rows.chunk_by(|a, b| self.record(a).origin == self.record(b).origin)
+        self.rows.chunk_by(|a, b| {
+            (a.store, a.origin) == (b.store, b.origin) || self.record(a).origin == self.record(b).origin
+        })
     }
 
     pub fn flagged(&self, flags: u8) -> Vec<u8> {

@@ -282,6 +282,21 @@ pub struct Editor {
     origin: Arc<Origin>,
 }
 
+/// What `splice` does for a new top-level key, without walking a body whose keys are noted.
+#[inline]
+fn add_if_absent(record: &Record, step: &Step, new: &[u8], out: &mut Vec<u8>) -> bool {
+    let (Step::Key(key), [first, ..]) = (step, record.key_offsets) else { return false };
+    if top_child(record, step).is_some() {
+        return false;
+    }
+    out.clear();
+    walk::put_header(out, Kind::Map, record.key_offsets.len() + 1);
+    out.extend_from_slice(&record.body[usize::from(*first)..]);
+    walk::put_text(out, key);
+    out.extend_from_slice(new);
+    true
+}
+
 impl Editor {
     /// Set `path`, creating any missing maps, or remove it if `new` is None. Return None if nothing was edited.
     pub fn edit<'a>(&'a mut self, record: Record<'a>, path: &[Step], new: Option<&[u8]>) -> Option<Record<'a>> {
@@ -294,7 +309,8 @@ impl Editor {
         let mut has_context = spliced(context, false, &mut self.context);
         // A single key has only one spelling, so one pass can replace it or add it.
         let may_add = new.is_some() && path.len() == 1 && !has_context;
-        let mut has_body = spliced(record.body, may_add, &mut self.body);
+        let mut has_body = new.is_some_and(|new| may_add && add_if_absent(&record, first, new, &mut self.body))
+            || spliced(record.body, may_add, &mut self.body);
         if new.is_some() && !has_body && !has_context {
             if child(context, first).is_some() && top_child(&record, first).is_none() {
                 has_context = spliced(context, true, &mut self.context);
