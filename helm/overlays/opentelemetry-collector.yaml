@@ -19,6 +19,9 @@ presets:
 
 config:
   receivers:
+    # A node's first pod has no positions, and would skip what was written since the old pod stopped. The chart calls
+    # the name `filelog` deprecated, but its preset overrides this option under the new one.
+    filelog: {start_at: beginning}
     file_log:
       retry_on_failure: {max_elapsed_time: 0s} # by default lines are dropped after five minutes of retries
     otlp/deduped:

@@ -326,7 +326,6 @@ def write_collector_config(running, tmp_path, backend):
         ":13133": f":{free_port()}",
         "/var/log/pods": f"{tmp_path}/pods",
         "/var/lib/otelcol": str(tmp_path),
-        "start_at: end": "start_at: beginning",
         f"backend.logging.svc:{running.ports[4317]}": f"127.0.0.1:{backend}",
     }.items():
         assert cluster in text
