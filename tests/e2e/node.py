@@ -22,6 +22,7 @@ QEMU = "qemu-system-x86_64"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy")
 PROGRAMS += (QEMU, "mke2fs", "socat")
 API_ADDRESS, NODE_ADDRESS = "10.0.2.100", "10.0.2.15"  # as the node sees them
+API_NAMES = "127.0.0.1", API_ADDRESS, "10.96.0.1", "kubernetes.default.svc"  # pods use the last two
 KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 net.ifnames=0 apparmor=0 tsc=reliable"
 # These are for speed. With random addresses, QEMU would translate a program's code anew for each process.
 KERNEL_OPTIONS += " norandmaps mitigations=off init_on_alloc=0 audit=0 transparent_hugepage=never"
@@ -94,7 +95,7 @@ class Node(contextlib.ExitStack):
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
         authority.private_key_pem.write_to_path(self.folder / "accounts.pem")
-        issued = authority.issue_cert("127.0.0.1", API_ADDRESS, "kubernetes.default.svc", common_name="api")
+        issued = authority.issue_cert(*API_NAMES, common_name="api")
         issued.private_key_and_cert_chain_pem.write_to_path(self.folder / "api.pem")
         (self.folder / "tokens.csv").write_text(f"{self._token},e2e,e2e,system:masters\n")
         self.kubeconfig.touch(0o600)
