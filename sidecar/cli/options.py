@@ -41,14 +41,16 @@ team_option = click.option(
 def load_rules(config_path: Path | None, team: Path | None, tenant: str | None, with_retain: bool = False) -> "Config":
     """The rules that -c and --team name. It warns of each file in `tenants_dir` that it cannot use."""
     from sidecar.config.load import load, load_team
+    from sidecar.config.names import TenantResolver
 
     if team:
         return load_team(team, config_path)
     if not config_path:
         raise click.UsageError("give -c or --team")
     config, _, teams = load(config_path, rules_only=True, with_retain=with_retain)
+    label = tenant and TenantResolver(config).look_up(tenant)[0]
     for name, problem in teams.problems.items():
-        if name in teams.held_back and tenant in (None, name):
+        if name in teams.held_back and (not label or label == name):
             raise ConfigError(f"{problem}; until that is mended, there is no telling which fields to hide")
         click.echo(f"warning: a team's file is wrong, so at most its edits apply here: {problem}", err=True)
     return config

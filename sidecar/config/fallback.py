@@ -45,20 +45,24 @@ def remember(document: Document, teams: Teams, folder: Path) -> None:
     kept["tenants"] = {name: _without(each or {}, *left_out) for name, each in options["tenants"].items()}
     last_good = _LastGood(kept, sorted(_tokens(options)), [name for name in _VITAL_OPTIONS if options.get(name)])
     has_secret = any(map(_has_written_secret, kept["tenants"].values()))
-    of_teams = {name: _without(each, "tests") for name, each in teams.last_good() if not _has_written_secret(each)}
-    try:
-        _store(folder / FILE_NAME, {} if has_secret else msgspec.structs.asdict(last_good))
-        _store(folder / LAST_GOOD_FILE, of_teams)
-    except OSError as error:
-        log.warning("cannot store the rules, so a start with bad ones cannot go back to these", cause=error.strerror)
+    _store(folder / FILE_NAME, {} if has_secret else msgspec.structs.asdict(last_good))
+    remember_teams(teams, folder)
+
+
+def remember_teams(teams: Teams, folder: Path) -> None:
+    kept = {name: _without(each, "tests") for name, each in teams.last_good() if not _has_written_secret(each)}
+    _store(folder / LAST_GOOD_FILE, kept)
 
 
 def _store(file: Path, value: dict[str, Any]) -> None:
     content = json.dumps(value).encode()
-    if not value:
-        file.unlink(missing_ok=True)
-    elif not (file.exists() and file.read_bytes() == content):
-        replace_privately(file, content)
+    try:
+        if not value:
+            file.unlink(missing_ok=True)
+        elif not (file.exists() and file.read_bytes() == content):
+            replace_privately(file, content)
+    except OSError as error:
+        log.warning("cannot store the rules, so a start with bad ones cannot go back to these", cause=error.strerror)
 
 
 def _has_written_secret(tenant: dict[str, Any]) -> bool:
@@ -71,9 +75,8 @@ def fall_back(path: Path) -> tuple[Loaded, str] | None:
     """Returns what to run and a description of it, or None if nothing is safe to run."""
     options, unreadable = _readable_options(path)
     with contextlib.suppress(ConfigError):
-        return load(
-            path, document=Document(_with_last_good_rules(options, unreadable or []), {})
-        ), "its last good rules"
+        document = Document(_with_last_good_rules(options, unreadable or []), {})
+        return load(path, document=document), "its last good rules"
     with contextlib.suppress(ConfigError):
         if unreadable is None:
             config, files, teams = load(path, document=Document(_with_only_edits(options), {}))
@@ -141,6 +144,8 @@ def _with_last_good_rules(options: dict[str, Any], unreadable: list[bytes]) -> d
 
 def _has_new_edits(options: dict[str, Any], last_good: dict[str, Any]) -> bool:
     """Rules are compared by their values, so a slip in a type or in an option's name does not make an edit new."""
+    if options.get("tenants_dir") and not last_good.get("tenants_dir"):
+        return True
     tenants = options.get("tenants")
     for name, tenant in tenants.items() if isinstance(tenants, dict) else ():
         old = last_good["tenants"].get(name, {})

@@ -55,9 +55,15 @@ def load(
     """
     with _machine_faults(path):
         config, named_files = _load(path, document or _merge(path), rules_only, with_retain, refuse_empty)
-        teams = teams or Teams(state_folder(config) if config.tenants_dir and not rules_only else None)
+        teams = teams or Teams(None if rules_only else _last_good_folder(config))
         can_share = rules_only or bool(config.state_options.shared)
         return Loaded(teams.merge(config, _team_files(path, config), can_share), named_files, teams)
+
+
+def _last_good_folder(config: Config) -> Path | None:
+    with contextlib.suppress(ConfigError):  # only a server needs a home
+        return state_folder(config)
+    return None
 
 
 @contextlib.contextmanager

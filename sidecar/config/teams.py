@@ -105,7 +105,7 @@ def _possible_edits(file: Path, content: bytes) -> Iterator[Any]:
             raise
         documents = [parse_document(file, f"rules:\n{text}".encode(), "rules", 1 << 14) for text in texts]
     for document in documents:
-        yield from filter(slips.looks_like_an_edit, slips.rules_in(document))
+        yield from slips.edits_in(document)
 
 
 def _read(file: Path, version: object, earlier: _File | None) -> _File:

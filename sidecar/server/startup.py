@@ -49,6 +49,8 @@ def _attempt(path: Path | None) -> Server:
             return _attempt(path)
         server = Server(found[0], path, config_ok=False)
         log.error(f"the configuration is wrong; starting with {found[1]}", cause=error)
+        if server.runtime.store and found[0].config.tenants_dir:
+            fallback.remember_teams(found[0].teams, server.runtime.store.folder)
         return server
     server = Server(loaded, path)
     if server.runtime.store:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+from unittest import mock
 
 import pytest
 
@@ -138,6 +139,46 @@ def test_a_start_with_a_bad_file_still_hides_what_its_edits_hide(platform, form,
         assert config == good and list(teams.problems) == ["shop"] and not teams.held_back
 
 
+HASHING = """\
+rules:
+  - type: remove
+    fields:
+      - card
+      - password
+  - type: fingerprint
+    fields: [user]
+    target: user
+  - {type: deduplicate, fields: [fingerprint], when: {field: action, equals: copy}}
+retain: false
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_known"),
+    [
+        ("retain", "retian", True),
+        ("false", "[", True),
+        ("when", "wehn", True),
+        ("copy}}", "copy}", True),
+        ("retain: false", "  - {type: dedupe, fields: [a]}", True),
+        *(("      - password", f"{indent}- password", False) for indent in ("", " ", "  ", "    ", "\t")),
+        *(("    target", f"{indent}target", False) for indent in ("", " ", "  ", "   ", "\t", "  - ")),
+        ("type: remove", "type: redact", False),
+        ("type: remove\n    ", "", False),
+    ],
+)
+def test_a_slip_that_cuts_an_edit_short_is_noticed_and_a_rule_that_only_names_one_is_not(platform, old, new, is_known):
+    config, _, teams = loaded(platform, shop=HASHING.replace(old, new))
+    assert list(teams.problems) == ["shop"] and teams.held_back == (set() if is_known else {"shop"})
+    hidden = [path for rule in config.tenants["shop"].rules for (path,) in rule.overwrites]
+    assert hidden == [b"card", b"password", b"user"] * is_known
+
+
+def test_check_needs_no_home(platform, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_state_path", mock.Mock(side_effect=RuntimeError))
+    assert kinds(loaded(platform, shop=CONDENSE).config.tenants["shop"]) == ["condense"]
+
+
 def test_a_teams_secret_is_not_stored(platform):
     teams = loaded(platform, shop="rules: [{type: fingerprint, key: s3cret}]", search=CONDENSE).teams
     remember(read(platform), teams, platform.parent)
@@ -232,6 +273,8 @@ def test_trying_rules_warns_of_a_bad_file_and_takes_one_teams_file(platform, com
     loaded(platform, shop="rules: [{type: remove, feilds: [a]}]")
     kept, said = tried("-c", platform)
     assert kept == 0 and "no telling which fields to hide" in said
+    loaded(platform, bank="rules: [{type: remove, feilds: [a]}]")
+    assert [tried("-c", platform, "--tenant", name)[0] for name in ("bank-eu", "search")] == [0, 3]
 
 
 def test_check_names_every_bad_file_and_a_missing_folder(platform):

@@ -23,10 +23,10 @@ def launch(tmp_path, sink):
     """Starts a server, and does not wait for it to take records."""
     servers = []
 
-    def start(*rules):
+    def start(*rules, **options):
         config = {"listen": {"forward": {"to": sink.to}}, "state": {"dir": str(tmp_path / "state")}}
         config["tenants"] = {"default": {"rules": copy.deepcopy(list(rules))}}
-        servers.append(Server(tmp_path / f"pod{len(servers)}", config))
+        servers.append(Server(tmp_path / f"pod{len(servers)}", config | options))
         return servers[-1].start(until="")
 
     yield start
@@ -72,9 +72,11 @@ def test_with_a_bad_edit_it_answers_probes_and_takes_nothing_until_that_is_mende
 
 
 def test_a_new_pod_waits_for_the_old_ones_folder_and_makes_its_files_private_again(launch, sink, tmp_path):
-    old = launch(DEDUPLICATE, REMOVE)
+    (teams := tmp_path / "teams").mkdir()
+    (teams / "bank.yaml").write_text("rules: []")
+    old = launch(DEDUPLICATE, REMOVE, tenants_dir=str(teams))
     assert delivered(old, sink, 1) and old.admin("/pause?tenant=t&seconds=60", "POST")[0] == 200
-    new, cancelled = launch(DEDUPLICATE, REMOVE), launch()
+    new, cancelled = launch(DEDUPLICATE, REMOVE, tenants_dir=str(teams)), launch()
     assert new.admin("/healthz")[0] == 200 and new.metric("waiting", reason="state_folder") == 1
     assert cancelled.stop() == 0
     for file in (tmp_path / "state").iterdir():
@@ -106,6 +108,7 @@ BOTH, EDITS = ["condense", "remove"], ["remove"]
     [
         ("condense", "condnse", BOTH, EDITS),
         ("condense}", "condense, window: soon}", BOTH, EDITS),
+        ("condense}", "dedupe, fields: [fingerprint]}", BOTH, EDITS),
         ("condense}", "condense, when: [{type: remove}]}", BOTH, None),
         ("remove", "delete", BOTH, None),
         ("fields", "feilds", BOTH, None),
@@ -143,6 +146,15 @@ def test_what_runs_after_each_kind_of_slip(tmp_path, form, old, new, with_last_g
     assert running() == with_last_good and "s3cret" not in (tmp_path / fallback.FILE_NAME).read_text()
 
 
+def test_the_last_good_rules_do_not_leave_out_a_new_folder_of_teams(tmp_path):
+    (teams := tmp_path / "teams").mkdir()
+    (teams / "bank.yaml").write_text("rules: [{type: remove, fields: [card]}]")
+    (path := tmp_path / "c.yaml").write_text(good := GOOD.replace("FOLDER", f"'{tmp_path}'"))
+    fallback.remember(read(path), Teams(), tmp_path)
+    path.write_text(good.replace("condense", "condnse") + f"tenants_dir: '{teams}'")
+    assert fallback.fall_back(path)[0].config.tenants["bank"].rules[-1].overwrites == ((b"card",),)
+
+
 def test_retained_files_are_made_private_again(serve):
     server = serve({"retain": {"dir": "retained"}, "tenants": {"shop": {"rules": RULES}}})
     drop(server, "shop", [(datetime.now(UTC), {"log": "x"})])
@@ -162,6 +174,8 @@ def test_rules_that_are_not_even_yaml_leave_the_other_options_readable(tmp_path)
     for newer in ("- [password, card", "- [password\n      type: remove\n    - fields: [password]"):
         path.write_text(good.replace("- password", newer))
         assert fallback.fall_back(path) is None
+    path.write_text(good.replace("- password", "- password\n\t- card"))
+    assert fallback.fall_back(path) is None
     path.write_text(good.replace("- password", "- [password  # and the card?"))
     assert fallback.fall_back(path)
     (tmp_path / fallback.FILE_NAME).write_text("[")

@@ -52,6 +52,20 @@ def test_a_tenant_whose_edits_are_unknown_waits_and_a_restart_keeps_its_last_goo
     assert {each.get("card") for each in relay.received("bank")} == {None}
 
 
+def test_a_teams_file_is_remembered_while_the_platforms_is_wrong(start, tmp_path):
+    (teams := tmp_path / "teams").mkdir()
+    (file := teams / "bank.yaml").write_text("rules: []")
+    relay = start("forward", {"tenants_dir": str(teams), "tenants": {"shop": {"rules": [DEDUPLICATE]}}})
+    server = relay.server
+    for text in ("rules: [{type: remove, fields: [attributes.card]}]", "rules: ["):
+        server.kill()
+        server.path.write_text(server.path.read_text().replace("deduplicate", "dedupliate"))
+        file.write_text(text)
+        server.start()
+    assert relay.send([{"k": 1, "card": "4111"}], "bank") and server.metric("config_ok") == 0
+    assert [each.get("card") for each in relay.received("bank")] == [None]
+
+
 def test_each_name_has_counters_up_to_the_cap_and_a_configured_one_always_has(start):
     tenants = {"default": {"rules": [DEDUPLICATE | {"summary": True}]}, "late": {}}
     relay = start("forward", {"max_counted_names": 2, "tenants": tenants})
