@@ -6,6 +6,7 @@ A target is a group of parsers, each with its seeds. The first byte of an input 
 import contextlib
 import functools
 import gzip
+import importlib.util
 import json
 import tempfile
 from pathlib import Path
@@ -16,14 +17,16 @@ import yaml
 
 from sidecar import kernel
 from sidecar.archive.options import parse_fields
-from sidecar.chunk import inverted, pack
+from sidecar.chunk import OURS, inverted, pack, pack_text
 from sidecar.config.load import load
 from sidecar.errors import SidecarError
-from sidecar.kernel.types import OPAQUE, Bounds, KeySpec
+from sidecar.kernel.types import OPAQUE, Bounds, CondenseSpec, KeySpec
 from sidecar.offline.formats import Decoder
 from sidecar.options.paths import FieldPath
 from sidecar.options.patterns import compile_pattern
 from sidecar.options.values import Address, Duration, File, Size
+from sidecar.rules import events
+from sidecar.rules.condense import vocabulary
 from sidecar.rules.normalize import MaskName, masks_for
 from sidecar.times import LATEST_NS, BadTime, TimeReader
 from sidecar.wire.compression import inflate, method_of
@@ -40,6 +43,7 @@ from tests.support.forward import event_time, packb
 
 BOUNDS = Bounds(size_bytes=8192, records=200, depth=64, tag_bytes=40)  # low enough for a fuzzer to reach
 _MASKS = masks_for(get_args(MaskName))
+_OTHER_DIGITS = bytes.maketrans(b"0123456789", b"1055037042")
 _KEYER = kernel.Keyer(KeySpec(ignore=((b"a", b"b"),)))
 
 
@@ -150,6 +154,29 @@ def masked(data):
     assert len(_MASKS.apply(data)) <= 3 * len(data)
 
 
+def condensed(data):
+    """Each line comes often enough for the Rust kernel to remember its shape, and then with other digits."""
+    lines = [each for line in data[:400].split(b"\xff") for each in [line] * 4 + [line.translate(_OTHER_DIGITS)]]
+    entries = b"".join(b"\x92\x01\x81\xa3log" + pack_text(line) for line in lines)
+
+    def outcome(own, tokenizer, recognizer):
+        condenser = own.Condenser(CondenseSpec(errors=1000, within_ns=10**9), tokenizer, recognizer)
+        chunk = own.read_entries(entries, 0, None, b"tag", OURS)[0]
+        judged = condenser.admit(chunk, chunk, b"", b"\1" * len(chunk), 0, 1 << 30)[1:]
+        return judged, condenser.dump(), condenser.drain(1 << 30, 1 << 30).read((b"dedup",))
+
+    first, *others = (outcome(*each) for each in _kernels())
+    assert all(other == first for other in others)
+
+
+@functools.cache
+def _kernels():
+    names = [name for name in ("sidecar.kernel.python", "sidecar.kernel._native") if importlib.util.find_spec(name)]
+    words = vocabulary.WORDS, vocabulary.STEMS, vocabulary.UNITS
+    kernels = map(importlib.import_module, names)
+    return [(own, own.Tokenizer(*words), own.Recognizer(*events.condense_table())) for own in kernels]
+
+
 def file_of(kind, data):
     decoder = Decoder(kind, b"tag", BOUNDS)
     for _, chunk in decoder.chunks("file", _in_pieces(data)):
@@ -202,6 +229,10 @@ _DOCUMENTS = [
     b"limits: &x {depth: !!int 9}\nmax_size: 1Mi\ntenants: {a: {token_file: f}, b: {<<: {max_size: 1.5K}}}\n",
 ]
 _TEXT = b"The 2024-01-02T03:04:05Z 10.0.0.1:80 fe80::1 0xdeadbeef 123e4567-e89b-12d3-a456-426614174000, \xc3\x9f 1.5"
+_LOG_LINES = [
+    b'10.0.0.7 [02/Jan/2024:03:04:05] "GET /a/7 HTTP/1.1" 200 303 "curl/8.1 (x)" 0.25\xffexit code 0, took 3 ms',
+    b'{"level":50,"trace_id":"c7c7c7c7c7c7c7c7","msg":"0 errors"}\xffE0302 09:00 elapsed=0:01:30\xff\tat a(B.java:1)',
+]
 
 TARGETS = {
     "forward": [
@@ -232,8 +263,8 @@ TARGETS = {
         (functools.partial(file_of, "docker"), [b'{"log":"a","stream":"s","time":"1"}\n{"log":"b\\n","stream":"s"}']),
         (functools.partial(file_of, "cloudtrail"), [b'{"Records": [\n{"a": NaN}, {"eventTime": 1}]}']),
         (functools.partial(file_of, "otlp"), [json.dumps(_EXPORT).encode()]),
-        (masked, [_TEXT]),
     ],
+    "text": [(condensed, [_TEXT, *_LOG_LINES]), (masked, [_TEXT])],
     "archive": [
         (archive_time, [b"2024/01/02 03:04:05,123456789 UTC", b"1700000000.5", b"02/Jan/2024:03:04:05 +0100"]),
         (archive_fields, [b"""a.b, a["x.y"],$a['b'],.a."x.y\""""]),

@@ -15,4 +15,4 @@ def test_seeds_and_their_mutations_are_accepted_or_refused_cleanly(target):
         for _ in range(20):
             at = rng.randrange(1, len(seed))
             verdicts.add(feed(target, seed[:at] + rng.randbytes(1) + seed[at + rng.choice([0, 1, len(seed)]) :]))
-    assert verdicts == {True, False}
+    assert verdicts == ({True} if target == "text" else {True, False})  # any bytes are text
