@@ -81,8 +81,11 @@ def edits_in_text(content: bytes) -> Iterator[str]:
     text = content.decode(json.detect_encoding(content), errors="replace")
     for found in _ITEM_OR_LINE.finditer(text):
         types = _types_in(item := uncommented(found[0]))
-        is_sure = types and None not in types  # if so, a field that is called `fingerprint` makes it no edit
-        if not (types if is_sure else types | words(item)).isdisjoint(EDITORS):
+        if None in types:
+            is_edit = not words(item).isdisjoint([*EDITORS, *_OWN_EDIT_OPTIONS])
+        else:  # where there is a type, a field that is called `fingerprint` makes it no edit
+            is_edit = not (types or words(item)).isdisjoint(EDITORS)
+        if is_edit:
             yield found[0]
 
 

@@ -164,6 +164,7 @@ retain: false
         *(("      - password", f"{indent}- password", False) for indent in ("", " ", "  ", "    ", "\t")),
         *(("    target", f"{indent}target", False) for indent in ("", " ", "  ", "   ", "\t", "  - ")),
         ("type: remove", "type: redact", False),
+        ("type: remove\n    fields:", "type: redact\n    fields: [", False),
         ("type: remove\n    ", "", False),
     ],
 )
