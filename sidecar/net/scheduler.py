@@ -23,13 +23,16 @@ class Scheduler:
     """Round robin, in which an owner that has had no turn lately goes first. An owner is usually a tenant's name.
 
     New work is usually short, so several waiters are woken for one turn, and those that find it over keep their
-    places. Continuing work is woken alone, since it would delay the output and the acknowledgements of the others.
+    places. A needless waking costs CPU, so it wakes at most twice as many as the last such turn served.
+    Continuing work is woken alone, since it would delay the output and the acknowledgements of the others.
     """
 
     def __init__(self) -> None:
         self._waiting: OrderedDict[Hashable, deque[_Waiter]] = OrderedDict()  # next first
         self._ends: float | None = None  # when the present turn is over; None if there is none
         self._small_ends: float | None = None
+        self._served = 0  # waiters with new work, in the present turn
+        self._most_woken = _MOST_WOKEN
 
     def has_time(self) -> bool:
         """Whether a small chunk may be processed where it is read. Those share some time in each pass of the loop."""
@@ -80,6 +83,7 @@ class Scheduler:
                 waiter.woken = loop.create_future()
                 await waiter.woken
             self._waiting.move_to_end(owner)
+            self._served += not continuing
         finally:
             queue.remove(waiter)
             if self._ends == _NOT_BEGUN:  # also when it was cancelled, or nobody might wake the others
@@ -90,14 +94,16 @@ class Scheduler:
         asyncio.get_running_loop().call_soon(self._wake_next)
 
     def _wake_next(self) -> None:
+        if self._served:
+            self._most_woken, self._served = min(2 * self._served, _MOST_WOKEN), 0
         while self._waiting and not next(iter(self._waiting.values())):
             self._waiting.popitem(last=False)
         if not self._waiting:
             self._ends = None
             return
         self._ends = _NOT_BEGUN  # new arrivals wait until a woken one has begun
-        queues = islice(filter(None, self._waiting.values()), _MOST_WOKEN)
-        in_order = list(islice(filter(None, chain.from_iterable(zip_longest(*queues))), _MOST_WOKEN))
+        queues = islice(filter(None, self._waiting.values()), self._most_woken)
+        in_order = list(islice(filter(None, chain.from_iterable(zip_longest(*queues))), self._most_woken))
         for waiter in list(takewhile(lambda each: not each.continuing, in_order)) or in_order[:1]:
             if not waiter.woken.done():
                 waiter.woken.set_result(None)

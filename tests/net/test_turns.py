@@ -49,6 +49,16 @@ async def test_a_burst_of_short_steps_shares_a_few_turns(steps, owners):
     assert len({number for _, number in steps.done}) in (8, 9)  # 40 ms of work, in turns of 5 ms
 
 
+async def test_few_waiters_are_woken_in_vain_and_short_steps_soon_share_turns_again(steps, monkeypatch):
+    loop, waits = asyncio.get_running_loop(), []
+    monkeypatch.setattr(loop, "create_future", lambda: waits.append(1) or asyncio.Future())
+    await steps.finish([steps.start(owner, 0.002) for owner in range(90)])
+    assert 80 < len(waits) < 250
+    steps.done.clear()
+    await steps.finish([steps.start(owner, SHORT) for owner in range(200)])
+    assert len({number for _, number in steps.done}) <= 11
+
+
 async def test_long_steps_get_a_pass_each_and_go_round_the_owners(steps):
     order = await steps.finish([steps.start(owner, *[LONG] * 3) for owner in range(40)])
     assert len({number for _, number in steps.done}) == 120
