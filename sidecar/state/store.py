@@ -138,8 +138,8 @@ class Store:
             raise StateError(f"cannot write to the state folder {self.folder}: {error}") from None
         self.commit()  # if it fails again, the server runs as it does when the disk fills later
 
-    def has_room(self, size_bytes: int, items: int = 1) -> bool:
-        return not self.failing and self.used_bytes + size_bytes + items * _ROW_BYTES <= self.max_bytes
+    def has_room(self, size_bytes: int) -> bool:
+        return not self.failing and self.used_bytes + size_bytes + _ROW_BYTES <= self.max_bytes
 
     def has_room_for_letter(self, size_bytes: int) -> bool:
         """One dead letter may pass the limit: what fills the folder may be waiting, to be deleted, for that letter."""

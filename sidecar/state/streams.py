@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import xxhash
 
+from sidecar import log
 from sidecar.state.database import LOG_NAMES, Item, Kind
 
 _FRAME = struct.Struct("<IIQ")  # the sizes of a head and of the data after it, and the checksum of both
@@ -82,4 +83,6 @@ class Log:
                 item = Item(Kind.COUNTS, listener, tenant.decode(), label, id=item_id)
                 found.setdefault(item, bytearray()).extend(body[head_bytes:])
                 at += _FRAME.size + len(body)
+            if lost := len(content) - at:
+                log.warning("a log of counts is damaged or cut short, and its end is skipped", file=path, bytes=lost)
         return found

@@ -169,6 +169,22 @@ def test_counts_need_no_commit_unless_the_log_is_torn(tmp_path, monkeypatch):
     assert weight(delivered) == 13
 
 
+@pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-9] + bytes(200)], ids=["cut", "zeros"])
+def test_a_damaged_log_is_read_up_to_the_damage_and_reported(tmp_path, monkeypatch, damage):
+    run, warnings = Run(tmp_path, [COUNTING], delivered := []), []
+    for key, copies in ((b"0", 1), (b"1", 5), (b"2", 7)):
+        run.take(keyed("a") * copies, key)
+        run.deliver()
+    run.store.close()
+    (file,) = tmp_path.glob("*.log")
+    assert file.stat().st_mode & 0o777 == 0o600
+    file.write_bytes(damage(file.read_bytes()))
+    monkeypatch.setattr(streams.log, "warning", lambda message, **fields: warnings.append(fields["file"]))
+    with contextlib.closing((run := Run(tmp_path, [COUNTING], delivered)).store):
+        run.deliver()
+    assert counts(delivered) == [5] and warnings == [file]
+
+
 @pytest.mark.parametrize("name", ["condense", "summary", "merge"])
 def test_a_kill_right_after_an_acknowledgement_loses_no_count_and_a_retry_adds_none(serve, sink, name):
     server, chance = serve(relay(sink, *RULES[name])), random.Random(0)
