@@ -30,10 +30,7 @@ def state_folder(config: Config) -> Path | None:
 
 
 def owner_of(config: Config, path: Path | None) -> bytes:
-    """What stays the same when a server moves to other addresses: its configuration file and its next hops.
-
-    The file alone is not enough, since servers may share it and differ in their variables.
-    """
+    """What stays the same when a server moves to other addresses: its configuration file and its next hops."""
     if not (path and (path.is_file() or path.is_dir())):  # a pipe's name says nothing about whose it is
         return b""
     relays = [options for options in config.listen.enabled().values() if isinstance(options, RelayOptions)]

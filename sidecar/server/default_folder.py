@@ -4,8 +4,10 @@ import contextlib
 from pathlib import Path
 
 from sidecar import log
+from sidecar.config.load import read
 from sidecar.config.options import Config
 from sidecar.config.state_folder import WAY_OUT, owner_of, share_an_address
+from sidecar.errors import SidecarError
 from sidecar.files import replace_privately, sync
 from sidecar.state.database import FolderInUse, StateError, lock, stored_records
 from sidecar.state.store import Store
@@ -18,7 +20,8 @@ def open_default_folder(folder: Path, config: Config, path: Path | None) -> Stor
     owner = owner_of(config, path)
     try:
         if not folder.exists():
-            _take_over(sorted(_earlier_folders(folder, owner), key=stored_records, reverse=True), folder)
+            own = _earlier_folders(folder, owner if path and owner and _spells_addresses_out(path) else b"")
+            _take_over(sorted(own, key=stored_records, reverse=True), folder)
         store = Store(folder, config.state_options.max_size)
     except OSError as error:
         raise StateError(f"cannot use the state folder {folder}: {error.strerror}; {WAY_OUT}") from None
@@ -41,6 +44,16 @@ def note_owner(folder: Path, config: Config, path: Path | None) -> None:
     if config.state_options.dir is None and (owner := owner_of(config, path)) != _owner_in(folder):
         with contextlib.suppress(OSError):  # a full disk must not stop the server
             replace_privately(folder / _OWNER, owner)
+
+
+def _spells_addresses_out(path: Path) -> bool:
+    """A file whose addresses have variables may serve many servers, and a stopped one must keep its folder."""
+    try:
+        listen = read(path).options.get("listen") or {}
+    except SidecarError:
+        return False
+    listeners = [options for name, options in listen.items() if name != "admin" and isinstance(options, dict)]
+    return not any("${" in str(options.get(key)) for options in listeners for key in ("address", "http_address"))
 
 
 def _owner_in(folder: Path) -> bytes:

@@ -4,12 +4,15 @@ import os
 import signal
 from pathlib import Path
 
+import grpc
 import pytest
 
 from sidecar.config.load import load, load_team
 from sidecar.config.state_folder import state_folder
 from sidecar.errors import ConfigError
-from sidecar.state.database import stored_records
+from sidecar.state.database import lock, stored_records
+from sidecar.v1.processor_pb2_grpc import ProcessorStub
+from tests.support.process import request
 from tests.support.programs import eventually, free_port
 from tests.support.server import Server, local, sidecar
 from tests.support.state import COLLECT, keyed, relay, send
@@ -114,6 +117,26 @@ def test_another_server_that_reads_the_same_file_keeps_its_folder(serve, sink, i
         first.kill()
         first.wait()
     assert folder_of(server) != earlier and stored_records(earlier) == 2
+
+
+def test_a_stopped_server_keeps_its_folder_from_one_that_differs_only_in_a_variable(serve):
+    config = {"listen": {"grpc": {"address": "127.0.0.1:${PORT}"}}, "tenants": {"default": {"rules": [COLLECT]}}}
+    server = serve(config, {"PORT": str(port := free_port())})
+    with grpc.insecure_channel(local(port)) as channel:
+        ProcessorStub(channel).Process(request(keyed("a", "b")))
+    server.kill()
+    earlier = folder_of(server)
+    server.env["PORT"] = str(free_port())
+    assert not server.start().metric("rule_held_records")
+    assert server.logged("records are left") and stored_records(earlier) == 2
+
+
+def test_a_start_makes_each_of_its_files_private(tmp_path):
+    files = [written(tmp_path / name, "") for name in ("owner", "last-good-teams.json", "counts-0.log")]
+    for file in files:
+        file.chmod(0o660)
+    lock(tmp_path).close()
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
 
 
 def test_of_two_earlier_folders_the_fuller_is_taken_and_the_other_is_named(serve, sink):
