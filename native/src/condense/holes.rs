@@ -7,6 +7,7 @@ use super::scan::{self, Counts, LONGEST_INTEGER, PADDING};
 use super::words::{Class, MOST_DIGITS, Piece, SHORTEST_EPOCH, Vocabulary};
 
 const MOST_TEXT_BYTES: usize = 4096;
+const MOST_PARTS: usize = 512;
 const MOST_HOLES: usize = 63;
 
 pub struct Hole {
@@ -67,7 +68,7 @@ impl Shape {
     /// Returns None if the line is too large to remember.
     pub fn read(&mut self, outline: &Outline, vocabulary: &mut Vocabulary) -> Option<()> {
         let texts = &outline.texts[..];
-        if texts.len() > MOST_TEXT_BYTES {
+        if texts.len() > MOST_TEXT_BYTES || outline.parts.len() > MOST_PARTS {
             return None;
         }
         self.bytes.clear();
