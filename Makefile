@@ -37,7 +37,7 @@ test: .venv/installed-dev
 
 # The quick tests that open no sockets, with fewer random cases, for use while editing.
 test-unit: .venv/installed-dev
-	SIMULATION_SEEDS=6 KERNEL_EFFORT=0.15 $(PYTEST) -m 'not slow' $(UNIT_TESTS) $(ARGS)
+	SIMULATION_SEEDS=2 KERNEL_EFFORT=0.15 $(PYTEST) -m 'not slow' $(UNIT_TESTS) $(ARGS)
 
 # A few tests across the product, with each dependency at the lowest version that pyproject.toml allows.
 test-minimum: | $(BIN)/python

@@ -13,6 +13,7 @@ from sidecar.engine.pipeline import Output, PipelineServices
 from sidecar.engine.recovery import Recovery
 from sidecar.rules.base import RuleContext
 from sidecar.state.store import Store
+from tests.kernel.generate import cases
 from tests.support.recall import retained_bytes, retainer_in
 from tests.support.rules import config_of, fed
 
@@ -120,7 +121,7 @@ def planted(place, secret):
     return [{"log": f"served the request in {n} ms", "route": f"r{n % 2}"} | place(secret(n)) for n in range(64)]
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(cases(100)))
 def test_a_secret_that_a_rule_hides_is_found_nowhere(tmp_path, seed):
     chance = random.Random(seed)
     path, place = chance.choice(PLACES)

@@ -42,9 +42,13 @@ FLOATS = [
 GROUP_START, GROUP_END = b"\xd7\0\xff\xff\xff\xff\0\0\0\0", b"\xd7\0\xff\xff\xff\xfe\0\0\0\0"
 
 
+def cases(usual: int) -> int:
+    return math.ceil(usual * float(os.environ.get("KERNEL_EFFORT", 1)))
+
+
 def randomly(examples: int = 150) -> Callable[[Any], Any]:
     """Run a test with many seeds for its argument `random`, the same ones each time."""
-    count = math.ceil(examples * float(os.environ.get("KERNEL_EFFORT", 1)))
+    count = cases(examples)
     quick = settings(max_examples=count, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
     return lambda test: quick(given(random=st.randoms(use_true_random=True))(test))
 

@@ -86,6 +86,7 @@ def test_kernels_mask_alike(native, random):
         assert ours.apply(text) == theirs.apply(text), (spec, text)
 
 
+@pytest.mark.slow
 def test_masking_a_long_string_of_near_misses_ends(kernel):
     """If the time were quadratic, any one of these would take many minutes."""
     masks = kernel.Masks(ALL)

@@ -64,6 +64,7 @@ def times(bodies, copies):
     return [Record(msgpack.packb(body), 0, position=1) for body in bodies for _ in range(copies)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS, ids=ascii)
 def test_a_known_shape_hides_no_difference(native, form):
     """Each line comes often enough to be remembered, so it is there to be mistaken for any later one."""

@@ -6,6 +6,7 @@ from bench.incident import questions, recording
 from sidecar import kernel
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(kernel.NAME != "native", reason="the recording is too long for the Python kernel")
 def test_the_recorded_incident_keeps_its_answers():
     *answers, traces = questions.ask(recording.read(), {})
