@@ -69,7 +69,7 @@ initContainers:
     # There is no startup probe, so Vector starts and buffers even if the sidecar cannot.
     livenessProbe:
       httpGet: {path: /healthz, port: sidecar-admin}
-      initialDelaySeconds: 60
+      initialDelaySeconds: 300 # on a busy node a start is slow, and a restart would only begin it again
       timeoutSeconds: 5
       failureThreshold: 6
     lifecycle:

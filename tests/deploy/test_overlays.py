@@ -89,6 +89,8 @@ def test_an_overlays_container_is_the_named_templates(name, tmp_path):
     for key in theirs.keys() - {"env", "envFrom", "volumeMounts", "livenessProbe"}:
         assert theirs[key] == ours[key], key
     assert "startupProbe" not in theirs  # the shipper would not start until it passed
+    starting = ours["startupProbe"]
+    assert theirs["livenessProbe"]["initialDelaySeconds"] == starting["periodSeconds"] * starting["failureThreshold"]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -29,7 +29,7 @@ Each renders items of a list, so the parent's own can follow.
     httpGet: {path: /healthz, port: sidecar-admin}
     periodSeconds: 1
     timeoutSeconds: 5
-    failureThreshold: 120
+    failureThreshold: 300
   livenessProbe:
     httpGet: {path: /healthz, port: sidecar-admin}
     timeoutSeconds: 5

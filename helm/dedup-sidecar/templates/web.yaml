@@ -34,7 +34,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
-            failureThreshold: 60
+            failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
