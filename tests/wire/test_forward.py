@@ -152,6 +152,15 @@ def test_plain_entries_have_no_metadata_no_markers_and_no_float_time():
             assert not isinstance(time, float)
 
 
+@pytest.mark.parametrize("seconds", [0xFFFFFFFF, 0xFFFFFFFE])
+@pytest.mark.parametrize("options", [[], [{"chunk": "id"}]])
+def test_a_message_with_the_time_of_a_group_marker_stays_a_record(seconds, options):
+    times = [event_time(5, 0), event_time(seconds, 0), event_time(6, 0)]
+    data = b"".join(packb(["tag", time, {"n": n}, *options]) for n, time in enumerate(times))
+    payload = b"".join(ForwardCodec().pack(each.chunk).payload for each in decode([data]))
+    assert unpack_all(payload) == [[times[0], {"n": 0}], [event_time(0xFFFFFFFD, 0), {"n": 1}], [times[2], {"n": 2}]]
+
+
 def test_a_deep_record_is_sent_uncompressed_since_fluent_bit_would_acknowledge_and_lose_it():
     def options(depth):
         (decoded,) = decode([b"\x93\xa1t\x05" + b"\x81\xa1k" * depth + b"\0"])

@@ -118,6 +118,9 @@ pub fn read_messages(data: &[u8], mut start: usize, bounds: &Bounds) -> (Chunk, 
             break;
         }
         let Ok((time, body)) = time(data, tag.next()) else { break };
+        if time.marker == GROUP_START || time.marker == GROUP_END {
+            break;
+        }
         let Ok(end) = record_end(data, body, bounds, &mut out) else { break };
         if end - start > bounds.size_bytes {
             break;

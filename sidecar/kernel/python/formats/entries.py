@@ -114,7 +114,7 @@ def read_messages(data: bytes, start: int, bounds: Bounds) -> tuple[Chunk, int]:
             end = _map(data, body, "the record", bounds)
         except PeerError:
             break
-        if end - start > bounds.size_bytes:
+        if end - start > bounds.size_bytes or time.endswith((_GROUP_START, _GROUP_END)):
             break
         source, origin = b"\x92" + data[tag + length : end], Origin(data[tag : tag + length])
         records.append(Record(data[body:end], entry_time(time), source, origin, len(records)))
