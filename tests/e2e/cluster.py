@@ -65,9 +65,8 @@ class Cluster:
     def rolled_out(self, workload):
         self.kubectl("rollout", "status", workload, f"--timeout={PATIENCE_SECONDS}s")
 
-    def start_pod(self, name, script, namespace=LOGGING, volume=None, node=None, cpu="10m"):
+    def start_pod(self, name, script, namespace=LOGGING, volume=None, node=None):
         container = {"name": name, "image": TOOLS, "command": ["sh", "-c", script]}
-        container["resources"] = {"requests": {"cpu": cpu}}
         container["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
         spec = {"containers": [container], "volumes": [{"name": "data"} | (volume or {"emptyDir": {}})]}
         spec |= {"terminationGracePeriodSeconds": 1, "nodeName": node}
@@ -81,8 +80,7 @@ class Cluster:
         variables = (f"--from-literal={name}={value}" for name, value in BUCKET_VARIABLES.items())
         self.kubectl("create", "secret", "generic", "dedup-sidecar-env", *variables)
         for name, script, port in ("store", STORE, 24224), ("bucket", BUCKET, 9000):
-            # With no share of the node's one core, the bucket would not answer while `compact` runs.
-            self.start_pod(name, script, cpu="300m" if name == "bucket" else "10m")
+            self.start_pod(name, script)
             self.kubectl("create", "service", "clusterip", name, f"--tcp={port}")
         self.start_pod("writer", WRITER, SHOP)
 
