@@ -152,6 +152,8 @@ class Bucket:
 
     def _delete_in_bulk(self, client: Any, keys: list[str]) -> list[str]:
         """Returns the keys that are left. Not every store has this call, or takes the checksum that it needs."""
+        from botocore.exceptions import ReadTimeoutError
+
         if len(keys) > 1 and self._deletes_in_bulk:
             try:
                 objects = [{"Key": key} for key in keys]
@@ -159,6 +161,8 @@ class Bucket:
                 return [each["Key"] for each in answer.get("Errors", ())]
             except client.exceptions.ClientError as error:
                 self._deletes_in_bulk = error.response["ResponseMetadata"]["HTTPStatusCode"] not in (400, 405, 501)
+            except ReadTimeoutError:
+                pass  # Some stores delete the objects one by one, and answer only after the last.
         return keys
 
     @contextmanager

@@ -6,12 +6,12 @@ import socket
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from sidecar.errors import ConfigError
-from sidecar.state.bucket import Bucket, BucketError
+from sidecar.state.bucket import _CLIENT_OPTIONS, Bucket, BucketError
 from tests.support.s3 import KEY_ID, SECRET, environment
 
 
@@ -37,7 +37,7 @@ def answering(monkeypatch):
     """Starts an endpoint that gives every request the same answer, and returns the headers that it receives."""
     servers, received = [], []
 
-    def start(status, body=b"", length=None):
+    def start(status, body=b"", length=None, answers_posts=True):
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 received.append(self.headers)
@@ -47,9 +47,15 @@ def answering(monkeypatch):
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_PUT = do_POST = do_DELETE = do_GET
+            def do_POST(self):
+                if answers_posts:
+                    self.do_GET()
+                else:
+                    self.rfile.read()  # until the client hangs up
 
-        servers.append(HTTPServer(("127.0.0.1", 0), Handler))
+            do_PUT = do_DELETE = do_GET
+
+        servers.append(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         threading.Thread(target=servers[-1].serve_forever, args=[0.01], daemon=True).start()
         for name, value in environment(servers[-1].server_port).items():
             monkeypatch.setenv(name, value)
@@ -210,6 +216,13 @@ def test_a_denied_deletion_stops_at_the_first_key(answering):
     with pytest.raises(BucketError, match="access is denied"):
         Bucket("s3://logs").delete(map(str, range(5000)))
     assert len(received) == 2  # for a thousand keys, and then for one
+
+
+def test_a_store_that_is_slow_to_delete_in_bulk_is_asked_for_each_key(answering, monkeypatch):
+    monkeypatch.setitem(_CLIENT_OPTIONS, "read_timeout", 0.5)
+    received = answering(204, answers_posts=False)
+    Bucket("s3://logs").delete(["a", "b", "c"])
+    assert len(received) == 3
 
 
 def test_aws_region_alone_names_the_region(answering, monkeypatch, segment):
