@@ -20,6 +20,12 @@ def test_split_names_parts_by_string_or_integer_and_merge_undoes_it(kernel):
     assert kernel.Chunk.merge([part for _, part in parts]).records() == chunk.records()
 
 
+def test_what_is_written_under_a_repeated_key_can_be_read(kernel):
+    chunk = kernel.Chunk([Record(b"\x82\xa1a\x81\xa1b\x01\xa1a\x80")])
+    written, failed = chunk.write((b"a", b"b"), [b"\x07"])
+    assert (written.record(0).body, failed) == (b"\x82" + b"\xa1a\x81\xa1b\x07" * 2, 0)
+
+
 def test_an_edit_leaves_the_other_bytes_alone_and_the_last_repeated_key_counts(kernel):
     members = b"\xd9\x01a\xcd\0\x01" + b"\xa1\xff\xa1\xfe" + b"\xa1a\x02"
     chunk = kernel.Chunk([Record(b"\x83" + members)])

@@ -7,6 +7,7 @@ use sidecar_kernel::keys::keyer::Keyer;
 use sidecar_kernel::keys::table::Table;
 use sidecar_kernel::records::chunk::Chunk;
 use sidecar_kernel::types::{Bounds, KeySpec, OPAQUE, Step, TableSpec};
+use sidecar_kernel::values::paths;
 use sidecar_kernel::values::walk::{self, Kind};
 
 /// Low enough for a fuzzer to reach.
@@ -42,7 +43,13 @@ pub fn exercise(chunk: &Chunk) {
     assert_eq!(chunk.split(&path[..1]).iter().map(|(_, part)| part.len()).sum::<usize>(), chunk.len());
 
     let (written, failed) = chunk.write(&path, &vec![Some([7]); chunk.len()]);
-    assert_eq!(written.among(&path, &[[7]]).iter().filter(|&&found| found == 0).count(), failed);
+    // Only a value that is no map stands in the way. If an earlier repeat of its key took the write, it has not failed.
+    let is_map = |value: &[u8]| walk::head(value, 0).is_ok_and(|head| head.kind == Kind::Map);
+    let blocked = chunk
+        .records()
+        .filter(|record| record.body.is_empty() || paths::read(record, &path[..1]).is_some_and(|top| !is_map(&top)));
+    let unread = written.among(&path, &[[7]]).iter().filter(|&&found| found == 0).count();
+    assert!((failed..=blocked.count()).contains(&unread));
     let removed = written.remove(&path);
     assert!(!removed.present(&path).contains(&1));
     check_bodies(&removed, BOUNDS.depth);

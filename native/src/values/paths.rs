@@ -248,7 +248,7 @@ fn splice(value: &[u8], path: &[Step], new: Option<&[u8]>, may_add: bool, out: &
     let is_removed = |taken: usize| new.is_none() && taken == path.len();
     let removed = found.iter().filter(|member| is_removed(member.0)).count();
     walk::put_header(out, head.kind, head.length - removed + usize::from(added.is_some()));
-    let (mut from, mut has_changed) = (head.start, removed > 0);
+    let (mut from, mut has_changed, mut may_add) = (head.start, removed > 0, may_add);
     for (taken, member, start, end) in found {
         if is_removed(taken) {
             out.extend_from_slice(&value[from..member]);
@@ -257,6 +257,7 @@ fn splice(value: &[u8], path: &[Step], new: Option<&[u8]>, may_add: bool, out: &
             let length = out.len();
             if splice(&value[start..end], &path[taken..], new, may_add && taken == 1, out).is_some() {
                 has_changed = true;
+                may_add |= taken == 1 && new.is_some(); // a later repeat of the key is the one that is read
             } else {
                 out.truncate(length);
                 out.extend_from_slice(&value[start..end]);

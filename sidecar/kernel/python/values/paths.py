@@ -123,6 +123,7 @@ def _splice(value: bytes, path: Path, new: bytes | None, may_add: bool) -> bytes
                 out.append(key + new)
         elif taken and (inner := _splice(old, path[taken:], new, may_add and taken == 1)):
             has_changed = True
+            may_add |= taken == 1 and new is not None  # a later repeat of the key is the one that is read
             out.append(key + inner)
         else:
             out.append(key + old)
