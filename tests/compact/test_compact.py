@@ -19,22 +19,12 @@ from sidecar.state.retained.places import Folder
 from sidecar.state.retained.segments import HOUR_NS
 from sidecar.times import LATEST_NS, SECOND
 from tests.support.compact import NOON_NS, batch_of, logs, run_compact, upload
-from tests.support.s3 import S3
 from tests.support.server import sidecar
 
 
 @pytest.fixture
 def place(tmp_path):
     return Folder(tmp_path)
-
-
-@pytest.fixture
-def s3(tmp_path, monkeypatch):
-    server = S3(tmp_path, cache_time="100ms").start()
-    for name, value in server.env.items():
-        monkeypatch.setenv(name, value)
-    yield server
-    server.stop()
 
 
 def lines(*texts, **options):
@@ -203,7 +193,7 @@ def test_a_second_run_keeps_out_of_a_bucket_until_the_lease_is_old(s3, tmp_path)
         assert "another run" in run_compact(bucket)[0][0] and (s3.files / key).exists()
         [lease] = (s3.files / lock.LEASES).iterdir()
         os.utime(lease, (time.time() - 700,) * 2)
-        time.sleep(0.25)  # until the server sees that
+        s3.reread()
         assert run_compact(bucket)[1] == []
     assert logs(bucket) == by_sql(s3.files) == ["a"] and not list(bucket.objects(lock.LEASES))
 

@@ -57,7 +57,7 @@ def in_order(rows):
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
     """The bucket's folder, all its rows, and those that the manual's `recall` finds."""
-    server, rng = S3(tmp_path_factory.mktemp("bucket"), cache_time="1m").start(), random.Random(0)
+    server, rng = S3(tmp_path_factory.mktemp("bucket")).start(), random.Random(0)
     try:
         with pytest.MonkeyPatch.context() as patch:
             for name, value in server.env.items():

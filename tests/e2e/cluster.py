@@ -18,7 +18,7 @@ BUCKET_VARIABLES = {
 STORE = "exec /fluent-bit/bin/fluent-bit -i forward -o file -p path=/data -p file=lines -p format=plain -m '*'"
 BUCKET = (
     "mkdir /data/logs && HOME=/tmp exec rclone serve s3 /data --addr :9000 --auth-key test-key-id,test-secret-key"
-    " --config '' --dir-cache-time 0"
+    " --config ''"
 )
 WRITER = """
 n=0

@@ -26,13 +26,11 @@ def environment(port):
 class S3:
     """`url` names an empty bucket, whose objects are the files under `files`. They outlast `stop` and `start`."""
 
-    def __init__(self, folder, cache_time="0"):
-        """With no cache the server sees at once what a test does to `files`, but many folders can stall it."""
+    def __init__(self, folder):
         self.port, self.process, self._folder = free_port(), None, folder
         self.url, self.env, self.files = "s3://logs", environment(self.port), folder / "buckets" / "logs"
         self._command = [require("rclone"), "serve", "s3", self.files.parent, "--addr", f"127.0.0.1:{self.port}"]
         self._command += ["--auth-key", f"{KEY_ID},{SECRET}", "--config", "", "--cache-dir", folder / "cache"]
-        self._command += ["--dir-cache-time", cache_time]
         self.files.mkdir(parents=True, exist_ok=True)
 
     def start(self):
@@ -46,3 +44,8 @@ class S3:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+    def reread(self):
+        """Call it after you change `files`, since the server remembers its listings. With no cache it can hang."""
+        self.stop()
+        self.start()

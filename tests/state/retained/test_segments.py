@@ -135,8 +135,7 @@ def test_the_bucket_loses_its_segments_at_max_age_in_either_format(tmp_path, s3)
     shutil.copy(new, hour)
     for old in {*s3.files.rglob("*.*")} - {new}:
         os.utime(old, (time.time() - 3700,) * 2)
-    s3.stop()  # it remembers its listings
-    s3.start()
+    s3.reread()
     retainer.maintenance.expire_once()
     assert list(s3.files.rglob("*.*")) == [new]
 
