@@ -277,7 +277,7 @@ class _Deduplicator(Filter, Holder):
         return bool(self.keys if self.options.carries_counts else self.held)
 
     def open_counts(self) -> Iterator[OpenCounts]:
-        parts = min(self.size_bytes // (4 * PART_BYTES) + 1, 256)
+        parts = min(self.size_bytes // PART_BYTES + 1, 256)
         return (self._table.open_counts(part, parts) for part in range(parts))
 
     def changed_counts(self, is_whole: bool) -> OpenCounts:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import signal
 import threading
@@ -32,6 +33,7 @@ _STUCK_NS = 2 * SECOND  # at exit, how long to try a stuck next hop with output 
 _LEAST_GRACE_SECONDS = 5.0  # a shorter grace ends the waiting sooner, but does not cut saving short
 _RESTORING_NS = SECOND  # at a start, how long stored records go back to their rules before any new ones come
 _HANGING_SECONDS = 5  # a write of retained records that takes this long has failed
+_REWRITING_BYTES = 512 << 10  # past this, a rewrite waits for the disk, or all that the rules hold is in memory twice
 _LULL_SECONDS, _MOST_LULLS = 0.003, 12
 _FAULT = 70  # the exit code
 
@@ -189,8 +191,12 @@ class Server:
     async def _keep_compacting(self, store: Store) -> None:
         runtime = self.runtime
         while True:
-            await runtime.scheduler.run(runtime.engine.compact_steps())
-            await runtime.scheduler.run(runtime.engine.checkpoint_steps())
+            for tenant in itertools.chain(runtime.engine.compact_steps(), runtime.engine.checkpoint_steps()):
+                if store.pending_bytes > _REWRITING_BYTES:
+                    await asyncio.sleep(0)  # a commit begins, unless one is under way
+                    async with self._committing:
+                        pass
+                await runtime.scheduler.turn(tenant, continuing=True)
             store.on_change()  # even an empty commit notices a folder that has been deleted
             await asyncio.sleep(1)
 

@@ -223,7 +223,8 @@ class Store:
         stream.tail += data
         stream.size_bytes += len(data)
         self._tails_bytes += len(data)
-        if must_sync or stream.unlogged:  # the log may have no gap
+        is_disk_behind = self.pending_bytes > 2 * _TAILS_BYTES
+        if must_sync or is_disk_behind or stream.unlogged:  # the log may have no gap
             self.seal(stream)
         elif self._log.append(stream.head, data):
             if self._tails_bytes > _TAILS_BYTES:

@@ -20,6 +20,7 @@ from sidecar.rules.base import RuleContext
 from sidecar.state import streams
 from sidecar.state.records import load_records
 from sidecar.state.store import Store
+from sidecar.state.streams import Stream
 from sidecar.v1 import processor_pb2 as pb
 from tests.support.forward import ForwardClient, unpack_all
 from tests.support.process import kept, released, request, stub_for
@@ -259,3 +260,10 @@ def test_counts_that_do_not_fit_in_the_folder_are_sent_before_the_acknowledgemen
     assert send(server, keyed("b" * 1500) * 3) and counts(sink.records) == [10, 2]
     assert server.logged("the state folder is full")
     eventually(lambda: server.metric("store_bytes") == 0)
+
+
+def test_counts_wait_for_their_commit_once_the_disk_is_behind(tmp_path):
+    store, stream, entry = Store(tmp_path, 1 << 30), Stream("forward", "shop"), bytes(600_000)
+    assert [store.append(stream, entry) for _ in range(6)] == [True] * 4 + [False] * 2
+    assert store.commit() is None and store.append(stream, entry)
+    store.close()

@@ -202,7 +202,7 @@ class _Condenser(Filter):
             left -= max(before - self.keys, 1)
 
     def open_counts(self) -> Iterator[OpenCounts]:
-        parts = self.size_bytes // (4 * PART_BYTES) + 1
+        parts = self.size_bytes // PART_BYTES + 1
         return (self._condenser.open_counts(part, parts) for part in range(parts))
 
     def changed_counts(self, is_whole: bool) -> OpenCounts:
