@@ -188,7 +188,7 @@ def test_tenants_that_an_outage_has_parted_share_batches_again(start, background
     failed = watch(relay, lambda _: 503)
     sending = background(send, relay, one_each(1, teams))
     eventually(lambda: len(failed) > 130, 60)
-    batches = watch(relay)
+    batches = watch(relay, lambda _: time.sleep(0.3) or "ack")  # so that tenants wait together
     assert sending.result()
     assert sorted(team for batch in batches for team in batch) == sorted(teams)
     assert max(map(len, batches)) > 4
