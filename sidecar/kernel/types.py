@@ -235,3 +235,7 @@ class CondenseSpec(NamedTuple):
     values: int = 5
     summary: bool = True
     max_count: int = 0
+
+
+# The ext type and payload of the times that mark Fluent Bit's groups.
+GROUP_START, GROUP_END = b"\x00\xff\xff\xff\xff\0\0\0\0", b"\x00\xff\xff\xff\xfe\0\0\0\0"

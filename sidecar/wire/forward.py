@@ -6,14 +6,13 @@ from typing import Literal, NamedTuple
 from sidecar import kernel
 from sidecar.chunk import EMPTY, OURS, Chunk, Origin, Packed, Record, array_header, pack, pack_text
 from sidecar.errors import LimitError, PeerError
-from sidecar.kernel.types import OPAQUE, Bounds, Shape
+from sidecar.kernel.types import GROUP_END, GROUP_START, OPAQUE, Bounds, Shape
 from sidecar.wire.compression import deflate, inflate, too_large
 from sidecar.wire.shapes import array_at, check_tag, is_map
 
 READS_METADATA, LACKS_METADATA = b"reads metadata", b"lacks metadata"  # the answers to `write_probe`
 _TWO_IDS = b"\x82\xa5chunk" + pack_text(READS_METADATA) + b"\xa5chunk" + pack_text(LACKS_METADATA)
 _NO_OPTIONS = b"\x80"
-_MARKER_TIMES = (b"\0\xff\xff\xff\xff\0\0\0\0", b"\0\xff\xff\xff\xfe\0\0\0\0")
 _LATEST_TIME = b"\xd7\0\xff\xff\xff\xfd\0\0\0\0"
 _MAX_ACK_BYTES = 1024
 _STR_HEADS = {0xD9: 2, 0xDA: 3, 0xDB: 5} | dict.fromkeys(range(0xA0, 0xC0), 1)
@@ -171,7 +170,7 @@ def _ack(options: bytes) -> bytes | None:
 
 
 def _entry(time: bytes, record: bytes, options: bytes) -> bytes:
-    if time.endswith(_MARKER_TIMES):  # a message is always a record, but an entry with its time would mark a group
+    if time.endswith((GROUP_START, GROUP_END)):  # as an entry, this message would mark a group and be lost
         time = _LATEST_TIME
     metadata = kernel.member(options, b"metadata")
     return b"\x92" + (b"\x92" + time + metadata if metadata and is_map(metadata, 0) else time) + record

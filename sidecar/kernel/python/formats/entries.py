@@ -8,11 +8,10 @@ from sidecar.errors import LimitError, PeerError
 from sidecar.kernel.python.records.chunk import Chunk
 from sidecar.kernel.python.values import walk
 from sidecar.kernel.python.values.times import entry_time, ext_time
-from sidecar.kernel.types import EDITED, RELEASED, Bounds, Origin, Record, Shape
+from sidecar.kernel.types import EDITED, GROUP_END, GROUP_START, RELEASED, Bounds, Origin, Record, Shape
 from sidecar.times import SECOND
 
-_GROUP_START, _GROUP_END = b"\x00\xff\xff\xff\xff\0\0\0\0", b"\x00\xff\xff\xff\xfe\0\0\0\0"
-_END_MARKER = b"\x92\x92\xd7" + _GROUP_END + b"\xdf\0\0\0\0" * 2  # as Fluent Bit writes it
+_END_MARKER = b"\x92\x92\xd7" + GROUP_END + b"\xdf\0\0\0\0" * 2  # as Fluent Bit writes it
 # How nearly every entry starts: an EventTime, perhaps with empty metadata. A group marker's time starts with 0xff.
 _USUAL_HEAD = re.compile(rb"(\x92(\x92)?\xd7\0)[^\xff].{7}((?(2)(?:\x80|\xdf\0{4})))", re.DOTALL)
 
@@ -89,13 +88,13 @@ def read_entries(
         entry = at
         time, body = (b"\xc0", at) if bare and walk.head(data, at)[0] == walk.MAP else _entry_head(data, at, bounds)
         marker = walk.payload(time) if walk.kind_of(time) == walk.EXT else b""
-        if not bare and data[body : body + 1] == b"\xc0" and marker not in (_GROUP_START, _GROUP_END):
+        if not bare and data[body : body + 1] == b"\xc0" and marker not in (GROUP_START, GROUP_END):
             at = body + 1
             continue
         at = _map(data, body, "the record", bounds)
-        if marker == _GROUP_START:
+        if marker == GROUP_START:
             origin = Origin(tag, data[body:at], data[entry:body])
-        elif marker == _GROUP_END:
+        elif marker == GROUP_END:
             origin = ungrouped
         else:
             records.append(Record(data[body:at], entry_time(time), data[entry:at], origin, len(records)))
@@ -114,7 +113,7 @@ def read_messages(data: bytes, start: int, bounds: Bounds) -> tuple[Chunk, int]:
             end = _map(data, body, "the record", bounds)
         except PeerError:
             break
-        if end - start > bounds.size_bytes or time.endswith((_GROUP_START, _GROUP_END)):
+        if end - start > bounds.size_bytes or time.endswith((GROUP_START, GROUP_END)):
             break
         source, origin = b"\x92" + data[tag + length : end], Origin(data[tag : tag + length])
         records.append(Record(data[body:end], entry_time(time), source, origin, len(records)))
